@@ -1,0 +1,3 @@
+from sdkdiff._cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Cases: what they hold, and how they are found, read and written."""

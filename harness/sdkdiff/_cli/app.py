@@ -1,0 +1,62 @@
+"""The entry point: which commands there are, and what each way of ending prints and returns."""
+
+import importlib.util
+import logging
+import os
+import signal
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from sdkdiff._core.errors import UsageError
+
+EXIT_USAGE = 2
+EXIT_INTERRUPTED = 130
+_COMMANDS = ("compare", "matrix", "explain", "bisect", "reduce", "bundle", "replay", "fuzz")
+_MORE_COMMANDS = ("merge", "history", "accept", "rejudge", "toolchains", "cases")
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_root)
+    for name in (*_COMMANDS, *_MORE_COMMANDS):
+        if importlib.util.find_spec(f"sdkdiff._cli.commands.{name}"):
+            importlib.import_module(f"sdkdiff._cli.commands.{name}").register(app)
+    return app
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"sdkdiff {version('sdkdiff')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Find which ONNX models an SDK upgrade broke, why, and what to send the vendor."""
+
+
+def main() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Our threads are per case; BLAS's would only spin.
+    logging.basicConfig(format="sdkdiff: %(message)s")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled CI job is treated like Ctrl-C.
+    try:
+        build_app()(prog_name="sdkdiff")
+    except UsageError as error:
+        print(f"sdkdiff: {error}", file=sys.stderr)
+        sys.exit(EXIT_USAGE)
+    except KeyboardInterrupt:
+        sys.exit(EXIT_INTERRUPTED)
+    except Exception:
+        # Python's own exit code would be 1, which says that a regression was found.
+        traceback.print_exc()
+        print("sdkdiff: this is a bug in sdkdiff, and says nothing about your model or SDK.", file=sys.stderr)
+        sys.exit(EXIT_USAGE)

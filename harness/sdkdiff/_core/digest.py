@@ -1,0 +1,50 @@
+"""Content digests: the same content gives the same name on every machine."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from sdkdiff._core.paths import PACKAGE_DIR
+
+
+def digest(*parts: object) -> str:
+    """A digest of nested scalars, bytes, arrays, sequences, mappings and dataclasses."""
+    hasher = hashlib.sha256()
+    _feed(hasher, parts)
+    return hasher.hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@functools.cache
+def code_digest(*packages: str) -> str:
+    """A digest of our own source in the named sub-packages, so that cached results die with the code."""
+    return digest([path.read_bytes() for name in packages for path in sorted((PACKAGE_DIR / name).rglob("*.py"))])
+
+
+def _feed(hasher: "hashlib._Hash", part: object) -> None:
+    if part is None or isinstance(part, str | int | float | np.generic | Path):
+        hasher.update(f"{part!r};".encode())
+    elif isinstance(part, bytes):
+        hasher.update(b"bytes%d;" % len(part))
+        hasher.update(part)
+    elif isinstance(part, np.ndarray):
+        hasher.update(f"{part.dtype}{part.shape};".encode())
+        hasher.update(repr(part.tolist()).encode() if part.dtype.hasobject else part.tobytes())
+    elif isinstance(part, list | tuple):
+        hasher.update(b"list%d;" % len(part))
+        for item in part:
+            _feed(hasher, item)
+    elif isinstance(part, Mapping):
+        _feed(hasher, sorted(part.items(), key=lambda item: str(item[0])))
+    elif dataclasses.is_dataclass(part):
+        _feed(hasher, [getattr(part, field.name) for field in dataclasses.fields(part)])
+    else:
+        raise TypeError(f"cannot digest a {type(part).__name__}")

@@ -1,0 +1,45 @@
+"""Outcomes as plain data and arrays, for the cache, run folders and the wire."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from sdkdiff._core.outcome import Failure, NodePlacement, Numerics, Outcome, Precision, RangeRule
+from sdkdiff._core.status import Status
+
+
+def outcome_to_data(outcome: Outcome) -> dict[str, Any]:
+    return {
+        **vars(outcome),
+        "outputs": [dict(sample) for sample in outcome.outputs],
+        "failure": vars(outcome.failure) if outcome.failure else None,
+        "numerics": vars(outcome.numerics),
+        "placement": {node: (place.core, place.reason) for node, place in outcome.placement.items()},
+    }
+
+
+def outcome_from_data(data: Mapping[str, Any]) -> Outcome:
+    failure = data["failure"]
+    return Outcome(
+        outputs=tuple(data["outputs"]),
+        failure=Failure(**{**failure, "status": Status(failure["status"])}) if failure else None,
+        numerics=numerics_from_data(data["numerics"], Numerics()),
+        placement={node: NodePlacement(*place) for node, place in data["placement"].items()},
+        facts=tuple(data["facts"]),
+        notes=tuple(data["notes"]),
+        log=data["log"],
+        sdk_version=data["sdk_version"],
+        fresh=data["fresh"],
+    )
+
+
+def numerics_from_data(data: Mapping[str, Any], defaults: Numerics) -> Numerics:
+    if not data:
+        return defaults
+    merged = dataclasses.replace(defaults, **data)
+    return dataclasses.replace(
+        merged,
+        precision=Precision(merged.precision),
+        node_precisions={node: Precision(precision) for node, precision in merged.node_precisions.items()},
+        ranges=tuple(map(RangeRule, merged.ranges)),
+    )

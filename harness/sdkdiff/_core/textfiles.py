@@ -1,0 +1,79 @@
+"""Reading text files as people save them, into checked types."""
+
+import codecs
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from sdkdiff._core.errors import UsageError, suggest
+
+
+class Schema(BaseModel):
+    """Base of every file format: frozen, and unknown keys are refused."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+SchemaT = TypeVar("SchemaT", bound=BaseModel)
+
+
+def read_text(path: Path) -> str:
+    """The file's text with plain line ends, whether it was saved as UTF-8, UTF-16 or Windows-1252."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError:
+        text = raw.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        hint = " Put text that holds backslashes in 'single quotes'." if "\\" in read_text(path) else ""
+        raise UsageError(f"{path}: not valid TOML: {error}.{hint}") from error
+
+
+def check_format(path: Path, found: object, newest: int) -> None:
+    """Refuse a file written in a format version that this release cannot read."""
+    if not isinstance(found, int) or isinstance(found, bool) or found < 1:
+        raise UsageError(f"{path}: format must be a whole number from 1 to {newest}, not {found!r}.")
+    if found > newest:
+        raise UsageError(f"{path}: has format {found}, and this sdkdiff reads up to {newest}. Upgrade sdkdiff.")
+
+
+def validate(schema: type[SchemaT], data: Mapping[str, Any], path: Path) -> SchemaT:
+    """`data` as a `schema`, or one error that lists all the file's problems."""
+    try:
+        return schema.model_validate(data)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            where = ".".join(str(part + 1 if isinstance(part, int) else part) for part in problem["loc"])
+            if problem["type"] == "extra_forbidden":
+                valid = _keys_at(schema, problem["loc"][:-1])
+                problems.append(f"unknown key {where}. {suggest(str(problem['loc'][-1]), valid)}")
+            else:
+                problems.append(f"{where}: {problem['msg'].removeprefix('Value error, ')}.".removeprefix(": "))
+        raise UsageError(f"{path}: {' '.join(problems)}") from error
+
+
+def _keys_at(schema: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
+    for part in location:
+        if part in schema.model_fields:
+            schema = _nested_schema(schema.model_fields[str(part)].annotation) or schema
+    return [field.alias or name for name, field in schema.model_fields.items()]
+
+
+def _nested_schema(annotation: object) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_nested_schema, get_args(annotation))), None)

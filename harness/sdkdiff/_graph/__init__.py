@@ -1,0 +1,1 @@
+"""ONNX graphs: holding, reading and cutting them. Nothing here runs a model."""

@@ -1,0 +1,77 @@
+"""Cutting a region out of a graph, and exposing inner tensors as outputs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx
+from onnx import helper
+
+from sdkdiff._core.outcome import Array
+from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.model import Model
+
+_FIRST_IR_WITH_FREE_INITIALIZERS = 4
+
+
+@dataclass(frozen=True)
+class Region:
+    """Some nodes of a graph, with the nodes that compute their constants, and the tensors on the border."""
+
+    nodes: tuple[int, ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
+def region_of(index: GraphIndex, nodes: Iterable[int], outputs: Sequence[str] | None = None) -> Region:
+    """The region of `nodes`. By default its outputs are the tensors that the rest of the graph, or its user, reads."""
+    chosen = set(nodes)
+    if outputs is None:
+        graph_outputs = {value.name for value in index.graph.output}
+        outputs = [
+            name
+            for position in sorted(chosen)
+            for name in index.nodes[position].output
+            if name not in index.constants
+            and (name in graph_outputs or not chosen.issuperset(index.consumers.get(name, ())))
+        ]
+    made_inside = {name for position in chosen for name in index.nodes[position].output} | index.constants
+    border = {name for position in chosen for name in index.reads[position] if name not in made_inside}
+    kept = index.ancestors(outputs, stop_at=border)
+    inputs = dict.fromkeys(name for position in kept for name in index.reads[position] if name in border)
+    return Region(tuple(kept), tuple(inputs), tuple(outputs))
+
+
+def describe(name: str, arrays: Sequence[Array]) -> onnx.ValueInfoProto:
+    """The declaration that fits all of `arrays`: an axis on which they differ is symbolic."""
+    first = arrays[0]
+    element = onnx.TensorProto.STRING if first.dtype.kind in "OUS" else helper.np_dtype_to_tensor_dtype(first.dtype)
+    shape = [
+        size if all(array.shape[axis : axis + 1] == (size,) for array in arrays) else f"{name}_axis{axis}"
+        for axis, size in enumerate(first.shape)
+    ]
+    return helper.make_tensor_value_info(name, element, shape)
+
+
+def cut(model: Model, region: Region, declarations: Mapping[str, onnx.ValueInfoProto]) -> Model:
+    """`region` as a model of its own. `declarations` must cover its inputs and outputs."""
+    index = model.index
+    needed = {name for position in region.nodes for name in index.reads[position]}.union(region.outputs)
+    piece = onnx.ModelProto(ir_version=max(model.proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS))
+    piece.opset_import.extend(model.proto.opset_import)
+    piece.functions.extend(model.proto.functions)
+    graph = piece.graph
+    graph.name = index.graph.name or "piece"
+    graph.node.extend(index.nodes[position] for position in region.nodes)
+    graph.initializer.extend(tensor for name, tensor in index.initializers.items() if name in needed)
+    graph.sparse_initializer.extend(item for item in index.graph.sparse_initializer if item.values.name in needed)
+    graph.input.extend(declarations[name] for name in region.inputs)
+    graph.output.extend(declarations[name] for name in region.outputs)
+    return Model.from_proto(piece)
+
+
+def with_outputs(model: Model, tensors: Iterable[str]) -> Model:
+    """The model with exactly `tensors` as its outputs, undeclared. That stops a toolchain from fusing across them."""
+    proto = model.copy()
+    del proto.graph.output[:]
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(tensors))
+    return Model.from_proto(proto)

@@ -1,0 +1,163 @@
+"""Finding profiles: the shipped ones by name and version, and users' own by path."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from sdkdiff._core.errors import UsageError, suggest
+from sdkdiff._core.paths import data_dir
+from sdkdiff._core.textfiles import check_format, read_toml, validate
+from sdkdiff._toolchains.options import HOST_OPTIONS
+from sdkdiff._toolchains.profile import PROFILE_FORMAT, Profile
+
+_Table = dict[str, Any]
+
+
+def parse_version(text: str) -> Version | None:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return None
+
+
+def names() -> list[str]:
+    return sorted(_shipped())
+
+
+def aliases() -> dict[str, tuple[str, str]]:
+    """Short names such as `v9.1`, each with the name and version that it stands for."""
+    return {
+        alias: (name, version)
+        for name, versions in _shipped().items()
+        for version, path in versions.items()
+        for alias in _read_shipped(path).get("aliases", ())
+    }
+
+
+def releases(name: str) -> list[str]:
+    """The listed releases of a shipped toolchain, oldest first."""
+    return sorted(filter(None, _shipped().get(name, ())), key=Version)
+
+
+@functools.cache
+def shipped_profile(name: str, version: str | None) -> Profile:
+    """With no version, the newest release."""
+    path, version = _locate(name, version)
+    return _finish(_resolve(path, ()), version, path)
+
+
+def profile_from_file(path: Path, version: str | None) -> Profile:
+    if not path.is_file():
+        nearby = [str(other) for other in sorted(path.parent.glob("*.toml"))]
+        raise UsageError(f"{path}: no such profile file. {suggest(str(path), nearby)}")
+    table = _resolve(path, ())
+    table.setdefault("name", path.stem)
+    listed = [str(release) for release in table.get("releases", ())]
+    return _finish(table, version or table.get("version") or (listed[-1] if listed else ""), path)
+
+
+@functools.cache
+def _read_shipped(path: Path) -> _Table:
+    return read_toml(path)
+
+
+@functools.cache
+def _shipped() -> dict[str, dict[str, Path]]:
+    """By name, then by version. Files without a name are only there to be extended."""
+    found: dict[str, dict[str, Path]] = {}
+    for path in sorted(data_dir("toolchains").rglob("*.toml")):
+        table = _read_shipped(path)
+        if "name" in table:
+            for version in table.get("releases") or [table.get("version", "")]:
+                found.setdefault(table["name"], {})[version] = path
+    return found
+
+
+def _locate(name: str, version: str | None) -> tuple[Path, str]:
+    if version is None and name in aliases():
+        name, version = aliases()[name]
+    if name not in _shipped():
+        raise UsageError(f"unknown toolchain {name!r}. {suggest(name, [*aliases(), *names()])}")
+    paths, listed = _shipped()[name], releases(name)
+    if not listed:
+        return paths[""], version or ""
+    if version is None:
+        return paths[listed[-1]], listed[-1]
+    wanted = parse_version(version)
+    for release in listed:
+        if Version(release) == wanted:
+            return paths[release], release
+    newest = _resolve(paths[listed[-1]], ())
+    if wanted and "install" in newest and _is_later_release(wanted, Version(listed[-1])):
+        return paths[listed[-1]], version
+    raise UsageError(f"{name} has no version {version!r}. {_nearest_releases(version, listed)}")
+
+
+def _is_later_release(wanted: Version, newest: Version) -> bool:
+    """It may have come out since the profile was written. A far-off number is more likely a slip of the finger."""
+    if wanted.major == newest.major:
+        return wanted > newest and wanted.minor <= newest.minor + 20
+    return newest.major < wanted.major <= newest.major + 2
+
+
+def _nearest_releases(version: str, listed: list[str]) -> str:
+    wanted = parse_version(version)
+    if wanted is None:
+        return suggest(version, reversed(listed))
+    before = [release for release in listed if Version(release) < wanted][-1:]
+    after = [release for release in listed if Version(release) > wanted][:1]
+    return f"Did you mean {' or '.join(before + after)}?"
+
+
+def _resolve(path: Path, extending: tuple[Path, ...]) -> _Table:
+    """A file's table laid over that of the profile it extends."""
+    if path.resolve() in extending:
+        raise UsageError(f"{path}: profiles extend each other in a circle. Remove one `extends`.")
+    table = dict(_read_shipped(path) if path.is_relative_to(data_dir("toolchains")) else read_toml(path))
+    check_format(path, table.get("format", PROFILE_FORMAT), PROFILE_FORMAT)
+    if str(table.get("driver", "")).endswith(".py"):
+        table["driver"] = str((path.parent / table["driver"].replace("\\", "/")).absolute())
+    if "extends" not in table:
+        return table
+    parent = str(table.pop("extends"))
+    if parent.lower().endswith(".toml"):
+        base = _resolve(path.parent / parent.replace("\\", "/"), (*extending, path.resolve()))
+    else:
+        name, _, version = parent.partition("@")
+        try:
+            parent_path, version = _locate(name, version or None)
+        except UsageError as error:
+            raise UsageError(f"{path}: extends: {error}") from error
+        base = {**_resolve(parent_path, ()), "version": version}
+    base.pop("aliases", None)
+    if "releases" in table:
+        base.pop("version", None)
+    return {**_overlay(base, table), "when": [*base.get("when", ()), *table.get("when", ())]}
+
+
+def _overlay(base: Mapping[str, Any], over: Mapping[str, Any]) -> _Table:
+    """Tables merge key by key; any other value replaces the old one."""
+    merged = dict(base)
+    for key, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _overlay(base[key], value) if both_tables else value
+    return merged
+
+
+def _finish(table: _Table, version: str, path: Path) -> Profile:
+    table = {**table, "version": version}
+    for clause in table.pop("when", ()):
+        try:
+            versions = SpecifierSet(clause["versions"])
+        except (KeyError, TypeError, InvalidSpecifier) as error:
+            raise UsageError(f'{path}: each [[when]] needs a range such as versions = ">=1.2,<2".') from error
+        if parse_version(version) and versions.contains(version, prereleases=True):
+            table = _overlay(table, {key: value for key, value in clause.items() if key != "versions"})
+    profile = validate(Profile, table, path)
+    if profile.driver == "recorded":
+        return profile
+    return profile.model_copy(update={"options": {**profile.options, **HOST_OPTIONS}})

@@ -1,0 +1,117 @@
+"""One cached virtual environment per SDK release, built by uv on first use."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from sdkdiff._core.digest import digest
+from sdkdiff._core.errors import SetupError
+from sdkdiff._core.paths import home_dir
+from sdkdiff._core.progress import activity
+from sdkdiff._toolchains.profile import Install, Profile
+
+_READY_MARK = "sdkdiff-ready"
+
+
+@dataclass(frozen=True)
+class Environment:
+    title: str
+    install: Install
+    folder: Path
+
+    @classmethod
+    def of(cls, profile: Profile) -> "Environment | None":
+        """None for a profile that installs nothing."""
+        if profile.install is None:
+            return None
+
+        def for_release(requirements: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(requirement.replace("{version}", profile.version) for requirement in requirements)
+
+        install = Install(
+            python=profile.install.python,
+            packages=for_release(profile.install.packages),
+            packages_without_dependencies=for_release(profile.install.packages_without_dependencies),
+        )
+        folder_name = f"{profile.name}-{profile.version}-{digest(install.model_dump())[:8]}".replace("/", "_")
+        return cls(f"{profile.name}@{profile.version}", install, home_dir() / "envs" / folder_name)
+
+    @property
+    def python(self) -> Path:
+        return self.folder / "bin" / "python"
+
+    @property
+    def ready(self) -> bool:
+        return (self.folder / _READY_MARK).is_file() and self.python.exists()
+
+    def ensure(self, prove: Callable[[Path], object]) -> Path:
+        """Build it unless it is ready, and return its interpreter. It counts as ready only once `prove` has run it."""
+        if self.ready:
+            return self.python
+        from filelock import FileLock
+
+        try:
+            self.folder.parent.mkdir(parents=True, exist_ok=True)
+            with activity(f"Installing {self.title}"), FileLock(f"{self.folder}.lock"):
+                if not self.ready:
+                    self._build()
+                    prove(self.python)
+                    (self.folder / _READY_MARK).touch()
+        except OSError as error:
+            raise SetupError(
+                f"cannot install {self.title} in {self.folder.parent}: {error.strerror}. "
+                "Set SDKDIFF_HOME to a writable folder with free space."
+            ) from error
+        return self.python
+
+    def remove(self) -> None:
+        (self.folder / _READY_MARK).unlink(missing_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _build(self) -> None:
+        self.remove()
+        made = _uv("venv", "--no-project", "--python", _interpreter_request(self.install.python), str(self.folder))
+        if made.returncode:
+            raise SetupError(
+                f"{self.title} needs Python {self.install.python}, which uv could neither find nor download. "
+                "Install such a Python and put it on PATH, or give an interpreter that has the SDK with python=PATH."
+            )
+        install = ("pip", "install", "--compile-bytecode", "--python", str(self.python))
+        for flags, packages in (
+            ((), self.install.packages),
+            (("--no-deps",), self.install.packages_without_dependencies),
+        ):
+            if packages and (done := _uv(*install, *flags, "--", *packages)).returncode:
+                self.remove()
+                raise SetupError(f"cannot install {self.title}: {_summary(done.stderr)}")
+
+
+def _interpreter_request(wanted: str) -> str:
+    """Our own interpreter where it will do, since that needs no download."""
+    try:
+        fits = SpecifierSet(wanted).contains("{}.{}.{}".format(*sys.version_info))
+    except InvalidSpecifier:
+        fits = False
+    return sys.executable if fits else wanted
+
+
+def _uv(*arguments: str) -> subprocess.CompletedProcess[str]:
+    from uv import find_uv_bin
+
+    # Run from the root, so that the settings of whatever project the user is in do not apply.
+    environment = {**os.environ, "NO_COLOR": "1", "UV_NO_PROGRESS": "1"}
+    command = [find_uv_bin(), "--quiet", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, env=environment, cwd="/", check=False)
+
+
+def _summary(stderr: str) -> str:
+    words = " ".join(word for word in stderr.split() if word.isascii()).removeprefix("error: ")
+    offline = any(sign in words.lower() for sign in ("failed to fetch", "dns error", "network", "connect"))
+    advice = "Check the network; only installing needs it." if offline else "`sdkdiff toolchains` lists the releases."
+    return f"{words[:400].rstrip('.')}. {advice}"

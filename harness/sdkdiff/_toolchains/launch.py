@@ -1,0 +1,83 @@
+"""From a toolchain to the worker that can run it: choosing its host, and installing its SDK if need be."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from sdkdiff._core.errors import SetupError, suggest
+from sdkdiff._core.textfiles import read_text
+from sdkdiff._toolchains.catalogue import parse_version
+from sdkdiff._toolchains.environments import Environment
+from sdkdiff._toolchains.hosts import WORKER_DIR, Host, PythonHost
+from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._toolchains.worker import Worker, WorkerSpec
+
+_SHARE_OF_MEMORY = 0.5
+_EMULATOR_DRIVER = "emulator"
+
+
+def worker_spec(toolchain: Toolchain) -> WorkerSpec:
+    """Raises SetupError."""
+    if "python" in toolchain.options:
+        return _spec_on(toolchain, PythonHost(_find_python(toolchain)))
+    if environment := Environment.of(toolchain.profile):
+        python = environment.ensure(
+            lambda python: start_worker(toolchain, _spec_on(toolchain, PythonHost(python))).stop()
+        )
+        return _spec_on(toolchain, PythonHost(python))
+    return _spec_on(toolchain, PythonHost(Path(sys.executable)))
+
+
+def start_worker(toolchain: Toolchain, spec: WorkerSpec) -> Worker:
+    """A worker that has shown, from inside, that it holds the release asked for."""
+    worker = Worker(spec, toolchain.name, toolchain.profile.settings)
+    own_host = "python" in toolchain.options or "image" in toolchain.options
+    promised = toolchain.profile.install and (not own_host or toolchain.base.endswith(f"@{toolchain.version}"))
+    found, wanted = parse_version(worker.sdk_version), parse_version(toolchain.version)
+    if (
+        promised
+        and wanted
+        and (found is None or parse_version(found.base_version) != parse_version(wanted.base_version))
+    ):
+        worker.stop()
+        raise SetupError(
+            f"{toolchain.name}: its environment holds version {worker.sdk_version}, not {toolchain.version}. "
+            + ("Leave the version out." if own_host else "Run `sdkdiff toolchains remove` on it and try again.")
+        )
+    return worker
+
+
+def _spec_on(toolchain: Toolchain, host: Host) -> WorkerSpec:
+    profile = toolchain.profile
+    megabytes = toolchain.options.get("memory_mb")
+    machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return WorkerSpec(
+        host=host,
+        driver=profile.driver,
+        driver_source=_driver_source(toolchain),
+        environment=tuple(sorted(profile.environment.items())),
+        memory_limit=megabytes << 20 if isinstance(megabytes, int) else int(machine_bytes * _SHARE_OF_MEMORY),
+    )
+
+
+def _driver_source(toolchain: Toolchain) -> str | None:
+    driver = toolchain.profile.driver
+    if driver.endswith(".py"):
+        return read_text(Path(driver))
+    if driver == _EMULATOR_DRIVER:
+        # Unlike a real SDK's driver, it is part of sdkdiff proper and runs in our own interpreter.
+        return "from sdkdiff._emulator.driver import run, version"
+    built_in = sorted(path.stem for path in (WORKER_DIR / "drivers").glob("[!_]*.py"))
+    if driver not in built_in:
+        raise SetupError(f"{toolchain.name}: no driver is called {driver!r}. {suggest(driver, built_in)}")
+    return None
+
+
+def _find_python(toolchain: Toolchain) -> Path:
+    given = Path(str(toolchain.options["python"])).expanduser()
+    found = shutil.which(given / "bin" / "python" if given.is_dir() else str(toolchain.options["python"]))
+    found = found or shutil.which(given)
+    if found is None:
+        raise SetupError(f"{toolchain.base}: python={given} is not an interpreter or a virtual environment.")
+    return Path(found).absolute()

@@ -1,0 +1,60 @@
+"""Lending workers to threads, and keeping the idle ones for the next case."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+from sdkdiff._toolchains.worker import Worker, WorkerSpec
+
+
+class PoolClosed(BaseException):
+    """The run is being torn down. Like KeyboardInterrupt, it must not be mistaken for a result."""
+
+
+class WorkerPool:
+    def __init__(self, most_idle: int) -> None:
+        self._most_idle = most_idle
+        self._idle: list[Worker] = []
+        self._busy: set[Worker] = set()
+        self._closed = False
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def borrow(self, spec: WorkerSpec, start: Callable[[], Worker]) -> Iterator[Worker]:
+        with self._lock:
+            self._check_open()
+            worker = next((idle for idle in reversed(self._idle) if idle.spec == spec), None)
+            if worker:
+                self._idle.remove(worker)
+        worker = worker or start()
+        try:
+            with self._lock:
+                self._busy.add(worker)
+                self._check_open()
+            yield worker
+            self._check_open()
+        finally:
+            self._take_back(worker)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            idle, self._idle = self._idle, []
+            for worker in self._busy:
+                worker.interrupt()
+        for worker in idle:
+            worker.stop()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise PoolClosed
+
+    def _take_back(self, worker: Worker) -> None:
+        with self._lock:
+            self._busy.discard(worker)
+            surplus: Worker | None = worker
+            if worker.alive and not self._closed:
+                self._idle.append(worker)
+                surplus = self._idle.pop(0) if len(self._idle) > self._most_idle else None
+        if surplus:
+            surplus.stop()

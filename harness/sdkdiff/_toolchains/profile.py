@@ -1,0 +1,94 @@
+"""The profile format: everything about a toolchain version that is data."""
+
+from typing import Any, Literal
+
+from sdkdiff._core.outcome import Precision, RangeRule
+from sdkdiff._core.textfiles import Schema
+from sdkdiff._toolchains.options import Option, OptionValue
+
+PROFILE_FORMAT = 1
+
+
+class Install(Schema):
+    """How to build an environment for one release. `{version}` stands for that release."""
+
+    python: str = ">=3.11"
+    packages: tuple[str, ...] = ()
+    packages_without_dependencies: tuple[str, ...] = ()
+
+
+class DeclaredNumerics(Schema):
+    """The fields of `Numerics` that are known before a run. Options called `precision` and `ranges` override them."""
+
+    precision: Precision = Precision.FLOAT32
+    ranges: tuple[RangeRule, ...] = (RangeRule.MINMAX,)
+    percentile: float = 99.99
+    min_range: float = 0.0
+    bias_bits: int = 32
+    bias_scale: Literal["accumulator", "own"] = "accumulator"
+    uses_encodings: bool = False
+
+
+class PrecisionOption(Schema):
+    """The option that selects the precision, if it is not called `precision`, and what each value means."""
+
+    name: str
+    values: dict[str, Precision]
+
+
+class Diagnosis(Schema):
+    """The knobs that `explain` may turn. Each is an option of the profile, and none says anything about a fault."""
+
+    host_only: dict[str, OptionValue] = {}
+    """The options that keep every node off the accelerator."""
+    deny_types: str = ""
+    """The list option that moves operator types to the host."""
+    deny_nodes: str = ""
+    """The list option that moves named nodes to the host."""
+    widen_nodes: str = ""
+    """The list option that gives 16 bits to the layers whose output tensors it names."""
+    optimization: str = ""
+    """The option whose choices are optimisation levels, from none to most."""
+    disable_passes: str = ""
+    """The list option that turns optimiser passes off."""
+    passes: tuple[str, ...] = ()
+    calibration: tuple[dict[str, OptionValue], ...] = ()
+    """Other ways to calibrate, each a set of options."""
+    worth_trying: dict[str, tuple[OptionValue, ...]] = {}
+
+
+class Profile(Schema):
+    """One release of one toolchain, with `extends` and `[[when]]` already applied."""
+
+    format: int = PROFILE_FORMAT
+    name: str
+    version: str = ""
+    """Empty for a toolchain that has no releases, or whose release is whatever its host holds."""
+    releases: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
+    description: str = ""
+    driver: str
+    """A built-in driver's name, or the path of a `.py` file."""
+    emulated: bool = False
+    caveat: str = ""
+    """A limit on what its results show, repeated in listings and reports."""
+    isolated: bool = False
+    """Every run is a new process anyway, so no case can damage the next."""
+    cacheable: bool = True
+    """If not, results are cached only when the user gives a version."""
+    takes_any_model: bool = True
+    """It can run models that sdkdiff makes, such as pieces of a case."""
+    open_options: bool = False
+    """Options that are not declared are passed on as text."""
+    install: Install | None = None
+    options: dict[str, Option] = {}
+    set: dict[str, Any] = {}
+    """Options pinned by the profile, as if they had been typed."""
+    sweep: dict[str, tuple[OptionValue, ...]] = {}
+    numerics: DeclaredNumerics = DeclaredNumerics()
+    precision_option: PrecisionOption | None = None
+    diagnosis: Diagnosis = Diagnosis()
+    environment: dict[str, str] = {}
+    """Environment variables for the worker."""
+    settings: dict[str, Any] = {}
+    """Handed to the driver as it is. An emulated profile keeps its operator table and errata here."""

@@ -1,0 +1,35 @@
+"""The `recorded` toolchain: nothing runs, and the outputs are read from files that a board wrote."""
+
+from pathlib import Path
+
+from sdkdiff._cases.case import Case
+from sdkdiff._cases.results import read_results
+from sdkdiff._core.errors import SetupError, UsageError, suggest
+from sdkdiff._core.outcome import Failure, Outcome
+from sdkdiff._core.status import Status
+from sdkdiff._toolchains.toolchain import Toolchain
+
+
+def is_recorded(toolchain: Toolchain) -> bool:
+    return toolchain.profile.driver == "recorded"
+
+
+def folder_of(toolchain: Toolchain) -> Path:
+    return Path(str(toolchain.options["dir"])).expanduser()
+
+
+def check_folder(toolchain: Toolchain) -> str:
+    """Raises SetupError if there is no such folder. Returns the version, which only the user can know."""
+    folder = folder_of(toolchain)
+    if not folder.is_dir():
+        nearby = [str(other) for other in sorted(folder.parent.glob("*")) if other.is_dir()]
+        raise SetupError(f"{toolchain.base}: dir={folder} is not a folder. {suggest(str(folder), nearby)}")
+    return toolchain.version
+
+
+def read_outcome(toolchain: Toolchain, case: Case) -> Outcome:
+    try:
+        outputs = read_results(folder_of(toolchain) / case.name, case)
+    except UsageError as error:
+        return Outcome(failure=Failure(Status.BROKEN, "read", str(error)), numerics=toolchain.numerics)
+    return Outcome(outputs, numerics=toolchain.numerics, sdk_version=toolchain.version)

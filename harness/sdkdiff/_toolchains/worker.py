@@ -1,0 +1,121 @@
+"""sdkdiff's end of one long-lived worker. Whatever happens to the process comes back as data."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sdkdiff._core.errors import SetupError
+from sdkdiff._core.outcome import Failure
+from sdkdiff._core.status import Status
+from sdkdiff._toolchains.connection import Connection
+from sdkdiff._toolchains.hosts import WORKER_ENVIRONMENT, Host
+from sdkdiff._worker.job import signal_name
+from sdkdiff._worker.supervisor import EXIT_OVER_MEMORY, EXIT_SDK_QUIT, EXIT_SIGNAL_BASE
+
+_SECONDS_TO_START = 180
+_JOBS_PER_PROCESS = 500
+_RESIDENT_BYTES_PER_PROCESS = 600 << 20
+_SIGKILL = 9
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """Toolchains with equal specs share workers."""
+
+    host: Host
+    driver: str
+    driver_source: str | None
+    environment: tuple[tuple[str, str], ...]
+    memory_limit: int
+
+
+@dataclass(frozen=True)
+class Reply:
+    body: Mapping[str, Any]
+    failure: Failure | None
+    log: str
+    fresh: bool
+
+
+class Worker:
+    def __init__(self, spec: WorkerSpec, title: str, settings: Mapping[str, Any]) -> None:
+        self.spec = spec
+        self.alive = True
+        self._jobs_served = 0
+        self._worn = False
+        self._process = spec.host.start({**WORKER_ENVIRONMENT, **dict(spec.environment)}, spec.memory_limit)
+        self._connection = Connection(self._process)
+        try:
+            self.sdk_version = self._introduce(title, settings)
+        except BaseException:
+            self.stop()
+            raise
+
+    def run(self, request: Mapping[str, Any], timeout: float, *, fresh: bool) -> Reply:
+        connection = self._connection
+        connection.deadline = time.monotonic() + timeout
+        stage = "load"
+        try:
+            if self._jobs_served and (fresh or self._worn):
+                connection.send({"renew": True})
+                self._jobs_served = 0
+            self._jobs_served += 1
+            connection.send(request)
+            while "stage" in (body := connection.receive()):
+                stage = body["stage"]
+        except (EOFError, TimeoutError) as error:
+            log = connection.take_log()
+            code = self.stop()
+            hang = Failure(Status.TIMEOUT, stage, f"no answer within {timeout:g} s (--timeout)", transient=True)
+            failure = hang if isinstance(error, TimeoutError) else self._death(code, stage)
+            return Reply({}, failure, log, self._jobs_served <= 1)
+        except BaseException:
+            self.stop()
+            raise
+        self._worn = self._jobs_served >= _JOBS_PER_PROCESS or body["resident_bytes"] > _RESIDENT_BYTES_PER_PROCESS
+        return Reply(body, _reported_failure(body["failure"], stage), connection.take_log(), self._jobs_served == 1)
+
+    def stop(self) -> int:
+        self.alive = False
+        return self._process.stop()
+
+    def interrupt(self) -> None:
+        self._process.interrupt()
+
+    def _introduce(self, title: str, settings: Mapping[str, Any]) -> str:
+        spec, connection = self.spec, self._connection
+        connection.deadline = time.monotonic() + _SECONDS_TO_START
+        start = {"driver": spec.driver, "driver_source": spec.driver_source, "memory_limit": spec.memory_limit}
+        try:
+            connection.await_greeting()
+            connection.send({**start, "settings": settings})
+            answer = connection.receive()
+        except (EOFError, TimeoutError):
+            lines = connection.take_log().strip().splitlines()
+            answer = {"error": lines[-1] if lines else "its process ended or hung without a word"}
+        if "error" in answer:
+            raise SetupError(
+                f"{title} cannot start: {answer['error'].rstrip('.')}. Its Python needs numpy and the SDK."
+            )
+        connection.take_log()
+        return str(answer["version"])
+
+    def _death(self, code: int, stage: str) -> Failure:
+        if code == EXIT_OVER_MEMORY:
+            limit = self.spec.memory_limit >> 20
+            return Failure(Status.CRASH, stage, f"killed for using over {limit} MB (memory_mb=)", transient=True)
+        if code == EXIT_SDK_QUIT:
+            return Failure(Status.ERROR, stage, "the SDK ended its process without an answer")
+        if code > EXIT_SIGNAL_BASE:
+            number = code - EXIT_SIGNAL_BASE
+            # SIGKILL comes from outside, usually from the kernel when memory runs out.
+            return Failure(Status.CRASH, stage, f"died of {signal_name(number)}", transient=number == _SIGKILL)
+        return Failure(Status.BROKEN, stage, f"the worker was stopped from outside (exit {code})", transient=True)
+
+
+def _reported_failure(report: Mapping[str, Any] | None, stage: str) -> Failure | None:
+    if report is None:
+        return None
+    status = Status(report["status"])
+    return Failure(status, stage, report["message"], report.get("transient", False) or status is Status.BROKEN)

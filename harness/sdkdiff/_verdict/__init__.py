@@ -1,0 +1,1 @@
+"""Verdicts: the reference, the noise budget, and the status of one outcome."""

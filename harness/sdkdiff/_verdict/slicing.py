@@ -1,0 +1,56 @@
+"""Pieces of a case: some of its nodes, fed the reference's activations."""
+
+from collections.abc import Iterable, Sequence
+
+from sdkdiff._cases.case import Case
+from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._graph.cut import Region, cut, describe, region_of
+from sdkdiff._verdict.reference import Reference
+
+
+class Slicer:
+    """Makes pieces of one case. Not for sharing between threads. Raises CaseError if the reference cannot run it.
+
+    A piece is calibrated on the activations of the case's calibration samples, so a toolchain that calibrates
+    gives its tensors the ranges that they have in the whole model.
+    """
+
+    def __init__(self, case: Case, reference: Reference) -> None:
+        self.case = case
+        self._reference = reference
+        self._samples = (*case.inputs, *case.calibration)
+        self._values = {name: [sample[name] for sample in self._samples] for name in case.model.input_names}
+
+    def fetch(self, tensors: Iterable[str]) -> None:
+        """Get these tensors in one run of the reference, rather than piece by piece."""
+        missing = [name for name in dict.fromkeys(tensors) if name not in self._values]
+        if missing:
+            samples = self._reference.activations(self.case.model, missing, self._samples)
+            self._values.update({name: [sample[name] for sample in samples] for name in missing})
+
+    def values(self, tensor: str) -> list[Array]:
+        """The reference's value of a tensor for each input sample."""
+        self.fetch([tensor])
+        return self._values[tensor][: len(self.case.inputs)]
+
+    def piece(self, nodes: Iterable[int], outputs: Sequence[str] | None = None) -> Case:
+        return self.piece_of(region_of(self.case.model.index, nodes, outputs))
+
+    def piece_of(self, region: Region) -> Case:
+        case, border = self.case, (*region.inputs, *region.outputs)
+        self.fetch(border)
+        declarations = {name: describe(name, self._values[name]) for name in border}
+        # The model's own inputs keep their symbolic axes, on which some faults depend.
+        declarations.update({value.name: value for value in case.model.index.inputs if value.name in declarations})
+        model = cut(case.model, region, declarations)
+        samples: list[Sample] = [
+            {name: self._values[name][number] for name in region.inputs} for number in range(len(self._samples))
+        ]
+        inside = {*model.index.producer, *model.index.initializers, *region.inputs}
+        return Case(
+            name=case.name,
+            model=model,
+            inputs=tuple(samples[: len(case.inputs)]),
+            calibration=tuple(samples[len(case.inputs) :]),
+            encodings={name: encoding for name, encoding in case.encodings.items() if name in inside},
+        )

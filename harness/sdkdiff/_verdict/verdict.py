@@ -1,0 +1,51 @@
+"""What judging one outcome yields."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from sdkdiff._cases.case import Tolerance
+from sdkdiff._core.status import Status
+from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._verdict.metrics import Metrics
+
+
+class Symptom(StrEnum):
+    """The kind of a mismatch."""
+
+    VALUES = "values"
+    SHAPE = "shape"
+    TYPE = "type"
+    MISSING = "missing-output"
+    NOT_FINITE = "not-finite"
+    TASK = "task"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Small, and free of tensors."""
+
+    status: Status
+    reason: str = ""
+    """One line for a person. May be empty for a plain pass."""
+    symptom: Symptom | None = None
+    output: str = ""
+    """The output that is worst."""
+    metrics: Metrics | None = None
+    """Over all outputs and samples whose shapes fit."""
+    budget_ratio: float | None = None
+    """The error as a multiple of the limit that it was held to: above 1 fails."""
+    steps: float | None = None
+    """The largest error in quantisation steps of the output, where there are any."""
+    above_float_noise: bool = False
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The user's overrides of how outcomes are judged."""
+
+    reference: Toolchain | None = None
+    exact: bool = False
+    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
+    """By output name, with `*` for the rest. A case's own tolerances come first."""

@@ -1,0 +1,14 @@
+"""Starts a worker in any interpreter: `python path/to/_worker/__main__.py`."""
+
+import importlib
+import os
+import sys
+
+if __name__ == "__main__":
+    # Stand this folder up as a package, rather than put its parent on the path where it could shadow the SDK's modules.
+    folder = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(folder)]
+    package = type(sys)("sdkdiff_worker")
+    package.__path__ = [folder]
+    sys.modules[package.__name__] = package
+    importlib.import_module("sdkdiff_worker.supervisor").main()

@@ -1,0 +1,1 @@
+"""One module per SDK, each with `version(settings)` and `run(job)`."""

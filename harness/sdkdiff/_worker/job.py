@@ -1,0 +1,100 @@
+"""All that a driver sees: what to run, and the means to say how it went."""
+
+import os
+import signal
+import subprocess
+import tempfile
+from typing import Any, Callable, Dict, List, NoReturn, Optional, Sequence
+
+Sample = Dict[str, Any]
+
+
+class JobEnded(Exception):
+    """A driver knows which status its failure deserves. Any other exception from it is an `error`."""
+
+    def __init__(self, status: str, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return "signal {}".format(number)
+
+
+class Job:
+    def __init__(self, request: Dict[str, Any], scratch: str, announce_stage: Callable[[str], None]) -> None:
+        self.model: Any = request["model"]
+        """The ONNX model as bytes, or as a path when it is big. Runtimes usually take either."""
+        self.tflite: Optional[bytes] = request["tflite"]
+        self.inputs: List[Sample] = request["inputs"]
+        self.calibration: List[Sample] = request["calibration"] or self.inputs
+        self.input_names: List[str] = request["input_names"]
+        self.output_names: List[str] = request["output_names"]
+        self.encodings: Dict[str, Dict[str, Any]] = request["encodings"]
+        """By tensor name: `bits`, `scales`, `zero_points` (of unsigned codes), `symmetric` and `is_float`."""
+        self.options: Dict[str, Any] = request["options"]
+        """Every option that has a value, by canonical name."""
+        self.vendor_options: Dict[str, Any] = request["vendor_options"]
+        """The same, in the vendor's spelling."""
+        self.pinned: List[str] = request["pinned"]
+        """The options that the user set, as opposed to defaults."""
+        self.settings: Dict[str, Any] = request["settings"]
+        """The profile's `[settings]` table."""
+
+        self.placement: Dict[str, Sequence[str]] = {}
+        """To fill in: node label to (core, reason)."""
+        self.numerics: Dict[str, Any] = {}
+        """To fill in where this run differs from the profile's `[numerics]`, such as `node_precisions`."""
+        self.facts: List[str] = []
+        self.notes: List[str] = []
+
+        self.stage = announce_stage
+        """Call with `compile`, `run` or the like before each step, so that a crash or hang is put down to it."""
+        self.used_folder: Optional[str] = None
+        self._scratch = scratch
+
+    @property
+    def folder(self) -> str:
+        """A folder for this job alone, deleted after it."""
+        if self.used_folder is None:
+            self.used_folder = tempfile.mkdtemp(prefix="job-", dir=self._scratch)
+        return self.used_folder
+
+    def model_bytes(self) -> bytes:
+        if isinstance(self.model, bytes):
+            return self.model
+        with open(self.model, "rb") as file:
+            return file.read()
+
+    def model_file(self) -> str:
+        """A copy of the model as `model.onnx` in `folder`; some tools rewrite it in place."""
+        path = os.path.join(self.folder, "model.onnx")
+        if not os.path.exists(path):
+            with open(path, "wb") as file:
+                file.write(self.model_bytes())
+        return path
+
+    def refuse(self, message: str) -> NoReturn:
+        """End as `unsupported`: the SDK said cleanly that it cannot do this."""
+        raise JobEnded("unsupported", message)
+
+    def fail(self, message: str) -> NoReturn:
+        """End as `error`."""
+        raise JobEnded("error", message)
+
+    def give_up(self, message: str) -> NoReturn:
+        """End as `broken`: the case or the set-up is at fault, so nothing is known about the SDK."""
+        raise JobEnded("broken", message)
+
+    def call(self, command: Sequence[str], **popen_arguments: Any) -> int:
+        """Run a program, with its output going to the log, and return its exit code. A signal ends as `crash`."""
+        try:
+            code = subprocess.call(command, stdin=subprocess.DEVNULL, **popen_arguments)
+        except OSError as error:
+            self.give_up("cannot start {}: {}".format(command[0], error.strerror))
+        if code < 0:
+            raise JobEnded("crash", "{} died of {}".format(os.path.basename(command[0]), signal_name(-code)))
+        return code

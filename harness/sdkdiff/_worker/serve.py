@@ -1,0 +1,100 @@
+"""The request loop of a worker's serving process."""
+
+import errno
+import os
+import shutil
+import sys
+import traceback
+from typing import Any, Dict
+
+import numpy as np
+
+from . import wire
+from .job import Job, JobEnded
+
+_MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.EROFS)
+
+
+class Channel:
+    """Unbuffered, so that a serving process can hand over to the next between two messages."""
+
+    def __init__(self, incoming: int, outgoing: int) -> None:
+        self.incoming = incoming
+        self.outgoing = outgoing
+
+    def receive(self) -> Any:
+        return wire.read_message(self._read)
+
+    def send(self, message: object) -> None:
+        for chunk in wire.encode_message(message):
+            self.write(chunk)
+
+    def write(self, data: Any) -> None:
+        view = memoryview(data)
+        while len(view):
+            view = view[os.write(self.outgoing, view) :]
+
+    def _read(self, size: int) -> bytearray:
+        data = bytearray(size)
+        view = memoryview(data)
+        while len(view):
+            count = os.readv(self.incoming, [view])
+            if not count:
+                raise EOFError
+            view = view[count:]
+        return data
+
+
+def serve(channel: Channel, driver: Any, scratch: str) -> None:
+    """Answer jobs until asked to make way for a fresh process."""
+    while True:
+        request = channel.receive()
+        if request.get("renew"):
+            return
+        reply = _answer(driver, Job(request, scratch, lambda stage: channel.send({"stage": stage})))
+        del request
+        sys.stdout.flush()
+        sys.stderr.flush()
+        channel.send(reply)
+        del reply
+
+
+def _answer(driver: Any, job: Job) -> Dict[str, Any]:
+    reply: Dict[str, Any] = {"outputs": [], "failure": None}
+    try:
+        reply["outputs"] = [{name: _as_array(job, value) for name, value in row.items()} for row in driver.run(job)]
+    except JobEnded as ended:
+        reply["failure"] = {"status": ended.status, "message": str(ended)}
+    except MemoryError:
+        reply["failure"] = {"status": "crash", "message": "ran out of memory", "transient": True}
+    except Exception as error:
+        traceback.print_exc()
+        # An operating system error, such as a full disk, says nothing about the SDK.
+        machine = isinstance(error, OSError) and error.errno in _MACHINE_ERRORS
+        message = "{}: {}".format(type(error).__name__, str(error).strip())
+        reply["failure"] = {"status": "broken" if machine else "error", "message": message}
+    finally:
+        if job.used_folder:
+            shutil.rmtree(job.used_folder, ignore_errors=True)
+    reply.update(placement=job.placement, numerics=job.numerics, facts=job.facts, notes=job.notes)
+    reply["resident_bytes"] = resident_bytes(os.getpid())
+    return reply
+
+
+def _as_array(job: Job, value: Any) -> Any:
+    if value is None or isinstance(value, dict) or (isinstance(value, list) and not _is_plain(value)):
+        job.give_up("an output is a sequence, map or optional; sdkdiff compares tensors only")
+    return np.asarray(value)
+
+
+def _is_plain(items: Any) -> bool:
+    return not any(isinstance(item, (dict, np.ndarray)) for item in items)
+
+
+def resident_bytes(pid: int) -> int:
+    """0 where the system does not say."""
+    try:
+        with open("/proc/{}/statm".format(pid), "rb") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except (OSError, IndexError):
+        return 0

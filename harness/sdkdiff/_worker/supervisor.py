@@ -1,0 +1,117 @@
+"""A worker's first process: it imports the SDK once, then forks the processes that run it.
+
+A fork of this untouched process is a fresh worker at a fraction of the cost of an import. And since it never calls
+the SDK, it stays responsive: it ends the serving process, with all its children, when sdkdiff hangs up or is killed.
+"""
+
+import contextlib
+import importlib
+import mmap
+import os
+import select
+import shutil
+import signal
+import sys
+import tempfile
+import traceback
+from typing import Any, Optional
+
+from . import wire
+from .serve import Channel, resident_bytes, serve
+
+EXIT_OVER_MEMORY = 99
+EXIT_SDK_QUIT = 98
+EXIT_SIGNAL_BASE = 128
+_WATCH_INTERVAL_MS = 100
+
+
+def main() -> None:
+    # SDKs print to stdout at will, so the channel moves to descriptors of its own before any is imported.
+    channel = Channel(os.dup(0), os.dup(1))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    channel.write(wire.GREETING)
+    start = channel.receive()
+    try:
+        driver = _import_driver(start["driver"], start["driver_source"])
+        version = str(driver.version(start["settings"]))
+        scratch = tempfile.mkdtemp(prefix="sdkdiff-worker-")
+    except Exception as error:
+        traceback.print_exc()
+        channel.send({"error": "{}: {}".format(type(error).__name__, error)})
+        return
+    code: Optional[int] = None
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))  # Unwinds through the clean-ups below.
+    try:
+        channel.send({"version": version})
+        while code is None:
+            code = _supervise_one(channel, driver, scratch, start["memory_limit"])
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(code)
+
+
+def _import_driver(name: str, source: Optional[str]) -> Any:
+    if source is None:
+        return importlib.import_module(".drivers." + name, __package__)
+    # A user's driver arrives as text, so that it also reaches a container.
+    module = type(sys)("sdkdiff_user_driver")
+    sys.modules[module.__name__] = module
+    module.__file__ = name
+    exec(compile(source, name, "exec"), module.__dict__)
+    return module
+
+
+def _supervise_one(channel: Channel, driver: Any, scratch: str, memory_limit: int) -> Optional[int]:
+    """Run one serving process to its end. Returns the worker's exit code, or None if it should fork another."""
+    renewed = mmap.mmap(-1, 1)
+    alive_reader, alive_writer = os.pipe()
+    sys.stdout.flush()
+    child = os.fork()
+    if child == 0:
+        try:
+            os.setpgid(0, 0)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            serve(channel, driver, scratch)
+            renewed[0] = 1
+        except (EOFError, BrokenPipeError):
+            pass
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(0)
+    os.close(alive_writer)
+    try:
+        code = _watch(child, channel.incoming, alive_reader, memory_limit)
+    finally:
+        os.close(alive_reader)
+        for kill in (os.killpg, os.kill):
+            with contextlib.suppress(OSError):
+                kill(child, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(child, 0)
+    return None if renewed[0] else code
+
+
+def _watch(child: int, incoming: int, alive: int, memory_limit: int) -> int:
+    events = select.poll()
+    events.register(incoming, select.POLLHUP)
+    events.register(alive, select.POLLHUP)
+    while True:
+        hung_up = [descriptor for descriptor, _ in events.poll(_WATCH_INTERVAL_MS)]
+        if incoming in hung_up:
+            return 0
+        ended, status = os.waitpid(child, 0 if hung_up else os.WNOHANG)
+        if ended:
+            return EXIT_SIGNAL_BASE + os.WTERMSIG(status) if os.WIFSIGNALED(status) else EXIT_SDK_QUIT
+        if _tree_resident_bytes(child) > memory_limit:
+            return EXIT_OVER_MEMORY
+
+
+def _tree_resident_bytes(pid: int) -> int:
+    try:
+        with open("/proc/{0}/task/{0}/children".format(pid)) as file:
+            children = [int(word) for word in file.read().split()]
+    except OSError:
+        children = []
+    return resident_bytes(pid) + sum(map(_tree_resident_bytes, children))

@@ -1,0 +1,42 @@
+import os
+import subprocess
+import sys
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import pytest
+
+from sdkdiff._check.checker import Checker, Settings
+from sdkdiff._core.paths import home_dir
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_home(tmp_path_factory):
+    """Tests share the machine's SDK environments and models, which are slow to fetch, but never its result cache."""
+    home = tmp_path_factory.mktemp("home")
+    for name in ("envs", "models"):
+        (home_dir() / name).mkdir(parents=True, exist_ok=True)
+        (home / name).symlink_to(home_dir() / name)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SDKDIFF_HOME", str(home))
+        yield
+
+
+@pytest.fixture(scope="session")
+def checker(_own_home):
+    with Checker(Settings(use_cache=False)) as shared:
+        yield shared
+
+
+@pytest.fixture
+def sdkdiff(tmp_path):
+    """Runs the command as a user would, from the test's own folder."""
+
+    def run(*arguments, env=None, cwd=tmp_path):
+        command = [sys.executable, "-m", "sdkdiff", *map(str, arguments)]
+        environment = {**os.environ, "COLUMNS": "120", **(env or {})}
+        done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+        assert "this is a bug in sdkdiff" not in done.stderr, done.stderr
+        return done
+
+    return run
