@@ -68,8 +68,8 @@ def _driver_source(toolchain: Toolchain) -> str | None:
     if driver == _EMULATOR_DRIVER:
         # Unlike a real SDK's driver, it is part of sdkdiff proper and runs in our own interpreter.
         return "from sdkdiff._emulator.driver import run, version"
-    built_in = sorted(path.stem for path in (WORKER_DIR / "drivers").glob("[!_]*.py"))
-    if driver not in built_in:
+    if not (WORKER_DIR / "drivers" / f"{driver}.py").is_file():
+        built_in = sorted(path.stem for path in (WORKER_DIR / "drivers").glob("[!_]*.py"))
         raise SetupError(f"{toolchain.name}: no driver is called {driver!r}. {suggest(driver, built_in)}")
     return None
 

@@ -80,6 +80,10 @@ class Profile(Schema):
     """It can run models that sdkdiff makes, such as pieces of a case."""
     open_options: bool = False
     """Options that are not declared are passed on as text."""
+    max_ir: int | None = None
+    """The newest ONNX IR version that it loads, where that is known."""
+    max_opset: int | None = None
+    """The newest version of the default operator set that it loads, where that is known."""
     install: Install | None = None
     options: dict[str, Option] = {}
     set: dict[str, Any] = {}

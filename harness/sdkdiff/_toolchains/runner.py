@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -13,10 +14,12 @@ from sdkdiff._core.outcome import Failure, NodePlacement, Outcome
 from sdkdiff._core.outcome_codec import numerics_from_data
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains import recorded
+from sdkdiff._toolchains.deployable import deployable, describe_nodes
 from sdkdiff._toolchains.launch import start_worker, worker_spec
 from sdkdiff._toolchains.pool import WorkerPool
+from sdkdiff._toolchains.quantiser import Quantiser
 from sdkdiff._toolchains.toolchain import Toolchain
-from sdkdiff._toolchains.worker import Reply, Worker, WorkerSpec
+from sdkdiff._toolchains.worker import Reply, Request, Worker, WorkerSpec
 
 DEFAULT_TIMEOUT = 300.0
 _MOST_IDLE_WORKERS = 24
@@ -28,6 +31,7 @@ class Prepared:
 
     spec: WorkerSpec
     sdk_version: str
+    settings_key: str
 
 
 class Runner:
@@ -38,6 +42,7 @@ class Runner:
         self._pool = WorkerPool(_MOST_IDLE_WORKERS)
         self._prepared: dict[str, Prepared] = {}
         self._identities: dict[str, str] = {}
+        self._quantiser = Quantiser(self.run)
 
     def __enter__(self) -> Self:
         return self
@@ -72,10 +77,18 @@ class Runner:
         if recorded.is_recorded(toolchain):
             return recorded.read_outcome(toolchain, case)
         prepared = self._prepare(toolchain)
-        request = _request(toolchain, case, by_path=prepared.spec.host.shares_files)
+        body = _request(toolchain, case, by_path=prepared.spec.host.shares_files)
+        request = Request(body, toolchain.profile.settings, prepared.settings_key, partial(self._answer, case))
         with self._pool.borrow(prepared.spec, lambda: start_worker(toolchain, prepared.spec)) as worker:
             reply = worker.run(request, timeout or self.timeout, fresh=fresh)
         return _outcome(toolchain, reply, prepared.sdk_version)
+
+    def _answer(self, case: Case, question: Mapping[str, Any]) -> object:
+        if question["ask"] == "nodes":
+            return describe_nodes(case.model)
+        if question["ask"] == "deployable":
+            return deployable(case.model, (*case.inputs, *case.calibration)).to_bytes()
+        return self._quantiser.quantise(case, question["options"])
 
     def _prepare(self, toolchain: Toolchain) -> Prepared:
         if toolchain.name not in self._prepared:
@@ -86,7 +99,7 @@ class Runner:
 
             with self._pool.borrow(spec, start) as worker:
                 version = toolchain.version if toolchain.emulated else worker.sdk_version or toolchain.version
-            self._prepared[toolchain.name] = Prepared(spec, version)
+            self._prepared[toolchain.name] = Prepared(spec, version, digest(toolchain.profile.settings))
         return self._prepared[toolchain.name]
 
 
@@ -103,7 +116,6 @@ def _request(toolchain: Toolchain, case: Case, *, by_path: bool) -> Mapping[str,
         "options": toolchain.options,
         "vendor_options": {toolchain.vendor_spelling(name): value for name, value in toolchain.options.items()},
         "pinned": sorted(toolchain.pinned),
-        "settings": toolchain.profile.settings,
     }
 
 

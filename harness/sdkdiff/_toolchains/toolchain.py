@@ -58,8 +58,8 @@ class Toolchain:
         numerics = Numerics(**self.profile.numerics.model_dump())
         if selector := self.profile.precision_option:
             numerics = dataclasses.replace(numerics, precision=selector.values[str(self.options[selector.name])])
-        elif self.options.get("precision") in set(Precision):
-            numerics = dataclasses.replace(numerics, precision=Precision(str(self.options["precision"])))
+        elif (declared := self.options.get("precision", self.options.get("provider_precision"))) in set(Precision):
+            numerics = dataclasses.replace(numerics, precision=Precision(str(declared)))
         if isinstance(rules := self.options.get("ranges"), tuple) and rules:
             numerics = dataclasses.replace(numerics, ranges=tuple(map(RangeRule, rules)))
         return numerics

@@ -1,7 +1,7 @@
 """sdkdiff's end of one long-lived worker. Whatever happens to the process comes back as data."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,15 @@ class WorkerSpec:
 
 
 @dataclass(frozen=True)
+class Request:
+    body: Mapping[str, Any]
+    settings: Mapping[str, Any]
+    settings_key: str
+    answer: Callable[[Mapping[str, Any]], object]
+    """Serves a driver's questions about the model, which take `onnx` to answer."""
+
+
+@dataclass(frozen=True)
 class Reply:
     body: Mapping[str, Any]
     failure: Failure | None
@@ -44,6 +53,7 @@ class Worker:
         self.alive = True
         self._jobs_served = 0
         self._worn = False
+        self._settings_sent: set[str] = set()
         self._process = spec.host.start({**WORKER_ENVIRONMENT, **dict(spec.environment)}, spec.memory_limit)
         self._connection = Connection(self._process)
         try:
@@ -52,18 +62,17 @@ class Worker:
             self.stop()
             raise
 
-    def run(self, request: Mapping[str, Any], timeout: float, *, fresh: bool) -> Reply:
+    def run(self, request: Request, timeout: float, *, fresh: bool) -> Reply:
         connection = self._connection
         connection.deadline = time.monotonic() + timeout
         stage = "load"
         try:
-            if self._jobs_served and (fresh or self._worn):
-                connection.send({"renew": True})
-                self._jobs_served = 0
-            self._jobs_served += 1
-            connection.send(request)
-            while "stage" in (body := connection.receive()):
-                stage = body["stage"]
+            self._submit(request, fresh=fresh)
+            while "outputs" not in (body := connection.receive()):
+                if "stage" in body:
+                    stage = body["stage"]
+                else:
+                    self._answer(request, body)
         except (EOFError, TimeoutError) as error:
             log = connection.take_log()
             code = self.stop()
@@ -82,6 +91,22 @@ class Worker:
 
     def interrupt(self) -> None:
         self._process.interrupt()
+
+    def _submit(self, request: Request, *, fresh: bool) -> None:
+        if self._jobs_served and (fresh or self._worn):
+            self._connection.send({"renew": True})
+            self._jobs_served = 0
+            self._settings_sent.clear()
+        self._jobs_served += 1
+        settings = None if request.settings_key in self._settings_sent else request.settings
+        self._settings_sent.add(request.settings_key)
+        self._connection.send({**request.body, "settings": settings, "settings_key": request.settings_key})
+
+    def _answer(self, request: Request, question: Mapping[str, Any]) -> None:
+        asked = time.monotonic()
+        answer = request.answer(question)
+        self._connection.deadline += time.monotonic() - asked  # Our own work is not held against the SDK.
+        self._connection.send(answer)
 
     def _introduce(self, title: str, settings: Mapping[str, Any]) -> str:
         spec, connection = self.spec, self._connection

@@ -1,12 +1,15 @@
 """All that a driver sees: what to run, and the means to say how it went."""
 
 import os
+import re
 import signal
 import subprocess
 import tempfile
 from typing import Any, Callable, Dict, List, NoReturn, Optional, Sequence
 
 Sample = Dict[str, Any]
+
+_QUANTISED_OP = re.compile(r"(Dynamic|De)?[Qq]uantizeLinear|QLinear|QGemm|(Conv|MatMul)Integer")
 
 
 class JobEnded(Exception):
@@ -25,7 +28,13 @@ def signal_name(number: int) -> str:
 
 
 class Job:
-    def __init__(self, request: Dict[str, Any], scratch: str, announce_stage: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        request: Dict[str, Any],
+        scratch: str,
+        announce_stage: Callable[[str], None],
+        ask: Callable[[Dict[str, Any]], Any],
+    ) -> None:
         self.model: Any = request["model"]
         """The ONNX model as bytes, or as a path when it is big. Runtimes usually take either."""
         self.tflite: Optional[bytes] = request["tflite"]
@@ -42,7 +51,7 @@ class Job:
         self.pinned: List[str] = request["pinned"]
         """The options that the user set, as opposed to defaults."""
         self.settings: Dict[str, Any] = request["settings"]
-        """The profile's `[settings]` table."""
+        """The profile's `[settings]` table. It is shared between jobs, so leave it as it is."""
 
         self.placement: Dict[str, Sequence[str]] = {}
         """To fill in: node label to (core, reason)."""
@@ -55,6 +64,8 @@ class Job:
         """Call with `compile`, `run` or the like before each step, so that a crash or hang is put down to it."""
         self.used_folder: Optional[str] = None
         self._scratch = scratch
+        self._ask = ask
+        self._nodes: Optional[List[Dict[str, Any]]] = None
 
     @property
     def folder(self) -> str:
@@ -62,6 +73,39 @@ class Job:
         if self.used_folder is None:
             self.used_folder = tempfile.mkdtemp(prefix="job-", dir=self._scratch)
         return self.used_folder
+
+    @property
+    def nodes(self) -> List[Dict[str, Any]]:
+        """The model's nodes in order, each with `label`, `name`, `op_type`, `inputs`, `outputs` and `constant`.
+
+        `name` is its name in `deployable_model()`. `inputs` leaves constants out.
+        """
+        if self._nodes is None:
+            self._nodes = self._ask({"ask": "nodes"})
+        return self._nodes
+
+    @property
+    def is_quantised(self) -> bool:
+        return any(_QUANTISED_OP.match(node["op_type"]) for node in self.nodes)
+
+    def deployable_model(self) -> bytes:
+        """The model with every node named, the samples' shapes fixed, and no weights listed as inputs."""
+        model: bytes = self._ask({"ask": "deployable"})
+        return model
+
+    def quantised_model(self, bits: int, *, per_channel: bool = False, widen: Sequence[str] = ()) -> bytes:
+        """`deployable_model()` as a QDQ graph, the same bytes for every SDK. `widen` names tensors to get 16 bits.
+
+        Encodings override calibration. The nodes that stay in float are entered in `numerics`.
+        """
+        self.stage("quantise")
+        answer = self._ask({"ask": "quantised", "options": {"bits": bits, "per_channel": per_channel, "widen": widen}})
+        if "status" in answer:
+            raise JobEnded(answer["status"], answer["message"])
+        in_float = set(answer["float_nodes"])
+        self.numerics["node_precisions"] = {node["label"]: "float32" for node in self.nodes if node["name"] in in_float}
+        model: bytes = answer["model"]
+        return model
 
     def model_bytes(self) -> bytes:
         if isinstance(self.model, bytes):

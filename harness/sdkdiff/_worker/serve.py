@@ -29,6 +29,10 @@ class Channel:
         for chunk in wire.encode_message(message):
             self.write(chunk)
 
+    def ask(self, question: Dict[str, Any]) -> Any:
+        self.send(question)
+        return self.receive()
+
     def write(self, data: Any) -> None:
         view = memoryview(data)
         while len(view):
@@ -47,11 +51,13 @@ class Channel:
 
 def serve(channel: Channel, driver: Any, scratch: str) -> None:
     """Answer jobs until asked to make way for a fresh process."""
+    settings: Dict[str, Any] = {}  # They can be big, so each table is sent to a process only once.
     while True:
         request = channel.receive()
         if request.get("renew"):
             return
-        reply = _answer(driver, Job(request, scratch, lambda stage: channel.send({"stage": stage})))
+        request["settings"] = settings.setdefault(request["settings_key"], request.get("settings"))
+        reply = _answer(driver, Job(request, scratch, lambda stage: channel.send({"stage": stage}), channel.ask))
         del request
         sys.stdout.flush()
         sys.stderr.flush()

@@ -1,23 +1,13 @@
-"""Any release of onnxruntime."""
+"""Any release of onnxruntime, on the CPU or on any execution provider that its build has."""
 
-import re
 from typing import Any, Dict, List
 
 import onnxruntime
 
 from ..job import Job, Sample
+from . import _ort
 
-_LEVELS = {
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
-_REFUSAL = re.compile(
-    r"NOT_IMPLEMENTED|Unsupported model IR version|is under development and support for this is limited"
-    r"|Current official support for domain|is not a registered function/op|No Op registered for"
-)
-_LOG_WARNINGS = 2
+_SUFFIX = "ExecutionProvider"
 
 
 def version(settings: Dict[str, Any]) -> str:
@@ -25,27 +15,45 @@ def version(settings: Dict[str, Any]) -> str:
 
 
 def run(job: Job) -> List[Sample]:
-    try:
+    provider = _provider(job)
+    with _ort.refusals(job):
         job.stage("compile")
-        disabled = job.options.get("disabled_optimizers")
-        extra = {"disabled_optimizers": set(disabled)} if disabled else {}
-        session = onnxruntime.InferenceSession(
-            job.model, session_options(job), providers=["CPUExecutionProvider"], **extra
+        if provider != _ort.CPU_PROVIDER:
+            return _run_on(job, provider)
+        return _ort.infer(job, _ort.open_session(job, job.model, _ort.session_options(job), providers=[provider]))
+
+
+def _run_on(job: Job, provider: str) -> List[Sample]:
+    options = _ort.session_options(job)
+    _ort.ask_for_placement(job, options)
+    session = _ort.open_session(
+        job,
+        job.deployable_model(),
+        options,
+        providers=[provider, _ort.CPU_PROVIDER],
+        provider_options=[_ort.key_values(job, "provider_options"), {}],
+    )
+    if provider not in session.get_providers():
+        job.give_up("{} did not start, so the CPU would have run everything; see the log".format(provider))
+    outputs = _ort.infer(job, session)
+    _ort.record_placement(job, session, _short(provider))
+    return outputs
+
+
+def _provider(job: Job) -> str:
+    wanted = job.options.get("provider", "CPU")
+    if wanted == "CPU":
+        return _ort.CPU_PROVIDER
+    available: List[str] = onnxruntime.get_available_providers()
+    for provider in available:
+        if _short(provider).lower() == _short(wanted).lower():
+            return provider
+    job.give_up(
+        "this onnxruntime has no provider {!r}, only {}. Give a build that has it with python= or image=".format(
+            wanted, ", ".join(map(_short, available))
         )
-        job.stage("run")
-        return [dict(zip(job.output_names, session.run(job.output_names, sample))) for sample in job.inputs]
-    except Exception as error:
-        if _REFUSAL.search(str(error)):
-            job.refuse(str(error).strip())
-        raise
+    )
 
 
-def session_options(job: Job) -> Any:
-    options = onnxruntime.SessionOptions()
-    level = _LEVELS[job.options.get("optimization", "all")]
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
-    # One thread: cases run side by side instead, and sums keep one order from run to run.
-    options.intra_op_num_threads = 1
-    options.inter_op_num_threads = 1
-    options.log_severity_level = _LOG_WARNINGS
-    return options
+def _short(provider: str) -> str:
+    return provider[: -len(_SUFFIX)] if provider.lower().endswith(_SUFFIX.lower()) else provider

@@ -1,0 +1,62 @@
+"""A model in the form that accelerators want, with a description of its graph for drivers, which have no `onnx`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+
+from sdkdiff._core.outcome import Sample
+from sdkdiff._graph.index import node_label
+from sdkdiff._graph.model import Model
+
+_FIRST_IR_WITH_FREE_INITIALIZERS = 4
+
+
+def deployable(model: Model, samples: Sequence[Sample]) -> Model:
+    """The same computation, with every node named, weights that are not inputs, and the shapes of `samples`."""
+    proto = model.copy()
+    graph = proto.graph
+    for node, name in zip(graph.node, _node_names(model), strict=True):
+        node.name = name
+    if len(model.index.inputs) < len(graph.input):
+        del graph.input[:]
+        graph.input.extend(model.index.inputs)
+        proto.ir_version = max(proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS)
+    for value in graph.input:
+        _fix_shape(value, {sample[value.name].shape for sample in samples if value.name in sample})
+    return Model.from_proto(proto)
+
+
+def describe_nodes(model: Model) -> list[dict[str, Any]]:
+    """Every node, in order. `name` is its name in `deployable(model)`."""
+    index = model.index
+    live = set(index.live_nodes)
+    return [
+        {
+            "label": index.labels[position],
+            "name": name,
+            "op_type": node.op_type,
+            "inputs": [tensor for tensor in index.reads[position] if tensor not in index.constants],
+            "outputs": list(filter(None, node.output)),
+            "constant": position not in live,
+        }
+        for position, (node, name) in enumerate(zip(index.nodes, _node_names(model), strict=True))
+    ]
+
+
+def _node_names(model: Model) -> list[str]:
+    taken = {node.name for node in model.index.nodes}
+    names = []
+    for node in model.index.nodes:
+        name = node_label(node)
+        while not node.name and name in taken:
+            name += "_"
+        taken.add(name)
+        names.append(name)
+    return names
+
+
+def _fix_shape(value: onnx.ValueInfoProto, shapes: set[tuple[int, ...]]) -> None:
+    if len(shapes) == 1 and value.type.HasField("tensor_type"):
+        dims = [onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes.pop()]
+        value.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))

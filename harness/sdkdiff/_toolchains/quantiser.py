@@ -1,0 +1,53 @@
+"""Quantising float models for SDKs that take only QDQ graphs. It is done once, so every version gets the same bytes."""
+
+import dataclasses
+import sys
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from sdkdiff._cases.case import Case
+from sdkdiff._core.digest import digest
+from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.status import Status
+from sdkdiff._toolchains.deployable import deployable
+from sdkdiff._toolchains.profile import Profile
+from sdkdiff._toolchains.toolchain import Toolchain
+
+_PROFILE = Profile(name="quantiser", driver="_quantise", open_options=True)
+_MOST_BYTES_KEPT = 256 << 20
+
+
+class Quantiser:
+    """Runs onnxruntime's quantiser, at the release that sdkdiff pins, in a worker of our own interpreter."""
+
+    def __init__(self, run: Callable[[Toolchain, Case], Outcome]) -> None:
+        self._run = run
+        self._recent: OrderedDict[str, dict[str, Any]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def quantise(self, case: Case, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        """`model` and `float_nodes`, or else the `status` and `message` with which the job must end."""
+        key = digest(case.run_digest, options)
+        with self._lock:
+            if key in self._recent:
+                self._recent.move_to_end(key)
+                return self._recent[key]
+        toolchain = Toolchain(_PROFILE.name, _PROFILE, {**options, "python": sys.executable})
+        model = deployable(case.model, (*case.inputs, *case.calibration))
+        outcome = self._run(toolchain, dataclasses.replace(case, model=model, tflite=None))
+        if failure := outcome.failure:
+            # Whatever went wrong, the SDK had no part in it.
+            status = Status.BROKEN if failure.transient else Status.UNSUPPORTED
+            return {"status": status, "message": f"onnxruntime's quantiser cannot take the model: {failure.message}"}
+        (result,) = outcome.outputs
+        answer = {"model": result["model"].tobytes(), "float_nodes": list(result["float_nodes"])}
+        self._keep(key, answer)
+        return answer
+
+    def _keep(self, key: str, answer: dict[str, Any]) -> None:
+        with self._lock:
+            self._recent[key] = answer
+            while sum(max(len(kept["model"]), 1 << 20) for kept in self._recent.values()) > _MOST_BYTES_KEPT:
+                self._recent.popitem(last=False)

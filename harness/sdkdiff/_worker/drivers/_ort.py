@@ -1,0 +1,98 @@
+"""What the drivers built on onnxruntime share. It works from release 1.7 on."""
+
+import contextlib
+import json
+import re
+from typing import Any, Dict, Iterator, List, Optional
+
+import onnxruntime
+
+from ..job import Job, Sample
+from ..placement import place_nodes
+
+CPU_PROVIDER = "CPUExecutionProvider"
+_LEVELS = {
+    "none": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+_REFUSAL = re.compile(
+    r"NOT_IMPLEMENTED|Unsupported model IR version|is under development and support for this is limited"
+    r"|Current official support for domain|is not a registered function/op|No Op registered for"
+    r"|Unknown model file format version"
+)
+_LOG_WARNINGS = 2
+_LISTS_ASSIGNMENTS = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
+
+
+def session_options(job: Job) -> Any:
+    options = onnxruntime.SessionOptions()
+    level = _LEVELS[job.options.get("optimization", "all")]
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    # One thread: cases run side by side instead, and sums keep one order from run to run.
+    options.intra_op_num_threads = 1
+    options.inter_op_num_threads = 1
+    options.log_severity_level = _LOG_WARNINGS
+    for key, value in key_values(job, "session_config").items():
+        options.add_session_config_entry(key, value)
+    return options
+
+
+def key_values(job: Job, option: str) -> Dict[str, str]:
+    """A list option whose items are `key=value`."""
+    items = [item.partition("=") for item in job.options.get(option, ())]
+    if not all(equals for _, equals, _ in items):
+        job.give_up("each item of {} must be key=value; join the items with +".format(option))
+    return {key.strip(): value.strip() for key, _, value in items}
+
+
+def open_session(job: Job, model: Any, options: Any, **arguments: Any) -> Any:
+    if job.options.get("disabled_optimizers"):
+        arguments["disabled_optimizers"] = set(job.options["disabled_optimizers"])
+    # With its fallback on, a provider's failure is quietly run again on the CPU.
+    session = onnxruntime.InferenceSession(model, options, enable_fallback=0, **arguments)
+    session.disable_fallback()
+    return session
+
+
+def infer(job: Job, session: Any) -> List[Sample]:
+    job.stage("run")
+    return [dict(zip(job.output_names, session.run(job.output_names, sample))) for sample in job.inputs]
+
+
+@contextlib.contextmanager
+def refusals(job: Job) -> Iterator[None]:
+    """Turns onnxruntime's clean refusals into `unsupported`."""
+    try:
+        yield
+    except Exception as error:
+        if _REFUSAL.search(str(error)):
+            job.refuse(str(error).strip())
+        raise
+
+
+def ask_for_placement(job: Job, options: Any) -> None:
+    if _LISTS_ASSIGNMENTS:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    else:
+        options.enable_profiling = True
+        options.profile_file_prefix = job.folder + "/profile"
+
+
+def record_placement(job: Job, session: Any, core: str) -> None:
+    """`core` is what to call any provider but the CPU's. Before release 1.24 the session must have run."""
+
+    def core_of(provider: str) -> str:
+        return "CPU" if provider == CPU_PROVIDER else core
+
+    unnamed: Optional[str] = None
+    if _LISTS_ASSIGNMENTS:
+        parts = session.get_provider_graph_assignment_info()
+        kernels = [(node.name, core_of(part.ep_name)) for part in parts for node in part.get_nodes()]
+    else:
+        with open(session.end_profiling(), encoding="utf-8", errors="replace") as file:
+            events = [event for event in json.load(file) if "provider" in (event.get("args") or ())]
+        kernels = [(event["name"], core_of(event["args"]["provider"])) for event in events]
+        unnamed = core if any(place == core for _, place in kernels) else None
+    job.placement.update(place_nodes(job.nodes, kernels, unnamed))
