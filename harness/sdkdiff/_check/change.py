@@ -1,27 +1,39 @@
 """The difference between two judged outcomes."""
 
 from collections.abc import Mapping
+from typing import Protocol
 
-from sdkdiff._check.checker import Checked
 from sdkdiff._core.outcome import NodePlacement
 from sdkdiff._core.status import Change, Status
+from sdkdiff._verdict.verdict import Verdict
 
 _DRIFT_FACTOR = 2
 
 
-def change_between(a: Checked, b: Checked) -> Change:
+class Judged(Protocol):
+    """A check that was just made, or the record of one."""
+
+    @property
+    def status(self) -> Status: ...
+    @property
+    def verdict(self) -> Verdict: ...
+    @property
+    def placement(self) -> Mapping[str, NodePlacement]: ...
+
+
+def change_between(a: Judged, b: Judged) -> Change:
     if Status.BROKEN in (a.status, b.status):
         return Change.UNKNOWN
     if (a.status.passing and not b.status.passing) or (a.status is Status.UNSUPPORTED and b.status.faulty):
         return Change.REGRESSED
     if not a.status.passing:
         return Change.FIXED if b.status.passing else Change.STILL_FAILING
-    if error_grew(a, b) or moved_nodes(a.outcome.placement, b.outcome.placement):
+    if error_grew(a, b) or moved_nodes(a.placement, b.placement):
         return Change.DRIFTED
     return Change.SAME
 
 
-def error_grew(a: Checked, b: Checked) -> bool:
+def error_grew(a: Judged, b: Judged) -> bool:
     before, after = a.verdict.metrics, b.verdict.metrics
     return bool(before and after and b.verdict.above_float_noise and after.rms_error > _DRIFT_FACTOR * before.rms_error)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import Self
@@ -9,7 +10,7 @@ from typing import Self
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
-from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.outcome import NodePlacement, Outcome
 from sdkdiff._core.outcome_codec import outcome_from_data, outcome_to_data
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT, Runner
@@ -35,10 +36,15 @@ class Checked:
     runs: int = 1
     """The compiles that it took on this toolchain, cached or not: confirmations and pieces count."""
     cached: bool = False
+    cache_key: str = ""
 
     @property
     def status(self) -> Status:
         return self.verdict.status
+
+    @property
+    def placement(self) -> Mapping[str, NodePlacement]:
+        return self.outcome.placement
 
 
 class Checker:
@@ -74,11 +80,15 @@ class Checker:
         if confirm and first.status.faulty and not confirmed and toolchain.profile.takes_any_model:
             repeats = max(repeats, 1)
         if stored and not repeats:
-            return dataclasses.replace(first, cached=True)
+            return dataclasses.replace(first, cached=True, cache_key=key or "")
         result = self._repeated(first, case, repeats, pieces=pieces) if repeats else first
         if key and _is_lasting(result):
             self.cache.put(key, {"outcome": outcome_to_data(result.outcome), "confirmed": repeats > 0})
-        return result
+        return dataclasses.replace(result, cache_key=key or "")
+
+    def cached_outcome(self, key: str | None) -> Outcome | None:
+        stored = self.cache.get(key) if key else None
+        return outcome_from_data(stored["outcome"]) if stored else None
 
     def _key(self, toolchain: Toolchain, case: Case) -> str | None:
         identity = self.runner.identity(toolchain) if self.cache.enabled else None
@@ -91,8 +101,8 @@ class Checker:
             nonlocal runs
             runs += 1
             key = self._key(toolchain, piece)
-            if key and (stored := self.cache.get(key)):
-                return outcome_from_data(stored["outcome"])
+            if stored := self.cached_outcome(key):
+                return stored
             result = self.runner.run(toolchain, piece)
             if key and not result.failure:
                 self.cache.put(key, {"outcome": outcome_to_data(result), "confirmed": False})
