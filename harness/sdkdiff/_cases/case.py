@@ -57,6 +57,8 @@ class Case:
     """What the reader wants the user to know, such as that the inputs were made up."""
     folder: Path | None = None
     builtin: bool = False
+    link: str = ""
+    """A public report of the fault that the case shows."""
 
     @property
     def calibration_samples(self) -> tuple[Sample, ...]:
@@ -78,3 +80,6 @@ class CaseRef:
     argument: str
     """What to give `--cases` to get this case again."""
     builtin: bool = False
+    description: str = ""
+    tags: tuple[str, ...] = ()
+    """Both are known before loading only for cases written as text."""

@@ -1,0 +1,91 @@
+"""Listing and opening users' files, whatever system they were saved on."""
+
+import os
+import re
+import unicodedata
+from pathlib import Path
+
+from sdkdiff._cases import limits
+from sdkdiff._core.errors import CaseError, suggest
+from sdkdiff._core.textfiles import read_text
+
+_LFS_START = b"version https://git-lfs"
+_LFS_LONGEST = 1024
+_CLUTTER = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini"})
+
+
+def natural_key(name: str) -> tuple[list[tuple[str, int]], str]:
+    """Orders `2.npy` before `10.npy`."""
+    parts = re.findall(r"([^0-9]*)([0-9]{0,30})", name.casefold())
+    return [(text, int(digits or -1)) for text, digits in parts], name
+
+
+def listing(folder: Path) -> dict[str, Path]:
+    """A folder's entries by name, in natural order, without hidden files and what file managers leave behind."""
+    try:
+        names = os.listdir(folder)
+    except OSError as error:
+        raise CaseError(f"{folder}: cannot be read ({error.strerror}). Check the path.") from error
+    kept = [name for name in names if not name.startswith(".") and name.lower() not in _CLUTTER]
+    return {name: folder / name for name in sorted(kept, key=natural_key)}
+
+
+def folded(name: str) -> str:
+    """The form in which Windows and macOS compare file names."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def locate(written: str, base: Path) -> Path:
+    """The path that a text file in `base` means, even if it was written on a system with other rules.
+
+    If there is no such file, the result is the path as written.
+    """
+    literal = base / os.path.expanduser(written)
+    if os.path.exists(literal):
+        return literal
+    found = base / os.path.expanduser(written.replace("\\", "/"))
+    if os.path.exists(found):
+        return found
+    current = Path(found.anchor)
+    for part in found.parts[bool(found.anchor) :]:
+        if not os.path.exists(current / part) and os.path.isdir(current):
+            part = next((name for name in listing(current) if folded(name) == folded(part)), part)
+        current /= part
+    return current if os.path.exists(current) else found
+
+
+def no_such_path(path: Path) -> str:
+    """A message about a path that does not exist, with its nearest neighbours."""
+    missing = next((step for step in reversed(path.parents) if not os.path.isdir(step)), path)
+    try:
+        advice = suggest(missing.name, listing(missing.parent))
+    except CaseError:
+        advice = "Check the path."
+    where = "" if missing == path else f", since there is no folder {missing}"
+    return f"{path}: no such file or folder{where}. {advice}"
+
+
+def checked_size(path: Path, limit: int, what: str) -> int:
+    """The size of a regular file that is within `limit` and is not a stand-in left by Git LFS."""
+    if not os.path.isfile(path):
+        raise CaseError(f"{path}: is not a regular file." if os.path.exists(path) else no_such_path(path))
+    try:
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            start = file.read(len(_LFS_START))
+    except OSError as error:
+        raise CaseError(f"{path}: cannot be read ({error.strerror}).") from error
+    limits.check_size(path, size, limit, what)
+    if size <= _LFS_LONGEST and start == _LFS_START:
+        raise CaseError(f"{path}: is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    return size
+
+
+def read_bytes(path: Path, limit: int, what: str) -> bytes:
+    checked_size(path, limit, what)
+    return path.read_bytes()
+
+
+def read_limited_text(path: Path) -> str:
+    checked_size(path, limits.TEXT_BYTES, "a text file")
+    return read_text(path)

@@ -1,0 +1,33 @@
+"""How big a case may be. Each limit is checked from a header or a file's size, before the memory is taken."""
+
+import math
+from collections.abc import Iterable
+
+from sdkdiff._core.errors import CaseError
+
+MODEL_BYTES = (2 << 30) - 1
+"""Protocol buffers hold no more, and a model is handed to toolchains as one file."""
+TENSOR_BYTES = 1 << 30
+SAMPLES_BYTES = 4 << 30
+"""Of one set of samples: the inputs, the calibration samples or the outputs."""
+TEXT_BYTES = 256 << 20
+ARCHIVE_BYTES = 8 << 30
+ARCHIVE_FILES = 50_000
+RANK = 32
+
+
+def check_size(subject: object, size: int, limit: int, what: str) -> None:
+    if size > limit:
+        raise CaseError(f"{subject}: needs {_readable(size)}, and the limit for {what} is {_readable(limit)}.")
+
+
+def check_tensor_size(subject: object, shape: Iterable[int], item_bytes: int) -> None:
+    sizes = list(shape)
+    if len(sizes) > RANK or any(size < 0 for size in sizes):
+        raise CaseError(f"{subject}: declares the impossible shape {sizes[: RANK + 1]}.")
+    # An empty axis must not excuse the others: numpy refuses those too.
+    check_size(f"{subject}, of shape {sizes}", math.prod(filter(None, sizes)) * item_bytes, TENSOR_BYTES, "one tensor")
+
+
+def _readable(size: int) -> str:
+    return f"{size / (1 << 30):.3g} GiB" if size >= 1 << 29 else f"{size / (1 << 20):.3g} MiB"

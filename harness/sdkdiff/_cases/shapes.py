@@ -1,0 +1,79 @@
+"""Fixing a model's dynamic input shapes."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from sdkdiff._cases import limits
+from sdkdiff._cases.signature import UNNAMED, Port, input_ports
+from sdkdiff._core.errors import CaseError, suggest
+from sdkdiff._graph.model import Model
+
+Shape = tuple[int, ...]
+EVERY_INPUT = "*"
+
+
+def parse_shape(text: str) -> Shape:
+    """`1x3x224x224`, `1,3,224,224` or `[1, 3, 224, 224]`. Raises ValueError."""
+    parts = re.split(r"\s*[xX,*\u00d7]\s*|\s+", text.strip().strip("[]()").strip().rstrip(","))
+    if not all(re.fullmatch(r"[0-9]{1,18}", part) and int(part) > 0 for part in parts):
+        raise ValueError(f"{text!r} is not a shape. Write whole numbers above 0, such as 1x3x224x224")
+    return tuple(map(int, parts))
+
+
+def with_shapes(model: Model, shapes: Mapping[str, Shape], subject: object) -> Model:
+    """`shapes` is keyed by input, by the name of a dynamic axis, or by `*` for every dynamic input of that rank."""
+    if not shapes:
+        return model
+    ports = input_ports(model)
+    symbols = {dim for port in ports for dim in port.dims or () if isinstance(dim, str) and dim != UNNAMED}
+    chosen: dict[str, Shape] = {}
+    sizes: dict[str, int] = {}
+    for key, shape in sorted(shapes.items(), key=lambda item: item[0] != EVERY_INPUT):
+        targets = _targets(key, shape, ports)
+        if not targets and key in symbols and len(shape) == 1:
+            sizes[key] = shape[0]
+        elif not targets:
+            names = [port.name for port in ports]
+            raise CaseError(f"{subject}: a shape is given for {key}, which is not an input. {suggest(key, names)}")
+        for port in targets:
+            if not port.accepts(shape):
+                raise CaseError(f"{subject}: the shape {list(shape)} does not fit the input {port}.")
+            limits.check_tensor_size(f"{subject}: input {port.name}", shape, port.dtype.itemsize if port.dtype else 1)
+            chosen[port.name] = shape
+            sizes.update((dim, size) for dim, size in zip(port.dims or (), shape, strict=False) if dim in symbols)  # type: ignore[misc]
+    if all(port.shape is not None for port in ports):
+        return model
+    proto = model.copy()
+    set_input_shapes(proto, chosen, sizes)
+    return Model.from_proto(proto)
+
+
+def applicable(shapes: Mapping[str, Shape], model: Model) -> dict[str, Shape]:
+    """Those of `shapes` that concern `model`, when one command line serves several models."""
+    dynamic = [port for port in input_ports(model) if port.shape is None]
+    names = {name for port in dynamic for name in (port.name, *(port.dims or ()))}
+    return {
+        key: shape
+        for key, shape in shapes.items()
+        if key in names or (key == EVERY_INPUT and any(port.accepts(shape) for port in dynamic))
+    }
+
+
+def _targets(key: str, shape: Shape, ports: Sequence[Port]) -> list[Port]:
+    if key != EVERY_INPUT:
+        return [port for port in ports if port.name == key]
+    dynamic = [port for port in ports if port.shape is None] or ports
+    return [port for port in dynamic if port.accepts(shape)] or list(dynamic[:1])
+
+
+def set_input_shapes(proto: onnx.ModelProto, shapes: Mapping[str, Shape], symbols: Mapping[str, int]) -> None:
+    for value in proto.graph.input:
+        declared = value.type.tensor_type
+        if value.name in shapes:
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(declared.elem_type, shapes[value.name]))
+            continue
+        for dim in declared.shape.dim:
+            if dim.dim_param in symbols:
+                dim.dim_value = symbols[dim.dim_param]

@@ -1,0 +1,191 @@
+"""One `[[case]]` table of a corpus file as a Case, and a Case as such a table."""
+
+import re
+import textwrap
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+import tomli_w
+from onnx import helper, numpy_helper
+from pydantic import Field
+
+from sdkdiff._cases.case import Case
+from sdkdiff._cases.encodings import encoding_entry, parse_encodings
+from sdkdiff._cases.model_file import sort_nodes
+from sdkdiff._cases.seeded import SAMPLE_COUNT, InputMaker
+from sdkdiff._cases.settings import ToleranceTable
+from sdkdiff._cases.signature import Port, fit, input_ports, output_ports
+from sdkdiff._cases.tensor_text import parse_tensor, tensor_text
+from sdkdiff._cases.write import descriptive_keys
+from sdkdiff._core.errors import CaseError, UsageError, suggest
+from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._core.textfiles import Schema, validate
+from sdkdiff._graph.index import tensors_read
+from sdkdiff._graph.model import Model
+
+_DEFAULT_OPSET = 11
+_FIRST_IR_WITH_FREE_INITIALIZERS = 4
+_MOST_SAMPLES = 1000
+_LINE_WIDTH = 116
+_Tensors = dict[str, str | list[str]]
+
+
+class _TextCase(Schema):
+    name: str
+    description: str = ""
+    tags: list[str] = []
+    link: str = ""
+    opset: int = Field(_DEFAULT_OPSET, ge=1, le=1000)
+    graph: str
+    source_model: str | None = None
+    weights: dict[str, str] = {}
+    seed: int = 0
+    samples: int | None = Field(None, ge=1, le=_MOST_SAMPLES)
+    calibration_samples: int | None = Field(None, ge=1, le=_MOST_SAMPLES)
+    inputs: _Tensors = {}
+    calibration: _Tensors = {}
+    outputs: _Tensors = {}
+    encodings: dict[str, Any] = {}
+    task: dict[str, Any] = {}
+    tolerance: ToleranceTable = Field(default_factory=ToleranceTable)
+
+
+def load_text_case(table: Mapping[str, Any], path: Path, *, builtin: bool) -> Case:
+    try:
+        return _build(validate(_TextCase, table, path), builtin)
+    except UsageError as error:
+        raise CaseError(f"{path}: case {table['name']}: {str(error).removeprefix(f'{path}: ')}") from error
+
+
+def _build(text: _TextCase, builtin: bool) -> Case:
+    weights = {name: parse_tensor(spec, (text.seed, name)) for name, spec in text.weights.items()}
+    model = _model(text.graph, text.opset, weights)
+    maker = InputMaker(model, text.seed)
+    count = text.samples or _listed(text.inputs) or SAMPLE_COUNT
+    extra = text.calibration_samples or _listed(text.calibration) or (SAMPLE_COUNT if text.calibration else 0)
+    recipes = {name: spec for name, spec in text.inputs.items() if isinstance(spec, str)}
+    ports = input_ports(model)
+    stored = [port for port in output_ports(model) if port.name in text.outputs]
+    return Case(
+        text.name,
+        model,
+        inputs=_samples(text.inputs, ports, range(count), maker, text.seed),
+        calibration=_samples({**recipes, **text.calibration}, ports, range(count, count + extra), maker, text.seed),
+        expected=_samples(text.outputs, stored, range(count), maker, text.seed) if text.outputs else (),
+        encodings=parse_encodings({"encodings": text.encodings}, "encodings"),
+        source_model=_model(text.source_model, text.opset, weights) if text.source_model else None,
+        task=text.task,
+        tolerances=text.tolerance.by_output(),
+        description=text.description,
+        tags=tuple(dict.fromkeys(text.tags)),
+        link=text.link,
+        builtin=builtin,
+    )
+
+
+def _listed(tensors: _Tensors) -> int:
+    return max((len(specs) for specs in tensors.values() if isinstance(specs, list)), default=0)
+
+
+def _samples(
+    specs: _Tensors, ports: Sequence[Port], numbers: range, maker: InputMaker, seed: int
+) -> tuple[Sample, ...]:
+    names = [port.name for port in ports]
+    for name, spec in specs.items():
+        if name not in names:
+            raise CaseError(f"values are given for {name}, which the graph does not declare. {suggest(name, names)}")
+        if isinstance(spec, list) and len(spec) != len(numbers):
+            raise CaseError(f"{name} has {len(spec)} sample(s), and {len(numbers)} are needed.")
+
+    def tensor(port: Port, number: int) -> Array:
+        spec = specs.get(port.name)
+        if spec is None:
+            return maker.make(port, number)
+        text = spec if isinstance(spec, str) else spec[number - numbers.start]
+        return fit(parse_tensor(text, (seed, port.name, number), port), port, port.name)[0]
+
+    return tuple({port.name: tensor(port, number) for port in ports} for number in numbers)
+
+
+def _model(text: str, opset: int, weights: Mapping[str, Array]) -> Model:
+    """Text that starts with a model's header is taken as it is; a bare graph is completed."""
+    source = text.strip()
+    has_header = source.startswith("<")
+    try:
+        proto = onnx.parser.parse_model(source if has_header else f"{'graph ' * source.startswith('(')}{source}")
+    except (onnx.parser.ParseError, ValueError, RuntimeError, IndexError) as error:
+        detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        raise CaseError(f"the graph is not valid ONNX text: {' '.join(detail.split())}") from error
+    graph = proto.graph
+    used = {name for node in graph.node for name in tensors_read(node)} | {value.name for value in graph.output}
+    graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items() if name in used)
+    sort_nodes(graph, "the graph")
+    if not has_header:
+        _complete(proto, opset)
+    return Model.from_proto(proto)
+
+
+def _complete(proto: onnx.ModelProto, opset: int) -> None:
+    """Adds the oldest header that fits, a name for each node, and the type of each output that has none."""
+    graph = proto.graph
+    proto.opset_import.append(helper.make_opsetid("", opset))
+    oldest = helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    proto.ir_version = max(oldest, _FIRST_IR_WITH_FREE_INITIALIZERS)
+    domains = sorted({node.domain for node in graph.node} - {""})
+    proto.opset_import.extend(helper.make_opsetid(domain, 1) for domain in domains)
+    for node in graph.node:
+        node.name = node.name or f"{node.op_type.lower()}_{next(filter(None, node.output), '')}"
+    if all(value.HasField("type") for value in graph.output):
+        return
+    try:
+        inferred = onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True, data_prop=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        raise CaseError(f"the graph is not valid: {' '.join(str(error).split())}") from error
+    for value, typed in zip(graph.output, inferred.graph.output, strict=True):
+        value.CopyFrom(typed)
+
+
+def case_to_text(case: Case) -> str:
+    """A `[[case]]` table with every value written out, to follow `format = 1` in a corpus file.
+
+    Raises ValueError for what text cannot hold: a `.tflite` model, or two weights of one name.
+    """
+    if case.tflite is not None or isinstance(case.source_model, bytes):
+        raise ValueError(f"{case.name} has a .tflite model, which cannot be written as text")
+    weights: dict[str, str] = {}
+    graph = _graph_text(case.model, weights)
+    keys = descriptive_keys(case, _graph_text(case.source_model, weights) if case.source_model else None)
+    table = {
+        "name": case.name,
+        **keys,
+        "graph": graph,
+        "weights": weights,
+        "inputs": _columns(case.inputs),
+        "calibration": _columns(case.calibration),
+        "outputs": _columns(case.expected),
+        "encodings": {name: encoding_entry(encoding) for name, encoding in sorted(case.encodings.items())},
+    }
+    return tomli_w.dumps({"case": [{key: value for key, value in table.items() if value}]}, multiline_strings=True)
+
+
+def _graph_text(model: Model, weights: dict[str, str]) -> str:
+    proto = model.copy()
+    for tensor in proto.graph.initializer:
+        text = _wrapped(numpy_helper.to_array(tensor))
+        if weights.setdefault(tensor.name, text) != text:
+            raise ValueError(f"the model and its source have different weights named {tensor.name}")
+    del proto.graph.initializer[:]
+    proto.graph.name = proto.graph.name or "graph"
+    header, _, rest = onnx.printer.to_text(proto).partition("\n>\n")
+    return re.sub(r"\s*\n\s*", " ", header).replace("< ", "<", 1) + f">\n{rest}\n"
+
+
+def _columns(samples: Sequence[Sample]) -> dict[str, list[str]]:
+    return {name: [_wrapped(sample[name]) for sample in samples] for name in (samples[0] if samples else ())}
+
+
+def _wrapped(array: Array) -> str:
+    text = tensor_text(array)
+    return text if array.dtype.kind in "OUS" else textwrap.fill(text, _LINE_WIDTH, break_on_hyphens=False)

@@ -1,0 +1,67 @@
+"""Writing a case as a case folder, which reads back equal."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from sdkdiff._cases.arrays import npz_bytes, pb_bytes
+from sdkdiff._cases.case import Case
+from sdkdiff._cases.encodings import encodings_text
+from sdkdiff._cases.folder import MODEL_FILE
+from sdkdiff._cases.settings import CASE_FILE, CASE_FORMAT, tolerance_table
+from sdkdiff._core.outcome import Sample
+from sdkdiff._graph.model import Model
+
+
+def write_case(case: Case, folder: Path) -> None:
+    """The same case gives the same bytes. `folder` is made if need be, and should be empty."""
+    write_files(case_files(case), folder)
+
+
+def write_files(files: Iterator[tuple[str, bytes]], folder: Path) -> None:
+    for name, content in files:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def case_files(case: Case) -> Iterator[tuple[str, bytes]]:
+    """The folder's files, one at a time: each path, with forward slashes, and its content."""
+    yield MODEL_FILE, case.model.to_bytes()
+    yield from _data_sets(case.inputs, case.model.input_names, "input")
+    yield from _data_sets(case.expected, case.model.output_names, "output")
+    for number, sample in enumerate(case.calibration):
+        yield f"calibration/{number}.npz", npz_bytes({name: sample[name] for name in case.model.input_names})
+    if case.encodings:
+        yield "model.encodings", encodings_text(case.encodings, case.model.index.constants).encode()
+    if case.tflite is not None:
+        yield "model.tflite", case.tflite
+    source_name = None
+    if isinstance(case.source_model, Model):
+        yield (source_name := "source.onnx"), case.source_model.to_bytes()
+    elif case.source_model is not None and case.source_model == case.tflite:
+        source_name = "model.tflite"
+    elif case.source_model is not None:
+        yield (source_name := "source.tflite"), case.source_model
+    yield CASE_FILE, tomli_w.dumps({"format": CASE_FORMAT, **descriptive_keys(case, source_name)}).encode()
+
+
+def descriptive_keys(case: Case, source_model: str | None) -> dict[str, Any]:
+    """The keys that `case.toml` and the corpus share, without those that are empty."""
+    keys = {
+        "description": case.description,
+        "tags": list(case.tags),
+        "link": case.link,
+        "source_model": source_model,
+        "task": dict(sorted(case.task.items())),
+        "tolerance": tolerance_table(case.tolerances),
+    }
+    return {key: value for key, value in keys.items() if value}
+
+
+def _data_sets(samples: Sequence[Sample], names: Sequence[str], role: str) -> Iterator[tuple[str, bytes]]:
+    for number, sample in enumerate(samples):
+        for position, name in enumerate(names):
+            if name in sample:
+                yield f"test_data_set_{number}/{role}_{position}.pb", pb_bytes(name, sample[name])
