@@ -1,0 +1,102 @@
+"""Comparing all the outputs of one run with what they should be."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sdkdiff._cases.case import Case, Tolerance
+from sdkdiff._core.outcome import Array, Numerics, Precision, Sample
+from sdkdiff._verdict import limits
+from sdkdiff._verdict.budget import Budgets, NoBudget, estimated_noise
+from sdkdiff._verdict.finding import Finding
+from sdkdiff._verdict.noise import Noise
+from sdkdiff._verdict.precisions import coarsest_of
+from sdkdiff._verdict.statistics import Target
+from sdkdiff._verdict.structure import aligned
+from sdkdiff._verdict.verdict import Symptom
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What outputs are held to."""
+
+    expected: Sequence[Sample]
+    numerics: Numerics
+    slack: float = 1.0
+    exact: bool = False
+    tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
+
+
+class Comparison:
+    def __init__(self, budgets: Budgets, case: Case, actual: Sequence[Sample], standard: Standard) -> None:
+        self._budgets = budgets
+        self._case = case
+        self._standard = standard
+        self._float32 = coarsest_of(standard.numerics) is Precision.FLOAT32
+        self.notes: list[str] = []
+        self.pairs: list[tuple[Array, Array]] = []
+        """Actual and expected, for the outputs whose form is right."""
+        names = dict.fromkeys(name for sample in standard.expected for name in sample)
+        self.findings = [self._compare(name, actual) for name in names]
+        self.notes = list(dict.fromkeys(self.notes))
+
+    @property
+    def worst(self) -> Finding:
+        return max(self.findings, key=lambda finding: finding.gravity, default=Finding(""))
+
+    def _compare(self, name: str, actual: Sequence[Sample]) -> Finding:
+        standard = self._standard
+        rows = [row for row, sample in enumerate(standard.expected) if name in sample]
+        expected = [standard.expected[row][name] for row in rows]
+        arrays = aligned(name, [actual[row] for row in rows if row < len(actual)], expected)
+        if isinstance(arrays, Finding):
+            return self._misshapen(arrays)
+        self.pairs.extend(zip(arrays, expected, strict=True))
+        if (shape := actual[rows[0]][name].shape) != expected[0].shape:
+            self.notes.append(f"{name} has extra leading ones: {list(shape)} for {list(expected[0].shape)}")
+        if standard.exact:
+            return limits.by_equality(name, arrays, expected)
+        if tolerance := standard.tolerances.get(name, standard.tolerances.get("*")):
+            return limits.by_tolerance(name, arrays, expected, tolerance)
+        return limits.by_float_floor(name, arrays, expected) or self._by_budget(name, arrays, Target(expected))
+
+    def _by_budget(self, name: str, arrays: Sequence[Array], target: Target) -> Finding:
+        for thorough in (False, True):
+            noise = self._noise(name, target, thorough=thorough)
+            finding = limits.by_budget(name, arrays, target, noise, self._standard.slack)
+            if not finding.failed or finding.certain:
+                break
+        if finding.failed and noise.shape_varies:
+            return Finding(name, blind=True, noisy=True)
+        return dataclasses.replace(finding, noisy=False) if self._float32 and not finding.failed else finding
+
+    def _noise(self, name: str, target: Target, *, thorough: bool) -> Noise:
+        case, numerics = self._case, self._standard.numerics
+        try:
+            noise = self._budgets.of(case, numerics, thorough=thorough).get(name)
+        except NoBudget as error:
+            self.notes.append(f"the budget is a rough one, from the number of nodes, as no twin could run: {error}")
+            noise = None
+        if noise is None or noise.spread.size != target.values.size:
+            return estimated_noise(target, coarsest_of(numerics), len(case.model.index.live_nodes))
+        return noise
+
+    def _misshapen(self, finding: Finding) -> Finding:
+        """The number of boxes or non-zeros that a model returns can hang on a near tie."""
+        standard, name = self._standard, finding.output
+        if finding.symptom is not Symptom.SHAPE or standard.exact or not _has_counted_shapes(self._case):
+            return finding
+        try:
+            noise = self._budgets.of(self._case, standard.numerics, thorough=True).get(name)
+        except NoBudget:
+            return finding
+        if not (noise and noise.shape_varies):
+            return finding
+        self.notes.append(f"{name} {finding.problem}, and rounding alone changes its shape")
+        return Finding(name, blind=True, noisy=True)
+
+
+def _has_counted_shapes(case: Case) -> bool:
+    return any(
+        node.op_type in ("NonMaxSuppression", "NonZero", "Unique", "Compress") for node in case.model.index.nodes
+    )

@@ -1,0 +1,60 @@
+"""What the twins of a model showed about each of its outputs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sdkdiff._core.outcome import Array
+from sdkdiff._verdict.statistics import Target, flat
+
+
+@dataclass
+class Noise:
+    """The worst that any twin did to one output."""
+
+    worst: dict[str, float]
+    """By the name of a statistic. For labels there is one, `changed`: the number of elements that differ."""
+    spread: Array
+    """For each element of every sample, the largest error. Infinite where NaN or Inf came or went."""
+    step: float = 0.0
+    """Of an asymmetric grid over the calibrated range; 0 if the output is not quantised."""
+    coarsest_step: float = 0.0
+    quantised: bool = False
+    """Some tensor of the model is in fixed point."""
+    labels: bool = False
+    """Its values are choices (positions, truth values, text), so they are equal or not, and never near."""
+    jumps: bool = False
+    """It depends on a step function."""
+    shape_varies: bool = False
+
+    def observe(self, target: Target, arrays: Sequence[Array], weight: float = 1.0) -> None:
+        """Take in one twin's values. `weight` scales the sizes of its error."""
+        if [array.shape for array in arrays] != [array.shape for array in target.arrays]:
+            self.shape_varies = True
+            return
+        if self.labels:
+            error = (flat(arrays) != target.values).astype(np.float64)
+            sizes = {"changed": float(error.sum())}
+        else:
+            error = target.error(flat(arrays))
+            sizes = target.sizes(np.where(np.isinf(error), 0.0, error), quantised=self.quantised)
+        np.maximum(self.spread, np.abs(error), out=self.spread, casting="same_kind")
+        for name, size in sizes.items():
+            self.worst[name] = max(self.worst.get(name, 0.0), size * weight)
+
+    def to_arrays(self) -> dict[str, Any]:
+        """Flat, as a worker's reply must be."""
+        fields = {name: value for name, value in vars(self).items() if name != "worst"}
+        return {
+            **fields,
+            "statistics": np.array(list(self.worst), object),
+            "worst": np.array(list(self.worst.values())),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Noise":
+        scalars = {name: array.item() for name, array in arrays.items() if not array.ndim}
+        worst = dict(zip(arrays["statistics"], arrays["worst"].tolist(), strict=True))
+        return cls(worst, arrays["spread"], **scalars)

@@ -1,0 +1,85 @@
+"""What the verdict needs to know about ONNX's operators."""
+
+import onnx
+
+from sdkdiff._graph.index import GraphIndex, subgraphs
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+REARRANGING = _names("DepthToSpace Dropout Flatten Identity Reshape SpaceToDepth Squeeze Transpose Unsqueeze")
+"""The output holds the very values of the input, so it keeps the input's quantisation grid."""
+
+EXACT = REARRANGING | _names(
+    "Abs Cast CastLike Ceil Clip Compress Concat ConstantOfShape Expand EyeLike Floor Gather GatherElements GatherND "
+    "GlobalMaxPool Max MaxPool MaxUnpool Min Neg OneHot Pad ReduceMax ReduceMin Relu ReverseSequence Round Sign Slice "
+    "Split ThresholdedRelu Tile TopK Trilu Unique Where"
+)
+"""In floating point there is one right answer, to the last bit."""
+
+SIMPLE_ARITHMETIC = _names("Add DequantizeLinear Div LeakyRelu Mod Mul Pow PRelu Reciprocal Sqrt Sub")
+"""One rounding of the result. Any other inexact operator may round terms that later cancel."""
+
+ABSOLUTELY_ACCURATE = _names(
+    "Acos Acosh Asin Asinh Atan Atanh Celu Cos Elu Erf Gelu GRU HardSigmoid HardSwish Log LogSoftmax LSTM Mish "
+    "ReduceLogSum ReduceLogSumExp RNN Selu Sigmoid Sin Sinh Softplus Swish Tan Tanh"
+)
+"""Computed from terms near 1, so a result near 0 is no more accurate than they are."""
+
+DOT_PRODUCTS = _names("Conv ConvTranspose Gemm MatMul")
+
+FIXED_RANGES = {"Softmax": (0.0, 1.0), "Sigmoid": (0.0, 1.0), "HardSigmoid": (0.0, 1.0), "Tanh": (-1.0, 1.0)}
+"""Many quantisers give these their full range whatever calibration saw."""
+
+CHOOSING = _names("ArgMax ArgMin MaxPool NonMaxSuppression NonZero TopK Unique")
+"""Their integer outputs are positions, not amounts."""
+
+_JUMPING = _names(
+    "ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual Mod NonMaxSuppression NonZero "
+    "Round Shrink Sign ThresholdedRelu TopK Unique QuantizeLinear DynamicQuantizeLinear"
+)
+_FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
+
+_FIRST_PARAMETER = {
+    "BatchNormalization": 1,
+    "CastLike": 1,
+    "Clip": 1,
+    "DequantizeLinear": 1,
+    "Dropout": 1,
+    "MaxRoiPool": 1,
+    "NonMaxSuppression": 2,
+    "OneHot": 0,
+    "Pad": 1,
+    "Pow": 1,
+    "QuantizeLinear": 1,
+    "Range": 0,
+    "Resize": 1,
+    "Shape": 0,
+    "Size": 0,
+    "Upsample": 1,
+}
+
+
+def is_data(node: onnx.NodeProto, slot: int) -> bool:
+    """The input is computed on, and so rounded. The others steer the operator: scales, bounds, exponents."""
+    return bool(node.input[slot]) and slot < _FIRST_PARAMETER.get(node.op_type, len(node.input))
+
+
+def can_jump(node: onnx.NodeProto) -> bool:
+    """The smallest change of an input can change the output by a lot."""
+    if node.op_type == "Cast":
+        return not any(attribute.name == "to" and attribute.i in _FLOAT_TYPES for attribute in node.attribute)
+    if node.op_type == "MaxPool":
+        return len(node.output) > 1
+    return node.op_type in _JUMPING or any(can_jump(inner) for graph in subgraphs(node) for inner in graph.node)
+
+
+def signal_tensors(index: GraphIndex) -> set[str]:
+    """The tensors that depend on the inputs' values, rather than only on constants and shapes."""
+    signal = {value.name for value in index.inputs}
+    for node, names in zip(index.nodes, index.reads, strict=True):
+        if node.op_type not in ("Shape", "Size") and not signal.isdisjoint(names):
+            signal.update(filter(None, node.output))
+    return signal

@@ -1,0 +1,68 @@
+"""The ways in which an error is sized. Twins and toolchains are measured by the same code."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from sdkdiff._core.outcome import Array
+
+_MOST_VALUES_FOR_A_MEDIAN = 4096
+
+
+def flat(arrays: Sequence[Array]) -> Array:
+    """One output over all samples: numbers as float64, and text as objects."""
+    if arrays[0].dtype.kind in "OUS":
+        items = [
+            item.decode(errors="replace") if isinstance(item, bytes) else str(item) for a in arrays for item in a.flat
+        ]
+        return np.array(items, dtype=object)
+    return np.concatenate([array.ravel() for array in arrays], dtype=np.float64, casting="unsafe")
+
+
+class Target:
+    """The right values of one output over all samples."""
+
+    def __init__(self, arrays: Sequence[Array]) -> None:
+        self.arrays = arrays
+        self.values = flat(arrays)
+        self.is_float = arrays[0].dtype.kind not in "biuOUS"
+
+    @cached_property
+    def finite(self) -> Array:
+        """The values, with 0 for NaN and Inf."""
+        return np.where(np.isfinite(self.values), self.values, 0.0)
+
+    @cached_property
+    def magnitudes(self) -> Array:
+        """What each element's float error is relative to. A median keeps a few huge values from hiding the rest."""
+        sizes = np.abs(self.finite)
+        present = sizes[sizes > 0]
+        present = np.sort(present[:: present.size // _MOST_VALUES_FOR_A_MEDIAN + 1])
+        magnitudes: Array = sizes + (present[present.size // 2] if present.size else 0.0)
+        return magnitudes
+
+    def error(self, values: Array) -> Array:
+        """Signed, and infinite where NaN or Inf stands on one side only."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            error: Array = values - self.values
+            if not math.isfinite(error.sum()):
+                agree = (values == self.values) | (np.isnan(values) & np.isnan(self.values))
+                error = np.where(agree, 0.0, np.where(np.isfinite(error), error, np.inf))
+        return error
+
+    def sizes(self, error: Array, *, quantised: bool) -> dict[str, float]:
+        """`error` must be finite."""
+        if not error.size:
+            return {}
+        absolute = np.abs(error)
+        sizes = {"largest": float(absolute.max()), "rms": rms(error)}
+        if self.is_float and not quantised and self.magnitudes[0]:
+            sizes["relative"] = float((absolute / self.magnitudes).max())
+        return sizes
+
+
+def rms(values: Array) -> float:
+    with np.errstate(over="ignore"):
+        return math.sqrt(float(values @ values) / values.size) if values.size else 0.0

@@ -1,0 +1,99 @@
+"""A model taken apart into a light graph and its weights, so that twins can swap weights without copying the rest."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._graph.index import GraphIndex
+from sdkdiff._verdict.operators import signal_tensors
+
+FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
+CONTRIB_DOMAIN = "com.microsoft"
+
+_LARGEST_EMBEDDED = 256
+_FIRST_IR_WITH_FREE_INITIALIZERS = 4
+_LOG_FATAL_ONLY = 4
+
+
+class Network:
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        """Keeps no reference to `proto`, whose memory is freed only as a whole."""
+        self.constants: dict[str, Array] = {}
+        """The float constants that the file holds."""
+        self._fed: dict[str, Array] = {}
+        self._shell = _shell_of(proto)
+        graph = onnx.GraphProto()
+        for tensor in proto.graph.initializer:
+            self._add_constant(graph, tensor.name, tensor)
+        for node in proto.graph.node:
+            if node.op_type == "Constant" and node.attribute[0].name == "value":
+                self._add_constant(graph, node.output[0], node.attribute[0].t)
+            else:
+                graph.node.append(node)
+        graph.sparse_initializer.extend(proto.graph.sparse_initializer)
+        stored = {tensor.name for tensor in proto.graph.initializer}
+        graph.input.extend(value for value in proto.graph.input if value.name not in stored)
+        self.outputs = [value.name for value in proto.graph.output]
+        self.index = GraphIndex(graph)
+        self.signal = signal_tensors(self.index)
+
+    def _add_constant(self, graph: onnx.GraphProto, name: str, tensor: onnx.TensorProto) -> None:
+        if tensor.data_type in FLOAT_TYPES:
+            array = self.constants[name] = numpy_helper.to_array(tensor)
+            if array.size > _LARGEST_EMBEDDED:
+                self._fed[name] = array
+                return
+        graph.initializer.append(tensor)
+        graph.initializer[-1].name = name
+
+    def assemble(self, nodes: Iterable[onnx.NodeProto], extra_inputs: Mapping[str, Array]) -> onnx.ModelProto:
+        model = onnx.ModelProto()
+        model.CopyFrom(self._shell)
+        graph, own = model.graph, self.index.graph
+        graph.name = "twin"
+        graph.node.extend(nodes)
+        graph.initializer.extend(own.initializer)
+        graph.sparse_initializer.extend(own.sparse_initializer)
+        graph.input.extend(own.input)
+        for name, array in {**self._fed, **extra_inputs}.items():
+            element = helper.np_dtype_to_tensor_dtype(array.dtype)
+            graph.input.append(helper.make_tensor_value_info(name, element, array.shape))
+        return model
+
+    def session(self, model: onnx.ModelProto, outputs: Sequence[str]) -> "Session":
+        return Session(model, outputs, self._fed)
+
+
+class Session:
+    def __init__(self, model: onnx.ModelProto, outputs: Sequence[str], weights: Sample) -> None:
+        self._outputs = list(dict.fromkeys(outputs))
+        self._weights = weights
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._outputs)
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = _LOG_FATAL_ONLY
+        self._session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+
+    def run(self, *feeds: Sample) -> dict[str, Array]:
+        """Leaves out what is not a tensor."""
+        feed = dict(self._weights)
+        for more in feeds:
+            feed.update(more)
+        values = self._session.run(self._outputs, feed)
+        return {name: value for name, value in zip(self._outputs, values, strict=True) if isinstance(value, np.ndarray)}
+
+
+def _shell_of(proto: onnx.ModelProto) -> onnx.ModelProto:
+    shell = onnx.ModelProto(ir_version=max(proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS))
+    shell.opset_import.extend(proto.opset_import)
+    if all(entry.domain != CONTRIB_DOMAIN for entry in proto.opset_import):
+        shell.opset_import.add(domain=CONTRIB_DOMAIN, version=1)
+    shell.functions.extend(proto.functions)
+    return shell

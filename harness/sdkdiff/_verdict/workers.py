@@ -1,0 +1,24 @@
+"""The verdict's own workers, and what identifies their answers in the cache."""
+
+import functools
+import importlib.metadata
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sdkdiff._core.digest import code_digest, digest
+from sdkdiff._core.machine import cpu_description
+from sdkdiff._toolchains.profile import Profile
+from sdkdiff._toolchains.toolchain import Toolchain
+
+
+def own_toolchain(name: str, driver: str, settings: Mapping[str, Any]) -> Toolchain:
+    """A driver file of this package, run by sdkdiff's own interpreter."""
+    return Toolchain(name, Profile(name=name, driver=str(Path(__file__).parent / driver), settings=dict(settings)), {})
+
+
+@functools.cache
+def identity() -> str:
+    """Known without starting a worker, so that a run that finds everything cached starts none."""
+    versions = [importlib.metadata.version(package) for package in ("onnx", "onnxruntime")]
+    return digest(versions, code_digest("_verdict", "_graph"), cpu_description())
