@@ -1,6 +1,7 @@
 """The noise budget: how far a correct toolchain of some precision could be off, on one model and its inputs."""
 
 import dataclasses
+import json
 import math
 import weakref
 from collections.abc import Mapping
@@ -17,9 +18,6 @@ from sdkdiff._verdict.noise import Noise
 from sdkdiff._verdict.precisions import BITS, FLOAT_NOISE, coarsest_of
 from sdkdiff._verdict.qlinear import expanded
 from sdkdiff._verdict.statistics import Target
-
-MARGIN = 1.5
-"""The limit is this many times the worst twin's error."""
 
 _FIRST_TWINS = 8
 _ALL_TWINS = 32
@@ -46,11 +44,10 @@ class Budgets:
     def of(self, case: Case, numerics: Numerics, *, thorough: bool = False) -> Budget:
         """A few twins clear most runs. `thorough` adds many more, to be sure of a failure. Raises NoBudget."""
         numerics = _essentials(case, numerics)
-        settings = {
-            "numerics": vars(numerics),
+        settings: dict[str, str | int] = {
+            "numerics": json.dumps(vars(numerics)),
             "twins": _ALL_TWINS if thorough else _FIRST_TWINS,
             "amplified_twins": _AMPLIFIED_TWINS if thorough else 0,
-            "amplified_weight": 1 / MARGIN,
         }
         known, key = self._known.setdefault(case, {}), digest(settings)
         if key not in known:
@@ -60,7 +57,7 @@ class Budgets:
             raise NoBudget(budget)
         return budget
 
-    def _work_out(self, case: Case, settings: Mapping[str, object], *, uses_encodings: bool) -> Budget | str:
+    def _work_out(self, case: Case, settings: Mapping[str, str | int], *, uses_encodings: bool) -> Budget | str:
         key = digest("budget", workers.identity(), case.run_digest, settings) if self._cache.enabled else ""
         rows = self._cache.get(key)
         if rows is None:

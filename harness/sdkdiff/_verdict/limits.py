@@ -7,9 +7,8 @@ import numpy as np
 
 from sdkdiff._cases.case import Tolerance
 from sdkdiff._core.outcome import Array, Precision
-from sdkdiff._verdict.budget import MARGIN
 from sdkdiff._verdict.finding import Finding
-from sdkdiff._verdict.noise import Noise
+from sdkdiff._verdict.noise import MARGIN, Noise
 from sdkdiff._verdict.precisions import FLOAT_NOISE
 from sdkdiff._verdict.statistics import Target, flat, rms
 from sdkdiff._verdict.structure import pattern

@@ -38,7 +38,7 @@ def measure(pairs: Iterable[tuple[Array, Array]]) -> Metrics | None:
         noise, signal = float(error @ error), float(expected @ expected)
         return Metrics(
             elements=error.size,
-            within=tuple(np.count_nonzero(error <= margin) / error.size for margin in MARGINS),
+            within=tuple(int(np.count_nonzero(error <= margin)) / error.size for margin in MARGINS),
             max_error=float(error.max()),
             rms_error=math.sqrt(noise / error.size),
             pearson=_cosine(actual - actual.mean(), expected - expected.mean()) if actual.size else math.nan,

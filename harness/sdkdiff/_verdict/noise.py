@@ -9,6 +9,9 @@ import numpy as np
 from sdkdiff._core.outcome import Array
 from sdkdiff._verdict.statistics import Target, flat
 
+MARGIN = 1.5
+"""The limit is this many times the worst twin's error."""
+
 
 @dataclass
 class Noise:

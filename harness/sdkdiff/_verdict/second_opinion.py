@@ -25,7 +25,7 @@ def version(settings: dict[str, Any]) -> str:
 
 
 def run(job: Job) -> list[dict[str, Any]]:
-    seconds = job.settings["seconds"]
+    seconds = job.options["seconds"]
     try:
         with _cpu_limit(seconds), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             evaluator = ReferenceEvaluator(_raised(onnx.ModelProto.FromString(job.model_bytes())))

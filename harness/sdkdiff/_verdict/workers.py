@@ -4,17 +4,17 @@ import functools
 import importlib.metadata
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.machine import cpu_description
+from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._toolchains.profile import Profile
 from sdkdiff._toolchains.toolchain import Toolchain
 
 
-def own_toolchain(name: str, driver: str, settings: Mapping[str, Any]) -> Toolchain:
+def own_toolchain(name: str, driver: str, options: Mapping[str, OptionValue]) -> Toolchain:
     """A driver file of this package, run by sdkdiff's own interpreter."""
-    return Toolchain(name, Profile(name=name, driver=str(Path(__file__).parent / driver), settings=dict(settings)), {})
+    return Toolchain(name, Profile(name=name, driver=str(Path(__file__).parent / driver)), options)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """The driver that runs twins in a worker. Its reply has one row for each output of the model: that output's noise."""
 
+import json
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +11,7 @@ import onnxruntime
 from sdkdiff._cases.case import Encoding
 from sdkdiff._core.outcome import Numerics
 from sdkdiff._core.outcome_codec import numerics_from_data
-from sdkdiff._verdict.noise import Noise
+from sdkdiff._verdict.noise import MARGIN, Noise
 from sdkdiff._verdict.operators import CHOOSING, can_jump
 from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.twins.family import Family
@@ -28,7 +29,7 @@ def version(settings: dict[str, Any]) -> str:
 
 
 def run(job: Job) -> list[dict[str, Any]]:
-    numerics = numerics_from_data(job.settings["numerics"], Numerics())
+    numerics = numerics_from_data(json.loads(job.options["numerics"]), Numerics())
     encodings = {name: Encoding(**fields) for name, fields in job.encodings.items()}
     with np.errstate(all="ignore"):
         network = Network(onnx.ModelProto.FromString(job.model_bytes()))
@@ -36,13 +37,13 @@ def run(job: Job) -> list[dict[str, Any]]:
         family = Family(network, survey, job.calibration, numerics, encodings)
         targets = {name: Target([sample[name] for sample in survey.outputs]) for name in network.outputs}
         noises = _blank_noises(network, family, targets)
-        for twin in range(job.settings["twins"]):
+        for twin in range(job.options["twins"]):
             _observe(family, scheme_of(twin), job, targets, noises)
         # A margin on the error does nothing for a step function, so there the margin goes on the noise that meets it.
         jumping = {name: noise for name, noise in noises.items() if noise.jumps and family.quantised}
-        for twin in range(job.settings["amplified_twins"] if jumping else 0):
+        for twin in range(job.options["amplified_twins"] if jumping else 0):
             scheme = replace(scheme_of(twin), stretch=scheme_of(twin).stretch * _AMPLIFICATION)
-            _observe(family, scheme, job, targets, jumping, job.settings["amplified_weight"])
+            _observe(family, scheme, job, targets, jumping, 1 / MARGIN)
     return [noises[name].to_arrays() for name in job.output_names]
 
 
