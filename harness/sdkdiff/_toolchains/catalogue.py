@@ -11,7 +11,7 @@ from packaging.version import InvalidVersion, Version
 from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._core.paths import data_dir
 from sdkdiff._core.textfiles import check_format, read_toml, validate
-from sdkdiff._toolchains.options import HOST_OPTIONS
+from sdkdiff._toolchains.options import FILE_OPTION, HOST_OPTIONS
 from sdkdiff._toolchains.profile import PROFILE_FORMAT, Profile
 
 _Table = dict[str, Any]
@@ -158,6 +158,5 @@ def _finish(table: _Table, version: str, path: Path) -> Profile:
         if parse_version(version) and versions.contains(version, prereleases=True):
             table = _overlay(table, {key: value for key, value in clause.items() if key != "versions"})
     profile = validate(Profile, table, path)
-    if profile.driver == "recorded":
-        return profile
-    return profile.model_copy(update={"options": {**profile.options, **HOST_OPTIONS}})
+    hosts = {} if profile.driver == "recorded" else HOST_OPTIONS
+    return profile.model_copy(update={"options": {**profile.options, **FILE_OPTION, **hosts}})

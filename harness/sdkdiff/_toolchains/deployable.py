@@ -1,5 +1,6 @@
 """A model in the form that accelerators want, with a description of its graph for drivers, which have no `onnx`."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,6 +43,22 @@ def describe_nodes(model: Model) -> list[dict[str, Any]]:
         }
         for position, (node, name) in enumerate(zip(index.nodes, _node_names(model), strict=True))
     ]
+
+
+def describe_outputs(model: Model, samples: Sequence[Sample]) -> dict[str, dict[str, Any]]:
+    """By name, each output's `dtype` and `shape`. None stands for whatever shape inference cannot tell."""
+    proto = deployable(model, samples).proto
+    with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError):
+        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+    return {value.name: _describe_tensor(value.type.tensor_type) for value in proto.graph.output}
+
+
+def _describe_tensor(tensor: onnx.TypeProto.Tensor) -> dict[str, Any]:
+    sizes = [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim]
+    return {
+        "dtype": onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type).name if tensor.elem_type else None,
+        "shape": sizes if tensor.HasField("shape") else None,
+    }
 
 
 def _node_names(model: Model) -> list[str]:

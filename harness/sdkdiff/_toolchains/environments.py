@@ -1,14 +1,18 @@
 """One cached virtual environment per SDK release, built by uv on first use."""
 
+import contextlib
+import fcntl
 import os
+import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
 
 from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import SetupError
@@ -54,13 +58,10 @@ class Environment:
         """Build it unless it is ready, and return its interpreter. It counts as ready only once `prove` has run it."""
         if self.ready:
             return self.python
-        from filelock import FileLock
-
         try:
-            self.folder.parent.mkdir(parents=True, exist_ok=True)
-            with activity(f"Installing {self.title}"), FileLock(f"{self.folder}.lock"):
+            with activity(f"Installing {self.title}"), _locked(self.folder) as lock:
                 if not self.ready:
-                    self._build()
+                    self._build(lock)
                     prove(self.python)
                     (self.folder / _READY_MARK).touch()
         except OSError as error:
@@ -70,13 +71,11 @@ class Environment:
             ) from error
         return self.python
 
-    def remove(self) -> None:
-        (self.folder / _READY_MARK).unlink(missing_ok=True)
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-    def _build(self) -> None:
-        self.remove()
-        made = _uv("venv", "--no-project", "--python", _interpreter_request(self.install.python), str(self.folder))
+    def _build(self, lock: int) -> None:
+        _delete(self.folder)
+        made = _uv(
+            lock, "venv", "--no-project", "--python", _interpreter_request(self.install.python), str(self.folder)
+        )
         if made.returncode:
             raise SetupError(
                 f"{self.title} needs Python {self.install.python}, which uv could neither find nor download. "
@@ -87,27 +86,64 @@ class Environment:
             ((), self.install.packages),
             (("--no-deps",), self.install.packages_without_dependencies),
         ):
-            if packages and (done := _uv(*install, *flags, "--", *packages)).returncode:
-                self.remove()
+            if packages and (done := _uv(lock, *install, *flags, "--", *packages)).returncode:
+                _delete(self.folder)
                 raise SetupError(f"cannot install {self.title}: {_summary(done.stderr)}")
 
 
-def _interpreter_request(wanted: str) -> str:
-    """Our own interpreter where it will do, since that needs no download."""
+def installed_folders(name: str = "", version: str = "") -> list[Path]:
+    """Every environment of a toolchain, or of all: also unfinished ones, and those of older profiles."""
+    release = re.escape(version) if version else "[^-]*"
+    pattern = re.compile(rf"{re.escape(name) or '.+'}-{release}-[0-9a-f]{{8}}")
+    return sorted(path for path in (home_dir() / "envs").glob("*") if pattern.fullmatch(path.name))
+
+
+def remove_folder(folder: Path) -> None:
+    """Waits for an install that is under way."""
     try:
-        fits = SpecifierSet(wanted).contains("{}.{}.{}".format(*sys.version_info))
+        with _locked(folder):
+            _delete(folder)
+    except OSError as error:
+        raise SetupError(f"cannot remove {folder}: {error.strerror}.") from error
+
+
+def _delete(folder: Path) -> None:
+    (folder / _READY_MARK).unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[int]:
+    """Yields the lock's descriptor. uv inherits it, so an installer that outlives a killed sdkdiff still holds it."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield file.fileno()
+
+
+def _interpreter_request(wanted: str) -> str:
+    """Our own interpreter or one of pyenv's where it will do, since that needs no download."""
+    try:
+        versions = SpecifierSet(wanted)
     except InvalidSpecifier:
-        fits = False
-    return sys.executable if fits else wanted
+        return wanted
+    if versions.contains("{}.{}.{}".format(*sys.version_info)):
+        return sys.executable
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv") / "versions"
+    fitting = versions.filter(path.name for path in pyenv.glob("*") if re.fullmatch(r"3\.\d+\.\d+", path.name))
+    newest = max(fitting, key=Version, default=None)
+    return str(pyenv / newest / "bin" / "python") if newest else wanted
 
 
-def _uv(*arguments: str) -> subprocess.CompletedProcess[str]:
+def _uv(lock: int, *arguments: str) -> subprocess.CompletedProcess[str]:
     from uv import find_uv_bin
 
     # Run from the root, so that the settings of whatever project the user is in do not apply.
     environment = {**os.environ, "NO_COLOR": "1", "UV_NO_PROGRESS": "1"}
     command = [find_uv_bin(), "--quiet", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=environment, cwd="/", check=False)
+    return subprocess.run(
+        command, capture_output=True, text=True, env=environment, cwd="/", pass_fds=[lock], check=False
+    )
 
 
 def _summary(stderr: str) -> str:

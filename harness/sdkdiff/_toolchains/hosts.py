@@ -20,7 +20,7 @@ WORKER_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
-_SECONDS_TO_EXIT = 5
+SECONDS_TO_EXIT = 5
 
 
 class Process(Protocol):
@@ -42,6 +42,10 @@ class Host(Protocol):
     def shares_files(self) -> bool:
         """The worker can open this machine's paths."""
 
+    @property
+    def fingerprint(self) -> str:
+        """What tells this host's results from another's, beyond the toolchain's options and version."""
+
     def start(self, environment: Mapping[str, str], memory_limit: int) -> Process: ...
 
 
@@ -50,11 +54,16 @@ class PythonHost:
     """An interpreter on this machine: our own, a built environment's, or the user's."""
 
     python: Path
+    built: bool = False
+    """We installed it, so the user's PYTHONPATH could only put another release in front of the one asked for."""
     shares_files = True
+    fingerprint = ""
 
     def start(self, environment: Mapping[str, str], memory_limit: int) -> Process:
+        unwanted = ("PYTHONPATH", "PYTHONHOME") if self.built else ()
+        inherited = {name: value for name, value in os.environ.items() if name not in unwanted}
         try:
-            return _LocalProcess([str(self.python), str(WORKER_DIR / "__main__.py")], environment)
+            return _LocalProcess([str(self.python), str(WORKER_DIR / "__main__.py")], {**inherited, **environment})
         except OSError as error:
             raise SetupError(f"cannot start {self.python}: {error.strerror}. Give a Python interpreter.") from error
 
@@ -64,7 +73,7 @@ class _LocalProcess:
         pipe = subprocess.PIPE
         # In a session of its own, Ctrl-C reaches only sdkdiff, which then stops it in good order.
         self._process = subprocess.Popen(
-            command, stdin=pipe, stdout=pipe, stderr=pipe, env={**os.environ, **environment}, start_new_session=True
+            command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
         )
         assert self._process.stdin
         assert self._process.stdout
@@ -76,7 +85,7 @@ class _LocalProcess:
         for stream in self._pipes:
             stream.close()
         try:
-            return self._process.wait(_SECONDS_TO_EXIT)
+            return self._process.wait(SECONDS_TO_EXIT)
         except subprocess.TimeoutExpired:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)

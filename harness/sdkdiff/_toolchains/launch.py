@@ -19,33 +19,36 @@ _EMULATOR_DRIVER = "emulator"
 
 def worker_spec(toolchain: Toolchain) -> WorkerSpec:
     """Raises SetupError."""
+    if "image" in toolchain.options:
+        return _spec_on(toolchain, _container_host(toolchain))
     if "python" in toolchain.options:
         return _spec_on(toolchain, PythonHost(_find_python(toolchain)))
     if environment := Environment.of(toolchain.profile):
-        python = environment.ensure(
-            lambda python: start_worker(toolchain, _spec_on(toolchain, PythonHost(python))).stop()
-        )
-        return _spec_on(toolchain, PythonHost(python))
+        python = environment.ensure(lambda python: _prove(toolchain, python))
+        return _spec_on(toolchain, PythonHost(python, built=True))
     return _spec_on(toolchain, PythonHost(Path(sys.executable)))
 
 
 def start_worker(toolchain: Toolchain, spec: WorkerSpec) -> Worker:
-    """A worker that has shown, from inside, that it holds the release asked for."""
-    worker = Worker(spec, toolchain.name, toolchain.profile.settings)
+    return Worker(spec, toolchain.name, toolchain.profile.settings)
+
+
+def check_release(toolchain: Toolchain, worker: Worker) -> None:
+    """Raises SetupError unless the worker has shown, from inside, that it holds the release asked for."""
     own_host = "python" in toolchain.options or "image" in toolchain.options
     promised = toolchain.profile.install and (not own_host or toolchain.base.endswith(f"@{toolchain.version}"))
     found, wanted = parse_version(worker.sdk_version), parse_version(toolchain.version)
-    if (
-        promised
-        and wanted
-        and (found is None or parse_version(found.base_version) != parse_version(wanted.base_version))
-    ):
-        worker.stop()
+    if promised and found and wanted and parse_version(found.base_version) != parse_version(wanted.base_version):
         raise SetupError(
             f"{toolchain.name}: its environment holds version {worker.sdk_version}, not {toolchain.version}. "
             + ("Leave the version out." if own_host else "Run `sdkdiff toolchains remove` on it and try again.")
         )
-    return worker
+
+
+def _prove(toolchain: Toolchain, python: Path) -> None:
+    worker = start_worker(toolchain, _spec_on(toolchain, PythonHost(python, built=True)))
+    worker.stop()
+    check_release(toolchain, worker)
 
 
 def _spec_on(toolchain: Toolchain, host: Host) -> WorkerSpec:
@@ -72,6 +75,18 @@ def _driver_source(toolchain: Toolchain) -> str | None:
         built_in = sorted(path.stem for path in (WORKER_DIR / "drivers").glob("[!_]*.py"))
         raise SetupError(f"{toolchain.name}: no driver is called {driver!r}. {suggest(driver, built_in)}")
     return None
+
+
+def _container_host(toolchain: Toolchain) -> Host:
+    from sdkdiff._toolchains.containers import ContainerHost
+
+    if toolchain.emulated:
+        raise SetupError(f"{toolchain.base} is emulated by sdkdiff itself, so it takes no image=.")
+    listed = toolchain.options.get("mounts", ())
+    mounts = tuple(Path(path).expanduser().absolute() for path in listed) if isinstance(listed, tuple) else ()
+    if missing := [path for path in mounts if not path.exists()]:
+        raise SetupError(f"{toolchain.base}: mounts={missing[0]} does not exist.")
+    return ContainerHost.of(str(toolchain.options["image"]), str(toolchain.options.get("python", "python3")), mounts)
 
 
 def _find_python(toolchain: Toolchain) -> Path:

@@ -1,15 +1,18 @@
 """A profile's options, and turning typed text into their values."""
 
 import math
+import re
 from typing import Literal
 
 from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._core.textfiles import Schema
+from sdkdiff._toolchains.escapes import Typed, escape, unescape
 
 OptionValue = int | float | str | tuple[str, ...]
 
 # YAML, TOML and people spell a switch in several ways.
-_SWITCH_WORDS = {"true": ("1", "on"), "false": ("0", "off"), "on": ("1", "true"), "off": ("0", "false")}
+_ON, _OFF = ("1", "on", "true", "yes"), ("0", "off", "false", "no")
+_SWITCH_WORDS = {word: words for words in (_ON, _OFF) for word in words}
 
 
 class Option(Schema):
@@ -23,21 +26,26 @@ class Option(Schema):
     vendor: str = ""
     """The vendor's spelling, where it is not the option's name."""
     aliases: tuple[str, ...] = ()
+    name_only: bool = False
+    """An options file cannot set it, since a vendor's key of that name would mean something else."""
     help: str = ""
 
     def parse(self, name: str, value: object) -> OptionValue:
         """`value`, as typed or as read from a file, in this option's type."""
         if self.type == "list":
-            items = value if isinstance(value, list | tuple) else str(value).replace(",", "+").split("+")
-            return tuple(self._chosen(name, str(item).strip()) for item in items if str(item).strip())
-        text = self._chosen(name, str(value).lower() if isinstance(value, bool) else str(value).strip())
+            return tuple(self._chosen(name, item) for item in _items(value) if item)
+        if isinstance(value, Typed):
+            value = unescape(value)
+        text = str(value).lower() if isinstance(value, bool) else str(value)
+        text = self._chosen(name, _plain_whole_number(text) if self.type == "int" else text)
         return self._number(name, text) if self.type in ("int", "float") else text
 
     def _chosen(self, name: str, text: str) -> str:
         if not self.choices:
             return text
         choices = {str(choice).casefold(): str(choice) for choice in self.choices}
-        for spelling in (text.casefold(), *_SWITCH_WORDS.get(text.casefold(), ())):
+        folded = text.strip().casefold()
+        for spelling in (folded, *_SWITCH_WORDS.get(folded, ())):
             if spelling in choices:
                 return choices[spelling]
         raise UsageError(f"{name} cannot be {text!r}. {suggest(text, choices.values())}")
@@ -47,7 +55,7 @@ class Option(Schema):
             number = int(text) if self.type == "int" else float(text)
         except ValueError:
             number = math.nan
-        if not math.isfinite(number):
+        if not -math.inf < number < math.inf:
             raise UsageError(f"{name} must be a {'whole ' * (self.type == 'int')}number, not {text!r}.")
         if self.min is not None and number < self.min:
             raise UsageError(f"{name} must be at least {self.min:g}, not {text}.")
@@ -56,14 +64,34 @@ class Option(Schema):
         return number
 
 
+def _items(value: object) -> list[str]:
+    if isinstance(value, list | tuple):
+        return [str(item) for item in value]
+    if isinstance(value, Typed):
+        return [unescape(item) for item in value.split("+")]
+    return [item.strip() for item in str(value).replace(",", "+").split("+")]
+
+
+def _plain_whole_number(text: str) -> str:
+    """Python and JSON writers save whole numbers as `8.0` and switches as `True`."""
+    folded = text.strip().casefold()
+    return _SWITCH_WORDS[folded][0] if folded in _SWITCH_WORDS else re.sub(r"(?<=\d)\.0*$", "", text.strip())
+
+
 def option_text(value: OptionValue) -> str:
     """A value as it is typed in a toolchain's name."""
-    return "+".join(value) if isinstance(value, tuple) else str(value)
+    return "+".join(escape(item, in_list=True) for item in value) if isinstance(value, tuple) else escape(str(value))
 
+
+FILE_OPTION = {
+    "options_file": Option(type="path", name_only=True, help="Read options from this YAML or JSON file."),
+}
+"""Every profile takes this."""
 
 HOST_OPTIONS = {
-    "python": Option(type="text", help="Run in this interpreter, which already has the SDK."),
-    "image": Option(type="text", help="Run in this Docker image, which already has the SDK."),
-    "memory_mb": Option(type="int", min=64, help="End a run that takes more memory than this."),
+    "python": Option(name_only=True, help="Run in this interpreter, which already has the SDK."),
+    "image": Option(name_only=True, help="Run in this Docker image, which already has the SDK."),
+    "mounts": Option(type="list", name_only=True, help="Paths that the container may read, at the same place."),
+    "memory_mb": Option(type="int", min=64, name_only=True, help="End a run that takes more memory than this."),
 }
 """Every profile with a driver takes these."""

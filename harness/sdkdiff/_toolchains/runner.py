@@ -14,8 +14,8 @@ from sdkdiff._core.outcome import Failure, NodePlacement, Outcome
 from sdkdiff._core.outcome_codec import numerics_from_data
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains import recorded
-from sdkdiff._toolchains.deployable import deployable, describe_nodes
-from sdkdiff._toolchains.launch import start_worker, worker_spec
+from sdkdiff._toolchains.deployable import deployable, describe_nodes, describe_outputs
+from sdkdiff._toolchains.launch import check_release, start_worker, worker_spec
 from sdkdiff._toolchains.pool import WorkerPool
 from sdkdiff._toolchains.quantiser import Quantiser
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -69,7 +69,8 @@ class Runner:
             prepared = self._prepare(toolchain)
             code = code_digest("_worker", "_toolchains", "_graph", *["_emulator"] * profile.emulated)
             parts = (profile.model_dump(), toolchain.options, sorted(toolchain.pinned), prepared.spec.driver_source)
-            self._identities[toolchain.name] = digest(*parts, prepared.sdk_version, code, cpu_description())
+            place = (prepared.sdk_version, prepared.spec.host.fingerprint, cpu_description())
+            self._identities[toolchain.name] = digest(*parts, *place, code)
         return self._identities[toolchain.name]
 
     def run(self, toolchain: Toolchain, case: Case, *, fresh: bool = False, timeout: float | None = None) -> Outcome:
@@ -86,6 +87,8 @@ class Runner:
     def _answer(self, case: Case, question: Mapping[str, Any]) -> object:
         if question["ask"] == "nodes":
             return describe_nodes(case.model)
+        if question["ask"] == "outputs":
+            return describe_outputs(case.model, case.inputs)
         if question["ask"] == "deployable":
             return deployable(case.model, (*case.inputs, *case.calibration)).to_bytes()
         return self._quantiser.quantise(case, question["options"])
@@ -98,6 +101,7 @@ class Runner:
                 return start_worker(toolchain, spec)
 
             with self._pool.borrow(spec, start) as worker:
+                check_release(toolchain, worker)
                 version = toolchain.version if toolchain.emulated else worker.sdk_version or toolchain.version
             self._prepared[toolchain.name] = Prepared(spec, version, digest(toolchain.profile.settings))
         return self._prepared[toolchain.name]

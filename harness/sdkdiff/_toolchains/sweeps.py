@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sdkdiff._core.errors import UsageError, suggest
+from sdkdiff._toolchains.escapes import Typed
 from sdkdiff._toolchains.options import OptionValue, option_text
 from sdkdiff._toolchains.toolchain import Toolchain, split_assignments
 
@@ -31,7 +32,9 @@ def variants(toolchains: Sequence[Toolchain], vary: Sequence[str] = ()) -> list[
         key, _, listed = item.partition("=")
         if not listed.strip(", "):
             raise UsageError(f"--vary {item}: give an option and its values, such as tensor_bits=8,16.")
-        sweeps[_canonical(toolchains, key.strip(), "--vary")] = [text for text in listed.split(",") if text.strip()]
+        sweeps[_canonical(toolchains, key.strip(), "--vary")] = [
+            Typed(text) for text in listed.split(",") if text.strip()
+        ]
     keys = sorted(key for key in sweeps if any(_takes(toolchain, key) for toolchain in toolchains))
     combinations = itertools.product(*(sweeps[key] for key in keys))
     found = [_variant(toolchains, dict(zip(keys, values, strict=True))) for values in combinations]

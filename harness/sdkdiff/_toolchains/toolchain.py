@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from sdkdiff._core.errors import UsageError, suggest
+from sdkdiff._core.errors import UsageError
 from sdkdiff._core.outcome import Numerics, Precision, RangeRule
 from sdkdiff._toolchains import catalogue
-from sdkdiff._toolchains.options import Option, OptionValue, option_text
+from sdkdiff._toolchains.escapes import SPACES, Typed
+from sdkdiff._toolchains.option_sets import options_from_file, parse_options, spellings
+from sdkdiff._toolchains.options import OptionValue, option_text
 from sdkdiff._toolchains.profile import Profile
-
-_OPEN_OPTION = Option()
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +44,13 @@ class Toolchain:
 
     @cached_property
     def pinned(self) -> dict[str, OptionValue]:
-        """The options that the user chose, in the name or in a profile. Sweeps leave them alone."""
-        return {**_parse_options(self.profile, self.profile.set), **self.typed}
+        """The options that the user chose, in a profile, an options file or the name. Sweeps leave them alone."""
+        in_profile = parse_options(self.profile, self.profile.set)
+        if (file := {**in_profile, **self.typed}.get("options_file")) is None:
+            return {**in_profile, **self.typed}
+        from_file = options_from_file(self.profile, Path(str(file)).expanduser())
+        layers = (in_profile, from_file) if "options_file" in self.typed else (from_file, in_profile)
+        return {key: value for layer in (*layers, self.typed) for key, value in layer.items() if key != "options_file"}
 
     @cached_property
     def options(self) -> dict[str, OptionValue]:
@@ -71,17 +76,26 @@ class Toolchain:
 
     def canonical_option(self, spelling: str) -> str | None:
         """The name of the declared option that is spelt so, if there is one."""
-        return _spellings(self.profile).get(spelling.strip().casefold())
+        return spellings(self.profile).get(spelling.strip().casefold())
 
     def vendor_spelling(self, option: str) -> str:
-        return self.profile.options.get(option, _OPEN_OPTION).vendor or option
+        declared = self.profile.options.get(option)
+        return declared.vendor if declared and declared.vendor else option
 
     def with_options(self, options: Mapping[str, object]) -> "Toolchain":
         """This toolchain with `options` pinned as well, under a name that says so."""
         if not options:
             return self
-        typed = {**self.typed, **_parse_options(self.profile, options)}
+        typed = {**self.typed, **parse_options(self.profile, options)}
         return Toolchain(_name(self.base, typed), self.profile, typed)
+
+    def without_options_file(self) -> "Toolchain":
+        """The same toolchain under a name that spells out what its options file said, for use on another machine."""
+        return (
+            Toolchain(_name(self.base, self.pinned), self.profile, self.pinned)
+            if "options_file" in self.typed
+            else self
+        )
 
     def at_version(self, version: str) -> "Toolchain":
         """Another release, with the same typed options. Raises UsageError if it lacks one of them."""
@@ -102,27 +116,25 @@ def parse_toolchain(name: str) -> Toolchain:
     else:
         profile = catalogue.shipped_profile(source, version)
     try:
-        toolchain = Toolchain(name, profile, _parse_options(profile, split_assignments(option_list)))
+        toolchain = Toolchain(name, profile, parse_options(profile, split_assignments(option_list)))
         for option_name, option in profile.options.items():
             if option_name not in toolchain.options and option.required:
                 raise UsageError(f"needs the option {option_name}=... {option.help}".strip())
-        if "python" in toolchain.options and "image" in toolchain.options:
-            raise UsageError("give either python= or image=, not both.")
+        if "mounts" in toolchain.options and "image" not in toolchain.options:
+            raise UsageError("mounts= is for containers. Add image=, or leave it out.")
     except UsageError as error:
         raise UsageError(f"{base}: {error}") from error
     return toolchain
 
 
-def split_assignments(text: str) -> dict[str, str]:
+def split_assignments(text: str) -> dict[str, Typed]:
     """`a=1,b=2` as a mapping."""
     assignments = {}
     for item in filter(str.strip, text.split(",")):
         key, equals, value = item.partition("=")
-        if not equals:
-            raise UsageError(
-                f"{item!r} is not key=value. Join a list's items with +, and put a value with a comma in a profile."
-            )
-        assignments[key.strip()] = value
+        if not equals or not key.strip():
+            raise UsageError(f"{item!r} is not key=value. Join a list's items with +, and write a comma as %2C.")
+        assignments[key.strip()] = Typed(value.strip(SPACES))
     return assignments
 
 
@@ -134,37 +146,3 @@ def _split_version(base: str) -> tuple[str, str | None]:
 def _name(base: str, options: Mapping[str, OptionValue]) -> str:
     assignments = ",".join(f"{key}={option_text(value)}" for key, value in options.items())
     return f"{base}:{assignments}" if assignments else base
-
-
-def _spellings(profile: Profile) -> dict[str, str]:
-    return {
-        spelling.casefold(): name
-        for name, option in profile.options.items()
-        for spelling in (name, option.vendor, *option.aliases)
-        if spelling
-    }
-
-
-def _parse_options(profile: Profile, given: Mapping[str, object]) -> dict[str, OptionValue]:
-    spellings = _spellings(profile)
-    parsed: dict[str, OptionValue] = {}
-    for key, value in given.items():
-        if name := spellings.get(key.casefold()):
-            parsed[name] = profile.options[name].parse(name, value)
-        elif profile.open_options:
-            parsed[key] = tuple(map(str, value)) if isinstance(value, list | tuple) else _OPEN_OPTION.parse(key, value)
-        else:
-            raise UsageError(_unknown_option(profile, key))
-    return parsed
-
-
-def _unknown_option(profile: Profile, key: str) -> str:
-    having = [
-        release
-        for release in catalogue.releases(profile.name)
-        if key.casefold() in _spellings(catalogue.shipped_profile(profile.name, release))
-    ]
-    if having:
-        return f"version {profile.version} has no option {key!r}. It is in {', '.join(having)}."
-    shorthands = [alias for option in profile.options.values() for alias in option.aliases if ":" not in alias]
-    return f"unknown option {key!r}. {suggest(key, [*profile.options, *shorthands])}"

@@ -11,9 +11,8 @@ from sdkdiff._core.status import Status
 from sdkdiff._toolchains.connection import Connection
 from sdkdiff._toolchains.hosts import WORKER_ENVIRONMENT, Host
 from sdkdiff._worker.job import signal_name
-from sdkdiff._worker.supervisor import EXIT_OVER_MEMORY, EXIT_SDK_QUIT, EXIT_SIGNAL_BASE
+from sdkdiff._worker.supervisor import EXIT_OVER_MEMORY, EXIT_SDK_QUIT, EXIT_SIGNAL_BASE, SECONDS_TO_START
 
-_SECONDS_TO_START = 180
 _JOBS_PER_PROCESS = 500
 _RESIDENT_BYTES_PER_PROCESS = 600 << 20
 _SIGKILL = 9
@@ -110,7 +109,7 @@ class Worker:
 
     def _introduce(self, title: str, settings: Mapping[str, Any]) -> str:
         spec, connection = self.spec, self._connection
-        connection.deadline = time.monotonic() + _SECONDS_TO_START
+        connection.deadline = time.monotonic() + SECONDS_TO_START
         start = {"driver": spec.driver, "driver_source": spec.driver_source, "memory_limit": spec.memory_limit}
         try:
             connection.await_greeting()
@@ -118,11 +117,10 @@ class Worker:
             answer = connection.receive()
         except (EOFError, TimeoutError):
             lines = connection.take_log().strip().splitlines()
-            answer = {"error": lines[-1] if lines else "its process ended or hung without a word"}
+            last_words = lines[-1].rstrip(".") if lines else "its process ended or hung without a word"
+            answer = {"error": f"{last_words}. It needs Python 3.6 or later, numpy and the SDK"}
         if "error" in answer:
-            raise SetupError(
-                f"{title} cannot start: {answer['error'].rstrip('.')}. Its Python needs numpy and the SDK."
-            )
+            raise SetupError(f"{title} cannot start: {answer['error'].rstrip('.')}.")
         connection.take_log()
         return str(answer["version"])
 

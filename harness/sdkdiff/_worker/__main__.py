@@ -1,4 +1,4 @@
-"""Starts a worker in any interpreter: `python path/to/_worker/__main__.py`."""
+"""Starts a worker in any interpreter: `python path/to/_worker/__main__.py`. A driver's child names its module."""
 
 import importlib
 import os
@@ -11,4 +11,4 @@ if __name__ == "__main__":
     package = type(sys)("sdkdiff_worker")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
-    importlib.import_module("sdkdiff_worker.supervisor").main()
+    importlib.import_module("sdkdiff_worker." + (sys.argv[1] if sys.argv[1:] else "supervisor")).main()

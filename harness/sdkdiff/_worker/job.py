@@ -88,6 +88,11 @@ class Job:
     def is_quantised(self) -> bool:
         return any(_QUANTISED_OP.match(node["op_type"]) for node in self.nodes)
 
+    def declared_outputs(self) -> Dict[str, Dict[str, Any]]:
+        """By name, each output's `dtype` and `shape`. None stands for a type, rank or size that is not known."""
+        outputs: Dict[str, Dict[str, Any]] = self._ask({"ask": "outputs"})
+        return outputs
+
     def deployable_model(self) -> bytes:
         """The model with every node named, the samples' shapes fixed, and no weights listed as inputs."""
         model: bytes = self._ask({"ask": "deployable"})
@@ -106,6 +111,13 @@ class Job:
         self.numerics["node_precisions"] = {node["label"]: "float32" for node in self.nodes if node["name"] in in_float}
         model: bytes = answer["model"]
         return model
+
+    def key_values(self, option: str) -> Dict[str, str]:
+        """A list option whose items are `key=value`."""
+        items = [item.partition("=") for item in self.options.get(option, ())]
+        if not all(equals for _, equals, _ in items):
+            self.give_up("each item of {} must be key=value; join the items with +".format(option))
+        return {key.strip(): value.strip() for key, _, value in items}
 
     def model_bytes(self) -> bytes:
         if isinstance(self.model, bytes):

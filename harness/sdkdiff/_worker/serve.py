@@ -5,12 +5,13 @@ import os
 import shutil
 import sys
 import traceback
-from typing import Any, Dict
+from typing import Any, Dict, List
 
 import numpy as np
 
 from . import wire
-from .job import Job, JobEnded
+from .job import Job, JobEnded, Sample
+from .processes import flush_c_streams, resident_bytes
 
 _MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.EROFS)
 
@@ -61,6 +62,7 @@ def serve(channel: Channel, driver: Any, scratch: str) -> None:
         del request
         sys.stdout.flush()
         sys.stderr.flush()
+        flush_c_streams()
         channel.send(reply)
         del reply
 
@@ -68,11 +70,13 @@ def serve(channel: Channel, driver: Any, scratch: str) -> None:
 def _answer(driver: Any, job: Job) -> Dict[str, Any]:
     reply: Dict[str, Any] = {"outputs": [], "failure": None}
     try:
-        reply["outputs"] = [{name: _as_array(job, value) for name, value in row.items()} for row in driver.run(job)]
+        reply["outputs"] = _as_samples(job, driver.run(job))
     except JobEnded as ended:
         reply["failure"] = {"status": ended.status, "message": str(ended)}
     except MemoryError:
         reply["failure"] = {"status": "crash", "message": "ran out of memory", "transient": True}
+    except SystemExit as quitting:
+        reply["failure"] = {"status": "error", "message": "the SDK called exit({!r})".format(quitting.code)}
     except Exception as error:
         traceback.print_exc()
         # An operating system error, such as a full disk, says nothing about the SDK.
@@ -87,6 +91,12 @@ def _answer(driver: Any, job: Job) -> Dict[str, Any]:
     return reply
 
 
+def _as_samples(job: Job, rows: Any) -> List[Sample]:
+    if not isinstance(rows, (list, tuple)) or not all(isinstance(row, dict) for row in rows):
+        job.give_up("the driver's run() must return a list with one dict of outputs for each input sample")
+    return [{str(name): _as_array(job, value) for name, value in row.items()} for row in rows]
+
+
 def _as_array(job: Job, value: Any) -> Any:
     if value is None or isinstance(value, dict) or (isinstance(value, list) and not _is_plain(value)):
         job.give_up("an output is a sequence, map or optional; sdkdiff compares tensors only")
@@ -95,12 +105,3 @@ def _as_array(job: Job, value: Any) -> Any:
 
 def _is_plain(items: Any) -> bool:
     return not any(isinstance(item, (dict, np.ndarray)) for item in items)
-
-
-def resident_bytes(pid: int) -> int:
-    """0 where the system does not say."""
-    try:
-        with open("/proc/{}/statm".format(pid), "rb") as file:
-            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    except (OSError, IndexError):
-        return 0

@@ -4,7 +4,6 @@ A fork of this untouched process is a fresh worker at a fraction of the cost of 
 the SDK, it stays responsive: it ends the serving process, with all its children, when sdkdiff hangs up or is killed.
 """
 
-import contextlib
 import importlib
 import mmap
 import os
@@ -13,15 +12,18 @@ import shutil
 import signal
 import sys
 import tempfile
+import time
 import traceback
 from typing import Any, Optional
 
-from . import wire
-from .serve import Channel, resident_bytes, serve
+from . import processes, wire
+from .job import JobEnded
+from .serve import Channel, serve
 
 EXIT_OVER_MEMORY = 99
 EXIT_SDK_QUIT = 98
 EXIT_SIGNAL_BASE = 128
+SECONDS_TO_START = 180
 _WATCH_INTERVAL_MS = 100
 
 
@@ -31,15 +33,18 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     channel.write(wire.GREETING)
+    signal.alarm(SECONDS_TO_START + 5)  # Should the import hang after sdkdiff was killed, nothing else would end it.
     start = channel.receive()
     try:
         driver = _import_driver(start["driver"], start["driver_source"])
-        version = str(driver.version(start["settings"]))
+        version = str(driver.version(start["settings"])) if hasattr(driver, "version") else ""
         scratch = tempfile.mkdtemp(prefix="sdkdiff-worker-")
     except Exception as error:
         traceback.print_exc()
-        channel.send({"error": "{}: {}".format(type(error).__name__, error)})
+        channel.send({"error": _start_failure(error)})
         return
+    signal.alarm(0)
+    processes.adopt_orphans()
     code: Optional[int] = None
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))  # Unwinds through the clean-ups below.
     try:
@@ -51,6 +56,13 @@ def main() -> None:
     os._exit(code)
 
 
+def _start_failure(error: Exception) -> str:
+    if isinstance(error, JobEnded):
+        return str(error)
+    advice = ". Its Python needs numpy and the SDK" if isinstance(error, ImportError) and error.name else ""
+    return "{}: {}{}".format(type(error).__name__, " ".join(str(error).split()).rstrip("."), advice)
+
+
 def _import_driver(name: str, source: Optional[str]) -> Any:
     if source is None:
         return importlib.import_module(".drivers." + name, __package__)
@@ -59,6 +71,8 @@ def _import_driver(name: str, source: Optional[str]) -> Any:
     sys.modules[module.__name__] = module
     module.__file__ = name
     exec(compile(source, name, "exec"), module.__dict__)
+    if not hasattr(module, "run"):
+        raise ImportError("{} defines no run(job)".format(name))
     return module
 
 
@@ -71,6 +85,7 @@ def _supervise_one(channel: Channel, driver: Any, scratch: str, memory_limit: in
     if child == 0:
         try:
             os.setpgid(0, 0)
+            processes.become_expendable()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             serve(channel, driver, scratch)
             renewed[0] = 1
@@ -85,11 +100,7 @@ def _supervise_one(channel: Channel, driver: Any, scratch: str, memory_limit: in
         code = _watch(child, channel.incoming, alive_reader, memory_limit)
     finally:
         os.close(alive_reader)
-        for kill in (os.killpg, os.kill):
-            with contextlib.suppress(OSError):
-                kill(child, signal.SIGKILL)
-        with contextlib.suppress(ChildProcessError):
-            os.waitpid(child, 0)
+        processes.kill_descendants(child)
     return None if renewed[0] else code
 
 
@@ -101,17 +112,10 @@ def _watch(child: int, incoming: int, alive: int, memory_limit: int) -> int:
         hung_up = [descriptor for descriptor, _ in events.poll(_WATCH_INTERVAL_MS)]
         if incoming in hung_up:
             return 0
-        ended, status = os.waitpid(child, 0 if hung_up else os.WNOHANG)
+        ended, status = os.waitpid(child, os.WNOHANG)
         if ended:
             return EXIT_SIGNAL_BASE + os.WTERMSIG(status) if os.WIFSIGNALED(status) else EXIT_SDK_QUIT
-        if _tree_resident_bytes(child) > memory_limit:
+        if hung_up:
+            time.sleep(0.001)  # It is about to end, or else the SDK closed the pipe.
+        if (processes.descendants_resident_bytes(os.getpid()) or processes.resident_bytes(child)) > memory_limit:
             return EXIT_OVER_MEMORY
-
-
-def _tree_resident_bytes(pid: int) -> int:
-    try:
-        with open("/proc/{0}/task/{0}/children".format(pid)) as file:
-            children = [int(word) for word in file.read().split()]
-    except OSError:
-        children = []
-    return resident_bytes(pid) + sum(map(_tree_resident_bytes, children))

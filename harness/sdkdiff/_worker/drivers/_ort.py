@@ -3,7 +3,7 @@
 import contextlib
 import json
 import re
-from typing import Any, Dict, Iterator, List, Optional
+from typing import Any, Iterator, List, Optional
 
 import onnxruntime
 
@@ -34,17 +34,9 @@ def session_options(job: Job) -> Any:
     options.intra_op_num_threads = 1
     options.inter_op_num_threads = 1
     options.log_severity_level = _LOG_WARNINGS
-    for key, value in key_values(job, "session_config").items():
+    for key, value in job.key_values("session_config").items():
         options.add_session_config_entry(key, value)
     return options
-
-
-def key_values(job: Job, option: str) -> Dict[str, str]:
-    """A list option whose items are `key=value`."""
-    items = [item.partition("=") for item in job.options.get(option, ())]
-    if not all(equals for _, equals, _ in items):
-        job.give_up("each item of {} must be key=value; join the items with +".format(option))
-    return {key.strip(): value.strip() for key, _, value in items}
 
 
 def open_session(job: Job, model: Any, options: Any, **arguments: Any) -> Any:

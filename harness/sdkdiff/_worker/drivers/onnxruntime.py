@@ -31,7 +31,7 @@ def _run_on(job: Job, provider: str) -> List[Sample]:
         job.deployable_model(),
         options,
         providers=[provider, _ort.CPU_PROVIDER],
-        provider_options=[_ort.key_values(job, "provider_options"), {}],
+        provider_options=[job.key_values("provider_options"), {}],
     )
     if provider not in session.get_providers():
         job.give_up("{} did not start, so the CPU would have run everything; see the log".format(provider))
@@ -45,14 +45,14 @@ def _provider(job: Job) -> str:
     if wanted == "CPU":
         return _ort.CPU_PROVIDER
     available: List[str] = onnxruntime.get_available_providers()
-    for provider in available:
-        if _short(provider).lower() == _short(wanted).lower():
-            return provider
-    job.give_up(
-        "this onnxruntime has no provider {!r}, only {}. Give a build that has it with python= or image=".format(
-            wanted, ", ".join(map(_short, available))
+    matches = [provider for provider in available if _short(provider).lower() == _short(wanted).lower()]
+    if not matches:
+        job.give_up(
+            "this onnxruntime has no provider {!r}, only {}. Give a build that has it with python= or image=".format(
+                wanted, ", ".join(map(_short, available))
+            )
         )
-    )
+    return matches[0]
 
 
 def _short(provider: str) -> str:

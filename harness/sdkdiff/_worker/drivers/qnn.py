@@ -78,4 +78,4 @@ def _provider_options(job: Job) -> Dict[str, str]:
     chosen = {name: str(job.options[name]) for name in _PROVIDER_OPTIONS if name in job.options}
     if job.options["precision"] == "int16" and "soc_model" not in chosen:
         chosen.setdefault("htp_arch", _FIRST_ARCH_WITH_16_BIT_WEIGHTS)
-    return {"backend_path": onnxruntime_qnn.get_qnn_htp_path(), **chosen, **_ort.key_values(job, "provider_options")}
+    return {"backend_path": onnxruntime_qnn.get_qnn_htp_path(), **chosen, **job.key_values("provider_options")}

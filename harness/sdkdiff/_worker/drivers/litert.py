@@ -1,0 +1,171 @@
+"""LiteRT (TensorFlow Lite). It runs a case's `.tflite` file on the ONNX model's inputs, and answers in its terms."""
+
+import importlib
+import re
+from typing import Any, Callable, Dict, List, Optional, Sequence
+
+import numpy as np
+
+from .. import layout
+from ..job import Job, Sample
+
+try:
+    from ai_edge_litert import interpreter as litert
+except ImportError as error:
+    try:
+        litert = importlib.import_module("tflite_runtime.interpreter")  # What boards' images ship.
+    except ImportError:
+        raise error from None
+
+Tensor = Dict[str, Any]
+_RESOLVERS = {"xnnpack": "AUTO", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
+_REFUSAL = re.compile(r"Didn't find op for builtin opcode|unresolved custom op|Select TensorFlow op|out of range: \d")
+_DECORATION = re.compile(r"^serving_default_|:\d+$")
+
+
+def version(settings: Dict[str, Any]) -> str:
+    return str(importlib.import_module(litert.__name__.partition(".")[0]).__version__)
+
+
+def run(job: Job) -> List[Sample]:
+    if job.tflite is None:
+        job.refuse("the case has no .tflite model")
+    try:
+        job.stage("compile")
+        interpreter = _open(job)
+        job.numerics["precision"] = _precision(interpreter.get_tensor_details())
+        declared = job.declared_outputs()
+        job.stage("run")
+        return [_infer(job, interpreter, sample, declared) for sample in job.inputs]
+    except (RuntimeError, ValueError) as error:
+        if _REFUSAL.search(str(error)):
+            job.refuse(str(error).strip())
+        raise
+
+
+def _open(job: Job) -> Any:
+    if job.tflite is None or job.tflite[4:8] != b"TFL3":
+        job.give_up("the case's .tflite file is not a TFLite model")
+    delegates = []
+    if "delegate" in job.options:
+        try:
+            delegates.append(litert.load_delegate(job.options["delegate"], job.key_values("delegate_options")))
+        except OSError as error:
+            job.give_up("cannot load the delegate: {}".format(error))
+    return litert.Interpreter(
+        model_content=job.tflite,
+        num_threads=1,
+        experimental_delegates=delegates,
+        experimental_op_resolver_type=getattr(litert.OpResolverType, _RESOLVERS[job.options["kernels"]]),
+    )
+
+
+def _precision(tensors: Sequence[Tensor]) -> str:
+    widths = {
+        np.dtype(tensor["dtype"]).itemsize for tensor in tensors if len(tensor["quantization_parameters"]["scales"])
+    }
+    if 1 in widths:  # Even beside 16-bit activations, the weights have 8 bits.
+        return "int8"
+    if 2 in widths:
+        return "int16"
+    return "float16" if any(tensor["dtype"] == np.float16 for tensor in tensors) else "float32"
+
+
+def _infer(job: Job, interpreter: Any, sample: Sample, declared: Dict[str, Tensor]) -> Sample:
+    def takes(name: str, tensor: Tensor) -> bool:
+        return any(layout.fits(shape, tensor["shape_signature"]) for shape in _both_layouts(sample[name].shape))
+
+    def gives(name: str, tensor: Tensor) -> bool:
+        return any(layout.fits(tensor["shape"], shape) for shape in _both_layouts(declared[name]["shape"]))
+
+    signature = _signature(interpreter)
+    inputs = _pair(job, "inputs", job.input_names, interpreter.get_input_details(), signature, takes)
+    feeds = {tensor["index"]: _as_input(job, name, sample[name], tensor) for name, tensor in inputs.items()}
+    for tensor in inputs.values():
+        if tuple(tensor["shape"]) != feeds[tensor["index"]].shape:
+            interpreter.resize_tensor_input(tensor["index"], feeds[tensor["index"]].shape)
+    interpreter.allocate_tensors()
+    for index, array in feeds.items():
+        interpreter.set_tensor(index, array)
+    interpreter.invoke()
+    outputs = _pair(job, "outputs", job.output_names, interpreter.get_output_details(), signature, gives)
+    return {
+        name: _as_output(job, name, interpreter.get_tensor(tensor["index"]), tensor, declared[name])
+        for name, tensor in outputs.items()
+    }
+
+
+def _signature(interpreter: Any) -> Dict[str, int]:
+    """The names that the model's author chose, with their tensors. The tensors' own names are the converter's."""
+    signatures = list(getattr(interpreter, "_get_full_signature_list", dict)().values())
+    return {**signatures[0]["inputs"], **signatures[0]["outputs"]} if signatures else {}
+
+
+def _both_layouts(shape: Optional[Sequence[Any]]) -> List[Any]:
+    return [shape, layout.channels_last_shape(shape)] if shape and len(shape) in layout.IMAGE_RANKS else [shape]
+
+
+def _pair(
+    job: Job,
+    kind: str,
+    names: List[str],
+    tensors: List[Tensor],
+    signature: Dict[str, int],
+    fits: Callable[[str, Tensor], bool],
+) -> Dict[str, Tensor]:
+    """Each ONNX name with its tensor: by name, then by shape, and among equals in order."""
+    if len(tensors) < len(names) or (kind == "inputs" and len(tensors) > len(names)):
+        job.give_up("the ONNX model has {} {} and the .tflite model {}".format(len(names), kind, len(tensors)))
+    rules: List[Callable[[str, Tensor], bool]] = [
+        lambda name, tensor: name == tensor["name"] or signature.get(name) == tensor["index"],
+        lambda name, tensor: _DECORATION.sub("", name) == _DECORATION.sub("", tensor["name"]) and fits(name, tensor),
+        fits,
+        lambda name, tensor: True,
+    ]
+    pairs: Dict[str, Tensor] = {}
+    left = list(tensors)
+    for rule in rules:
+        for name in names:
+            matches = [position for position, tensor in enumerate(left) if name not in pairs and rule(name, tensor)]
+            if matches:
+                pairs[name] = left.pop(matches[0])
+    return pairs
+
+
+def _transposed(job: Job, name: str, same_fits: bool, transposed_fits: bool) -> bool:
+    """Shapes settle it, except for a tensor such as 1x8x8x8, where the ONNX graph does."""
+    if same_fits and transposed_fits:
+        return layout.is_channels_first(job.nodes, name)
+    return transposed_fits
+
+
+def _as_input(job: Job, name: str, array: Any, tensor: Tensor) -> Any:
+    wanted = tensor["shape_signature"]
+    fitting = [layout.fits(shape, wanted) for shape in _both_layouts(array.shape)]
+    if not any(fitting):
+        job.give_up("input {} is {} and the .tflite model takes {}".format(name, list(array.shape), wanted.tolist()))
+    if len(fitting) > 1 and _transposed(job, name, *fitting):
+        array = layout.to_channels_last(array)
+    scale, zero_point = tensor["quantization"]
+    if scale and array.dtype.kind == "f":
+        limits = np.iinfo(tensor["dtype"])
+        array = np.clip(np.rint(array / np.float32(scale)) + zero_point, limits.min, limits.max)
+    return _cast(array, np.dtype(tensor["dtype"])).copy(order="C")
+
+
+def _as_output(job: Job, name: str, array: Any, tensor: Tensor, declared: Tensor) -> Any:
+    fitting = [layout.fits(array.shape, shape) for shape in _both_layouts(declared["shape"])]
+    if array.ndim in layout.IMAGE_RANKS and _transposed(job, name, fitting[0], fitting[-1]):
+        array = layout.to_channels_first(array)
+    dtype = np.dtype(declared["dtype"] or array.dtype)
+    scale, zero_point = tensor["quantization"]
+    if scale and dtype.kind == "f":
+        array = (array.astype(np.float32) - zero_point) * np.float32(scale)
+    return _cast(array, dtype)
+
+
+def _cast(array: Any, dtype: Any) -> Any:
+    """Converters swap int8 and uint8 by moving the zero point 128 steps."""
+    if {array.dtype.name, dtype.name} == {"int8", "uint8"}:
+        return (array.view(np.uint8) ^ np.uint8(128)).view(dtype)
+    return np.asarray(array, dtype)

@@ -1,0 +1,62 @@
+"""Channels first (NCHW, as ONNX's convolutions want) against channels last (NHWC, as TFLite and SNPE do)."""
+
+from typing import Any, Dict, List, Optional, Sequence
+
+import numpy as np
+
+_CHANNELS_FIRST_OPS = frozenset(
+    [
+        "AveragePool",
+        "BatchNormalization",
+        "Conv",
+        "ConvInteger",
+        "ConvTranspose",
+        "DepthToSpace",
+        "GlobalAveragePool",
+        "GlobalMaxPool",
+        "InstanceNormalization",
+        "LRN",
+        "MaxPool",
+        "QLinearConv",
+        "SpaceToDepth",
+    ]
+)
+_REORDERING_OPS = frozenset(["Flatten", "Gemm", "MatMul", "Reshape", "Shape", "Squeeze", "Transpose", "Unsqueeze"])
+IMAGE_RANKS = (3, 4, 5)
+
+
+def to_channels_last(array: Any) -> Any:
+    return np.moveaxis(array, 1, -1)
+
+
+def to_channels_first(array: Any) -> Any:
+    return np.moveaxis(array, -1, 1)
+
+
+def channels_last_shape(shape: Sequence[Any]) -> List[Any]:
+    return [shape[0], *shape[2:], shape[1]]
+
+
+def fits(shape: Sequence[int], wanted: Optional[Sequence[Optional[int]]]) -> bool:
+    """In `wanted`, None and -1 stand for any size."""
+    if wanted is None:
+        return True
+    return len(shape) == len(wanted) and all(want in (None, -1, size) for size, want in zip(shape, wanted))
+
+
+def is_channels_first(nodes: List[Dict[str, Any]], tensor: str) -> bool:
+    """The tensor is joined to a convolution or the like with no Transpose or Reshape in between."""
+    touching: Dict[str, List[Dict[str, Any]]] = {}
+    for node in nodes:
+        for name in node["inputs"] + node["outputs"]:
+            touching.setdefault(name, []).append(node)
+    seen, pending = {tensor}, [tensor]
+    while pending:
+        for node in touching.get(pending.pop(), ()):
+            if node["op_type"] in _CHANNELS_FIRST_OPS:
+                return True
+            if node["op_type"] not in _REORDERING_OPS:
+                fresh = set(node["inputs"] + node["outputs"]) - seen
+                seen |= fresh
+                pending.extend(fresh)
+    return False

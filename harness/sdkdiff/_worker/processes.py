@@ -1,0 +1,69 @@
+"""Keeping track of everything that an SDK starts. Off Linux these do less, and the process group is all there is."""
+
+import contextlib
+import ctypes
+import os
+import signal
+from typing import List
+
+_LIBC = ctypes.CDLL(None)
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """A descendant whose parent ends becomes our child, so not even a daemon gets out of sight."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def become_expendable() -> None:
+    """End when the parent does, and be the kernel's first choice when memory runs out."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")
+
+
+def flush_c_streams() -> None:
+    """So that what an SDK printed lands in the log of the job that it belongs to."""
+    _LIBC.fflush(None)
+
+
+def kill_descendants(group: int) -> None:
+    with contextlib.suppress(OSError):
+        os.killpg(group, signal.SIGKILL)
+    doomed = _children(os.getpid()) or [group]
+    while doomed:
+        for pid in doomed:
+            # Asking first proves that the number is still our child's, and nobody else's.
+            with contextlib.suppress(OSError):
+                if not os.waitpid(pid, os.WNOHANG)[0]:
+                    os.kill(pid, signal.SIGKILL)
+                    os.waitpid(pid, 0)
+        doomed = [pid for pid in _children(os.getpid()) if pid not in doomed]
+
+
+def resident_bytes(pid: int) -> int:
+    """0 where the system does not say."""
+    try:
+        with open("/proc/{}/statm".format(pid), "rb") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except (OSError, IndexError):
+        return 0
+
+
+def descendants_resident_bytes(pid: int) -> int:
+    return sum(resident_bytes(child) + descendants_resident_bytes(child) for child in _children(pid))
+
+
+def _children(pid: int) -> List[int]:
+    found: List[int] = []
+    with contextlib.suppress(OSError):
+        for thread in os.listdir("/proc/{}/task".format(pid)):
+            with contextlib.suppress(OSError), open("/proc/{}/task/{}/children".format(pid, thread)) as file:
+                found.extend(map(int, file.read().split()))
+    return found
+
+
+def _prctl(option: int, value: int) -> None:
+    if hasattr(_LIBC, "prctl"):
+        _LIBC.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
