@@ -1,5 +1,6 @@
 """Running a case on a toolchain and judging it, with the cache and the confirmation of failures."""
 
+import copy
 import dataclasses
 from collections import Counter
 from collections.abc import Mapping
@@ -66,6 +67,14 @@ class Checker:
     def close(self) -> None:
         self.runner.close()
         self.cache.prune()
+
+    def with_policy(self, policy: Policy) -> "Checker":
+        """A view that judges by other rules. It shares this checker's workers, so close only the original."""
+        view = copy.copy(self)
+        view.settings = dataclasses.replace(self.settings, policy=policy)
+        view.judge = Judge(self.runner, self.cache, policy)
+        view.reference = view.judge.reference
+        return view
 
     def check(self, toolchain: Toolchain, case: Case, *, confirm: bool = True, pieces: bool = True) -> Checked:
         """Raises SetupError if the toolchain cannot be installed or started; all else is in the result.

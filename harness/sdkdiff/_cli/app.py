@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from sdkdiff._core.errors import UsageError
+from sdkdiff._core.errors import OUR_BUG, UsageError
 
 EXIT_USAGE = 2
 EXIT_INTERRUPTED = 130
@@ -58,5 +58,5 @@ def main() -> None:
     except Exception:
         # Python's own exit code would be 1, which says that a regression was found.
         traceback.print_exc()
-        print("sdkdiff: this is a bug in sdkdiff, and says nothing about your model or SDK.", file=sys.stderr)
+        print(f"sdkdiff: {OUR_BUG}.", file=sys.stderr)
         sys.exit(EXIT_USAGE)

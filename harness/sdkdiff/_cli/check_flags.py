@@ -1,6 +1,5 @@
 """The arguments and flags of every command that runs cases."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from sdkdiff._core.errors import UsageError
+from sdkdiff._core.machine import default_jobs
 
 if TYPE_CHECKING:
     from sdkdiff._check.checker import Settings
@@ -40,8 +40,7 @@ class CheckFlags:
 
     @property
     def job_count(self) -> int:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self.jobs or min(cores or 1, 8)
+        return self.jobs or default_jobs()
 
     def settings(self) -> "Settings":
         from sdkdiff._cases.case import Tolerance

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterable
 
+OUR_BUG = "this is a bug in sdkdiff, and says nothing about your model or SDK"
 _MOST_NAMES_LISTED = 12
 
 

@@ -1,6 +1,7 @@
 """What results may depend on in the machine that produced them."""
 
 import functools
+import os
 import platform
 from pathlib import Path
 
@@ -20,3 +21,9 @@ def cpu_description() -> str:
     vector_flags = " ".join(flag for flag in _VECTOR_FLAGS if flag in flags)
     name = fields.get("model name") or platform.processor() or "unknown CPU"
     return f"{name} ({platform.machine()}{'; ' * bool(vector_flags)}{vector_flags})"
+
+
+def default_jobs() -> int:
+    """One per core, up to the number that one coordinating process can keep busy."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, 8)

@@ -1,0 +1,85 @@
+"""The public Python API, which `sdkdiff` exports."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from sdkdiff._cases.discover import InputOptions
+from sdkdiff._check.checker import Settings
+from sdkdiff._report.content import Content
+from sdkdiff._report.files import publish_run
+from sdkdiff._runs.execute import Request, execute
+from sdkdiff._runs.executors import executor_for
+from sdkdiff._runs.known import KnownIssues
+from sdkdiff._runs.plan import Group, Plan
+from sdkdiff._runs.tables import Tables
+from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT
+
+_PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """The tables of one comparison. Each has the columns of the CSV file of the same name."""
+
+    conclusion: str
+    exit_code: int
+    """What `sdkdiff compare` would exit with."""
+    runs: pd.DataFrame
+    changes: pd.DataFrame
+    versions: pd.DataFrame
+    accuracy: pd.DataFrame
+    common: pd.DataFrame
+    moves: pd.DataFrame
+
+
+def compare(
+    a: str,
+    b: str,
+    *,
+    cases: _PathLike | Iterable[_PathLike] = (),
+    vary: Mapping[str, Iterable[object]] | None = None,
+    shapes: Mapping[str, Iterable[int]] | None = None,
+    known: _PathLike | None = None,
+    out: _PathLike | None = None,
+    jobs: int | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    cache: bool = True,
+    strict: bool = False,
+) -> Comparison:
+    """Run `cases` (default: the built-in corpus) on toolchains `a` and `b`, as `sdkdiff compare` does.
+
+    Reports are written only if `out` names a folder. Bad input raises `UsageError`; a toolchain's failure is a row.
+    """
+    sweeps = [f"{key}={','.join(map(str, values))}" for key, values in (vary or {}).items()]
+    shape_flags = [f"{name}={'x'.join(map(str, shape))}" for name, shape in (shapes or {}).items()]
+    request = Request(
+        plan=Plan((Group.of([a, b], sweeps),)),
+        case_arguments=tuple(map(str, [cases] if isinstance(cases, str | os.PathLike) else cases)),
+        inputs=InputOptions(shapes=tuple(shape_flags)),
+        settings=Settings(timeout=timeout, use_cache=cache),
+        known=KnownIssues(Path(known) if known else None),
+        strict=strict,
+        input_flags={"shape": shape_flags} if shape_flags else {},
+        repeat_flags=tuple(word for flag in shape_flags for word in ("--shape", flag)),
+    )
+    with contextlib.closing(executor_for(request.settings, jobs)) as executor:
+        if out is None:
+            content = Content(Tables(execute(request, executor, None)))
+        else:
+            content, _ = publish_run(Path(out), "compare", lambda folder: execute(request, executor, folder))
+    tables = content.tables
+    return Comparison(
+        conclusion=content.conclusion,
+        exit_code=content.run.exit_code,
+        runs=tables.runs,
+        changes=tables.changes,
+        versions=tables.versions,
+        accuracy=tables.accuracy(),
+        common=tables.common,
+        moves=tables.moves,
+    )

@@ -1,0 +1,46 @@
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from sdkdiff._cli.check_flags import CheckFlags
+from sdkdiff._cli.groups import with_flag_groups
+from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.run_flags import RunFlags, request_for, run_and_exit
+
+
+def register(app: Typer) -> None:
+    app.command()(with_flag_groups(matrix))
+
+
+def matrix(
+    flags: RunFlags,
+    inputs: InputFlags,
+    checks: CheckFlags,
+    toolchains: Annotated[list[str] | None, Argument(help="Oldest first. Default: those in sdkdiff.toml.")] = None,
+    project: Annotated[Path | None, Option(metavar="FILE", help="The project file. Flags override it.")] = None,
+    only: Annotated[
+        str | None, Option(metavar="TOOLCHAIN", help="Run just this one of the toolchains, for `sdkdiff merge`.")
+    ] = None,
+) -> None:
+    """Compare any number of toolchains, each with the one before it.
+
+    One toolchain alone is judged against the reference. Exit codes are those of compare.
+    """
+    from sdkdiff._runs.plan import Group, Plan, parse_shard, side_called
+    from sdkdiff._runs.project import PROJECT_FILE, Project, read_project
+
+    vary = tuple(flags.vary or ())
+    file = read_project(project or PROJECT_FILE, vary) if project or not toolchains else Project(())
+    groups = (Group.of(toolchains, vary),) if toolchains else file.groups
+    flags = dataclasses.replace(
+        flags,
+        cases=flags.cases or list(file.cases),
+        known=flags.known or file.known,
+        strict=flags.strict or file.strict,
+    )
+    if file.timeout and checks.timeout == CheckFlags.timeout:
+        checks = dataclasses.replace(checks, timeout=file.timeout)
+    plan = Plan(groups, parse_shard(flags.shard), side_called(groups, only) if only else None)
+    run_and_exit("matrix", request_for(plan, flags, inputs, checks), flags, checks)

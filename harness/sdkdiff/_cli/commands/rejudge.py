@@ -1,0 +1,36 @@
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Typer
+
+from sdkdiff._cli.check_flags import CheckFlags, Out
+from sdkdiff._cli.groups import with_flag_groups
+from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.run_flags import Known, RunFlags, Strict, request_for, run_and_exit
+
+
+def register(app: Typer) -> None:
+    app.command()(with_flag_groups(rejudge))
+
+
+def rejudge(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    checks: CheckFlags,
+    out: Out = None,
+    known: Known = None,
+    strict: Strict = False,
+) -> None:
+    """Judge a run's stored outcomes again, by other rules.
+
+    No toolchain of the run is started. Call it from the folder in which the run was made.
+    """
+    from sdkdiff._runs.folder import read_run
+    from sdkdiff._runs.rejudge import StoredOutcomes
+
+    run = read_run(folder)
+    stored = StoredOutcomes(run, folder)
+    flags = RunFlags(cases=list(run.header.case_arguments), out=out, known=known, strict=strict)
+    input_flags: dict[str, Any] = dict(run.header.input_flags)
+    request = request_for(stored.plan, flags, InputFlags(**input_flags), checks)
+    run_and_exit("rejudge", dataclasses.replace(request, given=stored), flags, checks)

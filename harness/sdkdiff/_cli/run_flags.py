@@ -1,0 +1,98 @@
+"""The flags that compare, matrix and rejudge share, and the path from them to a report and an exit code."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+from typer import Exit, Option
+
+from sdkdiff._cli.check_flags import CheckFlags, Out
+from sdkdiff._cli.input_flags import InputFlags
+
+if TYPE_CHECKING:
+    from sdkdiff._runs.execute import Request
+    from sdkdiff._runs.plan import Plan
+    from sdkdiff._runs.run import Run
+
+Known = Annotated[Path | None, Option(metavar="FILE", help="The known-issues file, in place of the built-in list.")]
+Strict = Annotated[bool, Option("--strict", help="Exit 2 if any run is inconclusive.")]
+_FLAGS_THAT_CHANGE_VERDICTS = ("reference", "exact", "atol", "rtol")
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    cases: Annotated[
+        list[str] | None,
+        Option(
+            metavar="CASES",
+            help="Built-in names or globs, an .onnx file, a case folder, or a folder of them. Repeatable. "
+            "Default: the built-in corpus.",
+        ),
+    ] = None
+    vary: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="Sweep an option. Repeatable.")] = None
+    out: Out = None
+    known: Known = None
+    strict: Strict = False
+    explain: Annotated[bool, Option("--explain", help="Find each regression's cause, and group them by it.")] = False
+    keep_tensors: Annotated[bool, Option("--keep-tensors", help="Keep the outputs of passing runs too.")] = False
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run one part of the cases, for `sdkdiff merge`.")] = None
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None
+
+
+def request_for(plan: "Plan", flags: RunFlags, inputs: InputFlags, checks: CheckFlags) -> "Request":
+    from sdkdiff._runs.execute import Request
+    from sdkdiff._runs.known import KnownIssues
+
+    input_flags = _given(inputs)
+    verdict_flags = {name: value for name, value in _given(checks).items() if name in _FLAGS_THAT_CHANGE_VERDICTS}
+    return Request(
+        plan=plan,
+        case_arguments=tuple(flags.cases or ()),
+        inputs=inputs.options(),
+        settings=checks.settings(),
+        known=KnownIssues(flags.known),
+        strict=flags.strict,
+        explain=flags.explain,
+        keep_tensors=flags.keep_tensors,
+        input_flags=input_flags,
+        repeat_flags=_as_words({**input_flags, **verdict_flags}),
+    )
+
+
+def run_and_exit(command: str, request: "Request", flags: RunFlags, checks: CheckFlags) -> NoReturn:
+    from sdkdiff._runs.execute import execute
+    from sdkdiff._runs.executors import executor_for
+
+    def make_run(folder: Path) -> "Run":
+        with contextlib.closing(executor_for(request.settings, checks.jobs, flags.scheduler)) as executor:
+            return execute(request, executor, folder)
+
+    report_and_exit(command, flags.out, make_run)
+
+
+def report_and_exit(command: str, out: Path | None, make_run: Callable[[Path], "Run"]) -> NoReturn:
+    from sdkdiff._report.files import publish_run
+    from sdkdiff._report.terminal import print_run
+
+    content, folder = publish_run(out, command, make_run)
+    print_run(content, folder)
+    raise Exit(content.run.exit_code)
+
+
+def _given(flags: InputFlags | CheckFlags) -> dict[str, object]:
+    return {
+        field.name: str(value) if isinstance(value, Path) else value
+        for field in dataclasses.fields(flags)
+        if (value := getattr(flags, field.name)) != field.default and value != []
+    }
+
+
+def _as_words(flags: dict[str, object]) -> tuple[str, ...]:
+    words = []
+    for name, value in flags.items():
+        for item in value if isinstance(value, list) else [value]:
+            words += [f"--{name.replace('_', '-')}", *([] if item is True else [str(item)])]
+    return tuple(words)

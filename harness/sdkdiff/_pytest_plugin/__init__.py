@@ -1,0 +1,23 @@
+"""`pytest --sdkdiff A B`. Every pytest session loads this module, so it imports the rest only when asked to."""
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("sdkdiff")
+    group.addoption("--sdkdiff", nargs=2, metavar=("A", "B"), help="Test each ONNX case found on toolchains A and B.")
+    group.addoption("--sdkdiff-known", metavar="FILE", help="The known-issues file; what it lists is an xfail.")
+    group.addoption(
+        "--sdkdiff-cases",
+        action="append",
+        default=[],
+        metavar="CASES",
+        help="Also test these, given as to `sdkdiff compare --cases`. Repeatable.",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.getoption("sdkdiff"):
+        from sdkdiff._pytest_plugin.collection import CaseCollection
+
+        config.pluginmanager.register(CaseCollection(config), "sdkdiff-cases")

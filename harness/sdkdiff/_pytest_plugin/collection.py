@@ -1,0 +1,87 @@
+"""Turning cases into pytest items: one per case and variant."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from sdkdiff._cases.case import CaseRef
+from sdkdiff._cases.discover import find_cases
+from sdkdiff._check.checker import Checker
+from sdkdiff._core.errors import UsageError
+from sdkdiff._runs.as_tests import Result, result_of
+from sdkdiff._runs.execute import with_listings
+from sdkdiff._runs.known import KnownIssues
+from sdkdiff._runs.plan import Group, Plan
+from sdkdiff._runs.run import steps_of
+from sdkdiff._runs.work import CaseWork
+
+
+class CaseCollection:
+    def __init__(self, config: pytest.Config) -> None:
+        known = config.getoption("sdkdiff_known")
+        arguments = config.getoption("sdkdiff_cases")
+        try:
+            self.group = Group.of(config.getoption("sdkdiff"))
+            self.known = KnownIssues(Path(known) if known else None)
+            self._extra = find_cases(arguments) if arguments else []
+        except UsageError as error:
+            raise pytest.UsageError(f"sdkdiff: {error}") from error
+        self.checker = Checker()
+        config.add_cleanup(self.checker.close)
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+        if file_path.suffix.lower() != ".onnx":
+            return None
+        # Other models in a case folder, such as its source model, are not cases.
+        if file_path.name.lower() != "model.onnx" and (file_path.parent / "model.onnx").exists():
+            return None
+        return CaseFile.from_parent(parent, path=file_path, collection=self)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> None:
+        items.extend(item for ref in self._extra for item in self.items(session, ref))
+
+    def items(self, parent: pytest.Collector, ref: CaseRef) -> Iterator["CaseItem"]:
+        for variant in self.group.variants:
+            name = f"{ref.name}[{variant.name}]" if variant.name else ref.name
+            plan = Plan((dataclasses.replace(self.group, variants=(variant,)),))
+            yield CaseItem.from_parent(parent, name=name, work=CaseWork(plan, 0, ref), collection=self)
+
+
+class CaseFile(pytest.File):
+    def __init__(self, *, collection: CaseCollection, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._collection = collection
+
+    def collect(self) -> Iterator["CaseItem"]:
+        path = self.path.parent if self.path.name.lower() == "model.onnx" else self.path
+        for ref in find_cases([str(path)]):
+            yield from self._collection.items(self, ref)
+
+
+class CaseItem(pytest.Item):
+    def __init__(self, *, work: CaseWork, collection: CaseCollection, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._work = work
+        self._collection = collection
+
+    def runtest(self) -> None:
+        plan = self._work.plan
+        try:
+            record = with_listings(self._work(self._collection.checker).record, plan, self._collection.known)
+        except UsageError as error:
+            pytest.fail(str(error), pytrace=False)
+        *_, step = steps_of(record, plan.sides)
+        result, message = result_of(step, strict=False)
+        if result in (Result.FAILED, Result.ERROR):
+            pytest.fail(f"{' -> '.join(side.label for side in plan.sides)}: {message}", pytrace=False)
+        if result is Result.EXPECTED_FAILURE:
+            pytest.xfail(message)
+        if result is Result.SKIPPED:
+            pytest.skip(message)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name

@@ -1,0 +1,39 @@
+"""Everything that a run leaves in its folder."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from sdkdiff._core.outdir import OutDir
+from sdkdiff._report.content import Content
+from sdkdiff._report.csv_files import write_csv
+from sdkdiff._report.html_page import html_page
+from sdkdiff._report.junit import junit_xml
+from sdkdiff._report.summary_page import summary_page
+from sdkdiff._runs.folder import HEADER_FILE, RESULTS_FILE, write_run
+from sdkdiff._runs.run import Run
+from sdkdiff._runs.tables import Tables
+
+_TABLES = ("runs", "changes", "versions", "accuracy", "common", "moves")
+_NAMES = (*(f"{name}.csv" for name in _TABLES), "report.html", "report.md", "junit.xml", HEADER_FILE, RESULTS_FILE)
+
+
+def publish_run(out: Path | None, command: str, make_run: Callable[[Path], Run]) -> tuple[Content, Path]:
+    """`make_run` gets a folder for the outcomes that it keeps. Returns the run's content, and where it all went."""
+    destination = OutDir(out, command, _NAMES)
+    try:
+        with destination.writing() as folder:
+            content = Content(Tables(make_run(folder)))
+            _write_files(content, folder)
+    finally:
+        destination.discard_if_empty()
+    return content, destination.path
+
+
+def _write_files(content: Content, folder: Path) -> None:
+    write_run(content.run, folder)
+    for name in _TABLES:
+        table = content.tables.accuracy() if name == "accuracy" else getattr(content.tables, name)
+        write_csv(table, folder / f"{name}.csv")
+    (folder / "report.md").write_text(summary_page(content), encoding="utf-8", errors="replace")
+    (folder / "report.html").write_text(html_page(content), encoding="utf-8", errors="replace")
+    (folder / "junit.xml").write_bytes(junit_xml(content.run))

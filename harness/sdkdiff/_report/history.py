@@ -1,0 +1,51 @@
+"""Trends over runs, in the terminal."""
+
+import math
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+import pandas as pd
+
+from sdkdiff._core.errors import UsageError, suggest
+from sdkdiff._core.status import Status
+from sdkdiff._report.formats import TextTable, counted, number
+from sdkdiff._report.terminal import console, print_lines, print_table
+
+_TITLES = {
+    "new": "New since the run before",
+    "fixed": "Fixed since the run before",
+    "flaky": "Flaky",
+    "drifting": "Drifting: still passing, but the error has grown by half or more",
+    "not judged": "Not judged",
+}
+_QUIET_TITLES = {"still failing": "Still failing", "steady": "Steady"}
+_BARS = "▁▂▃▄▅▆▇█"
+_ROWS_SHOWN = 15
+
+
+def print_history(history: pd.DataFrame, trends: pd.DataFrame, case: str | None) -> None:
+    if case:
+        names = list(trends["case"])
+        trends = trends[[name == case or fnmatchcase(name, case) for name in names]]
+        if trends.empty:
+            raise UsageError(f"--case {case}: the latest run has no such case. {suggest(case, names)}")
+    out, counts = console(), trends["trend"].value_counts()
+    latest = f"; the latest is {history['run'].iloc[-1]}" if len(history) else ""
+    tally = ", ".join(f"{counts[trend]} {trend}" for trend in (*_TITLES, *_QUIET_TITLES) if trend in counts)
+    print_lines(out, [f"{counted(history['run'].nunique(), 'run')}{latest}: {tally}."], style="bold")
+    for trend, title in {**_TITLES, **(_QUIET_TITLES if case or len(trends) <= _ROWS_SHOWN else {})}.items():
+        rows = [
+            [
+                *(row["case"], row["variant"], row["toolchain"] + " (emulated)" * row["emulated"]),
+                *(row["statuses"][-1], "".join("." if Status(status).passing else "x" for status in row["statuses"])),
+                *(_sparkline(row["errors"]), number(row["errors"][0]), number(row["errors"][-1])),
+            ]
+            for row in trends[trends["trend"] == trend].to_dict("records")
+        ]
+        headings = ["case", "variant", "toolchain", "now", "runs (x fails)", "RMS error", "first", "latest"]
+        print_table(out, TextTable(title, headings, rows, 6), len(rows) if case else _ROWS_SHOWN, "trends.csv (--out)")
+
+
+def _sparkline(errors: Sequence[float]) -> str:
+    top = max((error for error in errors if math.isfinite(error)), default=0) or 1
+    return "".join(_BARS[round(error / top * (len(_BARS) - 1))] if math.isfinite(error) else " " for error in errors)

@@ -1,0 +1,39 @@
+"""`junit.xml`: one test per comparison, failing exactly where the exit code does."""
+
+from collections import Counter, defaultdict
+from xml.etree import ElementTree
+
+from sdkdiff._report.formats import printable
+from sdkdiff._runs.as_tests import Result, result_of
+from sdkdiff._runs.run import Run, Step
+
+_TAGS = {Result.FAILED: "failure", Result.ERROR: "error", Result.EXPECTED_FAILURE: "skipped", Result.SKIPPED: "skipped"}
+
+
+def junit_xml(run: Run) -> bytes:
+    suites: dict[str, list[Step]] = defaultdict(list)
+    for step in run.tested_steps:
+        suites[" to ".join(run.side(side).label for side in filter(None, (step.before, step.run)))].append(step)
+    root = ElementTree.Element("testsuites", name="sdkdiff")
+    total: Counter[str] = Counter()
+    for name, steps in suites.items():
+        suite = ElementTree.SubElement(root, "testsuite", name=printable(name), time="0")
+        counts = Counter(_add_test(suite, step, run.header.strict) for step in steps)
+        suite.attrib.update(_totals(counts), skipped=str(counts["skipped"]))
+        total += counts
+    root.attrib.update(_totals(total))
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
+
+
+def _add_test(suite: ElementTree.Element, step: Step, strict: bool) -> str:
+    name = f"{step.case.name}[{step.run.variant}]" if step.run.variant else step.case.name
+    test = ElementTree.SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name), time="0")
+    result, message = result_of(step, strict)
+    if tag := _TAGS.get(result, ""):
+        ElementTree.SubElement(test, tag, message=printable(message)).text = printable(message)
+    return tag
+
+
+def _totals(counts: Counter[str]) -> dict[str, str]:
+    return {"tests": str(counts.total()), "failures": str(counts["failure"]), "errors": str(counts["error"])}

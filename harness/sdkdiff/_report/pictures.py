@@ -1,0 +1,125 @@
+"""Small SVG pictures of a failure. Shape and lightness carry the meaning, so they read without colour vision."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from markupsafe import Markup
+
+from sdkdiff._core.outcome import NodePlacement
+from sdkdiff._report.formats import number, printable, shorten
+from sdkdiff._runs.records import Detail, GraphNode
+
+_WIDTH, _HEIGHT = 360, 120
+_LEFT, _TOP, _BOTTOM = 52, 8, 20
+_BOX_WIDTH, _BOX_HEIGHT, _BOX_GAP_X, _BOX_GAP_Y = 104, 30, 18, 8
+_SHADES = 8
+
+
+def values_plot(detail: Detail) -> Markup:
+    """Expected values as a line, and actual ones as crosses."""
+    finite = [value for value in (*detail.expected, *detail.actual) if math.isfinite(value)] or [0.0]
+    low, high = min(finite), max(finite)
+
+    def points(values: Sequence[float]) -> list[tuple[float, float]]:
+        return [
+            (_LEFT + (at + 0.5) * _WIDTH / len(values), _TOP + _HEIGHT * (1 - _share(value - low, high - low)))
+            for at, value in enumerate(values)
+            if math.isfinite(value)
+        ]
+
+    line = " ".join(f"{x:.1f},{y:.1f}" for x, y in points(detail.expected))
+    dots = "".join(f"M{x:.1f} {y:.1f}h0" for x, y in points(detail.expected))
+    crosses = "".join(f"M{x - 2.5:.1f} {y - 2.5:.1f}l5 5m0 -5l-5 5" for x, y in points(detail.actual))
+    body = Markup('<polyline class="expected" points="{}"/><path class="dots" d="{}"/><path class="actual" d="{}"/>')
+    ends = str(detail.start), str(detail.start + len(detail.expected) - 1)
+    return _chart("Expected against actual values", body.format(line, dots, crosses), (low, high), ends)
+
+
+def bar_chart(title: str, bars: Sequence[tuple[str, float]], ends: tuple[str, str]) -> Markup:
+    top, width = _largest([value for _, value in bars]), _WIDTH / len(bars)
+    bar = Markup('<rect class="bar" x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}"><title>{}: {}</title></rect>')
+    body = Markup().join(
+        bar.format(
+            _LEFT + (at + 0.1) * width, _TOP + _HEIGHT - height, 0.8 * width, height, printable(name), number(value)
+        )
+        for at, (name, value) in enumerate(bars)
+        for height in [_HEIGHT * _share(value, top)]
+    )
+    return _chart(title, body, (0, top), ends)
+
+
+def position_map(rows: Sequence[Sequence[float]]) -> Markup:
+    """The darker, the larger the error."""
+    top = _largest([value for row in rows for value in row])
+    size = min(_HEIGHT / len(rows), _WIDTH / len(rows[0]), 24)
+    cells: dict[int, list[str]] = {}
+    for y, row in enumerate(rows):
+        for x, value in enumerate(row):
+            cells.setdefault(round(_SHADES * _share(value, top)), []).append(f"M{x} {y}h1v1h-1z")
+    shaded = Markup('<path class="bar" opacity="{:.2f}" d="{}"/>')
+    body = Markup().join(shaded.format(shade / _SHADES, "".join(paths)) for shade, paths in cells.items() if shade)
+    return Markup(
+        '<svg role="img" aria-label="Error by position" class="map" width="{:.0f}" height="{:.0f}" '
+        'viewBox="0 0 {} {}" shape-rendering="crispEdges">{}</svg>'
+    ).format(size * len(rows[0]), size * len(rows), len(rows[0]), len(rows), body)
+
+
+def placement_graph(nodes: Sequence[GraphNode], placement: Mapping[str, NodePlacement], moved: Sequence[str]) -> Markup:
+    """Left to right. Offloaded nodes are filled, the host's are hollow, and those that moved have a heavy border."""
+    depths: list[int] = []
+    corners, in_column = [], Counter[int]()
+    for node in nodes:
+        depths.append(depth := 1 + max((depths[source] for source in node.reads), default=-1))
+        corners.append((2 + depth * (_BOX_WIDTH + _BOX_GAP_X), 2 + in_column[depth] * (_BOX_HEIGHT + _BOX_GAP_Y)))
+        in_column[depth] += 1
+    edges = "".join(_edge(corners[source], corners[at]) for at, node in enumerate(nodes) for source in node.reads)
+    boxes = Markup().join(
+        _box(node, corner, placement.get(node.label), node.label in moved)
+        for node, corner in zip(nodes, corners, strict=True)
+    )
+    width, height = (max(corner[axis] for corner in corners) for axis in (0, 1))
+    return Markup(
+        '<svg role="img" aria-label="The graph by core" width="{}" height="{}"><path class="edge" d="{}"/>{}</svg>'
+    ).format(width + _BOX_WIDTH + 4, height + _BOX_HEIGHT + 14, edges, boxes)
+
+
+def _edge(source: tuple[int, int], target: tuple[int, int]) -> str:
+    x1, y1, x2, y2 = source[0] + _BOX_WIDTH, source[1] + _BOX_HEIGHT // 2, target[0], target[1] + _BOX_HEIGHT // 2
+    if x2 - x1 <= _BOX_GAP_X:
+        return f"M{x1} {y1}L{x2} {y2}"
+    below = max(y1, y2) + _BOX_HEIGHT // 2 + _BOX_GAP_Y // 2  # A skip passes under the boxes between.
+    return f"M{x1} {y1}L{x1 + _BOX_GAP_X // 2} {below}H{x2 - _BOX_GAP_X // 2}L{x2} {y2}"
+
+
+def _box(node: GraphNode, corner: tuple[int, int], place: NodePlacement | None, moved: bool) -> Markup:
+    classes = ["node", "offloaded" * bool(place and place.offloaded), "moved" * moved]
+    tip = printable(f"{node.label}: {place.reason}" if place and place.reason else node.label)
+    lines = shorten(printable(node.operator), 16), shorten(printable(place.core if place else node.label), 16)
+    return Markup(
+        '<g class="{}" transform="translate({} {})"><title>{}</title><rect width="{}" height="{}" rx="4"/>'
+        '<text x="6" y="13">{}</text><text x="6" y="25" class="small">{}</text></g>'
+    ).format(" ".join(filter(None, classes)), *corner, tip, _BOX_WIDTH, _BOX_HEIGHT, *lines)
+
+
+def _chart(title: str, body: Markup, limits: tuple[float, float], ends: tuple[str, str]) -> Markup:
+    base = _TOP + _HEIGHT
+    label = Markup('<text x="{}" y="{}" text-anchor="{}">{}</text>')
+    labels = [
+        label.format(_LEFT - 4, _TOP + 8, "end", number(limits[1])),
+        label.format(_LEFT - 4, base, "end", number(limits[0])),
+        label.format(_LEFT, base + 14, "start", shorten(printable(ends[0]), 26)),
+        label.format(_LEFT + _WIDTH, base + 14, "end", shorten(printable(ends[1]), 26)),
+    ]
+    return Markup(
+        '<svg role="img" aria-label="{}" width="{}" height="{}"><path class="edge" d="M{} {}v{}h{}"/>{}{}</svg>'
+    ).format(title, _LEFT + _WIDTH + 4, base + _BOTTOM, _LEFT, _TOP, _HEIGHT, _WIDTH, body, Markup().join(labels))
+
+
+def _largest(values: Sequence[float]) -> float:
+    return max((value for value in values if math.isfinite(value)), default=0.0)
+
+
+def _share(value: float, whole: float) -> float:
+    """What is not finite fills the scale."""
+    return 1.0 if not math.isfinite(value) else value / whole if whole else 0.0

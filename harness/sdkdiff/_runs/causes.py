@@ -1,0 +1,68 @@
+"""Grouping failures by cause: the one that `--explain` found, or else what they have in common."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sdkdiff._runs.factors import factor_members, judged_steps, rank_factors
+from sdkdiff._runs.run import Run, Step, failure_kind
+
+MOST_DRAWN = 50
+_MOST_FACTORS_PER_TOOLCHAIN = 12
+_LEAST_CORRELATION = 0.2
+
+
+@dataclass(frozen=True)
+class Cause:
+    side: int
+    title: str
+    steps: tuple[Step, ...]
+    """The most urgent first."""
+    proved: bool
+
+
+def urgency(step: Step) -> tuple[bool, bool, bool]:
+    """New trouble first. Among equals, a case that reproduces a public report is the best one to show."""
+    return not step.new_trouble, not step.trouble, "thread" not in step.case.tags
+
+
+def causes(run: Run) -> list[Cause]:
+    groups: dict[tuple[int, str, bool], list[Step]] = defaultdict(list)
+    for side in range(len(run.header.sides)):
+        for step, title, proved in _titled_failures(judged_steps(run.steps, side)):
+            groups[side, title, proved].append(step)
+    for step in run.troubles:
+        if not step.run.status.faulty:  # It passed before, and is refused now.
+            groups[step.run.side, failure_kind(step.run), False].append(step)
+    found = [
+        Cause(side, title, tuple(sorted(steps, key=urgency)), proved) for (side, title, proved), steps in groups.items()
+    ]
+    return sorted(found, key=lambda cause: (urgency(cause.steps[0])[:2], -len(cause.steps), cause.side, cause.title))
+
+
+def worth_drawing(run: Run) -> list[Step]:
+    """The failures to show in detail: one for each cause, then a second for each, and so on."""
+    rounds = itertools.zip_longest(*(cause.steps for cause in causes(run)))
+    return list(itertools.islice((step for steps in rounds for step in steps if step), MOST_DRAWN))
+
+
+def _titled_failures(steps: list[Step]) -> Iterator[tuple[Step, str, bool]]:
+    failed = {position for position, step in enumerate(steps) if step.run.status.faulty}
+    if not failed:
+        return
+    passed = set(range(len(steps))) - failed
+    for position in sorted(failed):
+        if explained := steps[position].explained:
+            failed.remove(position)
+            yield steps[position], explained.cause, True
+    members = factor_members(steps)
+    for _ in range(_MOST_FACTORS_PER_TOOLCHAIN):
+        ranked = rank_factors(members, failed, failed | passed) if failed else []
+        if not ranked or ranked[0].correlation < _LEAST_CORRELATION:
+            break
+        for position in sorted(failed & ranked[0].members):
+            yield steps[position], f"{steps[position].run.status} with {ranked[0].name}", False
+        failed.difference_update(ranked[0].members)
+    for position in sorted(failed):
+        yield steps[position], failure_kind(steps[position].run), False

@@ -1,0 +1,167 @@
+"""Carrying out a plan."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from sdkdiff._cases.case import Case, CaseRef
+from sdkdiff._cases.discover import InputOptions, find_cases
+from sdkdiff._check.checker import Checker, Settings
+from sdkdiff._core.digest import digest
+from sdkdiff._core.errors import CaseError, UsageError
+from sdkdiff._core.machine import cpu_description
+from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.progress import activity
+from sdkdiff._graph.model import Model
+from sdkdiff._runs.causes import worth_drawing
+from sdkdiff._runs.details import DetailWork
+from sdkdiff._runs.executors import Executor
+from sdkdiff._runs.known import KnownIssues
+from sdkdiff._runs.plan import Plan
+from sdkdiff._runs.records import CaseRecord, Header
+from sdkdiff._runs.run import Run
+from sdkdiff._runs.work import CaseWork
+from sdkdiff._toolchains import recorded
+from sdkdiff._toolchains.toolchain import Toolchain
+
+GivenOutcomes = Callable[[CaseRef], Mapping[tuple[str, int], Outcome]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """Everything that the user asked of a run."""
+
+    plan: Plan
+    case_arguments: tuple[str, ...] = ()
+    inputs: InputOptions = field(default_factory=InputOptions)
+    settings: Settings = field(default_factory=Settings)
+    known: KnownIssues = field(default_factory=KnownIssues)
+    strict: bool = False
+    explain: bool = False
+    keep_tensors: bool = False
+    repeat_flags: tuple[str, ...] = ()
+    input_flags: Mapping[str, object] = field(default_factory=dict)
+    given: GivenOutcomes | None = None
+    """Supplies every outcome, so that no toolchain runs."""
+
+    @functools.cached_property
+    def refs(self) -> list[CaseRef]:
+        return find_cases(self.case_arguments, self.inputs)
+
+
+def execute(request: Request, executor: Executor, folder: Path | None) -> Run:
+    """Run every case. With a `folder`, the outcomes worth keeping go there, and failures get their details."""
+    header = _header(request)
+    refs = {position: ref for position, ref in enumerate(request.refs) if request.plan.takes(position)}
+    if request.given is None:
+        _prepare(request, executor)
+    cases: list[CaseRecord] = []
+    versions: dict[int, str] = {}
+    with activity("Running", total=len(refs)) as update:
+        for done in executor.results(_case_work(request, *item, executor.remote) for item in refs.items()):
+            cases.append(with_listings(done.record, request.plan, request.known))
+            versions.update({side: found for side, found in done.sdk_versions.items() if found})
+            for name, content in done.files.items() if folder else ():
+                assert folder
+                (folder / name).parent.mkdir(exist_ok=True)
+                (folder / name).write_bytes(content)
+            update(len(cases), f"{len(cases)} of {len(refs)} cases")
+    sides = [dataclasses.replace(side, sdk_version=versions.get(at, "")) for at, side in enumerate(header.sides)]
+    run = Run(dataclasses.replace(header, sides=tuple(sides)), sorted(cases, key=lambda case: case.position))
+    return _with_details(run, request, executor, folder) if folder else run
+
+
+def _header(request: Request) -> Header:
+    plan, policy = request.plan, request.settings.policy
+    variants = tuple(tuple(variant.name for variant in group.variants) for group in plan.groups)
+    reference = policy.reference.label if policy.reference else f"onnxruntime {version('onnxruntime')}, unoptimised"
+    names = [ref.name for ref in request.refs]
+    return Header(
+        sides=plan.sides,
+        variants=variants,
+        case_count=len(names),
+        plan_digest=digest(plan.sides, variants, names, reference, policy.exact, policy.tolerances, request.strict),
+        started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        sdkdiff_version=version("sdkdiff"),
+        reference=reference,
+        cpu=cpu_description(),
+        shard=plan.shard,
+        only=plan.only,
+        strict=request.strict,
+        case_arguments=request.case_arguments,
+        input_flags=request.input_flags,
+        repeat_flags=request.repeat_flags,
+    )
+
+
+def _prepare(request: Request, executor: Executor) -> None:
+    """Install and start every toolchain first, so that a set-up fault is one line and not a thousand rows."""
+    toolchains = {slot.side: slot.swept for slot in request.plan.slots}
+    tasks = []
+    for toolchain in filter(None, (*toolchains.values(), request.settings.policy.reference)):
+        if recorded.is_recorded(toolchain):
+            recorded.check_folder(toolchain)
+        else:
+            tasks.append(functools.partial(_prepare_one, toolchain))
+    list(executor.results(tasks))
+
+
+def _prepare_one(toolchain: Toolchain, checker: Checker) -> None:
+    checker.runner.prepare(toolchain)
+
+
+def _case_work(request: Request, position: int, ref: CaseRef, remote: bool) -> CaseWork:
+    given = dict(request.given(ref)) if request.given else {}
+    if remote:
+        ref, case = _portable(ref)
+        for slot in request.plan.slots:
+            if case and recorded.is_recorded(slot.swept):
+                given[slot.variant, slot.side] = recorded.read_outcome(slot.swept, case)
+    return CaseWork(request.plan, position, ref, request.keep_tensors, request.explain, given)
+
+
+def _portable(ref: CaseRef) -> tuple[CaseRef, Case | None]:
+    """The case read into memory, for a machine that does not have its files."""
+    try:
+        case = ref.load()
+    except UsageError as error:
+        return dataclasses.replace(ref, load=functools.partial(_loaded, CaseError(str(error)))), None
+    source = case.source_model
+    source = Model(source.to_bytes()) if isinstance(source, Model) else source
+    in_memory = dataclasses.replace(case, model=Model(case.model.to_bytes()), source_model=source)
+    return dataclasses.replace(ref, load=functools.partial(_loaded, in_memory)), case
+
+
+def _loaded(case: Case | CaseError) -> Case:
+    if isinstance(case, CaseError):
+        raise case
+    return case
+
+
+def with_listings(case: CaseRecord, plan: Plan, known: KnownIssues) -> CaseRecord:
+    runs = [
+        dataclasses.replace(run, listing=listing) if listing else run
+        for run, slot in zip(case.runs, plan.slots, strict=True)
+        for listing in [known.listing(case.name, case.builtin, slot.typed, slot.swept, run.status)]
+    ]
+    return dataclasses.replace(case, runs=tuple(runs))
+
+
+def _with_details(run: Run, request: Request, executor: Executor, folder: Path) -> Run:
+    def tasks() -> Iterator[DetailWork]:
+        for step in worth_drawing(run):
+            ref = request.refs[step.case.position]
+            toolchain = request.plan.swept(step.run.variant, step.run.side)
+            may_run = request.given is None and toolchain.profile.takes_any_model
+            ref = _portable(ref)[0] if executor.remote else ref
+            yield DetailWork.of(step, ref, folder, toolchain if may_run else None)
+
+    cases = {case.position: case for case in run.cases}
+    for position, detail in executor.results(tasks()):
+        details = sorted((*cases[position].details, detail), key=lambda item: (item.variant, item.side))
+        cases[position] = dataclasses.replace(cases[position], details=tuple(details))
+    return Run(run.header, list(cases.values()))

@@ -1,0 +1,109 @@
+"""Where work is done: threads of this process, each driving worker processes, or a Dask cluster."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from typing import Any, Protocol, TypeVar
+
+from sdkdiff._check.checker import Checker, Settings
+from sdkdiff._core.errors import UsageError
+from sdkdiff._core.machine import default_jobs
+
+Result = TypeVar("Result")
+_TASKS_PER_THREAD = 4
+_CONNECT_SECONDS = 20
+_WAIT_FOR_WORKER_SECONDS = 120
+
+
+class Executor(Protocol):
+    @property
+    def remote(self) -> bool:
+        """Tasks are pickled, and cannot read this machine's files."""
+
+    def results(self, tasks: Iterable[Callable[[Checker], Result]]) -> Iterator[Result]:
+        """In any order. `tasks` is drawn on only as there is room, so memory stays flat."""
+
+    def close(self) -> None: ...
+
+
+class LocalExecutor:
+    remote = False
+
+    def __init__(self, settings: Settings, jobs: int) -> None:
+        self._checker = Checker(settings)
+        self._threads = ThreadPoolExecutor(jobs)
+        self._room = jobs * _TASKS_PER_THREAD
+
+    def results(self, tasks: Iterable[Callable[[Checker], Result]]) -> Iterator[Result]:
+        submitted = (self._threads.submit(task, self._checker) for task in tasks)
+        pending = set(itertools.islice(submitted, self._room))
+        while pending:
+            done, pending = wait(pending, return_when=FIRST_COMPLETED)
+            pending.update(itertools.islice(submitted, len(done)))
+            yield from (future.result() for future in done)
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._checker.close()  # Wakes the threads that wait on workers.
+        self._threads.shutdown()
+
+
+class DaskExecutor:
+    """Dask does the scheduling, and reruns the work of a worker that it loses."""
+
+    remote = True
+
+    def __init__(self, settings: Settings, address: str) -> None:
+        try:
+            import distributed
+        except ImportError as error:
+            raise UsageError("--scheduler needs Dask. Install sdkdiff with its `dask` extra.") from error
+        self._distributed: Any = distributed
+        self._settings = settings
+        try:
+            self._client = self._distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise UsageError(f"--scheduler {address}: no Dask scheduler answers there ({error}).") from error
+        try:
+            self._client.wait_for_workers(1, timeout=_WAIT_FOR_WORKER_SECONDS)
+        except TimeoutError as error:
+            self._client.close()
+            raise UsageError(
+                f"--scheduler {address}: the cluster has no workers. Start some with `dask worker`."
+            ) from error
+
+    def results(self, tasks: Iterable[Callable[[Checker], Result]]) -> Iterator[Result]:
+        client = self._client
+        submitted = (client.submit(_run_on_cluster, client.id, self._settings, task, pure=False) for task in tasks)
+        room = max(sum(client.nthreads().values()), 1) * _TASKS_PER_THREAD
+        pending = self._distributed.as_completed(list(itertools.islice(submitted, room)), loop=client.loop)
+        for future in pending:
+            yield future.result()
+            pending.update(list(itertools.islice(submitted, 1)))
+
+    def close(self) -> None:
+        try:
+            self._client.run(_close_on_cluster, self._client.id, on_error="ignore")
+        finally:
+            self._client.close()
+
+
+def executor_for(settings: Settings, jobs: int | None, scheduler: str | None = None) -> Executor:
+    return DaskExecutor(settings, scheduler) if scheduler else LocalExecutor(settings, jobs or default_jobs())
+
+
+_cluster_checkers: dict[str, Checker] = {}
+_cluster_lock = threading.Lock()
+
+
+def _run_on_cluster(run_id: str, settings: Settings, task: Callable[[Checker], Result]) -> Result:
+    with _cluster_lock:
+        if run_id not in _cluster_checkers:
+            _cluster_checkers[run_id] = Checker(settings)
+    return task(_cluster_checkers[run_id])
+
+
+def _close_on_cluster(run_id: str) -> None:
+    if checker := _cluster_checkers.pop(run_id, None):
+        checker.close()

@@ -1,0 +1,53 @@
+"""A run folder: `run.json` says what was run, and `results.jsonl` holds one case a line."""
+
+import functools
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from sdkdiff._core.errors import UsageError
+from sdkdiff._core.textfiles import check_format, read_text
+from sdkdiff._runs.records import RUN_FORMAT, CaseRecord, Header
+from sdkdiff._runs.run import Run
+
+HEADER_FILE = "run.json"
+RESULTS_FILE = "results.jsonl"
+_Record = TypeVar("_Record")
+
+
+def write_run(run: Run, folder: Path) -> None:
+    header = _adapter(Header).dump_python(run.header, mode="json")
+    text = json.dumps({"format": RUN_FORMAT, **header, "cases_here": len(run.cases)}, indent=1)
+    (folder / HEADER_FILE).write_text(text + "\n", encoding="utf-8")
+    with (folder / RESULTS_FILE).open("wb") as file:
+        for case in run.cases:
+            file.write(_adapter(CaseRecord).dump_json(case, exclude_defaults=True) + b"\n")
+
+
+def read_run(folder: Path) -> Run:
+    path = folder / HEADER_FILE
+    if not path.is_file():
+        raise UsageError(f"{folder}: not a run folder, since it has no {HEADER_FILE}. Give what --out wrote.")
+    try:
+        table = json.loads(read_text(path))
+        check_format(path, table["format"], RUN_FORMAT)
+        header, count = _adapter(Header).validate_python(table), table["cases_here"]
+        path = folder / RESULTS_FILE
+        cases = [_adapter(CaseRecord).validate_json(line) for line in read_text(path).split("\n") if line.strip()]
+    except (ValidationError, ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{path}: is damaged, and cannot be read. Copy it again, or repeat that run.") from error
+    if len(cases) != count:
+        raise UsageError(f"{path}: holds {len(cases)} cases of {count}. Copy it again, or repeat that run.")
+    return Run(header, cases)
+
+
+def _adapter(record: type[_Record]) -> TypeAdapter[_Record]:
+    return _cached_adapter(record)  # type: ignore[arg-type]
+
+
+@functools.cache
+def _cached_adapter(record: type[_Record]) -> TypeAdapter[_Record]:
+    # JSON has no NaN or Infinity, so they are written as strings. A union is the way to configure a plain dataclass.
+    return TypeAdapter(record | None, config=ConfigDict(ser_json_inf_nan="strings"))  # type: ignore[arg-type]

@@ -1,0 +1,109 @@
+"""Joining the parts of one run: its shards, its toolchains run one at a time, or both."""
+
+import dataclasses
+import itertools
+import shutil
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sdkdiff._core.errors import UsageError
+from sdkdiff._runs.folder import HEADER_FILE, read_run
+from sdkdiff._runs.records import CaseRecord, Header
+from sdkdiff._runs.run import Run
+
+
+def merge_runs(folders: Sequence[Path], destination: Path) -> Run:
+    """The whole run, with its kept outcomes copied to `destination`. Refuses parts that are missing or do not fit."""
+    folders = [part for folder in folders for part in _parts_in(folder)]
+    parts = [(folder, read_run(folder)) for folder in folders]
+    for folder, part in parts[1:]:
+        if difference := _difference(parts[0][1].header, part.header):
+            raise UsageError(f"{folder} is not part of the same run as {folders[0]}: {difference}.")
+    _check_complete(parts)
+    pieces: dict[int, list[CaseRecord]] = defaultdict(list)
+    for folder, part in parts:
+        for case in part.cases:
+            pieces[case.position].append(case)
+        _copy_outcomes(part, folder, destination)
+    header = _joined_header([part.header for _, part in parts])
+    return Run(header, [_joined_case(pieces[position], header) for position in sorted(pieces)])
+
+
+def _parts_in(folder: Path) -> list[Path]:
+    """A run folder itself, or else the run folders inside it."""
+    inside = [] if (folder / HEADER_FILE).exists() else sorted(folder.glob(f"*/{HEADER_FILE}"))
+    return [header.parent for header in inside] or [folder]
+
+
+def _difference(first: Header, other: Header) -> str:
+    if first.sides != other.sides:
+        return f"its toolchains are {' '.join(side.name for side in other.sides)}"
+    for mine, theirs in zip(first.sides, other.sides, strict=True):
+        if mine.sdk_version and theirs.sdk_version and mine.sdk_version != theirs.sdk_version:
+            return f"its {mine.name} was version {theirs.sdk_version}, not {mine.sdk_version}"
+    differences = {
+        f"it is a shard of {other.shard[1]}, not of {first.shard[1]}": first.shard[1] != other.shard[1],
+        f"it was made by sdkdiff {other.sdkdiff_version}": first.sdkdiff_version != other.sdkdiff_version,
+        "it swept other options": first.variants != other.variants,
+        "it had other cases, or judged them by other rules": first.plan_digest != other.plan_digest,
+    }
+    return next((text for text, differs in differences.items() if differs), "")
+
+
+def _check_complete(parts: Sequence[tuple[Path, Run]]) -> None:
+    header = parts[0][1].header
+    shards, sides = range(1, header.shard[1] + 1), range(len(header.sides))
+    held: dict[tuple[int, int], Path] = {}
+    for folder, part in parts:
+        for side in sides if part.header.only is None else [part.header.only]:
+            if (key := (part.header.shard[0], side)) in held:
+                raise UsageError(f"{held[key]} and {folder} hold the same shard. Give each part once.")
+            held[key] = folder
+    by_toolchain = any(part.header.only is not None for _, part in parts)
+    missing = dict.fromkeys(
+        " of ".join([f"shard {shard}/{len(shards)}"] * (len(shards) > 1) + [header.sides[side].name] * by_toolchain)
+        for shard, side in itertools.product(shards, sides)
+        if (shard, side) not in held
+    )
+    if missing:
+        raise UsageError(
+            f"the run is not complete: missing {', '.join(missing)}. Run what is missing, and merge again."
+        )
+
+
+def _joined_header(headers: Sequence[Header]) -> Header:
+    sides = tuple(
+        next((side for side in same if side.sdk_version), same[0])
+        for same in zip(*(header.sides for header in headers), strict=True)
+    )
+    started = min(header.started for header in headers)
+    cpu = " and ".join(sorted({header.cpu for header in headers}))
+    return dataclasses.replace(headers[0], sides=sides, started=started, cpu=cpu, shard=(1, 1), only=None)
+
+
+def _joined_case(pieces: Sequence[CaseRecord], header: Header) -> CaseRecord:
+    if len({piece.digest for piece in pieces if piece.digest}) > 1:
+        raise UsageError(f"the parts ran different models or inputs as the case {pieces[0].name}. Run them again.")
+    order: Mapping[tuple[int, str], int] = {
+        (group, variant): at for group, variants in enumerate(header.variants) for at, variant in enumerate(variants)
+    }
+
+    def place(variant: str, side: int) -> tuple[int, int, int]:
+        group = header.sides[side].group
+        return group, order[group, variant], side
+
+    runs = sorted((run for piece in pieces for run in piece.runs), key=lambda run: place(run.variant, run.side))
+    return dataclasses.replace(
+        max(pieces, key=lambda piece: bool(piece.digest)),
+        runs=tuple(runs),
+        explained=tuple(item for piece in pieces for item in piece.explained),
+        details=tuple(item for piece in pieces for item in piece.details),
+    )
+
+
+def _copy_outcomes(part: Run, folder: Path, destination: Path) -> None:
+    for name in {Path(step.run.outcome_file).name for step in part.steps if step.run.outcome_file}:
+        if (folder / "outcomes" / name).is_file():
+            (destination / "outcomes").mkdir(exist_ok=True)
+            shutil.copyfile(folder / "outcomes" / name, destination / "outcomes" / name)

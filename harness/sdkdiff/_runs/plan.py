@@ -1,0 +1,86 @@
+"""What a run will do: its toolchains in groups, their variants, and the part of it that falls to this process."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from sdkdiff._core.errors import UsageError, suggest
+from sdkdiff._runs.records import Side
+from sdkdiff._toolchains.sweeps import Variant, variants
+from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
+
+
+@dataclass(frozen=True)
+class Group:
+    """Toolchains that are compared, each with the one before it, under one sweep."""
+
+    toolchains: tuple[Toolchain, ...]
+    variants: tuple[Variant, ...]
+
+    @classmethod
+    def of(cls, names: Sequence[str], vary: Sequence[str] = ()) -> "Group":
+        toolchains = tuple(map(parse_toolchain, names))
+        return cls(toolchains, tuple(variants(toolchains, vary)))
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One run of each case."""
+
+    variant: str
+    side: int
+    typed: Toolchain
+    swept: Toolchain
+
+
+@dataclass(frozen=True)
+class Plan:
+    groups: tuple[Group, ...]
+    shard: tuple[int, int] = (1, 1)
+    only: int | None = None
+
+    @cached_property
+    def slots(self) -> tuple[Slot, ...]:
+        return tuple(slot for slot in self._all_slots() if self.only in (None, slot.side))
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        return tuple(
+            Side(toolchain.name, number, toolchain.emulated, toolchain.profile.caveat)
+            for number, group in enumerate(self.groups)
+            for toolchain in group.toolchains
+        )
+
+    def swept(self, variant: str, side: int) -> Toolchain:
+        return next(slot.swept for slot in self._all_slots() if (slot.variant, slot.side) == (variant, side))
+
+    def takes(self, position: int) -> bool:
+        """Cases are dealt out in turn, so that neighbours of similar cost go to different shards."""
+        return position % self.shard[1] == self.shard[0] - 1
+
+    def _all_slots(self) -> Iterator[Slot]:
+        first = 0
+        for group in self.groups:
+            for variant in group.variants:
+                for offset, typed in enumerate(group.toolchains):
+                    yield Slot(variant.name, first + offset, typed, variant.sides[offset])
+            first += len(group.toolchains)
+
+
+def parse_shard(text: str | None) -> tuple[int, int]:
+    if text is None:
+        return 1, 1
+    match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", text)
+    if match is None or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"--shard {text}: give I/N with I from 1 to N, such as 1/4.")
+    return int(match[1]), int(match[2])
+
+
+def side_called(groups: Sequence[Group], name: str) -> int:
+    """A toolchain's position. `_` may stand for any sign, since the names of tox environments allow few."""
+    names = [toolchain.name for group in groups for toolchain in group.toolchains]
+    for position, typed in enumerate(names):
+        if name in (typed, re.sub(r"[^\w.-]", "_", typed)):
+            return position
+    raise UsageError(f"--only {name}: not one of this run's toolchains. {suggest(name, names)}")

@@ -1,0 +1,86 @@
+"""The project file, `sdkdiff.toml`: a matrix that is kept beside the models instead of typed as flags."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field
+
+from sdkdiff._core.errors import UsageError
+from sdkdiff._core.textfiles import Schema, check_format, read_toml, validate
+from sdkdiff._runs.plan import Group
+
+PROJECT_FILE = Path("sdkdiff.toml")
+_PROJECT_FORMAT = 1
+
+
+class _Matrix(Schema):
+    toolchains: tuple[str, ...] = ()
+    vary: dict[str, tuple[int | float | str, ...]] = {}
+
+
+class _ProjectFile(_Matrix):
+    format: int = _PROJECT_FORMAT
+    matrix: tuple[_Matrix, ...] = ()
+    cases: str | tuple[str, ...] = ()
+    known: str | None = None
+    timeout: float | None = Field(default=None, gt=0)
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class Project:
+    groups: tuple[Group, ...]
+    cases: tuple[str, ...] = ()
+    known: Path | None = None
+    timeout: float | None = None
+    strict: bool = False
+
+
+def read_project(path: Path, vary: tuple[str, ...] = ()) -> Project:
+    """Paths in the file are relative to it. `vary` adds to the sweep of each matrix that has the option."""
+    if not path.is_file():
+        raise UsageError(f"{path}: no such project file. Name toolchains on the command line, or write that file.")
+    table = read_toml(path)
+    check_format(path, table.get("format", _PROJECT_FORMAT), _PROJECT_FORMAT)
+    file = validate(_ProjectFile, table, path)
+    matrices = [matrix for matrix in (file, *file.matrix) if matrix.toolchains]
+    if not matrices:
+        raise UsageError(f'{path}: names no toolchain. Add a line such as toolchains = ["v8.6", "v9.1"].')
+    try:
+        groups = _groups(matrices, vary, path.parent)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+    cases = (file.cases,) if isinstance(file.cases, str) else file.cases
+    known = path.parent / file.known.replace("\\", "/") if file.known else None
+    return Project(groups, tuple(_beside(path.parent, case) for case in cases), known, file.timeout, file.strict)
+
+
+def _groups(matrices: list[_Matrix], vary: tuple[str, ...], folder: Path) -> tuple[Group, ...]:
+    names = [[_toolchain_beside(folder, name) for name in matrix.toolchains] for matrix in matrices]
+    plain = [Group.of(group) for group in names]
+
+    def has(group: Group, item: str) -> bool:
+        key = item.partition("=")[0]
+        return any(side.canonical_option(key) or side.profile.open_options for side in group.toolchains)
+
+    # An option that no matrix has goes to them all, to be refused with the nearest names.
+    typos = [item for item in vary if not any(has(group, item) for group in plain)]
+    return tuple(
+        Group.of(
+            group_names,
+            [f"{key}={','.join(map(str, values))}" for key, values in matrix.vary.items()]
+            + [item for item in vary if has(group, item) or item in typos],
+        )
+        for matrix, group_names, group in zip(matrices, names, plain, strict=True)
+    )
+
+
+def _toolchain_beside(folder: Path, name: str) -> str:
+    base, colon, options = name.partition(":")
+    return _beside(folder, base) + colon + options if base.lower().endswith(".toml") else name
+
+
+def _beside(folder: Path, argument: str) -> str:
+    """A path from the file's folder; a built-in name or glob stays as it is."""
+    path = folder / argument.replace("\\", "/")
+    return str(path) if path.exists() or "/" in argument.replace("\\", "/") else argument

@@ -1,0 +1,153 @@
+"""What is stored of a run. These types are the run folder's format: add fields with defaults, and remove none."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sdkdiff._core.outcome import NodePlacement
+from sdkdiff._core.status import Status
+from sdkdiff._verdict.verdict import Verdict
+
+RUN_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of a run's toolchains."""
+
+    name: str
+    group: int = 0
+    """Changes are between neighbours of one group."""
+    emulated: bool = False
+    caveat: str = ""
+    sdk_version: str = field(default="", compare=False)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} (emulated)" if self.emulated else self.name
+
+
+@dataclass(frozen=True)
+class Header:
+    """What was asked for, and where and when it ran."""
+
+    sides: tuple[Side, ...]
+    variants: tuple[tuple[str, ...], ...]
+    """For each group."""
+    case_count: int
+    """Of the whole run, even in a shard."""
+    plan_digest: str
+    """Equal in all the parts of one run."""
+    started: str
+    sdkdiff_version: str
+    reference: str
+    cpu: str
+    shard: tuple[int, int] = (1, 1)
+    only: int | None = None
+    """The one side that this part ran."""
+    strict: bool = False
+    case_arguments: tuple[str, ...] = ()
+    input_flags: Mapping[str, object] = field(default_factory=dict)
+    repeat_flags: tuple[str, ...] = ()
+    """The flags that another command needs to see the same inputs and verdicts."""
+    format: int = RUN_FORMAT
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """The entry of a known-issues file that covers a run."""
+
+    entry: str
+    """Tells entries, and the case patterns of one entry, apart."""
+    reason: str
+    link: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class RunRecord:
+    """One case on one toolchain in one variant."""
+
+    variant: str
+    side: int
+    verdict: Verdict
+    stage: str = ""
+    precision: str = ""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """Those that were swept or pinned."""
+    placement: Mapping[str, NodePlacement] = field(default_factory=dict)
+    facts: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    listing: Listing | None = None
+    """For a failure, the entry that excuses it. For a pass, an entry that expected it to fail."""
+    cache_key: str = ""
+    outcome_file: str = ""
+    cached: bool = False
+
+    @property
+    def status(self) -> Status:
+        return self.verdict.status
+
+    @property
+    def known(self) -> bool:
+        return self.listing is not None and not self.status.passing
+
+    @property
+    def offloaded_share(self) -> float | None:
+        places = self.placement.values()
+        return sum(place.offloaded for place in places) / len(places) if places else None
+
+
+@dataclass(frozen=True, slots=True)
+class Explained:
+    variant: str
+    side: int
+    cause: str
+    nodes: tuple[str, ...] = ()
+    pattern: str = ""
+    workaround: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class GraphNode:
+    label: str
+    operator: str
+    reads: tuple[int, ...]
+    """The positions, among the nodes drawn, of those that feed it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Detail:
+    """What the HTML report draws for one failure."""
+
+    variant: str
+    side: int
+    log: str = ""
+    pattern: str = ""
+    shape: tuple[int, ...] = ()
+    expected: tuple[float, ...] = ()
+    """A stretch of the worst output, flattened, that starts at `start`."""
+    actual: tuple[float, ...] = ()
+    start: int = 0
+    channels: int = 0
+    by_channel: tuple[float, ...] = ()
+    by_position: tuple[tuple[float, ...], ...] = ()
+    by_layer: tuple[tuple[str, float], ...] = ()
+    graph: tuple[GraphNode, ...] = ()
+    nodes_not_drawn: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class CaseRecord:
+    position: int
+    """Among all the run's cases, even in a shard."""
+    name: str
+    argument: str
+    runs: tuple[RunRecord, ...]
+    digest: str = ""
+    builtin: bool = False
+    description: str = ""
+    tags: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    operators: Mapping[str, str] = field(default_factory=dict)
+    """By node label, for the nodes that constant folding leaves."""
+    explained: tuple[Explained, ...] = ()
+    details: tuple[Detail, ...] = ()

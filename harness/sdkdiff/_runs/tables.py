@@ -1,0 +1,169 @@
+"""A run as pandas tables. Their columns are a promise to users: add freely, and rename or remove none."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from sdkdiff._check.change import moved_nodes
+from sdkdiff._core.status import Status
+from sdkdiff._runs.factors import factor_members, judged_steps, rank_factors
+from sdkdiff._runs.run import Run, Step
+from sdkdiff._verdict.metrics import MARGINS
+
+WITHIN = [f"within_{margin:g}" for margin in MARGINS]
+_SIMILARITY = ["pearson", "cosine", "sqnr_db"]
+_MEASURES = ["elements", *WITHIN, *_SIMILARITY, "max_error", "rms_error"]
+_RUN_COLUMNS = [
+    *("case", "variant", "side", "toolchain", "status", "known", "reason", "budget_ratio", "steps", *_MEASURES),
+    *("symptom", "stage", "output", "precision", "offloaded_share", "emulated", "sdk_version", "notes"),
+]
+_CHANGE_COLUMNS = [
+    *("case", "variant", "a", "b", "status_a", "status_b", "change", "known", "detail", "known_reason", "link"),
+    *("cause", "nodes", "workaround"),
+]
+_COMMON_COLUMNS = [
+    "toolchain",
+    "factor",
+    "kind",
+    "correlation",
+    "failed_with",
+    "runs_with",
+    "failed_without",
+    "runs_without",
+]
+_MOVE_COLUMNS = ["a", "b", "operator", "core_a", "core_b", "nodes", "cases", "example", "reason"]
+
+
+@dataclass(frozen=True)
+class Tables:
+    run: Run
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """One row per case, variant and toolchain."""
+        table = pd.DataFrame([self._run_row(step) for step in self.run.steps], columns=_RUN_COLUMNS)
+        return table.astype(dict.fromkeys(["budget_ratio", "steps", "offloaded_share"], float) | {"elements": "Int64"})
+
+    @cached_property
+    def changes(self) -> pd.DataFrame:
+        """One row per case, variant and pair of neighbouring toolchains."""
+        return pd.DataFrame([self._change_row(step) for step in self.run.steps if step.before], columns=_CHANGE_COLUMNS)
+
+    @cached_property
+    def side_columns(self) -> list[str]:
+        """The toolchains' names, numbered where one is given twice."""
+        names = [side.name for side in self.run.header.sides]
+        taken = [*names, "case", "variant", "version_specific"]
+        return [name if taken.count(name) == 1 else f"{name} [{side}]" for side, name in enumerate(names)]
+
+    @cached_property
+    def versions(self) -> pd.DataFrame:
+        """Case by version. `version_specific` flags the rows where one version passes and a comparable one does not."""
+        keys = ["case", "variant"]
+        runs = self.runs
+        statuses = runs.pivot(index=keys, columns="side", values="status")
+        order = pd.MultiIndex.from_frame(runs[keys].drop_duplicates())
+        statuses = statuses.reindex(index=order, columns=range(len(self.side_columns))).fillna("")
+        groups = pd.Series([side.group for side in self.run.header.sides])
+        passes = statuses.isin([status for status in Status if status.passing])
+        fails = ~passes & ~statuses.isin(["", Status.BROKEN])
+        specific = pd.Series(False, index=statuses.index)
+        for _, sides in groups.groupby(groups):
+            specific |= passes[sides.index].any(axis=1) & fails[sides.index].any(axis=1)
+        return statuses.set_axis(self.side_columns, axis=1).assign(version_specific=specific).reset_index()
+
+    def accuracy(self, case: str | None = None) -> pd.DataFrame:
+        """One row per toolchain and variant. Over several cases, shares count elements and similarities are medians."""
+        runs = self.runs[self.runs["elements"].notna()]
+        runs = runs if case is None else runs[runs["case"] == case]
+        counts = runs[WITHIN].astype(float).mul(runs["elements"].astype(float), axis=0)
+        grouped = runs.assign(**{name: counts[name] for name in WITHIN}).groupby(
+            ["side", "toolchain", "variant"], sort=False
+        )
+        rules = {
+            "case": "count",
+            "elements": "sum",
+            **dict.fromkeys(WITHIN, "sum"),
+            **dict.fromkeys(_SIMILARITY, "median"),
+        }
+        table = grouped.agg({**rules, "max_error": "max"}).rename(columns={"case": "cases"})
+        table[WITHIN] = table[WITHIN].div(table["elements"].astype(float), axis=0)
+        return table.reset_index().sort_values("side", kind="stable", ignore_index=True)
+
+    @cached_property
+    def common(self) -> pd.DataFrame:
+        """For each toolchain that has failures, how strongly each factor goes with them."""
+        rows = []
+        for position, side in enumerate(self.run.header.sides):
+            steps = judged_steps(self.run.steps, position)
+            failed = {at for at, step in enumerate(steps) if step.run.status.faulty}
+            factors = rank_factors(factor_members(steps), failed, set(range(len(steps)))) if failed else []
+            rows += [
+                (
+                    side.name,
+                    f.name,
+                    f.kind,
+                    f.correlation,
+                    f.failed_with,
+                    len(f.members),
+                    f.failed_without,
+                    f.runs_without,
+                )
+                for f in factors
+            ]
+        return pd.DataFrame(rows, columns=_COMMON_COLUMNS)
+
+    @cached_property
+    def moves(self) -> pd.DataFrame:
+        """The operators that changed core between neighbouring toolchains."""
+        moved: dict[tuple[str, ...], dict[tuple[str, str], str]] = defaultdict(dict)
+        for step in self.run.steps:
+            for node in moved_nodes(step.before.placement, step.run.placement) if step.before else ():
+                assert step.before
+                was, now = step.before.placement[node], step.run.placement[node]
+                names = self.run.side(step.before).name, self.run.side(step.run).name
+                key = (*names, step.case.operators.get(node, "(constant)"), was.core, now.core)
+                moved[key].setdefault((step.case.name, node), was.reason or now.reason)
+        rows = [
+            (*key, len(nodes), len({case for case, _ in nodes}), next(iter(nodes))[0], next(iter(nodes.values())))
+            for key, nodes in moved.items()
+        ]
+        table = pd.DataFrame(rows, columns=_MOVE_COLUMNS)
+        return table.sort_values("nodes", ascending=False, kind="stable", ignore_index=True)
+
+    def _run_row(self, step: Step) -> tuple[Any, ...]:
+        run, side = step.run, self.run.side(step.run)
+        verdict, found = run.verdict, run.verdict.metrics
+        measures = (
+            (
+                found.elements,
+                *found.within,
+                found.pearson,
+                found.cosine,
+                found.sqnr_db,
+                found.max_error,
+                found.rms_error,
+            )
+            if found
+            else (None, *[math.nan] * (len(_MEASURES) - 1))
+        )
+        return (
+            *(step.case.name, run.variant, run.side, side.name, str(run.status), run.known, verdict.reason),
+            *(verdict.budget_ratio, verdict.steps, *measures, str(verdict.symptom or ""), run.stage, verdict.output),
+            *(run.precision, run.offloaded_share, side.emulated, side.sdk_version, "; ".join(step.notes)),
+        )
+
+    def _change_row(self, step: Step) -> tuple[Any, ...]:
+        assert step.before
+        run, explained = step.run, step.explained
+        listing = run.listing if run.known else None
+        return (
+            *(step.case.name, run.variant, self.run.side(step.before).name, self.run.side(run).name),
+            *(str(step.before.status), str(run.status), str(step.change), run.known, step.remark),
+            *((listing.reason, listing.link) if listing else ("", "")),
+            *((explained.cause, " ".join(explained.nodes), explained.workaround or "") if explained else ("", "", "")),
+        )

@@ -1,0 +1,124 @@
+"""The unit of work: one case on every toolchain of a plan. It needs nothing but its arguments, so it runs anywhere."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from sdkdiff._cases.case import Case, CaseRef
+from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._core.digest import digest
+from sdkdiff._core.errors import OUR_BUG, CaseError, SetupError, UsageError
+from sdkdiff._core.outcome import Outcome, Sample
+from sdkdiff._core.status import Status
+from sdkdiff._runs.kept import pack_outcome
+from sdkdiff._runs.plan import Plan, Slot
+from sdkdiff._runs.records import CaseRecord, Explained, RunRecord
+from sdkdiff._runs.run import Step, steps_of
+from sdkdiff._toolchains.options import option_text
+from sdkdiff._verdict.verdict import Verdict
+
+_LOG = logging.getLogger(__name__)
+_NOT_ABOUT_THE_SDK = ("run", "dir", "python", "image")
+
+
+@dataclass(frozen=True)
+class CaseDone:
+    record: CaseRecord
+    files: Mapping[str, bytes]
+    """Kept outcomes, by their path in the run folder."""
+    sdk_versions: Mapping[int, str]
+
+
+@dataclass(frozen=True)
+class CaseWork:
+    plan: Plan
+    position: int
+    ref: CaseRef
+    keep_all: bool = False
+    explain: bool = False
+    given: Mapping[tuple[str, int], Outcome] = field(default_factory=dict)
+    """By variant and side, outcomes to be judged instead of run."""
+
+    def __call__(self, checker: Checker) -> CaseDone:
+        record = CaseRecord(self.position, self.ref.name, self.ref.argument, (), builtin=self.ref.builtin)
+        try:
+            return self._run(checker, self.ref.load(), record)
+        except SetupError:
+            raise
+        except UsageError as error:
+            reason = str(error)
+        except Exception as error:
+            # It keeps its traceback and fails the run, but does not cost the results of all the other cases.
+            _LOG.exception("%s was not judged; %s.", self.ref.name, OUR_BUG)
+            reason = f"{type(error).__name__}: {error}; {OUR_BUG}"
+        broken = tuple(RunRecord(slot.variant, slot.side, Verdict(Status.BROKEN, reason)) for slot in self.plan.slots)
+        return CaseDone(dataclasses.replace(record, runs=broken), {}, {})
+
+    def _run(self, checker: Checker, case: Case, record: CaseRecord) -> CaseDone:
+        checks: dict[tuple[int, str], Checked] = {}
+        files: dict[str, bytes] = {}
+        runs = []
+        for slot in self.plan.slots:
+            key = slot.side, slot.swept.name  # A side that lacks the swept options is run once.
+            if key not in checks:
+                checks[key] = self._check(checker, slot, case)
+            runs.append(self._record(checker, slot, case, checks[key], files))
+        index = case.model.index
+        record = dataclasses.replace(
+            record,
+            runs=tuple(runs),
+            digest=case.run_digest,
+            description=case.description,
+            tags=case.tags,
+            notes=case.notes,
+            operators={index.labels[at]: index.nodes[at].op_type for at in index.live_nodes},
+        )
+        if self.explain:
+            troubles = [step for step in steps_of(record, self.plan.sides) if step.trouble]
+            record = dataclasses.replace(record, explained=tuple(self._explain(checker, case, s) for s in troubles))
+        return CaseDone(record, files, {side: checked.outcome.sdk_version for (side, _), checked in checks.items()})
+
+    def _check(self, checker: Checker, slot: Slot, case: Case) -> Checked:
+        if outcome := self.given.get((slot.variant, slot.side)):
+            return Checked(slot.swept, outcome, checker.judge.judge(case, outcome), cached=True)
+        return checker.check(slot.swept, case)
+
+    def _record(self, checker: Checker, slot: Slot, case: Case, checked: Checked, files: dict[str, bytes]) -> RunRecord:
+        outcome, outcome_file = checked.outcome, ""
+        if self.keep_all or not checked.status.passing:
+            outcome_file = f"outcomes/{digest(case.name, slot.side, slot.swept.name)[:16]}.npz"
+            files[outcome_file] = pack_outcome(outcome, _expected(checker, case) if outcome.outputs else ())
+        options = slot.swept.pinned.items()
+        return RunRecord(
+            variant=slot.variant,
+            side=slot.side,
+            verdict=checked.verdict,
+            stage=outcome.failure.stage if outcome.failure else "",
+            precision=str(outcome.numerics.precision),
+            options={key: option_text(value) for key, value in options if key not in _NOT_ABOUT_THE_SDK},
+            placement=outcome.placement,
+            facts=outcome.facts,
+            notes=outcome.notes,
+            cache_key=checked.cache_key,
+            outcome_file=outcome_file,
+            cached=checked.cached,
+        )
+
+    def _explain(self, checker: Checker, case: Case, step: Step) -> Explained:
+        from sdkdiff._diagnose.explain import explain
+
+        variant, side = step.run.variant, step.run.side
+        before = self.plan.swept(variant, step.before.side) if step.before else None
+        try:
+            found = explain(checker, before, self.plan.swept(variant, side), case)
+        except UsageError as error:
+            return Explained(variant, side, f"not explained: {error}")
+        return Explained(variant, side, found.cause, tuple(found.nodes), found.pattern, found.workaround)
+
+
+def _expected(checker: Checker, case: Case) -> tuple[Sample, ...]:
+    try:
+        return checker.reference.outputs(case)
+    except CaseError:
+        return ()
