@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from sdkdiff._cases import node_tests
+from sdkdiff._cases.archive import load_archive
 from sdkdiff._cases.case import Case, CaseRef
 from sdkdiff._cases.corpus import builtin_cases, read_corpus_file
 from sdkdiff._cases.files import folded, listing, no_such_path
@@ -18,6 +20,7 @@ from sdkdiff._core.paths import data_dir
 __all__ = ["InputOptions", "find_cases", "load_case"]
 
 _TAG = "tag:"
+_ARCHIVE = ".zip"
 _IN_FILE = "::"
 _SIGNS_OF_A_CASE = frozenset({CASE_FILE, "inputs", "calibration", "test_data_set_0"})
 _MOST_NAMES_SHOWN = 3
@@ -54,7 +57,11 @@ def _check_options(options: InputOptions, own_cases: int) -> None:
 
 
 def _reference(location: Location, options: InputOptions, *, alone: bool) -> CaseRef:
-    return CaseRef(location.name, functools.partial(load_location, location, options, alone=alone), _argument(location))
+    if location.model.suffix.lower() == _ARCHIVE:
+        load = functools.partial(load_archive, location.model, location.name, options)
+    else:
+        load = functools.partial(load_location, location, options, alone=alone)
+    return CaseRef(location.name, load, _argument(location))
 
 
 def _argument(item: _Found) -> str:
@@ -81,6 +88,10 @@ def _distinct(items: Sequence[_Found]) -> list[_Found]:
 def _find(argument: str) -> Sequence[_Found]:
     if not argument.strip():
         raise UsageError("a case's name or path is empty. `sdkdiff cases` lists the built-in ones.")
+    if argument.startswith(node_tests.PREFIX):
+        pattern = argument.removeprefix(node_tests.PREFIX).removeprefix("test_") or "*"
+        pattern = pattern if pattern.startswith(_TAG) else node_tests.NAME_PREFIX + pattern
+        return _select(pattern, node_tests.node_tests(), "ONNX has no operator test")
     path = Path(os.path.expanduser(argument))
     if os.path.exists(path):
         if found := list(_at(path)):
@@ -98,19 +109,28 @@ def _find(argument: str) -> Sequence[_Found]:
         if found := [item for match in models for item in _at(match)]:
             return found
         raise UsageError(no_such_path(path))
+    if argument.startswith(node_tests.NAME_PREFIX):  # As reports name them.
+        return _find(node_tests.PREFIX + argument.removeprefix(node_tests.NAME_PREFIX))
     return _select(argument, builtin_cases(), "there is no file, folder or built-in case", nearby=listing(Path()))
 
 
 def _select(pattern: str, refs: Sequence[CaseRef], problem: str, nearby: Iterable[str] = ()) -> list[CaseRef]:
     if pattern.startswith(_TAG):
-        tag = pattern.removeprefix(_TAG)
-        if chosen := [ref for ref in refs if fnmatch.filter(ref.tags, tag)]:
-            return chosen
-        raise UsageError(f"no case has the tag {tag}. {suggest(tag, sorted({t for ref in refs for t in ref.tags}))}")
+        return _tagged(pattern.removeprefix(_TAG).split("+"), refs)
     if chosen := [ref for ref in refs if fnmatch.fnmatchcase(ref.name, pattern)]:
         return chosen
     tags = sorted({_TAG + tag for ref in refs for tag in ref.tags})
     raise UsageError(f"{problem} named {pattern}. {suggest(pattern, [*(ref.name for ref in refs), *tags, *nearby])}")
+
+
+def _tagged(wanted: Sequence[str], refs: Sequence[CaseRef]) -> list[CaseRef]:
+    known = sorted({tag for ref in refs for tag in ref.tags})
+    for tag in wanted:
+        if not fnmatch.filter(known, tag):
+            raise UsageError(f"no case has the tag {tag}. {suggest(tag, known)}")
+    if chosen := [ref for ref in refs if all(fnmatch.filter(ref.tags, tag) for tag in wanted)]:
+        return chosen
+    raise UsageError(f"no case has all of the tags {', '.join(wanted)}. `sdkdiff cases` lists each case's tags.")
 
 
 def _at(path: Path) -> Iterator[_Found]:
@@ -126,7 +146,7 @@ def _at(path: Path) -> Iterator[_Found]:
         yield _whole_folder(path)
     elif suffix == ".toml":
         yield from read_corpus_file(path, builtin=path.resolve().is_relative_to(data_dir("cases").resolve()))
-    elif suffix == ".onnx":
+    elif suffix in (".onnx", _ARCHIVE):
         yield Location(path.stem, path, owns_folder=False)
     else:
         advice = "Convert it to ONNX, and keep it beside the result." if suffix == ".tflite" else "Give one of those."

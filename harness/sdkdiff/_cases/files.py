@@ -54,6 +54,11 @@ def locate(written: str, base: Path) -> Path:
     return current if os.path.exists(current) else found
 
 
+def check_within(path: Path, folder: Path | None) -> None:
+    if folder is not None and not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder)):
+        raise CaseError(f"{folder}: names {path}, which is outside it. A case in an archive must hold all its files.")
+
+
 def no_such_path(path: Path) -> str:
     """A message about a path that does not exist, with its nearest neighbours."""
     missing = next((step for step in reversed(path.parents) if not os.path.isdir(step)), path)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._cases.encodings import read_encodings
-from sdkdiff._cases.files import folded, listing, locate
+from sdkdiff._cases.files import check_within, folded, listing, locate
 from sdkdiff._cases.model_file import read_model, read_tflite
 from sdkdiff._cases.samples import DATA_SET, SampleReader
 from sdkdiff._cases.seeded import seeded_inputs
@@ -31,6 +31,8 @@ class Location:
     model: Path
     owns_folder: bool
     """Whether the other files in the model's folder belong to this case."""
+    confined: bool = False
+    """Someone else made the folder, so it may not name any file outside itself."""
 
 
 def load_location(location: Location, options: InputOptions, *, alone: bool = True) -> Case:
@@ -50,7 +52,10 @@ def _load(location: Location, options: InputOptions, alone: bool) -> Case:
     entries = _entries(location)
     settings = options.over(read_settings(entries[CASE_FILE]) if CASE_FILE in entries else CaseSettings())
     paths = {key: entries[key] for key in _SAMPLE_FOLDERS if key in entries and _has_content(entries[key])}
+    within = folder if location.confined else None
     paths.update({key: locate(written, folder) for key in PATH_KEYS if (written := getattr(settings, key))})
+    for path in paths.values():
+        check_within(path, within)
     paths.update(options.paths())
     notes: list[str] = []
     model = read_model(location.model, notes)
@@ -61,7 +66,7 @@ def _load(location: Location, options: InputOptions, alone: bool) -> Case:
         beside = paths.pop("inputs", None)
     else:
         beside, data_sets = None, []
-    samples = _Samples(model, settings, notes, location.model)
+    samples = _Samples(model, settings, notes, location.model, None if options.paths() else within)
     inputs, expected = samples.inputs_and_outputs(paths.get("inputs"), paths.get("outputs"), data_sets, beside)
     calibration = samples.inputs.read(paths["calibration"]) if "calibration" in paths else ()
     source = paths.get("source_model")
@@ -138,14 +143,16 @@ def _encodings(path: Path, model: Model, notes: list[str]) -> dict[str, Encoding
 class _Samples:
     """Pairs a case's inputs with its stored outputs, and makes up inputs if there are none."""
 
-    def __init__(self, model: Model, settings: CaseSettings, notes: list[str], subject: Path) -> None:
+    def __init__(
+        self, model: Model, settings: CaseSettings, notes: list[str], subject: Path, within: Path | None
+    ) -> None:
         self._model, self._notes, self._subject = model, notes, subject
-        self.inputs = SampleReader(input_ports(model), "input", settings, notes)
+        self.inputs = SampleReader(input_ports(model), "input", settings, notes, within)
         ports = output_ports(model)
         if any(port.shape is None for port in self.inputs.ports):
             # Exporters leave the sizes of their trace in the outputs of a dynamic model.
             ports = [dataclasses.replace(port, dims=port.dims and ("?",) * len(port.dims)) for port in ports]
-        self._outputs = SampleReader(ports, "output", settings, notes)
+        self._outputs = SampleReader(ports, "output", settings, notes, within)
 
     def inputs_and_outputs(
         self, inputs_at: Path | None, outputs_at: Path | None, data_sets: Sequence[Path], beside: Path | None

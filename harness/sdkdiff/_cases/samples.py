@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sdkdiff._cases import arrays, images, input_list, limits
-from sdkdiff._cases.files import listing, no_such_path
+from sdkdiff._cases.files import check_within, listing, no_such_path
 from sdkdiff._cases.settings import CaseSettings
 from sdkdiff._cases.signature import Port, fit
 from sdkdiff._cases.tensor_files import match_names, tensor_files
@@ -27,6 +27,8 @@ class SampleReader:
     """`input` or `output`."""
     settings: CaseSettings
     notes: list[str]
+    within: Path | None = None
+    """A folder that no input list may lead out of."""
 
     @property
     def _names(self) -> list[str]:
@@ -118,7 +120,7 @@ class SampleReader:
     def _from_folder_per_tensor(self, folders: Mapping[str, Path], subject: Path) -> list[Sample]:
         columns = {}
         for port in (port for port in self.ports if port.name in folders):
-            alone = SampleReader([port], self.role, self.settings, self.notes)
+            alone = replace(self, ports=[port])
             columns[port.name] = [sample[port.name] for sample in alone.read(folders[port.name])]
         return self._rows(columns, subject)
 
@@ -157,13 +159,14 @@ class SampleReader:
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def _array(self, path: Path, port: Port) -> Array:
+        check_within(path, self.within)
         suffix = path.suffix.lower()
         if suffix == ".pb":
             return arrays.read_pb(path)[1]
         if suffix == ".npy":
             return arrays.read_npy(path)
         if suffix == ".npz":
-            (sample, *_) = SampleReader([port], self.role, self.settings, self.notes)._from_npz(path)
+            (sample, *_) = replace(self, ports=[port])._from_npz(path)
             return sample[port.name]
         if suffix in images.SUFFIXES:
             if note := images.assumption(port, self.settings.images):

@@ -16,6 +16,8 @@ from sdkdiff._core.textfiles import Schema, check_format, read_toml, validate
 
 CASE_FILE = "case.toml"
 CASE_FORMAT = 1
+PLUGIN_KEY = "postprocess"
+"""The key of `[task]` that names the user's own code."""
 PATH_KEYS = ("inputs", "calibration", "outputs", "encodings", "source_model")
 
 

@@ -1,6 +1,6 @@
 """Writing a case as a case folder, which reads back equal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ def write_case(case: Case, folder: Path) -> None:
     write_files(case_files(case), folder)
 
 
-def write_files(files: Iterator[tuple[str, bytes]], folder: Path) -> None:
+def write_files(files: Iterable[tuple[str, bytes]], folder: Path) -> None:
     for name, content in files:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
@@ -37,14 +37,23 @@ def case_files(case: Case) -> Iterator[tuple[str, bytes]]:
         yield "model.encodings", encodings_text(case.encodings, case.model.index.constants).encode()
     if case.tflite is not None:
         yield "model.tflite", case.tflite
-    source_name = None
+    if case.source_model is not None and case.source_model != case.tflite:
+        yield (
+            _source_name(case),
+            case.source_model.to_bytes() if isinstance(case.source_model, Model) else case.source_model,
+        )
+    yield CASE_FILE, settings_text(case, {}).encode()
+
+
+def _source_name(case: Case) -> str:
     if isinstance(case.source_model, Model):
-        yield (source_name := "source.onnx"), case.source_model.to_bytes()
-    elif case.source_model is not None and case.source_model == case.tflite:
-        source_name = "model.tflite"
-    elif case.source_model is not None:
-        yield (source_name := "source.tflite"), case.source_model
-    yield CASE_FILE, tomli_w.dumps({"format": CASE_FORMAT, **descriptive_keys(case, source_name)}).encode()
+        return "source.onnx"
+    return "model.tflite" if case.source_model == case.tflite else "source.tflite"
+
+
+def settings_text(case: Case, extra: Mapping[str, Any]) -> str:
+    source = None if case.source_model is None else _source_name(case)
+    return tomli_w.dumps({"format": CASE_FORMAT, **descriptive_keys(case, source), **extra})
 
 
 def descriptive_keys(case: Case, source_model: str | None) -> dict[str, Any]:

@@ -1,0 +1,79 @@
+"""A case's files in the form that a board's tools take."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from sdkdiff._cases.case import Case
+from sdkdiff._cases.settings import CASE_FILE
+from sdkdiff._cases.signature import input_ports, kind_of
+from sdkdiff._cases.tensor_files import file_stem
+from sdkdiff._cases.write import case_files, settings_text
+from sdkdiff._core.errors import CaseError
+from sdkdiff._core.outcome import Array, Sample
+
+INPUT_LIST = "input_list.txt"
+CALIBRATION_LIST = "calibration_list.txt"
+
+
+def raw_files(case: Case, *, channels_last: bool = False, native: bool = False) -> Iterator[tuple[str, bytes]]:
+    """The model, headerless samples and SNPE input lists, with a `case.toml` that makes them a case folder too.
+
+    Values are float32, which SNPE and QNN expect by default, unless `native` keeps each input's own type.
+    """
+    for name, content in case_files(case):
+        if name != CASE_FILE and not name.startswith("calibration/") and "/input_" not in name:
+            yield name, content
+    sets = ((INPUT_LIST, "inputs", case.inputs), (CALIBRATION_LIST, "calibration", case.calibration_samples))
+    for list_name, folder, samples in sets:
+        paths = _paths(case.model.input_names, folder if samples is not case.inputs else "inputs", len(samples))
+        if folder == "inputs" or case.calibration:
+            for sample, files in zip(samples, paths, strict=True):
+                yield from _sample_files(case, sample, files, channels_last, native)
+        yield list_name, "".join(_line(files) + "\n" for files in paths).encode()
+    keys = {"inputs": INPUT_LIST, **({"calibration": CALIBRATION_LIST} if case.calibration else {})}
+    shapes = {name: list(array.shape) for name, array in case.inputs[0].items() if _needs_shape(case, name)}
+    extra = {**keys, **({"raw_layout": "nhwc"} if channels_last else {}), **({"shapes": shapes} if shapes else {})}
+    yield CASE_FILE, settings_text(case, extra).encode()
+
+
+def _needs_shape(case: Case, name: str) -> bool:
+    """Headerless files do not say their shape, so one that the model leaves open is written down if it is constant."""
+    declared = next(port for port in input_ports(case.model) if port.name == name)
+    shapes = {sample[name].shape for sample in (*case.inputs, *case.calibration)}
+    return declared.shape is None and len(shapes) == 1 and all(shapes.pop())
+
+
+def _paths(names: Sequence[str], folder: str, count: int) -> list[dict[str, str]]:
+    if len(names) == 1:
+        return [{names[0]: f"{folder}/{number}.raw"} for number in range(count)]
+    stems = [file_stem(name) for name in names]
+    if len({stem.lower() for stem in stems}) < len(stems):
+        stems = [f"input_{position}" for position in range(len(names))]
+    return [
+        {name: f"{folder}/{number}/{stem}.raw" for name, stem in zip(names, stems, strict=True)}
+        for number in range(count)
+    ]
+
+
+def _line(files: dict[str, str]) -> str:
+    if len(files) == 1 or any(len(name.split()) != 1 for name in files):  # A name with a space cannot be written.
+        return " ".join(files.values())
+    return " ".join(f"{name}:={path}" for name, path in files.items())
+
+
+def _sample_files(
+    case: Case, sample: Sample, paths: dict[str, str], channels_last: bool, native: bool
+) -> Iterator[tuple[str, bytes]]:
+    for name, path in paths.items():
+        array = sample[name].transpose(0, 2, 3, 1) if channels_last and sample[name].ndim == 4 else sample[name]
+        if kind_of(array.dtype) == "string":
+            raise CaseError(f"{case.name}: input {name} holds strings, which a .raw file cannot. Use --format onnx.")
+        yield path, (array if native else _as_float32(array, f"{case.name}: input {name}")).tobytes()
+
+
+def _as_float32(array: Array, subject: str) -> Array:
+    floats = array.astype("<f4")
+    if kind_of(array.dtype) == "integer" and not np.array_equal(floats, array):
+        raise CaseError(f"{subject} holds integers too large for float32. Add --native.")
+    return floats

@@ -1,0 +1,89 @@
+"""Lowering a model's opset without touching its nodes, where the older operators mean the same."""
+
+import functools
+import re
+from collections.abc import Iterator
+
+import onnx
+from onnx import defs, helper
+
+from sdkdiff._graph.index import subgraphs
+
+_LOWEST = 13  # Below this, Softmax and others change their meaning and keep their signature.
+_FIRST_IR_WITH_FREE_INITIALIZERS = 4
+_ADDED_WITH_A_NEW_DEFAULT = frozenset({("RoiAlign", "coordinate_transformation_mode")})
+"""An added attribute's default keeps the old behaviour, but for these."""
+_DEFAULT_DOMAIN = ("", "ai.onnx")
+
+
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for inner in subgraphs(node):
+            yield from all_nodes(inner)
+
+
+def with_lowest_opset(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """Edits and returns `proto`. Its IR version becomes the oldest that has that opset."""
+    for entry in (entry for entry in proto.opset_import if entry.domain in _DEFAULT_DOMAIN):
+        written = entry.version
+        nodes = [node for node in all_nodes(proto.graph) if node.domain in _DEFAULT_DOMAIN]
+        lowest = max((_oldest_alike(node, written) for node in nodes), default=written)
+        for version in range(lowest, written + 1):
+            entry.version = version
+            if version == written or _types_and_shapes_hold(proto):
+                break
+    oldest = helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    proto.ir_version = max(oldest, _FIRST_IR_WITH_FREE_INITIALIZERS)
+    return proto
+
+
+@functools.cache
+def _schema(operator: str, version: int) -> defs.OpSchema | None:
+    try:
+        schema = defs.get_schema(operator, version)
+    except defs.SchemaError:
+        return None
+    return None if schema.deprecated else schema
+
+
+def _oldest_alike(node: onnx.NodeProto, version: int) -> int:
+    current = _schema(node.op_type, version)
+    while current is not None and version > _LOWEST:
+        older = _schema(node.op_type, version - 1)
+        if older is None or (
+            older.since_version != current.since_version and not _means_the_same(node, older, current)
+        ):
+            break
+        version, current = version - 1, older
+    return version
+
+
+def _means_the_same(node: onnx.NodeProto, older: defs.OpSchema, newer: defs.OpSchema) -> bool:
+    """True if the newer operator only added things, and the node uses none of them."""
+    old, new = older.attributes, newer.attributes
+    if len(node.input) > older.max_input or len(node.output) > older.max_output or old.keys() - new.keys():
+        return False
+    for name, attribute in new.items():
+        if name in old and old[name].default_value != attribute.default_value:
+            return False
+        if name not in old and (node.op_type, name) in _ADDED_WITH_A_NEW_DEFAULT:
+            return False
+    for used in node.attribute:
+        if used.name not in old:
+            return False
+        if used.s and not _mentions(old[used.name].description + (older.doc or ""), used.s.decode(errors="replace")):
+            return False
+    return True
+
+
+def _mentions(text: str, word: str) -> bool:
+    return re.search(rf"\b{re.escape(word)}\b", text) is not None
+
+
+def _types_and_shapes_hold(proto: onnx.ModelProto) -> bool:
+    try:
+        onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return False
+    return True

@@ -1,0 +1,51 @@
+"""A case in a few lines, for checking that files were read as meant."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from sdkdiff._cases.case import Case
+from sdkdiff._cases.signature import describe_type, input_ports, kind_of, output_ports
+from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._graph.model import Model
+
+
+def summary_lines(case: Case) -> Iterator[str]:
+    yield f"{case.name}: {case.description}" if case.description else case.name
+    nodes = case.model.index.nodes
+    counts = Counter(node.op_type for node in nodes).most_common()
+    source = "" if case.source_model is None else "ONNX" if isinstance(case.source_model, Model) else "TensorFlow Lite"
+    rows = [
+        ("tags", " ".join(case.tags)),
+        ("link", case.link),
+        ("model", f"opset {case.model.opset}: {', '.join(f'{count} {operator}' for operator, count in counts)}"),
+        *(("input", str(port)) for port in input_ports(case.model)),
+        *(("output", str(port)) for port in output_ports(case.model)),
+        *(("samples", text) for text in _described(case.inputs)),
+        *(("calibration", text) for text in _described(case.calibration) or ["the input samples"]),
+        *(("expected", text) for text in _described(case.expected)),
+        ("encodings", f"{len(case.encodings)} tensor(s)" if case.encodings else ""),
+        ("source", source),
+        ("tflite", f"{len(case.tflite)} bytes" if case.tflite else ""),
+        ("task", ", ".join(f"{key} = {value}" for key, value in case.task.items())),
+        *(("tolerance", f"{name}: atol {t.atol:g}, rtol {t.rtol:g}") for name, t in case.tolerances.items()),
+        *(("note", note) for note in case.notes),
+    ]
+    yield from (f"  {label:12} {text}" for label, text in rows if text)
+
+
+def _described(samples: Sequence[Sample]) -> list[str]:
+    names = dict.fromkeys(name for sample in samples for name in sample)
+    return [f"{name}: {_column([sample[name] for sample in samples if name in sample])}" for name in names]
+
+
+def _column(arrays: Sequence[Array]) -> str:
+    shapes = {array.shape for array in arrays}
+    text = f"{len(arrays)} x {describe_type(arrays[0].dtype, arrays[0].shape)}"
+    text += f" and {len(shapes) - 1} other shape(s)" if len(shapes) > 1 else ""
+    filled = [array for array in arrays if array.size]
+    if not filled or kind_of(arrays[0].dtype) not in ("float", "integer"):
+        return text
+    low, high = np.min([float(array.min()) for array in filled]), np.max([float(array.max()) for array in filled])
+    return f"{text}, from {low:.6g} to {high:.6g}"

@@ -1,0 +1,116 @@
+"""`sdkdiff cases`: list cases, show one, or write them out for a board."""
+
+import sys
+from collections import Counter
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from sdkdiff._cli.check_flags import Out
+from sdkdiff._cli.groups import with_flag_groups
+from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._core.errors import CaseError, UsageError
+
+_Names = Annotated[
+    list[str] | None,
+    Argument(metavar="[CASE]...", help="Names, globs, tag:NAME, onnx:GLOB, files or folders. Default: the corpus."),
+]
+_Cases = Annotated[list[str] | None, Option("--cases", metavar="CASE", help="The same as a CASE argument.")]
+_WIDEST_NAME = 40
+
+
+class Form(StrEnum):
+    ONNX = "onnx"
+    RAW = "raw"
+
+
+class _ListByDefault(typer.core.TyperGroup):
+    """Lets `sdkdiff cases tag:conv` stand for `sdkdiff cases list tag:conv`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if not args or args[0] not in (*self.commands, "--help"):
+            args = ["list", *args]
+        return super().parse_args(ctx, args)
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(cls=_ListByDefault, rich_markup_mode=None)
+    group.command("list")(list_cases)
+    group.command("tags")(list_tags)
+    group.command("show")(with_flag_groups(show))
+    group.command("export")(with_flag_groups(export))
+    app.add_typer(group, name="cases", help="List the built-in cases, show what one holds, or export some for a board.")
+
+
+def list_cases(
+    names: _Names = None,
+    cases: _Cases = None,
+    only_names: Annotated[bool, Option("--names", help="Print the names alone, for scripts.")] = False,
+) -> None:
+    """List cases with what each probes and its tags. This is what `sdkdiff cases` alone does."""
+    from sdkdiff._cases.discover import find_cases
+
+    refs = find_cases([*(names or ()), *(cases or ())])
+    width = min(max(len(ref.name) for ref in refs), _WIDEST_NAME)
+    for ref in refs:
+        tags = f" [{' '.join(ref.tags)}]" if ref.tags else ""
+        print(ref.name if only_names else f"{ref.name:{width}}  {ref.description or ref.argument}{tags}")
+
+
+def list_tags(names: _Names = None) -> None:
+    """List the tags that --cases tag:NAME selects by, with the number of cases that have each."""
+    from sdkdiff._cases.discover import find_cases
+
+    for tag, count in sorted(Counter(tag for ref in find_cases(names or ()) for tag in ref.tags).items()):
+        print(f"{count:5}  {tag}")
+
+
+def show(name: Annotated[str, Argument(metavar="CASE")], flags: InputFlags) -> None:
+    """Show a case as sdkdiff reads it: a way to check your files and preprocessing before a long run."""
+    from sdkdiff._cases.discover import load_case
+    from sdkdiff._cases.summary import summary_lines
+
+    print("\n".join(summary_lines(load_case(name, flags.options()))))
+
+
+def export(
+    flags: InputFlags,
+    names: _Names = None,
+    cases: _Cases = None,
+    out: Out = None,
+    form: Annotated[
+        Form, Option("--format", help="onnx: ONNX test data. raw: .raw files with SNPE input lists.")
+    ] = Form.ONNX,
+    nhwc: Annotated[bool, Option("--nhwc", help="With raw: write 4-D inputs channels-last.")] = False,
+    native: Annotated[bool, Option("--native", help="With raw: keep each input's type, not float32.")] = False,
+) -> None:
+    """Write each case's model and samples to a folder of its own, in the form that a board needs."""
+    from sdkdiff._cases.discover import find_cases
+    from sdkdiff._cases.export import raw_files
+    from sdkdiff._cases.write import case_files, write_files
+    from sdkdiff._core.outdir import OutDir
+
+    if form is not Form.RAW and (nhwc or native):
+        raise UsageError("--nhwc and --native describe .raw files. Add --format raw.")
+    refs = find_cases([*(names or ()), *(cases or ())], flags.options())
+    folder = OutDir(out, "export", [ref.name for ref in refs])
+    failed = 0
+    with folder.writing() as staging:
+        for ref in refs:
+            try:
+                case = ref.load()
+                files = raw_files(case, channels_last=nhwc, native=native) if form is Form.RAW else case_files(case)
+                write_files(list(files), staging / ref.name)
+            except CaseError as error:
+                if len(refs) == 1:
+                    folder.discard_if_empty()
+                    raise
+                failed += 1
+                print(f"sdkdiff: {error}", file=sys.stderr)
+    results = "Result_N/<output>.raw" if form is Form.RAW else "test_data_set_N/output_K.pb"
+    print(f"Wrote {len(refs) - failed} case(s) to {folder.path}.")
+    print(f"Bring the board's outputs back as RESULTS/<case>/{results}, and judge them with recorded:dir=RESULTS.")
+    if failed:
+        raise UsageError(f"{failed} case(s) could not be exported.")
