@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 
 from sdkdiff._cases.case import Case, Tolerance
 from sdkdiff._core.outcome import Array, Numerics, Precision, Sample
+from sdkdiff._core.status import Status
 from sdkdiff._verdict import limits
 from sdkdiff._verdict.budget import Budgets, NoBudget, estimated_noise
 from sdkdiff._verdict.finding import Finding
+from sdkdiff._verdict.metrics import measure
 from sdkdiff._verdict.noise import Noise
 from sdkdiff._verdict.precisions import coarsest_of
 from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.structure import aligned
-from sdkdiff._verdict.verdict import Symptom
+from sdkdiff._verdict.verdict import Symptom, Verdict
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,39 @@ class Comparison:
         self._case = case
         self._standard = standard
         self._float32 = coarsest_of(standard.numerics) is Precision.FLOAT32
-        self.notes: list[str] = []
-        self.pairs: list[tuple[Array, Array]] = []
-        """Actual and expected, for the outputs whose form is right."""
+        self._notes: list[str] = []
+        self.actual = [dict(sample) for sample in actual]
+        """The run's outputs, without extra leading ones."""
+        self._pairs: list[tuple[Array, Array]] = []
         names = dict.fromkeys(name for sample in standard.expected for name in sample)
         self.findings = [self._compare(name, actual) for name in names]
-        self.notes = list(dict.fromkeys(self.notes))
 
     @property
     def worst(self) -> Finding:
         return max(self.findings, key=lambda finding: finding.gravity, default=Finding(""))
+
+    def verdict(self) -> Verdict:
+        worst, findings = self.worst, self.findings
+        blind = next((finding for finding in findings if finding.blind), None)
+        status, reason = Status.PASS, ""
+        if worst.failed:
+            others = sum(finding.failed for finding in findings) - 1
+            status, reason = Status.MISMATCH, f"{worst.output} {worst.problem}"
+            reason += f"; {others} more of the {len(findings)} outputs also wrong" if others else ""
+        elif blind:
+            status = Status.INCONCLUSIVE
+            reason = f"the model is so noisy at this precision that {blind.output} would pass even if it were halved"
+        return Verdict(
+            status,
+            reason,
+            worst.symptom,
+            worst.output,
+            measure(self._pairs),
+            budget_ratio=worst.ratio,
+            steps=max((finding.steps for finding in findings if finding.steps is not None), default=None),
+            above_float_noise=worst.failed or any(finding.noisy for finding in findings),
+            notes=tuple(dict.fromkeys(self._notes)),
+        )
 
     def _compare(self, name: str, actual: Sequence[Sample]) -> Finding:
         standard = self._standard
@@ -51,9 +76,11 @@ class Comparison:
         arrays = aligned(name, [actual[row] for row in rows if row < len(actual)], expected)
         if isinstance(arrays, Finding):
             return self._misshapen(arrays)
-        self.pairs.extend(zip(arrays, expected, strict=True))
+        self._pairs.extend(zip(arrays, expected, strict=True))
+        for row, array in zip(rows, arrays, strict=True):
+            self.actual[row][name] = array
         if (shape := actual[rows[0]][name].shape) != expected[0].shape:
-            self.notes.append(f"{name} has extra leading ones: {list(shape)} for {list(expected[0].shape)}")
+            self._notes.append(f"{name} has extra leading ones: {list(shape)} for {list(expected[0].shape)}")
         if standard.exact:
             return limits.by_equality(name, arrays, expected)
         if tolerance := standard.tolerances.get(name, standard.tolerances.get("*")):
@@ -75,7 +102,7 @@ class Comparison:
         try:
             noise = self._budgets.of(case, numerics, thorough=thorough).get(name)
         except NoBudget as error:
-            self.notes.append(f"the budget is a rough one, from the number of nodes, as no twin could run: {error}")
+            self._notes.append(f"the budget is a rough one, from the number of nodes, as no twin could run: {error}")
             noise = None
         if noise is None or noise.spread.size != target.values.size:
             return estimated_noise(target, coarsest_of(numerics), len(case.model.index.live_nodes))
@@ -92,7 +119,7 @@ class Comparison:
             return finding
         if not (noise and noise.shape_varies):
             return finding
-        self.notes.append(f"{name} {finding.problem}, and rounding alone changes its shape")
+        self._notes.append(f"{name} {finding.problem}, and rounding alone changes its shape")
         return Finding(name, blind=True, noisy=True)
 
 

@@ -30,8 +30,12 @@ class Slicer:
 
     def values(self, tensor: str) -> list[Array]:
         """The reference's value of a tensor for each input sample."""
+        return self.all_values(tensor)[: len(self.case.inputs)]
+
+    def all_values(self, tensor: str) -> list[Array]:
+        """The same for the input samples and then the calibration samples."""
         self.fetch([tensor])
-        return self._values[tensor][: len(self.case.inputs)]
+        return self._values[tensor]
 
     def piece(self, nodes: Iterable[int], outputs: Sequence[str] | None = None) -> Case:
         return self.piece_of(region_of(self.case.model.index, nodes, outputs))

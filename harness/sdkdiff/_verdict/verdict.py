@@ -1,7 +1,7 @@
 """What judging one outcome yields."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 from sdkdiff._cases.case import Tolerance
@@ -39,6 +39,15 @@ class Verdict:
     """The largest error in quantisation steps of the output, where there are any."""
     above_float_noise: bool = False
     notes: tuple[str, ...] = ()
+    piece: tuple[str, ...] = ()
+    """The labels of the nodes in the piece that failed, when the whole model did not."""
+    model_at_fault: bool = False
+    """It is `broken` because the model is already wrong on the CPU, against the one it was converted from."""
+    task_metric: str = ""
+    task_score: float | None = None
+
+    def noted(self, *notes: str) -> "Verdict":
+        return replace(self, notes=(*self.notes, *notes)) if notes else self
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,13 @@ from pathlib import Path
 
 from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.machine import cpu_description
+from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._toolchains.profile import Profile
 from sdkdiff._toolchains.toolchain import Toolchain
+
+NO_MODEL = Model(b"")
+"""For a job that needs only samples."""
 
 
 def own_toolchain(name: str, driver: str, options: Mapping[str, OptionValue]) -> Toolchain:

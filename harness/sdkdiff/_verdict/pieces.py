@@ -1,0 +1,118 @@
+"""Models made of several pieces of a case, so that one run or one judgement covers them all.
+
+Nodes and the tensors that they write keep their names: faults, deny lists and encodings depend on them.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+import onnx
+
+from sdkdiff._cases.case import Case
+from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._graph.cut import Region, describe, region_of
+from sdkdiff._graph.index import subgraphs
+from sdkdiff._graph.model import Model
+from sdkdiff._verdict.reference import Reference
+from sdkdiff._verdict.slicing import Slicer
+
+
+class Pieces:
+    """Raises CaseError if the reference cannot give a tensor on a cut."""
+
+    def __init__(self, case: Case, reference: Reference) -> None:
+        self.case = case
+        self.index = case.model.index
+        self.slicer = Slicer(case, reference)
+
+    def side_by_side(self, groups: Sequence[Sequence[int]]) -> tuple[Case, list[tuple[str, ...]]]:
+        """Groups that share no node, each fed the reference's activations, and the outputs of each."""
+        regions = [region_of(self.index, group) for group in groups]
+        fed = {node: region.inputs for region in regions for node in region.nodes}
+        outputs = [name for region in regions for name in region.outputs]
+        case = self._rewired(sorted(fed), outputs, lambda node, name: name in fed[node], self.slicer.values)
+        return case, [region.outputs for region in regions]
+
+    def each_on(self, given: Mapping[str, Sequence[Array]]) -> Case:
+        """Computes each tensor in `given` from the given values of the tensors before it."""
+        case = self._rewired(self.index.ancestors(given), list(given), lambda _, name: name in given, given.__getitem__)
+        # A toolchain calibrates on right values, however wrong the given ones are.
+        samples = self._rewired_samples(case, self.slicer.values, self._calibration_values)
+        return dataclasses.replace(case, calibration=samples[1] or samples[0])
+
+    def _rewired(
+        self,
+        nodes: Sequence[int],
+        outputs: Sequence[str],
+        is_fed: Callable[[int, str], bool],
+        values: Callable[[str], Sequence[Array]],
+    ) -> Case:
+        """Where a node is to be fed a tensor that another of `nodes` writes, it reads a new input instead."""
+        index = self.index
+        written = {name for node in nodes for name in index.nodes[node].output}
+        read = [(node, name) for node in nodes for name in index.reads[node] if name not in index.constants]
+        inputs = tuple(dict.fromkeys(name for _, name in read if name not in written))
+        piece = self.slicer.piece_of(Region(tuple(nodes), inputs, tuple(outputs)))
+        proto = piece.model.copy()
+        copies = dict(zip(nodes, proto.graph.node, strict=True))
+        cuts = [(node, name) for node, name in read if name in written and is_fed(node, name)]
+        for node, name in cuts:
+            _read_instead(copies[node], name, name + self._suffix)
+        cut = list(dict.fromkeys(name for _, name in cuts))
+        proto.graph.input.extend(describe(name + self._suffix, self.slicer.all_values(name)) for name in cut)
+        for value in proto.graph.input:
+            for axis, symbol in self._symbolic_axes.get(value.name.removesuffix(self._suffix), {}).items():
+                value.type.tensor_type.shape.dim[axis].dim_param = symbol
+        encodings = {name + self._suffix: piece.encodings[name] for name in cut if name in piece.encodings}
+        piece = dataclasses.replace(piece, model=Model.from_proto(proto), encodings={**piece.encodings, **encodings})
+        samples, calibration = self._rewired_samples(piece, values, self._calibration_values)
+        return dataclasses.replace(piece, inputs=samples, calibration=calibration)
+
+    def _rewired_samples(
+        self, piece: Case, values: Callable[[str], Sequence[Array]], calibration: Callable[[str], Sequence[Array]]
+    ) -> tuple[tuple[Sample, ...], tuple[Sample, ...]]:
+        def of(name: str) -> Sequence[Array]:
+            return values(name.removesuffix(self._suffix)) if name.endswith(self._suffix) else self.slicer.values(name)
+
+        names = piece.model.input_names
+        fed = {name: of(name) for name in names}
+        kept = {name: calibration(name.removesuffix(self._suffix)) for name in names}
+        return _samples(fed, len(self.case.inputs)), _samples(kept, len(self.case.calibration))
+
+    def _calibration_values(self, tensor: str) -> Sequence[Array]:
+        return self.slicer.all_values(tensor)[len(self.case.inputs) :]
+
+    @cached_property
+    def _suffix(self) -> str:
+        suffix = "_fed"
+        while any(name.endswith(suffix) for name in (*self.index.producer, *self.index.consumers)):
+            suffix += "_"
+        return suffix
+
+    @cached_property
+    def _symbolic_axes(self) -> dict[str, dict[int, str]]:
+        """The axes that take a symbolic size from the model's inputs. Some faults go when a size is fixed."""
+        symbols = {dim.dim_param for value in self.index.inputs for dim in value.type.tensor_type.shape.dim} - {""}
+        if not symbols:
+            return {}
+        try:
+            inferred = onnx.shape_inference.infer_shapes(self.case.model.proto).graph.value_info
+        except (onnx.shape_inference.InferenceError, ValueError):
+            return {}
+        shapes = {value.name: value.type.tensor_type.shape.dim for value in inferred}
+        return {
+            name: {axis: dim.dim_param for axis, dim in enumerate(dims) if dim.dim_param in symbols}
+            for name, dims in shapes.items()
+        }
+
+
+def _samples(values: Mapping[str, Sequence[Array]], count: int) -> tuple[Sample, ...]:
+    return tuple({name: arrays[number] for name, arrays in values.items()} for number in range(count))
+
+
+def _read_instead(node: onnx.NodeProto, old: str, new: str) -> None:
+    node.input[:] = [new if name == old else name for name in node.input]
+    for graph in subgraphs(node):
+        for inner in graph.node:
+            _read_instead(inner, old, new)
