@@ -1,0 +1,43 @@
+"""What a run says about itself: placement, facts and precisions. Errata change none of it."""
+
+from collections.abc import Iterable
+
+from sdkdiff._core.outcome import Precision
+from sdkdiff._emulator.engine import Network
+
+
+def placement(network: Network) -> dict[str, tuple[str, str]]:
+    """Nodes that were folded into constants run nowhere, and have no entry."""
+    target = network.target
+    found = {}
+    for layer in network.layers:
+        for node in layer.nodes:
+            merged = "" if node is layer.head else f"merged into {layer.head.label}"
+            found[node.label] = (target.host, layer.on_host) if layer.on_host else (target.accelerator, merged)
+    return found
+
+
+def facts(network: Network) -> list[str]:
+    graph, target = network.graph, network.target
+    offloaded = [layer for layer in network.layers if not layer.on_host]
+    read = {name for layer in offloaded for name in layer.inputs if name not in graph.constants}
+    written = {name for layer in offloaded for name in layer.outputs}
+    from_user = {name for name in read if not graph.producer(name)}
+    host, accelerator = target.host, target.accelerator
+    article = "an" if accelerator == "NPU" else "a"
+    holds = {
+        f"{host}-side input conversion": target.host_converts_inputs and bool(from_user),
+        f"{host} node feeds {article} {accelerator} subgraph": bool(read - written - from_user),
+        f"{host}-side output conversion": target.host_converts_outputs and not written.isdisjoint(graph.outputs),
+    }
+    return [fact for fact, true in holds.items() if true]
+
+
+def node_precisions(network: Network, labels: Iterable[str], usual: Precision) -> dict[str, str]:
+    """Of the nodes in `labels`, those not computed at the `usual` precision. A layer counts as its narrowest part."""
+    found = dict.fromkeys(labels, Precision.FLOAT32)
+    for layer, bits in network.output_bits.items():
+        narrowest = min(bits, layer.weight_bits) if layer.kind and layer.kind.has_weights else bits
+        precision = Precision.INT16 if narrowest >= 16 else Precision.INT8
+        found.update(dict.fromkeys((node.label for node in layer.nodes), precision))
+    return {label: precision.value for label, precision in found.items() if precision is not usual}

@@ -1,0 +1,60 @@
+"""The driver of every emulated profile. `settings.family` says which family sets up the engine."""
+
+import re
+from typing import Any
+
+import numpy as np
+import onnx
+
+from sdkdiff._core.errors import suggest
+from sdkdiff._core.outcome import Precision
+from sdkdiff._emulator import description
+from sdkdiff._emulator.engine import Network
+from sdkdiff._emulator.families import snpe, tidl, vsi
+from sdkdiff._emulator.graph import Graph
+from sdkdiff._worker.job import Job, Sample
+
+_FAMILIES = {"tidl": tidl.target, "snpe": snpe.target, "vsi": vsi.target}
+_HOST_REFUSAL = re.compile(r"NOT_IMPLEMENTED|is not a registered function/op|No Op registered for")
+_WARM_UP = '<ir_version: 8, opset_import: ["": 13]> g () => (float y) <float x = {1}> { y = Relu(x) }'
+
+
+def version(settings: dict[str, Any]) -> str:
+    """Workers are forked from the process that calls this, so they inherit what the first session sets up."""
+    Graph(onnx.parser.parse_model(_WARM_UP))
+    return "emulated"
+
+
+def run(job: Job) -> list[Sample]:
+    try:
+        # Overflow and NaN in a model's float parts are its own results, not something to warn of.
+        with np.errstate(all="ignore"):
+            job.stage("compile")
+            network = compile_job(job)
+            job.stage("run")
+            return [network.run(sample) for sample in job.inputs]
+    except Exception as error:
+        if _HOST_REFUSAL.search(str(error)):
+            job.refuse(str(error).strip())
+        raise
+
+
+def compile_job(job: Job) -> Network:
+    """Also fills in what the job reports about the run."""
+    family = job.settings.get("family", "")
+    if family not in _FAMILIES:
+        job.give_up(f"the profile's settings.family cannot be {family!r}. {suggest(family, _FAMILIES)}")
+    graph = Graph(onnx.ModelProto.FromString(job.model_bytes()))
+    labels = [node.label for node in graph.nodes]
+    target = _FAMILIES[family](job, graph)
+    network = Network(graph, target, job.calibration, job.inputs)
+    precision = Precision.INT16 if target.scheme.bits == 16 else Precision.INT8
+    precision = Precision.FLOAT32 if target.in_float else precision
+    job.placement.update(description.placement(network))
+    job.facts.extend(description.facts(network))
+    job.numerics.update(
+        precision=precision.value,
+        node_precisions=description.node_precisions(network, labels, precision),
+        calibration_frames=target.frames,
+    )
+    return network

@@ -1,0 +1,157 @@
+"""A model as the engine sees it: sorted, with its constants folded into arrays."""
+
+import dataclasses
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from sdkdiff._core.outcome import Array
+from sdkdiff._emulator.host import Host, is_plain
+from sdkdiff._graph.index import node_label, tensors_read
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+_QUANTISING_OPS = ("QuantizeLinear", "DequantizeLinear")
+
+
+class Node:
+    def __init__(self, proto: onnx.NodeProto, position: int, reads: list[str]) -> None:
+        self.proto = proto
+        self.position = position
+        self.label = node_label(proto)
+        standard = proto.domain in STANDARD_DOMAINS or proto.op_type in _QUANTISING_OPS
+        self.op = proto.op_type if standard else f"{proto.domain}.{proto.op_type}"
+        self.inputs = list(proto.input)
+        self.outputs = [name for name in proto.output if name]
+        self.reads = reads
+
+    @cached_property
+    def attributes(self) -> dict[str, Any]:
+        values = {attribute.name: helper.get_attribute_value(attribute) for attribute in self.proto.attribute}
+        return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+
+    def input(self, position: int) -> str:
+        """Empty if it is left out."""
+        return self.inputs[position] if position < len(self.inputs) else ""
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorType:
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+
+class Graph:
+    """Keeps no reference to `model`, so that a big one's weights are held only once."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.constants: dict[str, Array] = {}
+        skeleton = _skeleton(model, self.constants)
+        self.host = Host(skeleton, self.constants)
+        self.index = self.host.index
+        self.opset = max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=0)
+        self.outputs = [value.name for value in model.graph.output]
+        self.types: dict[str, TensorType] = {}
+        """Filled in by calibration. Sequences and types that numpy lacks have no entry."""
+        self.dequantised: dict[str, Node] = {}
+        """The constants that a DequantizeLinear made, with that node."""
+        self.nodes = self._nodes(self.index.ancestors(self.outputs))
+        self._fold_constants()
+
+    def producer(self, name: str) -> Node | None:
+        return self._producers.get(name)
+
+    def consumers(self, name: str) -> list[Node]:
+        return self._consumers.get(name, [])
+
+    def only_consumer(self, name: str) -> Node | None:
+        """The one node that reads `name`, if nothing else, the model's user included, needs it."""
+        consumers = self.consumers(name)
+        return consumers[0] if len(consumers) == 1 and name not in self.outputs else None
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        return self.constants[name].shape if name in self.constants else self.types[name].shape
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        return self.constants[name].dtype if name in self.constants else self.types[name].dtype
+
+    def variables(self, node: Node) -> list[str]:
+        return [name for name in node.inputs if name and name not in self.constants]
+
+    def argument(self, node: Node, position: int, attribute: str, default: Any = None) -> Any:
+        """A parameter that is an attribute in old opsets and a constant input in new ones."""
+        name = node.input(position)
+        return self.constants[name] if name else node.attributes.get(attribute, default)
+
+    def freeze(self, values: Mapping[str, Array]) -> None:
+        """Treat these tensors as constants from now on, and drop the nodes that served only to compute them."""
+        self.constants.update(values)
+        needed = set(self.index.ancestors(self.outputs, stop_at=self.constants))
+        self.nodes = [node for node in self.nodes if node.position in needed]
+        self._producers = {name: node for node in self.nodes for name in node.outputs}
+        self._consumers: dict[str, list[Node]] = defaultdict(list)
+        for node in self.nodes:
+            for name in node.reads:
+                self._consumers[name].append(node)
+
+    def _nodes(self, positions: Iterable[int]) -> list[Node]:
+        return [Node(self.index.nodes[position], position, self.index.reads[position]) for position in positions]
+
+    def _fold_constants(self) -> None:
+        known = {*self.constants, *self.index.initializers}
+        foldable = []
+        for node in self.nodes:
+            if "Random" not in node.op and node.op not in ("Bernoulli", "Multinomial") and known.issuperset(node.reads):
+                known.update(node.outputs)
+                foldable.append(node)
+        values = {}
+        if names := [name for node in foldable for name in node.outputs]:
+            values = self.host.session(names, {}).plain_only()({})
+        self.dequantised = {node.outputs[0]: node for node in foldable if node.op == "DequantizeLinear"}
+        self.freeze(values)
+
+
+def _skeleton(model: onnx.ModelProto, constants: dict[str, Array]) -> onnx.ModelProto:
+    """The model's sorted nodes. Weights that numpy can hold go to `constants` instead."""
+    skeleton = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, functions=model.functions)
+    skeleton.graph.sparse_initializer.extend(model.graph.sparse_initializer)
+    for tensor in model.graph.initializer:
+        if is_plain(tensor.data_type):
+            constants[tensor.name] = numpy_helper.to_array(tensor)
+        else:
+            skeleton.graph.initializer.append(tensor)
+    nodes = []
+    for node in model.graph.node:
+        value = node.attribute[0] if node.op_type == "Constant" and node.attribute else None
+        if value and value.name == "value" and is_plain(value.t.data_type):
+            constants[node.output[0]] = numpy_helper.to_array(value.t)
+        else:
+            nodes.append(node)
+    skeleton.graph.node.extend(_sorted(nodes))
+    return skeleton
+
+
+def _sorted(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """In dependency order, and otherwise as given."""
+    producer = {name: position for position, node in enumerate(nodes) for name in node.output if name}
+    waits_for = [{producer[name] for name in tensors_read(node) if name in producer} for node in nodes]
+    followers = defaultdict(list)
+    for position, earlier in enumerate(waits_for):
+        for other in earlier:
+            followers[other].append(position)
+    ready = [position for position, earlier in enumerate(waits_for) if not earlier]
+    order = []
+    while ready:
+        order.append(position := heapq.heappop(ready))
+        for follower in followers[position]:
+            waits_for[follower].discard(position)
+            if not waits_for[follower]:
+                heapq.heappush(ready, follower)
+    if len(order) < len(nodes):
+        raise ValueError("the graph has a cycle")
+    return [nodes[position] for position in order]
