@@ -1,6 +1,7 @@
 """The driver of every emulated profile. `settings.family` says which family sets up the engine."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from sdkdiff._emulator import description
 from sdkdiff._emulator.engine import Network
 from sdkdiff._emulator.families import snpe, tidl, vsi
 from sdkdiff._emulator.graph import Graph
+from sdkdiff._graph.model import Model
+from sdkdiff._graph.qlinear import expanded
 from sdkdiff._worker.job import Job, Sample
 
 _FAMILIES = {"tidl": tidl.target, "snpe": snpe.target, "vsi": vsi.target}
@@ -44,7 +47,7 @@ def compile_job(job: Job) -> Network:
     family = job.settings.get("family", "")
     if family not in _FAMILIES:
         job.give_up(f"the profile's settings.family cannot be {family!r}. {suggest(family, _FAMILIES)}")
-    graph = Graph(onnx.ModelProto.FromString(job.model_bytes()))
+    graph = Graph(expanded(Model(job.model if isinstance(job.model, bytes) else Path(job.model))).proto)
     labels = [node.label for node in graph.nodes]
     target = _FAMILIES[family](job, graph)
     network = Network(graph, target, job.calibration, job.inputs)

@@ -1,0 +1,108 @@
+"""Rewriting quantised operators as DequantizeLinear, the float operator, and QuantizeLinear.
+
+That is how ONNX defines them. onnxruntime's integer kernels saturate on some CPUs, and hide their rounding from twins.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from sdkdiff._graph.index import node_label
+from sdkdiff._graph.model import Model
+
+_CONTRIB = "com.microsoft"
+_BINARY = ("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul")
+_UNARY = ("QLinearSigmoid", "QLinearLeakyRelu", "QLinearAveragePool", "QLinearGlobalAveragePool")
+_EXPANDED = frozenset({*_BINARY, *_UNARY, "QLinearConcat", "QGemm", "MatMulInteger"})
+
+
+def expanded(model: Model) -> Model:
+    """The model itself if it has no such operator. The float node keeps the label of the one it replaces."""
+    if not any(map(_can_expand, model.index.nodes)):
+        return model
+    proto = model.copy()
+    nodes = [new for node in proto.graph.node for new in (_Expansion(node).nodes if _can_expand(node) else [node])]
+    rewritten = onnx.GraphProto(node=nodes)
+    del proto.graph.node[:]
+    proto.graph.node.extend(rewritten.node)
+    if all(entry.domain != _CONTRIB for entry in proto.opset_import):
+        proto.opset_import.add(domain=_CONTRIB, version=1)
+    return Model.from_proto(proto)
+
+
+def _can_expand(node: onnx.NodeProto) -> bool:
+    return (
+        node.op_type in _EXPANDED
+        and node.domain in ("", "ai.onnx", _CONTRIB)
+        and not any(attribute.name == "channels_last" and attribute.i for attribute in node.attribute)
+        # Without an output zero point, only the operator itself knows its output's type.
+        and (
+            node.op_type not in (*_BINARY, *_UNARY)
+            or all(_padded(node.input, 8 if node.op_type in _BINARY else 5)[-1:])
+        )
+    )
+
+
+def _padded(names: Sequence[str], length: int) -> list[str]:
+    return [*names, *[""] * length][:length]
+
+
+class _Expansion:
+    def __init__(self, node: onnx.NodeProto) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self._node = node
+        names = _padded(node.input, max(len(node.input), 9))
+        if node.op_type == "MatMulInteger":
+            self._main("MatMul", [self._centred(names[0], names[2]), self._centred(names[1], names[3])], [])
+        elif node.op_type == "QLinearConcat":
+            parts = [self._dequantised(names[at : at + 3]) for at in range(2, len(node.input), 3)]
+            self._main("Concat", parts, names[:2])
+        elif node.op_type in _UNARY:
+            self._main(node.op_type.removeprefix("QLinear"), [self._dequantised(names[:3])], names[3:5])
+        elif node.op_type == "QGemm":
+            self._gemm(names)
+        else:
+            axis = 0 if node.op_type == "QLinearConv" else -1
+            operands = [self._dequantised(names[:3], axis=-2), self._dequantised(names[3:6], axis=axis)]
+            bias = [self._bias(names[8], names[1], names[4])] if names[8] else []
+            self._main(node.op_type.removeprefix("QLinear"), operands + bias, names[6:8])
+
+    def _gemm(self, names: Sequence[str]) -> None:
+        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in self._node.attribute}
+        operands = [
+            self._dequantised(names[:3]),
+            self._dequantised(names[3:6], axis=0 if attributes.get("transB") else 1),
+        ]
+        bias = [self._bias(names[6], names[1], names[4])] if names[6] else []
+        # QGemm adds its bias to the integer sums, before alpha is applied.
+        self._main("Gemm", operands + bias, names[7:9] if names[7] else [], beta=attributes.get("alpha", 1.0))
+
+    def _main(self, op_type: str, inputs: Sequence[str], output_grid: Sequence[str], **attributes: Any) -> None:
+        result = self._add(op_type, *inputs, **attributes)
+        main = self.nodes[-1]
+        main.name = node_label(self._node)
+        main.attribute.extend(attribute for attribute in self._node.attribute if attribute.name != "channels_last")
+        if output_grid:
+            self._add("QuantizeLinear", result, self._float(output_grid[0]), output_grid[1], domain=_CONTRIB)
+        self.nodes[-1].output[0] = self._node.output[0]
+
+    def _dequantised(self, names: Sequence[str], axis: int = 1) -> str:
+        # onnxruntime's own form takes an axis under any opset.
+        return self._add("DequantizeLinear", names[0], self._float(names[1]), names[2], domain=_CONTRIB, axis=axis)
+
+    def _bias(self, codes: str, input_scale: str, weight_scale: str) -> str:
+        return self._add("Mul", self._float(codes), self._add("Mul", input_scale, weight_scale))
+
+    def _centred(self, codes: str, zero: str) -> str:
+        wide = self._add("Cast", codes, to=onnx.TensorProto.INT32)
+        return self._add("Sub", wide, self._add("Cast", zero, to=onnx.TensorProto.INT32)) if zero else wide
+
+    def _float(self, name: str) -> str:
+        return self._add("Cast", name, to=onnx.TensorProto.FLOAT)
+
+    def _add(self, op_type: str, *inputs: str, **attributes: Any) -> str:
+        output = f"{self._node.output[0]}#{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op_type, inputs, [output], **attributes))
+        return output
