@@ -1,0 +1,64 @@
+import json
+from typing import Annotated
+
+from typer import Option, Typer
+
+from sdkdiff._cli.check_flags import CheckFlags, OneCase, Out, ToolchainA, ToolchainB, Variant
+from sdkdiff._cli.groups import with_flag_groups
+from sdkdiff._cli.input_flags import InputFlags
+
+_RESULT = "bisect.json"
+
+
+def register(app: Typer) -> None:
+    app.command()(with_flag_groups(bisect))
+
+
+def bisect(
+    a: ToolchainA,
+    b: ToolchainB,
+    case: OneCase,
+    inputs: InputFlags,
+    checks: CheckFlags,
+    out: Out = None,
+    variant: Variant = None,
+    scan: Annotated[bool, Option("--all", help="Run every release from A to B, since faults come and go.")] = False,
+) -> None:
+    """Find the release between A and B that broke a case, and the one that fixed it.
+
+    Exits 0 with an answer, and 2 if no release fails.
+    """
+    from sdkdiff._cases.discover import load_case
+    from sdkdiff._check.checker import Checker
+    from sdkdiff._cli.diagnosis_screens import print_bisection
+    from sdkdiff._core.outdir import OutDir
+    from sdkdiff._core.progress import activity
+    from sdkdiff._diagnose import bisect as releases
+    from sdkdiff._report.formats import command_line, counted
+    from sdkdiff._report.terminal import console, print_lines
+    from sdkdiff._toolchains.sweeps import variants_matching
+    from sdkdiff._toolchains.toolchain import parse_toolchain
+
+    ends = [parse_toolchain(a), parse_toolchain(b)]
+    versions, variants = releases.versions_between(*ends), variants_matching(ends, variant)
+    loaded, settings = load_case(case, inputs.options()), checks.settings()
+    folder = OutDir(out, "bisect", [_RESULT])
+    try:
+        with Checker(settings) as checker, activity(f"Bisecting {loaded.name}", len(versions)) as update:
+            found = releases.bisect(checker, variants, loaded, scan=scan, on_run=update)
+        with folder.writing() as staging:
+            (staging / _RESULT).write_text(json.dumps(found.to_data(), indent=1) + "\n")
+    finally:
+        folder.discard_if_empty()
+    screen, (side_a, side_b), timeline = console(), found.variant.sides, found.timeline
+    print_bisection(screen, found)
+    if found.variant.name and not variant:
+        print_lines(
+            screen, [f"Variant: {found.variant.name}, the first that regressed. --variant picks another."], "dim"
+        )
+    if side_a.typed != side_b.typed:
+        print_lines(screen, ["Note: A's options differ from B's. Each release that has B's was run with them."], "dim")
+    print_lines(screen, [f"{counted(found.runs, 'run')}. Details: {folder.path / _RESULT}"])
+    if (good := timeline.last_good or timeline.fixed_in) and timeline.first_bad:
+        names = [releases.toolchain_at(found.variant, version).name for version in (good, timeline.first_bad)]
+        print_lines(screen, [f"Next: {command_line('explain', *names, case)}"])

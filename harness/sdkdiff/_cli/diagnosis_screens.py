@@ -1,0 +1,157 @@
+"""What `explain` and `bisect` print: the answer first, then the evidence, in one screen."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from rich.console import Console
+
+from sdkdiff._diagnose.bisect import Bisection, Release
+from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault
+from sdkdiff._diagnose.ladder import Rung
+from sdkdiff._diagnose.layers import LayerError
+from sdkdiff._report.formats import TextTable, counted, printable, shorten
+from sdkdiff._report.terminal import print_lines, print_table
+
+_FAULTS_SHOWN = 6
+_LAYERS_SHOWN = 8
+_RUNGS_SHOWN = 16
+_WIDEST_OPTIONS = 90
+_BLAME = {
+    Blame.SDK: "the SDK",
+    Blame.MODEL: "the model",
+    Blame.CALIBRATION: "the calibration",
+    Blame.PRECISION: "the precision",
+}
+
+
+def print_explanation(out: Console, found: Explanation) -> None:
+    out.print(printable(f"{found.case}: {found.status} on {found.b.label}"), style="bold")
+    out.print()
+    previous = ""
+    for heading, text in _answers(found):
+        out.print(f"  {heading * (heading != previous):<12}", style="dim", end="")
+        out.print(printable(text), style="bold" if heading in ("Blame", "Workaround") else "")
+        previous = heading
+    print_table(out, _layer_table(found), _LAYERS_SHOWN, "explain.json")
+    if len(found.ladder) > 1:
+        print_table(out, _ladder_table(found), _RUNGS_SHOWN, "explain.json")
+    out.print()
+    print_lines(out, [f"Note: {note}" for note in found.notes], "dim")
+
+
+def _answers(found: Explanation) -> Iterator[tuple[str, str]]:
+    yield "Blame", f"{_BLAME[found.blame]}: {found.cause}"
+    if found.border:
+        yield "Where", f"on the {found.border} border, not in a node: any node that is put there goes wrong"
+    for fault in found.faults[:_FAULTS_SHOWN]:
+        yield "Shows at" if found.border else "Nodes", _fault_line(fault, found)
+    if len(found.faults) > _FAULTS_SHOWN:
+        yield "Nodes", f"... and {len(found.faults) - _FAULTS_SHOWN} more in explain.json"
+    if found.widen:
+        yield "To 16 bits", ", ".join(found.widen)
+    if len({fault.pattern.text for fault in found.faults}) <= 1:
+        yield "Pattern", found.pattern
+    if found.blame is not Blame.SDK:
+        yield "Fails as", found.reason
+    if cure := found.cure:
+        yield "Workaround", _options(cure)
+        yield "", f"proved by a run of {cure.toolchain.name}"
+        yield "Cost", _cost(found.ladder[0], cure)
+    else:
+        yield "Workaround", "none of the options tried cures it" if len(found.ladder) > 1 else "no options to try"
+
+
+def _fault_line(fault: NamedFault, found: Explanation) -> str:
+    text = " + ".join(f"{node} ({operator})" for node, operator in zip(fault.nodes, fault.operators, strict=True))
+    if len({other.pattern.text for other in found.faults}) > 1:
+        text += f": {fault.pattern.text}"
+    return text if fault.confirmed or found.border else f"{text}, judged in place and not cut out"
+
+
+def _options(rung: Rung) -> str:
+    return " ".join(f"{name}={value}" for name, value in rung.vendor_options.items())
+
+
+def _cost(start: Rung, cure: Rung) -> str:
+    precision = f"stays at {cure.precision}" if cure.precision is start.precision else f"runs at {cure.precision}"
+    if start.offloaded is None or cure.offloaded is None:
+        return precision
+    if start.offloaded == cure.offloaded:
+        return f"{precision}, and {cure.offloaded:.0%} of the nodes stay offloaded" if cure.offloaded else precision
+    return f"{precision}, and the offloaded share goes from {start.offloaded:.0%} to {cure.offloaded:.0%}"
+
+
+def _layer_table(found: Explanation) -> TextTable:
+    """The layers at fault with the one before and after each, or else the noisiest."""
+    layers = found.layers
+    marked = [at for at, layer in enumerate(layers) if layer.suspect and layer.node in found.nodes]
+    if found.blame is not Blame.SDK:
+        shown = sorted(range(len(layers)), key=lambda at: -(layers[at].own or 0))[: _LAYERS_SHOWN // 2]
+    else:
+        near = {at + step for at in marked for step in ((-1, 0, 1) if len(marked) < 3 else (0,))}
+        shown = sorted(at for at in near | {len(layers) - 1} if marked and 0 <= at < len(layers))
+    rows = [_layer_row(layers[at]) for at in shown if layers[at].accumulated or found.blame is Blame.SDK]
+    headings = ("layer", "operator", "core", "own", "accumulated", "own / budget")
+    return TextTable(f"Error by layer, as a share of the signal ({len(rows)} of {len(layers)})", headings, rows, 3)
+
+
+def _layer_row(layer: LayerError) -> list[str]:
+    ratio = layer.own_ratio
+    times = "-" if ratio is None else "beyond" if math.isinf(ratio) else f"{ratio:,.1f}" if ratio < 1e4 else ">10,000"
+    return [layer.node, layer.operator, layer.core or "-", _share(layer.own), _share(layer.accumulated), times]
+
+
+def _share(error: float | None) -> str:
+    return "-" if error is None else "wrong" if math.isinf(error) else f"{error:.2%}"
+
+
+def _ladder_table(found: Explanation) -> TextTable:
+    with_a = found.a is not None
+    rows = [
+        [
+            "*" * (found.cure is not None and rung.changes == found.cure.changes),
+            rung.step,
+            shorten(_options(rung), _WIDEST_OPTIONS),
+            *[rung.status_a or "-"] * with_a,
+            rung.status,
+            "-" if rung.offloaded is None else f"{rung.offloaded:.0%}",
+        ]
+        for rung in found.ladder
+    ]
+    sides = [side.base for side in (found.a, found.b) if side]
+    headings = ["", "change", "options", *(["A", "B"] if len(set(sides)) < len(sides) else sides), "offloaded"]
+    if not any(rung.offloaded for rung in found.ladder):
+        headings, rows = headings[:-1], [row[:-1] for row in rows]
+    return TextTable("Version by option", headings, rows, 4 + with_a)
+
+
+def print_bisection(out: Console, found: Bisection) -> None:
+    b, timeline = found.variant.sides[-1], found.timeline
+    if len(timeline.broken_in_one_of) > 1:
+        first, *_, last = timeline.broken_in_one_of
+        broken = f"broke in one of {first} to {last} (only the last could be judged); {timeline.last_good} is good"
+    elif timeline.last_good:
+        broken = f"broke in {timeline.first_bad}; {timeline.last_good} is the last good release"
+    else:
+        broken = f"already fails in {timeline.first_bad}, the first release judged"
+    out.print(printable(f"{found.case} on {b.profile.name}{' (emulated)' * b.emulated}: {broken}"), style="bold")
+    if fixes := timeline.fixed_in_one_of:
+        out.print(printable(f"Fixed in {f'one of {fixes[0]} to ' * (len(fixes) > 1)}{fixes[-1]}"), style="bold")
+    stretches = [list(group) for _, group in itertools.groupby(timeline.releases, lambda release: release.status)]
+    table = TextTable("Timeline", ("releases", "result", "why"), list(map(_stretch_row, stretches)), 3)
+    print_table(out, table, len(stretches), "bisect.json")
+    out.print()
+    if any(release.status is None for release in timeline.releases):
+        out.print("Note: a fault may come and go among the releases not run. --all runs every one.", style="dim")
+
+
+def _stretch_row(stretch: list[Release]) -> list[str]:
+    first, last = stretch[0], stretch[-1]
+    span = first.version if first is last else f"{first.version} to {last.version}"
+    result = "skipped" if first.skipped else first.status or "not run"
+    return [span, result, "" if first.good else first.reason]
+
+
+def runs_line(runs: int, where: object) -> str:
+    return f"{counted(runs, 'run')} of B. Details: {where}"

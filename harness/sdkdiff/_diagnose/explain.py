@@ -1,0 +1,275 @@
+"""Why a case fails on B: the nodes, the pattern of the error, whose fault it is, and the smallest cure."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sdkdiff._cases.case import Case
+from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._core.digest import digest
+from sdkdiff._core.errors import CaseError, UsageError
+from sdkdiff._core.outcome import Precision
+from sdkdiff._core.status import Status
+from sdkdiff._diagnose.board import judged_by_layers, locate_in_dumps
+from sdkdiff._diagnose.cures import Leads, best_cure, climb
+from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault, NothingFails, guilty_passes
+from sdkdiff._diagnose.ladder import Ladder, Rung, Step, Witness
+from sdkdiff._diagnose.locate import Location, locate
+from sdkdiff._diagnose.probes import Probe, Prober, RunCounter, pattern_of
+from sdkdiff._toolchains.options import OptionValue
+from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._verdict.pieces import Pieces
+from sdkdiff._verdict.verdict import Policy
+
+DEFAULT_MOST_RUNS = 60
+_NOISIEST_NAMED = 3
+_PATTERNS_LISTED = 4
+_FAILURE_WORDS = {Status.MISMATCH: "wrong result from", Status.UNSUPPORTED: "no support for"}
+
+
+@dataclass(frozen=True)
+class Effort:
+    confirm: bool = True
+    """Run the case again in a fresh worker first, so that no search follows a failure that comes and goes."""
+    cures: bool = True
+    """Look for a workaround. Without it, `cause` names operators and never an optimiser pass or a fact."""
+    table: bool = True
+    """Also try the options that cannot beat a cure already found, and try each on A."""
+    most_runs: int = DEFAULT_MOST_RUNS
+    """For finding the nodes."""
+    extra_options: Mapping[str, Sequence[OptionValue]] = field(default_factory=dict)
+    """Values to try besides those that the profile suggests."""
+
+
+QUICK = Effort(confirm=False, table=False)
+"""For a failure that is already confirmed. It finds the same nodes, cause and workaround."""
+
+
+def explain(
+    checker: Checker,
+    a: Toolchain | None,
+    b: Toolchain,
+    case: Case,
+    effort: Effort | None = None,
+    *,
+    failed: Checked | None = None,
+    trusted: Checked | None = None,
+    on_run: Callable[[int, str], None] | None = None,
+) -> Explanation:
+    """`failed` and `trusted` are B's and A's checks, if they are at hand. `on_run` is told of each run of B.
+
+    Raises NothingFails if B passes, and CaseError if the case cannot be judged.
+    """
+    failed = failed or checker.check(b, case, confirm=False)
+    trusted = trusted or (a and checker.check(a, case, confirm=False))
+    return _Inquiry(checker, trusted, case, failed, effort or Effort(), RunCounter(failed.runs, on_run)).run()
+
+
+class _Inquiry:
+    def __init__(
+        self, checker: Checker, a: Checked | None, case: Case, failed: Checked, effort: Effort, counter: RunCounter
+    ) -> None:
+        self._checker, self._case, self._effort, self._counter = checker, case, effort, counter
+        self._failed, self._b = failed, failed.toolchain
+        self._a, self._status_a = (a.toolchain, a.status) if a else (None, None)
+        # Tolerances, tasks and stored outputs speak of the whole model. Its parts are held to the noise budget.
+        policy = checker.settings.policy
+        self._by_noise = checker.with_policy(Policy(policy.reference, policy.exact and bool(policy.reference)))
+        self._bare = Case(case.name, case.model, case.inputs, case.calibration, encodings=case.encodings)
+        self._pieces = Pieces(self._bare, self._by_noise.reference)
+        self._notes: list[str] = []
+
+    def run(self) -> Explanation:
+        dumped = None
+        if not self._b.profile.takes_any_model:
+            dumped = locate_in_dumps(self._by_noise, self._pieces, self._failed)
+            self._failed = judged_by_layers(self._failed, self._case, dumped)
+        failed = self._failed
+        if failed.status.passing:
+            raise NothingFails(f"{self._b.label} passes {self._case.name}, so there is nothing to explain.")
+        if failed.verdict.model_at_fault:
+            note = "No toolchain can mend this. Convert the model again, and check it on the CPU first."
+            return self._unsearched(failed.status, Blame.MODEL, "a bad conversion", failed.verdict.reason, note)
+        if failed.status is Status.BROKEN:
+            raise CaseError(f"{self._case.name} cannot be judged on {self._b.label}: {failed.verdict.reason}")
+        if failed.status is Status.FLAKY or (self._effort.confirm and not self._fails_again()):
+            return self._flaky()
+        whole = self._whole_by_noise()
+        location = dumped or self._locate(whole)
+        faults = tuple(self._named(location))
+        at_fault = bool(location.faults or whole.fails or failed.outcome.failure or failed.verdict.piece)
+        rungs = self._climb(location, faults, whole, at_fault)
+        cure = best_cure(rungs)
+        facts = _facts_cured(rungs, cure)
+        blame = Blame.SDK if at_fault else self._blame_without_a_fault(rungs)
+        return Explanation(
+            case=self._case.name,
+            a=self._a,
+            b=self._b,
+            status=failed.status,
+            reason=failed.verdict.reason,
+            blame=blame,
+            cause=self._cause(blame, location, faults, facts, cure),
+            pattern=self._pattern(location, faults, facts),
+            runs=self._counter.runs,
+            faults=faults,
+            border=location.border,
+            facts=facts,
+            cure=cure,
+            ladder=tuple(map(self._with_status_a, rungs)),
+            widen=self._to_widen(location, cure) if blame is Blame.PRECISION else (),
+            layers=location.layers,
+            notes=(*location.notes, *self._notes),
+        )
+
+    def _fails_again(self) -> bool:
+        first = self._failed.outcome
+        if not self._b.profile.takes_any_model:
+            return True
+        again = self._checker.runner.run(self._b, self._case, fresh=True)
+        self._counter.add()
+        if not again.failure and not first.failure and digest(again.outputs) == digest(first.outputs):
+            return True
+        return self._checker.judge.judge(self._case, again).status is not Status.PASS
+
+    def _flaky(self) -> Explanation:
+        pattern = f"fails only now and then: {pattern_of(self._checker, self._case, self._failed).text}"
+        note = "A failure that comes and goes cannot be searched. Look for uninitialised memory or a race."
+        return self._unsearched(Status.FLAKY, Blame.SDK, "results differ from run to run", pattern, note)
+
+    def _unsearched(self, status: Status, blame: Blame, cause: str, pattern: str, note: str) -> Explanation:
+        name, reason, runs = self._case.name, self._failed.verdict.reason, self._counter.runs
+        return Explanation(name, self._a, self._b, status, reason, blame, cause, pattern, runs, notes=(note,))
+
+    def _whole_by_noise(self) -> Probe:
+        failed = self._failed
+        if failed.verdict.piece:
+            return Probe(Status.INCONCLUSIVE)
+        if not failed.outcome.failure and not failed.outcome.outputs:
+            return Probe(Status.BROKEN)
+        verdict = failed.verdict if failed.outcome.failure else self._by_noise.judge.judge(self._bare, failed.outcome)
+        if verdict.status.passing or verdict.status is Status.BROKEN:
+            return Probe(verdict.status)
+        pattern = pattern_of(self._by_noise, self._bare, dataclasses.replace(failed, verdict=verdict))
+        return Probe(verdict.status, True, verdict.budget_ratio or float("inf"), pattern)
+
+    def _locate(self, whole: Probe) -> Location:
+        a, self._counter.stage = self._a, "finding the nodes"
+        trusted = a if a and a.profile.takes_any_model and self._status_a and self._status_a.passing else None
+        prober = Prober(self._by_noise, self._pieces, self._failed, trusted, self._counter, self._effort.most_runs)
+        return locate(prober, whole)
+
+    def _named(self, location: Location) -> list[NamedFault]:
+        index = self._pieces.index
+        return [
+            NamedFault(
+                tuple(index.labels[node] for node in fault.positions),
+                tuple(index.nodes[node].op_type for node in fault.positions),
+                fault.pattern,
+                fault.confirmed,
+            )
+            for fault in location.faults
+        ]
+
+    def _climb(self, location: Location, faults: Sequence[NamedFault], whole: Probe, at_fault: bool) -> list[Rung]:
+        groups = [fault.positions for fault in location.faults if fault.confirmed and not location.border]
+        witness = None
+        if groups and not self._failed.outcome.failure and len(groups[0]) < len(self._pieces.index.live_nodes):
+            witness = Witness(self._by_noise, self._pieces.side_by_side(groups)[0], whole.fails)
+        ladder = Ladder(self._checker, self._case, self._failed, witness, self._counter)
+        if not self._effort.cures or not self._b.profile.takes_any_model:
+            return [ladder.start]
+        leads = Leads(
+            nodes=[node for fault in faults for node in fault.nodes],
+            operators=[operator for fault in faults for operator in fault.operators],
+            noisiest_tensors=() if at_fault else _noisiest(location),
+            extra_options=self._effort.extra_options,
+        )
+        return climb(ladder, leads, every_rung=self._effort.table)
+
+    def _with_status_a(self, rung: Rung) -> Rung:
+        a = self._a
+        if not rung.changes:
+            return dataclasses.replace(rung, status_a=self._status_a)
+        if not (a and self._effort.table and a.profile.name == self._b.profile.name):
+            return rung
+        try:
+            changed = a.with_options(rung.changes)
+        except UsageError:
+            return rung
+        return dataclasses.replace(rung, status_a=self._checker.check(changed, self._case, confirm=False).status)
+
+    def _blame_without_a_fault(self, rungs: Sequence[Rung]) -> Blame:
+        """B computes the graph as well as its precision allows, and yet the case fails."""
+        start = rungs[0]
+        if any(rung.cures and rung.step is Step.CALIBRATION for rung in rungs) or self._cured_by_other_samples(start):
+            return Blame.CALIBRATION
+        if not self._checker.check(self._checker.reference.toolchain, self._case, confirm=False).status.passing:
+            if self._status_a and self._status_a.passing and start.precision is Precision.FLOAT32:
+                self._notes.append("The reference runtime fails the stored outputs too, so pieces cannot be judged.")
+                return Blame.SDK
+            return Blame.MODEL
+        return Blame.PRECISION
+
+    def _cured_by_other_samples(self, start: Rung) -> bool:
+        calibrates = start.precision in (Precision.INT8, Precision.INT16) and self._b.profile.takes_any_model
+        if not (calibrates and self._case.calibration and self._effort.cures):
+            return False
+        on_inputs = dataclasses.replace(self._case, calibration=())
+        checked = self._checker.check(self._b, on_inputs, confirm=False, pieces=False)
+        self._counter.add(checked.runs)
+        if checked.status.passing:
+            self._notes.append("It passes when calibrated on its own inputs: use calibration samples more like them.")
+        return checked.status.passing
+
+    def _to_widen(self, location: Location, cure: Rung | None) -> tuple[str, ...]:
+        if cure and cure.step is Step.WIDEN:
+            names = cure.changes[self._b.profile.diagnosis.widen_nodes]
+            return tuple(layer.node for layer in location.layers if isinstance(names, tuple) and layer.tensor in names)
+        if self._failed.outcome.numerics.precision is Precision.INT8 and (tensors := _noisiest(location)):
+            labels = {layer.tensor: layer.node for layer in location.layers}
+            listed = ", ".join(labels[tensor] for tensor in tensors[:_NOISIEST_NAMED])
+            self._notes.append(f"The layers that add most noise, and so the first to try at 16 bits: {listed}.")
+        return ()
+
+    def _cause(
+        self, blame: Blame, location: Location, faults: Sequence[NamedFault], facts: Sequence[str], cure: Rung | None
+    ) -> str:
+        if blame is not Blame.SDK:
+            return {
+                Blame.MODEL: "the model itself does not give the expected outputs",
+                Blame.CALIBRATION: "the calibration does not suit the model",
+                Blame.PRECISION: f"{self._failed.outcome.numerics.precision} is too coarse for the model",
+            }[blame]
+        if passes := guilty_passes(self._b, cure):
+            return f"optimiser pass{'es' * (len(passes) > 1)} {' and '.join(passes)}"
+        if facts:
+            return " and ".join(facts)
+        if location.border:
+            return f"{location.border} conversion"
+        status = self._failed.status
+        groups = sorted({" + ".join(fault.operators) for fault in faults}) or ["the model as a whole"]
+        return f"{_FAILURE_WORDS.get(status, f'{status} in')} {', '.join(groups)}"
+
+    def _pattern(self, location: Location, faults: Sequence[NamedFault], facts: Sequence[str]) -> str:
+        texts = {fault.pattern.text: fault for fault in reversed(faults)}
+        if len(texts) > 1:
+            parts = [f"{' + '.join(fault.nodes)}: {text}" for text, fault in reversed(texts.items())]
+            text = "; ".join(parts[:_PATTERNS_LISTED]) + "; and more" * (len(parts) > _PATTERNS_LISTED)
+        else:
+            text = next(iter(texts), None) or pattern_of(self._checker, self._case, self._failed).text
+        where = " and ".join(facts) or (location.border and f"the {location.border} conversion")
+        return f"in {where}: {text}" if where else text
+
+
+def _noisiest(location: Location) -> list[str]:
+    return [layer.tensor for layer in sorted(location.layers, key=lambda layer: -(layer.own or 0)) if layer.own]
+
+
+def _facts_cured(rungs: Sequence[Rung], cure: Rung | None) -> tuple[str, ...]:
+    """Only a cure that leaves precision and placement alone singles out a fact: any other changes too many."""
+    start = rungs[0]
+    if not cure or cure.precision is not start.precision or cure.offloaded != start.offloaded:
+        return ()
+    failing = [rung for rung in rungs if rung.status is start.status and rung.precision is start.precision]
+    return tuple(fact for fact in start.facts if fact not in cure.facts and all(fact in rung.facts for rung in failing))

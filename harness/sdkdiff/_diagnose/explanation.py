@@ -1,0 +1,150 @@
+"""What `explain` found, and its form in explain.json."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from sdkdiff._core.errors import UsageError
+from sdkdiff._core.status import Status
+from sdkdiff._diagnose.ladder import Rung, Step
+from sdkdiff._diagnose.layers import LayerError
+from sdkdiff._diagnose.patterns import Pattern
+from sdkdiff._toolchains.toolchain import Toolchain
+
+EXPLAIN_FORMAT = 1
+
+
+class NothingFails(UsageError):
+    """There is no failure to explain or to bisect."""
+
+
+class Blame(StrEnum):
+    MODEL = "model"
+    CALIBRATION = "calibration"
+    PRECISION = "precision"
+    SDK = "SDK"
+
+
+@dataclass(frozen=True)
+class NamedFault:
+    """Nodes that fail together, and no longer if any one of them is taken away."""
+
+    nodes: tuple[str, ...]
+    operators: tuple[str, ...]
+    pattern: Pattern
+    confirmed: bool
+    """By running these nodes cut out. If not, they only look wrong where they stand."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """It holds no tensors."""
+
+    case: str
+    a: Toolchain | None
+    b: Toolchain
+    status: Status
+    reason: str
+    blame: Blame
+    cause: str
+    """A few words that are the same for all cases with the same cause: no node names, sizes or values."""
+    pattern: str
+    runs: int
+    faults: tuple[NamedFault, ...] = ()
+    border: str | None = None
+    """`input` or `output`, when tensors are damaged on their way in or out, whichever node is there."""
+    facts: tuple[str, ...] = ()
+    """What B says about its run when it fails, and no longer says when it is cured."""
+    cure: Rung | None = None
+    ladder: tuple[Rung, ...] = ()
+    """B as given comes first."""
+    widen: tuple[str, ...] = ()
+    """The nodes to move to 16 bits, when precision is to blame."""
+    layers: tuple[LayerError, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(node for fault in self.faults for node in fault.nodes)) or self.widen
+
+    @property
+    def operators(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(operator for fault in self.faults for operator in fault.operators))
+
+    @property
+    def workaround(self) -> str | None:
+        """The name of a toolchain that was seen to pass the case."""
+        return self.cure.toolchain.name if self.cure else None
+
+    @property
+    def passes(self) -> tuple[str, ...]:
+        """The optimiser passes whose turning off cures it."""
+        return guilty_passes(self.b, self.cure)
+
+    def to_data(self) -> dict[str, Any]:
+        return {
+            "format": EXPLAIN_FORMAT,
+            "case": self.case,
+            "a": self.a and self.a.name,
+            "b": self.b.name,
+            "emulated": self.b.emulated,
+            "status": self.status,
+            "reason": self.reason,
+            "blame": self.blame,
+            "cause": self.cause,
+            "nodes": self.nodes,
+            "operators": self.operators,
+            "pattern": self.pattern,
+            "workaround": self.workaround,
+            "workaround_options": self.cure and self.cure.vendor_options,
+            "runs": self.runs,
+            "faults": [_fault_data(fault) for fault in self.faults],
+            "border": self.border,
+            "facts": self.facts,
+            "passes": self.passes,
+            "widen": self.widen,
+            "ladder": [_rung_data(rung) for rung in self.ladder],
+            "layers": [_layer_data(layer) for layer in self.layers],
+            "notes": self.notes,
+        }
+
+
+def guilty_passes(b: Toolchain, cure: Rung | None) -> tuple[str, ...]:
+    if not cure or cure.step is not Step.PASSES:
+        return ()
+    ((option, names),) = cure.changes.items()
+    already = b.options.get(option)
+    held = already if isinstance(already, tuple) else ()
+    return tuple(sorted(name for name in names if name not in held)) if isinstance(names, tuple) else ()
+
+
+def _fault_data(fault: NamedFault) -> dict[str, Any]:
+    return {
+        "nodes": fault.nodes,
+        "operators": fault.operators,
+        "pattern": fault.pattern.text,
+        "kind": fault.pattern.kind,
+        "confirmed": fault.confirmed,
+    }
+
+
+def _rung_data(rung: Rung) -> dict[str, Any]:
+    return {
+        "step": rung.step,
+        "options": rung.vendor_options,
+        "toolchain": rung.toolchain.name,
+        "status_a": rung.status_a,
+        "status_b": rung.status,
+        "offloaded": rung.offloaded,
+    }
+
+
+def _layer_data(layer: LayerError) -> dict[str, Any]:
+    numbers = {"accumulated": layer.accumulated, "own": layer.own, "own_ratio": layer.own_ratio}
+    # JSON has no infinity, so `suspect` carries what a null would lose.
+    finite = {
+        key: float(f"{value:.4g}") for key, value in numbers.items() if value is not None and math.isfinite(value)
+    }
+    names = {"node": layer.node, "operator": layer.operator, "tensor": layer.tensor, "core": layer.core}
+    return {**names, **dict.fromkeys(numbers), **finite, "suspect": layer.suspect}
