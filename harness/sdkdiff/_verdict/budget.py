@@ -12,11 +12,11 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Numerics, Precision
+from sdkdiff._graph.qlinear import expanded
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict import workers
 from sdkdiff._verdict.noise import Noise
 from sdkdiff._verdict.precisions import BITS, FLOAT_NOISE, coarsest_of
-from sdkdiff._verdict.qlinear import expanded
 from sdkdiff._verdict.statistics import Target
 
 _FIRST_TWINS = 8

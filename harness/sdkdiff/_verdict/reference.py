@@ -13,10 +13,10 @@ from sdkdiff._core.outcome_codec import outcome_from_data, outcome_to_data
 from sdkdiff._core.status import Status
 from sdkdiff._graph.cut import with_outputs
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.qlinear import expanded
 from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT, Runner
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
 from sdkdiff._verdict import workers
-from sdkdiff._verdict.qlinear import expanded
 
 _SECONDS_FOR_A_SECOND_OPINION = 10
 _LARGEST_MODEL_FOR_A_SECOND_OPINION = 128 << 20

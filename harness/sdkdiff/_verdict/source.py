@@ -13,9 +13,9 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError, SetupError
 from sdkdiff._core.outcome import Array, Numerics, Precision, Sample
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.qlinear import expanded
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.precisions import coarsest
-from sdkdiff._verdict.qlinear import expanded
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._worker import layout
 

@@ -15,7 +15,7 @@ from sdkdiff._verdict.noise import MARGIN, Noise
 from sdkdiff._verdict.operators import CHOOSING, can_jump
 from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.twins.family import Family
-from sdkdiff._verdict.twins.network import Network
+from sdkdiff._verdict.twins.network import Network, RunFailed
 from sdkdiff._verdict.twins.schemes import Scheme, scheme_of
 from sdkdiff._verdict.twins.survey import Survey
 from sdkdiff._worker.job import Job
@@ -50,7 +50,12 @@ def run(job: Job) -> list[dict[str, Any]]:
 def _observe(
     family: Family, scheme: Scheme, job: Job, targets: dict[str, Target], noises: dict[str, Noise], weight: float = 1.0
 ) -> None:
-    outputs = family.run(scheme, job.inputs)
+    try:
+        outputs = family.run(scheme, job.inputs)
+    except RunFailed:
+        if any(noise.jumps for noise in noises.values()):
+            return  # Rounding put an index out of range, or changed a count, which no usable toolchain would do.
+        raise
     for name, noise in noises.items():
         noise.observe(targets[name], [sample[name] for sample in outputs], weight)
         noise.coarsest_step = max(noise.coarsest_step, family.step(name, scheme) * weight)

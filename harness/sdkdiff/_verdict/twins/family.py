@@ -7,8 +7,9 @@ import numpy as np
 from sdkdiff._cases.case import Encoding
 from sdkdiff._core.outcome import Array, Numerics, Sample
 from sdkdiff._verdict.operators import FIXED_RANGES
+from sdkdiff._verdict.twins.float_noise import FloatNoise
 from sdkdiff._verdict.twins.graph import Rounding, TwinGraph
-from sdkdiff._verdict.twins.network import Network
+from sdkdiff._verdict.twins.network import Network, RunFailed
 from sdkdiff._verdict.twins.schemes import Grid, Scheme
 from sdkdiff._verdict.twins.survey import Survey
 from sdkdiff._verdict.twins.weights import Weights
@@ -30,6 +31,8 @@ class Family:
         self._encodings = encodings
         self._graph = graph = TwinGraph(network, survey, numerics, encodings)
         self._ranges = survey.ranges(calibration, numerics) if graph.roundings else {}
+        self._shapes = survey.shapes
+        self._float_noise = FloatNoise(graph.disturbances)
         self._weights = Weights(network.index, survey.constants, numerics, encodings)
         self._session = network.session(network.assemble(graph.nodes, graph.inputs), list(graph.outputs.values()))
 
@@ -38,9 +41,19 @@ class Family:
         return bool(self._graph.roundings)
 
     def run(self, scheme: Scheme, samples: Sequence[Sample]) -> list[Sample]:
+        """`samples` are those that were surveyed. Each call draws new float noise."""
         feed = self._feed(scheme)
-        results = [self._session.run(feed, sample) for sample in samples]
+        results = [self._infer(feed, sample, shapes) for sample, shapes in zip(samples, self._shapes, strict=True)]
         return [{name: result[own] for name, own in self._graph.outputs.items()} for result in results]
+
+    def _infer(self, feed: Sample, sample: Sample, shapes: Mapping[str, tuple[int, ...]]) -> Sample:
+        try:
+            return self._session.run(feed, sample, self._float_noise.draw(shapes))
+        except RunFailed:
+            if not self._graph.disturbances:
+                raise
+        # A shape depends on the data, and the noise has changed it. One number per tensor fits any shape.
+        return self._session.run(feed, sample, self._float_noise.draw({}))
 
     def step(self, output: str, scheme: Scheme) -> float:
         """The step of an output's grid, or 0 if it is on none."""

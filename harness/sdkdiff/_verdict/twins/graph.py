@@ -1,4 +1,4 @@
-"""The twin graph: the network with rounding inserted. Grids and weights are inputs, so all twins share one session."""
+"""The twin graph: the network with rounding inserted. Grids, weights and noise are inputs, so twins share a session."""
 
 import math
 from collections.abc import Mapping
@@ -41,6 +41,16 @@ class Layer:
     first_input: Rounding | None
 
 
+@dataclass(frozen=True)
+class Disturbance:
+    """An input of the twin that takes uniform noise in the shape of `tensor`."""
+
+    tensor: str
+    centre: float
+    reach: float
+    dtype: np.dtype[Any]
+
+
 class TwinGraph:
     def __init__(self, network: Network, survey: Survey, numerics: Numerics, encodings: Mapping[str, Encoding]) -> None:
         self._network = network
@@ -48,9 +58,10 @@ class TwinGraph:
         self._encodings = encodings
         self.nodes: list[onnx.NodeProto] = []
         self.inputs: dict[str, Array] = {}
-        """A value for each input that was added. Those of `roundings` and `layers` are placeholders."""
+        """A value for each input that was added. Those of roundings, layers and disturbances are placeholders."""
         self.roundings: list[Rounding] = []
         self.layers: list[Layer] = []
+        self.disturbances: dict[str, Disturbance] = {}
         self.grid_of: dict[str, Rounding] = {}
         """By the name of a tensor of the twin, the grid that its values lie on."""
         self._written: dict[str, tuple[str, Precision]] = {}
@@ -109,7 +120,7 @@ class TwinGraph:
 
     def _terms(self, tensor: str) -> float:
         """About how many terms are summed for each element of `tensor`."""
-        index, shapes = self._network.index, self._survey.shapes
+        index, shapes = self._network.index, self._survey.shapes[0]
         node = index.nodes[index.producer[tensor]]
         first, second = (shapes.get(name, ()) for name in [*node.input, "", ""][:2])
         if node.op_type == "Conv":
@@ -149,18 +160,18 @@ class TwinGraph:
         return result
 
     def _disturbed(self, name: str, tensor: str, relative: float, absolute: float = 0.0) -> str:
-        """Each element moved at random, as another order of operations would move it. Every run draws anew."""
+        """Each element moved at random, as another order of operations would move it."""
         dtype = self._survey.dtypes[tensor]
         wide = np.promote_types(dtype, np.float32)
-        name = self._cast(name, dtype, wide)
-        name = self._node("Mul", name, self._uniform(name, 1 - relative, 1 + relative))
+        name = self._node("Mul", self._cast(name, dtype, wide), self._random(tensor, 1.0, relative, wide))
         if absolute:
-            name = self._node("Add", name, self._uniform(name, -absolute, absolute))
+            name = self._node("Add", name, self._random(tensor, 0.0, absolute, wide))
         return self._cast(name, wide, dtype)
 
-    def _uniform(self, like: str, low: float, high: float) -> str:
-        # The generator is linear, so seeds that are close together would start alike.
-        return self._node("RandomUniformLike", like, low=low, high=high, seed=float(self._names * 2654435761 % 2**23))
+    def _random(self, tensor: str, centre: float, reach: float, dtype: np.dtype[Any]) -> str:
+        name = self._input(np.array(centre, dtype))
+        self.disturbances[name] = Disturbance(tensor, centre, 2.0 ** math.ceil(math.log2(reach)), dtype)
+        return name
 
     def _cast(self, name: str, source: Any, target: Any) -> str:
         if np.dtype(source) == np.dtype(target):

@@ -19,6 +19,10 @@ _FIRST_IR_WITH_FREE_INITIALIZERS = 4
 _LOG_FATAL_ONLY = 4
 
 
+class RunFailed(Exception):
+    """onnxruntime's own errors share no base class."""
+
+
 class Network:
     def __init__(self, proto: onnx.ModelProto) -> None:
         """Keeps no reference to `proto`, whose memory is freed only as a whole."""
@@ -61,7 +65,7 @@ class Network:
         graph.input.extend(own.input)
         for name, array in {**self._fed, **extra_inputs}.items():
             element = helper.np_dtype_to_tensor_dtype(array.dtype)
-            graph.input.append(helper.make_tensor_value_info(name, element, array.shape))
+            graph.input.append(helper.make_tensor_value_info(name, element, array.shape or None))
         return model
 
     def session(self, model: onnx.ModelProto, outputs: Sequence[str]) -> "Session":
@@ -86,7 +90,12 @@ class Session:
         feed = dict(self._weights)
         for more in feeds:
             feed.update(more)
-        values = self._session.run(self._outputs, feed)
+        try:
+            values = self._session.run(self._outputs, feed)
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise RunFailed(str(error)) from error
         return {name: value for name, value in zip(self._outputs, values, strict=True) if isinstance(value, np.ndarray)}
 
 

@@ -20,13 +20,15 @@ class Survey:
         self._session = network.session(model, [*network.outputs, *_possibly_float(network, model)])
         self.dtypes: dict[str, np.dtype[np.generic]] = {}
         """Of the float tensors only."""
-        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.shapes: list[dict[str, tuple[int, ...]]] = []
+        """For each input sample."""
         self.constants = dict(network.constants)
         """With those that nodes compute from others."""
         self.outputs: list[Sample] = []
         for sample in inputs:
             tensors = {**network.constants, **sample, **self._session.run(sample)}
             self.outputs.append({name: tensors[name] for name in network.outputs})
+            self.shapes.append({name: array.shape for name, array in tensors.items()})
             if not self.dtypes:
                 self._describe(tensors)
 
@@ -38,7 +40,7 @@ class Survey:
                 varying.update(node.output)
         for name, array in tensors.items():
             if array.dtype.kind == "f":
-                self.dtypes[name], self.shapes[name] = array.dtype, array.shape
+                self.dtypes[name] = array.dtype
                 if name not in varying:
                     self.constants[name] = array
 
