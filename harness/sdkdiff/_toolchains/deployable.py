@@ -1,6 +1,5 @@
 """A model in the form that accelerators want, with a description of its graph for drivers, which have no `onnx`."""
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,12 +44,16 @@ def describe_nodes(model: Model) -> list[dict[str, Any]]:
     ]
 
 
-def describe_outputs(model: Model, samples: Sequence[Sample]) -> dict[str, dict[str, Any]]:
-    """By name, each output's `dtype` and `shape`. None stands for whatever shape inference cannot tell."""
-    proto = deployable(model, samples).proto
-    with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError):
-        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
-    return {value.name: _describe_tensor(value.type.tensor_type) for value in proto.graph.output}
+def with_inner_shapes(model: Model) -> Model:
+    try:
+        return Model.from_proto(onnx.shape_inference.infer_shapes(model.proto, data_prop=True))
+    except (onnx.shape_inference.InferenceError, ValueError):
+        return model
+
+
+def describe_outputs(model: Model) -> dict[str, dict[str, Any]]:
+    """By name, each output's `dtype` and `shape`, with None for whatever is not declared."""
+    return {value.name: _describe_tensor(value.type.tensor_type) for value in model.proto.graph.output}
 
 
 def _describe_tensor(tensor: onnx.TypeProto.Tensor) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from sdkdiff._core.textfiles import read_text
 from sdkdiff._toolchains.catalogue import parse_version
 from sdkdiff._toolchains.environments import Environment
 from sdkdiff._toolchains.hosts import WORKER_DIR, Host, PythonHost
-from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._toolchains.toolchain import Toolchain, names_one_release
 from sdkdiff._toolchains.worker import Worker, WorkerSpec
 
 _SHARE_OF_MEMORY = 0.5
@@ -36,7 +36,7 @@ def start_worker(toolchain: Toolchain, spec: WorkerSpec) -> Worker:
 def check_release(toolchain: Toolchain, worker: Worker) -> None:
     """Raises SetupError unless the worker has shown, from inside, that it holds the release asked for."""
     own_host = "python" in toolchain.options or "image" in toolchain.options
-    promised = toolchain.profile.install and (not own_host or toolchain.base.endswith(f"@{toolchain.version}"))
+    promised = toolchain.profile.install and (not own_host or names_one_release(toolchain.name))
     found, wanted = parse_version(worker.sdk_version), parse_version(toolchain.version)
     if promised and found and wanted and parse_version(found.base_version) != parse_version(wanted.base_version):
         raise SetupError(

@@ -9,7 +9,7 @@ from pathlib import Path
 from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._toolchains import catalogue
 from sdkdiff._toolchains.options import Option, OptionValue
-from sdkdiff._toolchains.options_file import read_options_file
+from sdkdiff._toolchains.options_file import FileValue, read_options_file
 from sdkdiff._toolchains.profile import Profile
 
 _LOG = logging.getLogger(__name__)
@@ -45,25 +45,29 @@ def parse_options(profile: Profile, given: Mapping[str, object]) -> dict[str, Op
 def options_from_file(profile: Profile, path: Path) -> dict[str, OptionValue]:
     """Vendors' files also hold paths and settings that mean nothing here. Those get a warning; a typo is refused."""
     known = spellings(profile)
-    given: dict[str, object] = {}
+    found: dict[str, OptionValue] = {}
     ignored = []
     for key, value in read_options_file(path).items():
         option = profile.options.get(known.get(key.casefold(), ""))
         if option.name_only if option else _means_nothing(profile, key):
             ignored.append(key)
-        elif option and option.type == "list" and isinstance(value, str):
-            given[key] = [item.strip() for item in value.split(",")]
-        else:
-            given[key] = (
-                ",".join(value) if isinstance(value, list) and not (option and option.type == "list") else value
-            )
-    try:
-        parsed = parse_options(profile, given)
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from error
+            continue
+        try:
+            ((name, parsed),) = parse_options(profile, {key: _vendor_value(option, value)}).items()
+        except UsageError as error:
+            raise UsageError(f"{path}: {error}") from error
+        if found.setdefault(name, parsed) != parsed:
+            raise UsageError(f"{path}: {name} is given twice, with different values. Keep one.")
     if ignored:
-        _warn_once(f"{path}: {profile.name} does not use {', '.join(ignored)}.")
-    return parsed
+        _warn_once(f"{path}: not used by {profile.name}: {', '.join(ignored)}.")
+    return found
+
+
+def _vendor_value(option: Option | None, value: FileValue) -> FileValue:
+    """Vendors write a list as one text, with commas."""
+    if option and option.type == "list":
+        return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+    return value if isinstance(value, str) else ",".join(value)
 
 
 def _means_nothing(profile: Profile, key: str) -> bool:

@@ -29,7 +29,8 @@ def check_folder(toolchain: Toolchain) -> str:
 
 def read_outcome(toolchain: Toolchain, case: Case) -> Outcome:
     try:
-        outputs = read_results(folder_of(toolchain) / case.name, case)
+        channels_last = toolchain.options.get("layout") == "nhwc"
+        outputs = read_results(folder_of(toolchain) / case.name, case, channels_last=channels_last)
     except UsageError as error:
         return Outcome(failure=Failure(Status.BROKEN, "read", str(error)), numerics=toolchain.numerics)
     return Outcome(outputs, numerics=toolchain.numerics, sdk_version=toolchain.version)

@@ -14,7 +14,7 @@ from sdkdiff._core.outcome import Failure, NodePlacement, Outcome
 from sdkdiff._core.outcome_codec import numerics_from_data
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains import recorded
-from sdkdiff._toolchains.deployable import deployable, describe_nodes, describe_outputs
+from sdkdiff._toolchains.deployable import deployable, describe_nodes, describe_outputs, with_inner_shapes
 from sdkdiff._toolchains.launch import check_release, start_worker, worker_spec
 from sdkdiff._toolchains.pool import WorkerPool
 from sdkdiff._toolchains.quantiser import Quantiser
@@ -88,9 +88,10 @@ class Runner:
         if question["ask"] == "nodes":
             return describe_nodes(case.model)
         if question["ask"] == "outputs":
-            return describe_outputs(case.model, case.inputs)
+            return describe_outputs(with_inner_shapes(deployable(case.model, case.inputs)))
         if question["ask"] == "deployable":
-            return deployable(case.model, (*case.inputs, *case.calibration)).to_bytes()
+            model = deployable(case.model, (*case.inputs, *case.calibration))
+            return (with_inner_shapes(model) if question["inner_shapes"] else model).to_bytes()
         return self._quantiser.quantise(case, question["options"])
 
     def _prepare(self, toolchain: Toolchain) -> Prepared:

@@ -99,22 +99,38 @@ class Toolchain:
 
     def at_version(self, version: str) -> "Toolchain":
         """Another release, with the same typed options. Raises UsageError if it lacks one of them."""
+        return parse_toolchain(_name(self.base_at(version), self.typed))
+
+    def base_at(self, version: str) -> str:
+        """The name of another release, in the style of this one's."""
         source, _ = _split_version(self.base)
-        if not source.lower().endswith(".toml"):
-            short = {target: alias for alias, target in catalogue.aliases().items()}
-            if source != self.profile.name and (self.profile.name, version) in short:
-                return parse_toolchain(_name(short[self.profile.name, version], self.typed))
-            source = self.profile.name
-        return parse_toolchain(_name(f"{source}@{version}", self.typed))
+        if source.lower().endswith(".toml"):
+            return f"{source}@{version}"
+        short = {target: alias for alias, target in catalogue.aliases().items() if source != self.profile.name}
+        return short.get((self.profile.name, version), f"{self.profile.name}@{version}")
+
+
+def find_profile(name: str) -> Profile:
+    """The profile of a toolchain's name, whatever its options."""
+    source, version = _split_version(name)
+    if source.lower().endswith(".toml"):
+        return catalogue.profile_from_file(Path(source).expanduser(), version)
+    return catalogue.shipped_profile(source, version)
+
+
+def names_one_release(name: str) -> bool:
+    return _split_version(name)[1] is not None
+
+
+def releases_of(name: str) -> dict[str, Profile]:
+    """Every listed release of the SDK that `name` is one release of."""
+    toolchain = Toolchain(name.partition(":")[0], find_profile(name), {})
+    return {release: find_profile(toolchain.base_at(release)) for release in toolchain.releases}
 
 
 def parse_toolchain(name: str) -> Toolchain:
     base, _, option_list = name.partition(":")
-    source, version = _split_version(base.strip())
-    if source.lower().endswith(".toml"):
-        profile = catalogue.profile_from_file(Path(source).expanduser(), version)
-    else:
-        profile = catalogue.shipped_profile(source, version)
+    profile = find_profile(base)
     try:
         toolchain = Toolchain(name, profile, parse_options(profile, split_assignments(option_list)))
         for option_name, option in profile.options.items():
@@ -138,7 +154,8 @@ def split_assignments(text: str) -> dict[str, Typed]:
     return assignments
 
 
-def _split_version(base: str) -> tuple[str, str | None]:
+def _split_version(name: str) -> tuple[str, str | None]:
+    base = name.partition(":")[0].strip()
     match = re.fullmatch(r"(.+)@([^@/]*)", base)
     return (match[1], match[2]) if match and not base.lower().endswith(".toml") else (base, None)
 

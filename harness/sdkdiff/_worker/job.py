@@ -2,13 +2,16 @@
 
 import os
 import re
+import shlex
 import signal
 import subprocess
+import sys
 import tempfile
-from typing import Any, Callable, Dict, List, NoReturn, Optional, Sequence
+from typing import Any, Callable, Dict, List, NoReturn, Optional, Sequence, Tuple
 
 Sample = Dict[str, Any]
 
+_MOST_BYTES_CAPTURED = 32 << 10
 _QUANTISED_OP = re.compile(r"(Dynamic|De)?[Qq]uantizeLinear|QLinear|QGemm|(Conv|MatMul)Integer")
 
 
@@ -93,9 +96,12 @@ class Job:
         outputs: Dict[str, Dict[str, Any]] = self._ask({"ask": "outputs"})
         return outputs
 
-    def deployable_model(self) -> bytes:
-        """The model with every node named, the samples' shapes fixed, and no weights listed as inputs."""
-        model: bytes = self._ask({"ask": "deployable"})
+    def deployable_model(self, *, inner_shapes: bool = False) -> bytes:
+        """The model with every node named, the samples' shapes fixed, and no weights listed as inputs.
+
+        With `inner_shapes`, ONNX's shape inference has been run on it.
+        """
+        model: bytes = self._ask({"ask": "deployable", "inner_shapes": inner_shapes})
         return model
 
     def quantised_model(self, bits: int, *, per_channel: bool = False, widen: Sequence[str] = ()) -> bytes:
@@ -111,6 +117,13 @@ class Job:
         self.numerics["node_precisions"] = {node["label"]: "float32" for node in self.nodes if node["name"] in in_float}
         model: bytes = answer["model"]
         return model
+
+    def words(self, option: str) -> List[str]:
+        """A text option, split like a shell line."""
+        try:
+            return shlex.split(self.options.get(option, ""))
+        except ValueError as error:
+            self.give_up("{}= cannot be split like a shell line: {}".format(option, error))
 
     def key_values(self, option: str) -> Dict[str, str]:
         """A list option whose items are `key=value`."""
@@ -154,3 +167,15 @@ class Job:
         if code < 0:
             raise JobEnded("crash", "{} died of {}".format(os.path.basename(command[0]), signal_name(-code)))
         return code
+
+    def capture(self, command: Sequence[str], **popen_arguments: Any) -> Tuple[int, str]:
+        """Like `call`, and also returns the end of what the program printed."""
+        with tempfile.TemporaryFile(dir=self._scratch) as file:
+            try:
+                code = self.call(command, stdout=file, stderr=subprocess.STDOUT, **popen_arguments)
+            finally:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - _MOST_BYTES_CAPTURED))
+                printed = file.read()
+                sys.stderr.buffer.write(printed)
+                sys.stderr.flush()
+        return code, printed.decode("utf-8", "replace")

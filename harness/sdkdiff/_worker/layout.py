@@ -1,6 +1,6 @@
 """Channels first (NCHW, as ONNX's convolutions want) against channels last (NHWC, as TFLite and SNPE do)."""
 
-from typing import Any, Dict, List, Optional, Sequence
+from typing import Any, Dict, Iterable, List, Optional, Sequence
 
 import numpy as np
 
@@ -44,8 +44,8 @@ def fits(shape: Sequence[int], wanted: Optional[Sequence[Optional[int]]]) -> boo
     return len(shape) == len(wanted) and all(want in (None, -1, size) for size, want in zip(shape, wanted))
 
 
-def is_channels_first(nodes: List[Dict[str, Any]], tensor: str) -> bool:
-    """The tensor is joined to a convolution or the like with no Transpose or Reshape in between."""
+def is_channels_first(nodes: List[Dict[str, Any]], tensor: str, known: Iterable[str] = ()) -> bool:
+    """It is joined to a convolution or the like, or to one of `known`, with no Transpose or Reshape in between."""
     touching: Dict[str, List[Dict[str, Any]]] = {}
     for node in nodes:
         for name in node["inputs"] + node["outputs"]:
@@ -59,4 +59,4 @@ def is_channels_first(nodes: List[Dict[str, Any]], tensor: str) -> bool:
                 fresh = set(node["inputs"] + node["outputs"]) - seen
                 seen |= fresh
                 pending.extend(fresh)
-    return False
+    return not seen.isdisjoint(known)

@@ -1,1 +1,1 @@
-"""One module per SDK, each with `version(settings)` and `run(job)`."""
+"""One module per SDK, each with `run(job)` and, if the SDK can say which release it is, `version(settings)`."""

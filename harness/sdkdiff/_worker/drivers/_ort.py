@@ -1,13 +1,15 @@
 """What the drivers built on onnxruntime share. It works from release 1.7 on."""
 
 import contextlib
+import inspect
 import json
 import re
 from typing import Any, Iterator, List, Optional
 
 import onnxruntime
 
-from ..job import Job, Sample
+from ..job import Job, JobEnded, Sample
+from ..messages import one_line
 from ..placement import place_nodes
 
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -23,17 +25,22 @@ _REFUSAL = re.compile(
     r"|Unknown model file format version"
 )
 _LOG_WARNINGS = 2
+_TAKES_KEYWORDS = inspect.getfullargspec(onnxruntime.InferenceSession).varkw is not None
 _LISTS_ASSIGNMENTS = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
 
 
-def session_options(job: Job) -> Any:
+def options_at(optimization: str) -> Any:
     options = onnxruntime.SessionOptions()
-    level = _LEVELS[job.options.get("optimization", "all")]
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[optimization])
     # One thread: cases run side by side instead, and sums keep one order from run to run.
     options.intra_op_num_threads = 1
     options.inter_op_num_threads = 1
     options.log_severity_level = _LOG_WARNINGS
+    return options
+
+
+def session_options(job: Job) -> Any:
+    options = options_at(job.options.get("optimization", "all"))
     for key, value in job.key_values("session_config").items():
         options.add_session_config_entry(key, value)
     return options
@@ -42,8 +49,9 @@ def session_options(job: Job) -> Any:
 def open_session(job: Job, model: Any, options: Any, **arguments: Any) -> Any:
     if job.options.get("disabled_optimizers"):
         arguments["disabled_optimizers"] = set(job.options["disabled_optimizers"])
-    # With its fallback on, a provider's failure is quietly run again on the CPU.
-    session = onnxruntime.InferenceSession(model, options, enable_fallback=0, **arguments)
+    if _TAKES_KEYWORDS:
+        arguments["enable_fallback"] = 0  # Otherwise a provider's failure is quietly run again on the CPU.
+    session = onnxruntime.InferenceSession(model, options, **arguments)
     session.disable_fallback()
     return session
 
@@ -53,15 +61,20 @@ def infer(job: Job, session: Any) -> List[Sample]:
     return [dict(zip(job.output_names, session.run(job.output_names, sample))) for sample in job.inputs]
 
 
+def status_of(error: Exception) -> str:
+    return "unsupported" if _REFUSAL.search(str(error)) else "error"
+
+
 @contextlib.contextmanager
-def refusals(job: Job) -> Iterator[None]:
-    """Turns onnxruntime's clean refusals into `unsupported`."""
+def reporting_failures(job: Job) -> Iterator[None]:
+    """Ends the job as `unsupported` on a clean refusal, and as `error` on onnxruntime's other exceptions."""
     try:
         yield
     except Exception as error:
-        if _REFUSAL.search(str(error)):
-            job.refuse(str(error).strip())
-        raise
+        if "[ONNXRuntimeError]" not in str(error):
+            raise
+        print(error)
+        raise JobEnded(status_of(error), one_line(error)) from error
 
 
 def ask_for_placement(job: Job, options: Any) -> None:

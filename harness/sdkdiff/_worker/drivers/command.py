@@ -2,23 +2,19 @@
 
 import json
 import os
-import shlex
 import zipfile
-from typing import Any, Dict, List
+from typing import Any, List
 
-import numpy as np
-
+from ..files import read_npz, write_npz
 from ..job import Job, Sample
 
 _EXIT_UNSUPPORTED = 3
 
 
-def version(settings: Dict[str, Any]) -> str:
-    return ""
-
-
 def run(job: Job) -> List[Sample]:
-    command = shlex.split(job.options["run"])
+    command = job.words("run")
+    if not command:
+        job.give_up("run= names no program")
     _write_job(job)
     job.stage("run")
     code = job.call([*command, job.folder])
@@ -35,7 +31,7 @@ def _write_job(job: Job) -> None:
     for name, samples in (("inputs", job.inputs), ("calibration", job.calibration), ("outputs", [])):
         os.mkdir(os.path.join(job.folder, name))
         for number, sample in enumerate(samples):
-            _write_npz(os.path.join(job.folder, name, "{}.npz".format(number)), sample)
+            write_npz(os.path.join(job.folder, name, "{}.npz".format(number)), sample)
     names = {"precision", *job.pinned} - {"run"}
     with open(os.path.join(job.folder, "options.json"), "w") as file:
         json.dump({name: _as_text(job.options[name]) for name in sorted(names)}, file)
@@ -45,22 +41,13 @@ def _as_text(value: Any) -> str:
     return "+".join(value) if isinstance(value, list) else str(value)
 
 
-def _write_npz(path: str, sample: Sample) -> None:
-    # np.savez takes the names as keyword arguments, so it cannot store a tensor called "file".
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in sample.items():
-            with archive.open(name + ".npy", "w", force_zip64=True) as member:
-                np.save(member, array.astype(str) if array.dtype.hasobject else array, allow_pickle=False)
-
-
 def _read_outputs(job: Job, number: int) -> Sample:
     name = "outputs/{}.npz".format(number)
     try:
-        with np.load(os.path.join(job.folder, name), allow_pickle=False) as arrays:
-            return dict(arrays)
+        return read_npz(os.path.join(job.folder, name))
     except FileNotFoundError:
         job.fail("the program exited with 0 but did not write " + name)
-    except (OSError, ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, TypeError, AttributeError, EOFError, zipfile.BadZipFile) as error:
         job.fail("the program's {} is not an .npz file of plain arrays: {}".format(name, error))
 
 

@@ -16,7 +16,7 @@ def version(settings: Dict[str, Any]) -> str:
 
 def run(job: Job) -> List[Sample]:
     provider = _provider(job)
-    with _ort.refusals(job):
+    with _ort.reporting_failures(job):
         job.stage("compile")
         if provider != _ort.CPU_PROVIDER:
             return _run_on(job, provider)

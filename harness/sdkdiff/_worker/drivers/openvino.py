@@ -9,6 +9,7 @@ from typing import Any, Dict, List
 import numpy as np
 
 from ..job import Job, Sample
+from ..messages import one_line
 
 # Importing its model converter reports to Intel wherever the telemetry package is installed, as in a user's own Python.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -35,7 +36,8 @@ def run(job: Job) -> List[Sample]:
         model = _core().read_model(io.BytesIO(job.model) if isinstance(job.model, bytes) else job.model)
         compiled = _core().compile_model(model, device, _properties(job))
     except Exception as error:
-        message = _without_source_lines(str(error))
+        print(error)
+        message = one_line(error)
         if _REFUSAL.search(message):
             job.refuse(message)
         job.fail(message)
@@ -69,7 +71,3 @@ def _infer(job: Job, compiled: Any, request: Any, sample: Sample) -> Sample:
         feeds = {at: sample[name] for at, port in enumerate(compiled.inputs) for name in port.names if name in sample}
     results = request.infer({at: array.astype(str) if array.dtype.hasobject else array for at, array in feeds.items()})
     return {name: np.array(results[port]) for name, port in zip(job.output_names, compiled.outputs)}
-
-
-def _without_source_lines(message: str) -> str:
-    return " ".join(re.sub(r"Exception from \S+:\d+:| at \S+\.[ch]pp:\d+", "", message).split())

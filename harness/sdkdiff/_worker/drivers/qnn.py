@@ -36,7 +36,7 @@ def run(job: Job) -> List[Sample]:
         # The CPU's fused integer kernels saturate on some processors; without them it computes what the graph says.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
         arguments = {"providers": [_ort.CPU_PROVIDER]}
-    with _ort.refusals(job):
+    with _ort.reporting_failures(job):
         session = _ort.open_session(job, model, options, **arguments)
         _ort.record_placement(job, session, "DSP")
         _declare_float_nodes(job)

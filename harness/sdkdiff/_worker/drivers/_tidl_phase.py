@@ -1,0 +1,45 @@
+"""One TIDL session, as a program of its own. It reads `task.json` in its folder and writes `result.json`."""
+
+import json
+import traceback
+from typing import Any, Dict
+
+import onnxruntime
+
+from ..files import read_npz, write_npz
+from ..messages import one_line
+from . import _ort
+
+_PROVIDERS = {"compile": "TIDLCompilationProvider", "run": "TIDLExecutionProvider"}
+
+
+def main() -> None:
+    with open("task.json") as file:
+        task = json.load(file)
+    try:
+        result = _perform(task)
+    except Exception as error:
+        traceback.print_exc()
+        result = {"status": _ort.status_of(error), "message": one_line(error)}
+    with open("result.json", "w") as file:
+        json.dump(result, file)
+
+
+def _perform(task: Dict[str, Any]) -> Dict[str, str]:
+    providers: Dict[str, Any] = {_ort.CPU_PROVIDER: {}}
+    if task["options"]:
+        providers = {_PROVIDERS[task["stage"]]: task["options"], **providers}
+    session = onnxruntime.InferenceSession(
+        "model.onnx",
+        sess_options=_ort.options_at(task["optimization"]),
+        providers=list(providers),
+        provider_options=list(providers.values()),
+    )
+    if task["options"] and not any("TIDL" in provider for provider in session.get_providers()):
+        return {"status": "error", "message": "TIDL's provider failed, and onnxruntime fell back to the CPU"}
+    session.disable_fallback()
+    for number in range(task["samples"]):
+        values = session.run(task["outputs"], read_npz("input_{}.npz".format(number)))
+        if task["stage"] == "run":
+            write_npz("output_{}.npz".format(number), dict(zip(task["outputs"], values)))
+    return {}
