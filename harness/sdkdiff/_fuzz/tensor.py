@@ -17,7 +17,7 @@ U8, U16, BOOL = np.dtype("uint8"), np.dtype("uint16"), np.dtype("bool")
 
 @dataclass(frozen=True, slots=True)
 class Tensor:
-    """`low` and `high` are sure bounds if the tensor is exact. Otherwise they estimate, but a `low` of 0 or more holds."""
+    """`low` and `high` are sure bounds if it is exact. If not they estimate, but a `low` of 0 or more holds."""
 
     name: str
     shape: Shape

@@ -1,4 +1,4 @@
-"""The forms that quantisers leave: QuantizeLinear and DequantizeLinear around float operators, and integer operators."""
+"""The forms that quantisers leave: quantising pairs around float operators, and integer operators."""
 
 import dataclasses
 from dataclasses import dataclass

@@ -1,0 +1,119 @@
+"""The findings of a campaign, one for each cause, and what they teach about the models still to be tried."""
+
+import itertools
+import re
+import threading
+from collections import Counter
+from dataclasses import dataclass, field
+
+from sdkdiff._diagnose.explanation import Explanation
+from sdkdiff._fuzz.footprint import Footprint
+from sdkdiff._fuzz.trial import Suspect
+from sdkdiff._reduce.sameness import Signature
+from sdkdiff._toolchains.toolchain import Toolchain
+
+_LONGEST_NAME = 60
+_MOST_SKIPPED = 0.9
+_LEAST_VARIANT_WEIGHT = 0.05
+
+
+@dataclass(eq=False)
+class Finding:
+    name: str
+    cause: str
+    suspect: Suspect
+    """The smallest case so far."""
+    explanation: Explanation | None
+    first_model: int
+    reduced: bool = False
+    models: int = 1
+    """How many of the generated models showed it."""
+    forms: set[tuple[str, ...]] = field(default_factory=set)
+    """The groups of operators in which it was seen."""
+
+
+@dataclass(eq=False)
+class Sighting:
+    """One form in which a cause was explained."""
+
+    finding: Finding
+    variant: str
+    footprint: Footprint
+    signature: Signature
+    cure: Toolchain | None
+    tried: int = 1
+    failed: int = 1
+
+
+class Ledger:
+    """Safe to share between threads."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._findings: dict[str, Finding] = {}
+        self._sightings: list[Sighting] = []
+        self._tried: Counter[str] = Counter()
+        self._repeats: Counter[str] = Counter()
+
+    def findings(self) -> list[Finding]:
+        with self._lock:
+            return list(self._findings.values())
+
+    def knows(self, cause: str) -> bool:
+        return cause in self._findings
+
+    def record(self, cause: str, suspect: Suspect, explanation: Explanation | None, model: int) -> tuple[Finding, bool]:
+        """The finding for this cause, and whether it is new."""
+        with self._lock:
+            if finding := self._findings.get(cause):
+                finding.models += 1
+                self._repeats[suspect.variant.name] += 1
+                return finding, False
+            self._findings[cause] = Finding(self._free_name(cause), cause, suspect, explanation, model)
+            return self._findings[cause], True
+
+    def learn(self, finding: Finding, suspect: Suspect, explanation: Explanation | None) -> None:
+        # A fault at a border needs no operator in particular.
+        anywhere = bool(explanation and (explanation.border or explanation.facts) and explanation.cure)
+        nodes = explanation.nodes if explanation else ()
+        footprint = Footprint(frozenset(), frozenset()) if anywhere else Footprint.of(suspect.case.model, nodes)
+        cure = explanation.cure.toolchain if explanation and explanation.cure else None
+        sighting = Sighting(finding, suspect.variant.name, footprint, Signature.of(suspect.case, suspect.failed), cure)
+        with self._lock:
+            self._sightings.append(sighting)
+            if explanation and not anywhere:
+                finding.forms.update(fault.operators for fault in explanation.faults)
+
+    def sightings_in(self, variant: str, footprint: Footprint) -> list[Sighting]:
+        """The known forms that a model holds, the most telling first."""
+        with self._lock:
+            held = [seen for seen in self._sightings if seen.variant == variant and seen.footprint.within(footprint)]
+        return sorted(held, key=lambda seen: -len(seen.footprint.edges))
+
+    def count_try(self, variant: str, held: list[Sighting]) -> None:
+        with self._lock:
+            self._tried[variant] += 1
+            for sighting in held:
+                sighting.tried += 1
+
+    def count_repeat(self, sighting: Sighting) -> None:
+        with self._lock:
+            sighting.failed += 1
+            sighting.finding.models += 1
+            self._repeats[sighting.variant] += 1
+
+    def variant_weight(self, variant: str) -> float:
+        """Low for a variant in which most models show a cause that is known."""
+        return max(1 - 2 * self._repeats[variant] / (self._tried[variant] + 5), _LEAST_VARIANT_WEIGHT)
+
+    def _free_name(self, cause: str) -> str:
+        stem = "-".join(re.findall(r"[a-z0-9]+", cause.lower()))[:_LONGEST_NAME].rstrip("-") or "finding"
+        taken = {finding.name for finding in self._findings.values()}
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        return next(name for name in names if name not in taken)
+
+
+def share_to_skip(held: list[Sighting]) -> float:
+    """Models that hold a known form are skipped the more, the more often that form has failed; never all of them."""
+    rates = (2 * (seen.failed - 1) / (seen.tried + 1) for seen in held if seen.footprint.operators)
+    return min(max(rates, default=0), _MOST_SKIPPED)

@@ -1,0 +1,159 @@
+"""One `sdkdiff fuzz`, from the toolchains' names to what it prints."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from sdkdiff._cases.discover import find_cases
+from sdkdiff._check.checker import Checker, Settings
+from sdkdiff._core.errors import UsageError
+from sdkdiff._core.progress import activity
+from sdkdiff._fuzz.campaign import Campaign, Limits
+from sdkdiff._fuzz.ledger import Finding
+from sdkdiff._fuzz.like import Likeness, likeness_of
+from sdkdiff._fuzz.results import FINDINGS_FOLDER, Results, pattern_of
+from sdkdiff._fuzz.scope import require_any_model, scope_of
+from sdkdiff._fuzz.trial import Result
+from sdkdiff._report.formats import command_line, counted, shorten
+from sdkdiff._report.terminal import console, print_lines
+from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT
+from sdkdiff._toolchains.sweeps import variants
+from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
+
+_LEAST_TIMEOUT = 30.0
+_TIMEOUT_IN_PROBES = 50
+_LONGEST_PATTERN = 200
+_RESULT_WORDS = {
+    Result.CLEAN: "clean",
+    Result.FAULT: "with a fault",
+    Result.FAILS_ON_A: "failing on A already",
+    Result.REFUSED: "refused",
+    Result.UNJUDGED: "not judged",
+    Result.UNCONFIRMED: "not confirmed",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    names: Sequence[str]
+    seed: int
+    limits: Limits
+    settings: Settings
+    vary: Sequence[str] = ()
+    like: Sequence[str] = ()
+    out: Path | None = None
+
+
+def fuzz(request: Request) -> int:
+    """Returns the exit code. Raises KeyboardInterrupt after the findings are written."""
+    toolchains = [parse_toolchain(name) for name in request.names]
+    require_any_model(toolchains)
+    swept = variants(toolchains, request.vary)
+    like = _likeness(request.like)
+    results = Results(request.out, toolchains)
+    title = " against ".join(toolchain.label for toolchain in reversed(toolchains))
+
+    def announce(finding: Finding) -> None:
+        results.write(campaign, "running")
+        print_lines(console(), [f"{campaign.seconds:4.0f} s  found: {finding.cause}"])
+
+    try:
+        # No generated model comes twice, so the cache would only fill up.
+        with Checker(dataclasses.replace(request.settings, use_cache=False)) as checker:
+            for toolchain in toolchains:
+                checker.runner.prepare(toolchain)
+            started = time.monotonic()
+            scope = scope_of(checker, [side for variant in swept for side in variant.sides], like)
+            _shorten_timeout(checker, time.monotonic() - started)
+            campaign = Campaign(checker, swept, scope, request.seed, request.limits, announce)
+            print_lines(
+                console(), [f"Fuzzing {title} with seed {request.seed}, up to opset {scope.newest_opset}"], "bold"
+            )
+            _run(campaign, results)
+    finally:
+        results.out.discard_if_empty()
+    _report(campaign, results, toolchains, request.vary)
+    if campaign.interrupted:
+        raise KeyboardInterrupt
+    return 1 if campaign.ledger.findings() else 0 if campaign.results[Result.CLEAN] else 2
+
+
+def _likeness(arguments: Sequence[str]) -> Likeness:
+    if not arguments:
+        return Likeness()
+    like = likeness_of(reference.load().model for reference in find_cases(arguments))
+    unknown = ", ".join(like.unknown)
+    if not like.operators:
+        raise UsageError(
+            f"--like {arguments[0]}: fuzz can generate none of its operators ({unknown or 'it has none'})."
+        )
+    if unknown:
+        print_lines(console(), [f"--like: fuzz cannot generate {unknown}, and uses the other operators."], "yellow")
+    return like
+
+
+def _shorten_timeout(checker: Checker, probe_seconds: float) -> None:
+    """The default suits real networks. One hang on a toy model would use up a campaign."""
+    if checker.runner.timeout == DEFAULT_TIMEOUT:
+        checker.runner.timeout = min(DEFAULT_TIMEOUT, max(_LEAST_TIMEOUT, _TIMEOUT_IN_PROBES * probe_seconds))
+
+
+def _run(campaign: Campaign, results: Results) -> None:
+    ended = "error"
+    try:
+        with activity("fuzzing", campaign.limits.seconds) as update:
+            campaign.run(lambda _: update(campaign.seconds, _progress(campaign)))
+        by_count = campaign.results.total() == campaign.limits.models
+        ended = "interrupted" if campaign.interrupted else "models" if by_count else "time"
+    finally:
+        results.write(campaign, ended)
+
+
+def _progress(campaign: Campaign) -> str:
+    models = sum(list(campaign.results.values()))
+    rate = models / max(campaign.seconds, 0.001)
+    return f"{counted(models, 'model')} ({rate:.3g} a second), {counted(len(campaign.ledger.findings()), 'finding')}"
+
+
+def _report(campaign: Campaign, results: Results, toolchains: Sequence[Toolchain], vary: Sequence[str]) -> None:
+    out, findings = console(), campaign.ledger.findings()
+    for finding in findings:
+        out.print()
+        print_lines(out, [f"{finding.name}: {finding.cause}"], "bold")
+        print_lines(out, [f"  {line}" for line in _details(finding)])
+    out.print()
+    counts = [
+        f"{campaign.results[result]:,} {words}" for result, words in _RESULT_WORDS.items() if campaign.results[result]
+    ]
+    tried = f"{counted(campaign.results.total(), 'model')} in {campaign.seconds:.0f} s"
+    print_lines(
+        out, [f"{'Interrupted after' if campaign.interrupted else 'Tried'} {tried}: {', '.join(counts) or 'none'}."]
+    )
+    if findings:
+        folder = str(results.out.path / FINDINGS_FOLDER)
+        names = [toolchain.name for toolchain in toolchains]
+        flags = [word for item in vary for word in ("--vary", item)]
+        again = command_line("compare" if len(names) > 1 else "matrix", *names, *flags, "--cases", folder)
+        print_lines(out, [f"{counted(len(findings), 'finding')} in {folder}"], "bold red")
+        print_lines(out, [f"To run them again: {again}"])
+    elif campaign.results[Result.CLEAN]:
+        print_lines(out, ["No findings."], "bold green")
+    else:
+        print_lines(out, ["No model was both run and judged, so nothing is known."], "bold red")
+
+
+def _details(finding: Finding) -> list[str]:
+    suspect, explanation = finding.suspect, finding.explanation
+    index = suspect.case.model.index
+    operators = ", ".join(node.op_type for node in index.nodes if node.op_type != "Constant")
+    where = f" with {suspect.variant.name}" if suspect.variant.name else ""
+    size = "reduced to" if finding.reduced else "not reduced:"
+    lines = [
+        f"{suspect.failed.status}{where}: {shorten(pattern_of(finding), _LONGEST_PATTERN)}",
+        f"seen in {counted(finding.models, 'model')}; {size} {operators}",
+    ]
+    if explanation and explanation.workaround:
+        lines.append(f"workaround: {explanation.workaround}")
+    return lines
