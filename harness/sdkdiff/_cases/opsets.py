@@ -11,8 +11,9 @@ from sdkdiff._graph.index import subgraphs
 
 _LOWEST = 13  # Below this, Softmax and others change their meaning and keep their signature.
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
-_ADDED_WITH_A_NEW_DEFAULT = frozenset({("RoiAlign", "coordinate_transformation_mode")})
-"""An added attribute's default keeps the old behaviour, but for these."""
+_NEW_MEANING = frozenset({("Attention", 24), ("HammingWindow", 29), ("RoiAlign", 16)})
+"""Versions that changed what an operator computes by default, which no signature shows."""
+_FLOORED_FLOAT_MOD = 28
 _DEFAULT_DOMAIN = ("", "ai.onnx")
 
 
@@ -29,6 +30,8 @@ def with_lowest_opset(proto: onnx.ModelProto) -> onnx.ModelProto:
         written = entry.version
         nodes = [node for node in all_nodes(proto.graph) if node.domain in _DEFAULT_DOMAIN]
         lowest = max((_oldest_alike(node, written) for node in nodes), default=written)
+        if any(_is_floored_float_mod(node, proto.graph) for node in nodes):
+            lowest = min(written, max(lowest, _FLOORED_FLOAT_MOD))
         for version in range(lowest, written + 1):
             entry.version = version
             if version == written or _types_and_shapes_hold(proto):
@@ -36,6 +39,14 @@ def with_lowest_opset(proto: onnx.ModelProto) -> onnx.ModelProto:
     oldest = helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
     proto.ir_version = max(oldest, _FIRST_IR_WITH_FREE_INITIALIZERS)
     return proto
+
+
+def _is_floored_float_mod(node: onnx.NodeProto, graph: onnx.GraphProto) -> bool:
+    """Older opsets forbid this in words alone."""
+    if node.op_type != "Mod" or any(attribute.name == "fmod" and attribute.i for attribute in node.attribute):
+        return False
+    types = [value.type.tensor_type.elem_type for value in graph.output if value.name == node.output[0]]
+    return any("INT" not in onnx.TensorProto.DataType.Name(element) for element in types)
 
 
 @functools.cache
@@ -64,11 +75,10 @@ def _means_the_same(node: onnx.NodeProto, older: defs.OpSchema, newer: defs.OpSc
     old, new = older.attributes, newer.attributes
     if len(node.input) > older.max_input or len(node.output) > older.max_output or old.keys() - new.keys():
         return False
-    for name, attribute in new.items():
-        if name in old and old[name].default_value != attribute.default_value:
-            return False
-        if name not in old and (node.op_type, name) in _ADDED_WITH_A_NEW_DEFAULT:
-            return False
+    if (node.op_type, newer.since_version) in _NEW_MEANING:
+        return False
+    if any(attribute.default_value != new[name].default_value for name, attribute in old.items()):
+        return False
     for used in node.attribute:
         if used.name not in old:
             return False

@@ -63,7 +63,7 @@ def _build(text: _TextCase, builtin: bool) -> Case:
     weights = {name: parse_tensor(spec, (text.seed, name)) for name, spec in text.weights.items()}
     model = _model(text.graph, text.opset, weights)
     maker = InputMaker(model, text.seed)
-    count = text.samples or _listed(text.inputs) or SAMPLE_COUNT
+    count = text.samples or _listed(text.inputs) or _listed(text.outputs) or SAMPLE_COUNT
     extra = text.calibration_samples or _listed(text.calibration) or (SAMPLE_COUNT if text.calibration else 0)
     recipes = {name: spec for name, spec in text.inputs.items() if isinstance(spec, str)}
     ports = input_ports(model)

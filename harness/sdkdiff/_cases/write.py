@@ -1,7 +1,7 @@
 """Writing a case as a case folder, which reads back equal."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import tomli_w
@@ -10,7 +10,7 @@ from sdkdiff._cases.arrays import npz_bytes, pb_bytes
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.encodings import encodings_text
 from sdkdiff._cases.folder import MODEL_FILE
-from sdkdiff._cases.settings import CASE_FILE, CASE_FORMAT, tolerance_table
+from sdkdiff._cases.settings import CASE_FILE, CASE_FORMAT, PLUGIN_KEY, tolerance_table
 from sdkdiff._core.outcome import Sample
 from sdkdiff._graph.model import Model
 
@@ -42,7 +42,15 @@ def case_files(case: Case) -> Iterator[tuple[str, bytes]]:
             _source_name(case),
             case.source_model.to_bytes() if isinstance(case.source_model, Model) else case.source_model,
         )
+    yield from _plugin(case)
     yield CASE_FILE, settings_text(case, {}).encode()
+
+
+def _plugin(case: Case) -> Iterator[tuple[str, bytes]]:
+    """The file of the task's own post-processing function, if it is in the case's folder."""
+    name = PurePosixPath(str(case.task.get(PLUGIN_KEY, "")).rpartition(":")[0])
+    if case.folder and not name.is_absolute() and ".." not in name.parts and (case.folder / name).is_file():
+        yield str(name), (case.folder / name).read_bytes()
 
 
 def _source_name(case: Case) -> str:
