@@ -70,7 +70,7 @@ def kind_of(node: Node, graph: Graph) -> Kind:
     _need(all(0 not in graph.shape(name) for name in (*graph.variables(node), *node.outputs)), "a tensor is empty")
     kind = _PLAIN.get(node.op) or _CHECKED[node.op](node, graph)
     data = operands(node, kind, graph)
-    _need(kind.takes_tensors or graph.variables(node) == data, "its parameters are not constant")
+    _need(kind.takes_tensors or graph.variables(node) in (data, []), "its parameters are not constant")
     _need(all(0 not in graph.shape(name) for name in data), "a tensor is empty")
     allowed = (np.float32, *_CODE_TYPES) if kind in (Kind.MOVE, Kind.DEQUANTISE) else (np.float32,)
     for name in data:
@@ -100,7 +100,7 @@ def _constant(node: Node, graph: Graph, position: int) -> bool:
 
 
 def _has_constant_parameters(node: Node, graph: Graph) -> None:
-    _need(graph.variables(node) == node.inputs[:1], "its parameters are not constant")
+    _need(all(name in graph.constants for name in node.inputs[1:] if name), "its parameters are not constant")
 
 
 def _is_image(node: Node, graph: Graph) -> None:

@@ -128,7 +128,8 @@ def _is_per_channel(shape: tuple[int, ...], axes_after_channels: int) -> bool:
 
 def _keep_float_on_host(layers: list[Layer], graph: Graph, target: Target) -> None:
     """Offload only what has a grid from the model for every operand and for its result."""
-    on_grid = {name for name, tensor in graph.types.items() if tensor.dtype.kind in "iu"} | graph.dequantised.keys()
+    on_grid = {name for name, tensor in graph.types.items() if tensor.dtype.kind in "iu"}
+    on_grid.update(name for name, node in graph.dequantised.items() if _has_one_grid(node, graph))
     for layer in layers:
         if layer.on_host or layer.kind is None:
             continue
@@ -144,3 +145,10 @@ def _keep_float_on_host(layers: list[Layer], graph: Graph, target: Target) -> No
     for layer in layers:
         if layer.kind is Kind.DEQUANTISE and layer.outputs[0] not in read and layer.inputs[0] not in made:
             layer.on_host = layer.on_host or "it only converts between nodes on the host"
+
+
+def _has_one_grid(dequantiser: Node, graph: Graph) -> bool:
+    try:
+        return kind_of(dequantiser, graph) is Kind.DEQUANTISE
+    except NoKernel:
+        return False
