@@ -14,6 +14,7 @@ from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import NodePlacement, Outcome
 from sdkdiff._core.outcome_codec import outcome_from_data, outcome_to_data
 from sdkdiff._core.status import Status
+from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT, Runner
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.judge import Judge
@@ -86,7 +87,7 @@ class Checker:
         first = self._judged(toolchain, case, outcome_from_data(stored["outcome"]) if stored else None, pieces=pieces)
         confirmed = bool(stored and stored["confirmed"])
         repeats = self.settings.repeat - 1 if confirm else 0
-        if confirm and first.status.faulty and not confirmed and toolchain.profile.takes_any_model:
+        if confirm and first.status.faulty and not confirmed and not is_recorded(toolchain):
             repeats = max(repeats, 1)
         if stored and not repeats:
             return dataclasses.replace(first, cached=True, cache_key=key or "")

@@ -15,7 +15,6 @@ from sdkdiff._runs.tables import WITHIN, Tables
 from sdkdiff._verdict.metrics import Metrics
 
 EMULATED_NOTICE = "emulated: a model of documented behaviour and reported faults, not the vendor's SDK"
-_LEAST_CORRELATION_SHOWN = 0.1
 
 
 @dataclass(frozen=True)
@@ -134,9 +133,9 @@ class Content:
         footnote = "Pearson, cosine and SQNR are medians over the cases." * pooled
         return _without_empty_columns(TextTable(title, ["toolchain", "variant", *ACCURACY_HEADINGS], rows, 2, footnote))
 
-    def common(self, most_per_toolchain: int, only: Sequence[Side] = ()) -> TextTable:
+    def common(self, most_per_toolchain: int, least: float = 0.1, only: Sequence[Side] = ()) -> TextTable:
         table = self.tables.common
-        table = table[table["correlation"] >= _LEAST_CORRELATION_SHOWN]
+        table = table[table["correlation"] >= least]
         table = table[table["toolchain"].isin([side.name for side in only])] if only else table
         rows = [
             [

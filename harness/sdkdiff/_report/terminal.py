@@ -19,6 +19,7 @@ _LINES_SHOWN = 3
 _ACCURACY_ROWS_SHOWN = 12
 _WIDTH_OF_A_LOG = 160
 _NARROWEST_TEXT = 24
+_STRONG_CORRELATION = 0.35
 _GAP = "  "
 
 
@@ -43,7 +44,8 @@ def print_run(content: Content, folder: Path) -> None:
     if any(cause.proved for cause in content.causes):
         print_table(out, content.by_cause(), _FINDINGS_SHOWN, "report.md")
     elif focus:
-        print_table(out, content.common(_ROWS_SHOWN, [run.side(focus.run)]), _ROWS_SHOWN, "common.csv")
+        common = content.common(_ROWS_SHOWN, _STRONG_CORRELATION, [run.side(focus.run)])
+        print_table(out, common, _ROWS_SHOWN, "common.csv")
     print_table(out, content.moves(), _LINES_SHOWN, "moves.csv")
     out.print()
     _print_some(out, "Not judged", content.unjudged, "yellow")

@@ -10,7 +10,7 @@ from sdkdiff._runs.run import Run, Step, failure_kind
 
 MOST_DRAWN = 50
 _MOST_FACTORS_PER_TOOLCHAIN = 12
-_LEAST_CORRELATION = 0.2
+_MOST_OPERATORS_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def causes(run: Run) -> list[Cause]:
             groups[side, title, proved].append(step)
     for step in run.troubles:
         if not step.run.status.faulty:  # It passed before, and is refused now.
-            groups[step.run.side, failure_kind(step.run), False].append(step)
+            groups[step.run.side, _symptom_in_model(step), False].append(step)
     found = [
         Cause(side, title, tuple(sorted(steps, key=urgency)), proved) for (side, title, proved), steps in groups.items()
     ]
@@ -59,10 +59,16 @@ def _titled_failures(steps: list[Step]) -> Iterator[tuple[Step, str, bool]]:
     members = factor_members(steps)
     for _ in range(_MOST_FACTORS_PER_TOOLCHAIN):
         ranked = rank_factors(members, failed, failed | passed) if failed else []
-        if not ranked or ranked[0].correlation < _LEAST_CORRELATION:
+        shared = next((factor for factor in ranked if factor.telling), None)
+        if shared is None:
             break
-        for position in sorted(failed & ranked[0].members):
-            yield steps[position], f"{steps[position].run.status} with {ranked[0].name}", False
-        failed.difference_update(ranked[0].members)
+        for position in sorted(failed & shared.members):
+            yield steps[position], f"{steps[position].run.status} with {shared.name}", False
+        failed.difference_update(shared.members)
     for position in sorted(failed):
-        yield steps[position], failure_kind(steps[position].run), False
+        yield steps[position], _symptom_in_model(steps[position]), False
+
+
+def _symptom_in_model(step: Step) -> str:
+    operators = list(dict.fromkeys(step.case.operators.values()))
+    return failure_kind(step.run) + f" in {', '.join(operators)}" * (0 < len(operators) <= _MOST_OPERATORS_NAMED)

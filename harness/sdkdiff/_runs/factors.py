@@ -10,6 +10,7 @@ from sdkdiff._runs.run import Step
 
 _FACTORS_TO_COMBINE = 8
 _GAIN_FOR_A_PAIR = 0.05
+_TELLING_CORRELATION = 0.4
 # Among equals, a statement about how the model ran says the most.
 _KINDS = ("placement", "option", "precision", "operator", "combination")
 
@@ -25,6 +26,11 @@ class Factor:
     runs_without: int
     correlation: float
     """The phi coefficient: 1 if exactly the runs with the factor fail, 0 if it makes no difference."""
+
+    @property
+    def telling(self) -> bool:
+        """Strong enough to point at. Any one failure correlates with whatever is peculiar to its case."""
+        return self.failed_with > 1 and self.correlation >= _TELLING_CORRELATION
 
 
 def judged_steps(steps: Sequence[Step], side: int) -> list[Step]:

@@ -19,7 +19,7 @@ from sdkdiff._toolchains.options import option_text
 from sdkdiff._verdict.verdict import Verdict
 
 _LOG = logging.getLogger(__name__)
-_NOT_ABOUT_THE_SDK = ("run", "dir", "python", "image")
+_NOT_ABOUT_THE_SDK = ("run", "dir", "python", "image", "mounts", "memory_mb")
 
 
 @dataclass(frozen=True)
@@ -106,12 +106,12 @@ class CaseWork:
         )
 
     def _explain(self, checker: Checker, case: Case, step: Step) -> Explained:
-        from sdkdiff._diagnose.explain import explain
+        from sdkdiff._diagnose.explain import QUICK, explain
 
         variant, side = step.run.variant, step.run.side
         before = self.plan.swept(variant, step.before.side) if step.before else None
         try:
-            found = explain(checker, before, self.plan.swept(variant, side), case)
+            found = explain(checker, before, self.plan.swept(variant, side), case, effort=QUICK)
         except UsageError as error:
             return Explained(variant, side, f"not explained: {error}")
         return Explained(variant, side, found.cause, tuple(found.nodes), found.pattern, found.workaround)
