@@ -12,10 +12,11 @@ from sdkdiff._report.content import Content
 from sdkdiff._report.formats import TextTable, printable, shorten
 from sdkdiff._runs.run import EXIT_OK
 
-_FINDINGS_SHOWN = 8
-_NEW_FINDINGS_SHOWN = 20
+_FINDINGS_SHOWN = 6
+_NEW_FINDINGS_SHOWN = 12
 _ROWS_SHOWN = 4
 _LINES_SHOWN = 3
+_NOTES_SHOWN = 2
 _ACCURACY_ROWS_SHOWN = 12
 _WIDTH_OF_A_LOG = 160
 _NARROWEST_TEXT = 24
@@ -50,7 +51,7 @@ def print_run(content: Content, folder: Path) -> None:
     out.print()
     _print_some(out, "Not judged", content.unjudged, "yellow")
     _print_some(out, "Good news", content.no_longer_failing, "green")
-    _print_some(out, "Note", content.notes, "dim")
+    _print_some(out, "Note", content.notes, "dim", _NOTES_SHOWN)
     if focus:
         print_lines(out, [f"Next: {content.commands(focus)[0]}"])
     print_lines(out, [f"Report: {folder / 'report.html'}"])
@@ -83,7 +84,7 @@ def print_table(out: Console, table: TextTable, most_rows: int, rest_is_in: str)
         out.print(f"{_GAP}... and {len(table.rows) - most_rows:,} more in {rest_is_in}", style="dim")
 
 
-def _print_some(out: Console, prefix: str, lines: Sequence[str], style: str) -> None:
-    print_lines(out, [f"{prefix}: {line}" for line in lines[:_LINES_SHOWN]], style)
-    if len(lines) > _LINES_SHOWN:
-        out.print(f"{prefix}: {len(lines) - _LINES_SHOWN:,} more in report.md", style=style)
+def _print_some(out: Console, prefix: str, lines: Sequence[str], style: str, most: int = _LINES_SHOWN) -> None:
+    print_lines(out, [f"{prefix}: {line}" for line in lines[:most]], style)
+    if len(lines) > most:
+        out.print(f"{prefix}: {len(lines) - most:,} more in report.md", style=style)

@@ -69,10 +69,19 @@ def rank_factors(members: dict[tuple[str, str], set[int]], failed: Set[int], amo
 
     varying = ((key, runs & among) for key, runs in members.items())
     singles = sorted((measured(*key, runs) for key, runs in varying if 0 < len(runs) < len(among)), key=strength)
-    leaders = [factor for factor in singles[:_FACTORS_TO_COMBINE] if factor.correlation > 0]
+    options = [factor.members for factor in singles if factor.kind == "option"]
+    singles = [factor for factor in singles if factor.kind != "precision" or factor.members not in options]
+    rising = [factor for factor in singles if factor.correlation > 0]
+    facts = [factor for factor in rising if factor.kind == "placement"][:_FACTORS_TO_COMBINE]
+    # One fault can be reached in two ways, such as at a model's input and at an inner border.
+    either = [
+        measured("placement", f"({first.name} or {second.name})", first.members | second.members)
+        for first, second in itertools.combinations(facts, 2)
+    ]
+    leaders = [factor for factor in rising if factor.kind != "placement"][:_FACTORS_TO_COMBINE]
     pairs = [
         measured("combination", f"{first.name} and {second.name}", first.members & second.members)
-        for first, second in itertools.combinations(sorted(leaders, key=lambda factor: _KINDS.index(factor.kind)), 2)
+        for first, second in [*itertools.product(leaders, facts + either), *itertools.combinations(leaders, 2)]
     ]
     best = max(pairs, key=lambda pair: round(pair.correlation, 9), default=None)
     return [best, *singles] if best and best.correlation > singles[0].correlation + _GAIN_FOR_A_PAIR else singles
