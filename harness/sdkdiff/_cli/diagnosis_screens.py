@@ -17,6 +17,11 @@ _FAULTS_SHOWN = 6
 _LAYERS_SHOWN = 8
 _RUNGS_SHOWN = 16
 _WIDEST_OPTIONS = 90
+_BORDERS = {
+    "input": "on the way in, not in a node: whichever node comes first goes wrong",
+    "output": "on the way out, not in a node: whichever node comes last goes wrong",
+    "inner": "on the border between two cores, not in a node: each of these is right by itself",
+}
 _BLAME = {
     Blame.SDK: "the SDK",
     Blame.MODEL: "the model",
@@ -43,7 +48,7 @@ def print_explanation(out: Console, found: Explanation) -> None:
 def _answers(found: Explanation) -> Iterator[tuple[str, str]]:
     yield "Blame", f"{_BLAME[found.blame]}: {found.cause}"
     if found.border:
-        yield "Where", f"on the {found.border} border, not in a node: any node that is put there goes wrong"
+        yield "Where", _BORDERS[found.border]
     for fault in found.faults[:_FAULTS_SHOWN]:
         yield "Shows at" if found.border else "Nodes", _fault_line(fault, found)
     if len(found.faults) > _FAULTS_SHOWN:
@@ -52,14 +57,14 @@ def _answers(found: Explanation) -> Iterator[tuple[str, str]]:
         yield "To 16 bits", ", ".join(found.widen)
     if len({fault.pattern.text for fault in found.faults}) <= 1:
         yield "Pattern", found.pattern
-    if found.blame is not Blame.SDK:
+    if found.blame is not Blame.SDK and found.reason != found.pattern:
         yield "Fails as", found.reason
     if cure := found.cure:
         yield "Workaround", _options(cure)
         yield "", f"proved by a run of {cure.toolchain.name}"
         yield "Cost", _cost(found.ladder[0], cure)
     else:
-        yield "Workaround", "none of the options tried cures it" if len(found.ladder) > 1 else "no options to try"
+        yield "Workaround", "none of the options tried cures it" if len(found.ladder) > 1 else "none"
 
 
 def _fault_line(fault: NamedFault, found: Explanation) -> str:

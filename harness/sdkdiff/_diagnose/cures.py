@@ -135,12 +135,13 @@ class _Climb:
             self._show(self._ladder.attempt(step, options))
 
     def _try_options(self) -> None:
-        elsewhere = {
-            name for options in (*precision_settings(self._ladder.b), self._knobs.host_only) for name in options
+        precision = {name for options in precision_settings(self._ladder.b) for name in options}
+        swept = {name: values for name, values in self._profile.sweep.items() if name not in self._knobs.host_only}
+        suggested = {
+            name: values for name, values in {**swept, **self._knobs.worth_trying}.items() if name not in precision
         }
-        swept = {name: values for name, values in self._profile.sweep.items() if name not in elsewhere}
-        for name, values in {**swept, **self._knobs.worth_trying, **self._leads.extra_options}.items():
-            if self._every_rung or name in self._leads.extra_options or not self._cured_for_free:
+        for name, values in (*self._leads.extra_options.items(), *suggested.items()):
+            if self._every_rung or not self._cured_for_free:
                 self._try_each(Step.OPTION, ({name: value} for value in values))
 
     def _try_optimiser(self) -> None:

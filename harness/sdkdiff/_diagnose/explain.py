@@ -1,6 +1,7 @@
 """Why a case fails on B: the nodes, the pattern of the error, whose fault it is, and the smallest cure."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,7 +16,7 @@ from sdkdiff._diagnose.cures import Leads, best_cure, climb
 from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault, NothingFails, guilty_passes
 from sdkdiff._diagnose.ladder import Ladder, Rung, Step, Witness
 from sdkdiff._diagnose.locate import Location, locate
-from sdkdiff._diagnose.probes import Probe, Prober, RunCounter, pattern_of
+from sdkdiff._diagnose.probes import Probe, Prober, RunCounter, pattern_of, settled
 from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.pieces import Pieces
@@ -24,6 +25,7 @@ from sdkdiff._verdict.verdict import Policy
 DEFAULT_MOST_RUNS = 60
 _NOISIEST_NAMED = 3
 _PATTERNS_LISTED = 4
+_BORDERS = {"input": "input conversion", "output": "output conversion", "inner": "hand-over between cores"}
 _FAILURE_WORDS = {Status.MISMATCH: "wrong result from", Status.UNSUPPORTED: "no support for"}
 
 
@@ -74,9 +76,10 @@ class _Inquiry:
         self._a, self._status_a = (a.toolchain, a.status) if a else (None, None)
         # Tolerances, tasks and stored outputs speak of the whole model. Its parts are held to the noise budget.
         policy = checker.settings.policy
-        self._by_noise = checker.with_policy(Policy(policy.reference, policy.exact and bool(policy.reference)))
-        self._bare = Case(case.name, case.model, case.inputs, case.calibration, encodings=case.encodings)
-        self._pieces = Pieces(self._bare, self._by_noise.reference)
+        reference = policy.reference or _better_reference(checker, a, case)
+        self._by_noise = checker.with_policy(Policy(reference, policy.exact and bool(policy.reference)))
+        bare = Case(case.name, case.model, case.inputs, case.calibration, encodings=case.encodings)
+        self._pieces = Pieces(bare, self._by_noise.reference)
         self._notes: list[str] = []
 
     def run(self) -> Explanation:
@@ -100,7 +103,7 @@ class _Inquiry:
         at_fault = bool(location.faults or whole.fails or failed.outcome.failure or failed.verdict.piece)
         rungs = self._climb(location, faults, whole, at_fault)
         cure = best_cure(rungs)
-        facts = _facts_cured(rungs, cure)
+        facts = _facts_cured(rungs, cure, location) if at_fault else ()
         blame = Blame.SDK if at_fault else self._blame_without_a_fault(rungs)
         return Explanation(
             case=self._case.name,
@@ -145,13 +148,17 @@ class _Inquiry:
         failed = self._failed
         if failed.verdict.piece:
             return Probe(Status.INCONCLUSIVE)
-        if not failed.outcome.failure and not failed.outcome.outputs:
+        if failed.outcome.failure:
+            return Probe(failed.status, True, math.inf, pattern_of(self._checker, self._case, failed))
+        try:
+            whole = settled(self._by_noise, self._pieces.case)
+        except CaseError:
             return Probe(Status.BROKEN)
-        verdict = failed.verdict if failed.outcome.failure else self._by_noise.judge.judge(self._bare, failed.outcome)
-        if verdict.status.passing or verdict.status is Status.BROKEN:
+        verdict = self._by_noise.judge.judge(whole, failed.outcome)
+        if not verdict.status.faulty:
             return Probe(verdict.status)
-        pattern = pattern_of(self._by_noise, self._bare, dataclasses.replace(failed, verdict=verdict))
-        return Probe(verdict.status, True, verdict.budget_ratio or float("inf"), pattern)
+        pattern = pattern_of(self._by_noise, whole, dataclasses.replace(failed, verdict=verdict))
+        return Probe(verdict.status, True, verdict.budget_ratio or math.inf, pattern)
 
     def _locate(self, whole: Probe) -> Location:
         a, self._counter.stage = self._a, "finding the nodes"
@@ -172,10 +179,11 @@ class _Inquiry:
         ]
 
     def _climb(self, location: Location, faults: Sequence[NamedFault], whole: Probe, at_fault: bool) -> list[Rung]:
-        groups = [fault.positions for fault in location.faults if fault.confirmed and not location.border]
+        groups = [fault.positions for fault in location.faults if fault.confirmed and location.border != "output"]
         witness = None
         if groups and not self._failed.outcome.failure and len(groups[0]) < len(self._pieces.index.live_nodes):
-            witness = Witness(self._by_noise, self._pieces.side_by_side(groups)[0], whole.fails)
+            cut_out = settled(self._by_noise, self._pieces.side_by_side(groups)[0])
+            witness = Witness(self._by_noise, cut_out, whole.fails)
         ladder = Ladder(self._checker, self._case, self._failed, witness, self._counter)
         if not self._effort.cures or not self._b.profile.takes_any_model:
             return [ladder.start]
@@ -205,9 +213,6 @@ class _Inquiry:
         if any(rung.cures and rung.step is Step.CALIBRATION for rung in rungs) or self._cured_by_other_samples(start):
             return Blame.CALIBRATION
         if not self._checker.check(self._checker.reference.toolchain, self._case, confirm=False).status.passing:
-            if self._status_a and self._status_a.passing and start.precision is Precision.FLOAT32:
-                self._notes.append("The reference runtime fails the stored outputs too, so pieces cannot be judged.")
-                return Blame.SDK
             return Blame.MODEL
         return Blame.PRECISION
 
@@ -246,9 +251,9 @@ class _Inquiry:
         if facts:
             return " and ".join(facts)
         if location.border:
-            return f"{location.border} conversion"
+            return _BORDERS[location.border]
         status = self._failed.status
-        groups = sorted({" + ".join(fault.operators) for fault in faults}) or ["the model as a whole"]
+        groups = sorted({_operators_in_words(fault.operators) for fault in faults}) or ["the model as a whole"]
         return f"{_FAILURE_WORDS.get(status, f'{status} in')} {', '.join(groups)}"
 
     def _pattern(self, location: Location, faults: Sequence[NamedFault], facts: Sequence[str]) -> str:
@@ -258,18 +263,34 @@ class _Inquiry:
             text = "; ".join(parts[:_PATTERNS_LISTED]) + "; and more" * (len(parts) > _PATTERNS_LISTED)
         else:
             text = next(iter(texts), None) or pattern_of(self._checker, self._case, self._failed).text
-        where = " and ".join(facts) or (location.border and f"the {location.border} conversion")
-        return f"in {where}: {text}" if where else text
+        where = " and ".join(facts) or _BORDERS.get(location.border or "")
+        return f"{where}: {text}" if where else text
+
+
+def _better_reference(checker: Checker, a: Checked | None, case: Case) -> Toolchain | None:
+    """A, if it gives the stored outputs in float and the usual reference does not: that has bugs too."""
+    if not (a and a.status is Status.PASS and case.expected and a.toolchain.profile.takes_any_model):
+        return None
+    if a.outcome.numerics.precision is not Precision.FLOAT32:
+        return None
+    return a.toolchain if checker.check(checker.reference.toolchain, case, confirm=False).status.faulty else None
 
 
 def _noisiest(location: Location) -> list[str]:
     return [layer.tensor for layer in sorted(location.layers, key=lambda layer: -(layer.own or 0)) if layer.own]
 
 
-def _facts_cured(rungs: Sequence[Rung], cure: Rung | None) -> tuple[str, ...]:
-    """Only a cure that leaves precision and placement alone singles out a fact: any other changes too many."""
+def _facts_cured(rungs: Sequence[Rung], cure: Rung | None, location: Location) -> tuple[str, ...]:
+    """Moving nodes to the host changes many facts, so it singles one out only for a fault known to be on a border."""
     start = rungs[0]
-    if not cure or cure.precision is not start.precision or cure.offloaded != start.offloaded:
+    if not cure or cure.precision is not start.precision or (cure.offloaded != start.offloaded and not location.border):
         return ()
     failing = [rung for rung in rungs if rung.status is start.status and rung.precision is start.precision]
-    return tuple(fact for fact in start.facts if fact not in cure.facts and all(fact in rung.facts for rung in failing))
+    harmless = {*cure.facts, *location.harmless_facts}
+    return tuple(fact for fact in start.facts if fact not in harmless and all(fact in rung.facts for rung in failing))
+
+
+def _operators_in_words(operators: Sequence[str]) -> str:
+    """Whether a fault needs the QuantizeLinear behind an operator as well varies from model to model."""
+    main = [operator for operator in operators if operator not in ("QuantizeLinear", "DequantizeLinear")]
+    return "quantised " * (0 < len(main) < len(operators)) + " + ".join(main or operators)

@@ -53,7 +53,7 @@ class Explanation:
     runs: int
     faults: tuple[NamedFault, ...] = ()
     border: str | None = None
-    """`input` or `output`, when tensors are damaged on their way in or out, whichever node is there."""
+    """`input`, `output` or `inner`, when tensors are damaged on their way in, out, or from one core to another."""
     facts: tuple[str, ...] = ()
     """What B says about its run when it fails, and no longer says when it is cured."""
     cure: Rung | None = None

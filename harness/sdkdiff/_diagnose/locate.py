@@ -16,7 +16,7 @@ from sdkdiff._diagnose.search import answer_together, smallest_subset
 from sdkdiff._graph import topology
 from sdkdiff._verdict.pieces import Pieces
 
-Border = Literal["input", "output"]
+Border = Literal["input", "output", "inner"]
 
 _WINDOW = 6
 _NEIGHBOURS = 6
@@ -38,9 +38,11 @@ class Fault:
 class Location:
     faults: tuple[Fault, ...] = ()
     border: Border | None = None
-    """Tensors are damaged on their way in or out, whichever node is there."""
+    """Tensors are damaged on their way in, out, or from one core to another."""
     layers: tuple[LayerError, ...] = ()
     notes: tuple[str, ...] = ()
+    harmless_facts: frozenset[str] = frozenset()
+    """What B said about runs of pieces that passed."""
 
 
 def locate(prober: Prober, whole: Probe) -> Location:
@@ -86,7 +88,15 @@ class _Hunt:
             self._notes.append("The search ran out of runs, so other nodes may be at fault too. Raise --max-runs.")
         faults = self._faults or faults_in_place(self._prober.pieces, self._layers)
         faults.sort(key=lambda fault: fault.positions)
-        return Location(tuple(faults), border, tuple(self._layers), tuple(self._notes))
+        if not border and faults and all(map(self._spans_two_cores, faults)):
+            border = "inner"
+        harmless = frozenset(self._prober.harmless_facts)
+        return Location(tuple(faults), border, tuple(self._layers), tuple(self._notes), harmless)
+
+    def _spans_two_cores(self, fault: Fault) -> bool:
+        """Each of two nodes is right by itself, and nothing can have fused them: only the hand-over is left."""
+        places = [self._prober.failed.outcome.placement.get(self._index.labels[node]) for node in fault.positions]
+        return fault.confirmed and len(places) == len({place.offloaded for place in places if place}) == 2
 
     def _expose(self) -> None:
         prober = self._prober
@@ -152,6 +162,9 @@ class _Hunt:
         rest, found = self._prober.probe(self._left), len(self._faults)
         if rest.status is Status.PASS:
             return False
+        if rest.status is Status.MISMATCH and self._prober.failed.outcome.failure and not self._prober.values_are_wrong:
+            self._prober.look_for_wrong_values()
+            return True
         if self._prober.values_are_wrong and (len(self._left) > 2 * _WINDOW or not rest.fails):
             self._sweep()
         elif rest.fails and found:

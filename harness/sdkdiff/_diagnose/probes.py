@@ -1,5 +1,6 @@
 """Asking B whether groups of nodes fail when they are cut out and fed the reference's activations."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,8 @@ class Probe:
     ratio: float = 0.0
     """The error as a multiple of the noise budget; infinite for a failure to run."""
     pattern: Pattern | None = None
+    facts: tuple[str, ...] = ()
+    """Of its run, if it had one to itself."""
 
 
 _NO_ANSWER = Probe(Status.BROKEN)
@@ -64,8 +67,16 @@ class Prober:
         self._most_runs = most_runs
         self._known: dict[frozenset[int], Probe] = {}
         self.gave_up = False
-        # A wrong shape or a damaged heap shows in other ways in other models. Wrong values stay wrong values.
         self.values_are_wrong = failed.outcome.failure is None and failed.verdict.symptom is not Symptom.SHAPE
+
+    def look_for_wrong_values(self) -> None:
+        """For when the nodes that stop the model from running are found, and the rest runs but is wrong."""
+        self.values_are_wrong = True
+        self._known = {group: probe for group, probe in self._known.items() if probe.status is not Status.MISMATCH}
+
+    @property
+    def harmless_facts(self) -> set[str]:
+        return {fact for probe in self._known.values() if probe.status.passing for fact in probe.facts}
 
     def remember(self, group: Sequence[int], probe: Probe) -> None:
         self._known[frozenset(group)] = probe
@@ -91,7 +102,7 @@ class Prober:
     def _piece(self, groups: Sequence[frozenset[int]]) -> tuple[Case, list[tuple[str, ...]]] | None:
         try:
             piece, outputs = self.pieces.side_by_side([sorted(group) for group in groups])
-            return (piece, outputs) if any(outputs) and self.checker.reference.outputs(piece) else None
+            return (settled(self.checker, piece), outputs) if any(outputs) else None
         except CaseError:
             return None
 
@@ -102,7 +113,7 @@ class Prober:
         checked = self.checker.check(self.failed.toolchain, piece, confirm=False, pieces=False)
         self.counter.add(checked.runs)
         if not self._accounts_for_failure(checked.status):
-            return Probe(checked.status)
+            return Probe(checked.status, facts=checked.outcome.facts)
         if self._trusted:
             control = self.checker.check(self._trusted, piece, confirm=False, pieces=False)
             if control.status is checked.status and _ratio(checked) <= _WORSE_THAN_A * _ratio(control):
@@ -112,7 +123,9 @@ class Prober:
     def _accounts_for_failure(self, status: Status) -> bool:
         if self.values_are_wrong:
             return status is Status.MISMATCH
-        return status.faulty or status is self.failed.status
+        if self.failed.outcome.failure:
+            return status is self.failed.status or (status.faulty and status is not Status.MISMATCH)
+        return status.faulty  # A wrong shape is an error wherever the right one is declared.
 
     def _together(self, batch: Sequence[frozenset[int]]) -> None:
         made = self._piece(batch) if self._may_run() else None
@@ -147,6 +160,11 @@ class Prober:
         before, now = self.failed.outcome.placement, outcome.placement
         labels = (self.pieces.index.labels[node] for node in group)
         return any(at in before and at in now and before[at].offloaded and not now[at].offloaded for at in labels)
+
+
+def settled(checker: Checker, case: Case) -> Case:
+    """With the reference's outputs stored. That the case fails is settled, so its parts need no second opinion."""
+    return dataclasses.replace(case, expected=checker.reference.outputs(case))
 
 
 def pattern_of(checker: Checker, case: Case, checked: Checked) -> Pattern:
