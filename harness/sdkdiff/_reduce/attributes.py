@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from sdkdiff._cases.case import Case
+from sdkdiff._core.outcome import Array
 from sdkdiff._reduce.axes import CONVOLUTIONS, POOLS
 from sdkdiff._reduce.draft import Draft, keep_only
 from sdkdiff._reduce.operands import QUANTISERS, attribute, ints_attribute
@@ -83,9 +84,12 @@ def _attribute_edits(case: Case, node: onnx.NodeProto) -> Iterator[_Edit]:
         if item.name in _NEUTRAL_ITEMS and node.op_type != "Pad":
             if set(item.ints) != {_NEUTRAL_ITEMS[item.name]}:
                 yield functools.partial(_neutralise, name=item.name)
-        elif declared and declared.default_value.type and item.name not in ("axis", "group"):
-            if onnx.helper.get_attribute_value(item) != onnx.helper.get_attribute_value(declared.default_value):
-                yield functools.partial(_remove_attribute, name=item.name)
+        elif declared and item.name not in ("axis", "group") and _overrides(item, declared.default_value):
+            yield functools.partial(_remove_attribute, name=item.name)
+
+
+def _overrides(item: onnx.AttributeProto, default: onnx.AttributeProto) -> bool:
+    return bool(default.type and onnx.helper.get_attribute_value(item) != onnx.helper.get_attribute_value(default))
 
 
 def _neutralise(draft: Draft, node: onnx.NodeProto, name: str) -> None:
@@ -105,12 +109,12 @@ def _operand_edits(case: Case, node: onnx.NodeProto) -> Iterator[_Edit]:
             if not np.array_equal(smaller, pads):
                 yield functools.partial(_set_operand, name=node.input[1], value=smaller)
     # A quantiser's zero point also gives its type.
-    if schema and node.op_type not in QUANTISERS and 0 < len(node.input) <= len(schema.inputs):
-        if schema.inputs[len(node.input) - 1].option == onnx.defs.OpSchema.FormalParameterOption.Optional:
-            yield _drop_last_operand
+    last = schema.inputs[len(node.input) - 1] if schema and 0 < len(node.input) <= len(schema.inputs) else None
+    if last and last.option == onnx.defs.OpSchema.FormalParameterOption.Optional and node.op_type not in QUANTISERS:
+        yield _drop_last_operand
 
 
-def _set_operand(draft: Draft, node: onnx.NodeProto, name: str, value: np.ndarray) -> None:
+def _set_operand(draft: Draft, node: onnx.NodeProto, name: str, value: Array) -> None:
     draft.set_constant(name, value)
 
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Status
 from sdkdiff._reduce import attributes, constants, control_flow, nodes, samples, sizes, values
 from sdkdiff._reduce.search import Budget, BudgetSpent, Failing, Search, stored_tensors
 from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._verdict.verdict import Verdict
 
 DEFAULT_CHECKS = 400
 _CHECKS_TO_CONFIRM = 2
@@ -113,14 +115,25 @@ def reduce_case(
     )
 
 
-def replay(checker: Checker, b: Toolchain, case: Case) -> Checked:
-    """B's confirmed failure on the case. Raises NothingToReduce."""
-    checked = checker.check(b, case)
-    require_failure(case, checked)
-    return checked
+def replay(checker: Checker, b: Toolchain, case: Case, first: Checked | None = None) -> Checked:
+    """B's failure on the case, seen twice. `first` is an unconfirmed check at hand. Raises NothingToReduce."""
+    checked = first or checker.check(b, case, confirm=False)
+    _require_failure(case, checked)
+    if not b.profile.takes_any_model:
+        return checked
+    runs = checked.runs
+    for _ in range(max(checker.settings.repeat - 1, 1)):
+        # The same outputs need no second verdict, which for a deep network would mean running all its pieces again.
+        again, runs = checker.runner.run(b, case, fresh=True), runs + 1
+        if again.failure or checked.outcome.failure or digest(again.outputs) != digest(checked.outcome.outputs):
+            verdict = checker.judge.judge(case, again)
+            if verdict.status is not checked.status and verdict.status is not Status.INCONCLUSIVE:
+                reason = f"one run gave {checked.status} and the next {verdict.status}"
+                _require_failure(case, Checked(b, again, Verdict(Status.FLAKY, reason)))
+    return dataclasses.replace(checked, runs=runs)
 
 
-def require_failure(case: Case, checked: Checked) -> None:
+def _require_failure(case: Case, checked: Checked) -> None:
     name, reason = checked.toolchain.label, checked.verdict.reason.rstrip(".")
     if checked.status is Status.FLAKY:
         raise NothingToReduce(f"{case.name} is flaky on {name}: {reason}. Only a failure that repeats can be reduced.")

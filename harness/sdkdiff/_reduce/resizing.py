@@ -167,7 +167,7 @@ class Resizer:
 def cropped(array: Array, sizes: dict[int, int], from_end: bool = False) -> Array:
     """The start of each axis in `sizes`, or its end.
 
-    The start keeps the array's extremes as well: they set its quantisation scale, and trip faults that need a big value.
+    The start keeps the array's extremes too: they set its quantisation scale, and trip faults that need big values.
     """
     part = array
     for axis, size in sizes.items():

@@ -2,15 +2,21 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Sequence
 
+from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError
 from sdkdiff._reduce.axes import Axis
+from sdkdiff._reduce.draft import shape_of
 from sdkdiff._reduce.resizing import Resizer
 from sdkdiff._reduce.search import Search
+from sdkdiff._verdict.verdict import Symptom
 
 _SMALL_SIZES = range(1, 13)
 _SMALL_SIZES_TRIED = 2
+_TINY = 48
+_FEWEST_OUTPUT_ELEMENTS = 4
 
 
 def shrink_axes(search: Search) -> None:
@@ -60,7 +66,22 @@ class _Shrinker:
         search, resizer = self._search, self.resizer
         # If made-up values would not do, the fault hangs on certain values, and they may lie at either end.
         ends = (False, True) if search.real & resizer.tensors(axes) else (False,)
-        if not any(search.attempt(resizer.resized(axes, size, from_end=from_end)) for from_end in ends):
+        candidates = (resizer.resized(axes, size, from_end=from_end) for from_end in ends)
+        if not any(search.attempt(case) for case in candidates if not self._says_too_little(case)):
             return False
         self.resizer = Resizer(search.best, search.reference)
         return True
+
+    def _says_too_little(self, candidate: Case) -> bool:
+        """One wrong number shows no pattern, so a case that is tiny already keeps a few."""
+        best = self._search.best
+        stored = sum(array.size for array in best.inputs[0].values())
+        stored += sum(math.prod(tensor.dims) for tensor in best.model.index.initializers.values())
+        before, after = map(_output_elements, (best, candidate))
+        is_numerical = self._search.checked.verdict.symptom is Symptom.VALUES
+        return is_numerical and stored <= _TINY and after < min(before, _FEWEST_OUTPUT_ELEMENTS)
+
+
+def _output_elements(case: Case) -> float:
+    shapes = [shape_of(value) for value in case.model.proto.graph.output]
+    return sum(math.inf if shape is None else math.prod(size or math.inf for size in shape) for shape in shapes)

@@ -1,0 +1,134 @@
+"""A case without the user's names and metadata."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from typing import TypeVar
+
+import onnx
+from google.protobuf.message import Message
+
+from sdkdiff._cases.case import Case
+from sdkdiff._cases.settings import PLUGIN_KEY
+from sdkdiff._graph.model import Model
+
+CASE_NAME = "reproducer"
+_LOCAL_DOMAIN = "local"
+_METADATA = frozenset(
+    {
+        *("doc_string", "metadata_props", "denotation", "producer_name", "producer_version", "model_version"),
+        *("training_info", "quantization_annotation", "configuration", "device_configurations"),
+    }
+)
+# By message, the fields that hold names.
+_NAME_FIELDS = {
+    "Dimension": ("dim_param",),
+    "FunctionProto": ("input", "output"),
+    "NodeProto": ("name", "input", "output"),
+    "TensorProto": ("name",),
+    "ValueInfoProto": ("name",),
+}
+T = TypeVar("T")
+
+
+def new_names(model: Model) -> dict[str, str]:
+    """For every name of a node, tensor or axis, one that says only what kind of thing it is."""
+    graph = model.proto.graph
+    messages = list(_messages(model.proto))
+    nodes = [message for message in messages if isinstance(message, onnx.NodeProto)]
+    kinds = [
+        *(("in", name) for name in model.input_names),
+        *(("out", name) for name in model.output_names),
+        *(("w", tensor.name) for tensor in graph.initializer),
+        *(("t", name) for node in nodes for name in node.output),
+        *(("n", node.name) for node in nodes),
+        *(("d" if field == "dim_param" else "t", name) for field, name in _names_in(messages)),
+    ]
+    counts: Counter[str] = Counter()
+    names: dict[str, str] = {}
+    for kind, name in kinds:
+        if name and name not in names:
+            names[name] = f"{kind}{counts[kind]}"
+            counts[kind] += 1
+    return names
+
+
+def anonymised(case: Case, names: Mapping[str, str], *, keep_attachments: bool = False) -> Case:
+    """Names that `names` lacks stay. The attachments (task, source model, .tflite file) cannot be renamed."""
+    proto = case.model.copy()
+    proto.DiscardUnknownFields()
+    proto.ClearField("domain")
+    for message in _messages(proto):
+        _strip(message, names)
+    _rename_functions(proto)
+    bare = Case(
+        name=CASE_NAME,
+        model=Model.from_proto(proto),
+        inputs=tuple(renamed(sample, names) for sample in case.inputs),
+        calibration=tuple(renamed(sample, names) for sample in case.calibration),
+        expected=tuple(renamed(sample, names) for sample in case.expected),
+        encodings=renamed(_only(case.encodings, new_names(case.model)), names),
+        tolerances=renamed(_only(case.tolerances, ("*", *case.model.output_names)), names),
+    )
+    if keep_attachments:
+        task = {} if PLUGIN_KEY in case.task else case.task  # It names a file of the user's, which no replay runs.
+        return dataclasses.replace(bare, task=task, source_model=case.source_model, tflite=case.tflite)
+    return bare
+
+
+def renamed(by_name: Mapping[str, T], names: Mapping[str, str]) -> dict[str, T]:
+    return {names.get(name, name): value for name, value in by_name.items()}
+
+
+def _only(by_name: Mapping[str, T], wanted: Collection[str]) -> dict[str, T]:
+    return {name: value for name, value in by_name.items() if name in wanted}
+
+
+def _messages(message: Message) -> Iterator[Message]:
+    """A message and all inside it. Walking the schema, and no list of ours, misses no place where text can hide."""
+    yield message
+    for field in message.DESCRIPTOR.fields:
+        if field.message_type is not None:
+            value = getattr(message, field.name)
+            if isinstance(value, Message):
+                value = [value] if message.HasField(field.name) else []
+            for inner in value:
+                yield from _messages(inner)
+
+
+def _names_in(messages: list[Message]) -> Iterator[tuple[str, str]]:
+    for message in messages:
+        for field in _NAME_FIELDS.get(message.DESCRIPTOR.name, ()):
+            value = getattr(message, field)
+            yield from ((field, name) for name in ([value] if isinstance(value, str) else value))
+
+
+def _strip(message: Message, names: Mapping[str, str]) -> None:
+    for field in _METADATA.intersection(message.DESCRIPTOR.fields_by_name):
+        message.ClearField(field)
+    for field in _NAME_FIELDS.get(message.DESCRIPTOR.name, ()):
+        value = getattr(message, field)
+        if not isinstance(value, str):
+            value[:] = [names.get(name, name) for name in value]
+        elif value in names:
+            setattr(message, field, names[value])
+    if isinstance(message, onnx.GraphProto):
+        message.name = "graph"
+
+
+def _rename_functions(proto: onnx.ModelProto) -> None:
+    """Local functions are named after the user's classes, and their domains after the user's modules."""
+    functions = {(item.domain, item.name): f"Function{number}" for number, item in enumerate(proto.functions)}
+    messages = list(_messages(proto))
+    for message in messages:
+        if isinstance(message, onnx.NodeProto) and (message.domain, message.op_type) in functions:
+            message.op_type, message.domain = functions[message.domain, message.op_type], _LOCAL_DOMAIN
+    used = {"", "ai.onnx", *(message.domain for message in messages if isinstance(message, onnx.NodeProto))}
+    for function in proto.functions:
+        function.name, function.domain = functions[function.domain, function.name], _LOCAL_DOMAIN
+    for owner in (proto, *proto.functions):
+        versions = {entry.domain: entry.version for entry in owner.opset_import if entry.domain in used}
+        if functions:
+            versions[_LOCAL_DOMAIN] = 1
+        del owner.opset_import[:]
+        owner.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in versions.items())

@@ -1,0 +1,161 @@
+"""Every file of a bundle. Nothing here reads a clock, so the same failure gives the same bytes."""
+
+import dataclasses
+import platform
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+
+import onnx
+
+from sdkdiff._bundle import script as scripts
+from sdkdiff._bundle.anonymise import new_names
+from sdkdiff._bundle.disclosure import Disclosure, disclose, private_words
+from sdkdiff._bundle.findings import Findings
+from sdkdiff._bundle.manifest import MANIFEST_FILE, Manifest, Side
+from sdkdiff._bundle.report import REPORT_FILE, report_text
+from sdkdiff._bundle.scrub import Scrubber, is_distinctive
+from sdkdiff._bundle.specimen import Specimen
+from sdkdiff._cases.archive import BUNDLE_CASE
+from sdkdiff._cases.arrays import npz_bytes
+from sdkdiff._cases.write import case_files
+from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._core.machine import cpu_description
+from sdkdiff._core.outcome import Sample
+from sdkdiff._reduce.sameness import Signature
+from sdkdiff._reduce.target import Target
+from sdkdiff._toolchains.recorded import is_recorded
+
+
+@dataclass(frozen=True)
+class Contents:
+    manifest: Manifest
+    files: dict[str, bytes]
+    script_check: str
+    """What came of running repro.py, for the user."""
+
+
+def contents_of(
+    checker: Checker, target: Target, specimen: Specimen, findings: Findings, *, reduced: bool, real_values: bool
+) -> Contents:
+    scrubber = _scrubber(target, specimen)
+    public = _disclose(specimen.b, specimen, scrubber)
+    files = dict(_data_files(checker, specimen))
+    script, script_check = _checked_script(checker, specimen, public, files)
+    for name, checked in (("a", specimen.a), ("b", specimen.b)):
+        if checked:
+            files[f"logs/{name}.log"] = _log(checker, specimen, checked, scrubber).encode()
+    manifest = Manifest(
+        sdkdiff=version("sdkdiff"),
+        emulated=any(side.toolchain.emulated for side in (specimen.a, specimen.b) if side),
+        a=specimen.a and _side(specimen.a, _disclose(specimen.a, specimen, scrubber), scrubber),
+        b=_side(specimen.b, public, scrubber),
+        kind=Signature.of(specimen.case, specimen.b).kind,
+        first_bad=findings.first_bad,
+        reference=_reference_text(checker, target, reduced),
+        cpu=cpu_description(),
+        os=_os_description(),
+        reduced=reduced,
+        verified=not is_recorded(specimen.b.toolchain),
+        real_values=real_values,
+        real_names=specimen.has_real_names,
+    )
+    findings = dataclasses.replace(
+        findings,
+        pattern=scrubber.text(findings.pattern),
+        workaround={key: scrubber.text(value) for key, value in findings.workaround.items()},
+    )
+    first = {
+        REPORT_FILE: report_text(manifest, specimen, findings, script).encode(),
+        MANIFEST_FILE: f"{manifest.model_dump_json(indent=2)}\n".encode(),
+    }
+    return Contents(manifest, {**first, **script.files, **files}, script_check)
+
+
+def _scrubber(target: Target, specimen: Specimen) -> Scrubber:
+    case = target.case
+    names = {*new_names(case.model), case.model.proto.graph.name, *([] if case.builtin else [case.name])}
+    names.update(word for side in (target.a, target.b) if side for word in private_words(side))
+    private = names.difference(specimen.names.values())
+    words = [name for name in private if is_distinctive(name) and not onnx.defs.has(name)]
+    return Scrubber(words, [case.folder.absolute()] if case.folder else [])
+
+
+def _disclose(checked: Checked, specimen: Specimen, scrubber: Scrubber) -> Disclosure:
+    return disclose(checked.toolchain, checked.outcome.sdk_version, scrubber, set(specimen.names.values()))
+
+
+def _side(checked: Checked, public: Disclosure, scrubber: Scrubber) -> Side:
+    toolchain = checked.toolchain
+    return Side(
+        toolchain=public.name,
+        complete=not public.withheld,
+        version=scrubber.text(checked.outcome.sdk_version or str(public.options.get("version", ""))),
+        emulated=toolchain.emulated,
+        options={toolchain.vendor_spelling(key): value for key, value in sorted(public.options.items())},
+        withheld=public.withheld,
+        status=checked.status,
+        reason=scrubber.text(checked.verdict.reason),
+    )
+
+
+def _data_files(checker: Checker, specimen: Specimen) -> Iterator[tuple[str, bytes]]:
+    case = specimen.case
+    yield from ((f"{BUNDLE_CASE}/{name}", content) for name, content in case_files(case))
+    folders: dict[str, Sequence[Sample]] = {
+        "inputs": case.inputs,
+        "calibration": case.calibration_samples,
+        "expected": checker.reference.outputs(case),
+        "actual": specimen.b.outcome.outputs,
+    }
+    for folder, samples in folders.items():
+        for number, sample in enumerate(samples):
+            # A program may return more than was asked for.
+            names = case.model.output_names if folder == "actual" else sample
+            yield f"{folder}/{number}.npz", npz_bytes({name: sample[name] for name in names if name in sample})
+
+
+def _checked_script(
+    checker: Checker, specimen: Specimen, public: Disclosure, files: dict[str, bytes]
+) -> tuple[scripts.Script, str]:
+    """A script that runs the SDK is handed over only if it was seen to show the fault, or could not be tried."""
+    script, timeout = scripts.running_script(checker, specimen, public), checker.settings.timeout
+    if script is None:
+        return scripts.comparing_script(checker, specimen), "compares an output file with the expected one"
+    files = {**files, **script.files}
+    code = scripts.exit_code(files, specimen.b.toolchain, timeout)
+    if code is None:
+        return script, "runs the SDK; it was not tried, since B is in a container"
+    if code != 1:
+        return scripts.comparing_script(checker, specimen), "only compares a file: run alone, the SDK hid the fault"
+    a, b = specimen.a, specimen.b.toolchain
+    if a and a.status.passing and (a.toolchain.profile.driver, a.toolchain.options) == (b.profile.driver, b.options):
+        return script, f"exits 1 on B and {scripts.exit_code(files, a.toolchain, timeout)} on A"
+    return script, "exits 1 on B"
+
+
+def _log(checker: Checker, specimen: Specimen, checked: Checked, scrubber: Scrubber) -> str:
+    """From two fresh workers: what an old one prints depends on what it ran before."""
+    if is_recorded(checked.toolchain):
+        return ""
+    first = checker.runner.run(checked.toolchain, specimen.case, fresh=True)
+    again = checker.runner.run(checked.toolchain, specimen.case, fresh=True) if first.log else first
+    ending = f"{first.failure.status}: {scrubber.text(first.failure.message)}\n" if first.failure else ""
+    return scrubber.log(first.log, again.log) + ending
+
+
+def _reference_text(checker: Checker, target: Target, reduced: bool) -> str:
+    if chosen := checker.settings.policy.reference:
+        return f"the outputs of {disclose(chosen, chosen.version, Scrubber(()), ()).name.partition(':')[0]}"
+    if not reduced and (target.case.expected or target.case.source_model):
+        return "the outputs that the reporter expects"
+    return f"onnxruntime {version('onnxruntime')} on the CPU, without optimisation"
+
+
+def _os_description() -> str:
+    """Without the kernel's release, which may be named after its builder."""
+    try:
+        name = platform.freedesktop_os_release()["PRETTY_NAME"]
+    except OSError:
+        name = f"{platform.system()} {platform.mac_ver()[0]}".strip()
+    return " ".join(filter(None, [name, *(f"({' '.join(platform.libc_ver())})",) * bool(platform.libc_ver()[0])]))

@@ -1,0 +1,70 @@
+"""Choosing the toolchain for a stranger's bundle. What the bundle names is data, and may be hostile."""
+
+import contextlib
+import re
+from pathlib import Path
+
+from sdkdiff._bundle.manifest import Side
+from sdkdiff._core.errors import UsageError
+from sdkdiff._toolchains import catalogue
+from sdkdiff._toolchains.options import HOST_OPTIONS, Option, OptionValue
+from sdkdiff._toolchains.profile import Profile
+from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain, split_assignments
+
+# No path, and no key=value for an SDK to interpret: some of those load libraries or write files.
+_PLAIN_WORD = re.compile(r"\w[\w.-]*")
+
+
+def own_toolchain(side: Side, path: Path) -> Toolchain:
+    """The toolchain that the bundle names, if it is a known release with harmless options. Raises UsageError."""
+    base = side.toolchain.partition(":")[0]
+
+    def refusal(why: str) -> UsageError:
+        return UsageError(f"{path}: {why}. Choose the toolchain yourself, with --on TOOLCHAIN.")
+
+    profile = _shipped_profile(base)
+    if profile is None or not (profile.emulated or profile.install):
+        raise refusal(f"it was made with {base!r}, which is not a release that sdkdiff can install")
+    options, unsafe = _options(side, profile)
+    if unsafe:
+        raise refusal(
+            f"it sets {', '.join(map(repr, unsafe))}, and replay takes no program, path or free text from one"
+        )
+    if not side.complete:
+        raise refusal(f"it was made with {base!r} and its maker's own {', '.join(map(repr, side.withheld))}")
+    return parse_toolchain(base).with_options(options)
+
+
+def with_bundled_options(chosen: Toolchain, side: Side) -> tuple[Toolchain, list[str]]:
+    """`chosen` with those harmless options of the bundle that it has and leaves open, and the names of the others."""
+    options, left_out = _options(side, chosen.profile)
+    taken = {key: value for key, value in options.items() if key not in chosen.pinned}
+    return chosen.with_options(taken), [key for key in left_out if key not in chosen.pinned]
+
+
+def _shipped_profile(base: str) -> Profile | None:
+    """Looked up by name alone: parsing a toolchain's name can read the files that it mentions."""
+    name, _, version = base.partition("@")
+    if name in catalogue.names() and re.fullmatch(r"[0-9]+(\.[0-9]+)*|", version):
+        with contextlib.suppress(UsageError):
+            return catalogue.shipped_profile(name, version or None)
+    return None
+
+
+def _options(side: Side, profile: Profile) -> tuple[dict[str, OptionValue], list[str]]:
+    """Those that are harmless and that the profile takes, and the names of the rest."""
+    options, rest = {}, []
+    for key, typed in split_assignments(side.toolchain.partition(":")[2]).items():
+        declared = profile.options.get(key)
+        with contextlib.suppress(UsageError):
+            if declared and key not in HOST_OPTIONS and _is_harmless(declared, value := declared.parse(key, typed)):
+                options[key] = value
+        if key not in options:
+            rest.append(key)
+    return options, rest
+
+
+def _is_harmless(declared: Option, value: OptionValue) -> bool:
+    if declared.choices or declared.type in ("int", "float") or value == declared.default:
+        return True
+    return isinstance(value, tuple) and all(_PLAIN_WORD.fullmatch(item) for item in value)

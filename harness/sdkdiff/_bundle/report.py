@@ -1,0 +1,207 @@
+"""REPORT.md: a message to the vendor, ready to paste. All text that reaches here has been scrubbed."""
+
+import math
+import shlex
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+
+from sdkdiff._bundle.findings import Findings
+from sdkdiff._bundle.manifest import CHECKSUMS_FILE, MANIFEST_FILE, Manifest, Side
+from sdkdiff._bundle.script import PREPARED_MODEL, SCRIPT_FILE, Script
+from sdkdiff._bundle.specimen import Specimen
+from sdkdiff._core.status import Status
+from sdkdiff._graph.model import Model
+from sdkdiff._reduce.draft import keep_only
+from sdkdiff._reduce.imprint import comparable, difference
+from sdkdiff._report.formats import ACCURACY_HEADINGS, TextTable, accuracy_cells, counted, shorten
+from sdkdiff._report.markdown import code_block, escape, table
+
+REPORT_FILE = "REPORT.md"
+_MOST_VALUES_PRINTED = 100
+_MOST_MODEL_LINES = 120
+_WRONG_VALUES_SHOWN = 5
+_MOST_NODES_NAMED = 8
+_HEADLINES = {
+    Status.MISMATCH: "wrong result from",
+    Status.CRASH: "crash on",
+    Status.ERROR: "error on",
+    Status.TIMEOUT: "hang on",
+    Status.UNSUPPORTED: "no support for",
+}
+
+
+def report_text(manifest: Manifest, specimen: Specimen, findings: Findings, script: Script) -> str:
+    blocks = [
+        *_opening(manifest, specimen, findings),
+        *_symptom(manifest, specimen),
+        *_reproduction(manifest, script),
+        "## Model",
+        _provenance(manifest),
+        code_block(_model_text(specimen.case.model), "text"),
+        *_inputs(specimen),
+        *_environment(manifest),
+        *_files(specimen, script),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _opening(manifest: Manifest, specimen: Specimen, findings: Findings) -> Iterator[str]:
+    a, b, index = manifest.a, manifest.b, specimen.case.model.index
+    operators = {label: node.op_type for label, node in zip(index.labels, index.nodes, strict=True)}
+    nodes = [node for node in findings.nodes if node in operators][:_MOST_NODES_NAMED]
+    subject = " + ".join(operators[node] for node in nodes) or f"a model of {counted(len(operators), 'node')}"
+    title = escape(f"{_base(b)}: {_HEADLINES.get(b.status, b.status)} {subject}")
+    if manifest.emulated:
+        yield f"# EMULATED, not a result of the real SDK. {title}"
+        yield "sdkdiff's emulation of this SDK produced these results. Check them on the real SDK first."
+    else:
+        yield f"# {title}"
+    if not manifest.verified:
+        yield "**Unverified:** the outputs were recorded elsewhere, and the model was not run again for this report."
+    workaround = ", ".join(f"{key}={value}" for key, value in findings.workaround.items())
+    facts = {
+        "Fails on": b.label,
+        "Passes on": a.label if a and a.status.passing else "",
+        "First bad version": findings.first_bad and f"{findings.first_bad} (last good: {findings.last_good})",
+        "Layer": ", ".join(f"{operators[node]} {node}" for node in nodes) or "not narrowed down",
+        "Pattern": findings.pattern if b.status is Status.MISMATCH else "",
+        "Cause": findings.cause if not findings.cause.endswith(subject) else "",
+        "Workaround": f"{workaround} (checked on this model)" if workaround else "none found",
+    }
+    yield "\n".join(f"- **{name}:** {escape(text)}" for name, text in facts.items() if text)
+
+
+def _symptom(manifest: Manifest, specimen: Specimen) -> Iterator[str]:
+    yield "## Symptom"
+    if failure := specimen.b.outcome.failure:
+        yield escape(f"The run ends with status {failure.status}, at the {failure.stage} stage:")
+        yield code_block(manifest.b.reason, "text")
+        return
+    yield escape(f"Output {manifest.b.reason.rstrip('.')}." if specimen.b.verdict.output else manifest.b.reason)
+    sides = [(manifest.a, specimen.a), (manifest.b, specimen.b)]
+    rows = [
+        [_base(side) if _bases_differ(manifest) else side.label, side.status, *accuracy_cells(checked.verdict.metrics)]
+        for side, checked in sides
+        if side and checked and checked.verdict.metrics
+    ]
+    footnote = f"The percentages are the share of output elements within each margin of {manifest.reference}."
+    if manifest.b.status is Status.MISMATCH and "noise" in manifest.b.reason:
+        footnote += " The noise budget is how far ideal rounding at this precision could be off on these inputs."
+    if rows:
+        yield table(TextTable("", ["toolchain", "status", *ACCURACY_HEADINGS], rows, 2, footnote))
+    yield from _wrong_values(specimen)
+
+
+def _wrong_values(specimen: Specimen) -> Iterator[str]:
+    name = specimen.b.verdict.output
+    pairs = comparable(specimen.b.outcome.outputs, specimen.case.expected, name)
+    if not pairs:
+        return
+    errors = [
+        np.where(np.isfinite(got * 1.0) == np.isfinite(want * 1.0), np.abs(difference(got, want)), np.inf)
+        for got, want in pairs
+    ]
+    number = int(np.argmax([error.max() for error in errors]))
+    (got, want), error = pairs[number], errors[number].ravel()
+    worst = sorted(
+        at
+        for at in np.argsort(-error, kind="stable")[:_WRONG_VALUES_SHOWN]
+        if error[at] > error.max() / 4 or error[at] == np.inf
+    )
+    rows = [
+        [
+            f"{name}{list(map(int, np.unravel_index(at, want.shape)))}",
+            *(f"{float(side.flat[at]):.7g}" for side in (want, got)),
+        ]
+        for at in worst
+    ]
+    if rows:
+        yield f"The largest errors{f' in sample {number}' * (len(pairs) > 1)}:"
+        yield table(TextTable("", ["element", "expected", "actual"], rows))
+
+
+def _reproduction(manifest: Manifest, script: Script) -> Iterator[str]:
+    yield "## To reproduce"
+    if script.packages:
+        # Releases built against numpy 1 do not all say so.
+        old = manifest.b.version.startswith(tuple(f"1.{minor}." for minor in range(19)))
+        install = shlex.join(["pip", "install", "numpy<2" if old else "numpy", *script.packages])
+        yield "Unpack the zip, and in its folder run:"
+        yield code_block(f"{install}\npython {SCRIPT_FILE}    # exits 1 when the fault shows, 0 when it does not", "sh")
+    else:
+        calibration = ", calibrating on `calibration/`" * _calibrates(manifest.b)
+        yield f"Unpack the zip. Compile `case/model.onnx`{calibration}, run it on `inputs/`, and check the result:"
+        yield code_block(f"python {SCRIPT_FILE} OUTPUT.npy    # or .npz or .raw; exits 1 when the fault shows", "sh")
+    if {"python", "image"} & set(manifest.b.withheld):
+        yield "The failure was seen in an installation of the reporter's own, which may differ from the public build."
+
+
+def _calibrates(side: Side) -> bool:
+    return side.emulated or str(side.options.get("precision", "")).startswith("int")
+
+
+def _provenance(manifest: Manifest) -> str:
+    size = "Reduced automatically from a larger case" if manifest.reduced else "The whole model, not reduced"
+    values = "include real ones" if manifest.real_values else "are made up"
+    return f"{size}. Its weights and inputs {values}, and its names are {'partly ' * manifest.real_names}replaced."
+
+
+def _model_text(model: Model) -> str:
+    proto = model.copy()
+    big = [tensor for tensor in proto.graph.initializer if math.prod(tensor.dims) > _MOST_VALUES_PRINTED]
+    notes = [f"# {tensor.name}: {list(tensor.dims)}, values in case/model.onnx" for tensor in big]
+    keep_only(proto.graph.initializer, lambda tensor: math.prod(tensor.dims) <= _MOST_VALUES_PRINTED)
+    text = onnx.printer.to_text(proto).replace("}, ", "},\n    ")
+    lines = [shorten(line.rstrip(), 2000) for line in (*text.splitlines(), *notes)]
+    more = len(lines) - _MOST_MODEL_LINES
+    return "\n".join(lines[:_MOST_MODEL_LINES] + [f"# and {more} more lines"] * (more > 0))
+
+
+def _inputs(specimen: Specimen) -> Iterator[str]:
+    first, *others = specimen.case.inputs
+    if not others and 0 < sum(array.size for array in first.values()) <= _MOST_VALUES_PRINTED:
+        yield "Input, in row-major order:"
+        yield code_block(
+            "\n".join(f"{name} = [{', '.join(map(str, array.flat))}]" for name, array in first.items()), "text"
+        )
+
+
+def _environment(manifest: Manifest) -> Iterator[str]:
+    yield "## Environment"
+    rows = [
+        [side.label.partition(":")[0], side.status, side.version or "not known", _options_text(side)]
+        for side in (manifest.a, manifest.b)
+        if side
+    ]
+    yield table(TextTable("", ["toolchain", "status", "SDK version", "options"], rows, text_columns=4))
+    where = "Made on" if not manifest.verified else "Run on"
+    yield escape(f"{where} {manifest.os}, {manifest.cpu}, with sdkdiff {manifest.sdkdiff}.")
+
+
+def _options_text(side: Side) -> str:
+    shown = {key: ",".join(value) if isinstance(value, list | tuple) else value for key, value in side.options.items()}
+    options = ", ".join(f"{key}={value}" for key, value in shown.items() if value != "")
+    return "; ".join(filter(None, [options, side.withheld and f"withheld: {', '.join(side.withheld)}"]))
+
+
+def _files(specimen: Specimen, script: Script) -> Iterator[str]:
+    yield "## Files"
+    files = {
+        "`case/`": "the model, with its inputs and expected outputs as ONNX test data",
+        f"`{PREPARED_MODEL}`": "the model as the SDK was given it" * (PREPARED_MODEL in script.files),
+        "`inputs/`, `calibration/`, `expected/`": "one `.npz` file per sample, keyed by tensor name",
+        "`actual/`": "the wrong outputs, likewise" * bool(specimen.b.outcome.outputs),
+        "`logs/`": "what each toolchain printed, without times and paths",
+        f"`{MANIFEST_FILE}`, `{CHECKSUMS_FILE}`": "versions, options and checksums, which `sdkdiff replay` reads",
+    }
+    yield "\n".join(f"- {names}: {meaning}" for names, meaning in files.items() if meaning)
+
+
+def _base(side: Side) -> str:
+    return side.toolchain.partition(":")[0].replace("@", " ")
+
+
+def _bases_differ(manifest: Manifest) -> bool:
+    return manifest.a is None or _base(manifest.a) != _base(manifest.b)

@@ -1,0 +1,103 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option, Typer
+
+from sdkdiff._cli.check_flags import CheckFlags, Variant
+from sdkdiff._cli.groups import with_flag_groups
+from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.reduce_flags import (
+    BudgetFlags,
+    SidesAndCase,
+    read_arguments,
+    reduce_with_progress,
+    say,
+    show_reduction,
+    show_target,
+)
+
+if TYPE_CHECKING:
+    from sdkdiff._bundle.contents import Contents
+
+
+def register(app: Typer) -> None:
+    app.command()(with_flag_groups(bundle))
+
+
+def bundle(
+    words: SidesAndCase,
+    *,
+    out: Annotated[
+        Path | None, Option(metavar="X.zip", help="Where to write. Default: bundle.zip in a new folder in reports/.")
+    ] = None,
+    variant: Variant = None,
+    no_reduce: Annotated[bool, Option("--no-reduce", help="Pack the whole case. Needs --keep-values.")] = False,
+    keep_values: Annotated[
+        bool, Option("--keep-values", help="Include real weights and inputs, where the fault needs them.")
+    ] = False,
+    keep_names: Annotated[
+        bool, Option("--keep-names", help="Include real node and tensor names, where the fault needs them.")
+    ] = False,
+    bisect: Annotated[
+        bool, Option("--bisect", help="Find the first bad release from A to B, installing releases on the way.")
+    ] = False,
+    budget: BudgetFlags,
+    inputs: InputFlags,
+    checks: CheckFlags,
+) -> None:
+    """Reduce a failure and pack it for the vendor, without your weights, inputs, names or paths.
+
+    The zip holds REPORT.md, a repro.py that needs only numpy and the SDK, the case, outputs and logs.
+    Exits 2 if nothing fails, or if the fault needs something of yours that no flag allows.
+    """
+    from sdkdiff._bundle.bundle import make_bundle
+    from sdkdiff._bundle.packing import check_destination
+    from sdkdiff._bundle.specimen import Consent, require_consent_for_whole
+    from sdkdiff._check.checker import Checker
+    from sdkdiff._core.outdir import OutDir
+    from sdkdiff._core.progress import activity
+    from sdkdiff._reduce.reduce import keep_whole
+
+    toolchains, case = read_arguments(words, inputs)
+    consent = Consent(keep_values, keep_names)
+    whole = no_reduce or not toolchains[-1].profile.takes_any_model
+    if whole:
+        require_consent_for_whole(case, toolchains[-1], consent)
+    folder = None if out else OutDir(None, "bundle")
+    path = out or (folder.path if folder else Path()) / "bundle.zip"
+    try:
+        check_destination(path)
+        with Checker(checks.settings()) as checker:
+            target = show_target(checker, toolchains, case, variant)
+            if whole:
+                reduction = keep_whole(checker, target.a, case, target.failure, target.failure.runs)
+            else:
+                reduction = reduce_with_progress(checker, target, budget)
+                if reduction.interrupted:
+                    say("Interrupted: no bundle was written. `sdkdiff reduce` keeps its best case when interrupted.")
+                    raise KeyboardInterrupt
+                show_reduction(target, reduction)
+            with activity("Anonymising, diagnosing and checking"):
+                contents = make_bundle(checker, target, reduction, consent, path, search_releases=bisect)
+    finally:
+        if folder:
+            folder.discard_if_empty()
+    _show(contents, path)
+
+
+def _show(contents: "Contents", path: Path) -> None:
+    manifest = contents.manifest
+    if manifest.emulated:
+        say("Emulated: the bundle says so. Check the fault on the real SDK before you report it.")
+    if manifest.verified:
+        say("Checked: read back from the zip, the case fails on B in the same way.")
+    else:
+        say("Unverified: recorded outputs cannot be run again, and the bundle says so.")
+    say(f"repro.py {contents.script_check}.")
+    real = [
+        what for what, held in (("weights or inputs", manifest.real_values), ("names", manifest.real_names)) if held
+    ]
+    say(f"It holds real {' and real '.join(real)}." if real else "It holds none of your weights, inputs or names.")
+    if manifest.b.withheld:
+        say(f"Left out of B's name: {', '.join(manifest.b.withheld)}. Replaying it needs --on.")
+    say(f"Bundle: {path} ({path.stat().st_size:,} bytes). Read its REPORT.md and logs before you send it.")

@@ -1,0 +1,70 @@
+from pathlib import Path
+
+from typer import Typer
+
+from sdkdiff._cli.check_flags import CheckFlags, Out, Variant
+from sdkdiff._cli.groups import with_flag_groups
+from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.reduce_flags import (
+    BudgetFlags,
+    SidesAndCase,
+    read_arguments,
+    reduce_with_progress,
+    say,
+    show_reduction,
+    show_target,
+)
+from sdkdiff._core.errors import UsageError
+
+
+def register(app: Typer) -> None:
+    app.command()(with_flag_groups(reduce))
+
+
+def reduce(
+    words: SidesAndCase,
+    *,
+    out: Out = None,
+    variant: Variant = None,
+    budget: BudgetFlags,
+    inputs: InputFlags,
+    checks: CheckFlags,
+) -> None:
+    """Shrink a failing case to a toy model that fails in the same way.
+
+    The folder written is itself a case. After Ctrl-C it holds the best case so far. Exits 2 if nothing fails.
+    """
+    from sdkdiff._check.checker import Checker
+    from sdkdiff._core.outdir import OutDir
+    from sdkdiff._reduce.folder import FILE_NAMES, OTHERS_FOLDER, write_reduction
+    from sdkdiff._report.formats import command_line, counted
+
+    toolchains, case = read_arguments(words, inputs)
+    if not toolchains[-1].profile.takes_any_model:
+        raise UsageError(
+            f"{toolchains[-1].profile.name} cannot run the smaller models that reducing makes. "
+            "Put the SDK or board behind a `command` toolchain, or use `sdkdiff bundle` on the whole case."
+        )
+    if out and case.folder and out.resolve() == Path(case.folder).resolve():
+        raise UsageError(f"--out {out} is the case itself, which would be lost. Choose another folder.")
+    folder = OutDir(out, "reduce", FILE_NAMES)
+    try:
+        with Checker(checks.settings()) as checker:
+            target = show_target(checker, toolchains, case, variant)
+            reduction = reduce_with_progress(checker, target, budget)
+            with folder.writing() as staging:
+                write_reduction(target, reduction, checker.reference, staging)
+    finally:
+        folder.discard_if_empty()
+    show_reduction(target, reduction)
+    say(f"It fails with: {reduction.checked.status}: {reduction.checked.verdict.reason}")
+    if reduction.private:
+        say(f"Still holds your values: {', '.join(reduction.private[:8])}{', ...' * (len(reduction.private) > 8)}")
+    if reduction.others:
+        met = counted(len(reduction.others), "different failure")
+        say(f"Met on the way and not followed: {met}, in {folder.path / OTHERS_FOLDER}")
+    say(f"Case: {folder.path}")
+    if reduction.interrupted:
+        raise KeyboardInterrupt
+    sides = [side.name for side in (target.a, target.b) if side]
+    say(f"Next: {command_line('bundle', *sides, str(folder.path), '--out', 'bundle.zip')}")

@@ -1,0 +1,67 @@
+"""A reduction on disk: a case folder, with reduce.json and the other failures that were met."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+from sdkdiff._cases.case import Case
+from sdkdiff._cases.write import write_case
+from sdkdiff._reduce.reduce import Reduction
+from sdkdiff._reduce.target import Target
+from sdkdiff._verdict.reference import Reference
+
+REDUCE_FORMAT = 1
+SUMMARY_FILE = "reduce.json"
+OTHERS_FOLDER = "other-failures"
+FILE_NAMES = (
+    SUMMARY_FILE,
+    OTHERS_FOLDER,
+    "model.onnx",
+    "model.encodings",
+    "case.toml",
+    "calibration",
+    "test_data_set_0",
+)
+
+
+def write_reduction(target: Target, reduction: Reduction, reference: Reference, folder: Path) -> None:
+    case, checked = reduction.case, reduction.checked
+    write_case(with_expected(case, reference), folder)
+    others = []
+    for number, other in enumerate(reduction.others, 1):
+        path = f"{OTHERS_FOLDER}/{number}-{other.checked.status}"
+        write_case(other.case, folder / path)
+        others.append({"folder": path, "status": other.checked.status, "reason": other.checked.verdict.reason})
+    summary = {
+        "format": REDUCE_FORMAT,
+        "case": target.case.name,
+        "a": target.a and target.a.name,
+        "b": target.b.name,
+        "emulated": target.b.emulated,
+        "variant": target.variant,
+        "status": checked.status,
+        "reason": checked.verdict.reason,
+        "checks": reduction.checks,
+        **measurements(case),
+        "operators": [node.op_type for node in case.model.index.nodes],
+        "original": measurements(target.case),
+        "real_values": reduction.private,
+        "stopped": reduction.stopped or None,
+        "other_failures": others,
+        "notes": reduction.notes,
+    }
+    (folder / SUMMARY_FILE).write_text(json.dumps(summary, indent=2) + "\n")
+
+
+def measurements(case: Case) -> dict[str, int]:
+    return {
+        "nodes": len(case.model.index.nodes),
+        "model_bytes": len(case.model.to_bytes()),
+        "input_elements": sum(array.size for array in case.inputs[0].values()),
+        "samples": len(case.inputs) + len(case.calibration),
+    }
+
+
+def with_expected(case: Case, reference: Reference) -> Case:
+    """With the reference's outputs stored, unless a source model says what is right."""
+    return case if case.source_model else dataclasses.replace(case, expected=reference.outputs(case))
