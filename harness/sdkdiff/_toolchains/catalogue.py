@@ -1,6 +1,8 @@
 """Finding profiles: the shipped ones by name and version, and users' own by path."""
 
 import functools
+import glob
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -51,12 +53,12 @@ def shipped_profile(name: str, version: str | None) -> Profile:
 
 
 def profile_from_file(path: Path, version: str | None) -> Profile:
-    if not path.is_file():
-        nearby = [str(other) for other in sorted(path.parent.glob("*.toml"))]
-        raise UsageError(f"{path}: no such profile file. {suggest(str(path), nearby)}")
+    if not os.path.isfile(path):
+        nearby = sorted(glob.glob(os.path.join(glob.escape(os.path.dirname(path)), "*.toml")))
+        raise UsageError(f"{path}: no such profile file. {suggest(str(path), nearby) if nearby else 'Check the path.'}")
     table = _resolve(path, ())
     table.setdefault("name", path.stem)
-    listed = [str(release) for release in table.get("releases", ())]
+    listed = table.get("releases", [])
     return _finish(table, version or table.get("version") or (listed[-1] if listed else ""), path)
 
 
@@ -119,24 +121,56 @@ def _resolve(path: Path, extending: tuple[Path, ...]) -> _Table:
         raise UsageError(f"{path}: profiles extend each other in a circle. Remove one `extends`.")
     table = dict(_read_shipped(path) if path.is_relative_to(data_dir("toolchains")) else read_toml(path))
     check_format(path, table.get("format", PROFILE_FORMAT), PROFILE_FORMAT)
-    if str(table.get("driver", "")).endswith(".py"):
-        table["driver"] = str((path.parent / table["driver"].replace("\\", "/")).absolute())
-    if "extends" not in table:
-        return table
-    parent = str(table.pop("extends"))
-    if parent.lower().endswith(".toml"):
-        base = _resolve(path.parent / parent.replace("\\", "/"), (*extending, path.resolve()))
-    else:
-        name, _, version = parent.partition("@")
-        try:
-            parent_path, version = _locate(name, version or None)
-        except UsageError as error:
-            raise UsageError(f"{path}: extends: {error}") from error
-        base = {**_resolve(parent_path, ()), "version": version}
+    _check_outline(path, table)
+    base = _parent(path, str(table.pop("extends")), extending) if "extends" in table else {}
     base.pop("aliases", None)
     if "releases" in table:
         base.pop("version", None)
-    return {**_overlay(base, table), "when": [*base.get("when", ()), *table.get("when", ())]}
+    merged = {**_overlay(base, table), "when": [*base.get("when", ()), *table.get("when", ())]}
+    if str(table.get("driver", "")).endswith(".py"):
+        merged["driver"] = _beside(path, table["driver"])
+    for key, value in table.get("set", {}).items():
+        if isinstance(value, str) and _is_path_option(merged, key):
+            merged["set"] = {**merged["set"], key: _beside(path, value)}
+    return merged
+
+
+def _check_outline(path: Path, table: _Table) -> None:
+    """The keys that are read before the whole is validated."""
+    releases, clauses = table.get("releases", []), table.get("when", [])
+    if not isinstance(releases, list) or not all(isinstance(v, str) for v in (*releases, table.get("version", ""))):
+        raise UsageError(f'{path}: write versions in quotes, as in version = "1.10" or releases = ["1.9", "1.10"].')
+    if not isinstance(clauses, list) or not all(map(_has_range, clauses)):
+        raise UsageError(f'{path}: each [[when]] needs a range such as versions = ">=1.2,<2".')
+    if not all(isinstance(table.get(key, {}), dict) for key in ("set", "options")):
+        raise UsageError(f"{path}: [set] and [options] must be tables.")
+
+
+def _has_range(clause: object) -> bool:
+    try:
+        return isinstance(clause, dict) and isinstance(text := clause.get("versions"), str) and bool(SpecifierSet(text))
+    except InvalidSpecifier:
+        return False
+
+
+def _parent(path: Path, parent: str, extending: tuple[Path, ...]) -> _Table:
+    if parent.lower().endswith(".toml"):
+        return _resolve(Path(_beside(path, parent)), (*extending, path.resolve()))
+    name, _, version = parent.partition("@")
+    try:
+        parent_path, version = _locate(name, version or None)
+    except UsageError as error:
+        raise UsageError(f"{path}: extends: {error}") from error
+    return {**_resolve(parent_path, ()), "version": version}
+
+
+def _is_path_option(table: _Table, key: str) -> bool:
+    declared = table.get("options", {}).get(key)
+    return key in FILE_OPTION or (isinstance(declared, dict) and declared.get("type") == "path")
+
+
+def _beside(profile: Path, relative: str) -> str:
+    return str((profile.parent / os.path.expanduser(relative.replace("\\", "/"))).absolute())
 
 
 def _overlay(base: Mapping[str, Any], over: Mapping[str, Any]) -> _Table:
@@ -151,11 +185,7 @@ def _overlay(base: Mapping[str, Any], over: Mapping[str, Any]) -> _Table:
 def _finish(table: _Table, version: str, path: Path) -> Profile:
     table = {**table, "version": version}
     for clause in table.pop("when", ()):
-        try:
-            versions = SpecifierSet(clause["versions"])
-        except (KeyError, TypeError, InvalidSpecifier) as error:
-            raise UsageError(f'{path}: each [[when]] needs a range such as versions = ">=1.2,<2".') from error
-        if parse_version(version) and versions.contains(version, prereleases=True):
+        if parse_version(version) and SpecifierSet(clause["versions"]).contains(version, prereleases=True):
             table = _overlay(table, {key: value for key, value in clause.items() if key != "versions"})
     profile = validate(Profile, table, path)
     hosts = {} if profile.driver == "recorded" else HOST_OPTIONS

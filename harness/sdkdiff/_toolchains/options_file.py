@@ -1,6 +1,7 @@
 """Reading a vendor's compile options from a YAML or JSON file, flat (`advanced_options:x`) or as nested tables."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -18,7 +19,7 @@ _MOST_ENTRIES = 100_000
 
 def read_options_file(path: Path) -> dict[str, FileValue]:
     """The options that have a value, with nested keys joined by colons. Values stay text, as they were written."""
-    if path.is_file() and path.stat().st_size > _MOST_BYTES:
+    if os.path.isfile(path) and path.stat().st_size > _MOST_BYTES:
         raise UsageError(f"{path}: is over {_MOST_BYTES >> 20} MB, too big for an options file. Check the path.")
     found: dict[str, FileValue] = {}
     try:

@@ -1,6 +1,8 @@
 """The profile format: everything about a toolchain version that is data."""
 
-from typing import Any, Literal
+from typing import Any, Literal, Self
+
+from pydantic import model_validator
 
 from sdkdiff._core.outcome import Precision, RangeRule
 from sdkdiff._core.textfiles import Schema
@@ -96,3 +98,22 @@ class Profile(Schema):
     """Environment variables for the worker."""
     settings: dict[str, Any] = {}
     """Handed to the driver as it is. An emulated profile keeps its operator table and errata here."""
+
+    @model_validator(mode="after")
+    def _refers_to_its_own_options(self) -> Self:
+        knobs = self.diagnosis
+        named = [knobs.deny_types, knobs.deny_nodes, knobs.widen_nodes, knobs.optimization, knobs.disable_passes]
+        named += [
+            *knobs.host_only,
+            *knobs.worth_trying,
+            *(key for way in knobs.calibration for key in way),
+            *self.sweep,
+        ]
+        named += [self.precision_option.name] if self.precision_option else []
+        spelt = {
+            spelling for name, option in self.options.items() for spelling in (name, option.vendor, *option.aliases)
+        }
+        for name in named:
+            if name and name not in spelt and not self.open_options:
+                raise ValueError(f"it names {name!r}, which is not one of its options")
+        return self

@@ -1,6 +1,7 @@
 """A profile with options chosen, and its name: `NAME[@VERSION][:key=value,...]` or the path of a profile."""
 
 import dataclasses
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -48,7 +49,7 @@ class Toolchain:
         in_profile = parse_options(self.profile, self.profile.set)
         if (file := {**in_profile, **self.typed}.get("options_file")) is None:
             return {**in_profile, **self.typed}
-        from_file = options_from_file(self.profile, Path(str(file)).expanduser())
+        from_file = options_from_file(self.profile, Path(os.path.expanduser(str(file))))
         layers = (in_profile, from_file) if "options_file" in self.typed else (from_file, in_profile)
         return {key: value for layer in (*layers, self.typed) for key, value in layer.items() if key != "options_file"}
 
@@ -56,16 +57,19 @@ class Toolchain:
     def options(self) -> dict[str, OptionValue]:
         """Every option that has a value."""
         declared = self.profile.options.items()
-        return {**{name: option.default for name, option in declared if option.default is not None}, **self.pinned}
+        defaults = {name: option.parse(name, option.default) for name, option in declared if option.default is not None}
+        return {**defaults, **self.pinned}
 
     @cached_property
     def numerics(self) -> Numerics:
         numerics = Numerics(**self.profile.numerics.model_dump())
-        if selector := self.profile.precision_option:
-            numerics = dataclasses.replace(numerics, precision=selector.values[str(self.options[selector.name])])
+        if (selector := self.profile.precision_option) and selector.name in self.options:
+            if (value := option_text(self.options[selector.name])) not in selector.values:
+                raise UsageError(f"[precision_option] does not say what {selector.name}={value} means. Add it.")
+            numerics = dataclasses.replace(numerics, precision=selector.values[value])
         elif (declared := self.options.get("precision", self.options.get("provider_precision"))) in set(Precision):
             numerics = dataclasses.replace(numerics, precision=Precision(str(declared)))
-        if isinstance(rules := self.options.get("ranges"), tuple) and rules:
+        if isinstance(rules := self.options.get("ranges"), tuple) and rules and set(rules) <= set(RangeRule):
             numerics = dataclasses.replace(numerics, ranges=tuple(map(RangeRule, rules)))
         return numerics
 
@@ -114,7 +118,7 @@ def find_profile(name: str) -> Profile:
     """The profile of a toolchain's name, whatever its options."""
     source, version = _split_version(name)
     if source.lower().endswith(".toml"):
-        return catalogue.profile_from_file(Path(source).expanduser(), version)
+        return catalogue.profile_from_file(Path(os.path.expanduser(source)), version)
     return catalogue.shipped_profile(source, version)
 
 
@@ -133,14 +137,19 @@ def parse_toolchain(name: str) -> Toolchain:
     profile = find_profile(base)
     try:
         toolchain = Toolchain(name, profile, parse_options(profile, split_assignments(option_list)))
-        for option_name, option in profile.options.items():
-            if option_name not in toolchain.options and option.required:
-                raise UsageError(f"needs the option {option_name}=... {option.help}".strip())
-        if "mounts" in toolchain.options and "image" not in toolchain.options:
-            raise UsageError("mounts= is for containers. Add image=, or leave it out.")
+        _check_complete(toolchain)
     except UsageError as error:
         raise UsageError(f"{base}: {error}") from error
     return toolchain
+
+
+def _check_complete(toolchain: Toolchain) -> None:
+    for name, option in toolchain.profile.options.items():
+        if option.required and toolchain.options.get(name, "") == "":
+            raise UsageError(f"needs the option {name}=... {option.help}".strip())
+    if "mounts" in toolchain.options and "image" not in toolchain.options:
+        raise UsageError("mounts= is for containers. Add image=, or leave it out.")
+    _ = toolchain.numerics
 
 
 def split_assignments(text: str) -> dict[str, Typed]:

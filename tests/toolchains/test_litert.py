@@ -1,0 +1,58 @@
+"""Real LiteRT releases, answering in the terms of the ONNX model."""
+
+import numpy as np
+import pytest
+
+from sdkdiff._core.outcome import Precision
+from sdkdiff._core.status import Status
+from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.helpers import case_of, model_from_text, normal
+from tests.toolchains.samples import relu_case
+from tests.toolchains.tflite_models import conv_tflite
+
+CHANNELS_FIRST = "y = Conv (x, w, b)"
+CHANNELS_LAST = "t = Transpose <perm = [0,3,1,2]> (x)  c = Conv (t, w, b)  y = Transpose <perm = [0,2,3,1]> (c)"
+
+
+def twin_case(body, shape, size, steps=None):
+    """The same 1x1 convolution of four channels, as ONNX and as TFLite."""
+    weights, bias = normal(4, 4, 1, 1, scale=0.3), normal(4, seed=1, scale=0.1)
+    model = model_from_text(f"g (float[{shape}] x) => (float[{shape}] y) {{ {body} }}", w=weights, b=bias)
+    return case_of(model, tflite=conv_tflite(weights, bias, *size, steps=steps))
+
+
+@pytest.mark.parametrize("name", ["litert@1.0.1", "litert", "litert:kernels=reference"])
+@pytest.mark.parametrize(
+    ("body", "shape", "size"),
+    [
+        (CHANNELS_FIRST, "1,4,6,5", (6, 5)),
+        (CHANNELS_LAST, "1,6,5,4", (6, 5)),
+        (CHANNELS_FIRST, "1,4,4,4", (4, 4)),
+        (CHANNELS_LAST, "1,4,4,4", (4, 4)),
+    ],
+    ids=["nchw", "nhwc", "nchw-cube", "nhwc-cube"],
+)
+def test_layouts_are_matched_even_where_shapes_do_not_tell(checker, name, body, shape, size):
+    assert checker.check(parse_toolchain(name), twin_case(body, shape, size)).status is Status.PASS
+
+
+def test_quantised_inputs_and_outputs_are_converted(run, checker):
+    case = twin_case(CHANNELS_FIRST, "1,4,6,5", (6, 5), steps=(1 / 32, 1 / 128, 1 / 32))
+    outcome = run("litert", case)
+    assert outcome.numerics.precision is Precision.INT8
+    np.testing.assert_allclose(
+        outcome.outputs[0]["y"], checker.reference.outputs(case)[0]["y"], atol=2 / 32, strict=True
+    )
+
+
+def test_a_tflite_that_is_another_network_is_the_cases_fault(run):
+    failure = run("litert", twin_case(CHANNELS_FIRST, "1,4,6,5", (7, 7))).failure
+    assert (failure.status, failure.message) == (
+        Status.BROKEN,
+        "input x is [1, 4, 6, 5] and the .tflite model takes [1, 7, 7, 4]",
+    )
+    assert run("litert", relu_case(tflite=b"version https://git-lfs")).failure.status is Status.BROKEN
+
+
+def test_a_case_without_a_tflite_is_unsupported(run):
+    assert run("litert", relu_case()).failure.status is Status.UNSUPPORTED

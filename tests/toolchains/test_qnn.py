@@ -1,0 +1,93 @@
+"""Qualcomm's real HTP simulator."""
+
+import csv
+import platform
+
+import numpy as np
+import onnx
+import pytest
+
+from sdkdiff._cases.case import Case, Encoding
+from sdkdiff._core.status import Status
+from sdkdiff._graph.model import Model
+from sdkdiff._toolchains.quantiser import Quantiser
+from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.helpers import case_of, model_from_text, normal
+from tests.toolchains.samples import conv_case, cores
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the simulator is for x86-64")
+EIGHT_BITS = {"bits": 8, "per_channel": False, "widen": []}
+
+
+@pytest.mark.parametrize(
+    "options", ["", "precision=int16", "precision=float16", "per_channel=1", "tensors_16bit=c+r"], ids=str
+)
+def test_a_healthy_model_passes_and_its_fallback_is_recorded(checker, options):
+    checked = checker.check(parse_toolchain(f"qnn@2.4.0:{options}"), conv_case())
+    assert checked.status is Status.PASS
+    assert cores(checked.outcome) == {"conv": "DSP", "relu": "DSP", "y": "CPU"}
+
+
+def test_the_output_is_on_a_grid_of_the_precision(run):
+    levels = {
+        precision: len(
+            np.unique([out["y"] for out in run(f"qnn@2.4.0:precision={precision}", conv_case(samples=20)).outputs])
+        )
+        for precision in ("int8", "int16")
+    }
+    assert 100 < levels["int8"] <= 256 < levels["int16"]
+
+
+def test_nodes_left_on_the_cpu_are_declared_float32(run):
+    assert run("qnn@2.4.0:precision=float16", conv_case()).numerics.node_precisions == {"y": "float32"}
+    assert run("qnn@2.4.0:runtime=cpu", conv_case()).offloaded_share == 0
+
+
+def test_dynamic_shapes_and_constant_nodes_do_not_keep_a_model_off_the_dsp(run):
+    model = model_from_text("""g (float[N,1,H,W] x) => (float[N,1,H,W] y) {
+        w = Constant <value = float[1,1,1,1] {0.5}> ()
+        y = Conv (x, w)
+    }""")
+    assert cores(run("qnn@2.4.0", Case("dynamic", model, ({"x": normal(1, 1, 4, 4)},)))) == {"y": "DSP"}
+
+
+def test_encodings_override_calibration(run):
+    model = model_from_text("g (float[1,32] x) => (float[1,32] y) { y = Add (x, x) }")
+    case = case_of(model, encodings={"y": Encoding(8, (0.5,), (2,))})
+    values = run("qnn@2.4.0", case).outputs[0]["y"]
+    assert values.min() == -1
+    np.testing.assert_array_equal(values, np.rint(values * 2) / 2)
+
+
+def test_per_channel_encodings_become_the_weights_scales(checker):
+    scales = (0.01, 0.02, 0.04, 0.08)
+    case = conv_case(encodings={"w": Encoding(8, scales, (128,) * 4, symmetric=True)})
+    stored = Model(Quantiser(checker.runner.run).quantise(case, EIGHT_BITS)["model"]).index.initializers
+    np.testing.assert_allclose(onnx.numpy_helper.to_array(stored["w_scale"]), scales)
+    assert onnx.numpy_helper.to_array(stored["w_zero_point"]).tolist() == [0] * 4
+
+
+def test_a_model_is_quantised_once_and_always_to_the_same_bytes(checker, runner):
+    runs = []
+    quantiser = Quantiser(lambda *arguments: runs.append(1) or checker.runner.run(*arguments))
+    first = quantiser.quantise(conv_case(), EIGHT_BITS)
+    assert (
+        quantiser.quantise(conv_case(), EIGHT_BITS) == first == Quantiser(runner.run).quantise(conv_case(), EIGHT_BITS)
+    )
+    assert len(runs) == 1
+
+
+def test_a_quantised_model_runs_as_it_is(run, checker):
+    quantised = Model(Quantiser(checker.runner.run).quantise(conv_case(), EIGHT_BITS)["model"])
+    outcome = run("qnn@2.4.0:precision=int16", case_of(quantised))
+    np.testing.assert_array_equal(outcome.outputs[0]["y"], run("qnn@2.4.0", conv_case()).outputs[0]["y"])
+    assert (cores(outcome)["conv"], cores(outcome)["y"]) == ("DSP", "CPU")
+
+
+def test_selu_and_gridsample_regressed_in_2_4(sdkdiff, tmp_path):
+    sides = ("qnn@2.3.0:precision=float16", "qnn@2.4.0:precision=float16")
+    done = sdkdiff("compare", *sides, "--cases", "lone-selu", "--cases", "lone-gridsample", "--strict", "--out", "out")
+    with open(tmp_path / "out" / "changes.csv", encoding="utf-8-sig") as file:
+        rows = {row["case"]: (row["status_a"], row["status_b"], row["change"]) for row in csv.DictReader(file)}
+    assert rows == dict.fromkeys(("lone-selu", "lone-gridsample"), ("pass", "error", "regressed"))
+    assert "lone-selu on qnn@2.3.0:precision=float16: nothing was offloaded" in done.stdout
