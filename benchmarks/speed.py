@@ -1,0 +1,164 @@
+"""Speed and memory of whole runs, each as a ratio to a peer measured in the same run. Environments are built first."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from benchmarks.peers import polygraphy_python
+from sdkdiff._core.machine import cpu_description
+from sdkdiff._core.paths import PACKAGE_DIR, home_dir
+from sdkdiff._toolchains.environments import Environment
+from sdkdiff._toolchains.runner import Runner
+from sdkdiff._toolchains.toolchain import parse_toolchain
+
+A, B = "onnxruntime@1.20.1", "onnxruntime@1.22.1"
+_LOOPS = Path(__file__).with_name("speed_loops.py")
+_REPEATS = 3
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_megabytes: float
+    """Of the largest single process."""
+
+
+def cost_of(*command: object, home: Path | None = None) -> Cost:
+    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", **({"SDKDIFF_HOME": str(home)} if home else {})}
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)), env=environment, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)  # Its peak covers the descendants that it waited for.
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise SystemExit(f"{command} exited with {process.returncode}")
+    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+
+
+def empty_home(scratch: Path) -> Path:
+    """The machine's environments, and no cached result."""
+    home = Path(tempfile.mkdtemp(dir=scratch))
+    (home / "envs").symlink_to(home_dir() / "envs")
+    return home
+
+
+def compare(scratch: Path, home: Path, *arguments: object) -> Cost:
+    out = tempfile.mkdtemp(dir=scratch)
+    return cost_of(sys.executable, "-m", "sdkdiff", "compare", *arguments, "--jobs", 2, "--out", out, home=home)
+
+
+def save_case(
+    folder: Path, nodes: Sequence[onnx.NodeProto], weights: dict[str, np.ndarray], x: np.ndarray, rank: int
+) -> None:
+    graph = helper.make_graph(
+        nodes,
+        "g",
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, x.shape)],
+        [helper.make_tensor_value_info(nodes[-1].output[0], onnx.TensorProto.FLOAT, [None] * rank)],
+        [numpy_helper.from_array(value, name) for name, value in weights.items()],
+    )
+    (folder / "inputs").mkdir(parents=True)
+    onnx.save(
+        helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]), folder / "model.onnx"
+    )
+    np.save(folder / "inputs" / "0.npy", x)
+
+
+def small_cases(folder: Path, count: int) -> Path:
+    """Conv, an activation, Conv and a pool, all of different sizes and weights."""
+    for number in range(count):
+        random = np.random.default_rng(number)
+        first, second, third = map(int, random.integers(3, 17, 3))
+        nodes = [
+            helper.make_node("Conv", ["x", "w1"], ["a"], pads=[1] * 4),
+            helper.make_node(str(random.choice(["Relu", "Sigmoid", "Tanh"])), ["a"], ["b"]),
+            helper.make_node("Conv", ["b", "w2"], ["c"]),
+            helper.make_node("MaxPool", ["c"], ["y"], kernel_shape=[2, 2], strides=[2, 2]),
+        ]
+        shapes = {"w1": (second, first, 3, 3), "w2": (third, second, 1, 1)}
+        weights = {name: random.standard_normal(shape, np.float32) / 4 for name, shape in shapes.items()}
+        save_case(folder / f"net{number}", nodes, weights, random.standard_normal((1, first, 16, 16), np.float32), 4)
+    return folder
+
+
+def many_models(scratch: Path) -> Iterator[str]:
+    cases = small_cases(scratch / "thousand", 1000)
+    pythons = [environment.python for name in (A, B) if (environment := Environment.of(parse_toolchain(name).profile))]
+    peers = [polygraphy_python(name.partition("@")[2]) for name in (A, B)]
+    bare, polygraphy, cold, warm = [], [], [], []
+    for _ in range(_REPEATS):
+        loops = [(pythons[0], "all"), (pythons[1], "all"), (sys.executable, "none")]
+        bare.append(sum(cost_of(python, _LOOPS, "bare", cases, level).seconds for python, level in loops))
+        steps = zip(peers, ("save", "check"), strict=True)
+        polygraphy.append(sum(cost_of(python, _LOOPS, step, cases, scratch).seconds for python, step in steps))
+        home = empty_home(scratch)
+        cold.append(compare(scratch, home, A, B, "--cases", cases).seconds)
+        warm.append(compare(scratch, home, A, B, "--cases", cases).seconds)
+    bare_s, peer_s, cold_s, warm_s = map(statistics.median, (bare, polygraphy, cold, warm))
+    yield f"1,000 models, empty cache: {cold_s:.1f} s"
+    yield f"  {cold_s / peer_s:.2f} x Polygraphy's API ({peer_s:.1f} s; goal 1)"
+    yield f"  {cold_s / bare_s:.2f} x a bare loop ({bare_s:.1f} s; goal 3)"
+    yield f"  unchanged rerun: {warm_s:.1f} s, {warm_s / cold_s:.2f} of the first (goal 0.2, or 3 s)"
+
+
+def corpus(scratch: Path) -> Iterator[str]:
+    imports = [cost_of(sys.executable, "-c", "import pandas, onnx, onnxruntime").seconds for _ in range(5)]
+    seconds = compare(scratch, empty_home(scratch), "v8.6", "v9.1").seconds
+    yardstick = statistics.median(imports)
+    yield f"v8.6 against v9.1 on the corpus: {seconds:.1f} s, {seconds / yardstick:.0f} x the imports ({yardstick:.2f} s; goal 30)"
+
+
+def scaling(scratch: Path) -> Iterator[str]:
+    few, many = (
+        compare(scratch, empty_home(scratch), A, B, "--cases", small_cases(scratch / str(count), count))
+        for count in (1000, 10_000)
+    )
+    yield f"10,000 models: {many.seconds / few.seconds:.1f} x the time of 1,000 (goal 10), peak {many.peak_megabytes:.0f} MB (goal 1,024)"
+
+
+def big_models(scratch: Path) -> Iterator[str]:
+    random, width, layers = np.random.default_rng(0), 4096, 8
+    nodes = [helper.make_node("MatMul", [f"t{at}" if at else "x", f"w{at}"], [f"t{at + 1}"]) for at in range(layers)]
+    weights = {f"w{at}": random.standard_normal((width, width), np.float32) / 64 for at in range(layers)}
+    save_case(scratch / "heavy", nodes, weights, random.standard_normal((1, width), np.float32), 2)
+    megabytes = (scratch / "heavy" / "model.onnx").stat().st_size / 2**20
+    peak = compare(scratch, empty_home(scratch), A, B, "--cases", scratch / "heavy").peak_megabytes
+    yield f"A {megabytes:.0f} MB model: {peak / megabytes:.1f} x its size in the largest process (goal 4)"
+    operators = ["Add", "Tanh"]
+    nodes = [
+        helper.make_node(operators[at % 2], [f"t{at}" if at else "x", "x"][: 2 - at % 2], [f"t{at + 1}"])
+        for at in range(5000)
+    ]
+    save_case(scratch / "deep", nodes, {}, random.standard_normal((1, 8, 8, 8), np.float32), 4)
+    for a, b in ((A, B), ("v8.6", "v9.2")):
+        yield f"5,000 nodes, {a} against {b}: {compare(scratch, empty_home(scratch), a, b, '--cases', scratch / 'deep').seconds:.1f} s"
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (many_models, corpus, scaling, big_models)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append")
+    chosen = parser.parse_args().only or parts
+    subprocess.run([sys.executable, "-m", "compileall", "-q", str(PACKAGE_DIR)], check=True)
+    with Runner() as runner:
+        for name in (A, B):
+            runner.prepare(parse_toolchain(name))
+    print(f"{cpu_description()}, {os.cpu_count()} cores")
+    for name in chosen:
+        with tempfile.TemporaryDirectory() as scratch:
+            for line in parts[name](Path(scratch)):
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()

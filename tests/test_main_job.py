@@ -1,0 +1,101 @@
+"""The whole product, from the outside: emulated and real SDKs, toy and real models."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+import sdkdiff as api
+from benchmarks.real_models import ppocr_case
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_readme_command_shows_known_regressions_and_what_they_share():
+    result = api.compare("v8.6", "v9.1")
+    assert result.exit_code == 0, result.changes.query("change in ('regressed', 'unknown') and not known")
+    runs = result.runs.query("case == 't1-add-conv-relu'").set_index(["toolchain", "variant"])["within_0.1"]
+    assert runs["v8.6", "add_data_convert_ops=0,tensor_bits=16"] > 0.99
+    assert runs["v9.1", "add_data_convert_ops=1,tensor_bits=16"] > 0.99
+    assert runs["v9.1", "add_data_convert_ops=0,tensor_bits=16"] < 0.25
+    strongest = result.common.query("toolchain == 'v9.1'").iloc[0]
+    assert "tensor_bits=16" in strongest["factor"]
+    assert "ARM-side input conversion" in strongest["factor"]
+    assert {"Transpose", "MatMul"} <= set(result.moves["operator"])
+
+
+def test_the_same_fault_in_a_users_model_is_new(sdkdiff, tmp_path):
+    assert sdkdiff("cases", "export", "t1-add-conv-relu", "--out", "mine").returncode == 0
+    done = sdkdiff("compare", "v8.6", "v9.1", "--cases", "mine")
+    assert (done.returncode, "1 new regression" in done.stdout, "emulated" in done.stdout) == (1, True, True)
+
+
+@pytest.mark.parametrize(("a", "b"), [("v8.6", "v9.2"), ("v9.1", "v9.1")])
+def test_healthy_upgrades_show_no_regression(a, b):
+    assert "regressed" not in set(api.compare(a, b).changes["change"])
+
+
+def test_real_releases_of_onnxruntime():
+    expected = {
+        "avgpool19-end-padding": ("pass", "mismatch", "regressed"),
+        "maxpool-ceil-extra-window": ("mismatch", "pass", "fixed"),
+        "pad-avgpool-divisor": ("pass", "pass", "same"),
+        "qdq-conv-per-channel-output": ("pass", "error", "regressed"),
+        "relu-clip-float64": ("error", "error", "still-failing"),
+        "transpose-cast-matmul-segfault": ("pass", "crash", "regressed"),
+    }
+    changes = api.compare("onnxruntime@1.16.3", "onnxruntime@1.22.1", cases=list(expected)).changes
+    assert {row.case: (row.status_a, row.status_b, row.change) for row in changes.itertuples()} == expected
+
+
+@pytest.mark.parametrize(
+    "kind", ["cls", pytest.param("det", marks=pytest.mark.slow), pytest.param("rec", marks=pytest.mark.slow)]
+)
+def test_a_real_network_at_16_bits(kind):
+    options = ":tensor_bits=16,add_data_ops=0"
+    healthy = api.compare(f"v8.6{options}", f"v9.2{options}", cases=ppocr_case(kind)).runs
+    assert healthy["status"].tolist() == ["pass", "pass"]
+    assert healthy["offloaded_share"].min() > 0.3
+    assert api.compare(f"v8.6{options}", f"v9.1{options}", cases=ppocr_case(kind)).exit_code == 1
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "sdkdiff", "compare", "--help"]
+    imported = {
+        line.split("|")[-1].strip()
+        for line in subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+    }
+    assert "typer" in imported
+    assert not imported & {"numpy", "onnx", "onnxruntime", "pandas"}
+
+
+def test_no_sdk_is_loaded_in_the_main_process():
+    program = (
+        "import sys, sdkdiff; sdkdiff.compare('v8.6', 'v9.1', cases='t1-*'); sys.exit('onnxruntime' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+def test_installed_outside_the_checkout(source, tmp_path):
+    def uv(*arguments):
+        subprocess.run([find_uv_bin(), "--quiet", *map(str, arguments)], cwd=tmp_path, check=True)
+
+    if source == "wheel":
+        uv("build", "--python", sys.executable, "--out-dir", "dist", ROOT)
+        (requirement,) = tmp_path.glob("dist/*.whl")
+    elif shutil.which("git") and (ROOT / ".git").exists():
+        requirement = f"git+{ROOT.as_uri()}"
+    else:
+        pytest.skip("needs a git checkout")
+    uv("venv", "--python", sys.executable, "env")
+    uv("pip", "install", "--python", "env/bin/python", "--constraint", ROOT / "requirements.lock", requirement)
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    command = [tmp_path / "env/bin/sdkdiff", "compare", "v8.6", "v9.1", "--cases", "t1-*"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (done.returncode, "1 known regression" in done.stdout) == (0, True), done.stderr
+    assert len(list(tmp_path.glob("reports/*/report.html"))) == 1
