@@ -5,15 +5,15 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from sdkdiff._cases.case import Case
-from sdkdiff._cases.settings import CASE_FILE
 from sdkdiff._cases.signature import input_ports, kind_of
 from sdkdiff._cases.tensor_files import file_stem
-from sdkdiff._cases.write import case_files, settings_text
+from sdkdiff._cases.write import data_set_files, model_files
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 
 INPUT_LIST = "input_list.txt"
 CALIBRATION_LIST = "calibration_list.txt"
+_EXPECTED = "expected"
 
 
 def raw_files(case: Case, *, channels_last: bool = False, native: bool = False) -> Iterator[tuple[str, bytes]]:
@@ -21,20 +21,24 @@ def raw_files(case: Case, *, channels_last: bool = False, native: bool = False) 
 
     Values are float32, which SNPE and QNN expect by default, unless `native` keeps each input's own type.
     """
-    for name, content in case_files(case):
-        if name != CASE_FILE and not name.startswith("calibration/") and "/input_" not in name:
-            yield name, content
-    sets = ((INPUT_LIST, "inputs", case.inputs), (CALIBRATION_LIST, "calibration", case.calibration_samples))
-    for list_name, folder, samples in sets:
-        paths = _paths(case.model.input_names, folder if samples is not case.inputs else "inputs", len(samples))
-        if folder == "inputs" or case.calibration:
-            for sample, files in zip(samples, paths, strict=True):
-                yield from _sample_files(case, sample, files, channels_last, native)
-        yield list_name, "".join(_line(files) + "\n" for files in paths).encode()
-    keys = {"inputs": INPUT_LIST, **({"calibration": CALIBRATION_LIST} if case.calibration else {})}
-    shapes = {name: list(array.shape) for name, array in case.inputs[0].items() if _needs_shape(case, name)}
-    extra = {**keys, **({"raw_layout": "nhwc"} if channels_last else {}), **({"shapes": shapes} if shapes else {})}
-    yield CASE_FILE, settings_text(case, extra).encode()
+    names = case.model.input_names
+    inputs = _paths(names, "inputs", len(case.inputs))
+    calibration = _paths(names, "calibration", len(case.calibration))
+    for sample, paths in zip((*case.inputs, *case.calibration), inputs + calibration, strict=True):
+        yield from _sample_files(case, sample, paths, channels_last, native)
+    for list_name, samples in ((INPUT_LIST, inputs), (CALIBRATION_LIST, calibration or inputs)):
+        yield list_name, "".join(_line(paths) + "\n" for paths in samples).encode()
+    # Kept apart, so that they cannot be mistaken for what the board wrote.
+    for name, content in data_set_files(case.expected, case.model.output_names, "output"):
+        yield f"{_EXPECTED}/{name}", content
+    keys = {
+        "inputs": INPUT_LIST,
+        "calibration": case.calibration and CALIBRATION_LIST,
+        "outputs": case.expected and _EXPECTED,
+        "raw_layout": channels_last and "nhwc",
+        "shapes": {name: list(case.inputs[0][name].shape) for name in names if _needs_shape(case, name)},
+    }
+    yield from model_files(case, {key: value for key, value in keys.items() if value})
 
 
 def _needs_shape(case: Case, name: str) -> bool:

@@ -5,20 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sdkdiff._cases.case import Case, Encoding
+from sdkdiff._cases.case import Case, Encoding, Tolerance
 from sdkdiff._cases.encodings import read_encodings
 from sdkdiff._cases.files import check_within, folded, listing, locate
 from sdkdiff._cases.model_file import read_model, read_tflite
 from sdkdiff._cases.samples import DATA_SET, SampleReader
 from sdkdiff._cases.seeded import seeded_inputs
 from sdkdiff._cases.settings import CASE_FILE, PATH_KEYS, CaseSettings, InputOptions, read_settings
-from sdkdiff._cases.shapes import applicable, with_shapes
+from sdkdiff._cases.shapes import EVERY_INPUT, applicable, with_shapes
 from sdkdiff._cases.signature import input_ports, output_ports
 from sdkdiff._core.errors import CaseError, UsageError, suggest
 from sdkdiff._core.outcome import Sample
 from sdkdiff._graph.model import Model
 
 MODEL_FILE = "model.onnx"
+SOURCE_TFLITE = "source.tflite"
+"""A source model that is not also the case's own `.tflite` model."""
+_AIMET_TWIN = "_torch.encodings"  # Written beside the file for ONNX, and keyed by PyTorch's names.
 _SAMPLE_FOLDERS = ("inputs", "calibration")
 _MOST_NAMES_SHOWN = 3
 
@@ -48,51 +51,59 @@ def load_location(location: Location, options: InputOptions, *, alone: bool = Tr
 
 
 def _load(location: Location, options: InputOptions, alone: bool) -> Case:
-    folder = location.model.parent
     entries = _entries(location)
     settings = options.over(read_settings(entries[CASE_FILE]) if CASE_FILE in entries else CaseSettings())
-    paths = {key: entries[key] for key in _SAMPLE_FOLDERS if key in entries and _has_content(entries[key])}
-    within = folder if location.confined else None
-    paths.update({key: locate(written, folder) for key in PATH_KEYS if (written := getattr(settings, key))})
-    for path in paths.values():
-        check_within(path, within)
-    paths.update(options.paths())
+    paths = _paths(location, entries, settings, options)
     notes: list[str] = []
     model = read_model(location.model, notes)
     flagged = options.parsed_shapes() if alone else applicable(options.parsed_shapes(), model)
-    model = with_shapes(model, {**({} if "*" in flagged else settings.shapes), **flagged}, location.model)
+    model = with_shapes(model, {**({} if EVERY_INPUT in flagged else settings.shapes), **flagged}, location.model)
+    within = location.model.parent if location.confined and not options.paths() else None
+    samples = _Samples(model, settings, notes, location.model, within)
     data_sets = [path for name, path in entries.items() if DATA_SET.fullmatch(name) and path.is_dir()]
-    if data_sets and not (settings.inputs or options.inputs):
-        beside = paths.pop("inputs", None)
-    else:
-        beside, data_sets = None, []
-    samples = _Samples(model, settings, notes, location.model, None if options.paths() else within)
-    inputs, expected = samples.inputs_and_outputs(paths.get("inputs"), paths.get("outputs"), data_sets, beside)
-    calibration = samples.inputs.read(paths["calibration"]) if "calibration" in paths else ()
+    inputs, expected = samples.inputs_and_outputs(paths, [] if settings.inputs or options.inputs else data_sets)
     source = paths.get("source_model")
-    tflite = _companion(entries, location, ".tflite", other_than=source)
-    encodings = paths.get("encodings") or _companion(entries, location, ".encodings")
-    tolerances = settings.tolerance.by_output()
-    for name in sorted(tolerances.keys() - {"*", *model.output_names}):
-        advice = suggest(name, model.output_names)
-        raise CaseError(f"{entries[CASE_FILE]}: has a tolerance for {name}, which is not an output. {advice}")
+    tflite = _companion(entries, location, ".tflite", unless=SOURCE_TFLITE)
+    encodings = paths.get("encodings") or _companion(entries, location, ".encodings", unless=_AIMET_TWIN)
     return Case(
         location.name,
         model,
         inputs,
-        calibration,
-        expected,
+        calibration=samples.inputs.read(paths["calibration"]) if "calibration" in paths else (),
+        expected=expected,
         encodings=_encodings(encodings, model, notes) if encodings else {},
         source_model=_source_model(source, notes) if source else None,
         tflite=read_tflite(tflite) if tflite else None,
         task=settings.task,
-        tolerances=tolerances,
+        tolerances=_tolerances(settings, model, entries.get(CASE_FILE)),
         description=settings.description,
         tags=settings.tags,
         link=settings.link,
         notes=tuple(dict.fromkeys(notes)),
-        folder=folder if location.owns_folder else None,
+        folder=location.model.parent if location.owns_folder else None,
     )
+
+
+def _paths(
+    location: Location, entries: Mapping[str, Path], settings: CaseSettings, options: InputOptions
+) -> dict[str, Path]:
+    """Where each part of the case is: by the flags, else by `case.toml`, else by its usual name."""
+    folder = location.model.parent
+    paths = {key: entries[key] for key in _SAMPLE_FOLDERS if key in entries and _has_content(entries[key])}
+    paths.update({key: locate(written, folder) for key in PATH_KEYS if (written := getattr(settings, key))})
+    for path in paths.values():
+        check_within(path, folder if location.confined else None)
+    if options.inputs:
+        paths.pop("outputs", None)  # They belong to the inputs that were replaced.
+    return {**paths, **options.paths()}
+
+
+def _tolerances(settings: CaseSettings, model: Model, subject: object) -> dict[str, Tolerance]:
+    for name in settings.tolerance.outputs:
+        if name not in model.output_names:
+            advice = suggest(name, model.output_names)
+            raise CaseError(f"{subject}: has a tolerance for {name}, which is not an output. {advice}")
+    return settings.tolerance.by_output()
 
 
 def _has_content(path: Path) -> bool:
@@ -108,16 +119,11 @@ def _entries(location: Location) -> dict[str, Path]:
     return {folded(path.name): path for suffix in suffixes if (path := location.model.with_suffix(suffix)).is_file()}
 
 
-def _companion(
-    entries: Mapping[str, Path], location: Location, suffix: str, other_than: Path | None = None
-) -> Path | None:
-    """The file of this kind that has the model's name, or else the only one."""
+def _companion(entries: Mapping[str, Path], location: Location, suffix: str, unless: str) -> Path | None:
+    """The file of this kind that has the model's name, or else the only one whose name does not end in `unless`."""
     if named := entries.get(folded(location.model.stem) + suffix):
         return named
-    # AIMET writes a second file, keyed by PyTorch's names, beside the one for ONNX.
-    found = [path for name, path in entries.items() if name.endswith(suffix) and not name.endswith(f"_torch{suffix}")]
-    if other_than is not None and other_than.name == "source.tflite":
-        found = [path for path in found if path != other_than]
+    found = [path for name, path in entries.items() if name.endswith(suffix) and not name.endswith(unless)]
     if len(found) > 1:
         names = " and ".join(path.name for path in found)
         raise CaseError(f"{location.model.parent}: holds {names}. Rename the one to use {location.model.stem}{suffix}.")
@@ -155,13 +161,14 @@ class _Samples:
         self._outputs = SampleReader(ports, "output", settings, notes, within)
 
     def inputs_and_outputs(
-        self, inputs_at: Path | None, outputs_at: Path | None, data_sets: Sequence[Path], beside: Path | None
+        self, paths: Mapping[str, Path], data_sets: Sequence[Path]
     ) -> tuple[tuple[Sample, ...], tuple[Sample, ...]]:
-        inputs = self.inputs.read(inputs_at) if inputs_at else self.inputs.read_data_sets(data_sets)
-        if beside and inputs:
-            self._notes.append(f"{beside.name}/ was not read, since test_data_set folders give the inputs.")
-        elif beside:
-            inputs = self.inputs.read(beside)
+        inputs = self.inputs.read_data_sets(data_sets)
+        if inputs and "inputs" in paths:
+            self._notes.append(f"{paths['inputs'].name}/ was not read, since test_data_set folders give the inputs.")
+        elif "inputs" in paths:
+            inputs = self.inputs.read(paths["inputs"])
+        outputs_at = paths.get("outputs")
         expected = self._outputs.read(outputs_at) if outputs_at else self._outputs.read_data_sets(data_sets)
         if not self.inputs.ports:
             inputs = ({},) * (len(expected) or 1)

@@ -70,9 +70,10 @@ def _check_interface(model: Model, path: Path) -> None:
     graph = model.proto.graph
     if not graph.output:
         raise CaseError(f"{path}: the graph has no outputs, so there is nothing to compare.")
-    for value in itertools.chain(model.index.inputs, graph.output):
-        if not isinstance(value.name, str):
-            raise CaseError(f"{path}: is damaged: the name {value.name!r} is not UTF-8. Export it again.")
+    of_nodes = (name for node in graph.node for name in (node.name, node.op_type, node.domain, *node.output))
+    for name in itertools.chain(of_nodes, (item.name for item in (*graph.input, *graph.initializer))):
+        if not isinstance(name, str):
+            raise CaseError(f"{path}: is damaged: the name {name!r} is not UTF-8. Export it again.")
     for value in model.index.inputs:
         if port_of(value).dtype is None:
             kind = (value.type.WhichOneof("value") or "tensor").removesuffix("_type")

@@ -29,9 +29,10 @@ _DOMAINS = {
 }
 """By operator and input position, a range on which the operator is defined and well behaved."""
 _CARRIERS = frozenset(
-    "Abs Add AveragePool Cast Clip Concat DepthToSpace Dropout Expand Flatten GlobalAveragePool GlobalMaxPool Identity "  # noqa: SIM905
-    "Max MaxPool Min Mul ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Slice SpaceToDepth Split Squeeze "
-    "Sum Tile Transpose Unsqueeze".split()
+    {"Cast", "Concat", "DepthToSpace", "Dropout", "Expand", "Flatten", "Identity", "Reshape", "Resize", "Slice"}
+    | {"SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+    | {"AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool", "ReduceMax", "ReduceMean", "ReduceMin"}
+    | {"Add", "Clip", "Max", "Min", "Mul", "ReduceSum", "Relu", "Sum"}
 )
 """Operators whose output keeps, near enough, the range of their data."""
 _EVERY_INPUT_IS_DATA = frozenset({"Add", "Concat", "Max", "Min", "Mul", "Sum"})

@@ -1,5 +1,7 @@
 """What `case.toml` and the command line say about a case."""
 
+import re
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,18 +9,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, ValidationError
 
-from sdkdiff._cases import limits
 from sdkdiff._cases.case import Tolerance
-from sdkdiff._cases.files import checked_size
+from sdkdiff._cases.files import read_limited_text
 from sdkdiff._cases.shapes import EVERY_INPUT, Shape, parse_shape
 from sdkdiff._core.errors import UsageError
-from sdkdiff._core.textfiles import Schema, check_format, read_toml, validate
+from sdkdiff._core.textfiles import Schema, check_format, validate
 
 CASE_FILE = "case.toml"
 CASE_FORMAT = 1
 PLUGIN_KEY = "postprocess"
 """The key of `[task]` that names the user's own code."""
 PATH_KEYS = ("inputs", "calibration", "outputs", "encodings", "source_model")
+_QUOTED_PATH = re.compile(rf'^[ \t]*({"|".join((*PATH_KEYS, PLUGIN_KEY))})[ \t]*=[ \t]*"[^"\n]*"', re.MULTILINE)
 
 
 def _shape(value: object) -> object:
@@ -106,8 +108,12 @@ class CaseSettings(Schema):
 
 
 def read_settings(path: Path) -> CaseSettings:
-    checked_size(path, limits.TEXT_BYTES, "a text file")
-    data = read_toml(path)
+    # TOML takes the backslashes of a Windows path in double quotes for escapes, which nobody means there.
+    text = _QUOTED_PATH.sub(lambda match: re.sub(r"\\+", "/", match[0]), read_limited_text(path))
+    try:
+        data = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path}: not valid TOML: {error}.") from error
     check_format(path, data.get("format", CASE_FORMAT), CASE_FORMAT)
     return validate(CaseSettings, data, path)
 

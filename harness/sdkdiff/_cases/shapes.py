@@ -42,7 +42,7 @@ def with_shapes(model: Model, shapes: Mapping[str, Shape], subject: object) -> M
                 raise CaseError(f"{subject}: the shape {list(shape)} does not fit the input {port}.")
             limits.check_tensor_size(f"{subject}: input {port.name}", shape, port.dtype.itemsize if port.dtype else 1)
             chosen[port.name] = shape
-            sizes.update((dim, size) for dim, size in zip(port.dims or (), shape, strict=False) if dim in symbols)  # type: ignore[misc]
+            sizes.update((str(dim), size) for dim, size in zip(port.dims or (), shape, strict=False) if dim in symbols)
     if all(port.shape is not None for port in ports):
         return model
     proto = model.copy()

@@ -9,7 +9,7 @@ import tomli_w
 from sdkdiff._cases.arrays import npz_bytes, pb_bytes
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.encodings import encodings_text
-from sdkdiff._cases.folder import MODEL_FILE
+from sdkdiff._cases.folder import MODEL_FILE, SOURCE_TFLITE
 from sdkdiff._cases.settings import CASE_FILE, CASE_FORMAT, PLUGIN_KEY, tolerance_table
 from sdkdiff._core.outcome import Sample
 from sdkdiff._graph.model import Model
@@ -28,40 +28,37 @@ def write_files(files: Iterable[tuple[str, bytes]], folder: Path) -> None:
 
 def case_files(case: Case) -> Iterator[tuple[str, bytes]]:
     """The folder's files, one at a time: each path, with forward slashes, and its content."""
-    yield MODEL_FILE, case.model.to_bytes()
-    yield from _data_sets(case.inputs, case.model.input_names, "input")
-    yield from _data_sets(case.expected, case.model.output_names, "output")
+    yield from model_files(case, {})
+    yield from data_set_files(case.inputs, case.model.input_names, "input")
+    yield from data_set_files(case.expected, case.model.output_names, "output")
     for number, sample in enumerate(case.calibration):
         yield f"calibration/{number}.npz", npz_bytes({name: sample[name] for name in case.model.input_names})
+
+
+def model_files(case: Case, extra_settings: Mapping[str, Any]) -> Iterator[tuple[str, bytes]]:
+    """Every file but the samples."""
+    yield MODEL_FILE, case.model.to_bytes()
     if case.encodings:
         yield "model.encodings", encodings_text(case.encodings, case.model.index.constants).encode()
     if case.tflite is not None:
         yield "model.tflite", case.tflite
-    if case.source_model is not None and case.source_model != case.tflite:
-        yield (
-            _source_name(case),
-            case.source_model.to_bytes() if isinstance(case.source_model, Model) else case.source_model,
-        )
+    source, source_name = case.source_model, None
+    if isinstance(source, Model):
+        yield (source_name := "source.onnx"), source.to_bytes()
+    elif source is not None and source == case.tflite:
+        source_name = "model.tflite"
+    elif source is not None:
+        yield (source_name := SOURCE_TFLITE), source
     yield from _plugin(case)
-    yield CASE_FILE, settings_text(case, {}).encode()
+    settings = {"format": CASE_FORMAT, **descriptive_keys(case, source_name), **extra_settings}
+    yield CASE_FILE, tomli_w.dumps(settings).encode()
 
 
 def _plugin(case: Case) -> Iterator[tuple[str, bytes]]:
     """The file of the task's own post-processing function, if it is in the case's folder."""
-    name = PurePosixPath(str(case.task.get(PLUGIN_KEY, "")).rpartition(":")[0])
+    name = PurePosixPath(str(case.task.get(PLUGIN_KEY, "")).replace("\\", "/").rpartition(":")[0])
     if case.folder and not name.is_absolute() and ".." not in name.parts and (case.folder / name).is_file():
         yield str(name), (case.folder / name).read_bytes()
-
-
-def _source_name(case: Case) -> str:
-    if isinstance(case.source_model, Model):
-        return "source.onnx"
-    return "model.tflite" if case.source_model == case.tflite else "source.tflite"
-
-
-def settings_text(case: Case, extra: Mapping[str, Any]) -> str:
-    source = None if case.source_model is None else _source_name(case)
-    return tomli_w.dumps({"format": CASE_FORMAT, **descriptive_keys(case, source), **extra})
 
 
 def descriptive_keys(case: Case, source_model: str | None) -> dict[str, Any]:
@@ -77,7 +74,7 @@ def descriptive_keys(case: Case, source_model: str | None) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value}
 
 
-def _data_sets(samples: Sequence[Sample], names: Sequence[str], role: str) -> Iterator[tuple[str, bytes]]:
+def data_set_files(samples: Sequence[Sample], names: Sequence[str], role: str) -> Iterator[tuple[str, bytes]]:
     for number, sample in enumerate(samples):
         for position, name in enumerate(names):
             if name in sample:

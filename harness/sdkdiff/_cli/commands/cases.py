@@ -3,12 +3,13 @@
 import sys
 from collections import Counter
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from sdkdiff._cli.check_flags import Out
+from sdkdiff._cli.default_command import ListByDefault
 from sdkdiff._cli.groups import with_flag_groups
 from sdkdiff._cli.input_flags import InputFlags
 from sdkdiff._core.errors import CaseError, UsageError
@@ -26,17 +27,8 @@ class Form(StrEnum):
     RAW = "raw"
 
 
-class _ListByDefault(typer.core.TyperGroup):
-    """Lets `sdkdiff cases tag:conv` stand for `sdkdiff cases list tag:conv`."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if not args or args[0] not in (*self.commands, "--help"):
-            args = ["list", *args]
-        return super().parse_args(ctx, args)
-
-
 def register(app: typer.Typer) -> None:
-    group = typer.Typer(cls=_ListByDefault, rich_markup_mode=None)
+    group = typer.Typer(cls=ListByDefault, rich_markup_mode=None)
     group.command("list")(list_cases)
     group.command("tags")(list_tags)
     group.command("show")(with_flag_groups(show))

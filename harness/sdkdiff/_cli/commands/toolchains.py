@@ -5,14 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from sdkdiff._cli.commands.cases import _ListByDefault
+from sdkdiff._cli.default_command import ListByDefault
 from sdkdiff._core.errors import UsageError
 
 _WIDEST_LINE = 120
 
 
 def register(app: Typer) -> None:
-    group = Typer(cls=_ListByDefault, rich_markup_mode=None)
+    group = Typer(cls=ListByDefault, rich_markup_mode=None)
     group.command("list")(list_toolchains)
     group.command()(install)
     group.command()(remove)
