@@ -7,12 +7,14 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from sdkdiff._diagnose.explanation import Explanation
+from sdkdiff._diagnose.ladder import Step
 from sdkdiff._fuzz.footprint import Footprint
 from sdkdiff._fuzz.trial import Suspect
 from sdkdiff._reduce.sameness import Signature
 from sdkdiff._toolchains.toolchain import Toolchain
 
 _LONGEST_NAME = 60
+_MOST_OTHER_FORMS = 8
 _MOST_SKIPPED = 0.9
 _LEAST_VARIANT_WEIGHT = 0.05
 
@@ -28,8 +30,8 @@ class Finding:
     reduced: bool = False
     models: int = 1
     """How many of the generated models showed it."""
-    forms: set[tuple[str, ...]] = field(default_factory=set)
-    """The groups of operators in which it was seen."""
+    other_forms: list[tuple[Suspect, Explanation | None]] = field(default_factory=list)
+    """Unreduced models that show it in other operators or in another way. One pass can hold several bugs."""
 
 
 @dataclass(eq=False)
@@ -40,9 +42,28 @@ class Sighting:
     variant: str
     footprint: Footprint
     signature: Signature
+    facts: frozenset[str]
     cure: Toolchain | None
+    """Only one that names no node, and so suits any model."""
     tried: int = 1
     failed: int = 1
+
+    @classmethod
+    def of(cls, finding: Finding, suspect: Suspect, explanation: Explanation | None) -> "Sighting":
+        footprint = Footprint.of(suspect.case.model, explanation.nodes if explanation else ())
+        rung = explanation.cure if explanation else None
+        cure = rung.toolchain if rung and rung.step not in (Step.DENY_NODES, Step.WIDEN) else None
+        facts = frozenset(explanation.facts if explanation else ())
+        if facts or (cure and explanation and explanation.border):
+            footprint = Footprint(frozenset(), frozenset())  # A fault on a border needs no operator in particular.
+        return cls(finding, suspect.variant.name, footprint, Signature.of(suspect.case, suspect.failed), facts, cure)
+
+    def fits(self, suspect: Suspect, signature: Signature) -> bool:
+        return self.facts.issubset(suspect.failed.outcome.facts) and self.signature.matches(signature)
+
+    def resembles(self, other: "Sighting") -> bool:
+        mine, theirs = self.footprint.operators, other.footprint.operators
+        return (mine <= theirs or theirs <= mine) and self.signature.matches(other.signature)
 
 
 class Ledger:
@@ -73,16 +94,12 @@ class Ledger:
             return self._findings[cause], True
 
     def learn(self, finding: Finding, suspect: Suspect, explanation: Explanation | None) -> None:
-        # A fault at a border needs no operator in particular.
-        anywhere = bool(explanation and (explanation.border or explanation.facts) and explanation.cure)
-        nodes = explanation.nodes if explanation else ()
-        footprint = Footprint(frozenset(), frozenset()) if anywhere else Footprint.of(suspect.case.model, nodes)
-        cure = explanation.cure.toolchain if explanation and explanation.cure else None
-        sighting = Sighting(finding, suspect.variant.name, footprint, Signature.of(suspect.case, suspect.failed), cure)
+        sighting = Sighting.of(finding, suspect, explanation)
         with self._lock:
+            known = [seen for seen in self._sightings if seen.finding is finding]
             self._sightings.append(sighting)
-            if explanation and not anywhere:
-                finding.forms.update(fault.operators for fault in explanation.faults)
+            if known and len(finding.other_forms) < _MOST_OTHER_FORMS and not any(map(sighting.resembles, known)):
+                finding.other_forms.append((suspect, explanation))
 
     def sightings_in(self, variant: str, footprint: Footprint) -> list[Sighting]:
         """The known forms that a model holds, the most telling first."""

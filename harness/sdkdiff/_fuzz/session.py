@@ -13,7 +13,7 @@ from sdkdiff._core.progress import activity
 from sdkdiff._fuzz.campaign import Campaign, Limits
 from sdkdiff._fuzz.ledger import Finding
 from sdkdiff._fuzz.like import Likeness, likeness_of
-from sdkdiff._fuzz.results import FINDINGS_FOLDER, Results, pattern_of
+from sdkdiff._fuzz.results import FINDINGS_FOLDER, OTHER_FORMS_FOLDER, Results, pattern_of
 from sdkdiff._fuzz.scope import require_any_model, scope_of
 from sdkdiff._fuzz.trial import Result
 from sdkdiff._report.formats import command_line, counted, shorten
@@ -151,9 +151,11 @@ def _details(finding: Finding) -> list[str]:
     where = f" with {suspect.variant.name}" if suspect.variant.name else ""
     size = "reduced to" if finding.reduced else "not reduced:"
     lines = [
-        f"{suspect.failed.status}{where}: {shorten(pattern_of(finding), _LONGEST_PATTERN)}",
+        f"{suspect.failed.status}{where}: {shorten(pattern_of(suspect, explanation), _LONGEST_PATTERN)}",
         f"seen in {counted(finding.models, 'model')}; {size} {operators}",
     ]
     if explanation and explanation.workaround:
         lines.append(f"workaround: {explanation.workaround}")
+    if finding.other_forms:
+        lines.append(f"{counted(len(finding.other_forms), 'other form')}, not reduced, in {OTHER_FORMS_FOLDER}/")
     return lines

@@ -45,7 +45,7 @@ class Triage:
     def _recognise(self, suspect: Suspect, held: list[Sighting]) -> Sighting | None:
         """The same nodes, the same kind of failure, and the same cure if there is one."""
         signature = Signature.of(suspect.case, suspect.failed)
-        alike = {seen.cure and seen.cure.name: seen for seen in reversed(held) if seen.signature.matches(signature)}
+        alike = {seen.cure and seen.cure.name: seen for seen in reversed(held) if seen.fits(suspect, signature)}
         for seen in sorted(alike.values(), key=lambda seen: seen.cure is None)[:_MOST_CURES_TRIED]:
             if (
                 not seen.cure
@@ -63,8 +63,6 @@ class Triage:
             smallest, explanation = reduced, self._explain(reduced)
         finding, new = self._ledger.record(cause_of(smallest, explanation), smallest, explanation, model)
         self._ledger.learn(finding, smallest, explanation)
-        if smallest is not found and first and explanation and first.operators != explanation.operators:
-            self._ledger.learn(finding, found, first)
         if new:
             finding.reduced = smallest is not found
             self._on_finding(finding)
