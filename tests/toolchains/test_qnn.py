@@ -79,7 +79,7 @@ def test_a_model_is_quantised_once_and_always_to_the_same_bytes(checker, runner)
 
 def test_a_quantised_model_runs_as_it_is(run, checker):
     quantised = Model(Quantiser(checker.runner.run).quantise(conv_case(), EIGHT_BITS)["model"])
-    outcome = run("qnn@2.4.0:precision=int16", case_of(quantised))
+    outcome = run("qnn@2.4.0", case_of(quantised))
     np.testing.assert_array_equal(outcome.outputs[0]["y"], run("qnn@2.4.0", conv_case()).outputs[0]["y"])
     assert (cores(outcome)["conv"], cores(outcome)["y"]) == ("DSP", "CPU")
 
