@@ -28,6 +28,8 @@ FAULTS = [
     (RIGHT / 2, "scaled", "half the reference"),
     (-RIGHT, "scaled", "the reference with its sign flipped"),
     (RIGHT * 1.25, "scaled", "1.25 times the reference"),
+    (np.clip(RIGHT * 2, -12, 12), "scaled", "twice the reference, up to the end of its range"),
+    (RIGHT + 9 * (normal(*RIGHT.shape, seed=4) > 2.5), "scattered", "of 2520 values are wrong, by up to 9"),
     (RIGHT - 2, "offset", "the reference minus 2"),
     (np.minimum(RIGHT, 6), "saturated", "saturated at 6.0"),
     (np.clip(RIGHT, -4, 4), "saturated", "saturated at -4.0 and 4.0"),

@@ -22,6 +22,7 @@ from sdkdiff._diagnose.traces import Trace, is_layer_table, parse_trace, traces_
 from sdkdiff._verdict.slicing import Slicer
 
 _SAMPLE_FOLDER = re.compile(r"(?:test_data_set_|result_)(\d+)", re.IGNORECASE)
+_READ_AS_NHWC = "The dumps were read as NHWC, which fits the reference better than NCHW."
 _Values = Mapping[str, Array]
 
 
@@ -31,6 +32,10 @@ class Dump:
     """With only the samples that were dumped."""
     tensors: tuple[Sample, ...]
     notes: tuple[str, ...]
+
+    @property
+    def channels_last(self) -> bool:
+        return _READ_AS_NHWC in self.notes
 
 
 def read_dump(folder: Path, slicer: Slicer) -> Dump | None:
@@ -88,7 +93,7 @@ def _from_tensor_files(
     # The files do not say their layout, and one converter keeps the model's while another does not.
     turned = {at: {name: as_nhwc(name, array) for name, array in sample.items()} for at, sample in samples.items()}
     if sum(_distance(turned[at], right[at]) - _distance(samples[at], right[at]) for at in samples) < 0:
-        notes.append("The dumps were read as NHWC, which fits the reference better than NCHW.")
+        notes.append(_READ_AS_NHWC)
         return dict(turned)
     return dict(samples)
 

@@ -11,7 +11,7 @@ from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.outcome import Precision
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.board import judged_by_layers, locate_in_dumps
+from sdkdiff._diagnose.board import examine
 from sdkdiff._diagnose.cures import Leads, best_cure, climb
 from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault, NothingFails, guilty_passes
 from sdkdiff._diagnose.ladder import Ladder, Rung, Step, Witness
@@ -78,15 +78,16 @@ class _Inquiry:
         policy = checker.settings.policy
         reference = policy.reference or _better_reference(checker, a, case)
         self._by_noise = checker.with_policy(Policy(reference, policy.exact and bool(policy.reference)))
-        bare = Case(case.name, case.model, case.inputs, case.calibration, encodings=case.encodings)
+        # The judge calibrates its pieces on their inputs, and what it found there may not show in wider ranges.
+        calibration = () if failed.verdict.piece else case.calibration
+        bare = Case(case.name, case.model, case.inputs, calibration, encodings=case.encodings)
         self._pieces = Pieces(bare, self._by_noise.reference)
         self._notes: list[str] = []
 
     def run(self) -> Explanation:
         dumped = None
         if not self._b.profile.takes_any_model:
-            dumped = locate_in_dumps(self._by_noise, self._pieces, self._failed)
-            self._failed = judged_by_layers(self._failed, self._case, dumped)
+            self._failed, dumped = examine(self._checker, self._by_noise, self._case, self._pieces, self._failed)
         failed = self._failed
         if failed.status.passing:
             raise NothingFails(f"{self._b.label} passes {self._case.name}, so there is nothing to explain.")
@@ -146,7 +147,7 @@ class _Inquiry:
 
     def _whole_by_noise(self) -> Probe:
         failed = self._failed
-        if failed.verdict.piece:
+        if failed.verdict.piece or not (failed.outcome.outputs or failed.outcome.failure):
             return Probe(Status.INCONCLUSIVE)
         if failed.outcome.failure:
             return Probe(failed.status, True, math.inf, pattern_of(self._checker, self._case, failed))

@@ -49,13 +49,7 @@ def about_values(actual: Array, expected: Array) -> Iterator[Guess]:
     if top == bottom:
         yield Guess("constant", f"every value is {_number(top)}", 0)
     yield from _saturation(actual, expected, bottom, top)
-    if expected.any():
-        factor = float(np.vdot(actual, expected) / np.vdot(expected, expected))
-        named = (text for value, text in _NAMED_FACTORS.items() if abs(factor / value - 1) < 0.02)
-        digits = 3 if abs(factor - 1) > 0.05 else 6
-        residual = rms(actual - factor * expected)
-        if residual < 0.5 * rms(actual):  # Or a factor near 0 would explain any values that are small.
-            yield Guess("scaled", next(named, f"{factor:.{digits}g} times the reference"), residual)
+    yield from _scaling(actual, expected, bottom, top)
     offset = float(np.mean(actual - expected))
     text = f"the reference {'plus' if offset > 0 else 'minus'} {abs(offset):.3g}"
     yield Guess("offset", text, rms(actual - expected - offset))
@@ -117,6 +111,20 @@ def _saturation(actual: Array, expected: Array, bottom: float, top: float) -> It
             residual = rms(actual - np.clip(expected, low, high))
             if residual < 0.5 * rms(actual):
                 yield Guess("saturated", text, residual)
+
+
+def _scaling(actual: Array, expected: Array, bottom: float, top: float) -> Iterator[Guess]:
+    """In fixed point, values that are scaled up also hit the end of their range."""
+    free = (actual > bottom) & (actual < top)
+    for got, wanted, clipped in ((actual, expected, False), (actual[free], expected[free], True)):
+        if wanted.any() and (not clipped or got.size > 2 * _FEWEST_VALUES_TO_FIT):
+            factor = float(np.vdot(got, wanted) / np.vdot(wanted, wanted))
+            named = (text for value, text in _NAMED_FACTORS.items() if abs(factor / value - 1) < 0.02)
+            text = next(named, f"{factor:.{3 if abs(factor - 1) > 0.05 else 6}g} times the reference")
+            rebuilt = np.clip(factor * expected, bottom, top) if clipped else factor * expected
+            # Without this test, a factor near 0 would explain any values that are small.
+            if (residual := rms(actual - rebuilt)) < 0.5 * rms(actual):
+                yield Guess("scaled", f"{text}, up to the end of its range" if clipped else text, residual)
 
 
 def _wrapping(actual: Array, expected: Array) -> Iterator[Guess]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
 from sdkdiff._core.errors import CaseError
-from sdkdiff._core.outcome import Array, Outcome
+from sdkdiff._core.outcome import Array, Outcome, Precision
 from sdkdiff._diagnose.patterns import Pattern, find_pattern
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.topology import branch_by_branch
@@ -38,6 +38,8 @@ class LayerError:
     """Its own error as a multiple of what rounding can explain: above 1 is suspect."""
     pattern: Pattern | None = None
     """Of its own error, where that is suspect."""
+    positions: tuple[int, ...] = ()
+    """The nodes between this tensor and the ones known before it: more than one where layers were merged."""
 
     @property
     def suspect(self) -> bool:
@@ -53,7 +55,7 @@ def layer_errors(checker: Checker, toolchain: Toolchain, case: Case, *, own: boo
     if not toolchain.profile.takes_any_model:
         return []
     pieces = Pieces(case, checker.reference)
-    exposed = exposed_case(pieces)
+    exposed = exposed_case(pieces, toolchain.numerics.precision)
     return errors_in(checker, pieces, checker.runner.run(toolchain, exposed), own=own) if exposed else []
 
 
@@ -64,9 +66,11 @@ def inner_tensors(model: Model) -> list[str]:
     return [name for node in nodes for name in node.output if name in index.consumers or name in outputs]
 
 
-def exposed_case(pieces: Pieces) -> Case | None:
+def exposed_case(pieces: Pieces, precision: Precision) -> Case | None:
     """The case with its inner tensors as outputs: every one, or every so many if all would not fit in memory."""
     tensors = inner_tensors(pieces.case.model)
+    if precision in (Precision.INT8, Precision.INT16):
+        tensors = [name for name in tensors if not _is_clipped_next(pieces.case.model, name)]
     if not tensors:
         return None
     try:
@@ -80,6 +84,12 @@ def exposed_case(pieces: Pieces) -> Case | None:
         return None
 
 
+def _is_clipped_next(model: Model, tensor: str) -> bool:
+    """Quantisers give such a tensor the range of the Relu or Clip that reads it, so on its own it would look wrong."""
+    readers = [model.index.nodes[node].op_type for node in model.index.consumers.get(tensor, ())]
+    return readers in (["Relu"], ["Clip"]) and tensor not in model.output_names
+
+
 def errors_in(checker: Checker, pieces: Pieces, outcome: Outcome, *, own: bool = True) -> list[LayerError]:
     """The errors of the inner tensors that `outcome` holds."""
     index = pieces.index
@@ -88,25 +98,19 @@ def errors_in(checker: Checker, pieces: Pieces, outcome: Outcome, *, own: bool =
     names = [name for name in inner_tensors(pieces.case.model) if all(name in sample for sample in outcome.outputs)]
     pieces.slicer.fetch(names)
     actual = {name: [sample[name] for sample in outcome.outputs] for name in names}
+    known = {*names, *index.constants}
     layers = []
     for name in names:
         node = index.producer[name]
-        place = outcome.placement.get(index.labels[node])
+        label, operator = index.labels[node], index.nodes[node].op_type
+        core = outcome.placement[label].core if label in outcome.placement else ""
         error = _relative_error(actual[name], pieces.slicer.values(name))
-        layers.append(
-            LayerError(index.labels[node], index.nodes[node].op_type, name, place.core if place else "", error)
-        )
+        behind = (*index.ancestors(index.reads[node], stop_at=known), node)
+        layers.append(LayerError(label, operator, name, core, error, positions=behind))
     try:
         return _with_own_errors(checker, pieces, outcome, actual, layers) if own and layers else layers
     except CaseError:
         return layers  # Wrong values can be more than the reference will take, such as an index out of range.
-
-
-def nodes_behind(pieces: Pieces, layer: LayerError, layers: Sequence[LayerError]) -> list[int]:
-    """The nodes between this layer's tensor and the ones known before it: more than one where layers were merged."""
-    index = pieces.index
-    known = {other.tensor for other in layers} - {layer.tensor}
-    return index.ancestors([layer.tensor], stop_at=known | index.constants)
 
 
 def _with_own_errors(
@@ -125,7 +129,7 @@ def _with_own_errors(
     expected = checker.reference.outputs(apart)
 
     def completed(layer: LayerError) -> LayerError:
-        reads = (name for node in nodes_behind(pieces, layer, layers) for name in pieces.index.reads[node])
+        reads = (name for node in layer.positions for name in pieces.index.reads[node])
         if misshapen and not misshapen.isdisjoint(reads):
             return layer
         right = [sample[layer.tensor] for sample in expected]

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.layers import LayerError, errors_in, exposed_case, nodes_behind
+from sdkdiff._diagnose.layers import LayerError, errors_in, exposed_case
 from sdkdiff._diagnose.patterns import Pattern
 from sdkdiff._diagnose.probes import Probe, Prober
 from sdkdiff._diagnose.search import answer_together, smallest_subset
 from sdkdiff._graph import topology
-from sdkdiff._verdict.pieces import Pieces
 
 Border = Literal["input", "output", "inner"]
 
@@ -22,6 +21,7 @@ _WINDOW = 6
 _NEIGHBOURS = 6
 _LARGEST_GROUP = 8
 _CONTROLS = 3
+_MOST_UNCONFIRMED = 3
 CLEARLY_WRONG = 1.5
 """Among hundreds of healthy layers, one may just miss its budget."""
 
@@ -50,12 +50,13 @@ def locate(prober: Prober, whole: Probe) -> Location:
     return _Hunt(prober, whole).run()
 
 
-def faults_in_place(pieces: Pieces, layers: Sequence[LayerError]) -> list[Fault]:
+def faults_in_place(layers: Sequence[LayerError]) -> list[Fault]:
     """The layers whose own error is too large, where cutting them out is not possible or does not show it."""
+    threshold = _threshold([layer.own_ratio or 0 for layer in layers])
     return [
-        Fault(tuple(nodes_behind(pieces, layer, layers)), layer.pattern, confirmed=False)
+        Fault(layer.positions, layer.pattern, confirmed=False)
         for layer in layers
-        if layer.pattern and (layer.own_ratio or 0) >= _threshold([other.own_ratio or 0 for other in layers])
+        if layer.pattern and (layer.own_ratio or 0) >= threshold
     ]
 
 
@@ -73,6 +74,8 @@ class _Hunt:
         self._layers: list[LayerError] = []
         self._innocent: set[int] = set()
         self._notes: list[str] = []
+        self._rest_fails = whole.fails or bool(prober.failed.verdict.piece)
+        """While it does, even a narrow miss of the budget is worth following."""
         prober.remember(self._order, whole)
 
     def run(self) -> Location:
@@ -84,9 +87,16 @@ class _Hunt:
             self._blame_smallest(self._failing([[node for node in self._order if self._index.labels[node] in piece]]))
         while not border and self._left and self._find_more():
             pass
+        faults = self._faults
+        if not faults and self._rest_fails and len(in_place := faults_in_place(self._layers)) <= _MOST_UNCONFIRMED:
+            faults = in_place
         if self._prober.gave_up:
             self._notes.append("The search ran out of runs, so other nodes may be at fault too. Raise --max-runs.")
-        faults = self._faults or faults_in_place(self._prober.pieces, self._layers)
+        elif self._rest_fails and not border:
+            what = "What is left of the model" if self._faults else "The model"
+            self._notes.append(
+                f"{what} fails, but no group of up to {_LARGEST_GROUP} of its nodes was found that does."
+            )
         faults.sort(key=lambda fault: fault.positions)
         if not border and faults and all(map(self._spans_two_cores, faults)):
             border = "inner"
@@ -100,15 +110,16 @@ class _Hunt:
 
     def _expose(self) -> None:
         prober = self._prober
-        if exposed := exposed_case(prober.pieces):
+        if exposed := exposed_case(prober.pieces, prober.failed.outcome.numerics.precision):
             outcome = prober.checker.runner.run(prober.failed.toolchain, exposed)
             prober.counter.add()
             self._layers = errors_in(prober.checker, prober.pieces, outcome)
             judged = [layer for layer in self._layers if layer.own_ratio is not None]
-            self._innocent = {self._index.producer[layer.tensor] for layer in judged if not layer.suspect}
+            self._innocent = {node for layer in judged if not layer.suspect for node in layer.positions}
 
     def _follow_suspects(self) -> Border | None:
-        suspects = [nodes_behind(self._prober.pieces, layer, self._layers) for layer in self._layers if layer.suspect]
+        worst_first = sorted(self._layers, key=lambda layer: -(layer.own_ratio or 0))
+        suspects = [layer.positions for layer in worst_first if layer.suspect]
         if not suspects:
             return None
         controls = self._controls({node for group in suspects for node in group})
@@ -117,26 +128,25 @@ class _Hunt:
         if controls and all(probe.fails for probe in probes[len(suspects) :]):
             return self._blame_border(suspects)
         operators = {self._index.nodes[group[-1]].op_type for group in failing}
-        if len(failing) == len(self._layers) > _WINDOW and len(operators) > 1:
+        if len(failing) == len(self._layers) and len(operators) > (1 if len(failing) > _WINDOW else 2):
             return self._blame_border(suspects)
         self._blame_smallest(failing)
         # A fault may need neighbours that are themselves computed rightly.
         lonely = [group for group in suspects if group not in failing and set(group) <= set(self._left)]
         around = [[*group, *topology.nearest_first(self._index, group, self._left)[:_NEIGHBOURS]] for group in lonely]
-        self._blame_smallest(self._failing(around), likeliest_first=True)
+        self._blame_smallest(self._failing(around[:_MOST_UNCONFIRMED]), likeliest_first=True)
         return None
 
-    def _controls(self, suspects: set[int]) -> list[list[int]]:
-        """Nodes that are right where they stand. If they fail when cut out, the fault goes wherever the cut goes."""
-        placement = self._prober.failed.outcome.placement
-        by_operator: dict[str, int] = {}
+    def _controls(self, suspects: set[int]) -> list[tuple[int, ...]]:
+        """Layers that are right where they stand. If they fail when cut out, the fault goes wherever the cut goes."""
+        placement, innocent = self._prober.failed.outcome.placement, self._innocent - suspects
+        by_operator: dict[str, tuple[int, ...]] = {}
         for layer in self._layers:
-            node = self._index.producer[layer.tensor]
             offloaded = layer.node not in placement or placement[layer.node].offloaded
             numeric = self._prober.pieces.slicer.values(layer.tensor)[0].dtype.kind == "f"
-            if node in self._innocent - suspects and offloaded and numeric and not self._at_entry(node):
-                by_operator.setdefault(layer.operator, node)
-        return [[node] for node in by_operator.values()][:_CONTROLS]
+            if offloaded and numeric and all(node in innocent and not self._at_entry(node) for node in layer.positions):
+                by_operator.setdefault(layer.operator, layer.positions)
+        return list(by_operator.values())[:_CONTROLS]
 
     def _at_entry(self, node: int) -> bool:
         """It reads one of the model's inputs, or a tensor from another core."""
@@ -149,10 +159,10 @@ class _Hunt:
         # A damaged input makes one layer look wrong. Damaged outputs make most of the exposed ones look wrong.
         inner = [group for group in suspects if not any(map(self._at_entry, group))]
         if len(inner) < min(len(suspects), len(self._layers) / 4):
-            self._faults = faults_in_place(self._prober.pieces, self._layers)
+            self._faults = faults_in_place(self._layers)
             return "input"
         outputs = self._prober.pieces.case.model.output_names
-        last = [[self._index.producer[layer.tensor]] for layer in self._layers if layer.tensor in outputs]
+        last = [layer.positions for layer in self._layers if layer.tensor in outputs]
         probes = zip(last, self._prober.probe_all(last), strict=True)
         self._faults = [Fault(tuple(group), probe.pattern) for group, probe in probes if probe.pattern]
         return "output"
@@ -160,6 +170,7 @@ class _Hunt:
     def _find_more(self) -> bool:
         """Look at what is not yet blamed. False when there is no more to find."""
         rest, found = self._prober.probe(self._left), len(self._faults)
+        self._rest_fails = rest.fails or (self._rest_fails and not found)
         if rest.status is Status.PASS:
             return False
         if rest.status is Status.MISMATCH and self._prober.failed.outcome.failure and not self._prober.values_are_wrong:
@@ -199,7 +210,8 @@ class _Hunt:
         def fail(questions: list[list[int]]) -> list[bool]:
             return [probe.fails for probe in self._prober.probe_all(questions)]
 
-        threshold = _threshold([probe.ratio for probe in self._prober.probe_all(groups)])
+        ratios = [probe.ratio for probe in self._prober.probe_all(groups)]
+        threshold = _threshold(ratios) if self._rest_fails else CLEARLY_WRONG
         clear = [group for group in groups if self._prober.probe(group).ratio >= threshold]
         searches = [
             smallest_subset(group, likeliest_first=likeliest_first, reorder=reorder, most=_LARGEST_GROUP)
@@ -220,4 +232,5 @@ class _Hunt:
             pattern = self._prober.probe(group).pattern
             if pattern and set(group) <= set(self._left):
                 self._faults.append(Fault(tuple(sorted(group)), pattern))
+                self._rest_fails = False
                 self._left = [node for node in self._left if node not in group]

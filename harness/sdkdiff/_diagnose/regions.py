@@ -81,18 +81,21 @@ def wrong_region(actual: Array, expected: Array) -> WrongRegion | None:
 def _slices(squared: Array) -> Iterator[tuple[str, Array]]:
     for axis in range(1, squared.ndim):
         if squared.shape[axis] > 1:
-            errors = np.sqrt(along(squared, axis).mean(axis=1))
+            rows = along(squared, axis)
+            errors = np.sqrt(rows.mean(axis=1))
             # The split is at the widest gap. The floor keeps float noise above exact zeros from making one.
             ranked = np.maximum(np.sort(errors), 1e-3 * errors.max())
             gaps = ranked[1:] / ranked[:-1]
             wrong = np.flatnonzero(errors > ranked[int(np.argmax(gaps))]).tolist()
-            # Among few values, or for most indices, gaps come by chance: only a simple set means something then.
-            stretches = len(runs_of(wrong))
-            by_chance = (stretches > 2 and squared.size < 8 * errors.size) or (
-                stretches > 1 and len(wrong) > (errors.size + 1) / 2
-            )
-            if wrong and gaps.max() > 2 and not by_chance:
+            if wrong and gaps.max() > 2 and not _could_be_chance(rows[wrong], wrong, len(rows)):
                 yield name_indices(squared, axis, wrong), mask_of(squared, axis, wrong)
+
+
+def _could_be_chance(squared: Array, wrong: Sequence[int], size: int) -> bool:
+    """Where each index has few wrong values, or most indices have some, only a simple set of them means anything."""
+    stretches = len(runs_of(wrong))
+    counts = np.count_nonzero(squared > 0.01 * squared.max(axis=1, keepdims=True), axis=1)
+    return bool((stretches > 2 and np.median(counts) < 5) or (stretches > 1 and len(wrong) > (size + 1) / 2))
 
 
 def _edges(squared: Array) -> Iterator[tuple[str, Array]]:

@@ -1,0 +1,85 @@
+import itertools
+
+import pytest
+
+from sdkdiff._core.status import Status
+from sdkdiff._diagnose.bisect import Release, search
+from sdkdiff._diagnose.search import answer_alone, answer_together, smallest_subset
+
+_STATUSES = {"g": Status.PASS, "b": Status.MISMATCH, "c": Status.CRASH, "u": Status.UNSUPPORTED, "x": Status.BROKEN}
+
+
+@pytest.mark.parametrize("likeliest_first", [False, True])
+def test_every_set_of_up_to_three_needed_items_is_found_exactly(likeliest_first):
+    for needed in (set(chosen) for size in (1, 2, 3) for chosen in itertools.combinations(range(9), size)):
+        found = answer_alone(smallest_subset(range(9), likeliest_first=likeliest_first), needed.issubset)
+        assert sorted(found) == sorted(needed)
+
+
+def test_one_item_of_64_takes_seven_questions_and_searches_share_them():
+    rounds = []
+
+    def ask(questions):
+        rounds.append(questions)
+        return [bool({40, 127} & set(question)) for question in questions]
+
+    assert answer_together([smallest_subset(range(64)), smallest_subset(range(64, 128))], ask) == [[40], [127]]
+    assert len(list(filter(None, rounds))) == 7
+
+
+def test_a_search_that_gives_up_still_returns_a_set_that_fails():
+    needed = set(range(0, 20, 2))
+    assert needed <= set(answer_alone(smallest_subset(range(20), most=3), needed.issubset))
+
+
+def searched(history, scan=False):
+    """`history` has a letter for each of the releases 0, 1, 2, ..."""
+    asked = []
+
+    def run(version):
+        asked.append(version)
+        return Release(version, _STATUSES[history[int(version)]])
+
+    timeline = search([str(number) for number in range(len(history))], run, scan=scan)
+    assert len(asked) == len(set(asked))
+    return timeline, len(asked)
+
+
+@pytest.mark.parametrize(
+    ("history", "last_good", "first_bad", "fixed_in"),
+    [
+        ("gb", "0", "1", None),
+        ("ggggcbbb", "3", "4", None),
+        ("bbbgg", None, "0", "3"),
+        ("ggbbgbg", "1", "2", "4"),
+        ("bbgbb", None, "0", "2"),
+        ("uuggbbux", "3", "4", None),
+        ("gguxubb", "1", "5", None),
+        ("ubug", None, "1", "3"),
+        ("b", None, "0", None),
+    ],
+)
+def test_the_boundaries(history, last_good, first_bad, fixed_in):
+    timeline, _ = searched(history)
+    assert (timeline.last_good, timeline.first_bad, timeline.fixed_in) == (last_good, first_bad, fixed_in)
+
+
+def test_ends_that_differ_are_halved():
+    for good in range(1, 33):
+        timeline, runs = searched("g" * good + "b" * (33 - good))
+        assert (timeline.first_bad, runs) == (str(good), 2 + 5)
+
+
+def test_skipped_releases_make_a_range():
+    timeline, _ = searched("gguubbug")
+    assert (timeline.broken_in_one_of, timeline.fixed_in_one_of) == (["2", "3", "4"], ["6", "7"])
+
+
+def test_a_scan_finds_the_earlier_fault_that_halving_steps_over():
+    assert searched("gbgggggb")[0].first_bad == "7"
+    assert searched("gbgggggb", scan=True)[0].first_bad == "1"
+
+
+@pytest.mark.parametrize("history", ["ggg", "uuu", "gug"])
+def test_no_bad_release(history):
+    assert searched(history)[0].first_bad is None
