@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
+import numpy as np
 import onnx
 
 from sdkdiff._cases.case import Case
@@ -14,6 +15,7 @@ from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.cut import Region, describe, region_of
 from sdkdiff._graph.index import subgraphs
 from sdkdiff._graph.model import Model
+from sdkdiff._verdict.operators import signal_tensors
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._verdict.slicing import Slicer
 
@@ -32,7 +34,7 @@ class Pieces:
         fed = {node: region.inputs for region in regions for node in region.nodes}
         outputs = [name for region in regions for name in region.outputs]
         case = self._rewired(sorted(fed), outputs, lambda node, name: name in fed[node], self.slicer.values)
-        return case, [region.outputs for region in regions]
+        return self._with_shapes_fixed(case), [region.outputs for region in regions]
 
     def each_on(self, given: Mapping[str, Sequence[Array]]) -> Case:
         """Computes each tensor in `given` from the given values of the tensors before it."""
@@ -79,6 +81,32 @@ class Pieces:
         fed = {name: of(name) for name in names}
         kept = {name: calibration(name.removesuffix(self._suffix)) for name in names}
         return _samples(fed, len(self.case.inputs)), _samples(kept, len(self.case.calibration))
+
+    def _with_shapes_fixed(self, piece: Case) -> Case:
+        """What the whole model computes from shapes becomes a constant: few SDKs take a shape as an input."""
+        first, *rest = (*piece.inputs, *piece.calibration)
+        fixed = {
+            name: array
+            for name, array in first.items()
+            if name.removesuffix(self._suffix) not in self._signal
+            if all(np.array_equal(array, sample[name]) for sample in rest)
+        }
+        if not fixed:
+            return piece
+        proto = piece.model.copy()
+        kept = [value for value in proto.graph.input if value.name not in fixed]
+        proto.graph.ClearField("input")
+        proto.graph.input.extend(kept)
+        proto.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in fixed.items())
+        inputs, calibration = (
+            tuple({name: sample[name] for name in sample if name not in fixed} for sample in samples)
+            for samples in (piece.inputs, piece.calibration)
+        )
+        return dataclasses.replace(piece, model=Model.from_proto(proto), inputs=inputs, calibration=calibration)
+
+    @cached_property
+    def _signal(self) -> set[str]:
+        return signal_tensors(self.index)
 
     def _calibration_values(self, tensor: str) -> Sequence[Array]:
         return self.slicer.all_values(tensor)[len(self.case.inputs) :]

@@ -8,13 +8,9 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-from onnx import numpy_helper
-
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._graph.index import GraphIndex
-from sdkdiff._graph.model import Model
 from sdkdiff._graph.topology import branch_by_branch, windows
 from sdkdiff._verdict.budget import Budgets
 from sdkdiff._verdict.comparison import Comparison, Standard
@@ -60,7 +56,6 @@ class Piecewise:
         self._budgets = budgets
         self._run = run
         self._index = case.model.index
-        self._signal = signal_tensors(self._index)
         self._retries = 0
         self._tally = Tally()
 
@@ -94,7 +89,6 @@ class Piecewise:
 
     def _judge(self, maker: Pieces, batch: Sequence[Piece]) -> None:
         joined, outputs = maker.side_by_side(batch)
-        joined = self._with_shapes_fixed(joined)
         outcome = self._run(joined)
         missed = [piece for piece in batch if outcome.failure or self._fell_back(piece, outcome)]
         if not outcome.failure:
@@ -131,25 +125,6 @@ class Piecewise:
             return any(place.offloaded for node in piece if (place := run.placement.get(self._index.labels[node])))
 
         return bool(outcome.placement) and offloaded(self._whole) and not offloaded(outcome)
-
-    def _with_shapes_fixed(self, joined: Case) -> Case:
-        """What the whole model computes from shapes becomes a constant: few SDKs take a shape as an input."""
-        first, *rest = joined.inputs
-        fixed = {
-            name: array
-            for name, array in first.items()
-            if name not in self._signal and name in self._index.producer
-            if all(np.array_equal(array, sample[name]) for sample in rest)
-        }
-        if not fixed:
-            return joined
-        proto = joined.model.copy()
-        kept = [value for value in proto.graph.input if value.name not in fixed]
-        proto.graph.ClearField("input")
-        proto.graph.input.extend(kept)
-        proto.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in fixed.items())
-        inputs = tuple({name: sample[name] for name in sample if name not in fixed} for sample in joined.inputs)
-        return dataclasses.replace(joined, model=Model.from_proto(proto), inputs=inputs)
 
 
 def _tilings(order: Sequence[int]) -> list[list[Piece]]:
