@@ -47,6 +47,8 @@ class Numerics:
     bias_bits: int = 32
     bias_scale: str = "accumulator"
     """`accumulator`: the bias shares the accumulator's scale. `own`: it is quantised over its own range."""
+    weight_clipping: bool = False
+    """8-bit weights above 15 are clipped to the larger of 15 and the power of two above 16 medians, less one."""
     calibration_frames: int | None = None
     """Only the first so many calibration samples are used."""
     uses_encodings: bool = False

@@ -53,7 +53,7 @@ class Content:
         else:
             sentence = f"No case ran, of {len(run.cases):,}" if run.nothing_ran else f"No {noun} in {cases}"
         asides = {
-            "could not be judged": len(run.with_status(Status.BROKEN)),
+            "could not be judged": len(run.unjudged),
             "inconclusive": len(run.with_status(Status.INCONCLUSIVE)),
         }
         return "; ".join([sentence, *(f"{counted(n, 'run')} {text}" for text, n in asides.items() if n)]) + "."
@@ -88,7 +88,7 @@ class Content:
 
     @property
     def unjudged(self) -> list[str]:
-        reasons = ((step.case.name, step.run.verdict.reason) for step in self.run.with_status(Status.BROKEN))
+        reasons = ((step.case.name, step.run.verdict.reason) for step in self.run.unjudged)
         return [f"{case}: {reason}" for case, reason in dict.fromkeys(reasons)]
 
     @property

@@ -115,6 +115,11 @@ class Run:
         return [steps[0] for steps in listed.values() if all(step.run.status.passing for step in steps)]
 
     @property
+    def unjudged(self) -> list[Step]:
+        """Broken runs, but for those listed as known, such as a case that is built to be."""
+        return [step for step in self.with_status(Status.BROKEN) if not step.run.known]
+
+    @property
     def nothing_ran(self) -> bool:
         return not any(step.run.status in _GAVE_OUTPUTS or step.run.known for step in self.steps)
 
@@ -124,7 +129,6 @@ class Run:
             return EXIT_OK  # A part that cannot be judged alone, or a shard that had nothing to do.
         if any(step.new_trouble for step in self.troubles):
             return EXIT_REGRESSION
-        unjudged = [step for step in self.with_status(Status.BROKEN) if not step.run.known]
-        if unjudged or self.nothing_ran or (self.header.strict and self.with_status(Status.INCONCLUSIVE)):
+        if self.unjudged or self.nothing_ran or (self.header.strict and self.with_status(Status.INCONCLUSIVE)):
             return EXIT_UNJUDGED
         return EXIT_OK
