@@ -1,7 +1,10 @@
 """A driver made of onnxruntime with a planted fault, chosen by the option `fault`. A worker keeps it loaded."""
 
+import getpass
 import os
 import signal
+import socket
+import time
 
 import numpy as np
 import onnx
@@ -143,3 +146,9 @@ def every_other_process(job, model, nodes):
         wrong_tanh(job, model, nodes)
     else:
         os.remove(job.options["mark"])
+
+
+def chatty(job, model, nodes):
+    """No fault: a log that says too much."""
+    print(time.strftime("%Y-%m-%d %H:%M:%S"), "user", getpass.getuser(), "on", socket.gethostname(), "in", job.folder)
+    print("compiled for", job.options["board"], "as job", os.urandom(4).hex(), "unlike b3_conv1", flush=True)

@@ -15,7 +15,8 @@ from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import case_of, model_from_text, normal
 
 TANH_CHAIN = """g (float[2, 8] x) => (float[2, 8] y) {
-    a = Neg (x) [table] b = Tanh (a) c = Abs (b) d = Sqrt (c) e = Neg (d) f = Sigmoid (e) g = Softmax (f) y = Neg (g) }"""
+    a = Neg (x) [table] b = Tanh (a) c = Abs (b) d = Sqrt (c) e = Neg (d)
+    f = Sigmoid (e) g = Softmax (f) y = Neg (g) }"""
 
 
 def operators(reduction):
@@ -122,7 +123,7 @@ def test_a_fault_inside_a_subgraph_is_brought_out(checker, faulty, text):
     assert operators(reduction) == ["Tanh"]
 
 
-def test_a_real_fault_of_a_qdq_group_keeps_the_group(checker):
+def test_a_real_fault_of_a_qdq_group_keeps_what_it_needs_of_the_group(checker):
     text = """g (float[1, 4, 8, 8] x) => (float[1, 4, 4, 4] y) {
         a = QuantizeLinear (x, s, z) b = DequantizeLinear (a, s, z) c = Sigmoid (b)
         d = QuantizeLinear (c, minus, z) e = DequantizeLinear (d, minus, z)
@@ -131,7 +132,8 @@ def test_a_real_fault_of_a_qdq_group_keeps_the_group(checker):
     model = model_from_text(text, s=np.float32(0.03137), minus=np.float32(-0.00787), z=np.int8(0))
     a, b = parse_toolchain("onnxruntime@1.22.1"), parse_toolchain("onnxruntime@1.16.3")
     reduction = reduce_case(checker, a, b, case_of(model))
-    assert operators(reduction) == ["DequantizeLinear", "MaxPool", "QuantizeLinear"]
+    # onnxruntime puts the DequantizeLinear back by itself, so either quantiser is enough.
+    assert sorted(operators(reduction)) in (["MaxPool", "QuantizeLinear"], ["DequantizeLinear", "MaxPool"])
     assert reduction.private == ()
 
 

@@ -33,7 +33,7 @@ def diagnose(checker: Checker, target: Target, specimen: Specimen, *, search_rel
         found = explain(checker, None, b.toolchain, target.case, QUICK, failed=target.failure)
         return Findings(pattern, tuple(specimen.names[node] for node in found.nodes if node in specimen.names))
     a = specimen.a.toolchain if specimen.a and not is_recorded(specimen.a.toolchain) else None
-    found = explain(checker, a, b.toolchain, case, QUICK, failed=b)
+    found = explain(checker, a, b.toolchain, case, QUICK, failed=b, trusted=specimen.a if a else None)
     workaround = found.cure.vendor_options if found.cure else {}
     versions = _boundary(checker, specimen, search_releases)
     return Findings(found.pattern, found.nodes, found.cause, workaround, *versions)

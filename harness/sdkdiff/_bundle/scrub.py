@@ -33,7 +33,7 @@ _REPLACEMENTS = [
         (r"<date> +", "<date> "),
     )
 ]
-_SHORTEST_IDENTITY = 3
+_SHORTEST_IDENTITY = 2
 _MOST_LOG_LINES = 400
 
 

@@ -11,7 +11,6 @@ Recipe = Callable[[Array, np.random.Generator], Array]
 
 _LEVELS = 8
 _PLAIN_DIGITS = 2
-_MOST_PLAIN_VALUES = 1
 
 
 def simple(array: Array, random: np.random.Generator) -> Array:
@@ -63,10 +62,9 @@ def is_plain(array: Array) -> bool:
         return True
     if array.dtype.kind in "OUSc":
         return False
-    values = np.unique(array.astype(np.float64))
-    if len(values) > _MOST_PLAIN_VALUES:
+    value = float(array.flat[0])
+    if not (np.isnan(array.astype(np.float64)) if math.isnan(value) else array == array.flat[0]).all():
         return False
-    value = float(values[0])
     if not math.isfinite(value) or abs(value) >= float(np.finfo(np.float32).max) or _is_whole(array):
         return True
     is_power_of_two = abs(math.frexp(value)[0]) == 0.5

@@ -13,10 +13,20 @@ from sdkdiff._reduce.subsets import apply_most, halve, remove_chunks, trim
 _FEW_NODES = 12
 
 
-def isolate(search: Search, suspects: Sequence[str] = ()) -> None:
+def cut_to_failed_piece(search: Search) -> None:
+    """A network too noisy to judge whole was judged in pieces, and the verdict names the one that failed."""
+    if labels := search.checked.verdict.piece:
+        cutter = Cutter(search.best, search.reference)
+        nodes = [position for position, label in enumerate(cutter.index.labels) if label in labels]
+        for kept in (nodes, cutter.with_quantisers(nodes)):
+            if (piece := cutter.piece(kept)) and search.attempt_graph(piece):
+                return
+
+
+def isolate(search: Search) -> None:
     """Find the stretch of the graph that holds the fault, in a number of checks that grows with the log of its size.
 
-    A layer and the quantisers around it count as one here. `suspects` are the labels of nodes to try first.
+    A layer and the quantisers around it count as one here.
     """
     cutter = Cutter(search.best, search.reference)
     order = cutter.branch_order()
@@ -32,8 +42,7 @@ def isolate(search: Search, suspects: Sequence[str] = ()) -> None:
         worth_a_check = 0 < len(branch) <= len(kept) * 3 / 4
         return branch if worth_a_check and _keep(search, cutter, cutter.with_quantisers(branch)) else kept
 
-    suspected = [position for position in layers if cutter.index.labels[position] in suspects]
-    layers = halve((test(suspected) if suspected else None) or layers, test)
+    layers = halve(layers, test)
     if len(layers) > _FEW_NODES:
         halve(trim(layers, test), test)
 

@@ -10,6 +10,7 @@ from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Status
 from sdkdiff._reduce import attributes, constants, control_flow, nodes, samples, sizes, values
+from sdkdiff._reduce.privacy import private_values
 from sdkdiff._reduce.search import Budget, BudgetSpent, Failing, Search, stored_tensors
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.verdict import Verdict
@@ -108,7 +109,7 @@ def reduce_case(
             "No simpler case fails. Those are judged against the reference's outputs, "
             "and not by this case's stored outputs, source model or task.",
         )
-    private = tuple(values.private_values(search.best, search.real))
+    private = tuple(private_values(search.best, search.real))
     others = tuple(search.others)
     return Reduction(
         search.best, search.checked, spent + search.checks, unreduced.a, private, others, stopped, interrupted, notes
@@ -150,10 +151,11 @@ def keep_whole(checker: Checker, a: Toolchain | None, case: Case, failure: Check
         a, notes = None, (f"{a.profile.name} cannot run other models, so only the reference vouches for the result.",)
     elif a is not None and not (status := checker.check(a, case, confirm=False, pieces=False).status).passing:
         a, notes = None, (f"A does not pass either ({status}), so only the reference vouches for the result.",)
-    return Reduction(case, failure, checks, a, tuple(values.private_values(case, stored_tensors(case))), notes=notes)
+    return Reduction(case, failure, checks, a, tuple(private_values(case, stored_tensors(case))), notes=notes)
 
 
 def _run_passes(search: Search) -> None:
+    nodes.cut_to_failed_piece(search)
     constants.make_static(search)
     nodes.isolate(search)
     for passes in (_GRAPH_PASSES, (*_TENSOR_PASSES, *_GRAPH_PASSES)):

@@ -9,6 +9,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checked, Checker
 from sdkdiff._core.status import Status
 from sdkdiff._reduce.imprint import Imprint
+from sdkdiff._reduce.privacy import private_values
 from sdkdiff._reduce.sameness import Signature
 from sdkdiff._reduce.validity import Validity
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -141,17 +142,19 @@ class Search:
         checked = self._checker.check(self.checked.toolchain, case, confirm=False, pieces=False)
         self.checks += checked.runs
         self._on_check(self)
+        same = self._signature.matches(Signature.of(case, checked))
+        if not (same or checked.status.faulty):
+            return None
         found = Failing(case, checked, self._still_real(case).difference(replaced))
-        if self._signature.matches(Signature.of(case, checked)):
-            return found
-        if checked.status.faulty:
+        if not same:
             self._set_aside(found)
-        return None
+        return found if same else None
 
     def _still_real(self, case: Case) -> frozenset[str]:
         """A tensor that a cut has just made is as private as what it was computed from."""
         before, now = stored_tensors(self.best), stored_tensors(case)
-        return (self.real & now) | (now - before if self.real else frozenset())
+        made = now - before
+        return (self.real & now) | (made if made and private_values(self.best, self.real) else frozenset())
 
     def _a_passes(self, case: Case) -> bool:
         return self._a is None or self._checker.check(self._a, case, confirm=False, pieces=False).status.passing
