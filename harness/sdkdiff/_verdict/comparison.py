@@ -9,6 +9,7 @@ from sdkdiff._core.outcome import Array, Numerics, Precision, Sample
 from sdkdiff._core.status import Status
 from sdkdiff._verdict import limits
 from sdkdiff._verdict.budget import Budgets, NoBudget, estimated_noise
+from sdkdiff._verdict.budgeted import by_budget
 from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.metrics import measure
 from sdkdiff._verdict.noise import Noise
@@ -90,7 +91,7 @@ class Comparison:
     def _by_budget(self, name: str, arrays: Sequence[Array], target: Target) -> Finding:
         for thorough in (False, True):
             noise = self._noise(name, target, thorough=thorough)
-            finding = limits.by_budget(name, arrays, target, noise, self._standard.slack)
+            finding = by_budget(name, arrays, target, noise, self._standard.slack)
             if not finding.failed or finding.certain:
                 break
         if finding.failed and noise.shape_varies:

@@ -24,7 +24,8 @@ __all__ = ["Judge", "RunPiece"]
 
 _BOTH_NOISY = 2.0
 """Each of two noisy runs may be a whole budget from the truth, on opposite sides."""
-_WIDE_BUDGET = 0.1
+_WIDE_BUDGET = 0.01
+"""As a share of the output. It takes in most networks at 8 bits, and few at 16."""
 _DEEP = 24
 _MOST_NODES_NAMED = 3
 

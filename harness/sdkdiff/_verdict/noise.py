@@ -1,7 +1,8 @@
 """What the twins of a model showed about each of its outputs."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ class Noise:
     """By the name of a statistic. For labels there is one, `changed`: the number of elements that differ."""
     spread: Array
     """For each element of every sample, the largest error. Infinite where NaN or Inf came or went."""
+    slices: Array = field(default_factory=lambda: np.zeros(0))
+    """For each channel, row and so on of a quantised model's output, the largest RMS error."""
     step: float = 0.0
     """Of an asymmetric grid over the calibrated range; 0 if the output is not quantised."""
     coarsest_step: float = 0.0
@@ -42,7 +45,11 @@ class Noise:
             sizes = {"changed": float(error.sum())}
         else:
             error = target.error(flat(arrays))
-            sizes = target.sizes(np.where(np.isinf(error), 0.0, error), quantised=self.quantised)
+            finite = error if math.isfinite(error.sum()) else np.where(np.isinf(error), 0.0, error)
+            sizes = target.sizes(finite, quantised=self.quantised)
+            if self.quantised:
+                slices = target.slice_sizes(finite) * weight
+                self.slices = np.maximum(self.slices, slices) if self.slices.size else slices
         np.maximum(self.spread, np.abs(error), out=self.spread, casting="same_kind")
         for name, size in sizes.items():
             self.worst[name] = max(self.worst.get(name, 0.0), size * weight)
@@ -60,4 +67,4 @@ class Noise:
     def from_arrays(cls, arrays: Mapping[str, Array]) -> "Noise":
         scalars = {name: array.item() for name, array in arrays.items() if not array.ndim}
         worst = dict(zip(arrays["statistics"], arrays["worst"].tolist(), strict=True))
-        return cls(worst, arrays["spread"], **scalars)
+        return cls(worst, arrays["spread"], arrays["slices"], **scalars)

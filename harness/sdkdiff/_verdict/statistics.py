@@ -9,6 +9,7 @@ import numpy as np
 from sdkdiff._core.outcome import Array
 
 _MOST_VALUES_FOR_A_MEDIAN = 4096
+_FEWEST_VALUES_IN_A_SLICE = 16
 
 
 def flat(arrays: Sequence[Array]) -> Array:
@@ -58,9 +59,34 @@ class Target:
             return {}
         absolute = np.abs(error)
         sizes = {"largest": float(absolute.max()), "rms": rms(error)}
-        if self.is_float and not quantised and self.magnitudes[0]:
+        if quantised:
+            # A mean of roots hardly feels the few values that were clipped, and a plain mean averages rounding away.
+            sizes["typical"] = float(np.sqrt(absolute).sum() / error.size) ** 2
+            sizes["mean"] = abs(float(error.sum())) / error.size
+        elif self.is_float and self.magnitudes[0]:
             sizes["relative"] = float((absolute / self.magnitudes).max())
         return sizes
+
+    @cached_property
+    def _sliced_axes(self) -> list[int]:
+        shape = self.arrays[0].shape
+        if any(array.shape != shape for array in self.arrays):
+            return []
+        return [axis for axis, size in enumerate(shape) if 1 < size <= self.values.size // _FEWEST_VALUES_IN_A_SLICE]
+
+    def slice_sizes(self, error: Array) -> Array:
+        """The RMS error of each channel, row, column and so on, one axis after another."""
+        if not self._sliced_axes:
+            return np.zeros(0)
+        shape = self.arrays[0].shape
+        squares = np.square(error).reshape(len(self.arrays), -1).sum(axis=0)
+        blocks = [squares.reshape(math.prod(shape[:axis]), shape[axis], -1) for axis in self._sliced_axes]
+        return np.sqrt(np.concatenate([np.einsum("abc->b", block) * block.shape[1] for block in blocks]) / error.size)
+
+    def slice_name(self, position: int) -> str:
+        """Of an element of `slice_sizes`."""
+        shape = self.arrays[0].shape
+        return [f"index {at} of axis {axis}" for axis in self._sliced_axes for at in range(shape[axis])][position]
 
 
 def rms(values: Array) -> float:

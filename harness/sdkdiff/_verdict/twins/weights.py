@@ -1,5 +1,6 @@
 """The constants of one node as a toolchain of a given precision would store them."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -12,6 +13,7 @@ from sdkdiff._verdict.operators import DOT_PRODUCTS, is_data
 from sdkdiff._verdict.twins.schemes import Grid, Scheme
 
 _BIAS_SLOT = 2
+_LEAST_CLIPPED = 15
 _NORMALISATION_SLOTS = 4
 
 
@@ -56,6 +58,7 @@ class Weights:
         bias = self._constants.get(node.input[_BIAS_SLOT]) if len(node.input) > _BIAS_SLOT else None
         fold = self._fold(node) if scheme.folds and node.input[1] not in self._encodings else None
         if fold is None:
+            weight = self._clipped(weight, scheme, bits)
             grid = self._fitting(scheme.grid_for(weight, bits, self._numerics.min_range), bias, input_step)
             rounded = self._alone(node.input[1], scheme, bits) if node.input[1] in self._encodings else None
             result = {1: grid.snap(weight) if rounded is None else rounded}
@@ -66,7 +69,7 @@ class Weights:
         gain, shift = fold
         channel_gain = gain.reshape(-1).astype(weight.dtype)
         folded_bias = shift.reshape(-1) + (0 if bias is None else bias * channel_gain)
-        folded = weight * gain.astype(weight.dtype)
+        folded = self._clipped(weight * gain.astype(weight.dtype), scheme, bits)
         grid = self._fitting(scheme.grid_for(folded, bits, self._numerics.min_range), folded_bias, input_step)
         result = {1: grid.snap(folded) / gain.astype(weight.dtype)}
         if bias is not None:
@@ -74,15 +77,28 @@ class Weights:
         return result
 
     def _normalised(self, node: onnx.NodeProto, scheme: Scheme, bits: int, input_step: float) -> dict[int, Array]:
-        """A BatchNormalization is one factor and one offset per channel."""
+        """A BatchNormalization is one factor and one offset per channel, if the quantiser works those out first."""
         normalisation = _normalisation(node, self._constants)
         assert normalisation is not None
         gain, shift, deviation = normalisation
+        if not scheme.folds:
+            grid = scheme.grid_for(gain * deviation, bits)
+            offset = self._bias(self._constants[node.input[2]], scheme, grid.step * input_step)
+            return {1: grid.snap(gain * deviation), 2: offset}
         grid = self._fitting(scheme.grid_for(gain, bits), shift, input_step)
         producer = self._index.producer.get(node.input[0])
-        if not (scheme.folds and producer is not None and self._fold(self._index.nodes[producer])):
+        if producer is None or not self._fold(self._index.nodes[producer]):
             gain = grid.snap(gain)
         return {1: gain * deviation, 2: self._bias(shift, scheme, grid.step * input_step), 3: np.zeros_like(gain)}
+
+    def _clipped(self, weight: Array, scheme: Scheme, bits: int) -> Array:
+        """TI's rule for 8-bit weights with far outliers, in half of the twins of a toolchain that declares it."""
+        if not (self._numerics.weight_clipping and bits == 8 and scheme.fixed_ranges):
+            return weight
+        largest = float(np.abs(weight).max(initial=0))
+        usual = max(16 * float(np.median(np.abs(weight))), _LEAST_CLIPPED) if largest > _LEAST_CLIPPED else largest
+        limit = 2.0 ** math.ceil(math.log2(usual)) - 1 if largest > usual else math.inf
+        return weight.clip(-limit, limit)
 
     def _fitting(self, grid: Grid, bias: Array | None, input_step: float) -> Grid:
         """The weights' grid, made coarser if the bias would not fit its width at the accumulator's scale."""
