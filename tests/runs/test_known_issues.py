@@ -7,14 +7,18 @@ from hypothesis import strategies as st
 from sdkdiff import UsageError
 from sdkdiff._core.status import Status
 from sdkdiff._runs.known import KnownIssues
+from sdkdiff._runs.plan import Slot
+from sdkdiff._runs.records import CaseRecord, RunRecord
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from sdkdiff._verdict.verdict import Verdict
 from tests.runs.support import BAD, GOOD, column
 
 
-def listing(tmp_path, entry, toolchain, status=Status.MISMATCH, swept=None, case="net"):
+def listing(tmp_path, entry, toolchain, status=Status.MISMATCH, swept=None, case="net", facts=()):
     (tmp_path / "known.toml").write_text(f"[[issue]]\n{entry}")
     typed = parse_toolchain(toolchain)
-    return KnownIssues(tmp_path / "known.toml").listing(case, False, typed, typed.with_options(swept or {}), status)
+    run, slot = RunRecord("", 0, Verdict(status), facts=facts), Slot("", 0, typed, typed.with_options(swept or {}))
+    return KnownIssues(tmp_path / "known.toml").listing(CaseRecord(0, case, case, (run,)), run, slot)
 
 
 @pytest.mark.parametrize(
@@ -48,6 +52,12 @@ def test_a_variant_matches_options_whether_swept_or_pinned(tmp_path):
     assert listing(tmp_path, entry, "v9.1", swept={"tensor_bits": 16, "add_data_convert_ops": 0})
     assert listing(tmp_path, entry, "v9.1:tensor_bits=16,add_data_convert_ops=0")
     assert not listing(tmp_path, entry, "v9.1:tensor_bits=8,add_data_convert_ops=0")
+
+
+def test_an_entry_can_depend_on_how_the_model_ran(tmp_path):
+    entry = "case = '*'\nwhen = 'ARM-side input conversion'"
+    assert listing(tmp_path, entry, "v9.1", facts=("ARM-side input conversion",))
+    assert not listing(tmp_path, entry, "v9.1", facts=("ARM-side output conversion",))
 
 
 def test_another_kind_of_failure_is_not_excused(tmp_path):

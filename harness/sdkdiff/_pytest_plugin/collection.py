@@ -12,7 +12,6 @@ from sdkdiff._cases.discover import find_cases
 from sdkdiff._check.checker import Checker
 from sdkdiff._core.errors import UsageError
 from sdkdiff._runs.as_tests import Result, result_of
-from sdkdiff._runs.execute import with_listings
 from sdkdiff._runs.known import KnownIssues
 from sdkdiff._runs.plan import Group, Plan
 from sdkdiff._runs.run import steps_of
@@ -71,7 +70,7 @@ class CaseItem(pytest.Item):
     def runtest(self) -> None:
         plan = self._work.plan
         try:
-            record = with_listings(self._work(self._collection.checker).record, plan, self._collection.known)
+            record = self._collection.known.applied_to(self._work(self._collection.checker).record, plan)
         except UsageError as error:
             pytest.fail(str(error), pytrace=False)
         *_, step = steps_of(record, plan.sides)

@@ -63,7 +63,7 @@ def execute(request: Request, executor: Executor, folder: Path | None) -> Run:
     versions: dict[int, str] = {}
     with activity("Running", total=len(refs)) as update:
         for done in executor.results(_case_work(request, *item, executor.remote) for item in refs.items()):
-            cases.append(with_listings(done.record, request.plan, request.known))
+            cases.append(request.known.applied_to(done.record, request.plan))
             versions.update({side: found for side, found in done.sdk_versions.items() if found})
             for name, content in done.files.items() if folder else ():
                 assert folder
@@ -140,15 +140,6 @@ def _loaded(case: Case | CaseError) -> Case:
     if isinstance(case, CaseError):
         raise case
     return case
-
-
-def with_listings(case: CaseRecord, plan: Plan, known: KnownIssues) -> CaseRecord:
-    runs = [
-        dataclasses.replace(run, listing=listing) if listing else run
-        for run, slot in zip(case.runs, plan.slots, strict=True)
-        for listing in [known.listing(case.name, case.builtin, slot.typed, slot.swept, run.status)]
-    ]
-    return dataclasses.replace(case, runs=tuple(runs))
 
 
 def _with_details(run: Run, request: Request, executor: Executor, folder: Path) -> Run:

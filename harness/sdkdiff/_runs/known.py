@@ -1,5 +1,6 @@
 """The known-issues file: failures that are expected, so that only new trouble fails a run."""
 
+import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,8 @@ from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._core.paths import data_dir
 from sdkdiff._core.status import Status
 from sdkdiff._core.textfiles import Schema, check_format, read_toml, validate
-from sdkdiff._runs.records import Listing
+from sdkdiff._runs.plan import Plan, Slot
+from sdkdiff._runs.records import CaseRecord, Listing, RunRecord
 from sdkdiff._toolchains import catalogue
 from sdkdiff._toolchains.toolchain import Toolchain, split_assignments
 
@@ -26,6 +28,8 @@ class Issue(Schema):
     toolchain: str = "*"
     variant: str = ""
     status: str | tuple[str, ...] = ()
+    when: str | tuple[str, ...] = ()
+    """Facts that the toolchain reports about a run, of which one must hold."""
     reason: str = ""
     link: str = ""
 
@@ -81,15 +85,24 @@ class KnownIssues:
                 if re.search(r"[*?[]", pattern):
                     self._by_glob.append((pattern, entry))
 
-    def listing(self, case: str, builtin: bool, typed: Toolchain, swept: Toolchain, status: Status) -> Listing | None:
+    def listing(self, case: CaseRecord, run: RunRecord, slot: Slot) -> Listing | None:
         """The entry that excuses this failure, or that expected a failure where there is a pass."""
-        globbed = [(pattern, entry) for pattern, entry in self._by_glob if fnmatchcase(case, pattern)]
-        for pattern, entry in [(case, entry) for entry in self._by_name.get(case, ())] + globbed:
-            if (entry.builtin and not builtin) or not entry.covers(typed, swept):
+        globbed = [(pattern, entry) for pattern, entry in self._by_glob if fnmatchcase(case.name, pattern)]
+        for pattern, entry in [(case.name, entry) for entry in self._by_name.get(case.name, ())] + globbed:
+            facts = _as_tuple(entry.issue.when)
+            if (entry.builtin and not case.builtin) or (facts and set(facts).isdisjoint(run.facts)):
                 continue
-            if entry.expects_failure_of(typed) if status.passing else status in entry.statuses:
+            fits = entry.expects_failure_of(slot.typed) if run.status.passing else run.status in entry.statuses
+            if fits and entry.covers(slot.typed, slot.swept):
                 return Listing(f"{entry.number} {pattern}", entry.issue.reason, entry.issue.link)
         return None
+
+    def applied_to(self, case: CaseRecord, plan: Plan) -> CaseRecord:
+        runs = [
+            dataclasses.replace(run, listing=listing) if (listing := self.listing(case, run, slot)) else run
+            for run, slot in zip(case.runs, plan.slots, strict=True)
+        ]
+        return dataclasses.replace(case, runs=tuple(runs))
 
 
 def builtin_path() -> Path:
