@@ -122,6 +122,26 @@ def test_a_fault_on_a_border_is_not_put_down_to_every_node(checker, tmp_path, ex
     assert (found.border, found.nodes, found.cause) == (border, (node,), f"{border} conversion")
 
 
+def test_a_fault_that_needs_the_whole_model_is_blamed_where_it_stands(checker, healthy, tmp_path):
+    driver = """
+from benchmarks import hidden_faults
+from benchmarks.hidden_faults import version
+
+def run(job):
+    if not all(name in job.model for name in (b"stem_conv", b"head_conv", b"b0_conv3", b"b3_conv3")):
+        job.options["faults"] = "[]"
+    return hidden_faults.run(job)
+"""
+    (tmp_path / "driver.py").write_text(driver)
+    (tmp_path / "sdk.toml").write_text(f'extends = "{healthy.name}"\ndriver = "driver.py"\n')
+    faults = as_option([Trigger("wrong-scale", "b1_conv3")])
+    found = explain(
+        checker, None, parse_toolchain(str(tmp_path / "sdk.toml")).with_options({"faults": faults}), NETWORK
+    )
+    assert (found.nodes, found.pattern, found.faults[0].confirmed) == (("b1_conv3",), "0.75 times the reference", False)
+    assert found.runs < 10
+
+
 def test_a_failure_that_comes_and_goes_is_not_searched(checker, tmp_path):
     marker = tmp_path / "ran"
     once = f"(infer(sample) if open({str(marker)!r}, 'a+').tell() else open({str(marker)!r}, 'w').write('x') / 0)"
@@ -141,7 +161,8 @@ def test_the_layer_that_needs_16_bits_is_named(checker):
     spread[0] *= 100
     ignoring[:, 0] = 0
     graph = """g (float[1,4,8,8] x) => (float[1,4,8,8] y) {
-        [first] a = Conv (x, u)  [wide] b = Conv (a, spread)  [narrow] c = Conv (b, ignoring)  [last] y = Conv (c, u) }"""
+        [first] a = Conv (x, u)  [wide] b = Conv (a, spread)
+        [narrow] c = Conv (b, ignoring)  [last] y = Conv (c, u) }"""
     model = model_from_text(graph, u=np.eye(4, dtype=np.float32)[..., None, None], spread=spread, ignoring=ignoring)
     case = case_of(model, tolerances={"*": Tolerance(atol=0.3)})
     b = parse_toolchain("v9.2:tensor_bits=8,add_data_convert_ops=3,accuracy_level=0")

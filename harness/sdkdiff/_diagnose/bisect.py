@@ -7,7 +7,7 @@ from typing import Any
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
-from sdkdiff._core.errors import UsageError
+from sdkdiff._core.errors import SetupError, UsageError
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose.explanation import NothingFails
 from sdkdiff._toolchains.catalogue import parse_version
@@ -198,26 +198,28 @@ def toolchain_at(variant: Variant, version: str) -> Toolchain:
 class _Tester:
     def __init__(self, checker: Checker, case: Case, on_run: Callable[[int, str], None] | None) -> None:
         self._checker, self._case, self._on_run = checker, case, on_run
-        self._seen: dict[tuple[str, str], Release] = {}
+        self._seen: dict[str, Release] = {}
         self.runs = 0
 
     def run(self, variant: Variant, version: str) -> Release:
-        if (variant.name, version) not in self._seen:
+        a, b = variant.sides
+        try:
+            toolchain = toolchain_at(variant, version)
+        except UsageError as error:
+            return Release(version, Status.BROKEN, str(error))
+        if toolchain.name not in self._seen:
             if self._on_run:
                 self._on_run(self.runs, version)
-            try:
-                self._seen[variant.name, version] = self._checked(variant, version)
-            except UsageError as error:
-                self._seen[variant.name, version] = Release(version, Status.BROKEN, str(error))
-        return self._seen[variant.name, version]
+            self._seen[toolchain.name] = self._checked(toolchain, counts=version != a.version or version == b.version)
+        return self._seen[toolchain.name]
 
-    def _checked(self, variant: Variant, version: str) -> Release:
-        a, b = variant.sides
-        toolchain = toolchain_at(variant, version)
-        checked = self._checker.check(toolchain, self._case, confirm=False)
-        runs = checked.runs
+    def _checked(self, toolchain: Toolchain, *, counts: bool) -> Release:
+        try:
+            checked = self._checker.check(toolchain, self._case, confirm=False)
+        except SetupError as error:
+            return Release(toolchain.version, Status.BROKEN, str(error))
+        self.runs += checked.runs * counts
         if checked.status.faulty and not checked.outcome.fresh:
             checked = self._checker.check(toolchain, self._case)
-            runs += checked.runs
-        self.runs += runs * (version != a.version or version == b.version)
-        return Release(version, checked.status, checked.verdict.reason)
+            self.runs += checked.runs * counts
+        return Release(toolchain.version, checked.status, checked.verdict.reason)

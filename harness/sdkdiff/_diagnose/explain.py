@@ -11,9 +11,10 @@ from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.outcome import Precision
 from sdkdiff._core.status import Status
+from sdkdiff._diagnose import causes
 from sdkdiff._diagnose.board import examine
 from sdkdiff._diagnose.cures import Leads, best_cure, climb
-from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault, NothingFails, guilty_passes
+from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault, NothingFails
 from sdkdiff._diagnose.ladder import Ladder, Rung, Step, Witness
 from sdkdiff._diagnose.locate import Location, locate
 from sdkdiff._diagnose.probes import Probe, Prober, RunCounter, pattern_of, settled
@@ -22,11 +23,10 @@ from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.pieces import Pieces
 from sdkdiff._verdict.verdict import Policy
 
+__all__ = ["QUICK", "Effort", "Explanation", "NothingFails", "explain"]
+
 DEFAULT_MOST_RUNS = 60
 _NOISIEST_NAMED = 3
-_PATTERNS_LISTED = 4
-_BORDERS = {"input": "input conversion", "output": "output conversion", "inner": "hand-over between cores"}
-_FAILURE_WORDS = {Status.MISMATCH: "wrong result from", Status.UNSUPPORTED: "no support for"}
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def explain(
     Raises NothingFails if B passes, and CaseError if the case cannot be judged.
     """
     failed = failed or checker.check(b, case, confirm=False)
-    trusted = trusted or (a and checker.check(a, case, confirm=False))
+    trusted = trusted or (checker.check(a, case, confirm=False) if a else None)
     return _Inquiry(checker, trusted, case, failed, effort or Effort(), RunCounter(failed.runs, on_run)).run()
 
 
@@ -73,7 +73,8 @@ class _Inquiry:
     ) -> None:
         self._checker, self._case, self._effort, self._counter = checker, case, effort, counter
         self._failed, self._b = failed, failed.toolchain
-        self._a, self._status_a = (a.toolchain, a.status) if a else (None, None)
+        self._a = a.toolchain if a else None
+        self._status_a = a.status if a else None
         # Tolerances, tasks and stored outputs speak of the whole model. Its parts are held to the noise budget.
         policy = checker.settings.policy
         reference = policy.reference or _better_reference(checker, a, case)
@@ -104,7 +105,7 @@ class _Inquiry:
         at_fault = bool(location.faults or whole.fails or failed.outcome.failure or failed.verdict.piece)
         rungs = self._climb(location, faults, whole, at_fault)
         cure = best_cure(rungs)
-        facts = _facts_cured(rungs, cure, location) if at_fault else ()
+        facts = causes.facts_cured(rungs, cure, location) if at_fault else ()
         blame = Blame.SDK if at_fault else self._blame_without_a_fault(rungs)
         return Explanation(
             case=self._case.name,
@@ -113,8 +114,10 @@ class _Inquiry:
             status=failed.status,
             reason=failed.verdict.reason,
             blame=blame,
-            cause=self._cause(blame, location, faults, facts, cure),
-            pattern=self._pattern(location, faults, facts),
+            cause=causes.cause(blame, rungs[0], cure, faults, facts, location.border),
+            pattern=causes.pattern(
+                faults, facts, location.border, lambda: pattern_of(self._checker, self._case, failed)
+            ),
             runs=self._counter.runs,
             faults=faults,
             border=location.border,
@@ -238,35 +241,6 @@ class _Inquiry:
             self._notes.append(f"The layers that add most noise, and so the first to try at 16 bits: {listed}.")
         return ()
 
-    def _cause(
-        self, blame: Blame, location: Location, faults: Sequence[NamedFault], facts: Sequence[str], cure: Rung | None
-    ) -> str:
-        if blame is not Blame.SDK:
-            return {
-                Blame.MODEL: "the model itself does not give the expected outputs",
-                Blame.CALIBRATION: "the calibration does not suit the model",
-                Blame.PRECISION: f"{self._failed.outcome.numerics.precision} is too coarse for the model",
-            }[blame]
-        if passes := guilty_passes(self._b, cure):
-            return f"optimiser pass{'es' * (len(passes) > 1)} {' and '.join(passes)}"
-        if facts:
-            return " and ".join(facts)
-        if location.border:
-            return _BORDERS[location.border]
-        status = self._failed.status
-        groups = sorted({_operators_in_words(fault.operators) for fault in faults}) or ["the model as a whole"]
-        return f"{_FAILURE_WORDS.get(status, f'{status} in')} {', '.join(groups)}"
-
-    def _pattern(self, location: Location, faults: Sequence[NamedFault], facts: Sequence[str]) -> str:
-        texts = {fault.pattern.text: fault for fault in reversed(faults)}
-        if len(texts) > 1:
-            parts = [f"{' + '.join(fault.nodes)}: {text}" for text, fault in reversed(texts.items())]
-            text = "; ".join(parts[:_PATTERNS_LISTED]) + "; and more" * (len(parts) > _PATTERNS_LISTED)
-        else:
-            text = next(iter(texts), None) or pattern_of(self._checker, self._case, self._failed).text
-        where = " and ".join(facts) or _BORDERS.get(location.border or "")
-        return f"{where}: {text}" if where else text
-
 
 def _better_reference(checker: Checker, a: Checked | None, case: Case) -> Toolchain | None:
     """A, if it gives the stored outputs in float and the usual reference does not: that has bugs too."""
@@ -279,19 +253,3 @@ def _better_reference(checker: Checker, a: Checked | None, case: Case) -> Toolch
 
 def _noisiest(location: Location) -> list[str]:
     return [layer.tensor for layer in sorted(location.layers, key=lambda layer: -(layer.own or 0)) if layer.own]
-
-
-def _facts_cured(rungs: Sequence[Rung], cure: Rung | None, location: Location) -> tuple[str, ...]:
-    """Moving nodes to the host changes many facts, so it singles one out only for a fault known to be on a border."""
-    start = rungs[0]
-    if not cure or cure.precision is not start.precision or (cure.offloaded != start.offloaded and not location.border):
-        return ()
-    failing = [rung for rung in rungs if rung.status is start.status and rung.precision is start.precision]
-    harmless = {*cure.facts, *location.harmless_facts}
-    return tuple(fact for fact in start.facts if fact not in harmless and all(fact in rung.facts for rung in failing))
-
-
-def _operators_in_words(operators: Sequence[str]) -> str:
-    """Whether a fault needs the QuantizeLinear behind an operator as well varies from model to model."""
-    main = [operator for operator in operators if operator not in ("QuantizeLinear", "DequantizeLinear")]
-    return "quantised " * (0 < len(main) < len(operators)) + " + ".join(main or operators)

@@ -81,7 +81,7 @@ def _zero_slices(actual: Array, expected: Array) -> Iterator[Guess]:
     tiny = _NEARLY_ZERO * float(np.abs(expected).max())
     for axis in range(1, actual.ndim):
         zero, rightly = (np.abs(along(side, axis)).max(axis=1) <= tiny for side in (actual, expected))
-        indices = []
+        indices: list[int] = []
         for first, last in runs_of(np.flatnonzero(zero).tolist()):
             if wrong := [at for at in range(first, last + 1) if not rightly[at]]:
                 # Where dead channels lie next to the lost ones, hardware makes the roundest start the likeliest.

@@ -142,7 +142,7 @@ def _with_own_errors(
 
 
 def _fits(actual: Array, expected: Array) -> bool:
-    return actual.shape == (1,) * (actual.ndim - expected.ndim) + expected.shape
+    return bool(actual.shape == (1,) * (actual.ndim - expected.ndim) + expected.shape)
 
 
 def _relative_error(actual: Sequence[Array], expected: Sequence[Array]) -> float:

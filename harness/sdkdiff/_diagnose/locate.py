@@ -135,7 +135,21 @@ class _Hunt:
         lonely = [group for group in suspects if group not in failing and set(group) <= set(self._left)]
         around = [[*group, *topology.nearest_first(self._index, group, self._left)[:_NEIGHBOURS]] for group in lonely]
         self._blame_smallest(self._failing(around[:_MOST_UNCONFIRMED]), likeliest_first=True)
+        self._blame_if_the_rest_passes([fault for fault in faults_in_place(self._layers) if fault.positions in lonely])
         return None
+
+    def _blame_if_the_rest_passes(self, unconfirmed: list[Fault]) -> None:
+        """For faults that need much of the model around them: wrong where they stand, and all is well without them."""
+        nodes = {node for fault in unconfirmed for node in fault.positions}
+        if (
+            0 < len(unconfirmed) <= _MOST_UNCONFIRMED
+            and nodes <= set(self._left)
+            and self._prober.probe(self._left).fails
+        ):
+            rest = [node for node in self._left if node not in nodes]
+            if self._prober.probe(rest).status is Status.PASS:
+                self._faults += unconfirmed
+                self._left = rest
 
     def _controls(self, suspects: set[int]) -> list[tuple[int, ...]]:
         """Layers that are right where they stand. If they fail when cut out, the fault goes wherever the cut goes."""

@@ -1,0 +1,67 @@
+"""Putting what was found into a sentence."""
+
+from collections.abc import Callable, Sequence
+
+from sdkdiff._core.status import Status
+from sdkdiff._diagnose.explanation import Blame, NamedFault, guilty_passes
+from sdkdiff._diagnose.ladder import Rung
+from sdkdiff._diagnose.locate import Border, Location
+from sdkdiff._diagnose.patterns import Pattern
+
+_PATTERNS_LISTED = 4
+_BORDERS = {"input": "input conversion", "output": "output conversion", "inner": "hand-over between cores"}
+_FAILURE_WORDS = {Status.MISMATCH: "wrong result from", Status.UNSUPPORTED: "no support for"}
+
+
+def facts_cured(rungs: Sequence[Rung], cure: Rung | None, location: Location) -> tuple[str, ...]:
+    """Moving nodes to the host changes many facts, so it singles one out only for a fault known to be on a border."""
+    start = rungs[0]
+    if not cure or cure.precision is not start.precision or (cure.offloaded != start.offloaded and not location.border):
+        return ()
+    failing = [rung for rung in rungs if rung.status is start.status and rung.precision is start.precision]
+    harmless = {*cure.facts, *location.harmless_facts}
+    return tuple(fact for fact in start.facts if fact not in harmless and all(fact in rung.facts for rung in failing))
+
+
+def cause(
+    blame: Blame,
+    start: Rung,
+    cure: Rung | None,
+    faults: Sequence[NamedFault],
+    facts: Sequence[str],
+    border: Border | None,
+) -> str:
+    if blame is not Blame.SDK:
+        return {
+            Blame.MODEL: "the graph does not give the expected outputs on the CPU either",
+            Blame.CALIBRATION: "ranges that do not suit the model",
+            Blame.PRECISION: f"{start.precision} is too coarse for the model",
+        }[blame]
+    if passes := guilty_passes(start.toolchain, cure):
+        return f"optimiser pass{'es' * (len(passes) > 1)} {' and '.join(passes)}"
+    groups = sorted({_in_words(fault.operators) for fault in faults}) or ["the model as a whole"]
+    return _place(facts, border) or f"{_FAILURE_WORDS.get(start.status, f'{start.status} in')} {', '.join(groups)}"
+
+
+def pattern(
+    faults: Sequence[NamedFault], facts: Sequence[str], border: Border | None, of_whole: Callable[[], Pattern]
+) -> str:
+    first_with: dict[str, NamedFault] = {}
+    for fault in faults:
+        first_with.setdefault(fault.pattern.text, fault)
+    if len(first_with) > 1:
+        parts = [f"{' + '.join(fault.nodes)}: {text}" for text, fault in first_with.items()]
+        text = "; ".join(parts[:_PATTERNS_LISTED]) + "; and more" * (len(parts) > _PATTERNS_LISTED)
+    else:
+        text = next(iter(first_with), None) or of_whole().text
+    return f"{place}: {text}" if (place := _place(facts, border)) else text
+
+
+def _place(facts: Sequence[str], border: Border | None) -> str:
+    return " and ".join(facts) or _BORDERS.get(border or "", "")
+
+
+def _in_words(operators: Sequence[str]) -> str:
+    """Whether a fault needs the QuantizeLinear behind an operator as well varies from model to model."""
+    main = [operator for operator in operators if operator not in ("QuantizeLinear", "DequantizeLinear")]
+    return "quantised " * (0 < len(main) < len(operators)) + " + ".join(main or operators)
