@@ -49,11 +49,12 @@ def read(tmp_path):
         NESTED.replace("\n  ", "\n\t"),
         FLAT.replace("\n", " \r\n\r\n").encode("utf-8-sig"),
         FLAT.encode("utf-16"),
-        json.dumps(AS_DICT, indent="\t"),
+        FLAT.replace(" ", "\N{NO-BREAK SPACE}"),
+        "// For the AM68A\n" + json.dumps(AS_DICT, indent="\t"),
         repr(AS_DICT),
         json.dumps({"task_type": "detection", "session": {"model_path": "m.onnx", "runtime_options": AS_DICT}}),
     ],
-    ids=["flat", "nested", "tabs", "windows", "utf-16", "json", "python", "param.yaml"],
+    ids=["flat", "nested", "tabs", "windows", "utf-16", "web page", "json", "python", "param.yaml"],
 )
 def test_every_way_of_saving_them_gives_the_same_options(read, name, content):
     assert read(content, name).pinned == MEANT

@@ -62,13 +62,14 @@ def test_a_real_provider_takes_its_options_and_reports_placement(checker, run, t
         install.packages_without_dependencies = ["onnxruntime-openvino=={version}"]
         set.provider = "OpenVINO"
     """)
+    # It has no Det, and leaves so short a run of nodes as the first two to the CPU, which fuses them.
     graph = """g (float[1,3,3,3] x) => (float[1,3] y) {
-        [conv] c = Conv (x, w)  [relu] r = Relu (c)  [det] y = Det (r)
+        c = Conv (x, w)  r = Relu (c)  d = Det (r)  s = Sigmoid (d)  a = Abs (s)  n = Neg (a)  y = Exp (n)
     }"""
     case = case_of(model_from_text(graph, w=normal(3, 3, 1, 1)))
     checked = checker.check(parse_toolchain(f"{tmp_path / 'intel.toml'}:provider_options=device_type=CPU"), case)
     assert checked.status is Status.PASS
-    assert cores(checked.outcome) == {"conv": "OpenVINO", "relu": "OpenVINO", "det": "CPU"}
+    assert cores(checked.outcome) == dict.fromkeys("crd", "CPU") | dict.fromkeys("sany", "OpenVINO")
     assert run(f"{tmp_path / 'intel.toml'}:provider_options=device_type=Abacus", case).failure is not None
 
 

@@ -52,7 +52,7 @@ class ContainerHost:
     def of(cls, image: str, python: str, mounts: tuple[Path, ...]) -> "ContainerHost":
         with contextlib.closing(_engine()) as api:
             try:
-                found = api.inspect_image(image)
+                found = api.inspect_image(image)  # type: ignore[no-untyped-call]
             except _ENGINE_ERRORS as error:
                 local = [tag for entry in api.images() for tag in entry["RepoTags"] or ()]
                 near = suggest(image, [tag.removesuffix(":latest") for tag in local]) if local else ""
@@ -82,7 +82,7 @@ class ContainerHost:
             shm_size=_SHARED_MEMORY,
             cap_drop=["ALL"],
             security_opt=["no-new-privileges"],
-            log_config={"type": "none"},  # The stream holds users' models.
+            log_config=docker.types.LogConfig(type="none"),  # The stream holds users' models.
         )
         created = api.create_container(
             self.fingerprint,
@@ -153,7 +153,7 @@ class _Container:
     def _carry_output(self, output: int, log: int) -> None:
         # It reads on after our pipes close: the engine does not end a container whose output is not taken.
         with contextlib.suppress(OSError, ValueError, SocketError):
-            for kind, data in frames_iter(self._stream, tty=False):
+            for kind, data in frames_iter(self._stream, tty=False):  # type: ignore[no-untyped-call]
                 with contextlib.suppress(BrokenPipeError):
                     while data:
                         data = data[os.write(output if kind == STDOUT else log, data) :]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -39,7 +40,8 @@ def read_options_file(path: Path) -> dict[str, FileValue]:
 def _load(path: Path) -> object:
     import yaml
 
-    text = read_text(path)
+    # Text copied from a web page has no-break spaces, and editors allow // comments in JSON.
+    text = re.sub(r"(?m)^[ \t]*//.*", "", read_text(path).replace("\N{NO-BREAK SPACE}", " "))
     try:
         return json.loads(text, parse_int=str, parse_float=str)
     except ValueError:

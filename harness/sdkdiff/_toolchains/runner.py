@@ -68,7 +68,12 @@ class Runner:
         if toolchain.name not in self._identities:
             prepared = self._prepare(toolchain)
             code = code_digest("_worker", "_toolchains", "_graph", *["_emulator"] * profile.emulated)
-            parts = (profile.model_dump(), toolchain.options, sorted(toolchain.pinned), prepared.spec.driver_source)
+            parts = (
+                profile.model_dump_json(),
+                toolchain.options,
+                sorted(toolchain.pinned),
+                prepared.spec.driver_source,
+            )
             place = (prepared.sdk_version, prepared.spec.host.fingerprint, cpu_description())
             self._identities[toolchain.name] = digest(*parts, *place, code)
         return self._identities[toolchain.name]
@@ -104,7 +109,9 @@ class Runner:
             with self._pool.borrow(spec, start) as worker:
                 check_release(toolchain, worker)
                 version = toolchain.version if toolchain.emulated else worker.sdk_version or toolchain.version
-            self._prepared[toolchain.name] = Prepared(spec, version, digest(toolchain.profile.settings))
+            self._prepared[toolchain.name] = Prepared(
+                spec, version, digest(toolchain.profile.model_dump_json(include={"settings"}))
+            )
         return self._prepared[toolchain.name]
 
 

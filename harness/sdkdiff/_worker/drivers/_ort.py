@@ -26,7 +26,7 @@ _REFUSAL = re.compile(
 )
 _LOG_WARNINGS = 2
 _TAKES_KEYWORDS = inspect.getfullargspec(onnxruntime.InferenceSession).varkw is not None
-_LISTS_ASSIGNMENTS = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
+LISTS_ASSIGNMENTS = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
 
 
 def options_at(optimization: str) -> Any:
@@ -78,7 +78,7 @@ def reporting_failures(job: Job) -> Iterator[None]:
 
 
 def ask_for_placement(job: Job, options: Any) -> None:
-    if _LISTS_ASSIGNMENTS:
+    if LISTS_ASSIGNMENTS:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     else:
         options.enable_profiling = True
@@ -92,7 +92,7 @@ def record_placement(job: Job, session: Any, core: str) -> None:
         return "CPU" if provider == CPU_PROVIDER else core
 
     unnamed: Optional[str] = None
-    if _LISTS_ASSIGNMENTS:
+    if LISTS_ASSIGNMENTS:
         parts = session.get_provider_graph_assignment_info()
         kernels = [(node.name, core_of(part.ep_name)) for part in parts for node in part.get_nodes()]
     else:

@@ -24,7 +24,17 @@ def run(job: Job) -> List[Sample]:
 
 
 def _run_on(job: Job, provider: str) -> List[Sample]:
-    options = _ort.session_options(job)
+    outputs = _place_and_infer(job, provider, _ort.session_options(job))
+    is_split = len({core for core, _ in job.placement.values()}) > 1
+    if is_split and not _ort.LISTS_ASSIGNMENTS and job.options["optimization"] in ("extended", "all"):
+        # These levels fuse the CPU's nodes, which then look offloaded. They act after the split, so basic has the same.
+        options = _ort.session_options(job)
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        _place_and_infer(job, provider, options)
+    return outputs
+
+
+def _place_and_infer(job: Job, provider: str, options: Any) -> List[Sample]:
     _ort.ask_for_placement(job, options)
     session = _ort.open_session(
         job,
