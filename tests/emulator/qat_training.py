@@ -3,6 +3,8 @@
 `python -m tests.emulator.qat_training` prints the stored outputs of that case.
 """
 
+import textwrap
+
 import numpy as np
 from onnx import numpy_helper
 
@@ -48,6 +50,6 @@ if __name__ == "__main__":
     for output in rows[0]:
         print(f"outputs.{output} = [")
         for row in rows:
-            planes = (",".join(f"{value:.8g}" for value in plane.ravel()) for plane in row[output][0])
-            print('  """{' + ",\n      ".join(planes) + '}""",')
+            values = ", ".join(f"{value:.8g}" for value in row[output].ravel())
+            print(textwrap.fill(f'"""{{{values}}}""",', 120, initial_indent="  ", subsequent_indent="      "))
         print("]")

@@ -58,9 +58,8 @@ class Statistics:
         low, high = float(values.min()), float(values.max())
         self.finite &= math.isfinite(low) and math.isfinite(high)
         self.low, self.high = min(self.low, low), max(self.high, high)
-        if clipping and (outliers := values.size // _VALUES_PER_OUTLIER):
-            ordered = np.sort(values, axis=None)
-            low, high = float(ordered[outliers]), float(ordered[-1 - outliers])
+        if clipping and self.finite and (outliers := values.size // _VALUES_PER_OUTLIER):
+            low, high = -_largest_but(-values.ravel(), outliers), _largest_but(values.ravel(), outliers)
         self._clipped_low_sum += low
         self._clipped_high_sum += high
         self.frames += 1
@@ -74,6 +73,14 @@ class Statistics:
         """The mean over frames of the extremes that are left when 1 value in 10,000 is dropped at each end."""
         frames = max(self.frames, 1)
         return self._clipped_low_sum / frames, self._clipped_high_sum / frames
+
+
+def _largest_but(values: Array, outliers: int) -> float:
+    """The largest value once so many are dropped. Block maxima give a floor for it, so that few need sorting."""
+    maxima = np.maximum.reduceat(values, np.arange(0, len(values), _VALUES_PER_OUTLIER // 8))
+    floor = float(np.sort(maxima)[-1 - outliers])
+    above = np.sort(values[values > floor])
+    return float(above[-1 - outliers]) if len(above) > outliers else floor
 
 
 @dataclass(frozen=True)

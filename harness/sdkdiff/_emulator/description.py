@@ -9,12 +9,14 @@ from sdkdiff._emulator.engine import Network
 def placement(network: Network) -> dict[str, tuple[str, str]]:
     """Nodes that were folded into constants run nowhere, and have no entry."""
     target = network.target
-    found = {}
+    found: dict[str, tuple[str, str]] = {}
     for layer in network.layers:
         for node in layer.nodes:
             merged = "" if node is layer.head else f"merged into {layer.head.label}"
-            found[node.label] = (target.host, layer.on_host) if layer.on_host else (target.accelerator, merged)
-    return found
+            found.setdefault(
+                node.label, (target.host, layer.on_host) if layer.on_host else (target.accelerator, merged)
+            )
+    return {label: place for label, place in found.items() if label in network.graph.written_as}
 
 
 def facts(network: Network) -> list[str]:

@@ -14,7 +14,6 @@ from sdkdiff._emulator.engine import Network
 from sdkdiff._emulator.families import snpe, tidl, vsi
 from sdkdiff._emulator.graph import Graph
 from sdkdiff._graph.model import Model
-from sdkdiff._graph.qlinear import expanded
 from sdkdiff._worker.job import Job, Sample
 
 _FAMILIES = {"tidl": tidl.target, "snpe": snpe.target, "vsi": vsi.target}
@@ -24,7 +23,7 @@ _WARM_UP = '<ir_version: 8, opset_import: ["": 13]> g () => (float y) <float x =
 
 def version(settings: dict[str, Any]) -> str:
     """Workers are forked from the process that calls this, so they inherit what the first session sets up."""
-    Graph(onnx.parser.parse_model(_WARM_UP))
+    Graph(Model.from_proto(onnx.parser.parse_model(_WARM_UP)))
     return "emulated"
 
 
@@ -47,7 +46,7 @@ def compile_job(job: Job) -> Network:
     family = job.settings.get("family", "")
     if family not in _FAMILIES:
         job.give_up(f"the profile's settings.family cannot be {family!r}. {suggest(family, _FAMILIES)}")
-    graph = Graph(expanded(Model(job.model if isinstance(job.model, bytes) else Path(job.model))).proto)
+    graph = Graph(Model(job.model if isinstance(job.model, bytes) else Path(job.model)))
     labels = [node.label for node in graph.nodes]
     target = _FAMILIES[family](job, graph)
     network = Network(graph, target, job.calibration, job.inputs)

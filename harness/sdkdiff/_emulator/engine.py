@@ -62,7 +62,10 @@ def _host_program(graph: Graph, frame: Sample) -> Program:
 
 
 def _calibrate_biases(lowering: Lowering, seen: Calibration, frames: Sequence[Sample], passes: int) -> None:
-    """Move each 8-bit layer's bias towards the float network's channel means. Errata belong to inference alone."""
+    """Move each 8-bit layer's bias towards the float network's channel means. Errata belong to inference alone.
+
+    A MatMul is left out: it has no bias of its own, and its channels need not be axis 1.
+    """
     kernels = {
         codes_of(layer.outputs[0]): (kernel, wanted)
         for layer, kernel in lowering.kernels.items()

@@ -44,7 +44,8 @@ def objection(table: OperatorTable, key: str, node: Node, graph: Graph, bits: in
         if not missed:
             return ""
         misses.append([f"{name} = {str(found[name][0]).lower()}" for name in missed])
-    return f"the operator table has no {key} with {' and '.join(min(misses, key=len))}"
+    nearest = min(misses, key=len)
+    return f"the operator table has no {key} with {' and '.join(nearest)}"
 
 
 def _size(sizes: Sequence[float]) -> str:

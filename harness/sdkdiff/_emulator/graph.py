@@ -14,6 +14,8 @@ from onnx import helper, numpy_helper
 from sdkdiff._core.outcome import Array
 from sdkdiff._emulator.host import Host, is_plain
 from sdkdiff._graph.index import node_label, tensors_read
+from sdkdiff._graph.model import Model
+from sdkdiff._graph.qlinear import expanded
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _QUANTISING_OPS = ("QuantizeLinear", "DequantizeLinear")
@@ -47,9 +49,12 @@ class TensorType:
 
 
 class Graph:
-    """Keeps no reference to `model`, so that a big one's weights are held only once."""
+    """Keeps no reference to `source`, so that a big one's weights are held only once."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, source: Model) -> None:
+        self.written_as = {node_label(node): node.op_type for node in source.proto.graph.node}
+        """By label, each node's type in the user's file. A QLinearConv, say, is here a Conv among helper nodes."""
+        model = expanded(source).proto
         self.constants: dict[str, Array] = {}
         skeleton = _skeleton(model, self.constants)
         self.host = Host(skeleton, self.constants)

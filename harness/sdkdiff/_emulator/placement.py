@@ -51,6 +51,9 @@ class _Placer:
     def _single(self, node: Node) -> Layer:
         graph, target = self._graph, self._target
         key = table_key(node, graph)
+        written_as = graph.written_as.get(node.label, node.op)
+        if written_as != node.proto.op_type and node.op != "QuantizeLinear" and written_as not in target.operators:
+            key = written_as
         if reason := target.denial(node) or ("" if target.operators.get(key) else self._table_objection(key, node)):
             return Layer(None, [node], [], on_host=reason)
         try:

@@ -36,7 +36,7 @@ class ChannelGrids:
     def quantise(self, rows: Array) -> Array:
         """Ties round away from zero."""
         step, low, high = (np.broadcast_to(part, len(rows))[:, None] for part in (self.step, self.low, self.high))
-        codes = np.empty(rows.shape, np.float32)
+        codes = np.empty(rows.shape, np.int16 if (high - low).max() < 256 else np.float64)
         # In blocks, so that the float64 copies stay small however big the layer.
         height = max(1, _WEIGHTS_PER_BLOCK // rows.shape[1])
         for start in range(0, len(rows), height):

@@ -29,6 +29,7 @@ def target(job: Job, graph: Graph) -> Target:
     job.numerics.update(
         ranges=[rule.value for rule in (clipped if scheme.clips_activations else (RangeRule.MINMAX,))],
         bias_bits=scheme.bias_bits(scheme.bits),
+        weight_clipping=scheme.clips_weights,
     )
     mixed = scheme.bits == 8 and not scheme.prequantised
     return Target(
@@ -103,9 +104,9 @@ def _notes(job: Job, graph: Graph, scheme: TidlScheme) -> Iterator[str]:
         if unknown := [name for name in options.get(option, ()) if not onnx.defs.has(name)]:
             yield f"warning: {option} has {', '.join(unknown)}, which ONNX has no operator for"
     for option in _NAMING:
-        if names := options.get(option):
+        if listed := options.get(option):
             known = {*graph.index.labels, *(graph.index.producer if option in _WIDENING else ())}
-            if unknown := [name for name in names if name not in known]:
+            if unknown := [name for name in listed if name not in known]:
                 yield f"warning: {option} has {', '.join(unknown)}, which the model has no layer for"
 
 

@@ -11,6 +11,8 @@ from sdkdiff._emulator.kernels.site import Kernel, Site
 from sdkdiff._emulator.kernels.weights import Weights
 from sdkdiff._emulator.kernels.windows import Sweep, sweeps, windows
 
+_PATCH_ELEMENTS = 1 << 20
+
 
 def convolution(site: Site) -> Kernel:
     node = site.layer.head
@@ -25,13 +27,21 @@ def convolution(site: Site) -> Kernel:
             codes, (rows, columns) = _spread(codes, node, kernel)
         else:
             rows, columns = sweeps(node, kernel, codes.shape[2:])
-        patches = windows(codes, rows, columns).reshape(
-            len(codes), groups, matrices.shape[2], rows.count * columns.count
-        )
-        sums = np.matmul(matrices, patches).reshape(len(codes), len(weights.codes), rows.count, columns.count)
-        return [weights.requantise(sums)]
+        return [weights.requantise(_sums(matrices, windows(codes, rows, columns)))]
 
     return Kernel(compute, weights.grid, weights.adjust_bias)
+
+
+def _sums(matrices: Array, view: Array) -> Array:
+    """One matrix product per group and band of output rows. Bands keep the copy of the windows small."""
+    groups, outputs, terms = matrices.shape
+    batch, *_, height, width = view.shape
+    sums = np.empty((batch, groups, outputs, height * width), matrices.dtype)
+    band = max(1, _PATCH_ELEMENTS // max(1, batch * groups * terms * width))
+    for top in range(0, height, band):
+        part = sums[..., top * width : (top + band) * width]
+        np.matmul(matrices, view[..., top : top + band, :].reshape(batch, groups, terms, part.shape[-1]), out=part)
+    return sums.reshape(batch, groups * outputs, height, width)
 
 
 def _spread(codes: Array, node: Node, kernel: Sequence[int]) -> tuple[Array, list[Sweep]]:

@@ -22,7 +22,7 @@ class Weights:
         codes = grids.quantise(rows)
         self._bound = _largest_sum(codes, source)
         self._step = grids.step * source.step
-        self.codes = codes.astype(carrier(self._bound), copy=False)
+        self.codes = codes.astype(np.promote_types(codes.dtype, carrier(self._bound)), copy=False)
         self.grid = site.given_grid or scheme.accumulator_grid(self._step, site.seen, layer.bits, layer.limits)
         self.adjust_bias(np.zeros(()))
 
