@@ -12,7 +12,7 @@ import socket
 import threading
 import time
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -42,8 +42,7 @@ runpy.run_path("/tmp/.sdkdiff/__main__.py", run_name="__main__")
 
 @dataclass(frozen=True)
 class ContainerHost:
-    fingerprint: str
-    """The image's id, so that a name given to another image since does not bring back old results."""
+    image_id: str
     python: str
     mounts: tuple[Path, ...]
     shares_files = False
@@ -59,6 +58,9 @@ class ContainerHost:
                 raise SetupError(f"Docker has no image {image!r}: pull or build it first. {near}".strip()) from error
             _remove_abandoned(api)
         return cls(found["Id"], python, mounts)
+
+    def fingerprint(self, libraries: Sequence[str]) -> str:
+        return self.image_id
 
     def start(self, environment: Mapping[str, str], memory_limit: int) -> Process:
         api = _engine()
@@ -85,7 +87,7 @@ class ContainerHost:
             log_config=docker.types.LogConfig(type="none"),  # The stream holds users' models.
         )
         created = api.create_container(
-            self.fingerprint,
+            self.image_id,
             entrypoint=[self.python, "-c", _BOOTSTRAP.format(size=len(_worker_archive()))],
             stdin_open=True,
             user=f"{os.getuid()}:{os.getgid()}",

@@ -31,6 +31,7 @@ class Prepared:
 
     spec: WorkerSpec
     sdk_version: str
+    fingerprint: str
     settings_key: str
 
 
@@ -74,7 +75,7 @@ class Runner:
                 sorted(toolchain.pinned),
                 prepared.spec.driver_source,
             )
-            place = (prepared.sdk_version, prepared.spec.host.fingerprint, cpu_description())
+            place = (prepared.sdk_version, prepared.fingerprint, cpu_description())
             self._identities[toolchain.name] = digest(*parts, *place, code)
         return self._identities[toolchain.name]
 
@@ -109,9 +110,9 @@ class Runner:
             with self._pool.borrow(spec, start) as worker:
                 check_release(toolchain, worker)
                 version = toolchain.version if toolchain.emulated else worker.sdk_version or toolchain.version
-            self._prepared[toolchain.name] = Prepared(
-                spec, version, digest(toolchain.profile.model_dump_json(include={"settings"}))
-            )
+            settings_key = digest(toolchain.profile.model_dump_json(include={"settings"}))
+            fingerprint = spec.host.fingerprint(worker.libraries)
+            self._prepared[toolchain.name] = Prepared(spec, version, fingerprint, settings_key)
         return self._prepared[toolchain.name]
 
 

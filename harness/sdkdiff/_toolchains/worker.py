@@ -56,10 +56,12 @@ class Worker:
         self._process = spec.host.start({**WORKER_ENVIRONMENT, **dict(spec.environment)}, spec.memory_limit)
         self._connection = Connection(self._process)
         try:
-            self.sdk_version = self._introduce(title, settings)
+            answer = self._introduce(title, settings)
         except BaseException:
             self.stop()
             raise
+        self.sdk_version: str = answer["version"]
+        self.libraries: list[str] = answer["libraries"]
 
     def run(self, request: Request, timeout: float, *, fresh: bool) -> Reply:
         connection = self._connection
@@ -107,7 +109,7 @@ class Worker:
         self._connection.deadline += time.monotonic() - asked  # Our own work is not held against the SDK.
         self._connection.send(answer)
 
-    def _introduce(self, title: str, settings: Mapping[str, Any]) -> str:
+    def _introduce(self, title: str, settings: Mapping[str, Any]) -> Any:
         spec, connection = self.spec, self._connection
         connection.deadline = time.monotonic() + SECONDS_TO_START
         start = {"driver": spec.driver, "driver_source": spec.driver_source, "memory_limit": spec.memory_limit}
@@ -122,7 +124,7 @@ class Worker:
         if "error" in answer:
             raise SetupError(f"{title} cannot start: {answer['error'].rstrip('.')}.")
         connection.take_log()
-        return str(answer["version"])
+        return answer
 
     def _death(self, code: int, stage: str) -> Failure:
         if code == EXIT_OVER_MEMORY:

@@ -42,6 +42,15 @@ def kill_descendants(group: int) -> None:
         doomed = [pid for pid in _children(os.getpid()) if pid not in doomed]
 
 
+def loaded_libraries() -> List[str]:
+    """The path, size and date of each native library in this process: they change when an SDK is rebuilt."""
+    with contextlib.suppress(OSError), open("/proc/self/maps", errors="replace") as file:
+        paths = {line[line.index("/") :].rstrip() for line in file if "/" in line and ".so" in line}
+        found = [(path, os.stat(path)) for path in sorted(paths) if os.path.exists(path)]
+        return ["{} {} {}".format(path, status.st_size, status.st_mtime) for path, status in found]
+    return []
+
+
 def resident_bytes(pid: int) -> int:
     """0 where the system does not say."""
     try:

@@ -48,7 +48,7 @@ def main() -> None:
     code: Optional[int] = None
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))  # Unwinds through the clean-ups below.
     try:
-        channel.send({"version": version})
+        channel.send({"version": version, "libraries": processes.loaded_libraries()})
         while code is None:
             code = _supervise_one(channel, driver, scratch, start["memory_limit"])
     finally:
