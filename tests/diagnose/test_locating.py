@@ -11,6 +11,7 @@ from sdkdiff._cases.case import Tolerance
 from sdkdiff._diagnose.explain import QUICK, Effort, explain
 from sdkdiff._diagnose.explanation import NothingFails
 from sdkdiff._diagnose.layers import layer_errors
+from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import case_of, model_from_text, normal
 
@@ -153,6 +154,19 @@ def test_stored_outputs_that_the_graph_cannot_give_blame_the_model(checker, heal
     expected = tuple({"y": sample["y"] + 1} for sample in checker.reference.outputs(CHAIN))
     found = explain(checker, None, healthy, dataclasses.replace(CHAIN, expected=expected), QUICK)
     assert (found.blame, found.nodes, found.pattern) == ("model", (), "the reference minus 1")
+
+
+def test_the_sdk_is_not_cleared_when_the_reference_cannot_run_the_model(checker, tmp_path):
+    model = model_from_text("g (float[2,3] x) => (float[2,3] y) { a = Abs (x)  y = vendor.Magic (a) }")
+    proto = model.copy()
+    proto.opset_import.add(domain="vendor", version=1)
+    case = case_of(Model.from_proto(proto))
+    case = dataclasses.replace(case, expected=tuple({"y": sample["x"]} for sample in case.inputs))
+    (tmp_path / "toy").mkdir()
+    for number, sample in enumerate(case.inputs):
+        np.savez(tmp_path / "toy" / f"Result_{number}.npz", y=sample["x"] / 2)
+    found = explain(checker, None, parse_toolchain(f"recorded:dir={tmp_path}"), case)
+    assert (found.blame, found.pattern) == ("SDK", "half the reference")
 
 
 def test_the_layer_that_needs_16_bits_is_named(checker):

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from sdkdiff._diagnose.bisect import Bisection, Release
 from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault
-from sdkdiff._diagnose.ladder import Rung
+from sdkdiff._diagnose.ladder import Rung, Step
 from sdkdiff._diagnose.layers import LayerError
 from sdkdiff._report.formats import TextTable, counted, printable, shorten
 from sdkdiff._report.terminal import print_lines, print_table
@@ -81,7 +81,9 @@ def _options(rung: Rung) -> str:
 def _cost(start: Rung, cure: Rung) -> str:
     precision = f"stays at {cure.precision}" if cure.precision is start.precision else f"runs at {cure.precision}"
     if start.offloaded is None or cure.offloaded is None:
-        return precision
+        if cure.step is Step.HOST_ONLY:
+            return f"{precision}, and nothing is offloaded"
+        return f"{precision}, with {cure.offloaded:.0%} of the nodes offloaded" if cure.offloaded else precision
     if start.offloaded == cure.offloaded:
         return f"{precision}, and {cure.offloaded:.0%} of the nodes stay offloaded" if cure.offloaded else precision
     return f"{precision}, and the offloaded share goes from {start.offloaded:.0%} to {cure.offloaded:.0%}"

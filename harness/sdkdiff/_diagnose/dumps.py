@@ -18,7 +18,7 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._diagnose.guesses import rms
 from sdkdiff._diagnose.layers import inner_tensors
-from sdkdiff._diagnose.traces import Trace, is_layer_table, parse_trace, traces_by_tensor
+from sdkdiff._diagnose.traces import Trace, is_layer_table, parse_trace, tensors_listed, traces_by_tensor
 from sdkdiff._verdict.slicing import Slicer
 
 _SAMPLE_FOLDER = re.compile(r"(?:test_data_set_|result_)(\d+)", re.IGNORECASE)
@@ -42,20 +42,26 @@ def read_dump(folder: Path, slicer: Slicer) -> Dump | None:
     """The inner tensors of the slicer's case that are under `folder`, or None. Raises CaseError for a damaged file."""
     case = slicer.case
     files = sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
-    tensors = inner_tensors(case.model)
-    slicer.fetch(tensors)
-    right = [{name: slicer.values(name)[number] for name in tensors} for number in range(len(case.inputs))]
-    notes: list[str] = []
-    if traces := [trace for path in files if (trace := parse_trace(path))]:
-        samples = _from_traces(folder, traces, [path for path in files if is_layer_table(path)], right, notes)
+    traces, tables = list(filter(None, map(parse_trace, files))), list(filter(is_layer_table, files))
+    tensors, notes = inner_tensors(case.model), list[str]()
+    if traces:
+        listed = tensors_listed(tables)
+        samples = _from_traces(folder, traces, tables, _right(slicer, [t for t in tensors if t in listed]), notes)
     else:
-        samples = _from_tensor_files(folder, files, right, notes)
-    if not any(name not in case.model.output_names for sample in samples.values() for name in sample):
-        return None
+        found = _tensor_files_by_sample(folder, files, tensors, len(case.inputs))
+        names = list(dict.fromkeys(name for sample in found.values() for name in sample))
+        if set(names) <= set(case.model.output_names):
+            return None
+        samples = _from_tensor_files(found, _right(slicer, names), notes)
     numbers = sorted(samples)
     inputs = tuple(case.inputs[number] for number in numbers)
     dumped = dataclasses.replace(case, inputs=inputs, calibration=case.calibration_samples)
     return Dump(dumped, tuple(samples[number] for number in numbers), tuple(dict.fromkeys(notes)))
+
+
+def _right(slicer: Slicer, tensors: Sequence[str]) -> list[_Values]:
+    slicer.fetch(tensors)
+    return [{name: slicer.values(name)[number] for name in tensors} for number in range(len(slicer.case.inputs))]
 
 
 def _sample_of(path: Path, root: Path) -> tuple[int, Path] | None:
@@ -74,18 +80,25 @@ def _distance(got: _Values, right: _Values) -> float:
     )
 
 
+def _tensor_files_by_sample(
+    root: Path, files: Sequence[Path], tensors: Sequence[str], samples: int
+) -> dict[int, dict[str, Path]]:
+    by_sample: dict[int, dict[str, Path]] = {}
+    for number, place in dict.fromkeys(filter(None, (_sample_of(path, root) for path in files))):
+        found = tensor_files(place, (".npy", *arrays.HEADERLESS)) if number < samples else {}
+        for name, key in match_names(found, tensors, "tensor").items():
+            by_sample.setdefault(number, {})[name] = found[key]
+    return by_sample
+
+
 def _from_tensor_files(
-    root: Path, files: Sequence[Path], right: Sequence[_Values], notes: list[str]
+    files: Mapping[int, Mapping[str, Path]], right: Sequence[_Values], notes: list[str]
 ) -> dict[int, _Values]:
-    places = dict.fromkeys(filter(None, (_sample_of(path, root) for path in files)))
-    samples: dict[int, dict[str, Array]] = {}
-    headerless = set()
-    for number, place in (item for item in places if item[0] < len(right)):
-        found = tensor_files(place, (".npy", *arrays.HEADERLESS))
-        for name, key in match_names(found, list(right[number]), "tensor").items():
-            samples.setdefault(number, {})[name] = _read_tensor(found[key], name, right[number][name])
-            if found[key].suffix.lower() in arrays.HEADERLESS:
-                headerless.add(name)
+    samples = {
+        at: {name: _read_tensor(path, name, right[at][name]) for name, path in paths.items()}
+        for at, paths in files.items()
+    }
+    headerless = {name for paths in files.values() for name, path in paths.items() if path.suffix.lower() != ".npy"}
 
     def as_nhwc(name: str, array: Array) -> Array:
         return arrays.to_channels_first(array, array.shape) if name in headerless else array

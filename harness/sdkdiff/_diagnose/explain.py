@@ -102,7 +102,8 @@ class _Inquiry:
         whole = self._whole_by_noise()
         location = dumped or self._locate(whole)
         faults = tuple(self._named(location))
-        at_fault = bool(location.faults or whole.fails or failed.outcome.failure or failed.verdict.piece)
+        # Only a run that is seen to be within its rounding clears the SDK.
+        at_fault = bool(location.faults or not whole.status.passing or failed.verdict.piece)
         rungs = self._climb(location, faults, whole, at_fault)
         cure = best_cure(rungs)
         facts = causes.facts_cured(rungs, cure, location) if at_fault else ()
@@ -131,8 +132,8 @@ class _Inquiry:
 
     def _fails_again(self) -> bool:
         first = self._failed.outcome
-        if not self._b.profile.takes_any_model:
-            return True
+        if not self._b.profile.takes_any_model or self._failed.verdict.piece:
+            return True  # The search runs the piece again anyway.
         again = self._checker.runner.run(self._b, self._case, fresh=True)
         self._counter.add()
         if not again.failure and not first.failure and digest(again.outputs) == digest(first.outputs):
@@ -216,9 +217,8 @@ class _Inquiry:
         start = rungs[0]
         if any(rung.cures and rung.step is Step.CALIBRATION for rung in rungs) or self._cured_by_other_samples(start):
             return Blame.CALIBRATION
-        if not self._checker.check(self._checker.reference.toolchain, self._case, confirm=False).status.passing:
-            return Blame.MODEL
-        return Blame.PRECISION
+        on_cpu = self._checker.settings.policy.reference or self._checker.reference.toolchain
+        return Blame.PRECISION if self._checker.check(on_cpu, self._case, confirm=False).status.passing else Blame.MODEL
 
     def _cured_by_other_samples(self, start: Rung) -> bool:
         calibrates = start.precision in (Precision.INT8, Precision.INT16) and self._b.profile.takes_any_model

@@ -71,6 +71,7 @@ class Ladder:
         self, checker: Checker, case: Case, failed: Checked, witness: Witness | None, counter: RunCounter
     ) -> None:
         self._checker, self._case, self._witness, self._counter = checker, case, witness, counter
+        self._in_pieces = bool(failed.verdict.piece) and witness is None
         self.b = failed.toolchain
         self.start = _rung(Step.AS_GIVEN, {}, self.b, failed.status, failed.outcome)
         self._tried: dict[frozenset[object], Rung] = {frozenset(): self.start}
@@ -112,7 +113,7 @@ class Ladder:
         return whole.status, whole.outcome
 
     def _check(self, checker: Checker, toolchain: Toolchain, case: Case) -> Checked:
-        checked = checker.check(toolchain, case, confirm=False, pieces=False)
+        checked = checker.check(toolchain, case, confirm=False, pieces=self._in_pieces)
         self._counter.add(checked.runs)
         return checked
 

@@ -54,6 +54,11 @@ def is_layer_table(path: Path) -> bool:
     return path.name.lower().endswith(_TABLE_ENDING)
 
 
+def tensors_listed(tables: Sequence[Path]) -> set[str]:
+    names = {layer.tensor for table in tables for layer in _layers(table)}
+    return names | {name.removesuffix(_CONVERTED) for name in names}
+
+
 def traces_by_tensor(traces: Iterable[Trace], tables: Sequence[Path], sizes: Mapping[str, int]) -> dict[str, Trace]:
     """`sizes` gives the number of values in each of the model's tensors. A float trace is preferred."""
     layers = [layer for table in tables for layer in _layers(table)]
