@@ -141,7 +141,8 @@ def test_names_in_subgraphs_and_functions_are_replaced(checker):
     proto = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 16, "secret.module": 1]>
         secret_graph (float[secret_axis] secret_in) => (float[?] secret_out) <bool secret_flag = {1}> {
             [secret_if] secret_out = If (secret_flag) <
-                then_branch = secret_then () => (float[?] secret_a) { secret_a = secret.module.secret_class (secret_in) },
+                then_branch = secret_then () => (float[?] secret_a) {
+                    secret_a = secret.module.secret_class (secret_in) },
                 else_branch = secret_else () => (float[?] secret_b) {
                     secret_b = Constant <value = float[1] secret_tensor {1}> () }> }
         <domain: "secret.module", opset_import: ["": 16]>

@@ -228,3 +228,21 @@ def test_outputs_that_are_right_go(checker, faulty):
     proto.graph.output.extend(onnx.helper.make_tensor_value_info(name, 1, [2, 8]) for name in "ac")
     reduction = reduce_case(checker, None, faulty("wrong_tanh"), case_of(Model.from_proto(proto)))
     assert reduction.case.model.output_names == ["b"]
+
+
+def test_a_quantised_bias_keeps_the_scale_that_kernels_assume(checker):
+    text = """g (uint8[2, 4] x) => (float[2, 3] y) {
+        a = DequantizeLinear (x, xs, xz) b = DequantizeLinear <axis = 1> (w, ws, wz)
+        c = DequantizeLinear <axis = 0> (i, s)
+        y = Gemm <alpha = 2.0> (a, b, c) }"""
+    xs, ws = np.float32(0.0473), np.float32([0.0117, 0.0231, 0.0192])
+    integers = {"xz": np.uint8(120), "wz": np.int8([0, 0, 0]), "i": np.int32([4000, -5000, 3000])}
+    model = model_from_text(text, xs=xs, ws=ws, s=xs * ws, w=np.int8(normal(4, 3, scale=20)), **integers)
+    case = Case("toy", model, ({"x": np.uint8(120 + normal(2, 4, scale=20))},))
+    reduction = reduce_case(checker, None, parse_toolchain("onnxruntime@1.22.1"), case)
+    scales = {
+        name: onnx.numpy_helper.to_array(reduction.case.model.index.initializers[name]) for name in ("xs", "ws", "s")
+    }
+    assert reduction.private == ()
+    assert np.allclose(scales["xs"] * scales["ws"], scales["s"])
+    assert not np.isin(scales["ws"], ws).any()

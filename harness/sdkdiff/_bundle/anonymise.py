@@ -126,7 +126,8 @@ def _rename_functions(proto: onnx.ModelProto) -> None:
     used = {"", "ai.onnx", *(message.domain for message in messages if isinstance(message, onnx.NodeProto))}
     for function in proto.functions:
         function.name, function.domain = functions[function.domain, function.name], _LOCAL_DOMAIN
-    for owner in (proto, *proto.functions):
+    owners: list[onnx.ModelProto | onnx.FunctionProto] = [proto, *proto.functions]
+    for owner in owners:
         versions = {entry.domain: entry.version for entry in owner.opset_import if entry.domain in used}
         if functions:
             versions[_LOCAL_DOMAIN] = 1

@@ -28,7 +28,7 @@ def make_bundle(
     specimen = make_specimen(checker, target, reduction, consent)
     findings = diagnose(checker, target, specimen, search_releases=search_releases)
     reduced = reduction.case is not target.case
-    real_values = bool(reduction.private) or not reduced
+    real_values = bool(reduction.private) or (consent.values and not reduced)
     contents = contents_of(checker, target, specimen, findings, reduced=reduced, real_values=real_values)
 
     def verify(written: Path) -> None:

@@ -48,7 +48,7 @@ def contents_of(
     manifest = Manifest(
         sdkdiff=version("sdkdiff"),
         emulated=any(side.toolchain.emulated for side in (specimen.a, specimen.b) if side),
-        a=specimen.a and _side(specimen.a, _disclose(specimen.a, specimen, scrubber), scrubber),
+        a=_side(specimen.a, _disclose(specimen.a, specimen, scrubber), scrubber) if specimen.a else None,
         b=_side(specimen.b, public, scrubber),
         kind=Signature.of(specimen.case, specimen.b).kind,
         first_bad=findings.first_bad,
@@ -63,6 +63,7 @@ def contents_of(
     findings = dataclasses.replace(
         findings,
         pattern=scrubber.text(findings.pattern),
+        cause=scrubber.text(findings.cause),
         workaround={key: scrubber.text(value) for key, value in findings.workaround.items()},
     )
     first = {

@@ -87,7 +87,7 @@ def _check_sums(path: Path) -> None:
                 raise refusal(name, "is missing" if name in listed else f"is not in {CHECKSUMS_FILE}")
             for item in members:
                 with archive.open(item) as file:
-                    if hashlib.file_digest(file, "sha256").hexdigest() != listed[item.filename]:  # type: ignore[arg-type]
+                    if hashlib.file_digest(file, "sha256").hexdigest() != listed[item.filename]:  # type: ignore[call-overload]
                         raise refusal(item.filename, "does not match its checksum")
     except ZIP_ERRORS as error:
         raise UsageError(f"{path}: is damaged ({error}). Ask for the bundle again.") from error

@@ -13,6 +13,7 @@ from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain, split_assi
 
 # No path, and no key=value for an SDK to interpret: some of those load libraries or write files.
 _PLAIN_WORD = re.compile(r"\w[\w.-]*")
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
 def own_toolchain(side: Side, path: Path) -> Toolchain:
@@ -38,8 +39,12 @@ def own_toolchain(side: Side, path: Path) -> Toolchain:
 def with_bundled_options(chosen: Toolchain, side: Side) -> tuple[Toolchain, list[str]]:
     """`chosen` with those harmless options of the bundle that it has and leaves open, and the names of the others."""
     options, left_out = _options(side, chosen.profile)
+    if chosen.profile.open_options:
+        typed = split_assignments(side.toolchain.partition(":")[2])
+        unknown = [key for key in left_out if _PLAIN_WORD.fullmatch(key) and chosen.canonical_option(key) is None]
+        options.update({key: str(typed[key]) for key in unknown if _NUMBER.fullmatch(typed[key])})
     taken = {key: value for key, value in options.items() if key not in chosen.pinned}
-    return chosen.with_options(taken), [key for key in left_out if key not in chosen.pinned]
+    return chosen.with_options(taken), [key for key in left_out if key not in {*chosen.pinned, *options}]
 
 
 def _shipped_profile(base: str) -> Profile | None:

@@ -183,7 +183,7 @@ def _environment(manifest: Manifest) -> Iterator[str]:
 def _options_text(side: Side) -> str:
     shown = {key: ",".join(value) if isinstance(value, list | tuple) else value for key, value in side.options.items()}
     options = ", ".join(f"{key}={value}" for key, value in shown.items() if value != "")
-    return "; ".join(filter(None, [options, side.withheld and f"withheld: {', '.join(side.withheld)}"]))
+    return "; ".join(filter(None, [options, f"withheld: {', '.join(side.withheld)}" if side.withheld else ""]))
 
 
 def _files(specimen: Specimen, script: Script) -> Iterator[str]:

@@ -67,9 +67,10 @@ class Cutter:
             draft = Draft(dataclasses.replace(self._slicer.piece_of(region), tolerances=self.case.tolerances))
         except CaseError:
             return None
+        has_data = not self._geometry.issuperset(region.inputs)
         for value in draft.graph.input:
             arrays = [sample[value.name] for sample in (*draft.inputs, *draft.calibration)]
-            if value.name in self._geometry and value.name in self.index.producer and all_equal(arrays):
+            if has_data and value.name in self._geometry and value.name in self.index.producer and all_equal(arrays):
                 # As an input it would make the shapes dynamic, which accelerators refuse.
                 draft.set_constant(value.name, arrays[0])
             elif value.name in self.index.producer:

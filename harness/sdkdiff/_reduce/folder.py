@@ -20,6 +20,7 @@ FILE_NAMES = (
     "model.encodings",
     "case.toml",
     "calibration",
+    "inputs",
     "test_data_set_0",
 )
 

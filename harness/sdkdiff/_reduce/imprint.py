@@ -10,6 +10,13 @@ from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._diagnose.patterns import find_pattern
 
 _VAGUE_KINDS = ("", "localised", "noise", "scattered")
+# One fault passes for any of a family, depending on the sizes and values that it meets.
+_FAMILIES = {
+    **dict.fromkeys(("zero", "constant", "saturated"), "flat"),
+    **dict.fromkeys(("scaled", "channel-scale"), "scaled"),
+    **dict.fromkeys(("offset", "channel-offset"), "offset"),
+    **dict.fromkeys(("layout", "permuted", "reversed", "shifted"), "moved"),
+}
 _FEWEST_ELEMENTS_FOR_A_PATTERN = 8
 _PLAIN_ERROR = 0.05
 _PLAIN_BUDGET_RATIO = 3.0
@@ -32,7 +39,8 @@ class Imprint:
             return cls()
         error = max(float(np.abs(difference(got, want)).max()) for got, want in pairs)
         peak = max(float(np.abs(difference(want, np.zeros_like(want))).max()) for _, want in pairs)
-        return cls(find_pattern(pairs).kind, pairs[0][1].size, error / (peak or 1), checked.verdict.budget_ratio)
+        kind = find_pattern(pairs).kind
+        return cls(_FAMILIES.get(kind, kind), pairs[0][1].size, error / (peak or 1), checked.verdict.budget_ratio)
 
     def contradicts(self, other: "Imprint") -> bool:
         """`other` has a clear pattern, and it is not this one's."""

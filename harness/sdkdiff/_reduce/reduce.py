@@ -148,7 +148,7 @@ def keep_whole(checker: Checker, a: Toolchain | None, case: Case, failure: Check
     """The case as it is, in the form of a reduction."""
     notes: tuple[str, ...] = ()
     if a is not None and not a.profile.takes_any_model:
-        a, notes = None, (f"{a.profile.name} cannot run other models, so only the reference vouches for the result.",)
+        a, notes = None, ("A cannot run other models, so only the reference vouches for the result.",)
     elif a is not None and not (status := checker.check(a, case, confirm=False, pieces=False).status).passing:
         a, notes = None, (f"A does not pass either ({status}), so only the reference vouches for the result.",)
     return Reduction(case, failure, checks, a, tuple(private_values(case, stored_tensors(case))), notes=notes)

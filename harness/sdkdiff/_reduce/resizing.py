@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array
-from sdkdiff._reduce.axes import CONVOLUTIONS, Axis, reshape_ties, tied_axes
+from sdkdiff._reduce.axes import CONVOLUTIONS, Axis, Shapes, reshape_ties, tied_axes
 from sdkdiff._reduce.draft import Draft, inferred_types, keep_only, shape_of
 from sdkdiff._reduce.operands import all_graphs, attribute, int_attribute, structural_tensors
 from sdkdiff._verdict.reference import Reference
@@ -31,7 +31,7 @@ class Resizer:
         computed = reference.activations(case.model, list(index.producer), case.inputs[:1])[0]
         shapes = {name: np.shape(array) for name, array in {**case.inputs[0], **computed}.items()}
         shapes.update({name: tuple(tensor.dims) for name, tensor in index.initializers.items()})
-        self._shapes = {name: shape for name, shape in shapes.items() if name not in structural}
+        self._shapes: Shapes = {name: shape for name, shape in shapes.items() if name not in structural}
         self._stored = [name for name in self._shapes if name not in computed]
         self._groups = {axis: group for group in tied_axes(index.graph, self._shapes) for axis in group}
 

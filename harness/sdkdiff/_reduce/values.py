@@ -1,12 +1,13 @@
 """The pass that replaces weights and inputs by made-up values."""
 
 import dataclasses
-import itertools
+import functools
 from collections.abc import Collection
 
 import numpy as np
 
 from sdkdiff._cases.case import Case
+from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Array
 from sdkdiff._reduce import made_up
 from sdkdiff._reduce.draft import Draft
@@ -21,8 +22,8 @@ _RECIPES_TRIED_ON_ALL = 2
 
 def replace_values(search: Search) -> None:
     def replace(names: list[str], attempt: int) -> bool:
-        candidate = _replaced(search.best, names, attempt)
-        return search.attempt(candidate, replaced=names)
+        candidate, changed = _replaced(search.best, names, attempt)
+        return search.attempt(candidate, replaced=changed)
 
     names = [name for name in data_tensors(search.best) if name in search.real]
     names = [name for name in names if not _is_plain_scalar(search.best, name)]
@@ -30,7 +31,7 @@ def replace_values(search: Search) -> None:
         return
     stubborn = apply_most(names, lambda some: replace(some, 1))
     for attempt in range(len(_RECIPES)):
-        stubborn = apply_most(stubborn, lambda some, attempt=attempt: replace(some, attempt))  # type: ignore[misc]
+        stubborn = apply_most(stubborn, functools.partial(replace, attempt=attempt))
 
 
 def round_encodings(search: Search) -> None:
@@ -52,17 +53,39 @@ def _is_plain_scalar(case: Case, name: str) -> bool:
     return all(made_up.is_plain(array) and (array.size <= 1 or array.dtype.kind != "f") for array in held(case, name))
 
 
-def _replaced(case: Case, names: Collection[str], attempt: int) -> Case:
+def _replaced(case: Case, names: Collection[str], attempt: int) -> tuple[Case, set[str]]:
+    """The candidate, and the tensors in it that changed."""
     draft = Draft(case)
-    for position, name in enumerate(data_tensors(case)):
-        seeds = itertools.count()
+    seeds: dict[str, int] = {}
 
-        def make(array: Array, position: int = position, seeds: "itertools.count[int]" = seeds) -> Array:
-            return _recipe(array, attempt)(array, np.random.default_rng([attempt, position, next(seeds)]))
+    def made_up_like(array: Array) -> Array:
+        # Equal tensors stay equal, as the scales of a QuantizeLinear and its DequantizeLinear must.
+        seed = seeds.setdefault(digest(array), len(seeds))
+        return _recipe(array, attempt)(array, np.random.default_rng([attempt, seed]))
 
-        if name in names:
-            draft.edit(name, make)
-    return draft.finish()
+    for name in names:
+        draft.edit(name, made_up_like)
+    changed = set(names)
+    for bias, factors in _bias_scales(case).items():
+        if changed.intersection((bias, *factors)):
+            first, second, old = (np.asarray(draft.constant(name)) for name in (*factors, bias))
+            draft.set_constant(bias, np.resize(first * second, old.shape).astype(old.dtype))
+            (changed.add if changed.intersection(factors) else changed.discard)(bias)
+    return draft.finish(), changed
+
+
+def _bias_scales(case: Case) -> dict[str, tuple[str, str]]:
+    """The scales of quantised biases that are the product of the input's and the weights', which kernels rely on."""
+    index, found = case.model.index, {}
+    for node in index.nodes:
+        sources = [index.nodes[index.producer[name]] for name in node.input if name in index.producer]
+        scales = [source.input[1] for source in sources if source.op_type == "DequantizeLinear"]
+        if len(scales) == len(node.input) == 3 and all(name in index.initializers for name in scales):
+            first, second, bias = (held(case, name)[0].ravel() for name in scales)
+            fitting = first.size == 1 and second.size in (1, bias.size)
+            if fitting and scales[2] not in scales[:2] and np.allclose(first * second, bias, rtol=1e-3, atol=0):
+                found[scales[2]] = (scales[0], scales[1])
+    return found
 
 
 def _recipe(array: Array, attempt: int) -> made_up.Recipe:

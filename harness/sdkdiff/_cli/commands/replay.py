@@ -40,8 +40,9 @@ def replay(
 
     manifest = read_manifest(bundle)
     made_with = manifest.b
+    left_out: list[str] = []
     if on is None:
-        toolchain, left_out = own_toolchain(made_with, bundle), []
+        toolchain = own_toolchain(made_with, bundle)
     else:
         toolchain, left_out = with_bundled_options(parse_toolchain(on), made_with)
     case = load_archive(bundle)
