@@ -65,7 +65,7 @@ def test_every_toolchain_knows_its_precision(name, precision):
         ("", "unknown toolchain ''"),
         ("onnxruntime@1.19.1", "Did you mean 1.19.0 or 1.19.2?"),
         ("onnxruntime@120.1", "Did you mean 1.32.0?"),
-        ("openvino@2023.0.2", "Did you mean 2023.3.0?"),
+        ("openvino@2022.3.0", "Did you mean 2023.0.2?"),
         ("qnn@latest", "has no version 'latest'"),
         ("qnn:precison=int8", "unknown option 'precison'. Did you mean precision?"),
         ("qnn:precision=int9", "precision cannot be 'int9'. Did you mean int8"),

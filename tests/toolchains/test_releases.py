@@ -19,7 +19,7 @@ from tests.helpers import case_of, model_from_text, normal
 from tests.toolchains.samples import ROOT, conv_case, cores, relu_case, unknown_operator_case, write_program
 
 ONNXRUNTIME = ["1.15.0", "1.16.3", "1.18.0", "1.22.1", "1.24.4", "1.32.0"]
-OPENVINO = ["2023.3.0", "2025.4.1", "2026.5.1"]
+OPENVINO = ["2023.0.2", "2023.3.0", "2025.4.1", "2026.5.1"]
 
 
 @pytest.mark.parametrize("name", [f"onnxruntime@{v}" for v in ONNXRUNTIME] + [f"openvino@{v}" for v in OPENVINO])

@@ -1,6 +1,7 @@
-"""Intel's OpenVINO, from 2023.3 on."""
+"""Intel's OpenVINO."""
 
 import functools
+import importlib
 import io
 import re
 import sys
@@ -14,7 +15,9 @@ from ..messages import one_line
 # Importing its model converter reports to Intel wherever the telemetry package is installed, as in a user's own Python.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
-import openvino  # noqa: E402
+openvino = importlib.import_module("openvino")
+if not hasattr(openvino, "Core"):
+    openvino = importlib.import_module("openvino.runtime")  # In 2023.0; that module is gone from 2026.0.
 
 _PRECISION_HINTS = {"float32": "f32", "float16": "f16"}
 _REFUSAL = re.compile(
@@ -24,7 +27,7 @@ _REFUSAL = re.compile(
 
 
 def version(settings: Dict[str, Any]) -> str:
-    return str(openvino.__version__).partition("-")[0]
+    return str(openvino.get_version()).partition("-")[0]
 
 
 def run(job: Job) -> List[Sample]:
