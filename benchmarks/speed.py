@@ -115,7 +115,8 @@ def corpus(scratch: Path) -> Iterator[str]:
     imports = [cost_of(sys.executable, "-c", "import pandas, onnx, onnxruntime").seconds for _ in range(5)]
     seconds = compare(scratch, empty_home(scratch), "v8.6", "v9.1").seconds
     yardstick = statistics.median(imports)
-    yield f"v8.6 against v9.1 on the corpus: {seconds:.1f} s, {seconds / yardstick:.0f} x the imports ({yardstick:.2f} s; goal 30)"
+    yield f"v8.6 against v9.1 on the corpus: {seconds:.1f} s"
+    yield f"  {seconds / yardstick:.0f} x the imports ({yardstick:.2f} s; goal 30)"
 
 
 def scaling(scratch: Path) -> Iterator[str]:
@@ -123,7 +124,8 @@ def scaling(scratch: Path) -> Iterator[str]:
         compare(scratch, empty_home(scratch), A, B, "--cases", small_cases(scratch / str(count), count))
         for count in (1000, 10_000)
     )
-    yield f"10,000 models: {many.seconds / few.seconds:.1f} x the time of 1,000 (goal 10), peak {many.peak_megabytes:.0f} MB (goal 1,024)"
+    yield f"10,000 models: {many.seconds / few.seconds:.1f} x the time of 1,000 (goal 10)"
+    yield f"  peak {many.peak_megabytes:.0f} MB (goal 1,024)"
 
 
 def big_models(scratch: Path) -> Iterator[str]:
@@ -141,7 +143,8 @@ def big_models(scratch: Path) -> Iterator[str]:
     ]
     save_case(scratch / "deep", nodes, {}, random.standard_normal((1, 8, 8, 8), np.float32), 4)
     for a, b in ((A, B), ("v8.6", "v9.2")):
-        yield f"5,000 nodes, {a} against {b}: {compare(scratch, empty_home(scratch), a, b, '--cases', scratch / 'deep').seconds:.1f} s"
+        seconds = compare(scratch, empty_home(scratch), a, b, "--cases", scratch / "deep").seconds
+        yield f"5,000 nodes, {a} against {b}: {seconds:.1f} s"
 
 
 def main() -> None:

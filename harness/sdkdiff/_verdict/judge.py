@@ -12,6 +12,7 @@ from sdkdiff._core.status import Status
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict.budget import Budgets
 from sdkdiff._verdict.comparison import Comparison, Standard
+from sdkdiff._verdict.operators import draws_random_numbers
 from sdkdiff._verdict.piecewise import Piecewise, RunPiece, Tally, computing_nodes
 from sdkdiff._verdict.precisions import coarsest, coarsest_of
 from sdkdiff._verdict.reference import NoReference, Reference
@@ -78,6 +79,8 @@ class Judge:
             return self._against_source(case, outcome.outputs, outcome).verdict()
         comparison = Comparison(self._budgets, case, outcome.outputs, standard)
         verdict = comparison.verdict()
+        if verdict.symptom is Symptom.VALUES and not standard.exact and draws_random_numbers(case.model.index):
+            return Verdict(Status.BROKEN, "the model draws random numbers, so it has no one right answer")
         if has_source:
             verdict = self._with_conversion_checked(case, outcome, verdict)
         if verdict.status is Status.MISMATCH and not (case.expected or self._policy.reference):
@@ -170,8 +173,16 @@ def _piecewise_verdict(case: Case, tally: Tally, whole: Verdict) -> Verdict:
         names = tuple(labels[node] for node in piece)
         where = f"node {names[0]}" if len(names) == 1 else f"nodes {names[0]} to {names[-1]}"
         reason = f"judged in pieces, it fails at {where}: {finding.output} {finding.problem}"
-        changes = {"symptom": finding.symptom, "budget_ratio": finding.ratio, "steps": finding.steps, "piece": names}
-        failed = dataclasses.replace(whole, status=Status.MISMATCH, reason=reason, above_float_noise=True, **changes)
+        failed = dataclasses.replace(
+            whole,
+            status=Status.MISMATCH,
+            reason=reason,
+            above_float_noise=True,
+            symptom=finding.symptom,
+            budget_ratio=finding.ratio,
+            steps=finding.steps,
+            piece=names,
+        )
         return failed.noted(*filter(None, [whole.reason]))
     if not tally.unchecked:
         reason = f"judged in {len(tally.passed)} overlapping pieces, which all pass"

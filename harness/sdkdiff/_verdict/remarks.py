@@ -47,5 +47,7 @@ def _scalar(index: GraphIndex, name: str) -> float | None:
         if node.attribute[0].name == "value_float":
             return node.attribute[0].f
         tensor = node.attribute[0].t if node.attribute[0].name == "value" else None
-    values = numpy_helper.to_array(tensor).ravel() if tensor is not None else ()
-    return float(values[0]) if len(values) == 1 else None
+    if tensor is None:
+        return None
+    values = numpy_helper.to_array(tensor)
+    return float(values.item()) if values.size == 1 else None

@@ -19,7 +19,7 @@ from sdkdiff._verdict.precisions import coarsest
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._worker import layout
 
-_STORED_AS = {
+_STORED_AS: dict[int, Precision] = {
     onnx.TensorProto.FLOAT16: Precision.FLOAT16,
     onnx.TensorProto.INT16: Precision.INT16,
     onnx.TensorProto.UINT16: Precision.INT16,

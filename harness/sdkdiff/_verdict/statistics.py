@@ -81,7 +81,8 @@ class Target:
         shape = self.arrays[0].shape
         squares = np.square(error).reshape(len(self.arrays), -1).sum(axis=0)
         blocks = [squares.reshape(math.prod(shape[:axis]), shape[axis], -1) for axis in self._sliced_axes]
-        return np.sqrt(np.concatenate([np.einsum("abc->b", block) * block.shape[1] for block in blocks]) / error.size)
+        sums = np.concatenate([np.einsum("abc->b", block) * block.shape[1] for block in blocks])
+        return np.asarray(np.sqrt(sums / error.size))
 
     def slice_name(self, position: int) -> str:
         """Of an element of `slice_sizes`."""

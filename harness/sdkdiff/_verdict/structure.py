@@ -56,7 +56,7 @@ def _zeroed_part(arrays: Sequence[Array], zero: Array, lost: Array) -> str:
     always_zero, losses = zero.reshape(-1, *shape).all(axis=0), lost.reshape(-1, *shape).sum(axis=0)
     for axis, size in enumerate(shape):
         others = tuple(other for other in range(len(shape)) if other != axis)
-        length = _zeroed_tail(always_zero.all(axis=others), losses.sum(axis=others))
+        length = _zeroed_tail(np.asarray(np.all(always_zero, axis=others)), losses.sum(axis=others))
         if length:
             return f"has a zeroed tail: the last {length} of {size} along axis {axis}"
     length = _zeroed_tail(always_zero.ravel(), losses.ravel())

@@ -128,7 +128,7 @@ class Weights:
         if axis is None or (bias is not None and bias.shape != (shape[axis],)):
             return None
         gain, shift, tensor = np.ones(shape[axis]), np.zeros(shape[axis]), node.output[0]
-        while len(readers := self._index.consumers.get(tensor, ())) == 1:
+        while len(readers := self._index.consumers.get(tensor, [])) == 1:
             reader = self._index.nodes[readers[0]]
             step = _per_channel(reader, self._constants)
             if step is None or any(part.size not in (1, gain.size) for part in step):

@@ -1,0 +1,107 @@
+"""Networks that are too noisy to judge whole."""
+
+import dataclasses
+import sys
+
+import numpy as np
+import pytest
+
+from benchmarks import faulty_sdk, real_models
+from sdkdiff._cases.discover import load_case
+from sdkdiff._core.outcome import Failure, Outcome
+from sdkdiff._core.status import Status
+from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.helpers import case_of, model_from_text, normal
+from tests.verdict.judging import outcome_of
+
+
+@pytest.fixture(scope="module")
+def chaotic():
+    """Each layer amplifies the rounding of the last. A shape is computed half way, as exporters do."""
+    lines, last = [], "x"
+    for n in range(9):
+        lines.append(f"[layer{n}] m{n} = MatMul ({last}, w{n}) [tanh{n}] t{n} = Tanh (m{n})")
+        last = f"t{n}"
+        if n == 4:
+            lines.append(f"s = Shape (x) [reshape] r = Reshape ({last}, s)")
+            last = "r"
+    graph = f"net (float[4,32] x) => (float[4,32] {last}) {{ {' '.join(lines)} }}"
+    return case_of(model_from_text(graph, **{f"w{n}": normal(32, 32, seed=n, scale=0.9) for n in range(9)}))
+
+
+class Sdk:
+    """onnxruntime's quantiser, with a fault in `layer` whenever `also` is read straight from it."""
+
+    def __init__(self, layer=None, also=None, most_inputs=None):
+        self.layer, self.also, self.most_inputs, self.cases = layer, also, most_inputs, []
+
+    def __call__(self, case):
+        self.cases.append(case)
+        if self.most_inputs is not None and len(case.model.input_names) > self.most_inputs:
+            return Outcome(failure=Failure(Status.ERROR, "compile", "too many inputs"))
+        model = faulty_sdk.quantised(case.model.copy(), case.calibration_samples, "asymmetric")
+        nodes = {node.name: node for node in case.model.index.nodes}
+        joined = not self.also or (self.also in nodes and nodes[self.also].input[0] in case.model.index.producer)
+        if self.layer in nodes and joined:
+            healthy = faulty_sdk.healthy_layer(case.model.copy(), self.layer, case.inputs[0])
+            model = faulty_sdk.with_fault(model, self.layer, healthy, "wrong-scale", 0.5 if self.also else 0.1)
+        return outcome_of(faulty_sdk.run(model, case.inputs), "int8")
+
+
+def test_it_is_inconclusive_whole_and_passes_in_pieces_with_three_runs(checker, chaotic):
+    sdk = Sdk()
+    whole = sdk(chaotic)
+    assert checker.judge.judge(chaotic, whole).status is Status.INCONCLUSIVE
+    verdict = checker.judge.judge(chaotic, whole, sdk)
+    assert (verdict.status, len(sdk.cases)) == (Status.PASS, 4)
+    assert "pieces" in verdict.reason
+    assert all(array.dtype == np.float32 for case in sdk.cases for array in case.inputs[0].values())
+
+
+def test_a_piece_finds_a_small_fault_and_names_its_node(checker, chaotic):
+    sdk = Sdk("layer6")
+    verdict = checker.judge.judge(chaotic, sdk(chaotic), sdk)
+    assert (verdict.status, verdict.piece, len(sdk.cases)) == (Status.MISMATCH, ("layer6",), 2)
+    assert verdict.budget_ratio > 1
+
+
+def test_a_longer_piece_finds_a_fault_of_two_joined_nodes(checker, chaotic):
+    sdk = Sdk("layer2", also="tanh2")
+    verdict = checker.judge.judge(chaotic, Sdk()(chaotic), sdk)
+    assert verdict.status is Status.MISMATCH
+    assert {"layer2", "tanh2"} <= set(verdict.piece)
+
+
+def test_an_sdk_that_limits_inputs_gets_fewer_pieces_at_a_time(checker, chaotic):
+    sdk = Sdk("layer8", most_inputs=8)
+    assert checker.judge.judge(chaotic, sdk(chaotic), sdk).piece == ("layer8",)
+
+
+def test_pieces_that_cannot_run_prove_nothing(checker, chaotic):
+    verdict = checker.judge.judge(chaotic, Sdk()(chaotic), Sdk(most_inputs=0))
+    assert verdict.status is Status.INCONCLUSIVE
+    assert "could not be run as pieces" in verdict.notes[0]
+
+
+@pytest.mark.slow
+def test_a_real_network_behind_a_command(checker, tmp_path, monkeypatch, request):
+    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath))
+    case = load_case(str(real_models.ppocr_case("cls")))
+    options = {"run": f"'{sys.executable}' -m benchmarks.faulty_sdk", "store": str(tmp_path), "quantiser": "asymmetric"}
+    healthy = parse_toolchain("command:precision=int8,run=true").with_options(options)
+    assert checker.check(healthy, case).status is Status.PASS
+    faulty = healthy.with_options({"fault": "wrong-scale", "layer": "Conv@20"})
+    assert checker.check(faulty, case, confirm=False).verdict.piece == ("Conv@20",)
+
+
+@pytest.mark.slow
+def test_float_noise_between_releases_is_no_alarm_on_minilm(checker):
+    case = load_case(str(real_models.minilm_case()))
+    stored = dataclasses.replace(case, expected=checker.reference.outputs(case))
+    for release in ("1.16.3", "1.22.1"):
+        checked = checker.check(parse_toolchain(f"onnxruntime@{release}"), stored)
+        assert checked.status is Status.PASS
+    name = case.model.output_names[0]
+    for change in (lambda y: 2 * y, lambda y: np.where(np.arange(y.size).reshape(y.shape) == 5, 0, y)):
+        outputs = [{name: change(sample[name])} for sample in checked.outcome.outputs]
+        assert checker.judge.judge(stored, outcome_of(outputs)).status is Status.MISMATCH
