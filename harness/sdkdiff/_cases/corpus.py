@@ -73,7 +73,7 @@ def _load(body: Mapping[str, Any], parameters: Mapping[str, str], path: Path, bu
 
 def _parameter_sets(template: _Template) -> Iterator[dict[str, str]]:
     """Each of the rows with each combination of the grid."""
-    for row, *values in itertools.product(template.rows, *template.grid.values()):
+    for row, values in itertools.product(template.rows, itertools.product(*template.grid.values())):
         chosen = {**row, **dict(zip(template.grid, values, strict=True))}
         yield {key: ",".join(map(str, v)) if isinstance(v, list) else str(v) for key, v in chosen.items()}
 

@@ -71,7 +71,7 @@ def _check_interface(model: Model, path: Path) -> None:
     if not graph.output:
         raise CaseError(f"{path}: the graph has no outputs, so there is nothing to compare.")
     of_nodes = (name for node in graph.node for name in (node.name, node.op_type, node.domain, *node.output))
-    for name in itertools.chain(of_nodes, (item.name for item in (*graph.input, *graph.initializer))):
+    for name in itertools.chain(of_nodes, (value.name for value in graph.input), model.index.initializers):
         if not isinstance(name, str):
             raise CaseError(f"{path}: is damaged: the name {name!r} is not UTF-8. Export it again.")
     for value in model.index.inputs:

@@ -60,7 +60,8 @@ class SampleReader:
         return files
 
     def _within_limit(self, samples: Iterable[Sample], subject: Path) -> tuple[Sample, ...]:
-        kept, size = [], 0
+        kept: list[Sample] = []
+        size = 0
         for sample in samples:
             size += sum(array.nbytes for array in sample.values())
             limits.check_size(f"{subject}, by sample {len(kept) + 1}", size, limits.SAMPLES_BYTES, "one set of samples")

@@ -1,6 +1,6 @@
 """The entry point: which commands there are, and what each way of ending prints and returns."""
 
-import importlib.util
+import importlib
 import logging
 import os
 import signal
@@ -14,16 +14,17 @@ from sdkdiff._core.errors import OUR_BUG, UsageError
 
 EXIT_USAGE = 2
 EXIT_INTERRUPTED = 130
-_COMMANDS = ("compare", "matrix", "explain", "bisect", "reduce", "bundle", "replay", "fuzz")
-_MORE_COMMANDS = ("merge", "history", "accept", "rejudge", "toolchains", "cases")
+_COMMANDS = (
+    *("compare", "matrix", "explain", "bisect", "reduce", "bundle", "replay", "fuzz"),
+    *("merge", "history", "accept", "rejudge", "toolchains", "cases"),
+)
 
 
 def build_app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
-    for name in (*_COMMANDS, *_MORE_COMMANDS):
-        if importlib.util.find_spec(f"sdkdiff._cli.commands.{name}"):
-            importlib.import_module(f"sdkdiff._cli.commands.{name}").register(app)
+    for name in _COMMANDS:
+        importlib.import_module(f"sdkdiff._cli.commands.{name}").register(app)
     return app
 
 

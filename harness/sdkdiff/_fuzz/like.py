@@ -36,7 +36,8 @@ def likeness_of(models: Iterable[Model]) -> Likeness:
     followers: defaultdict[str, Counter[str]] = defaultdict(Counter)
     shapes: defaultdict[str, list[Shape]] = defaultdict(list)
     habits: defaultdict[tuple[str, str], list[Hashable]] = defaultdict(list)
-    sizes, opsets = set(), set()
+    sizes: set[int] = set()
+    opsets: set[int] = set()
     for model in models:
         index, known_shapes = model.index, _shapes(model)
         opsets.add(model.opset)

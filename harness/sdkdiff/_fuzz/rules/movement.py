@@ -76,8 +76,8 @@ def unsqueeze(d: Draft, x: Tensor) -> Tensor:
 
 
 def expand(d: Draft, x: Tensor) -> Tensor:
-    target = [d.dice.randint(1, 3) if size == 1 else d.dice.choice((size, 1)) for size in x.shape]
-    target = d.choose("rank", (), (1,), (2,)) + tuple(target) if d.chance(0.8) else tuple(target[1:])
+    sizes = tuple(d.dice.randint(1, 3) if size == 1 else d.dice.choice((size, 1)) for size in x.shape)
+    target = d.choose("rank", (), (1,), (2,)) + sizes if d.chance(0.8) else sizes[1:]
     return d.emit("Expand", [x, ints(target or (1,))], x.shaped(np.broadcast_shapes(x.shape, target or (1,))))
 
 
@@ -166,7 +166,7 @@ def gather_elements(d: Draft, x: Tensor) -> Tensor:
 
 def gather_nd(d: Draft, x: Tensor) -> Tensor:
     depth, count = d.dice.randint(1, x.rank), d.dice.randint(1, 4)
-    indices = ints([[d.dice.randrange(size) for size in x.shape[:depth]] for _ in range(count)])
+    indices = ints([d.dice.randrange(size) for _ in range(count) for size in x.shape[:depth]]).reshape(count, depth)
     return d.emit("GatherND", [x, indices], x.shaped((count, *x.shape[depth:])))
 
 
