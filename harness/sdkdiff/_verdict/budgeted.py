@@ -16,6 +16,7 @@ from sdkdiff._verdict.verdict import Symptom
 _FINE_MARGIN = 2.0
 """For the statistics that differ more from one correct quantiser to the next."""
 _BEYOND_DOUBT = 8.0
+_STANDARD_ERRORS = 4.0
 _LEEWAY = 2.0
 _STRAY_LABELS = 0.05
 _STATISTICS = {
@@ -61,16 +62,17 @@ class _Limits:
 
     def __init__(self, target: Target, noise: Noise, slack: float) -> None:
         self._target, self._quantised = target, noise.quantised
-        step = noise.coarsest_step
+        step, count = noise.coarsest_step, target.values.size or 1
+        worst = {"largest": 0.0, "rms": 0.0, **noise.worst}
         rounding = FLOOR * rms(target.magnitudes) if target.is_float else 0.0
         floors = {
             "largest": step + (FLOOR * float(target.magnitudes.max(initial=0)) if target.is_float else 0.0),
-            "rms": step / math.sqrt(min(target.values.size or 1, 12)) + rounding,
+            "rms": step / math.sqrt(min(count, 12)) + rounding,
             "relative": FLOOR,
             "typical": step / 2 + rounding,
-            "mean": step + rounding,
+            # A few clipped values decide the mean. They may cancel in every twin and still not in a correct toolchain.
+            "mean": max(step, _STANDARD_ERRORS * worst["rms"] / math.sqrt(count)) + rounding,
         }
-        worst = {"largest": 0.0, "rms": 0.0, **noise.worst}
         if noise.jumps:  # Most values may stay put in every twin, and a few jump: only RMS and largest suit that.
             worst = {name: size for name, size in worst.items() if name not in ("typical", "mean")}
         self.of = {name: slack * max(_STATISTICS[name][1] * size, floors[name]) for name, size in worst.items()}

@@ -39,6 +39,14 @@ class Scheme:
     """Per-channel factors that follow a layer are folded into its weights before those are rounded."""
     stretch: float = 1.0
     """Multiplies every step. Just above 1, it draws other rounding errors of the same size."""
+    mixture: int | None = None
+    """Seeds a choice for each tensor between this scheme and a grid that fits its range with no room to spare."""
+
+    def for_tensor(self, name: str) -> "Scheme":
+        """Real toolchains clip one tensor and spare the next, and then the errors of clipping no longer cancel."""
+        if self.mixture is not None and random.Random(f"{self.mixture} {name}").random() < 0.5:
+            return replace(self, symmetric=False, ladder=None)
+        return self
 
     def grid(self, low: float, high: float, bits: int) -> Grid:
         if not self.symmetric:
@@ -99,4 +107,5 @@ def scheme_of(twin: int) -> Scheme:
         return scheme
     draw = random.Random(twin)
     ladder = scheme.ladder if scheme.ladder in (None, 1.0) else 2 ** draw.random()
-    return replace(scheme, ladder=ladder, stretch=1 + _JITTER * draw.random())
+    mixture = twin if ladder and twin >= 2 * len(_FIRST) else None
+    return replace(scheme, ladder=ladder, stretch=1 + _JITTER * draw.random(), mixture=mixture)
