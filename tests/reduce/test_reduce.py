@@ -129,7 +129,7 @@ def test_a_real_fault_of_a_qdq_group_keeps_what_it_needs_of_the_group(checker):
         d = QuantizeLinear (c, minus, z) e = DequantizeLinear (d, minus, z)
         f = MaxPool <kernel_shape = [2, 2], strides = [2, 2]> (e)
         h = QuantizeLinear (f, minus, z) i = DequantizeLinear (h, minus, z) y = Neg (i) }"""
-    model = model_from_text(text, s=np.float32(0.03137), minus=np.float32(-0.00787), z=np.int8(0))
+    model = model_from_text(text, s=np.float32(0.03137), minus=np.float32(-0.00787), z=np.uint8(128))
     a, b = parse_toolchain("onnxruntime@1.22.1"), parse_toolchain("onnxruntime@1.16.3")
     reduction = reduce_case(checker, a, b, case_of(model))
     # onnxruntime puts the DequantizeLinear back by itself, so either quantiser is enough.

@@ -20,7 +20,7 @@ _IMPORT_EVERY_DRIVER = """
 import importlib, os, sys, types
 sys.path.insert(0, sys.argv[1])
 for sdk in ("openvino", "onnxruntime_qnn", "ai_edge_litert"):
-    sys.modules[sdk] = types.SimpleNamespace(interpreter=None)
+    sys.modules[sdk] = types.SimpleNamespace(interpreter=None, Core=None)
 for file in os.listdir(os.path.join(sys.argv[1], "_worker", "drivers")):
     if file.endswith(".py") and file != "_quantise.py":
         importlib.import_module("_worker.drivers." + file[:-3])

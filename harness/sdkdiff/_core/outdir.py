@@ -1,6 +1,7 @@
 """The folder that a command writes to. Files that sdkdiff did not write are never overwritten or deleted."""
 
 import contextlib
+import fcntl
 import itertools
 import json
 import os
@@ -43,9 +44,14 @@ class OutDir:
         With `replace`, whatever sdkdiff wrote here earlier goes; without, it stays.
         """
         try:
-            with tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=self.path) as staging:
-                yield Path(staging)
-                self._publish(Path(staging), replace)
+            with contextlib.ExitStack() as stack:
+                with _locked(self.path):
+                    self._clear_abandoned()
+                    made = stack.enter_context(tempfile.TemporaryDirectory(prefix=_STAGING_PREFIX, dir=self.path))
+                    stack.enter_context(_locked(staging := Path(made)))
+                yield staging
+                with _locked(self.path):
+                    self._publish(staging, replace)
         except OSError as error:
             raise UsageError(
                 f"cannot write to {self.path}: {error.strerror}. Make room or choose another --out, and run it again: "
@@ -56,6 +62,13 @@ class OutDir:
         if self._made_here:
             with contextlib.suppress(OSError):
                 self.path.rmdir()
+
+    def _clear_abandoned(self) -> None:
+        """A staging folder that nobody holds the lock of was left by a run that was killed."""
+        for staging in self.path.glob(f"{_STAGING_PREFIX}*"):
+            with contextlib.suppress(OSError), _locked(staging, wait=False) as held:
+                if held:
+                    shutil.rmtree(staging)
 
     def _publish(self, staging: Path, replace: bool) -> None:
         new = {name: file_digest(staging / name) for name in _files_under(staging, staging)}
@@ -95,6 +108,21 @@ class OutDir:
 
     def _write_manifest(self, files: dict[str, list[str]]) -> None:
         (self.path / MANIFEST).write_text(json.dumps({"format": _MANIFEST_FORMAT, "files": files}, sort_keys=True))
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Yields whether the lock is held. Some network file systems have no locks, and there the work goes on without."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            held = True
+        except OSError:
+            held = False
+        yield held
+    finally:
+        os.close(descriptor)
 
 
 def _files_under(root: Path, path: Path) -> list[str]:
