@@ -81,4 +81,5 @@ class Family:
             low, high = FIXED_RANGES.get(self._index.nodes[self._index.producer[rounding.tensor]].op_type, (low, high))
         if high == low:
             high = 1.0  # Calibration saw only zeros, and quantisers fall back on a range of about one.
-        return scheme.for_tensor(rounding.tensor).grid(low, max(high, low + self._numerics.min_range), rounding.bits)
+        scheme = scheme.for_tensor(rounding.tensor, is_input=rounding.tensor not in self._index.producer)
+        return scheme.grid(low, max(high, low + self._numerics.min_range), rounding.bits)

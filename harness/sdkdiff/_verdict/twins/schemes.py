@@ -12,6 +12,7 @@ from sdkdiff._core.outcome import Array
 
 _SMALLEST_STEP = 1e-30
 _JITTER = 0.04
+_TIGHT_SHARES = (0.25, None, 0.0, 0.5)
 
 
 @dataclass(frozen=True)
@@ -39,14 +40,17 @@ class Scheme:
     """Per-channel factors that follow a layer are folded into its weights before those are rounded."""
     stretch: float = 1.0
     """Multiplies every step. Just above 1, it draws other rounding errors of the same size."""
-    mixture: int | None = None
-    """Seeds a choice for each tensor between this scheme and a grid that fits its range with no room to spare."""
+    tight_share: float | None = None
+    """The model's inputs, and this share of the other tensors, get a grid that fits their range with no room to spare.
 
-    def for_tensor(self, name: str) -> "Scheme":
-        """Real toolchains clip one tensor and spare the next, and then the errors of clipping no longer cancel."""
-        if self.mixture is not None and random.Random(f"{self.mixture} {name}").random() < 0.5:
-            return replace(self, symmetric=False, ladder=None)
-        return self
+    Real toolchains clip one tensor and spare the next. Clipping all or none hides the errors that then do not cancel.
+    """
+
+    def for_tensor(self, name: str, *, is_input: bool) -> "Scheme":
+        if self.tight_share is None:
+            return self
+        tight = is_input or random.Random(f"{self.stretch} {name}").random() < self.tight_share
+        return replace(self, symmetric=False, ladder=None) if tight else self
 
     def grid(self, low: float, high: float, bits: int) -> Grid:
         if not self.symmetric:
@@ -107,5 +111,5 @@ def scheme_of(twin: int) -> Scheme:
         return scheme
     draw = random.Random(twin)
     ladder = scheme.ladder if scheme.ladder in (None, 1.0) else 2 ** draw.random()
-    mixture = twin if ladder and twin >= 2 * len(_FIRST) else None
-    return replace(scheme, ladder=ladder, stretch=1 + _JITTER * draw.random(), mixture=mixture)
+    tight_share = _TIGHT_SHARES[twin // len(_FIRST) % len(_TIGHT_SHARES)] if ladder else None
+    return replace(scheme, ladder=ladder, stretch=1 + _JITTER * draw.random(), tight_share=tight_share)
