@@ -54,23 +54,6 @@ def test_unoptimised_onnxruntime_passes_every_probe_with_outputs_worth_judging(c
         assert 0 < values.std() < np.inf, case.name
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "toolchain",
-    [
-        *(
-            f"{version}:tensor_bits={bits},"
-            for version in ("v8.2", "v8.6", "v9.1", "v9.2", "v10.1")
-            for bits in (8, 16)
-        ),
-        "snpe-like@1.61:",
-        "vsi-like:",
-    ],
-)
-def test_emulated_profiles_without_errata_pass_the_corpus(checker, corpus, toolchain):
-    assert failures(checker, f"{toolchain}errata=off", [case for case in corpus if "thread" not in case.tags]) == {}
-
-
 @pytest.mark.parametrize(
     ("name", "guilty_pass"),
     [

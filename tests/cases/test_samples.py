@@ -24,7 +24,7 @@ BOTH = {"a:0": A, "ids": IDS}
         ("column-major.npy", np.asfortranarray(X)),
         ("no batch.npy", X[0]),
         ("0.npz", {"x": X}),
-        ("0.npz", {"any name": X}),
+        ("0.npz", {"arr_0": X}),
         ("0.pb", X),
         ("0.raw", X),
         ("0.BIN", X),
@@ -139,6 +139,7 @@ def npy_header(shape):
         ("0.npy", np.array([{"a": 1}]), "pickled"),
         ("0.npz", {"x": np.array([{"a": 1}])}, "pickled"),
         ("0.npz", {"X1": X, "z": X}, "holds X1, z, but not the input x"),
+        ("0.npz", {"image": X}, "holds image, but not the input x"),
         ("0.npy", npy_header((10**6, 10**6)), "limit for one tensor"),
         ("0.npy", npy_header((2, 2)), "cut short"),
         ("0.npy", b"", "empty"),
@@ -203,6 +204,18 @@ def test_a_picture_gets_its_size_from_the_flag_or_the_model_and_guesses_are_note
     assert case.inputs[0]["x"].shape == (1, 3, 6, 10)
     assert "scaled to 0..1" in case.notes[0]
     assert "Multiply it by 255" in picture_case(tmp_path, "float[1,3,h,w]", RGB, "JPG", mean="0.485").notes[0]
+
+
+def test_copies_of_a_picture_fill_a_fixed_batch(tmp_path):
+    (sample,) = picture_case(tmp_path, "uint8[2,1,1,2]", np.array([[7, 9]], np.uint8)).inputs
+    assert sample["x"].tolist() == [[[[7, 9]]]] * 2
+
+
+@pytest.mark.parametrize("name", ["input_list.txt", "inputs/mine.txt"])
+def test_an_input_list_in_a_usual_place_needs_no_case_toml(folder, name):
+    put(folder / "data/0.raw", X)
+    put(folder / name, "data/0.raw\n")
+    assert same(load(folder).inputs, [{"x": X}])
 
 
 def test_sixteen_bit_pictures_are_scaled_not_clipped(tmp_path):

@@ -1,10 +1,13 @@
 """Whatever the graph, the emulator runs it: what it cannot offload goes to the host."""
 
+import contextlib
+
 import numpy as np
 import onnx
 import pytest
 
 from sdkdiff._cases.case import Case
+from sdkdiff._cases.discover import find_cases
 from sdkdiff._fuzz.generate import Generator, Scope
 from sdkdiff._graph.model import Model
 from sdkdiff._worker.job import JobEnded
@@ -65,6 +68,41 @@ def test_an_operator_that_nothing_implements_is_a_clean_refusal():
     with pytest.raises(JobEnded, match="Magic") as ended:
         emulate("v9.2", case_of(Model.from_proto(proto)))
     assert ended.value.status == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("node", "opset", "status", "message"),
+    [
+        ("Relu (x)", 29, "unsupported", "the model has opset 29"),
+        ("Gather (x, far)", 13, "broken", "cannot run this model on its samples"),
+        ("Relu <alpha = 1> (x)", 13, "broken", "cannot load this model"),
+    ],
+)
+def test_what_onnxruntime_cannot_run_either_is_not_called_a_fault_of_the_emulator(node, opset, status, message):
+    case = case_of(model_from_text(f"g (float[4] x) => (float[?] y) {{ y = {node} }}", opset, far=[9]))
+    with pytest.raises(JobEnded, match=message) as ended:
+        emulate("v9.2", case)
+    assert ended.value.status == status
+
+
+def test_a_graph_that_cannot_be_divided_at_its_control_flow_runs_on_the_host():
+    body = "step (s, v) => (n, o) { n = Add (s, v) o = Identity (n) }"
+    text = f"""g (float[3,2] x) => (float[3,2] y) {{
+        t = Tanh (x) last, y = Scan (start, t) <num_scan_inputs = 1, body = {body}> }}"""
+    case = case_of(model_from_text(text, start=np.zeros(2, np.float32)))
+    job = emulate(ACCURATE, case)
+    assert set(job.placement.values()) == {("ARM", "the graph cannot be divided at its control flow")}
+    assert np.array_equal(flat(job.outputs), flat(on_onnxruntime(case)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["v8.6", ACCURATE, "snpe-like", "vsi-like"])
+def test_onnx_operator_tests_run_or_are_beyond_onnxruntime(name):
+    ran = 0
+    for ref in find_cases(["onnx:*"]):
+        with contextlib.suppress(JobEnded):
+            ran += bool(emulate(name, ref.load()).outputs)
+    assert ran > 1700
 
 
 def test_a_deep_graph():

@@ -22,7 +22,7 @@ __all__ = ["InputOptions", "find_cases", "load_case"]
 _TAG = "tag:"
 _ARCHIVE = ".zip"
 _IN_FILE = "::"
-_SIGNS_OF_A_CASE = frozenset({CASE_FILE, "inputs", "calibration", "test_data_set_0"})
+_SIGNS_OF_A_CASE = frozenset({CASE_FILE, "inputs", "calibration", "input_list.txt", "test_data_set_0"})
 _MOST_NAMES_SHOWN = 3
 _Found = CaseRef | Location
 

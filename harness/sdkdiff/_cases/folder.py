@@ -23,6 +23,7 @@ SOURCE_TFLITE = "source.tflite"
 """A source model that is not also the case's own `.tflite` model."""
 _AIMET_TWIN = "_torch.encodings"  # Written beside the file for ONNX, and keyed by PyTorch's names.
 _SAMPLE_FOLDERS = ("inputs", "calibration")
+_INPUT_LIST = "input_list.txt"
 _MOST_NAMES_SHOWN = 3
 
 
@@ -90,6 +91,8 @@ def _paths(
     """Where each part of the case is: by the flags, else by `case.toml`, else by its usual name."""
     folder = location.model.parent
     paths = {key: entries[key] for key in _SAMPLE_FOLDERS if key in entries and _has_content(entries[key])}
+    if _INPUT_LIST in entries:
+        paths.setdefault("inputs", entries[_INPUT_LIST])
     paths.update({key: locate(written, folder) for key in PATH_KEYS if (written := getattr(settings, key))})
     for path in paths.values():
         check_within(path, folder if location.confined else None)
@@ -165,7 +168,7 @@ class _Samples:
     ) -> tuple[tuple[Sample, ...], tuple[Sample, ...]]:
         inputs = self.inputs.read_data_sets(data_sets)
         if inputs and "inputs" in paths:
-            self._notes.append(f"{paths['inputs'].name}/ was not read, since test_data_set folders give the inputs.")
+            self._notes.append(f"{paths['inputs'].name} was not read, since test_data_set folders give the inputs.")
         elif "inputs" in paths:
             inputs = self.inputs.read(paths["inputs"])
         outputs_at = paths.get("outputs")

@@ -21,7 +21,7 @@ _WHITE = 255
 
 
 def read_image(path: Path, port: Port, settings: ImageSettings) -> Array:
-    """What the settings leave open is taken from the input's declared shape and type."""
+    """What the settings leave open is taken from the input's declared shape and type. Copies fill a fixed batch."""
     dims = port.dims if port.dims is not None else ("?",) * 4
     if len(dims) not in (3, 4) or port.dtype is None or kind_of(port.dtype) not in ("float", "integer"):
         raise CaseError(f"{path}: a picture cannot feed the input {port}. Give that input as .npy files.")
@@ -34,7 +34,10 @@ def read_image(path: Path, port: Port, settings: ImageSettings) -> Array:
     pixels = np.asarray(_resized(picture, size, settings.resize), np.float32).reshape(*size, -1)
     values = _normalised(pixels[..., ::-1] if order == "bgr" else pixels, port, settings, path)
     values = np.ascontiguousarray(values if channels_last else values.transpose(2, 0, 1))
-    values = values[np.newaxis] if len(dims) == 4 else values
+    if len(dims) == 4:
+        batch = dims[0] if isinstance(dims[0], int) else 1
+        limits.check_tensor_size(path, (batch, *values.shape), values.itemsize)
+        values = values[np.newaxis].repeat(batch, axis=0)
     if not port.accepts(values.shape):
         advice = "Check --image-size, --channels and --layout."
         raise CaseError(f"{path}: becomes {list(values.shape)}, and the model expects {port}. {advice}")

@@ -10,7 +10,7 @@ from sdkdiff._cases.files import check_within, listing, no_such_path
 from sdkdiff._cases.settings import CaseSettings
 from sdkdiff._cases.signature import Port, fit
 from sdkdiff._cases.tensor_files import match_names, tensor_files
-from sdkdiff._core.errors import CaseError, suggest
+from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 
 DATA_SET = re.compile(r"test_data_set_[0-9]+", re.IGNORECASE)
@@ -102,6 +102,8 @@ class SampleReader:
             yield from self._from_folder(folder)
         elif files:
             yield from (sample for path in files for sample in self._samples_in(path))
+        elif len(lists) == 1 and not folders:
+            yield from self._samples_in(lists[0])
         elif several and self._covers(by_name := {path.name: path for path in folders}):
             yield from self._from_folder_per_tensor(self._named(by_name, folder), folder)
         else:
@@ -126,16 +128,16 @@ class SampleReader:
         return self._rows(columns, subject)
 
     def _named(self, found: Mapping[str, Path], subject: Path) -> dict[str, Path]:
+        if len(found) == len(self.ports) == 1:
+            return {self._names[0]: next(iter(found.values()))}
         return {name: found[key] for name, key in self._keys(found, subject).items()}
 
     def _keys(self, found: Mapping[str, object], subject: Path) -> dict[str, str]:
-        if len(found) == len(self.ports) == 1:
-            return {self._names[0]: next(iter(found))}
         keys = match_names(found, self._names, self.role)
         missing = [name for name in self._names if name not in keys]
         spare = [key for key in found if key not in keys.values()]
         if missing and (self.role == "input" or spare or not keys):
-            advice = suggest(missing[0], spare) if spare else f"The model has {', '.join(self._names)}."
+            advice = f"Use the model's names: {', '.join(self._names)}."
             held = ", ".join(found) or "nothing"
             raise CaseError(f"{subject}: holds {held}, but not the {self.role} {missing[0]}. {advice}")
         return keys

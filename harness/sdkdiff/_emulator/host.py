@@ -27,17 +27,19 @@ def is_plain(element_type: int) -> bool:
     return element_type in _PLAIN_CODES
 
 
+def load(model: bytes | str) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = _LOG_FATAL_ONLY
+    # A graph may need dozens of sessions, and an arena never gives memory back.
+    options.enable_cpu_mem_arena = False
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)
+
+
 class Session:
     def __init__(self, model: onnx.ModelProto, weights: dict[str, Array]) -> None:
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.log_severity_level = _LOG_FATAL_ONLY
-        # A graph may need dozens of sessions, and an arena never gives memory back.
-        options.enable_cpu_mem_arena = False
-        self._session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"], enable_fallback=0
-        )
+        self._session = load(model.SerializeToString())
         self._weights = weights
         self.reads = [value.name for value in model.graph.input if value.name not in weights]
         self.writes = [value.name for value in model.graph.output]
