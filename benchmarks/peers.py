@@ -12,7 +12,8 @@ POLYGRAPHY_VERSION = "0.53.6"
 
 def polygraphy_python(onnxruntime: str | None = None) -> Path:
     """An interpreter that has Polygraphy and that release of onnxruntime (default: ours). Installed on first use."""
-    shared = [f"onnx=={version('onnx')}", f"onnxruntime=={onnxruntime or version('onnxruntime')}"]
+    shared = [f"{name}=={version(name)}" for name in ("onnx", "ml-dtypes")]
+    shared.append(f"onnxruntime=={onnxruntime or version('onnxruntime')}")
     install = Install(packages=("polygraphy=={version}", "onnx-graphsurgeon", *shared))
     environment = Environment.of(Profile(name="polygraphy", version=POLYGRAPHY_VERSION, driver="", install=install))
     return environment.ensure(lambda python: subprocess.run([python, "-c", "import polygraphy"], check=True))
