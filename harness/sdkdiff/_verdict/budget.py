@@ -19,9 +19,6 @@ from sdkdiff._verdict.noise import Noise
 from sdkdiff._verdict.precisions import BITS, FLOAT_NOISE, coarsest_of
 from sdkdiff._verdict.statistics import Target
 
-_FIRST_TWINS = 8
-_ALL_TWINS = 32
-_AMPLIFIED_TWINS = 24
 _TIME_FOR_TWINS = 10
 """As a multiple of the time that a toolchain gets for one compile and its runs."""
 
@@ -44,11 +41,7 @@ class Budgets:
     def of(self, case: Case, numerics: Numerics, *, thorough: bool = False) -> Budget:
         """A few twins clear most runs. `thorough` adds many more, to be sure of a failure. Raises NoBudget."""
         numerics = _essentials(case, numerics)
-        settings: dict[str, str | int] = {
-            "numerics": json.dumps(vars(numerics)),
-            "twins": _ALL_TWINS if thorough else _FIRST_TWINS,
-            "amplified_twins": _AMPLIFIED_TWINS if thorough else 0,
-        }
+        settings: dict[str, str | int] = {"numerics": json.dumps(vars(numerics)), "thorough": thorough}
         known, key = self._known.setdefault(case, {}), digest(settings)
         if key not in known:
             known[key] = self._work_out(case, settings, uses_encodings=numerics.uses_encodings)

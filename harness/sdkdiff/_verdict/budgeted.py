@@ -34,6 +34,9 @@ def by_budget(name: str, arrays: Sequence[Array], target: Target, noise: Noise, 
     if noise.labels:
         return _labels(name, values != target.values, noise, slack)
     excused = np.isinf(noise.spread)
+    # Where stored outputs are finite and the twins' own kernels are not, that is a fault of theirs and excuses none.
+    at = noise.not_finite
+    excused[at] &= np.isfinite(values[at]) | ~np.isfinite(target.values[at])
     error = np.where(excused, 0.0, target.error(values))
     if np.isinf(error).any():
         return not_finite(name, values, np.isinf(error))
@@ -62,13 +65,13 @@ class _Limits:
 
     def __init__(self, target: Target, noise: Noise, slack: float) -> None:
         self._target, self._quantised = target, noise.quantised
-        step, count = noise.coarsest_step, target.values.size or 1
+        step, count = max(noise.coarsest_step, target.last_decimal), target.values.size or 1
         worst = {"largest": 0.0, "rms": 0.0, **noise.worst}
         rounding = FLOOR * rms(target.magnitudes) if target.is_float else 0.0
         floors = {
             "largest": step + (FLOOR * float(target.magnitudes.max(initial=0)) if target.is_float else 0.0),
             "rms": step / math.sqrt(min(count, 12)) + rounding,
-            "relative": FLOOR,
+            "relative": FLOOR + (target.last_decimal and target.last_decimal / float(target.magnitudes.min())),
             "typical": step / 2 + rounding,
             # A few clipped values decide the mean. They may cancel in every twin and still not in a correct toolchain.
             "mean": max(step, _STANDARD_ERRORS * worst["rms"] / math.sqrt(count)) + rounding,
@@ -77,6 +80,9 @@ class _Limits:
             worst = {name: size for name, size in worst.items() if name not in ("typical", "mean")}
         self.of = {name: slack * max(_STATISTICS[name][1] * size, floors[name]) for name, size in worst.items()}
         least = max(worst["rms"] * (1.0 if noise.jumps else 0.25), step / 2) + rounding
+        if noise.slices.size and (reach := float(np.abs(target.finite).max())):
+            # Noise that can change a value by all of its size moves edges, and so strikes slices that no twin's did.
+            least = max(least, min(worst["largest"] / reach, 1.0) * float(noise.slices.max()))
         self._of_slices = slack * _FINE_MARGIN * np.maximum(noise.slices, least)
 
     def worst(self, error: Array) -> tuple[float, str]:

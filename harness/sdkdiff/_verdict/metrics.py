@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdkdiff._core.outcome import Array
+from sdkdiff._verdict.statistics import dot
 
 MARGINS = (0.1, 0.01, 0.001, 0.0001)
 
@@ -35,7 +36,7 @@ def measure(pairs: Iterable[tuple[Array, Array]]) -> Metrics | None:
         finite = np.isfinite(actual) & np.isfinite(expected)
         if not finite.all():
             actual, expected = actual[finite], expected[finite]
-        noise, signal = float(error @ error), float(expected @ expected)
+        noise, signal = dot(error, error), dot(expected, expected)
         return Metrics(
             elements=error.size,
             within=tuple(int(np.count_nonzero(error <= margin)) / error.size for margin in MARGINS),
@@ -48,5 +49,5 @@ def measure(pairs: Iterable[tuple[Array, Array]]) -> Metrics | None:
 
 
 def _cosine(left: Array, right: Array) -> float:
-    norms = math.sqrt(left @ left) * math.sqrt(right @ right)
-    return float(left @ right) / norms if norms else math.nan
+    norms = math.sqrt(dot(left, left)) * math.sqrt(dot(right, right))
+    return dot(left, right) / norms if norms else math.nan

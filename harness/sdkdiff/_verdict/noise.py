@@ -24,6 +24,8 @@ class Noise:
     """For each element of every sample, the largest error. Infinite where NaN or Inf came or went."""
     slices: Array = field(default_factory=lambda: np.zeros(0))
     """For each channel, row and so on of a quantised model's output, the largest RMS error."""
+    not_finite: Array = field(default_factory=lambda: np.zeros(0, np.int64))
+    """The elements that are NaN or Inf before any noise is added."""
     step: float = 0.0
     """Of an asymmetric grid over the calibrated range; 0 if the output is not quantised."""
     coarsest_step: float = 0.0
@@ -65,6 +67,5 @@ class Noise:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> "Noise":
-        scalars = {name: array.item() for name, array in arrays.items() if not array.ndim}
-        worst = dict(zip(arrays["statistics"], arrays["worst"].tolist(), strict=True))
-        return cls(worst, arrays["spread"], arrays["slices"], **scalars)
+        fields: dict[str, Any] = {name: array if array.ndim else array.item() for name, array in arrays.items()}
+        return cls(dict(zip(fields.pop("statistics"), fields.pop("worst").tolist(), strict=True)), **fields)

@@ -98,7 +98,9 @@ class Piecewise:
             }
             for piece, names in zip(batch, outputs, strict=True):
                 self._record(piece, [findings[name] for name in names], counts=piece not in missed)
-        if not self._tally.failed:
+        if not outcome.failure and len(missed) == len(batch) <= _FEW_PIECES:
+            self._tally.not_run.update(missed)  # Not one was offloaded, so it is not their number that is refused.
+        elif not self._tally.failed:
             self._retry(maker, missed, len(batch))
 
     def _record(self, piece: Piece, findings: Sequence[Finding], *, counts: bool) -> None:

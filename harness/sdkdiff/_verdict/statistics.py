@@ -10,6 +10,7 @@ from sdkdiff._core.outcome import Array
 
 _MOST_VALUES_FOR_A_MEDIAN = 4096
 _FEWEST_VALUES_IN_A_SLICE = 16
+_PRINTED_UNITS = (1e-4, 1e-5)
 
 
 def flat(arrays: Sequence[Array]) -> Array:
@@ -43,6 +44,19 @@ class Target:
         present = np.sort(present[:: present.size // _MOST_VALUES_FOR_A_MEDIAN + 1])
         magnitudes: Array = sizes + (present[present.size // 2] if present.size else 0.0)
         return magnitudes
+
+    @cached_property
+    def last_decimal(self) -> float:
+        """The unit of the last digit, if the values were printed with four or five decimals and read back. Else 0."""
+        values = self.finite[:_MOST_VALUES_FOR_A_MEDIAN]
+
+        def are_multiples(unit: float) -> bool:
+            return np.array_equal((np.rint(values / unit) * unit).astype(np.float32), values)
+
+        if self.arrays[0].dtype != np.float32 or are_multiples(10 * _PRINTED_UNITS[0]):
+            return 0.0
+        largest = float(np.abs(values).max())
+        return next((unit for unit in _PRINTED_UNITS if 1e3 < largest / unit < 1e6 and are_multiples(unit)), 0.0)
 
     def error(self, values: Array) -> Array:
         """Signed, and infinite where NaN or Inf stands on one side only."""
@@ -91,5 +105,9 @@ class Target:
 
 
 def rms(values: Array) -> float:
-    with np.errstate(over="ignore"):
-        return math.sqrt(float(values @ values) / values.size) if values.size else 0.0
+    return math.sqrt(dot(values, values) / values.size) if values.size else 0.0
+
+
+def dot(left: Array, right: Array) -> float:
+    """Not through BLAS, whose threads spin for milliseconds on every call when the cores are busy."""
+    return float(np.einsum("i,i", left, right))

@@ -22,6 +22,9 @@ from sdkdiff._worker.job import Job
 
 _ASYMMETRIC = Scheme(symmetric=False)
 _AMPLIFICATION = 2.0
+_FIRST_TWINS = 8
+_ALL_TWINS = 32
+_AMPLIFIED_TWINS = 24
 
 
 def version(settings: dict[str, Any]) -> str:
@@ -37,11 +40,11 @@ def run(job: Job) -> list[dict[str, Any]]:
         family = Family(network, survey, job.calibration, numerics, encodings)
         targets = {name: Target([sample[name] for sample in survey.outputs]) for name in network.outputs}
         noises = _blank_noises(network, family, targets)
-        for twin in range(job.options["twins"]):
+        for twin in range(_ALL_TWINS if job.options["thorough"] else _FIRST_TWINS):
             _observe(family, scheme_of(twin), job, targets, noises)
         # A margin on the error does nothing for a step function, so there the margin goes on the noise that meets it.
         jumping = {name: noise for name, noise in noises.items() if noise.jumps and family.quantised}
-        for twin in range(job.options["amplified_twins"] if jumping else 0):
+        for twin in range(_AMPLIFIED_TWINS if jumping and job.options["thorough"] else 0):
             scheme = replace(scheme_of(twin), stretch=scheme_of(twin).stretch * _AMPLIFICATION)
             _observe(family, scheme, job, targets, jumping, 1 / MARGIN)
     return [noises[name].to_arrays() for name in job.output_names]
@@ -73,6 +76,7 @@ def _blank_noises(network: Network, family: Family, targets: dict[str, Target]) 
         name: Noise(
             worst={},
             spread=np.zeros(target.values.size, np.float32),
+            not_finite=np.flatnonzero(~np.isfinite(target.values) if target.is_float else []),
             step=family.step(name, _ASYMMETRIC),
             quantised=family.quantised,
             labels=target.arrays[0].dtype.kind in "bOUS" or (name in chosen and not target.is_float),

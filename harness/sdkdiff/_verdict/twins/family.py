@@ -78,7 +78,11 @@ class Family:
             return scheme.encoded_grid(encoding)
         low, high = self._ranges[rounding.tensor]
         if scheme.fixed_ranges and rounding.tensor in self._index.producer:
-            low, high = FIXED_RANGES.get(self._index.nodes[self._index.producer[rounding.tensor]].op_type, (low, high))
+            node = self._index.nodes[self._index.producer[rounding.tensor]]
+            if node.op_type == "AveragePool" and scheme.ladder is None:
+                # TFLite's and onnxruntime's quantisers keep the input's grid, however small the averages are.
+                low, high = self._ranges.get(node.input[0], (low, high))
+            low, high = FIXED_RANGES.get(node.op_type, (low, high))
         if high == low:
             high = 1.0  # Calibration saw only zeros, and quantisers fall back on a range of about one.
         scheme = scheme.for_tensor(rounding.tensor, is_input=rounding.tensor not in self._index.producer)
