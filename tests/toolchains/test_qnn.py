@@ -91,3 +91,10 @@ def test_selu_and_gridsample_regressed_in_2_4(sdkdiff, tmp_path):
         rows = {row["case"]: (row["status_a"], row["status_b"], row["change"]) for row in csv.DictReader(file)}
     assert rows == dict.fromkeys(("lone-selu", "lone-gridsample"), ("pass", "error", "regressed"))
     assert "lone-selu on qnn@2.3.0:precision=float16: nothing was offloaded" in done.stdout
+
+
+def test_a_chip_named_for_one_run_does_not_stay_for_the_next(checker):
+    selu = case_of(model_from_text("g (float[1,4,4,4] x) => (float[1,4,4,4] y) { y = Selu(x) }"))
+    names = ("qnn@2.4.0:precision=float16,soc_model=57", "qnn@2.4.0:precision=float16")
+    statuses = [checker.check(parse_toolchain(name), selu, confirm=False).status for name in names]
+    assert statuses == [Status.PASS, Status.ERROR]

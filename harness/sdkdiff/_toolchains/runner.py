@@ -1,6 +1,7 @@
 """Running one case on one toolchain."""
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,8 @@ from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._toolchains.worker import Reply, Request, Worker, WorkerSpec
 
 DEFAULT_TIMEOUT = 300.0
-_MOST_IDLE_WORKERS = 24
+_MOST_IDLE_WORKERS = max(48, 12 * (os.cpu_count() or 1))
+"""Each thread goes round every toolchain for each case, so with too few every run would start a worker."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Prepared:
     sdk_version: str
     fingerprint: str
     settings_key: str
+    options_key: str
 
 
 class Runner:
@@ -85,7 +88,8 @@ class Runner:
             return recorded.read_outcome(toolchain, case)
         prepared = self._prepare(toolchain)
         body = _request(toolchain, case, by_path=prepared.spec.host.shares_files)
-        request = Request(body, toolchain.profile.settings, prepared.settings_key, partial(self._answer, case))
+        answer = partial(self._answer, case)
+        request = Request(body, toolchain.profile.settings, prepared.settings_key, prepared.options_key, answer)
         with self._pool.borrow(prepared.spec, lambda: start_worker(toolchain, prepared.spec)) as worker:
             reply = worker.run(request, timeout or self.timeout, fresh=fresh)
         return _outcome(toolchain, reply, prepared.sdk_version)
@@ -112,8 +116,15 @@ class Runner:
                 version = toolchain.version if toolchain.emulated else worker.sdk_version or toolchain.version
             settings_key = digest(toolchain.profile.model_dump_json(include={"settings"}))
             fingerprint = spec.host.fingerprint(worker.libraries)
-            self._prepared[toolchain.name] = Prepared(spec, version, fingerprint, settings_key)
+            self._prepared[toolchain.name] = Prepared(spec, version, fingerprint, settings_key, _options_key(toolchain))
         return self._prepared[toolchain.name]
+
+
+def _options_key(toolchain: Toolchain) -> str:
+    """An SDK may keep an option for the life of its process: Qualcomm's goes on compiling for the last chip named."""
+    profile = toolchain.profile
+    is_an_sdk = profile.options and not profile.emulated
+    return digest(toolchain.options) if is_an_sdk and not profile.isolated else ""
 
 
 def _request(toolchain: Toolchain, case: Case, *, by_path: bool) -> Mapping[str, Any]:

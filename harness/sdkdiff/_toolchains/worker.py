@@ -34,6 +34,8 @@ class Request:
     body: Mapping[str, Any]
     settings: Mapping[str, Any]
     settings_key: str
+    options_key: str
+    """Jobs whose keys differ never share a process."""
     answer: Callable[[Mapping[str, Any]], object]
     """Serves a driver's questions about the model, which take `onnx` to answer."""
 
@@ -52,6 +54,7 @@ class Worker:
         self.alive = True
         self._jobs_served = 0
         self._worn = False
+        self._options_key = ""
         self._settings_sent: set[str] = set()
         self._process = spec.host.start({**WORKER_ENVIRONMENT, **dict(spec.environment)}, spec.memory_limit)
         self._connection = Connection(self._process)
@@ -94,11 +97,12 @@ class Worker:
         self._process.interrupt()
 
     def _submit(self, request: Request, *, fresh: bool) -> None:
-        if self._jobs_served and (fresh or self._worn):
+        if self._jobs_served and (fresh or self._worn or request.options_key != self._options_key):
             self._connection.send({"renew": True})
             self._jobs_served = 0
             self._settings_sent.clear()
         self._jobs_served += 1
+        self._options_key = request.options_key
         settings = None if request.settings_key in self._settings_sent else request.settings
         self._settings_sent.add(request.settings_key)
         self._connection.send({**request.body, "settings": settings, "settings_key": request.settings_key})
