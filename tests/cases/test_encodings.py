@@ -6,6 +6,7 @@ from sdkdiff._cases.case import Encoding
 from sdkdiff._cases.encodings import parse_encodings
 from sdkdiff._core.errors import CaseError
 from tests.cases.support import load, put, refusal
+from tests.helpers import model_from_text, normal, save_model
 
 OLD = {"bitwidth": 8, "is_symmetric": "False", "min": -3.0, "max": 60.75, "scale": 0.25, "offset": -12.0}
 NEW = {
@@ -67,6 +68,7 @@ def test_every_version_gives_the_same_grid(document, expected):
         (listed(scale=[0]), "above 0"),
         (listed(scale=[1, 2, 3], offset=[0, 0]), "3 scales and 2 offsets"),
         (listed(offset=[-300]), "outside the 8-bit range"),
+        (listed(scale=[None]), r"has \[null\] where numbers belong"),
         (listed(bw=64), "bit width is 64"),
         (old({"min": 0, "max": 1}), "has no bitwidth"),
         (old({**OLD, "min": 99}), "above its max"),
@@ -77,6 +79,15 @@ def test_every_version_gives_the_same_grid(document, expected):
 def test_what_cannot_be_used_is_refused_by_name(document, expected):
     with pytest.raises(CaseError, match=expected):
         parse_encodings(document, "file")
+
+
+def test_scales_per_channel_must_fit_the_weights(tmp_path):
+    model = model_from_text("g (float[1,4] x) => (float[1,2] y) { y = MatMul (x, w) }", w=normal(4, 2))
+    folder = save_model(model, tmp_path / "dense" / "model.onnx").parent
+    put(folder / "model.encodings", json.dumps({"param_encodings": {"w": [OLD] * 2}}))
+    assert len(load(folder).encodings["w"].scales) == 2
+    put(folder / "model.encodings", json.dumps({"param_encodings": {"w": [OLD] * 3}}))
+    assert "has 3 scales for w, of shape [4, 2]" in refusal(folder)
 
 
 def test_a_folders_encodings_are_found_and_checked_against_the_model(folder):

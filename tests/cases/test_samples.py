@@ -101,7 +101,7 @@ def test_input_lists_as_people_save_them(pair, text):
         ("a:0:=a.raw", "gives no file for ids"),
         ("a.raw", "has 1 path(s) for a:0, ids"),
         ("a:0:=a.rwa ids:=a.raw", "Did you mean a.raw"),
-        ("#only a header", "holds no samples"),
+        ("#only a header", "lists no samples"),
     ],
 )
 def test_a_wrong_input_list_names_the_line(pair, text, expected):

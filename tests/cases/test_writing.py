@@ -28,7 +28,7 @@ def full_case(**changes):
 
     case = Case(
         "full",
-        model_from_text(GRAPH, w=np.float32(0.1)),
+        model_from_text(GRAPH, w=np.float32([[0.1], [0.2]])),
         inputs=samples(0, 1),
         calibration=samples(*range(2, 14)),
         expected=({"z": np.array([0, -1])}, {"z": np.array([1, -1])}),

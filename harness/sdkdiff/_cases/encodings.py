@@ -99,8 +99,8 @@ def _grid_of_range(low: float, high: float, bits: int, symmetric: bool, stated: 
         scale = max(high - low, _NARROWEST_RANGE) / (2 * half - 1)
         zero_point = round(-low / scale)
     # Where the two agree, the stated scale has the digits that the exporter computed with.
-    agrees = isinstance(stated, float) and math.isclose(stated, scale, rel_tol=1e-5)
-    return (stated if agrees and isinstance(stated, float) else scale), zero_point
+    (exact,) = _numbers(stated or scale)
+    return (exact if math.isclose(exact, scale, rel_tol=1e-5) else scale), zero_point
 
 
 def _from_onnx_style(entry: _Entry) -> Encoding:
@@ -128,7 +128,10 @@ def _numbers(value: Any) -> list[float]:
     items = value if isinstance(value, list) else [value]
     if any(isinstance(item, list | dict) for item in items):
         raise ValueError("it has nested scales, as block encodings do, and those are not supported")
-    numbers = [float(item) for item in items]
+    try:
+        numbers = [float(item) for item in items]
+    except (ValueError, TypeError):
+        raise ValueError(f"it has {json.dumps(value)[:40]} where numbers belong") from None
     if not all(map(math.isfinite, numbers)):
         raise ValueError("it holds a number that is not finite")
     return numbers

@@ -146,6 +146,11 @@ def _encodings(path: Path, model: Model, notes: list[str]) -> dict[str, Encoding
     if unknown:
         shown = ", ".join(unknown[:_MOST_NAMES_SHOWN])
         notes.append(f"{path.name} has {len(unknown)} encoding(s) for tensors that the model lacks, such as {shown}.")
+    for name, weights in model.index.initializers.items():
+        count, shape = len(encodings[name].scales) if name in encodings else 0, list(weights.dims)
+        # A grouped ConvTranspose has a multiple of its second axis as output channels.
+        if count > 1 and count not in shape and (len(shape) < 3 or count % max(shape[1], 1)):
+            raise CaseError(f"{path}: has {count} scales for {name}, of shape {shape}. Give one, or one per channel.")
     return {name: encoding for name, encoding in encodings.items() if name in tensors}
 
 

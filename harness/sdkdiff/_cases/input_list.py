@@ -22,6 +22,8 @@ def read_input_list(path: Path, names: Sequence[str]) -> list[dict[str, Path]]:
             where = f"{path}, line {number}"
             items = _items(text, names, where)
             samples.append({name: _find(items[name], path, where) for name in names})
+    if not samples:
+        raise CaseError(f"{path}: lists no samples. Write the path of one on each line.")
     return samples
 
 
