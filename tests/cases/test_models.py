@@ -101,6 +101,7 @@ def test_an_unsorted_graph_is_sorted(tmp_path):
         ("(seq(float[2]) x) => (int64 y) { y = SequenceLength (x) }", "of type sequence"),
         ("(float[] x) => (float[] y) { y = Relu (x) }", "--shape x="),
         ("(float[100000,100000,100000] x) => (y) { y = Relu (x) }", "limit for one tensor"),
+        ("(float[1] x) => (float[99999,99999] y) { y = Relu (x) }", "output y, of shape [99999, 99999]: needs"),
         ("(float[2] x) => (y) <float[1000000000000] k = {1}> { y = Add (x, k) }", "does not hold"),
     ],
 )

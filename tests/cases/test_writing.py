@@ -20,6 +20,7 @@ GRAPH = """g (float[1,3,2,n] "in/x:0", int64[2] file) => (float[1,3,2,n] y, int6
     [scale] y = Mul ("in/x:0", w)
     z = Identity (file)
 }"""
+W = np.float32([[0.1], [0.2]])
 
 
 def full_case(**changes):
@@ -28,7 +29,7 @@ def full_case(**changes):
 
     case = Case(
         "full",
-        model_from_text(GRAPH, w=np.float32([[0.1], [0.2]])),
+        model_from_text(GRAPH, w=W),
         inputs=samples(0, 1),
         calibration=samples(*range(2, 14)),
         expected=({"z": np.array([0, -1])}, {"z": np.array([1, -1])}),
@@ -37,7 +38,7 @@ def full_case(**changes):
             "y": Encoding(16),
             "z": Encoding(16, is_float=True),
         },
-        source_model=model_from_text(GRAPH.replace("Mul", "Add"), w=np.float32(0.1)),
+        source_model=model_from_text(GRAPH.replace("Mul", "Add"), w=W),
         task={"kind": "top-k", "k": 2},
         tolerances={"*": Tolerance(0.5, 0.25), "y": Tolerance(0.0, 1e-3)},
         description='Quotes " and \\ too',

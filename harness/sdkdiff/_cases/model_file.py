@@ -79,6 +79,9 @@ def _check_interface(model: Model, path: Path) -> None:
             kind = (value.type.WhichOneof("value") or "tensor").removesuffix("_type")
             problem = "has no element type" if kind == "tensor" else f"is of type {kind}"
             raise CaseError(f"{path}: input {value.name} {problem}. Only typed tensors can be fed.")
+    for port in map(port_of, graph.output):
+        if port.shape is not None and port.dtype is not None:
+            limits.check_tensor_size(f"{path}: output {port.name}", port.shape, port.dtype.itemsize)
 
 
 def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
