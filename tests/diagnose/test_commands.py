@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from benchmarks import networks
@@ -9,6 +10,8 @@ from sdkdiff._diagnose.bisect import versions_between
 from sdkdiff._diagnose.cures import options_to_try
 from sdkdiff._diagnose.explain import QUICK, explain
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.helpers import normal, save_model
+from tests.runs.support import BAD, GOOD, two_node_model
 
 
 def test_t1_names_the_border_and_the_lowest_option_that_cures_it(sdkdiff, tmp_path):
@@ -101,3 +104,10 @@ def test_options_to_try_are_checked_before_anything_runs():
     for typed in ("tensor_bits", "tensor_bits=7", "no_such_option=1"):
         with pytest.raises(UsageError, match=f"--try {typed}"):
             options_to_try(b, [typed])
+
+
+def test_the_next_command_repeats_the_flags_that_the_failure_needs(sdkdiff, tmp_path):
+    save_model(two_node_model("Tanh"), tmp_path / "my net.onnx")
+    np.save(tmp_path / "x.npy", normal(1, 3, 4, 4))
+    done = sdkdiff("explain", GOOD, BAD, "my net.onnx", "--inputs", "x.npy", "--atol", "0.01")
+    assert "'my net.onnx' --inputs x.npy --atol 0.01 --out" in done.stdout.splitlines()[-1]

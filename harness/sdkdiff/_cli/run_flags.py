@@ -1,7 +1,6 @@
 """The flags that compare, matrix and rejudge share, and the path from them to a report and an exit code."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from typer import Exit, Option
 
 from sdkdiff._cli.check_flags import CheckFlags, Out
 from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.repeated_flags import given, repeated_flags
 
 if TYPE_CHECKING:
     from sdkdiff._runs.execute import Request
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 Known = Annotated[Path | None, Option(metavar="FILE", help="The known-issues file, in place of the built-in list.")]
 Strict = Annotated[bool, Option("--strict", help="Exit 2 if any run is inconclusive.")]
-_FLAGS_THAT_CHANGE_VERDICTS = ("reference", "exact", "atol", "rtol")
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,6 @@ def request_for(plan: "Plan", flags: RunFlags, inputs: InputFlags, checks: Check
     from sdkdiff._runs.execute import Request
     from sdkdiff._runs.known import KnownIssues
 
-    input_flags = _given(inputs)
-    verdict_flags = {name: value for name, value in _given(checks).items() if name in _FLAGS_THAT_CHANGE_VERDICTS}
     return Request(
         plan=plan,
         case_arguments=tuple(flags.cases or ()),
@@ -57,8 +54,8 @@ def request_for(plan: "Plan", flags: RunFlags, inputs: InputFlags, checks: Check
         strict=flags.strict,
         explain=flags.explain,
         keep_tensors=flags.keep_tensors,
-        input_flags=input_flags,
-        repeat_flags=_as_words({**input_flags, **verdict_flags}),
+        input_flags=given(inputs),
+        repeat_flags=repeated_flags(checks, inputs),
     )
 
 
@@ -80,19 +77,3 @@ def report_and_exit(command: str, out: Path | None, make_run: Callable[[Path], "
     content, folder = publish_run(out, command, make_run)
     print_run(content, folder)
     raise Exit(content.run.exit_code)
-
-
-def _given(flags: InputFlags | CheckFlags) -> dict[str, object]:
-    return {
-        field.name: str(value) if isinstance(value, Path) else value
-        for field in dataclasses.fields(flags)
-        if (value := getattr(flags, field.name)) != field.default and value != []
-    }
-
-
-def _as_words(flags: dict[str, object]) -> tuple[str, ...]:
-    words = []
-    for name, value in flags.items():
-        for item in value if isinstance(value, list) else [value]:
-            words += [f"--{name.replace('_', '-')}", *([] if item is True else [str(item)])]
-    return tuple(words)

@@ -127,7 +127,7 @@ class Tables:
                 was, now = step.before.placement[node], step.run.placement[node]
                 names = self.run.side(step.before).name, self.run.side(step.run).name
                 key = (*names, step.case.operators.get(node, "(constant)"), was.core, now.core)
-                moved[key].setdefault((step.case.name, node), was.reason or now.reason)
+                moved[key].setdefault((step.case.name, node), (now if was.offloaded else was).reason)
         rows = [
             (*key, len(nodes), len({case for case, _ in nodes}), next(iter(nodes))[0], next(iter(nodes.values())))
             for key, nodes in moved.items()

@@ -6,6 +6,7 @@ from typer import Option, Typer
 from sdkdiff._cli.check_flags import CheckFlags, OneCase, Out, ToolchainA, ToolchainB, Variant
 from sdkdiff._cli.groups import with_flag_groups
 from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.repeated_flags import repeated_flags
 
 _RESULT = "bisect.json"
 
@@ -61,4 +62,4 @@ def bisect(
     print_lines(screen, [f"{counted(found.runs, 'run')}. Details: {folder.path / _RESULT}"])
     if (good := timeline.last_good or timeline.fixed_in) and timeline.first_bad:
         names = [releases.toolchain_at(found.variant, version).name for version in (good, timeline.first_bad)]
-        print_lines(screen, [f"Next: {command_line('explain', *names, case)}"])
+        print_lines(screen, [f"Next: {command_line('explain', *names, case, *repeated_flags(checks, inputs))}"])

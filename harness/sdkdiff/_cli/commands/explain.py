@@ -6,6 +6,7 @@ from typer import Option, Typer
 from sdkdiff._cli.check_flags import CheckFlags, OneCase, Out, ToolchainA, ToolchainB, Variant
 from sdkdiff._cli.groups import with_flag_groups
 from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.repeated_flags import repeated_flags
 
 _RESULT = "explain.json"
 
@@ -71,4 +72,5 @@ def explain(
         print_lines(screen, [f"Variant: {pair.variant.name}, the first that {why}. --variant picks another."], "dim")
     print_lines(screen, [runs_line(found.runs, folder.path / _RESULT)])
     if found.blame == "SDK":
-        print_lines(screen, [f"Next: {command_line('bundle', side_a.name, side_b.name, case, '--out', 'report.zip')}"])
+        words = [side_a.name, side_b.name, case, *repeated_flags(checks, inputs), "--out", "reproducer.zip"]
+        print_lines(screen, [f"Next: {command_line('bundle', *words)}"])

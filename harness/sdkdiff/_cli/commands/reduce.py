@@ -14,6 +14,7 @@ from sdkdiff._cli.reduce_flags import (
     show_reduction,
     show_target,
 )
+from sdkdiff._cli.repeated_flags import repeated_flags
 from sdkdiff._core.errors import UsageError
 
 
@@ -67,4 +68,4 @@ def reduce(
     if reduction.interrupted:
         raise KeyboardInterrupt
     sides = [side.name for side in (target.a, target.b) if side]
-    say(f"Next: {command_line('bundle', *sides, str(folder.path), '--out', 'bundle.zip')}")
+    say(f"Next: {command_line('bundle', *sides, str(folder.path), *repeated_flags(checks), '--out', 'reproducer.zip')}")
