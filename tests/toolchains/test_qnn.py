@@ -98,3 +98,15 @@ def test_a_chip_named_for_one_run_does_not_stay_for_the_next(checker):
     names = ("qnn@2.4.0:precision=float16,soc_model=57", "qnn@2.4.0:precision=float16")
     statuses = [checker.check(parse_toolchain(name), selu, confirm=False).status for name in names]
     assert statuses == [Status.PASS, Status.ERROR]
+
+
+def test_16_bit_weights_stay_below_where_the_dsp_saturates(checker):
+    weights = np.sign(normal(8, 4, 3, 3))
+    model = model_from_text("g (float[1,4,6,6] x) => (float[1,8,4,4] y) { y = Conv(x, w) }", w=weights)
+    assert checker.check(parse_toolchain("qnn@2.4.0:precision=int16"), case_of(model)).status is Status.PASS
+
+
+def test_the_scales_of_upsample_are_not_quantised(checker):
+    text = "g (float[1,3,4,6] x) => (float[1,3,8,12] y) { t = Relu(x) y = Upsample(t, scales) }"
+    model = model_from_text(text, opset=9, scales=np.float32([1, 1, 2, 2]))
+    assert checker.check(parse_toolchain("qnn@2.4.0"), case_of(model)).status is Status.PASS

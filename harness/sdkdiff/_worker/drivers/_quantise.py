@@ -18,6 +18,8 @@ from ..job import Job, Sample
 
 _UNSIGNED = {8: QuantType.QUInt8, 16: QuantType.QUInt16}
 _SIGNED = {8: QuantType.QInt8, 16: QuantType.QInt16}
+_WITH_FLOAT_GEOMETRY = ("Upsample", "Range", "OneHot")
+"""The quantiser would round the operands that set these operators' shapes."""
 _Overrides = Dict[str, List[Dict[str, Any]]]
 
 
@@ -72,6 +74,7 @@ def _quantised(job: Job, model: onnx.ModelProto) -> onnx.ModelProto:
         per_channel=per_channel,
         init_overrides=_overrides(job, model.graph),
     )
+    config.op_types_to_quantize = [kind for kind in config.op_types_to_quantize if kind not in _WITH_FLOAT_GEOMETRY]
     if any(entry.domain in ("", "ai.onnx") and entry.version < 13 for entry in model.opset_import):
         config.extra_options["UseQDQContribOps"] = True  # These opsets have no Q and DQ, or none per channel.
     path = os.path.join(job.folder, "float.onnx")
@@ -101,10 +104,27 @@ def _overrides(job: Job, graph: onnx.GraphProto) -> _Overrides:
     weights = {tensor.name for tensor in graph.initializer}
     known = weights.union(value.name for value in _values(graph))
     overrides: _Overrides = {name: [{"quant_type": _UNSIGNED[16]}] for name in job.options["widen"] if name in known}
+    if job.options["bits"] == 16:
+        overrides.update(_wide_weights(graph, bool(job.options["per_channel"])))
     for name, encoding in job.encodings.items():
         # Wider ones are biases, whose scale follows from the input's and the weight's.
         if name in known and not encoding["is_float"] and encoding["bits"] <= 16:
             overrides[name] = _override(encoding, name in weights, _channel_axis(graph, name))
+    return overrides
+
+
+def _wide_weights(graph: onnx.GraphProto, per_channel: bool) -> _Overrides:
+    """The DSP saturates 16-bit weights above 0x7F7F, so their grids leave the codes beyond that unused."""
+    layers = {node.input[1] for node in graph.node if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul")}
+    convolutions = {node.input[1] for node in graph.node if node.op_type.startswith("Conv")}
+    overrides = {}
+    for tensor in graph.initializer:
+        if tensor.name in layers and tensor.data_type == onnx.TensorProto.FLOAT:
+            sizes, axis = np.abs(onnx.numpy_helper.to_array(tensor)), _channel_axis(graph, tensor.name)
+            rows = np.moveaxis(sizes, axis, 0) if per_channel and tensor.name in convolutions else [sizes]
+            scales = [(float(row.max(initial=0)) or 1.0) / 0x7F7F for row in rows]
+            encoding = {"bits": 16, "symmetric": True, "scales": scales, "zero_points": [2**15] * len(scales)}
+            overrides[tensor.name] = _override(encoding, True, axis)
     return overrides
 
 
