@@ -168,7 +168,7 @@ def test_bad_usage_gets_one_line(sdkdiff, arguments, expected, tmp_path):
 @pytest.mark.slow
 def test_the_t1_erratum_is_found_unaided(checker):
     findings = run_campaign(checker, ["v8.6", "v9.1"], 200).ledger.findings()
-    assert {finding.cause for finding in findings} == {"ARM-side input conversion", "ARM node feeds a DSP subgraph"}
+    assert {finding.cause.text for finding in findings} == {"ARM-side input conversion", "ARM node feeds a DSP subgraph"}
     assert {finding.suspect.variant.values["tensor_bits"] for finding in findings} == {16}
 
 

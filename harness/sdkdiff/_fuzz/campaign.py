@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
+from sdkdiff._fuzz.cause import Cause
 from sdkdiff._fuzz.footprint import Footprint
 from sdkdiff._fuzz.generate import Generator, Scope
 from sdkdiff._fuzz.ledger import Finding, Ledger, Sighting, share_to_skip
-from sdkdiff._fuzz.triage import Triage, cause_of
+from sdkdiff._fuzz.triage import Triage
 from sdkdiff._fuzz.trial import Result, Suspect, screen
 from sdkdiff._toolchains.pool import PoolClosed
 from sdkdiff._toolchains.sweeps import Variant
@@ -83,8 +84,8 @@ class Campaign:
         for model, (suspect, explanation) in sorted(self._triage.open.items()):
             self.results[Result.FAULT] += 1
             # One that looks like a cause already found, and is not yet known to be another, is taken for it.
-            if explanation or not self.ledger.sightings_in(suspect.variant.name, Footprint.of(suspect.case.model)):
-                self.ledger.record(cause_of(suspect, explanation), suspect, explanation, model)
+            if explanation or not self.ledger.has_seen_the_like(suspect):
+                self.ledger.record(Cause.of(suspect, explanation), suspect, explanation, model)
 
     def _seconds_left(self) -> float:
         return self._started + self.limits.seconds - time.monotonic()

@@ -179,8 +179,10 @@ def _input_type(d: Draft, plan: Sequence[Operator]) -> DType:
     casts = [at for at, row in enumerate(plan) if row.family is Family.CAST]
     types = _narrowed(row.types_at(d.opset) for row in plan[: casts[0] + 1 if casts else None])
     if not d.style.exact_floats:
-        types = [dtype for dtype in types if dtype == F32 or dtype.kind != "f"]
-    if F32 in types and (d.style.quantised or d.chance(0.35 if casts else 0.7) or not d.style.exact_floats):
+        # A toolchain that rounds floats can be held to a step function only on integers.
+        integers = [dtype for dtype in types if dtype.kind != "f"]
+        return F32 if F32 in types and not (plan[0].jumps and integers) else d.dice.choice(integers)
+    if F32 in types and (d.style.quantised or d.chance(0.35 if casts else 0.7)):
         return F32
     return F16 if F16 in types and d.chance(0.3) else d.dice.choice(types)
 

@@ -2,18 +2,20 @@
 
 import itertools
 import re
+import textwrap
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
 
 from sdkdiff._diagnose.explanation import Explanation
 from sdkdiff._diagnose.ladder import Step
+from sdkdiff._fuzz.cause import Cause
 from sdkdiff._fuzz.footprint import Footprint
 from sdkdiff._fuzz.trial import Suspect
 from sdkdiff._reduce.sameness import Signature
 from sdkdiff._toolchains.toolchain import Toolchain
 
-_LONGEST_NAME = 60
+_LONGEST_NAME = 72
 _MOST_OTHER_FORMS = 8
 _MOST_SKIPPED = 0.9
 _LEAST_VARIANT_WEIGHT = 0.05
@@ -22,7 +24,7 @@ _LEAST_VARIANT_WEIGHT = 0.05
 @dataclass(eq=False)
 class Finding:
     name: str
-    cause: str
+    cause: Cause
     suspect: Suspect
     """The smallest case so far."""
     explanation: Explanation | None
@@ -62,8 +64,10 @@ class Sighting:
         return self.facts.issubset(suspect.failed.outcome.facts) and self.signature.matches(signature)
 
     def resembles(self, other: "Sighting") -> bool:
+        """An error's message tells one bug from another. Without one, only the operators can."""
         mine, theirs = self.footprint.operators, other.footprint.operators
-        return (mine <= theirs or theirs <= mine) and self.signature.matches(other.signature)
+        alike = bool(self.signature.words) or mine <= theirs or theirs <= mine
+        return alike and self.signature.matches(other.signature)
 
 
 class Ledger:
@@ -71,27 +75,35 @@ class Ledger:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._findings: dict[str, Finding] = {}
+        self._findings: list[Finding] = []
         self._sightings: list[Sighting] = []
         self._tried: Counter[str] = Counter()
         self._repeats: Counter[str] = Counter()
 
     def findings(self) -> list[Finding]:
         with self._lock:
-            return list(self._findings.values())
+            return list(self._findings)
 
-    def knows(self, cause: str) -> bool:
-        return cause in self._findings
+    def knows(self, cause: Cause) -> bool:
+        return any(cause.overlaps(finding.cause) for finding in self.findings())
 
-    def record(self, cause: str, suspect: Suspect, explanation: Explanation | None, model: int) -> tuple[Finding, bool]:
+    def has_seen_the_like(self, suspect: Suspect) -> bool:
+        """Whether any finding fails in the same way."""
+        signature = Signature.of(suspect.case, suspect.failed)
+        with self._lock:
+            return any(seen.fits(suspect, signature) for seen in self._sightings)
+
+    def record(
+        self, cause: Cause, suspect: Suspect, explanation: Explanation | None, model: int
+    ) -> tuple[Finding, bool]:
         """The finding for this cause, and whether it is new."""
         with self._lock:
-            if finding := self._findings.get(cause):
+            if finding := next((known for known in self._findings if cause.overlaps(known.cause)), None):
                 finding.models += 1
                 self._repeats[suspect.variant.name] += 1
                 return finding, False
-            self._findings[cause] = Finding(self._free_name(cause), cause, suspect, explanation, model)
-            return self._findings[cause], True
+            self._findings.append(Finding(self._free_name(cause.text), cause, suspect, explanation, model))
+            return self._findings[-1], True
 
     def learn(self, finding: Finding, suspect: Suspect, explanation: Explanation | None) -> None:
         sighting = Sighting.of(finding, suspect, explanation)
@@ -124,8 +136,9 @@ class Ledger:
         return max(1 - 2 * self._repeats[variant] / (self._tried[variant] + 5), _LEAST_VARIANT_WEIGHT)
 
     def _free_name(self, cause: str) -> str:
-        stem = "-".join(re.findall(r"[a-z0-9]+", cause.lower()))[:_LONGEST_NAME].rstrip("-") or "finding"
-        taken = {finding.name for finding in self._findings.values()}
+        words = " ".join(re.findall(r"[a-z0-9]+", cause.lower()))
+        stem = textwrap.shorten(words, _LONGEST_NAME, placeholder="").replace(" ", "-") or "finding"
+        taken = {finding.name for finding in self._findings}
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
         return next(name for name in names if name not in taken)
 

@@ -63,13 +63,13 @@ def _write_finding(finding: Finding, root: Path) -> dict[str, Any]:
     """Returns its entry in the summary."""
 
     def write(suspect: Suspect, explanation: Explanation | None, folder: str) -> dict[str, Any]:
-        description = printable(f"Found by fuzzing {suspect.b.label}: {finding.cause}")
+        description = printable(f"Found by fuzzing {suspect.b.label}: {finding.cause.text}")
         write_case(dataclasses.replace(suspect.case, description=description, tags=("fuzz",)), root / folder)
         return {"folder": folder, **_case_data(suspect, explanation)}
 
     return {
         "name": finding.name,
-        "cause": finding.cause,
+        "cause": finding.cause.text,
         **write(finding.suspect, finding.explanation, f"{FINDINGS_FOLDER}/{finding.name}"),
         "reduced": finding.reduced,
         "models": finding.models,

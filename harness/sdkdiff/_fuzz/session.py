@@ -57,7 +57,7 @@ def fuzz(request: Request) -> int:
 
     def announce(finding: Finding) -> None:
         results.write(campaign, "running")
-        print_lines(console(), [f"{campaign.seconds:4.0f} s  found: {finding.cause}"])
+        print_lines(console(), [f"{campaign.seconds:4.0f} s  found: {finding.cause.text}"])
 
     try:
         # No generated model comes twice, so the cache would only fill up.
@@ -121,7 +121,7 @@ def _report(campaign: Campaign, results: Results, toolchains: Sequence[Toolchain
     out, findings = console(), campaign.ledger.findings()
     for finding in findings:
         out.print()
-        print_lines(out, [f"{finding.name}: {finding.cause}"], "bold")
+        print_lines(out, [f"{finding.name}: {finding.cause.text}"], "bold")
         print_lines(out, [f"  {line}" for line in _details(finding)])
     out.print()
     counts = [

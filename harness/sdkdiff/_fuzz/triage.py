@@ -8,6 +8,8 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose.explain import QUICK, NothingFails, explain
 from sdkdiff._diagnose.explanation import Explanation
+from sdkdiff._fuzz.bystanders import quantisers_alone
+from sdkdiff._fuzz.cause import Cause, blames_operators
 from sdkdiff._fuzz.ledger import Finding, Ledger, Sighting
 from sdkdiff._fuzz.trial import Result, Suspect, confirm
 from sdkdiff._reduce.reduce import NothingToReduce, reduce_case
@@ -56,12 +58,14 @@ class Triage:
 
     def _investigate(self, found: Suspect, model: int) -> None:
         first = self._explain(found)
+        if first and blames_operators(first) and (alone := quantisers_alone(self._checker, found)):
+            found, first = alone, self._explain(alone)
         self.open[model] = found, first
         smallest, explanation = found, first
-        if not self._ledger.knows(cause_of(found, first)) and (reduced := self._reduce(found)):
+        if not self._ledger.knows(Cause.of(found, first)) and (reduced := self._reduce(found)):
             # A large model can hide what the reduced one makes plain, so the reduced one names the cause.
             smallest, explanation = reduced, self._explain(reduced)
-        finding, new = self._ledger.record(cause_of(smallest, explanation), smallest, explanation, model)
+        finding, new = self._ledger.record(Cause.of(smallest, explanation), smallest, explanation, model)
         self._ledger.learn(finding, smallest, explanation)
         if new:
             finding.reduced = smallest is not found
@@ -84,7 +88,3 @@ class Triage:
             return None
         # A copy, so that a case that was as small as can be still counts as reduced.
         return confirm(self._checker, found.variant, dataclasses.replace(reduction.case))
-
-
-def cause_of(suspect: Suspect, explanation: Explanation | None) -> str:
-    return explanation.cause if explanation else f"unexplained {suspect.failed.status}"

@@ -67,7 +67,7 @@ def spelt_out_norm(d: Draft, x: Tensor) -> Tensor:
 
 
 def attention(d: Draft, x: Tensor) -> Tensor:
-    keys, values = (operand(d, x.shape, x.dtype, -1, 1, constant=0.1) for _ in range(2))
+    keys, values = (operand(d, x.shape, x.dtype, -1, 1, constant=0.1, factor=True) for _ in range(2))
     scores = x.resized(-1, x.shape[-2]).computed(-4, 4)
     flipped = transposed(d, keys, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
     product, root = d.emit("MatMul", [x, flipped], scores), math.sqrt(x.shape[-1])

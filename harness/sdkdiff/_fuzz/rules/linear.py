@@ -24,14 +24,15 @@ def _factor(d: Draft, x: Tensor, shape: Shape, depth: int, channel_axis: int) ->
     if not x.is_float:
         return operand(d, shape, x.dtype)
     if d.chance(0.3):
-        return operand(d, shape, x.dtype, -unit_gain(depth), unit_gain(depth), constant=0.2)
+        return operand(d, shape, x.dtype, -unit_gain(depth), unit_gain(depth), constant=0.2, factor=True)
     return quantised.weights(d, shape, x.dtype, unit_gain(depth), channel_axis)[0]
 
 
 def matmul(d: Draft, x: Tensor) -> Tensor:
     form = d.choose("other", "matrix", "batched", "broadcast", "vector", "left")
     width = d.size()
-    if form == "left" and x.rank > 1:
+    # On the right, the full range of a quantised `x` could saturate the product: see WEIGHT_CODE_LIMIT.
+    if form == "left" and x.rank > 1 and not d.style.quantised:
         depth = x.shape[-2]
         left = _factor(d, x, (*x.shape[: -2 if d.chance(0.5) else 0], width, depth), depth, 0)
         return d.emit("MatMul", [left, x], _product(x, x.resized(-2, width).shape, depth))

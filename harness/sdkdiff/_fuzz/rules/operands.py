@@ -5,7 +5,7 @@ from enum import Enum
 import numpy as np
 
 from sdkdiff._fuzz.draft import Draft, Unfit
-from sdkdiff._fuzz.rules.quantised import round_trip
+from sdkdiff._fuzz.rules.quantised import round_trip, weight_grid
 from sdkdiff._fuzz.tensor import F16, F32, DType, Shape, Tensor
 
 
@@ -60,8 +60,20 @@ def broadcast_shape(d: Draft, shape: Shape) -> Shape:
     return shape
 
 
-def operand(d: Draft, shape: Shape, dtype: DType, low: float = -2, high: float = 2, *, constant: float = 0.6) -> Tensor:
-    """A new constant or input, at times behind a node that an optimiser might absorb."""
+def operand(
+    d: Draft,
+    shape: Shape,
+    dtype: DType,
+    low: float = -2,
+    high: float = 2,
+    *,
+    constant: float = 0.6,
+    factor: bool = False,
+) -> Tensor:
+    """A new constant or input, at times behind a node that an optimiser might absorb.
+
+    A `factor` of a matrix product is quantised as weights are, or the product could saturate.
+    """
     make = d.random_constant if d.chance(constant) else d.input
     if len(shape) > 1 and d.chance(0.1):
         stored = make((*shape[:-2], shape[-1], shape[-2]), dtype, low, high)
@@ -72,7 +84,9 @@ def operand(d: Draft, shape: Shape, dtype: DType, low: float = -2, high: float =
         made = d.emit("Cast", [stored], stored.typed(F32), to=1)
     else:
         made = make(shape, dtype, low, high)
-    return round_trip(d, made) if dtype == F32 and low <= 0 and d.chance(d.style.quantised) else made
+    if not (dtype == F32 and low <= 0 and d.chance(d.style.quantised)):
+        return made
+    return round_trip(d, made, weight_grid(d, shape, high, None) if factor else None)
 
 
 def partner(d: Draft, x: Tensor) -> Tensor:
