@@ -11,7 +11,7 @@ from sdkdiff._report.formats import number, printable, shorten
 from sdkdiff._runs.records import Detail, GraphNode
 
 _WIDTH, _HEIGHT = 360, 120
-_LEFT, _TOP, _BOTTOM = 52, 8, 20
+_LEFT, _TOP, _BOTTOM = 66, 8, 20
 _BOX_WIDTH, _BOX_HEIGHT, _BOX_GAP_X, _BOX_GAP_Y = 104, 30, 18, 8
 _SHADES = 8
 
