@@ -10,8 +10,10 @@ from benchmarks.planted_faults import FAULTS
 from benchmarks.toy_networks import toy_case
 from benchmarks.verdicts import Subject, toy_runs
 from sdkdiff._cases.case import Case, Encoding
+from sdkdiff._cases.discover import load_case
 from sdkdiff._core.outcome import Precision, RangeRule
 from sdkdiff._core.status import Status
+from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.twins.schemes import Scheme
 from tests.helpers import case_of, model_from_text, normal
 from tests.verdict.judging import conv_case, judged, on_grid, outcome_of, with_value
@@ -32,7 +34,8 @@ def subject(checker):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_every_kind_of_fault_is_found_at_8_bits(subject, fault):
-    assert subject.run("asymmetric", fault, "first").verdict.status is Status.MISMATCH
+    layer = "second" if fault == "stray-relu" else "first"  # The first is followed by a Relu anyway.
+    assert subject.run("asymmetric", fault, layer).verdict.status is Status.MISMATCH
 
 
 @pytest.mark.parametrize(
@@ -78,6 +81,38 @@ def test_a_small_fault_is_found_beneath_clipping(checker):
     assert judged(checker, case, lambda y: y.clip(-2.5, 2.5) * np.float32(1.01), "int16").status is Status.MISMATCH
 
 
+def test_clipping_errors_that_cancel_in_most_twins_are_no_alarm(checker):
+    """TIDL clips its inputs and leaves room in its accumulators. The mean error, or the largest, is then higher."""
+    toolchain = parse_toolchain("v10.1:tensor_bits=16")
+    for case in (load_case("detector-ssd-heads"), toy_case(143)):
+        assert checker.check(toolchain, case).status is Status.PASS
+
+
+def test_an_average_may_stay_on_the_grid_of_its_input(checker):
+    graph = "net (float[1,64,14,14] x) => (float[1,64,1,1] y) { y = AveragePool <kernel_shape = [14,14]> (x) }"
+    case = case_of(model_from_text(graph))
+    assert Subject(checker.judge, case).run("asymmetric").verdict.status is Status.PASS
+    assert judged(checker, case, np.negative, "int8").status is Status.MISMATCH
+
+
+def test_a_branch_reads_what_was_rounded_outside_it(checker):
+    graph = """net (float[50] x) => (float[50] y) <bool yes = {1}> { [outside] a = Neg (x)
+        y = If (yes) <then_branch = t () => (float[50] b) { b = Abs (a) },
+                      else_branch = e () => (float[50] c) { c = Neg (a) }> }"""
+    case, coarse = case_of(model_from_text(graph)), {"outside": Precision.INT8}
+    assert judged(checker, case, on_grid, node_precisions=coarse).status is Status.PASS
+    assert judged(checker, case, lambda y: 1.2 * y, node_precisions=coarse).status is Status.MISMATCH
+
+
+def test_a_constant_that_takes_its_shape_from_the_input_is_rounded(checker):
+    graph = """net (float[4,8] x) => (float[4,4] y) {
+        s = Shape (x) r = Reshape (w, s) t = Transpose (r) y = MatMul (x, t) }"""
+    weights, x = normal(32), normal(4, 8, seed=1)
+    weights[0], x[:, 0] = 50, 0
+    case = Case("folded", model_from_text(graph, w=weights), ({"x": x},))
+    assert judged(checker, case, lambda _: x @ on_grid(weights).reshape(4, 8).T, "int8").status.passing
+
+
 def test_encodings_set_the_grid_where_a_toolchain_uses_them(checker):
     case = conv_case(encodings={"y": Encoding(8, (0.5,), (128,))})
     assert judged(checker, case, lambda y: np.rint(y * 2) / 2, "int8").status is Status.MISMATCH
@@ -99,12 +134,10 @@ def test_folding_batch_normalisation_coarsens_the_weights(checker):
 
 
 def test_a_small_fault_in_one_channel_of_many_is_named(checker):
-    model = model_from_text("net (float[1,64,8,8] x) => (float[1,64,8,8] y) { y = Neg (x) }")
-    case = case_of(model)
-    x = np.stack([sample["x"] for sample in case.inputs])
-    case = dataclasses.replace(case, calibration=({"x": x.max(axis=0)}, {"x": x.min(axis=0).clip(-3.5)}))
+    graph = "net (float[1,16,8,8] x) => (float[1,64,8,8] y) { y = Conv (x, w) }"
+    case = case_of(model_from_text(graph, w=normal(64, 16, 1, 1, scale=0.25)))
     offset = np.zeros((64, 1, 1), np.float32)
-    offset[7] = 0.15
+    offset[7] = 0.12
     assert "index 7 of axis 1" in judged(checker, case, lambda y: y + offset, "int8").reason
 
 

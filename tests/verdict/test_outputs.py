@@ -1,5 +1,7 @@
 """Outputs of every type and form, and values that jump."""
 
+import dataclasses
+
 import numpy as np
 import onnx
 import pytest
@@ -11,7 +13,7 @@ from sdkdiff._graph.model import Model
 from sdkdiff._graph.qlinear import expanded
 from sdkdiff._verdict.verdict import Symptom
 from tests.helpers import case_of, model_from_text, normal
-from tests.verdict.judging import conv_case, judged, outcome_of, with_value
+from tests.verdict.judging import changed, conv_case, judged, outcome_of, with_value
 
 
 def one_sample(graph, x, opset=13, **weights):
@@ -134,7 +136,8 @@ def test_expanded_qlinear_operators_agree_with_onnxruntime(tmp_path, per_channel
     samples = iter(case.inputs)
     reader = type("Reader", (), {"get_next": lambda self: next(samples, None)})()
     unsigned = quantization.QuantType.QUInt8
-    settings = {"activation_type": unsigned, "weight_type": unsigned, "per_channel": per_channel}
+    # Per channel, a Conv gets signed weights, and at their full range its kernel saturates on some CPUs.
+    settings = {"activation_type": unsigned, "weight_type": unsigned, "per_channel": per_channel, "reduce_range": True}
     quantization.quantize_static(
         model.copy(), tmp_path / "q.onnx", reader, quantization.QuantFormat.QOperator, **settings
     )
@@ -144,3 +147,18 @@ def test_expanded_qlinear_operators_agree_with_onnxruntime(tmp_path, per_channel
     assert not any(node.op_type.startswith(("QLinear", "QGemm")) for node in plain.index.nodes)
     ours, theirs = (np.stack([row["y"] for row in faulty_sdk.run(each.proto, case.inputs)]) for each in (plain, fused))
     assert np.abs(ours - theirs).max() <= np.ptp(theirs) / 200
+
+
+@pytest.mark.parametrize(("decimals", "error", "status"), [(4, 0, "pass"), (5, 0, "pass"), (4, 3e-4, "mismatch")])
+def test_stored_outputs_that_were_printed_are_right_to_their_last_digit(checker, decimals, error, status):
+    case = case_of(model_from_text("net (float[40] x) => (float[40] y) { y = Tanh (x) }"))
+    printed = changed(checker.reference.computed(case), lambda y: y.astype(float).round(decimals).astype(np.float32))
+    case = dataclasses.replace(case, expected=tuple(printed))
+    assert judged(checker, case, lambda y: y + np.float32(error)).status == status
+
+
+def test_a_nan_is_no_better_for_onnxruntime_having_it_too(checker):
+    graph = "net (float[1,2,1,2] x) => (float[1,2,1,2] y) { y = MeanVarianceNormalization (x) }"
+    x, y = np.float32([[0.1, 0.1, 1, 3], [0, 0, -1, 1]]).reshape(2, 1, 2, 1, 2)
+    case = Case("no-variance", model_from_text(graph), ({"x": x},), expected=({"y": y},))
+    assert checker.judge.judge(case, outcome_of([{"y": np.where(y, y, np.nan)}])).symptom is Symptom.NOT_FINITE

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import faulty_sdk, real_models
 from sdkdiff._cases.discover import load_case
-from sdkdiff._core.outcome import Failure, Outcome
+from sdkdiff._core.outcome import Failure, NodePlacement, Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import case_of, model_from_text, normal
@@ -81,6 +81,26 @@ def test_pieces_that_cannot_run_prove_nothing(checker, chaotic):
     verdict = checker.judge.judge(chaotic, Sdk()(chaotic), Sdk(most_inputs=0))
     assert verdict.status is Status.INCONCLUSIVE
     assert "could not be run as pieces" in verdict.notes[0]
+
+
+def test_nodes_that_are_never_offloaded_alone_are_tried_again_only_once(checker, chaotic):
+    sdk = Sdk()
+
+    def fusing(case):
+        """Tanh is offloaded only after another node."""
+        index = case.model.index
+        lone = {node.name for node in index.nodes if node.op_type == "Tanh" and node.input[0] not in index.producer}
+        placement = {label: NodePlacement("CPU" if label in lone else "NPU") for label in index.labels}
+        return dataclasses.replace(sdk(case), placement=placement)
+
+    assert checker.judge.judge(chaotic, fusing(chaotic), fusing).status is Status.PASS
+    assert len(sdk.cases) == 6  # The whole, three tilings, and the nine Tanh nodes in two batches.
+
+
+@pytest.mark.slow
+def test_a_mask_whose_edge_moves_is_no_alarm(checker):
+    case = load_case(str(real_models.ppocr_case("det")))
+    assert checker.check(parse_toolchain("v8.6:tensor_bits=8"), case, pieces=False).status.passing
 
 
 @pytest.mark.slow

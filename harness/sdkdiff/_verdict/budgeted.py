@@ -48,6 +48,7 @@ def by_budget(name: str, arrays: Sequence[Array], target: Target, noise: Noise, 
     steps = float(np.abs(error).max(initial=0)) / step if step else None
     leeway = slack * (_LEEWAY * noise.spread + noise.coarsest_step + SMALLEST_NORMAL)
     found = pattern(arrays, values, target, leeway) or _flushed(values, target, leeway, noise)
+    found = found or (_far_from_ties(error, target, leeway, noise) if ratio <= 1 else "")
     if ratio <= 1 and not found:
         signal = rms(target.finite)
         share = limits.of["rms"] / signal if signal else 0.0
@@ -114,6 +115,18 @@ def _flushed(values: Array, target: Target, leeway: Array, noise: Noise) -> str:
     if not lost.any():
         return ""
     return f"is zero at {np.count_nonzero(lost)} values that should be up to {np.abs(target.finite[lost]).max():.3g}"
+
+
+def _far_from_ties(error: Array, target: Target, leeway: Array, noise: Noise) -> str:
+    """Float noise tips a step function only at a near tie, so one that jumps excuses no value that no twin moved."""
+    if noise.quantised or not noise.jumps:
+        return ""
+    jump = noise.worst.get("largest", 0.0) / 4
+    rounding = FLOOR * target.magnitudes if target.is_float else 0.0
+    strays = np.count_nonzero(np.abs(error) > np.maximum(_BEYOND_DOUBT * (leeway / _LEEWAY + rounding), jump))
+    # In a deep model one tie tips the next, and the twins cannot have followed every such chain.
+    allowed = np.count_nonzero(noise.spread > jump) // 4
+    return f"is wrong at {strays} of {error.size} values that are far from a tie" if strays > allowed else ""
 
 
 def _labels(name: str, differs: Array, noise: Noise, slack: float) -> Finding:

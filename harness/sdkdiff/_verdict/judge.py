@@ -79,7 +79,8 @@ class Judge:
             return self._against_source(case, outcome.outputs, outcome).verdict()
         comparison = Comparison(self._budgets, case, outcome.outputs, standard)
         verdict = comparison.verdict()
-        if verdict.symptom is Symptom.VALUES and not standard.exact and draws_random_numbers(case.model.index):
+        unexplained = verdict.symptom is Symptom.VALUES or verdict.status is Status.INCONCLUSIVE
+        if unexplained and not standard.exact and draws_random_numbers(case.model.index):
             return Verdict(Status.BROKEN, "the model draws random numbers, so it has no one right answer")
         if has_source:
             verdict = self._with_conversion_checked(case, outcome, verdict)

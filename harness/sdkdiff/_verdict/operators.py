@@ -95,3 +95,10 @@ def signal_tensors(index: GraphIndex) -> set[str]:
         if node.op_type not in ("Shape", "Size") and not signal.isdisjoint(names):
             signal.update(filter(None, node.output))
     return signal
+
+
+def read_instead(node: onnx.NodeProto, old: str, new: str) -> None:
+    node.input[:] = [new if name == old else name for name in node.input]
+    for graph in subgraphs(node):
+        for inner in graph.node:
+            read_instead(inner, old, new)

@@ -13,9 +13,8 @@ import onnx
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.cut import Region, describe, region_of
-from sdkdiff._graph.index import subgraphs
 from sdkdiff._graph.model import Model
-from sdkdiff._verdict.operators import signal_tensors
+from sdkdiff._verdict.operators import read_instead, signal_tensors
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._verdict.slicing import Slicer
 
@@ -60,7 +59,7 @@ class Pieces:
         copies = dict(zip(nodes, proto.graph.node, strict=True))
         cuts = [(node, name) for node, name in read if name in written and is_fed(node, name)]
         for node, name in cuts:
-            _read_instead(copies[node], name, name + self._suffix)
+            read_instead(copies[node], name, name + self._suffix)
         cut = list(dict.fromkeys(name for _, name in cuts))
         proto.graph.input.extend(describe(name + self._suffix, self.slicer.all_values(name)) for name in cut)
         for value in proto.graph.input:
@@ -137,10 +136,3 @@ class Pieces:
 
 def _samples(values: Mapping[str, Sequence[Array]], count: int) -> tuple[Sample, ...]:
     return tuple({name: arrays[number] for name, arrays in values.items()} for number in range(count))
-
-
-def _read_instead(node: onnx.NodeProto, old: str, new: str) -> None:
-    node.input[:] = [new if name == old else name for name in node.input]
-    for graph in subgraphs(node):
-        for inner in graph.node:
-            _read_instead(inner, old, new)

@@ -23,6 +23,8 @@ RunPiece = Callable[[Case], Outcome]
 Piece = tuple[int, ...]
 
 _LENGTH = 6
+_SLACK_OF_LONG_PIECES = 4 / 3
+"""A network has hundreds of pieces, and each is a chance of a false alarm. The noise of one node varies far less."""
 _MOST_SAMPLES = 4
 _BYTES_PER_RUN = 96 << 20
 _FEW_PIECES = 8
@@ -92,7 +94,8 @@ class Piecewise:
         outcome = self._run(joined)
         missed = [piece for piece in batch if outcome.failure or self._fell_back(piece, outcome)]
         if not outcome.failure:
-            standard = Standard(self._reference.computed(joined), outcome.numerics)
+            slack = _SLACK_OF_LONG_PIECES if any(len(piece) > 1 for piece in batch) else 1.0
+            standard = Standard(self._reference.computed(joined), outcome.numerics, slack)
             findings = {
                 found.output: found for found in Comparison(self._budgets, joined, outcome.outputs, standard).findings
             }

@@ -1,7 +1,7 @@
 """The twin graph: the network with rounding inserted. Grids, weights and noise are inputs, so twins share a session."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from onnx import helper
 
 from sdkdiff._cases.case import Encoding
 from sdkdiff._core.outcome import Array, Numerics, Precision
+from sdkdiff._graph.index import subgraphs
 from sdkdiff._verdict import operators
 from sdkdiff._verdict.precisions import BITS, FLOAT_NOISE, coarsest
 from sdkdiff._verdict.twins.network import CONTRIB_DOMAIN, Network
@@ -67,20 +68,23 @@ class TwinGraph:
         self._written: dict[str, tuple[str, Precision]] = {}
         self._converted: dict[tuple[str, Precision], str] = {}
         self._names = 0
-        for node, label in zip(network.index.nodes, network.index.labels, strict=True):
+        for node, label, reads in zip(network.index.nodes, network.index.labels, network.index.reads, strict=True):
             if network.signal.isdisjoint(node.output):
                 self.nodes.append(node)
             else:
-                self._add(node, numerics.node_precisions.get(label, numerics.precision))
+                self._add(node, reads, numerics.node_precisions.get(label, numerics.precision))
         self.outputs = {name: self._written.get(name, (name,))[0] for name in network.outputs}
         """By the model's name for an output, the twin's."""
 
-    def _add(self, original: onnx.NodeProto, precision: Precision) -> None:
+    def _add(self, original: onnx.NodeProto, reads: Sequence[str], precision: Precision) -> None:
         node = onnx.NodeProto()
         node.CopyFrom(original)
         for slot, name in enumerate(original.input):
             if self._is_float_signal(name) and operators.is_data(original, slot):
                 node.input[slot] = self._read(name, original, precision)
+        if any(subgraphs(node)):
+            for name in filter(self._is_float_signal, reads):
+                operators.read_instead(node, name, self._read(name, original, precision))
         if precision is not Precision.FLOAT32:
             self._store_constants(original, node, precision)
         self.nodes.append(node)

@@ -23,26 +23,18 @@ class Survey:
         self.shapes: list[dict[str, tuple[int, ...]]] = []
         """For each input sample."""
         self.constants = dict(network.constants)
-        """With those that nodes compute from others."""
+        """With those that nodes compute from others, or from shapes that are the same in every sample."""
         self.outputs: list[Sample] = []
         for sample in inputs:
             tensors = {**network.constants, **sample, **self._session.run(sample)}
             self.outputs.append({name: tensors[name] for name in network.outputs})
             self.shapes.append({name: array.shape for name, array in tensors.items()})
-            if not self.dtypes:
-                self._describe(tensors)
-
-    def _describe(self, tensors: Sample) -> None:
-        index = self._network.index
-        varying = set(self._network.signal)
-        for node, names in zip(index.nodes, index.reads, strict=True):
-            if not varying.isdisjoint(names):
-                varying.update(node.output)
-        for name, array in tensors.items():
-            if array.dtype.kind == "f":
-                self.dtypes[name] = array.dtype
-                if name not in varying:
-                    self.constants[name] = array
+            if len(self.outputs) == 1:
+                self.dtypes = {name: array.dtype for name, array in tensors.items() if array.dtype.kind == "f"}
+                self.constants = {name: tensors[name] for name in self.dtypes if name not in network.signal}
+            for name in self.constants.keys() - network.constants.keys():
+                if not np.array_equal(self.constants[name], tensors[name]):
+                    del self.constants[name]
 
     def ranges(self, calibration: Sequence[Sample], numerics: Numerics) -> dict[str, Range]:
         """Each float tensor's range by the ideal form of the declared rule. It always includes zero."""
