@@ -83,6 +83,15 @@ def test_pieces_that_cannot_run_prove_nothing(checker, chaotic):
     assert "could not be run as pieces" in verdict.notes[0]
 
 
+def test_a_run_equal_to_one_that_passed_in_pieces_needs_no_more(checker, chaotic):
+    case = dataclasses.replace(chaotic, inputs=tuple({"x": normal(4, 32, seed=seed)} for seed in range(4)))
+    whole = dataclasses.replace(Sdk()(case), placement={"layer0": NodePlacement("NPU")})
+    sdks = [Sdk(), Sdk(), Sdk()]
+    for sdk, run in zip(sdks, (whole, whole, dataclasses.replace(whole, placement={})), strict=True):
+        assert checker.judge.judge(case, run, sdk).status is Status.PASS
+    assert [len(sdk.cases) for sdk in sdks] == [3, 0, 3]
+
+
 def test_nodes_that_are_never_offloaded_alone_are_tried_again_only_once(checker, chaotic):
     sdk = Sdk()
 

@@ -2,10 +2,14 @@
 
 import dataclasses
 import math
+import weakref
 from collections.abc import Sequence
+
+import numpy as np
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
+from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Failure, Outcome, Sample
 from sdkdiff._core.status import Status
@@ -29,6 +33,7 @@ _WIDE_BUDGET = 0.01
 """As a share of the output. It takes in most networks at 8 bits, and few at 16."""
 _DEEP = 24
 _MOST_NODES_NAMED = 3
+_FEWEST_TELLING_VALUES = 100
 
 
 class Judge:
@@ -40,6 +45,7 @@ class Judge:
         self._budgets = Budgets(runner, cache)
         self._sources = Sources(self.reference)
         self._policy = policy
+        self._passed_in_pieces: weakref.WeakKeyDictionary[Case, dict[str, Tally]] = weakref.WeakKeyDictionary()
 
     def judge(self, case: Case, outcome: Outcome, run_piece: RunPiece | None = None) -> Verdict:
         """`run_piece` runs another case on the same toolchain, so that a noisy network can be judged in pieces."""
@@ -153,11 +159,22 @@ class Judge:
         return dataclasses.replace(verdict, status=Status.MISMATCH, reason=reason, symptom=Symptom.TASK)
 
     def _in_pieces(self, case: Case, outcome: Outcome, run_piece: RunPiece, verdict: Verdict) -> Verdict:
+        passed, key = self._passed_in_pieces.setdefault(case, {}), _computation(outcome)
         try:
-            tally = Piecewise(case, outcome, self.reference, self._budgets, run_piece).tally()
+            tally = passed.get(key) or Piecewise(case, outcome, self.reference, self._budgets, run_piece).tally()
         except CaseError as error:
             return verdict.noted(f"it could not be judged in pieces: {error}")
+        if key and not (tally.failed or tally.unchecked):
+            passed[key] = tally
         return _piecewise_verdict(case, tally, verdict)
+
+
+def _computation(outcome: Outcome) -> str:
+    """Equal for runs that did the same arithmetic on the same cores. Empty if too little is known to tell."""
+    arrays = [array for sample in outcome.outputs for array in sample.values() if array.dtype.kind == "f"]
+    if not outcome.placement or sum(np.unique(array).size for array in arrays) < _FEWEST_TELLING_VALUES:
+        return ""
+    return digest(outcome.outputs, outcome.numerics, {node: place.core for node, place in outcome.placement.items()})
 
 
 def _wants_pieces(case: Case, comparison: Comparison) -> bool:

@@ -26,6 +26,8 @@ _LENGTH = 6
 _SLACK_OF_LONG_PIECES = 4 / 3
 """A network has hundreds of pieces, and each is a chance of a false alarm. The noise of one node varies far less."""
 _MOST_SAMPLES = 4
+_SMALL_NETWORK = 6 << 20
+"""In bytes of activations for one sample. Larger tensors show a fault in fewer samples."""
 _BYTES_PER_RUN = 96 << 20
 _FEW_PIECES = 8
 _MOST_RETRIES = 24
@@ -65,7 +67,8 @@ class Piecewise:
         """Stops after the first run in which a piece fails. Raises CaseError if the reference cannot cut the model."""
         order = computing_nodes(self._index)
         sizes = self._sizes(order)
-        samples = min(max(_BYTES_PER_RUN // (sum(sizes.values()) or 1), 1), _MOST_SAMPLES)
+        total = sum(sizes.values()) or 1
+        samples = _MOST_SAMPLES if total <= _SMALL_NETWORK else 2 if 2 * total <= _BYTES_PER_RUN else 1
         # Calibrated on the very samples that it is judged on, a piece clips nothing, and its budget is at its tightest.
         case = dataclasses.replace(self._case, inputs=self._case.inputs[:samples], calibration=())
         costs = {node: self._weight_bytes(node) + size * len(case.inputs) for node, size in sizes.items()}
