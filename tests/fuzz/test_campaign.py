@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 import signal
 import subprocess
@@ -9,10 +10,12 @@ import pytest
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._fuzz import triage
 from sdkdiff._fuzz.campaign import Campaign, Limits
+from sdkdiff._fuzz.cause import Cause
 from sdkdiff._fuzz.generate import Scope
+from sdkdiff._fuzz.ledger import Ledger
 from sdkdiff._fuzz.like import Likeness, likeness_of
 from sdkdiff._fuzz.scope import scope_of
-from sdkdiff._fuzz.trial import Result
+from sdkdiff._fuzz.trial import Result, Suspect
 from sdkdiff._toolchains.sweeps import variants
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import model_from_text, save_model
@@ -98,6 +101,21 @@ def test_a_known_cause_is_reduced_once_and_then_avoided(checker, planted, monkey
     assert 2 * steered.results[Result.FAULT] < run_campaign(checker, names, 80, like).results[Result.FAULT]
 
 
+def test_a_fault_in_quantising_is_one_finding_whatever_stands_next_to_it(checker, planted):
+    fault = "node.op_type == 'QuantizeLinear' and node.input[0].startswith('t') and job.fail('fused wrongly')"
+    like = dataclasses.replace(likeness_of([model_from_text(FEW_OPERATORS)]), quantised=True)
+    (finding,) = run_campaign(checker, [planted("bad", fault)], 12, like).ledger.findings()
+    assert (finding.cause.text, finding.models > 2) == ("error in QuantizeLinear", True)
+
+
+def test_causes_that_share_a_culprit_are_one_finding():
+    ledger, suspect = Ledger(), Suspect(None, variants([parse_toolchain("v8.6")])[0], None)
+    for passes in (["Transposer", "LateTransposer"], ["Transposer"], ["Folder"]):
+        ledger.record(Cause(" and ".join(passes), frozenset(passes)), suspect, None, 1)
+    found = [(finding.name, finding.models) for finding in ledger.findings()]
+    assert found == [("transposer-and-latetransposer", 2), ("folder", 1)]
+
+
 def test_one_toolchain_is_held_to_the_reference(checker, planted):
     campaign = run_campaign(checker, [planted("bad", WRONG_TANH)], 10, likeness_of([model_from_text(FEW_OPERATORS)]))
     assert [finding.explanation.operators for finding in campaign.ledger.findings()] == [("Tanh",)]
@@ -166,9 +184,20 @@ def test_bad_usage_gets_one_line(sdkdiff, arguments, expected, tmp_path):
 
 
 @pytest.mark.slow
+def test_real_regressions_are_found_and_each_has_another_culprit(checker):
+    findings = run_campaign(checker, ["onnxruntime@1.16.3", "onnxruntime@1.22.1"], 1500).ledger.findings()
+    culprits = [name for finding in findings for name in finding.explanation.passes or finding.explanation.operators]
+    assert len(findings) >= 3
+    assert len(culprits) == len(set(culprits))
+
+
+@pytest.mark.slow
 def test_the_t1_erratum_is_found_unaided(checker):
     findings = run_campaign(checker, ["v8.6", "v9.1"], 200).ledger.findings()
-    assert {finding.cause.text for finding in findings} == {"ARM-side input conversion", "ARM node feeds a DSP subgraph"}
+    assert {finding.cause.text for finding in findings} == {
+        "ARM-side input conversion",
+        "ARM node feeds a DSP subgraph",
+    }
     assert {finding.suspect.variant.values["tensor_bits"] for finding in findings} == {16}
 
 

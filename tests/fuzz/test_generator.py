@@ -5,9 +5,10 @@ import numpy as np
 import onnx
 import pytest
 
+from sdkdiff._fuzz.footprint import Footprint
 from sdkdiff._fuzz.generate import Generator, Scope
 from sdkdiff._fuzz.like import likeness_of
-from sdkdiff._fuzz.operators import NEIGHBOURS, OPERATORS, SEE_THROUGH, Family
+from sdkdiff._fuzz.operators import FUSED, NEIGHBOURS, OPERATORS, SEE_THROUGH, Family
 from sdkdiff._fuzz.scope import NEWEST_OPSET
 from sdkdiff._fuzz.steering import Coverage
 from tests.helpers import model_from_text, normal
@@ -51,7 +52,27 @@ def test_every_operator_in_the_table_is_generated(cases):
     assert len(wanted) >= 60
     assert wanted - {node.op_type for node in nodes_of(cases)} == set()
     assert set(NEIGHBOURS) == set(Family)
-    assert set(SEE_THROUGH) <= wanted
+    assert {*SEE_THROUGH, *" ".join(FUSED).replace("|", " ").split()} <= wanted
+
+
+def test_neighbours_that_optimisers_fuse_are_common(cases):
+    edges = Counter(edge for case in cases for edge in Footprint.of(case.model).edges)
+    for pair in [("Pad", "Conv"), ("Pad", "MaxPool"), ("Conv", "BatchNormalization"), ("Transpose", "Gemm")]:
+        assert edges[pair] >= 10, pair
+
+
+def test_the_right_factor_of_a_quantised_product_keeps_to_seven_bits(checker, cases):
+    """Or x86 without VNNI saturates, which is documented and no finding."""
+    checked = 0
+    for case in cases:
+        index = case.model.index
+        for node in (node for node in index.nodes if node.op_type == "MatMul" and node.input[1] in index.producer):
+            source = index.nodes[index.producer[node.input[1]]]
+            if source.op_type == "DequantizeLinear" and source.input[0] not in index.constants:
+                (codes,) = checker.reference.activations(case.model, source.input[:1], case.inputs)[0].values()
+                checked += 1
+                assert codes.dtype != np.int8 or np.abs(codes.astype(int)).max() <= 64, case.name
+    assert checked > 20
 
 
 def test_attributes_sizes_types_and_symbolic_axes_are_explored(cases):
@@ -103,6 +124,7 @@ def test_steering_reaches_more_operator_pairs_than_chance(monkeypatch):
             generator.next_case()
         return len(generator.coverage.pairs)
 
+    monkeypatch.setattr("sdkdiff._fuzz.generate._FUSED_SHARE", 0)  # That share is not steered.
     steered = pairs()
     monkeypatch.setattr(Coverage, "fresher_follower", lambda self, before, candidates: candidates[0])
     assert steered > 1.1 * pairs()

@@ -12,7 +12,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._fuzz.assemble import assemble
 from sdkdiff._fuzz.draft import VECTOR_EDGES, Draft, Style, Unfit
 from sdkdiff._fuzz.like import Likeness
-from sdkdiff._fuzz.operators import NEIGHBOURS, OPERATORS, SEE_THROUGH, Family, Operator
+from sdkdiff._fuzz.operators import FUSED, NEIGHBOURS, OPERATORS, SEE_THROUGH, Family, Operator
 from sdkdiff._fuzz.rules import movement, quantised
 from sdkdiff._fuzz.rules.elementwise import cast
 from sdkdiff._fuzz.rules.operands import fitted
@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 OLDEST_OPSET = 11
 _LENGTHS = (1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6)
+_FUSED_SHARE = 0.35
 _RANK_WEIGHTS = (0.2, 1, 5, 6, 10, 1.5, 0)
 _MOST_INPUT_ELEMENTS = 3000
 _MOST_LIKE_ELEMENTS = 12_000
@@ -79,6 +80,9 @@ class Generator:
         )
 
     def _plan(self, opset: int) -> list[Operator]:
+        # Steering spreads models over thousands of pairs, so the few where most rules lie get a share of their own.
+        if not self._scope.like.operators and self._dice.random() < _FUSED_SHARE:
+            return self._fused_plan(opset)
         plan = [self._follower(opset, None)]
         for _ in range(self._dice.choice(_LENGTHS) - 1):
             follower = self._follower(opset, plan[-1])
@@ -86,6 +90,12 @@ class Generator:
                 plan.append(OPERATORS[self._dice.choice(SEE_THROUGH)])
             plan.append(follower)
         return plan
+
+    def _fused_plan(self, opset: int) -> list[Operator]:
+        dice = self._dice
+        places = [[OPERATORS[name] for name in place.split("|")] for place in dice.choice(FUSED).split()]
+        plan = [dice.choice([row for row in place if row.types_at(opset)]) for place in places]
+        return plan + [self._follower(opset, plan[-1])] * (dice.random() < 0.3)
 
     def _follower(self, opset: int, before: Operator | None) -> Operator:
         dice, like = self._dice, self._scope.like

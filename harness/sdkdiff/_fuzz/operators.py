@@ -56,8 +56,27 @@ NEIGHBOURS = {
 }
 """What optimisers fuse with, fold into or move past each family."""
 
+FUSED = (
+    "Pad Conv|MaxPool|AveragePool",
+    "Pad Conv|MaxPool|AveragePool Relu|Pad|Transpose",
+    "Conv|ConvTranspose BatchNormalization|Add|Mul Relu|Clip|LeakyRelu|HardSigmoid|Sigmoid",
+    "Conv|ConvTranspose BatchNormalization|Add|Mul|Relu|Clip",
+    "Add|Mul|BatchNormalization Conv|MatMul|Gemm",
+    "MatMul|Gemm Add|Sum|Mul|Div|BatchNormalization",
+    "MatMul|Gemm Add|Reshape Relu|Gelu|Softmax|BatchNormalization|LayerNormalization",
+    "Transpose MatMul|Gemm",
+    "Transpose Cast|Mul MatMul",
+    "Transpose Pad|Resize|Slice|Concat|Softmax|ReduceMean|Squeeze|Tile|MaxPool|Add Transpose",
+    "Reshape|Flatten|Unsqueeze Reshape|Transpose|Gemm Reshape|Squeeze",
+    "Relu|Clip|Min|Max Clip|Relu|Max|QuantizeLinear",
+    "Add|Sub|Mul|Div Add|Sub|Mul|Div|Softmax|LayerNormalization",
+    "Cast Cast",
+    "Slice|Concat|Split|Gather Slice|Concat",
+)
+"""Rows of operators for which optimisers commonly have a rule, with `|` between the choices for each place."""
+
 SEE_THROUGH = ("Cast", "Cast", "Cast", "Identity", "Reshape", "Transpose", "QuantizeLinear")
-"""What they look through to find such a neighbour."""
+"""What optimisers look through to find a neighbour."""
 
 # The specification allows more types than these, but the reference has no kernel for them.
 SINGLE = (F32,)

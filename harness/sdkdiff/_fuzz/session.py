@@ -152,7 +152,7 @@ def _details(finding: Finding) -> list[str]:
     size = "reduced to" if finding.reduced else "not reduced:"
     lines = [
         f"{suspect.failed.status}{where}: {shorten(pattern_of(suspect, explanation), _LONGEST_PATTERN)}",
-        f"seen in {counted(finding.models, 'model')}; {size} {operators}",
+        f"seen in {counted(finding.models, 'model')}; {size} {shorten(operators, _LONGEST_PATTERN)}",
     ]
     if explanation and explanation.workaround:
         lines.append(f"workaround: {explanation.workaround}")
