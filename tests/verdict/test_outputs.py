@@ -110,6 +110,8 @@ def test_only_a_quantised_value_at_a_tie_may_move_and_by_one_step(checker):
     assert judged(checker, case, with_value(0, 3)).status is Status.PASS
     assert judged(checker, case, with_value(0, 4)).status is Status.MISMATCH
     assert judged(checker, case, with_value(1, 5)).status is Status.MISMATCH
+    # A DSP that takes float as float16 requantises with a short multiplier, so its ties are not the twins'.
+    assert judged(checker, case, with_value(1, 5), "float16").status is Status.PASS
 
 
 def test_a_model_that_draws_random_numbers_is_not_judged(checker):

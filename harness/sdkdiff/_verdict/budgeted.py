@@ -28,8 +28,10 @@ _STATISTICS = {
 }
 
 
-def by_budget(name: str, arrays: Sequence[Array], target: Target, noise: Noise, slack: float = 1.0) -> Finding:
-    """`slack` widens every limit, for a reference that has noise of its own."""
+def by_budget(
+    name: str, arrays: Sequence[Array], target: Target, noise: Noise, slack: float, *, float32: bool
+) -> Finding:
+    """`slack` widens every limit, for a reference that has noise of its own. `float32`: no node is coarser."""
     values = flat(arrays)
     if noise.labels:
         return _labels(name, values != target.values, noise, slack)
@@ -48,7 +50,7 @@ def by_budget(name: str, arrays: Sequence[Array], target: Target, noise: Noise, 
     steps = float(np.abs(error).max(initial=0)) / step if step else None
     leeway = slack * (_LEEWAY * noise.spread + noise.coarsest_step + SMALLEST_NORMAL)
     found = pattern(arrays, values, target, leeway) or _flushed(values, target, leeway, noise)
-    found = found or (_far_from_ties(error, target, leeway, noise) if ratio <= 1 else "")
+    found = found or (_far_from_ties(error, target, leeway, noise) if ratio <= 1 and float32 else "")
     if ratio <= 1 and not found:
         signal = rms(target.finite)
         share = limits.of["rms"] / signal if signal else 0.0
@@ -119,7 +121,7 @@ def _flushed(values: Array, target: Target, leeway: Array, noise: Noise) -> str:
 
 def _far_from_ties(error: Array, target: Target, leeway: Array, noise: Noise) -> str:
     """Float noise tips a step function only at a near tie, so one that jumps excuses no value that no twin moved."""
-    if noise.quantised or not noise.jumps:
+    if not noise.jumps:
         return ""
     jump = noise.worst.get("largest", 0.0) / 4
     rounding = FLOOR * target.magnitudes if target.is_float else 0.0

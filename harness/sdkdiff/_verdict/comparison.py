@@ -91,7 +91,7 @@ class Comparison:
     def _by_budget(self, name: str, arrays: Sequence[Array], target: Target) -> Finding:
         for thorough in (False, True):
             noise = self._noise(name, target, thorough=thorough)
-            finding = by_budget(name, arrays, target, noise, self._standard.slack)
+            finding = by_budget(name, arrays, target, noise, self._standard.slack, float32=self._float32)
             if not finding.failed or finding.certain:
                 break
         if finding.failed and noise.shape_varies:
