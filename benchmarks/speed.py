@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -128,20 +129,26 @@ def scaling(scratch: Path) -> Iterator[str]:
     yield f"  peak {many.peak_megabytes:.0f} MB (goal 1,024)"
 
 
-def big_models(scratch: Path) -> Iterator[str]:
+def heavy_case(folder: Path) -> None:
     random, width, layers = np.random.default_rng(0), 4096, 8
     nodes = [helper.make_node("MatMul", [f"t{at}" if at else "x", f"w{at}"], [f"t{at + 1}"]) for at in range(layers)]
     weights = {f"w{at}": random.standard_normal((width, width), np.float32) / 64 for at in range(layers)}
-    save_case(scratch / "heavy", nodes, weights, random.standard_normal((1, width), np.float32), 2)
+    save_case(folder, nodes, weights, random.standard_normal((1, width), np.float32), 2)
+
+
+def big_models(scratch: Path) -> Iterator[str]:
+    with ProcessPoolExecutor(1) as elsewhere:  # Linux would count this process's peak as that of its children.
+        elsewhere.submit(heavy_case, scratch / "heavy").result()
     megabytes = (scratch / "heavy" / "model.onnx").stat().st_size / 2**20
-    peak = compare(scratch, empty_home(scratch), A, B, "--cases", scratch / "heavy").peak_megabytes
-    yield f"A {megabytes:.0f} MB model: {peak / megabytes:.1f} x its size in the largest process (goal 4)"
+    for a, b in ((A, B), ("v9.2:tensor_bits=16,add_data_ops=1", "v9.2:tensor_bits=8,add_data_ops=1")):
+        peak = compare(scratch, empty_home(scratch), a, b, "--cases", scratch / "heavy").peak_megabytes
+        yield f"{megabytes:.0f} MB, {a} against {b}: {peak / megabytes:.1f} x that in the largest process (goal 4)"
     operators = ["Add", "Tanh"]
     nodes = [
         helper.make_node(operators[at % 2], [f"t{at}" if at else "x", "x"][: 2 - at % 2], [f"t{at + 1}"])
         for at in range(5000)
     ]
-    save_case(scratch / "deep", nodes, {}, random.standard_normal((1, 8, 8, 8), np.float32), 4)
+    save_case(scratch / "deep", nodes, {}, np.random.default_rng(0).standard_normal((1, 8, 8, 8), np.float32), 4)
     for a, b in ((A, B), ("v8.6", "v9.2")):
         seconds = compare(scratch, empty_home(scratch), a, b, "--cases", scratch / "deep").seconds
         yield f"5,000 nodes, {a} against {b}: {seconds:.1f} s"

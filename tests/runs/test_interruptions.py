@@ -59,3 +59,11 @@ def test_a_cache_deleted_midway_costs_no_result(start, tmp_path):
         shutil.rmtree(tmp_path / "home", ignore_errors=True)
     assert run.returncode == 1
     assert column(tmp_path / "out/changes.csv", "change") == REGRESSED
+
+
+def test_a_closed_or_ascii_output_leaves_the_exit_code_alone(models, tmp_path):
+    command = [sys.executable, "-m", "sdkdiff", "compare", GOOD, GOOD, "--cases", models]
+    environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE) as run:
+        run.stdout.close()
+    assert run.returncode == 0

@@ -1,6 +1,7 @@
 """The entry point: which commands there are, and what each way of ending prints and returns."""
 
 import importlib
+import io
 import logging
 import os
 import signal
@@ -47,6 +48,9 @@ def _root(
 def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Our threads are per case; BLAS's would only spin.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # A log that is not UTF-8 is no reason to fail.
     logging.basicConfig(format="sdkdiff: %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled CI job is treated like Ctrl-C.
     try:

@@ -1,5 +1,6 @@
 """The conclusion of a run in one screen. Detail is left to the files."""
 
+import os
 import shutil
 import sys
 from collections.abc import Sequence
@@ -24,10 +25,17 @@ _STRONG_CORRELATION = 0.35
 _GAP = "  "
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """`| head` must not turn the exit code into 1, which says that a regression was found."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def console() -> Console:
     """Plain text goes out as it is: no markup, no emoji codes, and no wrapping that would break a command."""
     width = shutil.get_terminal_size((_WIDTH_OF_A_LOG, 0)).columns
-    return Console(file=sys.stdout, width=width, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return _Console(file=sys.stdout, width=width, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def print_run(content: Content, folder: Path) -> None:
