@@ -6,11 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 from uv import find_uv_bin
 
 import sdkdiff as api
 from benchmarks.real_models import ppocr_case
+from tests.helpers import model_from_text, normal, save_model
 
 ROOT = Path(__file__).parents[1]
 
@@ -99,3 +101,12 @@ def test_installed_outside_the_checkout(source, tmp_path):
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (done.returncode, "1 known regression" in done.stdout) == (0, True), done.stderr
     assert len(list(tmp_path.glob("reports/*/report.html"))) == 1
+
+
+def test_a_toy_model_with_onnxs_default_opset_runs_with_a_note(tmp_path):
+    text = "g (float[1,3,8,8] x) => (float[1,4,6,6] y) { t = Conv(x, w) y = Relu(t) }"
+    save_model(model_from_text(text, onnx.defs.onnx_opset_version(), w=normal(4, 3, 3, 3)), tmp_path / "toy.onnx")
+    runs = api.compare("v8.6", "v9.2", cases=tmp_path / "toy.onnx").runs
+    assert (set(runs["status"]), set(runs["offloaded_share"])) == ({"pass"}, {1})
+    assert runs["notes"].str.contains("documents opsets up to").all()
+    assert runs["budget_ratio"].between(0.05, 1).all()

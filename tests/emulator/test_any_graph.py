@@ -73,7 +73,7 @@ def test_an_operator_that_nothing_implements_is_a_clean_refusal():
 @pytest.mark.parametrize(
     ("node", "opset", "status", "message"),
     [
-        ("Relu (x)", 29, "unsupported", "the model has opset 29"),
+        ("Log1p (x)", 29, "unsupported", "the model has opset 29"),
         ("Gather (x, far)", 13, "broken", "cannot run this model on its samples"),
         ("Relu <alpha = 1> (x)", 13, "broken", "cannot load this model"),
     ],

@@ -10,12 +10,12 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from sdkdiff._cases import opsets
 from sdkdiff._cases.case import Case, CaseRef
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest, file_digest
 from sdkdiff._core.outcome import Array
 from sdkdiff._core.progress import activity
+from sdkdiff._graph import opsets
 from sdkdiff._graph.model import Model
 
 PREFIX = "onnx:"

@@ -13,6 +13,7 @@ from sdkdiff._emulator import description, host
 from sdkdiff._emulator.engine import Network
 from sdkdiff._emulator.families import snpe, tidl, vsi
 from sdkdiff._emulator.graph import Graph
+from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.model import Model
 from sdkdiff._worker.job import Job, JobEnded, Sample
 
@@ -61,7 +62,7 @@ def _model(job: Job) -> Model:
 def _run_undivided(job: Job) -> list[Sample]:
     """Ends the job if onnxruntime cannot run the whole model either: the failure is then not the emulator's own."""
     try:
-        session = host.load(job.model)
+        session = host.load(cpu_form(_model(job)).to_bytes())
     except Exception as error:
         if ceiling := _OPSET_CEILING.search(str(error)):
             job.refuse(f"the model has opset {ceiling[1]}, and {_HOST} runs up to {ceiling[2]}. Export an older one")

@@ -13,9 +13,9 @@ from onnx import helper, numpy_helper
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._emulator.host import Host, is_plain
+from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.index import node_label, tensors_read
 from sdkdiff._graph.model import Model
-from sdkdiff._graph.qlinear import expanded
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _QUANTISING_OPS = ("QuantizeLinear", "DequantizeLinear")
@@ -54,12 +54,12 @@ class Graph:
     def __init__(self, source: Model) -> None:
         self.written_as = {node_label(node): node.op_type for node in source.proto.graph.node}
         """By label, each node's type in the user's file. A QLinearConv, say, is here a Conv among helper nodes."""
-        model = expanded(source).proto
+        model = cpu_form(source).proto
         self.constants: dict[str, Array] = {}
         skeleton = _skeleton(model, self.constants)
         self.host = Host(skeleton, self.constants)
         self.index = self.host.index
-        self.opset = max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=0)
+        self.opset = source.opset
         self.outputs = [value.name for value in model.graph.output]
         self.types: dict[str, TensorType] = {}
         """Filled in by calibration. Sequences and types that numpy lacks have no entry."""

@@ -12,7 +12,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Numerics, Precision
-from sdkdiff._graph.qlinear import expanded
+from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict import workers
 from sdkdiff._verdict.noise import Noise
@@ -55,7 +55,7 @@ class Budgets:
         rows = self._cache.get(key)
         if rows is None:
             encodings = case.encodings if uses_encodings else {}
-            job = Case(case.name, expanded(case.model), case.inputs, case.calibration, encodings=encodings)
+            job = Case(case.name, cpu_form(case.model), case.inputs, case.calibration, encodings=encodings)
             toolchain = workers.own_toolchain("twins", "twins/driver.py", settings)
             outcome = self._runner.run(toolchain, job, timeout=self._runner.timeout * _TIME_FOR_TWINS)
             if outcome.failure:

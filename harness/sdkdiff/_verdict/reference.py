@@ -11,9 +11,9 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Failure, Outcome, Sample
 from sdkdiff._core.outcome_codec import outcome_from_data, outcome_to_data
 from sdkdiff._core.status import Status
+from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.cut import with_outputs
 from sdkdiff._graph.model import Model
-from sdkdiff._graph.qlinear import expanded
 from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT, Runner
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
 from sdkdiff._verdict import workers
@@ -105,7 +105,7 @@ class Reference:
     def _run(self, toolchain: Toolchain, case: Case) -> Outcome:
         if toolchain not in (self.toolchain, self._second):
             return self._runner.run(toolchain, case)
-        model = expanded(case.model) if toolchain is self.toolchain else case.model
+        model = cpu_form(case.model) if toolchain is self.toolchain else case.model
         # A short --timeout is meant for the toolchains under test.
         timeout = max(self._runner.timeout, DEFAULT_TIMEOUT)
         return self._runner.run(toolchain, Case(case.name, model, case.inputs), timeout=timeout)

@@ -6,7 +6,7 @@ import onnx
 from onnx import numpy_helper
 
 from sdkdiff._cases.case import Case
-from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.outcome import Outcome, Precision
 from sdkdiff._core.status import Status
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._verdict.operators import DOT_PRODUCTS
@@ -19,6 +19,9 @@ def remarks(case: Case, outcome: Outcome, status: Status) -> list[str]:
     notes = []
     if status.passing and outcome.offloaded_share == 0:
         notes.append("nothing was offloaded, so this pass says nothing about the accelerator")
+    quantises = outcome.numerics.precision in (Precision.INT8, Precision.INT16)
+    if case.encodings and quantises and not outcome.numerics.uses_encodings:
+        notes.append("this toolchain does not read the case's encodings, so its scales are its own")
     if is_qat_v1_export(case.model.index):
         remedy = "its stored outputs are used" if case.expected else "store the training framework's outputs with it"
         notes.append(f"this looks like a QATv1 export (power-of-two Clips), so float is the wrong reference: {remedy}")
