@@ -1,6 +1,7 @@
 """One cached virtual environment per SDK release, built by uv on first use."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import re
@@ -141,13 +142,18 @@ def _uv(lock: int, *arguments: str) -> subprocess.CompletedProcess[str]:
     # Run from the root, so that the settings of whatever project the user is in do not apply.
     environment = {**os.environ, "NO_COLOR": "1", "UV_NO_PROGRESS": "1"}
     command = [find_uv_bin(), "--quiet", *arguments]
-    return subprocess.run(
+    done = subprocess.run(
         command, capture_output=True, text=True, env=environment, cwd="/", pass_fds=[lock], check=False
     )
+    for number in (errno.ENOSPC, errno.EDQUOT):
+        if done.returncode and f"(os error {number})" in " ".join(done.stderr.split()):
+            raise OSError(number, os.strerror(number))
+    return done
 
 
 def _summary(stderr: str) -> str:
     words = " ".join(word for word in stderr.split() if word.isascii()).removeprefix("error: ")
     offline = any(sign in words.lower() for sign in ("failed to fetch", "dns error", "network", "connect"))
-    advice = "Check the network; only installing needs it." if offline else "`sdkdiff toolchains` lists the releases."
-    return f"{words[:400].rstrip('.')}. {advice}"
+    if offline:
+        return f"{words.rpartition('cause: ')[2][:400].rstrip('.')}. Check the network; only installing needs it."
+    return f"{words[:400].rstrip('.')}. `sdkdiff toolchains` lists the releases."
