@@ -207,7 +207,8 @@ def _piecewise_verdict(case: Case, tally: Tally, whole: Verdict) -> Verdict:
         return dataclasses.replace(whole, status=Status.PASS, reason=reason).noted(*filter(None, [whole.reason]))
     named = ", ".join(labels[node] for node in tally.unchecked[:_MOST_NODES_NAMED])
     more = len(tally.unchecked) - _MOST_NODES_NAMED
-    why = "could not be run as pieces" if tally.not_run else "are too noisy even as pieces"
+    all_ran = {node for piece in tally.blind for node in piece}.issuperset(tally.unchecked)
+    why = "are too noisy even as pieces" if all_ran else "could not be run as pieces"
     note = f"{len(tally.passed)} pieces pass, but these nodes {why}: {named}" + (
         f" and {more} more" if more > 0 else ""
     )

@@ -38,7 +38,6 @@ class Tally:
     passed: set[Piece] = field(default_factory=set)
     blind: set[Piece] = field(default_factory=set)
     """As noisy as the whole."""
-    not_run: set[Piece] = field(default_factory=set)
     failed: dict[Piece, Finding] = field(default_factory=dict)
     unchecked: list[int] = field(default_factory=list)
     """The nodes that are in no piece that passed."""
@@ -104,9 +103,8 @@ class Piecewise:
             }
             for piece, names in zip(batch, outputs, strict=True):
                 self._record(piece, [findings[name] for name in names], counts=piece not in missed)
-        if not outcome.failure and len(missed) == len(batch) <= _FEW_PIECES:
-            self._tally.not_run.update(missed)  # Not one was offloaded, so it is not their number that is refused.
-        elif not self._tally.failed:
+        # If not one of a few pieces was offloaded, it is not their number that is refused.
+        if outcome.failure or not len(missed) == len(batch) <= _FEW_PIECES:
             self._retry(maker, missed, len(batch))
 
     def _record(self, piece: Piece, findings: Sequence[Finding], *, counts: bool) -> None:
@@ -118,13 +116,10 @@ class Piecewise:
     def _retry(self, maker: Pieces, missed: Sequence[Piece], tried_together: int) -> None:
         """SDKs limit a model's inputs and subgraphs, so what did not run beside many others may run beside a few."""
         size = _FEW_PIECES if tried_together > _FEW_PIECES else tried_together // 2
-        for start in range(0, len(missed), size or 1):
-            batch = missed[start : start + (size or 1)]
-            if size and self._retries < _MOST_RETRIES and not self._tally.failed:
+        for start in range(0, len(missed), size) if size else ():
+            if self._retries < _MOST_RETRIES and not self._tally.failed:
                 self._retries += 1
-                self._judge(maker, batch)
-            else:
-                self._tally.not_run.update(batch)
+                self._judge(maker, missed[start : start + size])
 
     def _fell_back(self, piece: Piece, outcome: Outcome) -> bool:
         """It ran on the host, though the whole model had it on the accelerator, so it shows nothing."""
