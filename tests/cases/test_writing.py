@@ -173,3 +173,8 @@ def test_export_goes_on_past_a_bad_case_and_says_so(sdkdiff, tmp_path):
     assert done.returncode == 2
     assert "bad.onnx: is empty" in done.stderr
     assert load(tmp_path / "board/classifier").run_digest == load("classifier").run_digest
+
+
+def test_a_case_exported_as_text_is_a_corpus_file(sdkdiff, tmp_path):
+    assert sdkdiff("cases", "export", "t3-linear-40", "--format", "text", "--out", "text").returncode == 0
+    assert same(content(load(tmp_path / "text/t3-linear-40/t3-linear-40.toml")), content(load("t3-linear-40")))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sdkdiff._diagnose.patterns import describe_error, error_kind, find_pattern
+from sdkdiff._diagnose.patterns import describe_error, find_pattern
 from tests.helpers import normal
 
 RIGHT = normal(1, 40, 9, 7, scale=4)
@@ -74,7 +74,8 @@ def test_dead_channels_next_to_lost_ones_do_not_move_the_range():
 
 def test_the_kind_survives_shrinking():
     small = RIGHT[:, :33, :1, :1]
-    assert error_kind(small * (np.arange(33) < 32)[:, None, None], small) == error_kind(FAULTS[0][0], RIGHT)
+    pairs = [(small * (np.arange(33) < 32)[:, None, None], small), (FAULTS[0][0], RIGHT)]
+    assert [find_pattern([pair]).kind for pair in pairs] == ["zero", "zero"]
 
 
 @pytest.mark.parametrize(

@@ -64,11 +64,6 @@ def test_options_in_the_name_win(read):
     assert read(FLAT, "v9.1:tensor_bits=8,").pinned == MEANT | {"tensor_bits": 8}
 
 
-def test_a_name_can_spell_the_file_out(read):
-    name = read(FLAT).without_options_file().name
-    assert name == "v9.1:tensor_bits=16,deny_list=Reshape+Transpose,add_data_convert_ops=3,bias_calibration=0"
-
-
 def test_text_that_looks_like_a_number_stays_text(read):
     toolchain = read("advanced_options:c7x_firmware_version: 10_01_00_01", "v10.1:")
     assert toolchain.pinned == {"c7x_firmware_version": "10_01_00_01"}

@@ -1,4 +1,4 @@
-"""A case's files in the form that a board's tools take."""
+"""A case's files in the form that a board's tools take, or as text."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,6 +7,7 @@ import numpy as np
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.signature import input_ports, kind_of
 from sdkdiff._cases.tensor_files import file_stem
+from sdkdiff._cases.text_case import case_to_text
 from sdkdiff._cases.write import data_set_files, model_files
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
@@ -39,6 +40,15 @@ def raw_files(case: Case, *, channels_last: bool = False, native: bool = False) 
         "shapes": {name: list(case.inputs[0][name].shape) for name in names if _needs_shape(case, name)},
     }
     yield from model_files(case, {key: value for key, value in keys.items() if value})
+
+
+def text_files(case: Case) -> Iterator[tuple[str, bytes]]:
+    """A corpus file of this one case, which a person can read and diff."""
+    try:
+        text = case_to_text(case)
+    except ValueError as error:
+        raise CaseError(f"{error}. Export it with --format onnx.") from error
+    yield f"{case.name}.toml", f"format = 1\n\n{text}".encode()
 
 
 def _needs_shape(case: Case, name: str) -> bool:

@@ -35,10 +35,6 @@ def describe_error(actual: Array, expected: Array) -> str:
     return find_pattern([(actual, expected)]).text
 
 
-def error_kind(actual: Array, expected: Array) -> str:
-    return find_pattern([(actual, expected)]).kind
-
-
 def find_pattern(pairs: Sequence[tuple[Array, Array]]) -> Pattern:
     """The pattern of one tensor, from its (actual, expected) values in one or more samples."""
     pairs = [(_without_extra_ones(actual, expected), expected) for actual, expected in pairs]

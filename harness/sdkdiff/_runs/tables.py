@@ -20,6 +20,7 @@ _MEASURES = ["elements", *WITHIN, *_SIMILARITY, "max_error", "rms_error"]
 _RUN_COLUMNS = [
     *("case", "variant", "side", "toolchain", "status", "known", "reason", "budget_ratio", "steps", *_MEASURES),
     *("symptom", "stage", "output", "precision", "offloaded_share", "emulated", "sdk_version", "notes"),
+    *("task_metric", "task_score"),
 ]
 _CHANGE_COLUMNS = [
     *("case", "variant", "a", "b", "status_a", "status_b", "change", "known", "detail", "known_reason", "link"),
@@ -46,7 +47,8 @@ class Tables:
     def runs(self) -> pd.DataFrame:
         """One row per case, variant and toolchain."""
         table = pd.DataFrame([self._run_row(step) for step in self.run.steps], columns=_RUN_COLUMNS)
-        return table.astype(dict.fromkeys(["budget_ratio", "steps", "offloaded_share"], float) | {"elements": "Int64"})
+        numbers = ["budget_ratio", "steps", "offloaded_share", "task_score"]
+        return table.astype(dict.fromkeys(numbers, float) | {"elements": "Int64"})
 
     @cached_property
     def changes(self) -> pd.DataFrame:
@@ -155,6 +157,7 @@ class Tables:
             *(step.case.name, run.variant, run.side, side.name, str(run.status), run.known, verdict.reason),
             *(verdict.budget_ratio, verdict.steps, *measures, str(verdict.symptom or ""), run.stage, verdict.output),
             *(run.precision, run.offloaded_share, side.emulated, side.sdk_version, "; ".join(step.notes)),
+            *(verdict.task_metric, verdict.task_score),
         )
 
     def _change_row(self, step: Step) -> tuple[Any, ...]:

@@ -93,14 +93,6 @@ class Toolchain:
         typed = {**self.typed, **parse_options(self.profile, options)}
         return Toolchain(_name(self.base, typed), self.profile, typed)
 
-    def without_options_file(self) -> "Toolchain":
-        """The same toolchain under a name that spells out what its options file said, for use on another machine."""
-        return (
-            Toolchain(_name(self.base, self.pinned), self.profile, self.pinned)
-            if "options_file" in self.typed
-            else self
-        )
-
     def at_version(self, version: str) -> "Toolchain":
         """Another release, with the same typed options. Raises UsageError if it lacks one of them."""
         return parse_toolchain(_name(self.base_at(version), self.typed))

@@ -31,10 +31,11 @@ def measure(pairs: Iterable[tuple[Array, Array]]) -> Metrics | None:
         return None
     actual, expected = (np.concatenate([pair[side].ravel() for pair in numeric], dtype=np.float64) for side in (0, 1))
     with np.errstate(all="ignore"):
-        agree = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-        error = np.where(agree, 0.0, np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf))
-        finite = np.isfinite(actual) & np.isfinite(expected)
-        if not finite.all():
+        error = np.abs(actual - expected)
+        if not math.isfinite(error.max()):
+            agree = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+            error = np.where(agree, 0.0, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
+            finite = np.isfinite(actual) & np.isfinite(expected)
             actual, expected = actual[finite], expected[finite]
         noise, signal = dot(error, error), dot(expected, expected)
         return Metrics(

@@ -1,7 +1,9 @@
 """`sdkdiff cases`: list cases, show one, or write them out for a board."""
 
+import functools
 import sys
 from collections import Counter
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from typing import Annotated
 
@@ -25,6 +27,7 @@ _WIDEST_NAME = 40
 class Form(StrEnum):
     ONNX = "onnx"
     RAW = "raw"
+    TEXT = "text"
 
 
 def register(app: typer.Typer) -> None:
@@ -73,28 +76,33 @@ def export(
     cases: _Cases = None,
     out: Out = None,
     form: Annotated[
-        Form, Option("--format", help="onnx: ONNX test data. raw: .raw files with SNPE input lists.")
+        Form,
+        Option("--format", help="onnx: ONNX test data. raw: .raw files with SNPE input lists. text: a corpus file."),
     ] = Form.ONNX,
     nhwc: Annotated[bool, Option("--nhwc", help="With raw: write 4-D inputs channels-last.")] = False,
     native: Annotated[bool, Option("--native", help="With raw: keep each input's type, not float32.")] = False,
 ) -> None:
     """Write each case's model and samples to a folder of its own, in the form that a board needs."""
+    from sdkdiff._cases.case import Case
     from sdkdiff._cases.discover import find_cases
-    from sdkdiff._cases.export import raw_files
+    from sdkdiff._cases.export import raw_files, text_files
     from sdkdiff._cases.write import case_files, write_files
     from sdkdiff._core.outdir import OutDir
 
     if form is not Form.RAW and (nhwc or native):
         raise UsageError("--nhwc and --native describe .raw files. Add --format raw.")
     refs = find_cases([*(names or ()), *(cases or ())], flags.options())
+    writers: dict[Form, Callable[[Case], Iterable[tuple[str, bytes]]]] = {
+        Form.ONNX: case_files,
+        Form.RAW: functools.partial(raw_files, channels_last=nhwc, native=native),
+        Form.TEXT: text_files,
+    }
     folder = OutDir(out, "export", [ref.name for ref in refs])
     failed = 0
     with folder.writing() as staging:
         for ref in refs:
             try:
-                case = ref.load()
-                files = raw_files(case, channels_last=nhwc, native=native) if form is Form.RAW else case_files(case)
-                write_files(list(files), staging / ref.name)
+                write_files(list(writers[form](ref.load())), staging / ref.name)
             except CaseError as error:
                 if len(refs) == 1:
                     folder.discard_if_empty()
@@ -103,6 +111,7 @@ def export(
                 print(f"sdkdiff: {error}", file=sys.stderr)
     results = "Result_N/<output>.raw" if form is Form.RAW else "test_data_set_N/output_K.pb"
     print(f"Wrote {len(refs) - failed} case(s) to {folder.path}.")
-    print(f"Bring the board's outputs back as RESULTS/<case>/{results}, and judge them with recorded:dir=RESULTS.")
+    if form is not Form.TEXT:
+        print(f"Bring the board's outputs back as RESULTS/<case>/{results}, and judge them with recorded:dir=RESULTS.")
     if failed:
         raise UsageError(f"{failed} case(s) could not be exported.")
