@@ -41,7 +41,7 @@ class Run:
     verdict: Verdict
     allclose: bool
     visible: bool = True
-    """Its RMS error is at least `_VISIBLE` times that of the worst healthy run of the same model and precision."""
+    """Its RMS error is over `_VISIBLE` times that of the worst healthy run of the same model and precision."""
 
 
 class Subject:
@@ -95,7 +95,7 @@ def toy_runs(judge: Judge, seeds: range) -> Iterator[Run]:
             for fault, layer in itertools.islice(places, _FAULTS_PER_RUN):
                 run = subject.run(quantiser, fault, layer)
                 noise = max(other.verdict.metrics.rms_error for other in healthy.values() if other.group == run.group)
-                visible = run.verdict.metrics.rms_error >= _VISIBLE * noise
+                visible = run.verdict.metrics.rms_error > _VISIBLE * noise
                 yield Run(run.group, fault, run.verdict, run.allclose, visible)
 
 
