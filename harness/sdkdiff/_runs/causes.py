@@ -22,9 +22,9 @@ class Cause:
     proved: bool
 
 
-def urgency(step: Step) -> tuple[bool, bool, bool]:
-    """New trouble first. Among equals, a case that reproduces a public report is the best one to show."""
-    return not step.new_trouble, not step.trouble, "thread" not in step.case.tags
+def urgency(step: Step) -> tuple[bool, ...]:
+    """New trouble first, and changes before lone failures. Among equals, a public report is the best one to show."""
+    return not step.new_trouble, not step.trouble, step.before is None, "thread" not in step.case.tags
 
 
 def causes(run: Run) -> list[Cause]:
