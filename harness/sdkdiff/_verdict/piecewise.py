@@ -29,6 +29,8 @@ _MOST_SAMPLES = 4
 _SMALL_NETWORK = 6 << 20
 """In bytes of activations for one sample. Larger tensors show a fault in fewer samples."""
 _BYTES_PER_RUN = 96 << 20
+_MOST_PIECES_PER_RUN = 500
+"""onnxruntime takes time in the square of the number of inputs."""
 _FEW_PIECES = 8
 _MOST_RETRIES = 24
 
@@ -141,7 +143,7 @@ def _batches(pieces: Sequence[Piece], costs: dict[int, int]) -> Iterator[list[Pi
     total = 0
     for piece in pieces:
         cost = sum(costs[node] for node in piece)
-        if batch and total + cost > _BYTES_PER_RUN:
+        if batch and (total + cost > _BYTES_PER_RUN or len(batch) == _MOST_PIECES_PER_RUN):
             yield batch
             batch, total = [], 0
         batch.append(piece)

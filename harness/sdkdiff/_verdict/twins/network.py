@@ -72,6 +72,11 @@ class Network:
         return Session(model, outputs, self._fed)
 
 
+class _ManyInputs(onnxruntime.InferenceSession):  # type: ignore[misc]
+    def _validate_input(self, feed_input_names: Sequence[str]) -> None:
+        """The wrapper's own check is quadratic, and a twin has inputs for every tensor. The runtime checks them too."""
+
+
 class Session:
     def __init__(self, model: onnx.ModelProto, outputs: Sequence[str], weights: Sample) -> None:
         self._outputs = list(dict.fromkeys(outputs))
@@ -81,9 +86,7 @@ class Session:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = _LOG_FATAL_ONLY
-        self._session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        self._session = _ManyInputs(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
     def run(self, *feeds: Sample) -> dict[str, Array]:
         """Leaves out what is not a tensor."""
