@@ -1,10 +1,12 @@
 import json
 
+import numpy as np
 import pytest
 from junitparser import JUnitXml
 
 import sdkdiff as api
-from tests.runs.support import BAD, GOOD, column, read_csv
+from tests.helpers import save_model
+from tests.runs.support import BAD, GOOD, column, read_csv, two_node_model
 
 
 def test_a_regression_exits_1_and_is_in_every_file(sdkdiff, models, tmp_path):
@@ -145,3 +147,25 @@ def test_a_slip_gets_one_line_and_exit_2(sdkdiff, models, tmp_path, arguments, e
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
     assert expected in done.stderr
     assert not list(tmp_path.glob("reports/*"))
+
+
+def test_a_remembered_pass_lasts_only_while_files_and_rules_stay(tmp_path, monkeypatch):
+    def statuses(b=BAD):
+        return api.compare(GOOD, b, cases=tmp_path / "case").runs["status"].tolist()
+
+    save_model(two_node_model("Abs"), tmp_path / "case/model.onnx")
+    (tmp_path / "case/inputs").mkdir()
+    np.save(tmp_path / "case/inputs/0.npy", np.zeros((1, 3, 4, 4), np.float32))
+    doubling = f"{BAD},on=Abs"
+    assert statuses(doubling) == ["pass", "pass"]
+    with monkeypatch.context() as patch:
+        patch.setattr("sdkdiff._cases.folder.read_model", None)
+        assert statuses(doubling) == ["pass", "pass"]
+    np.save(tmp_path / "case/inputs/0.npy", np.ones((1, 3, 4, 4), np.float32))
+    assert statuses() == ["pass", "pass"]
+    assert statuses(doubling) == ["pass", "mismatch"]
+    np.save(tmp_path / "golden.npy", np.ones((1, 3, 4, 4), np.float32))
+    (tmp_path / "case/case.toml").write_text('outputs = "../golden.npy"')
+    assert statuses() == ["pass", "pass"]
+    np.save(tmp_path / "golden.npy", np.full((1, 3, 4, 4), 3, np.float32))
+    assert statuses() == ["mismatch", "mismatch"]

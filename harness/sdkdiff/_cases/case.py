@@ -83,3 +83,5 @@ class CaseRef:
     description: str = ""
     tags: tuple[str, ...] = ()
     """Both are known before loading only for cases written as text."""
+    fingerprint: Callable[[], str | None] | None = None
+    """A quick digest of its content, where one can be had without loading it."""

@@ -12,6 +12,7 @@ from sdkdiff._cases.archive import load_archive
 from sdkdiff._cases.case import Case, CaseRef
 from sdkdiff._cases.corpus import builtin_cases, read_corpus_file
 from sdkdiff._cases.files import folded, listing, no_such_path
+from sdkdiff._cases.fingerprint import fingerprint
 from sdkdiff._cases.folder import MODEL_FILE, Location, load_location
 from sdkdiff._cases.settings import CASE_FILE, CaseSettings, InputOptions
 from sdkdiff._core.errors import UsageError, suggest
@@ -59,9 +60,11 @@ def _check_options(options: InputOptions, own_cases: int) -> None:
 def _reference(location: Location, options: InputOptions, *, alone: bool) -> CaseRef:
     if location.model.suffix.lower() == _ARCHIVE:
         load = functools.partial(load_archive, location.model, location.name, options)
-    else:
-        load = functools.partial(load_location, location, options, alone=alone)
-    return CaseRef(location.name, load, _argument(location))
+        return CaseRef(location.name, load, _argument(location))
+    load = functools.partial(load_location, location, options, alone=alone)
+    # A shape meant for another model is an error when a model is alone, and ignored when it is not.
+    quick = None if alone and options.shapes else functools.partial(fingerprint, location, options)
+    return CaseRef(location.name, load, _argument(location), fingerprint=quick)
 
 
 def _argument(item: _Found) -> str:

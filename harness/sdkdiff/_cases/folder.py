@@ -23,6 +23,7 @@ SOURCE_TFLITE = "source.tflite"
 """A source model that is not also the case's own `.tflite` model."""
 _AIMET_TWIN = "_torch.encodings"  # Written beside the file for ONNX, and keyed by PyTorch's names.
 _SAMPLE_FOLDERS = ("inputs", "calibration")
+COMPANION_SUFFIXES = (".encodings", ".tflite", ".ENCODINGS", ".TFLITE")
 _INPUT_LIST = "input_list.txt"
 _MOST_NAMES_SHOWN = 3
 
@@ -118,8 +119,8 @@ def _entries(location: Location) -> dict[str, Path]:
     if location.owns_folder:
         return {folded(name): path for name, path in listing(location.model.parent).items()}
     # Probed rather than listed, since the folder may hold ten thousand other models.
-    suffixes = (".encodings", ".tflite", ".ENCODINGS", ".TFLITE")
-    return {folded(path.name): path for suffix in suffixes if (path := location.model.with_suffix(suffix)).is_file()}
+    companions = (location.model.with_suffix(suffix) for suffix in COMPANION_SUFFIXES)
+    return {folded(path.name): path for path in companions if path.is_file()}
 
 
 def _companion(entries: Mapping[str, Path], location: Location, suffix: str, unless: str) -> Path | None:

@@ -87,7 +87,8 @@ class Checker:
         first = self._judged(toolchain, case, outcome_from_data(stored["outcome"]) if stored else None, pieces=pieces)
         confirmed = bool(stored and stored["confirmed"])
         repeats = self.settings.repeat - 1 if confirm else 0
-        if confirm and first.status.faulty and not confirmed and not is_recorded(toolchain):
+        # Recorded outputs cannot be run again, and the emulator gives the same bits every time.
+        if confirm and first.status.faulty and not (confirmed or is_recorded(toolchain) or toolchain.emulated):
             repeats = max(repeats, 1)
         if stored and not repeats:
             return dataclasses.replace(first, cached=True, cache_key=key or "")

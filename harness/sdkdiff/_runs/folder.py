@@ -23,7 +23,7 @@ def write_run(run: Run, folder: Path) -> None:
     (folder / HEADER_FILE).write_text(text + "\n", encoding="utf-8")
     with (folder / RESULTS_FILE).open("wb") as file:
         for case in run.cases:
-            file.write(_adapter(CaseRecord).dump_json(case, exclude_defaults=True) + b"\n")
+            file.write(case_to_json(case) + b"\n")
 
 
 def read_run(folder: Path) -> Run:
@@ -35,12 +35,20 @@ def read_run(folder: Path) -> Run:
         check_format(path, table["format"], RUN_FORMAT)
         header, count = _adapter(Header).validate_python(table), table["cases_here"]
         path = folder / RESULTS_FILE
-        cases = [_adapter(CaseRecord).validate_json(line) for line in read_text(path).split("\n") if line.strip()]
+        cases = [case_from_json(line) for line in read_text(path).split("\n") if line.strip()]
     except (ValidationError, ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{path}: is damaged, and cannot be read. Copy it again, or repeat that run.") from error
     if len(cases) != count:
         raise UsageError(f"{path}: holds {len(cases)} cases of {count}. Copy it again, or repeat that run.")
     return Run(header, cases)
+
+
+def case_to_json(case: CaseRecord) -> bytes:
+    return _adapter(CaseRecord).dump_json(case, exclude_defaults=True)
+
+
+def case_from_json(text: str | bytes) -> CaseRecord:
+    return _adapter(CaseRecord).validate_json(text)
 
 
 def _adapter(record: type[_Record]) -> TypeAdapter[_Record]:

@@ -15,6 +15,7 @@ from sdkdiff._runs.kept import pack_outcome
 from sdkdiff._runs.plan import Plan, Slot
 from sdkdiff._runs.records import CaseRecord, Explained, RunRecord
 from sdkdiff._runs.run import Step, steps_of
+from sdkdiff._runs.unchanged import PastPass
 from sdkdiff._toolchains.options import option_text
 from sdkdiff._verdict.verdict import Verdict
 
@@ -43,7 +44,7 @@ class CaseWork:
     def __call__(self, checker: Checker) -> CaseDone:
         record = CaseRecord(self.position, self.ref.name, self.ref.argument, (), builtin=self.ref.builtin)
         try:
-            return self._run(checker, self.ref.load(), record)
+            return self._recall_or_run(checker, record)
         except SetupError:
             raise
         except UsageError as error:
@@ -54,6 +55,15 @@ class CaseWork:
             reason = f"{type(error).__name__}: {error}; {OUR_BUG}"
         broken = tuple(RunRecord(slot.variant, slot.side, Verdict(Status.BROKEN, reason)) for slot in self.plan.slots)
         return CaseDone(dataclasses.replace(record, runs=broken), {}, {})
+
+    def _recall_or_run(self, checker: Checker, record: CaseRecord) -> CaseDone:
+        past = None if self.keep_all or self.given else PastPass(checker, self.plan, self.ref)
+        if past and (recalled := past.recall(self.position)):
+            return CaseDone(recalled[0], {}, recalled[1])
+        done = self._run(checker, self.ref.load(), record)
+        if past:
+            past.remember(done.record, done.sdk_versions)
+        return done
 
     def _run(self, checker: Checker, case: Case, record: CaseRecord) -> CaseDone:
         checks: dict[tuple[int, str], Checked] = {}

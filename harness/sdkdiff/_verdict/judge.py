@@ -45,6 +45,7 @@ class Judge:
         self._budgets = Budgets(runner, cache)
         self._sources = Sources(self.reference)
         self._policy = policy
+        self._wholes: weakref.WeakKeyDictionary[Case, dict[str, tuple[Verdict, bool]]] = weakref.WeakKeyDictionary()
         self._passed_in_pieces: weakref.WeakKeyDictionary[Case, dict[str, Tally]] = weakref.WeakKeyDictionary()
 
     def judge(self, case: Case, outcome: Outcome, run_piece: RunPiece | None = None) -> Verdict:
@@ -76,27 +77,34 @@ class Judge:
         return Verdict(failure.status, failure.message)
 
     def _ran(self, case: Case, outcome: Outcome, run_piece: RunPiece | None) -> Verdict:
+        # Most versions and variants give the very same outputs.
+        wholes, key = self._wholes.setdefault(case, {}), digest(outcome.outputs, outcome.numerics)
+        if key not in wholes:
+            wholes[key] = self._whole(case, outcome)
+        verdict, wants_pieces = wholes[key]
+        return self._in_pieces(case, outcome, run_piece, verdict) if run_piece and wants_pieces else verdict
+
+    def _whole(self, case: Case, outcome: Outcome) -> tuple[Verdict, bool]:
+        """Also whether it passed with so much noise that it should be judged in pieces."""
         has_source = case.source_model is not None and not self._policy.reference
         try:
             standard = self._standard(case, outcome)
         except NoReference as error:
             if not (has_source and error.refused):
                 raise
-            return self._against_source(case, outcome.outputs, outcome).verdict()
+            return self._against_source(case, outcome.outputs, outcome).verdict(), False
         comparison = Comparison(self._budgets, case, outcome.outputs, standard)
         verdict = comparison.verdict()
         unexplained = verdict.symptom is Symptom.VALUES or verdict.status is Status.INCONCLUSIVE
         if unexplained and not standard.exact and draws_random_numbers(case.model.index):
-            return Verdict(Status.BROKEN, "the model draws random numbers, so it has no one right answer")
+            return Verdict(Status.BROKEN, "the model draws random numbers, so it has no one right answer"), False
         if has_source:
             verdict = self._with_conversion_checked(case, outcome, verdict)
         if verdict.status is Status.MISMATCH and not (case.expected or self._policy.reference):
             verdict = self._with_second_opinion(case, outcome, standard, verdict)
         if case.task and verdict.status is not Status.BROKEN:
             verdict = self._with_task(case, comparison, standard, verdict)
-        if run_piece and verdict.status.passing and _wants_pieces(case, comparison):
-            verdict = self._in_pieces(case, outcome, run_piece, verdict)
-        return verdict
+        return verdict, verdict.status.passing and _wants_pieces(case, comparison)
 
     def _standard(self, case: Case, outcome: Outcome) -> Standard:
         policy = self._policy

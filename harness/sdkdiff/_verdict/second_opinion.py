@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 from sdkdiff._worker.job import Job
 
 _FIRST_OPSET_WITH_ALL_KERNELS = 19
-_FIRST_OPSET_WITH_TODAYS_SOFTMAX = 13
+_MISREAD_IN_OLD_OPSETS = (b"Softmax", b"Hardmax", b"Resize", b"Upsample")
 
 
 class _OutOfTime(BaseException):
@@ -29,18 +29,25 @@ def run(job: Job) -> list[dict[str, Any]]:
     seconds = job.options["seconds"]
     try:
         with _cpu_limit(seconds), np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            evaluator = ReferenceEvaluator(_raised(job.model_bytes()))
-            return [dict(zip(job.output_names, evaluator.run(None, sample), strict=True)) for sample in job.inputs]
+            data = job.model_bytes()
+            model = onnx.ModelProto.FromString(data)
+            # Converting takes longer than running most models, so it is kept for those that need it.
+            if not any(operator in data for operator in _MISREAD_IN_OLD_OPSETS):
+                with contextlib.suppress(Exception):
+                    return _evaluate(model, job)
+            return _evaluate(_raised(model), job)
     except _OutOfTime:
         job.refuse(f"it did not finish in {seconds} s")
 
 
-def _raised(data: bytes) -> onnx.ModelProto:
-    """Converting takes longer than running most models, so it is kept for those that the evaluator would get wrong."""
-    model = onnx.ModelProto.FromString(data)
+def _evaluate(model: onnx.ModelProto, job: Job) -> list[dict[str, Any]]:
+    evaluator = ReferenceEvaluator(model)
+    return [dict(zip(job.output_names, evaluator.run(None, sample), strict=True)) for sample in job.inputs]
+
+
+def _raised(model: onnx.ModelProto) -> onnx.ModelProto:
     opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
-    needed = _FIRST_OPSET_WITH_ALL_KERNELS if b"DequantizeLinear" in data else _FIRST_OPSET_WITH_TODAYS_SOFTMAX
-    if opsets and max(opsets) < needed:
+    if opsets and max(opsets) < _FIRST_OPSET_WITH_ALL_KERNELS:
         with contextlib.suppress(RuntimeError, version_converter.ConvertError):
             return version_converter.convert_version(model, _FIRST_OPSET_WITH_ALL_KERNELS)
     return model
