@@ -206,3 +206,10 @@ def test_fresh_networks_meet_the_goals(checker):
     found = [run.verdict.status is Status.MISMATCH for run in runs if run.fault and run.visible]
     assert np.mean(alarms) <= 0.01
     assert np.mean(found) >= 0.99
+
+
+def test_ties_rounded_upwards_before_a_float_layer_are_no_fault(checker):
+    text = """g (float[1,49,1,4] x) => (float[1,49,2,2] y) <int64[4] sizes = {1,49,2,2}> {
+        t = Resize <mode = "linear"> (x, "", "", sizes) y = Sin (t) }"""
+    checked = checker.check(parse_toolchain("snpe-like@1.61:errata=off"), case_of(model_from_text(text), samples=8))
+    assert (checked.status, checked.outcome.offloaded_share) == (Status.PASS, 0.5)

@@ -100,8 +100,11 @@ def _checksum(body: bytes) -> bytes:
 
 
 def _write_atomically(path: Path, *chunks: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
+    try:
+        descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
+    except FileNotFoundError:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
     try:
         with open(descriptor, "wb") as file:
             file.writelines(chunks)

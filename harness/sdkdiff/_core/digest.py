@@ -10,6 +10,8 @@ import numpy as np
 
 from sdkdiff._core.paths import PACKAGE_DIR
 
+_SCALARS = (str, int, float, type(None), np.generic, Path)
+
 
 def digest(*parts: object) -> str:
     """A digest of nested scalars, bytes, arrays, sequences, mappings and dataclasses."""
@@ -30,7 +32,7 @@ def code_digest(*packages: str) -> str:
 
 
 def _feed(hasher: "hashlib._Hash", part: object) -> None:
-    if part is None or isinstance(part, str | int | float | np.generic | Path):
+    if isinstance(part, _SCALARS):
         hasher.update(f"{part!r};".encode())
     elif isinstance(part, bytes):
         hasher.update(b"bytes%d;" % len(part))
@@ -38,7 +40,7 @@ def _feed(hasher: "hashlib._Hash", part: object) -> None:
     elif isinstance(part, np.ndarray):
         hasher.update(f"{part.dtype}{part.shape};".encode())
         hasher.update(repr(part.tolist()).encode() if part.dtype.hasobject else part.tobytes())
-    elif isinstance(part, list | tuple):
+    elif isinstance(part, (list, tuple)):
         hasher.update(b"list%d;" % len(part))
         for item in part:
             _feed(hasher, item)

@@ -1,5 +1,6 @@
 """The host processor: onnxruntime on one thread, with no optimisation, running any part of a graph."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -20,6 +21,9 @@ _PLAIN_CODES = frozenset(_PLAIN_TYPES.values())
 _LARGEST_EMBEDDED_BYTES = 1024
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
 _LOG_FATAL_ONLY = 4
+_SESSIONS_KEPT = 32
+_LARGEST_KEPT_BYTES = 64 << 10
+_RANDOM_OPERATORS = (b"Random", b"Bernoulli", b"Multinomial", b"Dropout")
 
 
 def is_plain(element_type: int) -> bool:
@@ -37,9 +41,15 @@ def load(model: bytes | str) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=0)
 
 
+_load_once = functools.lru_cache(maxsize=_SESSIONS_KEPT)(load)
+
+
 class Session:
     def __init__(self, model: onnx.ModelProto, weights: dict[str, Array]) -> None:
-        self._session = load(model.SerializeToString())
+        data = model.SerializeToString()
+        # A case comes once for each version and variant. Only a session that draws random numbers has any state.
+        reusable = len(data) <= _LARGEST_KEPT_BYTES and not any(word in data for word in _RANDOM_OPERATORS)
+        self._session = _load_once(data) if reusable else load(data)
         self._weights = weights
         self.reads = [value.name for value in model.graph.input if value.name not in weights]
         self.writes = [value.name for value in model.graph.output]

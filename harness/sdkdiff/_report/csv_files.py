@@ -1,10 +1,11 @@
 """Tables as CSV that a spreadsheet opens without running anything."""
 
+import re
 from pathlib import Path
 
 import pandas as pd
 
-_FORMULA_START = r"^(?=\s*[=+\-@]|[\t\r])"
+_FORMULA_START = re.compile(r"^(?=\s*[=+\-@]|[\t\r])")
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
@@ -19,4 +20,5 @@ def write_csv(table: pd.DataFrame, path: Path) -> None:
 
 
 def _defused(texts: "pd.Series[str]") -> "pd.Series[str]":
-    return texts.astype(object).str.replace(_FORMULA_START, "'", regex=True).str.replace("\r", " ")
+    safe = {text: _FORMULA_START.sub("'", text).replace("\r", " ") for text in texts.dropna().unique()}
+    return texts.map(safe)

@@ -138,7 +138,7 @@ def _request(toolchain: Toolchain, case: Case, *, by_path: bool) -> Mapping[str,
         "output_names": case.model.output_names,
         "encodings": {name: dataclasses.asdict(encoding) for name, encoding in case.encodings.items()},
         "options": toolchain.options,
-        "vendor_options": {toolchain.vendor_spelling(name): value for name, value in toolchain.options.items()},
+        "vendor_options": toolchain.vendor_options,
         "pinned": sorted(toolchain.pinned),
     }
 

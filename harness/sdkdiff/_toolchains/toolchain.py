@@ -80,7 +80,15 @@ class Toolchain:
 
     def canonical_option(self, spelling: str) -> str | None:
         """The name of the declared option that is spelt so, if there is one."""
-        return spellings(self.profile).get(spelling.strip().casefold())
+        return self._spellings.get(spelling.strip().casefold())
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        return spellings(self.profile)
+
+    @cached_property
+    def vendor_options(self) -> dict[str, OptionValue]:
+        return {self.vendor_spelling(name): value for name, value in self.options.items()}
 
     def vendor_spelling(self, option: str) -> str:
         declared = self.profile.options.get(option)

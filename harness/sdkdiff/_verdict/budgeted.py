@@ -77,7 +77,9 @@ class _Limits:
             "relative": FLOOR + (target.last_decimal and target.last_decimal / float(target.magnitudes.min())),
             "typical": step / 2 + rounding,
             # A few clipped values decide the mean. They may cancel in every twin and still not in a correct toolchain.
-            "mean": max(step, _STANDARD_ERRORS * worst["rms"] / math.sqrt(count)) + rounding,
+            # Rounding ties upwards is a bias of up to half a step, which a float layer after it passes on.
+            "mean": max(noise.coarsest_step or worst["rms"], step, _STANDARD_ERRORS * worst["rms"] / math.sqrt(count))
+            + rounding,
         }
         if noise.jumps:  # Most values may stay put in every twin, and a few jump: only RMS and largest suit that.
             worst = {name: size for name, size in worst.items() if name not in ("typical", "mean")}

@@ -78,7 +78,7 @@ class Judge:
 
     def _ran(self, case: Case, outcome: Outcome, run_piece: RunPiece | None) -> Verdict:
         # Most versions and variants give the very same outputs.
-        wholes, key = self._wholes.setdefault(case, {}), digest(outcome.outputs, outcome.numerics)
+        wholes, key = self._wholes.setdefault(case, {}), digest(outcome.outputs, repr(outcome.numerics))
         if key not in wholes:
             wholes[key] = self._whole(case, outcome)
         verdict, wants_pieces = wholes[key]
