@@ -1,5 +1,6 @@
 """The entry point: which commands there are, and what each way of ending prints and returns."""
 
+import gc
 import importlib
 import io
 import logging
@@ -15,6 +16,8 @@ from sdkdiff._core.errors import OUR_BUG, UsageError
 
 EXIT_USAGE = 2
 EXIT_INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
+"""At Python's own 700, start-up keeps collecting among modules that never become garbage."""
 _COMMANDS = (
     *("compare", "matrix", "explain", "bisect", "reduce", "bundle", "replay", "fuzz"),
     *("merge", "history", "accept", "rejudge", "toolchains", "cases"),
@@ -51,6 +54,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # A log that is not UTF-8 is no reason to fail.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     logging.basicConfig(format="sdkdiff: %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled CI job is treated like Ctrl-C.
     try:
@@ -65,3 +69,5 @@ def main() -> None:
         traceback.print_exc()
         print(f"sdkdiff: {OUR_BUG}.", file=sys.stderr)
         sys.exit(EXIT_USAGE)
+    finally:
+        gc.freeze()  # Spares the collections that Python makes on its way out.
