@@ -4,12 +4,14 @@ import dataclasses
 import sys
 
 import numpy as np
+import onnx
 import pytest
 
 from benchmarks import faulty_sdk, real_models
 from sdkdiff._cases.discover import load_case
 from sdkdiff._core.outcome import Failure, NodePlacement, Outcome
 from sdkdiff._core.status import Status
+from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import case_of, model_from_text, normal
 from tests.verdict.judging import outcome_of
@@ -134,3 +136,17 @@ def test_float_noise_between_releases_is_no_alarm_on_minilm(checker):
     for change in (lambda y: 2 * y, lambda y: np.where(np.arange(y.size).reshape(y.shape) == 5, 0, y)):
         outputs = [{name: change(sample[name])} for sample in checked.outcome.outputs]
         assert checker.judge.judge(stored, outcome_of(outputs)).status is Status.MISMATCH
+
+
+@pytest.mark.slow
+def test_minilm_outputs_near_a_millionth_that_became_zero_are_caught(checker):
+    case = load_case(str(real_models.minilm_case()))
+    proto, name = case.model.copy(), case.model.output_names[0]
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(1e-6), "millionth"))
+    proto.graph.node.append(onnx.helper.make_node("Mul", [name, "millionth"], ["tiny"]))
+    proto.graph.output[0].name = "tiny"
+    tiny = dataclasses.replace(case, model=Model.from_proto(proto))
+    checked = checker.check(parse_toolchain("onnxruntime@1.16.3"), tiny)
+    assert checked.status is Status.PASS
+    zeroed = [{"tiny": np.zeros_like(sample["tiny"])} for sample in checked.outcome.outputs]
+    assert checker.judge.judge(tiny, outcome_of(zeroed)).status is Status.MISMATCH
