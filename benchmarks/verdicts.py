@@ -10,7 +10,7 @@ import shlex
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -96,7 +96,7 @@ def toy_runs(judge: Judge, seeds: range) -> Iterator[Run]:
                 run = subject.run(quantiser, fault, layer)
                 noise = max(other.verdict.metrics.rms_error for other in healthy.values() if other.group == run.group)
                 visible = run.verdict.metrics.rms_error > _VISIBLE * noise
-                yield Run(run.group, fault, run.verdict, run.allclose, visible)
+                yield replace(run, visible=visible)
 
 
 def minilm_runs(judge: Judge, seed: int) -> Iterator[Run]:

@@ -14,6 +14,7 @@ from sdkdiff._cases.corpus import builtin_cases, read_corpus_file
 from sdkdiff._cases.files import folded, listing, no_such_path
 from sdkdiff._cases.fingerprint import fingerprint
 from sdkdiff._cases.folder import MODEL_FILE, Location, load_location
+from sdkdiff._cases.input_list import INPUT_LIST
 from sdkdiff._cases.settings import CASE_FILE, CaseSettings, InputOptions
 from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._core.paths import data_dir
@@ -23,7 +24,7 @@ __all__ = ["InputOptions", "find_cases", "load_case"]
 _TAG = "tag:"
 _ARCHIVE = ".zip"
 _IN_FILE = "::"
-_SIGNS_OF_A_CASE = frozenset({CASE_FILE, "inputs", "calibration", "input_list.txt", "test_data_set_0"})
+_SIGNS_OF_A_CASE = frozenset({CASE_FILE, "inputs", "calibration", INPUT_LIST, "test_data_set_0"})
 _MOST_NAMES_SHOWN = 3
 _Found = CaseRef | Location
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from sdkdiff._cases.case import Case
+from sdkdiff._cases.input_list import INPUT_LIST
 from sdkdiff._cases.signature import input_ports, kind_of
 from sdkdiff._cases.tensor_files import file_stem
 from sdkdiff._cases.text_case import case_to_text
@@ -12,7 +13,6 @@ from sdkdiff._cases.write import data_set_files, model_files
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 
-INPUT_LIST = "input_list.txt"
 CALIBRATION_LIST = "calibration_list.txt"
 _EXPECTED = "expected"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from sdkdiff._cases.case import Case, Encoding, Tolerance
 from sdkdiff._cases.encodings import read_encodings
 from sdkdiff._cases.files import check_within, folded, listing, locate
+from sdkdiff._cases.input_list import INPUT_LIST
 from sdkdiff._cases.model_file import read_model, read_tflite
 from sdkdiff._cases.samples import DATA_SET, SampleReader
 from sdkdiff._cases.seeded import seeded_inputs
@@ -24,7 +25,6 @@ SOURCE_TFLITE = "source.tflite"
 _AIMET_TWIN = "_torch.encodings"  # Written beside the file for ONNX, and keyed by PyTorch's names.
 _SAMPLE_FOLDERS = ("inputs", "calibration")
 COMPANION_SUFFIXES = (".encodings", ".tflite", ".ENCODINGS", ".TFLITE")
-_INPUT_LIST = "input_list.txt"
 _MOST_NAMES_SHOWN = 3
 
 
@@ -92,8 +92,8 @@ def _paths(
     """Where each part of the case is: by the flags, else by `case.toml`, else by its usual name."""
     folder = location.model.parent
     paths = {key: entries[key] for key in _SAMPLE_FOLDERS if key in entries and _has_content(entries[key])}
-    if _INPUT_LIST in entries:
-        paths.setdefault("inputs", entries[_INPUT_LIST])
+    if INPUT_LIST in entries:
+        paths.setdefault("inputs", entries[INPUT_LIST])
     paths.update({key: locate(written, folder) for key in PATH_KEYS if (written := getattr(settings, key))})
     for path in paths.values():
         check_within(path, folder if location.confined else None)

@@ -9,6 +9,7 @@ from sdkdiff._cases.files import locate, no_such_path, read_limited_text
 from sdkdiff._cases.tensor_files import file_stem
 from sdkdiff._core.errors import CaseError, suggest
 
+INPUT_LIST = "input_list.txt"
 SUFFIXES = (".txt", ".list", ".lst")
 _OUTPUT_LINE_MARKS = ("#", "%")
 _NEXT_ITEM = re.compile(r"\s+(?=\S+:=)")

@@ -17,10 +17,10 @@ from sdkdiff._fuzz.trial import Suspect, confirm, screen
 from sdkdiff._graph.cut import describe
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.model import Model
+from sdkdiff._reduce.operands import QUANTISERS
 from sdkdiff._reduce.sameness import Signature
 from sdkdiff._verdict.slicing import Slicer
 
-QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 STAND_INS = ("stand_in_before", "stand_in_after")
 """The names of the two nodes."""
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose.explanation import Explanation
-from sdkdiff._fuzz.bystanders import QUANTISERS, STAND_INS
+from sdkdiff._fuzz.bystanders import STAND_INS
 from sdkdiff._fuzz.footprint import Footprint
 from sdkdiff._fuzz.trial import Suspect
+from sdkdiff._reduce.operands import QUANTISERS
 
 
 @dataclass(frozen=True)

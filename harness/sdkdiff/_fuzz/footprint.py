@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from onnx import TensorProto
 
-from sdkdiff._fuzz.bystanders import QUANTISERS, STAND_INS
+from sdkdiff._fuzz.bystanders import STAND_INS
 from sdkdiff._graph.model import Model
+from sdkdiff._reduce.operands import QUANTISERS
 
 _WIDE_CODES = (TensorProto.INT16, TensorProto.UINT16)
 

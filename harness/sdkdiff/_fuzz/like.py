@@ -12,7 +12,6 @@ from sdkdiff._fuzz.tensor import Shape
 from sdkdiff._graph.model import Model
 
 _WIDEST_AXIS = 1024
-_QUANTISING = ("QuantizeLinear", "DequantizeLinear")
 _COVERED_BY_IDIOMS = {"Shape": "computed reshape", "DequantizeLinear": "QuantizeLinear"}
 
 
@@ -58,7 +57,7 @@ def likeness_of(models: Iterable[Model]) -> Likeness:
         sizes=sorted(size for size in sizes if 1 < size <= _WIDEST_AXIS),
         habits=dict(habits),
         opsets=sorted(opsets),
-        quantised=_QUANTISING[0] in counts,
+        quantised="QuantizeLinear" in counts,
         unknown=sorted(name for name in counts if name not in OPERATORS),
     )
 

@@ -11,6 +11,7 @@ from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._runs.folder import case_from_json, case_to_json
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import CaseRecord
+from sdkdiff._verdict import workers
 
 
 class PastPass:
@@ -19,7 +20,7 @@ class PastPass:
     def __init__(self, checker: Checker, plan: Plan, ref: CaseRef) -> None:
         self._cache = checker.cache
         self._ref = ref
-        rules = _rules(checker, plan)
+        rules = _rules(checker, plan) if ref.fingerprint else None
         self._content = ref.fingerprint() if rules and ref.fingerprint else None
         self._key = self._content and digest("passed", rules, self._content)
 
@@ -53,5 +54,4 @@ def _rules(checker: Checker, plan: Plan) -> str | None:
 
 @functools.cache
 def _own_code() -> str:
-    libraries = [version(package) for package in ("numpy", "onnx", "onnxruntime")]
-    return digest(libraries, code_digest("_cases", "_check", "_core", "_runs", "_verdict"))
+    return digest(workers.identity(), version("numpy"), code_digest("_cases", "_check", "_core", "_runs"))
