@@ -23,7 +23,8 @@ from sdkdiff._cases.case import Case
 from sdkdiff._cases.discover import load_case
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._core.cache import Cache
-from sdkdiff._core.outcome import Numerics, Outcome, Precision, Sample
+from sdkdiff._core.numerics import Numerics, Precision
+from sdkdiff._core.outcome import Outcome, Sample
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.judge import Judge

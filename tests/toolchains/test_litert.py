@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from sdkdiff._core.outcome import Precision
+from sdkdiff._core.numerics import Precision
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import case_of, model_from_text, normal

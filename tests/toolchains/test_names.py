@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sdkdiff._core.errors import UsageError
-from sdkdiff._core.outcome import Precision
+from sdkdiff._core.numerics import Precision
 from sdkdiff._toolchains.sweeps import variants, variants_matching
 from sdkdiff._toolchains.toolchain import parse_toolchain
 

@@ -3,7 +3,7 @@
 import pytest
 
 from sdkdiff._core.errors import SetupError
-from sdkdiff._core.outcome import Precision
+from sdkdiff._core.numerics import Precision
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.toolchains.samples import STAND_INS, conv_case, cores, logged

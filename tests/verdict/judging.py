@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from sdkdiff._core.outcome import Numerics, Outcome, Precision
+from sdkdiff._core.numerics import Numerics, Precision
+from sdkdiff._core.outcome import Outcome
 from tests.helpers import case_of, model_from_text, normal
 
 

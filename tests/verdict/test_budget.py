@@ -11,7 +11,7 @@ from benchmarks.toy_networks import toy_case
 from benchmarks.verdicts import Subject, toy_runs
 from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._cases.discover import load_case
-from sdkdiff._core.outcome import Precision, RangeRule
+from sdkdiff._core.numerics import Precision, RangeRule
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.twins.schemes import Scheme

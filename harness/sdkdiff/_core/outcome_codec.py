@@ -1,10 +1,10 @@
 """Outcomes as plain data and arrays, for the cache, run folders and the wire."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from sdkdiff._core.outcome import Failure, NodePlacement, Numerics, Outcome, Precision, RangeRule
+from sdkdiff._core.numerics import Numerics, numerics_from_data
+from sdkdiff._core.outcome import Failure, NodePlacement, Outcome
 from sdkdiff._core.status import Status
 
 
@@ -30,16 +30,4 @@ def outcome_from_data(data: Mapping[str, Any]) -> Outcome:
         log=data["log"],
         sdk_version=data["sdk_version"],
         fresh=data["fresh"],
-    )
-
-
-def numerics_from_data(data: Mapping[str, Any], defaults: Numerics) -> Numerics:
-    if not data:
-        return defaults
-    merged = dataclasses.replace(defaults, **data)
-    return dataclasses.replace(
-        merged,
-        precision=Precision(merged.precision),
-        node_precisions={node: Precision(precision) for node, precision in merged.node_precisions.items()},
-        ranges=tuple(map(RangeRule, merged.ranges)),
     )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sdkdiff._core.errors import UsageError
-from sdkdiff._core.outcome import Precision
+from sdkdiff._core.numerics import Precision
 from sdkdiff._diagnose.ladder import Ladder, Rung, Step
 from sdkdiff._diagnose.search import answer_alone, smallest_subset
 from sdkdiff._toolchains.options import OptionValue

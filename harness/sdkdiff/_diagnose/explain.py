@@ -9,7 +9,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checked, Checker
 from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import CaseError, UsageError
-from sdkdiff._core.outcome import Precision
+from sdkdiff._core.numerics import Precision
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose import causes
 from sdkdiff._diagnose.board import examine

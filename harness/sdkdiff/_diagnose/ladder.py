@@ -7,7 +7,8 @@ from enum import StrEnum
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checked, Checker
 from sdkdiff._core.errors import UsageError
-from sdkdiff._core.outcome import Outcome, Precision
+from sdkdiff._core.numerics import Precision
+from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose.probes import RunCounter
 from sdkdiff._toolchains.options import OptionValue, option_text

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
 from sdkdiff._core.errors import CaseError
-from sdkdiff._core.outcome import Array, Outcome, Precision
+from sdkdiff._core.numerics import Precision
+from sdkdiff._core.outcome import Array, Outcome
 from sdkdiff._diagnose.patterns import Pattern, find_pattern
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.topology import branch_by_branch

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sdkdiff._core.outcome import Precision
+from sdkdiff._core.numerics import Precision
 from sdkdiff._emulator.engine import Network
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from sdkdiff._core.errors import suggest
-from sdkdiff._core.outcome import Precision
+from sdkdiff._core.numerics import Precision
 from sdkdiff._emulator import description, host
 from sdkdiff._emulator.engine import Network
 from sdkdiff._emulator.families import snpe, tidl, vsi

@@ -8,7 +8,7 @@ from onnx import TensorProto, defs, helper
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
 from sdkdiff._core.errors import UsageError
-from sdkdiff._core.outcome import Precision
+from sdkdiff._core.numerics import Precision
 from sdkdiff._fuzz.assemble import make_model
 from sdkdiff._fuzz.generate import OLDEST_OPSET, Scope
 from sdkdiff._fuzz.like import Likeness

@@ -6,7 +6,8 @@ import numpy as np
 
 from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._core.errors import CaseError
-from sdkdiff._core.outcome import Array, Precision, Sample
+from sdkdiff._core.numerics import Precision
+from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._reduce.draft import Draft
 from sdkdiff._reduce.imprint import comparable, difference
 from sdkdiff._reduce.search import Search

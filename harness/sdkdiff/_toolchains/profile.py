@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from sdkdiff._core.outcome import Precision, RangeRule
+from sdkdiff._core.numerics import Precision, RangeRule
 from sdkdiff._core.textfiles import Schema
 from sdkdiff._toolchains.options import Option, OptionValue
 

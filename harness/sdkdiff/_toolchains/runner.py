@@ -11,8 +11,8 @@ from typing import Any, Self
 from sdkdiff._cases.case import Case
 from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.machine import cpu_description
+from sdkdiff._core.numerics import numerics_from_data
 from sdkdiff._core.outcome import Failure, NodePlacement, Outcome
-from sdkdiff._core.outcome_codec import numerics_from_data
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains import recorded
 from sdkdiff._toolchains.deployable import deployable, describe_nodes, describe_outputs, with_inner_shapes

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from sdkdiff._core.errors import UsageError
-from sdkdiff._core.outcome import Numerics, Precision, RangeRule
+from sdkdiff._core.numerics import Numerics, Precision, RangeRule
 from sdkdiff._toolchains import catalogue
 from sdkdiff._toolchains.escapes import SPACES, Typed
 from sdkdiff._toolchains.option_sets import options_from_file, parse_options, spellings

@@ -11,7 +11,7 @@ import numpy as np
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
-from sdkdiff._core.outcome import Numerics, Precision
+from sdkdiff._core.numerics import Numerics, Precision
 from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict import workers

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sdkdiff._cases.case import Case, Tolerance
-from sdkdiff._core.outcome import Array, Numerics, Precision, Sample
+from sdkdiff._core.numerics import Numerics, Precision
+from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.status import Status
 from sdkdiff._verdict import limits
 from sdkdiff._verdict.budget import Budgets, NoBudget, estimated_noise

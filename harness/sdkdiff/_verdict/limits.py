@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from sdkdiff._cases.case import Tolerance
-from sdkdiff._core.outcome import Array, Precision
+from sdkdiff._core.numerics import Precision
+from sdkdiff._core.outcome import Array
 from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.precisions import FLOAT_NOISE
 from sdkdiff._verdict.statistics import Target, flat

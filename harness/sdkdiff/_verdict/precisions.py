@@ -1,6 +1,6 @@
 """What each precision means in numbers."""
 
-from sdkdiff._core.outcome import Numerics, Precision
+from sdkdiff._core.numerics import Numerics, Precision
 
 BITS = {Precision.INT16: 16, Precision.INT8: 8}
 

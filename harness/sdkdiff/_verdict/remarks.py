@@ -6,7 +6,8 @@ import onnx
 from onnx import numpy_helper
 
 from sdkdiff._cases.case import Case
-from sdkdiff._core.outcome import Outcome, Precision
+from sdkdiff._core.numerics import Precision
+from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._verdict.operators import DOT_PRODUCTS

@@ -11,7 +11,8 @@ from onnx import numpy_helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError, SetupError
-from sdkdiff._core.outcome import Array, Numerics, Precision, Sample
+from sdkdiff._core.numerics import Numerics, Precision
+from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.qlinear import expanded
 from sdkdiff._toolchains.toolchain import parse_toolchain

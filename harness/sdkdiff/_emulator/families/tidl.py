@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx
 
-from sdkdiff._core.outcome import RangeRule
+from sdkdiff._core.numerics import RangeRule
 from sdkdiff._emulator.families.settings import target_fields
 from sdkdiff._emulator.families.tidl_scheme import ScaleType, TidlScheme
 from sdkdiff._emulator.graph import Graph, Node

@@ -9,8 +9,7 @@ import onnx
 import onnxruntime
 
 from sdkdiff._cases.case import Encoding
-from sdkdiff._core.outcome import Numerics
-from sdkdiff._core.outcome_codec import numerics_from_data
+from sdkdiff._core.numerics import Numerics, numerics_from_data
 from sdkdiff._verdict.noise import MARGIN, Noise
 from sdkdiff._verdict.operators import CHOOSING, can_jump
 from sdkdiff._verdict.statistics import Target

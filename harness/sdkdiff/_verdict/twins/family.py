@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sdkdiff._cases.case import Encoding
-from sdkdiff._core.outcome import Array, Numerics, Sample
+from sdkdiff._core.numerics import Numerics
+from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._verdict.operators import FIXED_RANGES
 from sdkdiff._verdict.twins.float_noise import FloatNoise
 from sdkdiff._verdict.twins.graph import Rounding, TwinGraph

@@ -10,7 +10,8 @@ import onnx
 from onnx import helper
 
 from sdkdiff._cases.case import Encoding
-from sdkdiff._core.outcome import Array, Numerics, Precision
+from sdkdiff._core.numerics import Numerics, Precision
+from sdkdiff._core.outcome import Array
 from sdkdiff._graph.index import subgraphs
 from sdkdiff._verdict import operators
 from sdkdiff._verdict.precisions import BITS, FLOAT_NOISE, coarsest

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from sdkdiff._core.outcome import Array, Numerics, RangeRule, Sample
+from sdkdiff._core.numerics import Numerics, RangeRule
+from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._verdict.twins.network import FLOAT_TYPES, Network
 
 Range = tuple[float, float]

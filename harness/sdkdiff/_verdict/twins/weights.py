@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 
 from sdkdiff._cases.case import Encoding
-from sdkdiff._core.outcome import Array, Numerics
+from sdkdiff._core.numerics import Numerics
+from sdkdiff._core.outcome import Array
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._verdict.operators import DOT_PRODUCTS, is_data
 from sdkdiff._verdict.twins.schemes import Grid, Scheme
