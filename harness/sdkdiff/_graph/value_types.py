@@ -1,0 +1,78 @@
+"""Which of a model's values are not plain tensors: sequences, maps, optionals, sparse and bfloat16 tensors."""
+
+import math
+import weakref
+
+import onnx
+
+from sdkdiff._graph.model import Model
+
+_declarations: weakref.WeakKeyDictionary[Model, dict[str, onnx.ValueInfoProto]] = weakref.WeakKeyDictionary()
+_LARGEST_READ_BY_INFERENCE = 64
+"""Shape inference reads the values of small constants, such as shapes and axes. Of weights it needs only the type."""
+
+
+def is_plain(declared: onnx.TypeProto) -> bool:
+    """A tensor that is held as an array of its own type. What declares no type is taken for one."""
+    kind = declared.WhichOneof("value")
+    return kind is None or (kind == "tensor_type" and declared.tensor_type.elem_type != onnx.TensorProto.BFLOAT16)
+
+
+def notation(declared: onnx.TypeProto) -> str:
+    """The type as ONNX's operator schemas and onnxruntime write it, such as `seq(map(int64,tensor(float)))`."""
+    match declared.WhichOneof("value"):
+        case "sequence_type":
+            return f"seq({notation(declared.sequence_type.elem_type)})"
+        case "optional_type":
+            return f"optional({notation(declared.optional_type.elem_type)})"
+        case "map_type":
+            return f"map({_element(declared.map_type.key_type)},{notation(declared.map_type.value_type)})"
+        case "sparse_tensor_type":
+            return f"sparse_tensor({_element(declared.sparse_tensor_type.elem_type)})"
+    return f"tensor({_element(declared.tensor_type.elem_type)})"
+
+
+def _element(code: int) -> str:
+    known = code in onnx.TensorProto.DataType.values()
+    return onnx.TensorProto.DataType.Name(code).lower() if known else "undefined"
+
+
+def input_types(model: Model) -> dict[str, str]:
+    """The `notation` of each input that is not a plain tensor."""
+    return {value.name: notation(value.type) for value in model.index.inputs if not is_plain(value.type)}
+
+
+def special_values(model: Model) -> dict[str, onnx.ValueInfoProto]:
+    """The declaration of every value in the graph that is not a plain tensor, and so cannot be told from its array."""
+    if model not in _declarations:
+        graph = _inferred(model)
+        values = (*graph.value_info, *model.index.inputs, *graph.output)
+        _declarations[model] = {value.name: _copy(value) for value in values if not is_plain(value.type)}
+    return _declarations[model]
+
+
+def uses_bfloat16(model: Model) -> bool:
+    return any("bfloat16" in notation(value.type) for value in special_values(model).values())
+
+
+def _copy(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+    """A part of a message keeps the whole alive."""
+    return onnx.ValueInfoProto.FromString(value.SerializeToString())
+
+
+def _inferred(model: Model) -> onnx.GraphProto:
+    proto, graph = model.proto, model.proto.graph
+    light = onnx.ModelProto(ir_version=onnx.IR_VERSION, opset_import=proto.opset_import, functions=proto.functions)
+    light.graph.node.extend(graph.node)
+    light.graph.input.extend(model.index.inputs)
+    light.graph.output.extend(graph.output)
+    light.graph.value_info.extend(graph.value_info)
+    for tensor in graph.initializer:
+        if math.prod(tensor.dims) <= _LARGEST_READ_BY_INFERENCE:
+            light.graph.initializer.append(tensor)
+        else:
+            light.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    try:
+        return onnx.shape_inference.infer_shapes(light).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return graph
