@@ -3,17 +3,96 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Any
+from enum import Enum, StrEnum
+from typing import TYPE_CHECKING, Any
+
+
+class NumberFormat(Enum):
+    """How one tensor's values are stored. Ordered from the finest to the coarsest."""
+
+    FLOAT32 = ("float", 32)
+    FLOAT16 = ("float", 16)
+    INT16 = ("int", 16)
+    BFLOAT16 = ("bfloat", 16)
+    INT8 = ("int", 8)
+    FLOAT8 = ("float", 8)
+    """E4M3, with a scale that fits it to the tensor's range."""
+    INT4 = ("int", 4)
+
+    def __init__(self, kind: str, bits: int) -> None:
+        self.kind = kind
+        self.bits = bits
+
+    @property
+    def is_fixed_point(self) -> bool:
+        return self.kind == "int"
+
+    @property
+    def is_quantised(self) -> bool:
+        """It has a scale, which comes from the tensor's range."""
+        return self.is_fixed_point or self is NumberFormat.FLOAT8
+
+    def coarser_than(self, other: "NumberFormat") -> bool:
+        return list(NumberFormat).index(self) > list(NumberFormat).index(other)
 
 
 class Precision(StrEnum):
-    """Ordered from the most to the least precise."""
+    """A pair of number formats, for weights and for activations. Ordered from the most to the least precise."""
 
-    FLOAT32 = "float32"
-    FLOAT16 = "float16"
-    INT16 = "int16"
-    INT8 = "int8"
+    weights: NumberFormat
+    activations: NumberFormat
+
+    FLOAT32 = "float32", NumberFormat.FLOAT32, NumberFormat.FLOAT32
+    FLOAT16 = "float16", NumberFormat.FLOAT16, NumberFormat.FLOAT16
+    INT16 = "int16", NumberFormat.INT16, NumberFormat.INT16
+    BFLOAT16 = "bfloat16", NumberFormat.BFLOAT16, NumberFormat.BFLOAT16
+    W8AFP16 = "w8afp16", NumberFormat.INT8, NumberFormat.FLOAT16
+    W8A16 = "w8a16", NumberFormat.INT8, NumberFormat.INT16
+    INT8 = "int8", NumberFormat.INT8, NumberFormat.INT8
+    FP8 = "fp8", NumberFormat.FLOAT8, NumberFormat.FLOAT8
+    W4AFP16 = "w4afp16", NumberFormat.INT4, NumberFormat.FLOAT16
+    W4A16 = "w4a16", NumberFormat.INT4, NumberFormat.INT16
+    W4A8 = "w4a8", NumberFormat.INT4, NumberFormat.INT8
+
+    if not TYPE_CHECKING:  # To a type checker this would be the signature of `Precision("int8")` too.
+
+        def __new__(cls, name, weights, activations):
+            member = str.__new__(cls, name)
+            member._value_, member.weights, member.activations = name, weights, activations
+            return member
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Precision":
+        spelling = str(value).strip().casefold()
+        spelling = _OTHER_SPELLINGS.get(spelling, spelling)
+        for member in cls:
+            if member == spelling:
+                return member
+        raise ValueError(f"{value!r} is not a number format that sdkdiff knows. Use one of: {', '.join(cls)}.")
+
+    @property
+    def is_fixed_point(self) -> bool:
+        """Its activations are integers."""
+        return self.activations.is_fixed_point
+
+    @property
+    def is_quantised(self) -> bool:
+        """Its weights have a scale, and perhaps its activations: it is more than a shorter float."""
+        return self.weights.is_quantised
+
+    def coarser_than(self, other: "Precision") -> bool:
+        """In its weights or in its activations. So w4a16 and int8 are each coarser than the other."""
+        return self.weights.coarser_than(other.weights) or self.activations.coarser_than(other.activations)
+
+
+_OTHER_SPELLINGS = {
+    "fp32": "float32",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "float8": "fp8",
+    "w16a16": "int16",
+    "w8a8": "int8",
+}
 
 
 class RangeRule(StrEnum):
@@ -44,6 +123,20 @@ class Numerics:
     """Only the first so many calibration samples are used."""
     uses_encodings: bool = False
     """A case's encodings override calibration."""
+
+    def precision_of(self, label: str) -> Precision:
+        return self.node_precisions.get(label, self.precision)
+
+    def coarser_than(self, other: "Numerics") -> bool:
+        """At any node. Both may be true of a pair."""
+        labels = {*self.node_precisions, *other.node_precisions}
+        return self.precision.coarser_than(other.precision) or any(
+            self.precision_of(label).coarser_than(other.precision_of(label)) for label in labels
+        )
+
+    def same_formats(self, other: "Numerics") -> bool:
+        """At every node, however the two calibrate."""
+        return not (self.coarser_than(other) or other.coarser_than(self))
 
 
 def numerics_from_data(data: Mapping[str, Any], defaults: Numerics) -> Numerics:
