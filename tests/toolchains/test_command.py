@@ -1,5 +1,6 @@
 """The `command` toolchain's contract, and the example that reaches a board through it."""
 
+import dataclasses
 import json
 import os
 import shlex
@@ -9,11 +10,13 @@ import numpy as np
 import pytest
 
 from sdkdiff._core.status import Status
+from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import normal
 from tests.toolchains.samples import ROOT, conv_case, cores, relu_case, write_program
 
 ANSWER = 'for n in 0 1; do cp "$1/inputs/$n.npz" "$1/outputs"; done'
+REAL_PYTHON = f'exec {sys.executable} "$@"'
 
 
 @pytest.fixture
@@ -45,14 +48,18 @@ def test_the_job_folder_holds_what_the_contract_says(run, command, tmp_path):
         ("exit 3", Status.UNSUPPORTED, "exited with 3"),
         ("exit 1", Status.ERROR, "exited with 1"),
         ("kill -SEGV $$", Status.CRASH, "my board.sh died of SIGSEGV"),
-        ("true", Status.ERROR, "did not write outputs/0.npz"),
+        ("exit 75", Status.BROKEN, "could not be reached"),
+        ("exit 255", Status.BROKEN, "could not be reached"),
+        ("true", Status.BROKEN, "did not write outputs/0.npz"),
+        ('cp "$1/inputs/0.npz" "$1/outputs"', Status.BROKEN, "did not write outputs/1.npz"),
+        ('head -c 99 "$1/inputs/0.npz" > "$1/outputs/0.npz"', Status.BROKEN, "cut short"),
         ('echo text > "$1/outputs/0.npz"', Status.ERROR, "not an .npz file of plain arrays"),
-        (': > "$1/outputs/0.npz"', Status.ERROR, "not an .npz file of plain arrays"),
+        (': > "$1/outputs/0.npz"', Status.BROKEN, "is empty"),
     ],
 )
 def test_how_the_program_ends_gives_the_status(run, command, body, status, message):
     failure = run(command(body), relu_case()).failure
-    assert failure.status is status
+    assert (failure.status, failure.transient) == (status, status is Status.BROKEN)
     assert message in failure.message
 
 
@@ -78,22 +85,62 @@ def test_results_are_cached_only_under_a_version(runner):
     assert len(set(identities)) == 3
 
 
+@pytest.fixture
+def board(tmp_path):
+    """Names the example on a board whose ssh and adb are stand-ins that run the command on this machine."""
+
+    def name(connect="ssh root@board", *, python=REAL_PYTHON, link='exec sh -c "$2"', options=""):
+        program, argument = connect.split()
+        (tmp_path / "board").mkdir(exist_ok=True)
+        enter = f'[ "$1" = {argument} ] && cd / && export TMPDIR={tmp_path}/board'
+        write_program(tmp_path / "bin" / program, f"{enter} && {link}")
+        write_program(tmp_path / "bin" / "python3", python)
+        profile = tmp_path / "board.toml"
+        profile.write_text(f'extends = "command"\nenvironment.PATH = "{tmp_path / "bin"}:{os.defpath}"')
+        script = shlex.quote(str(ROOT / "examples" / "board" / "on-board.sh"))
+        return parse_toolchain(f"{profile}:run={script} {connect}{options}")
+
+    return name
+
+
 @pytest.mark.parametrize("connect", ["ssh root@board", "adb shell"])
 @pytest.mark.parametrize(
     ("python", "status"),
-    [(f'exec {sys.executable} "$@"', Status.PASS), ("exit 3", Status.UNSUPPORTED), ("kill -SEGV $$", Status.CRASH)],
-    ids=["healthy", "refusing", "crashing"],
+    [
+        (REAL_PYTHON, Status.PASS),
+        ("exit 3", Status.UNSUPPORTED),
+        ("exit 1", Status.ERROR),
+        ("kill -SEGV $$", Status.CRASH),
+        ("exit 127", Status.BROKEN),
+    ],
+    ids=["healthy", "refusing", "failing", "crashing", "without python"],
 )
-def test_the_example_judges_a_board(checker, tmp_path, connect, python, status):
-    """The ssh and adb here are stand-ins that run the command on this machine."""
-    program, argument = connect.split()
-    (tmp_path / "board").mkdir()
-    write_program(
-        tmp_path / "bin" / program, f'[ "$1" = {argument} ] && cd / && TMPDIR={tmp_path}/board exec sh -c "$2"'
-    )
-    write_program(tmp_path / "bin" / "python3", python)
-    profile = tmp_path / "board.toml"
-    profile.write_text(f'extends = "command"\nenvironment.PATH = "{tmp_path / "bin"}:{os.defpath}"')
-    script = shlex.quote(str(ROOT / "examples" / "board" / "on-board.sh"))
-    assert checker.check(parse_toolchain(f"{profile}:run={script} {connect}"), conv_case()).status is status
+def test_the_example_judges_a_board(checker, board, tmp_path, connect, python, status):
+    assert checker.check(board(connect, python=python), conv_case()).status is status
     assert list((tmp_path / "board").iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "link",
+    ["exit 255", "exit 1", "exit 0", 'sh -c "$2" | head -c 600'],
+    ids=["ssh finds no route", "adb finds no device", "an old adb hides the failure", "the link drops"],
+)
+def test_the_example_takes_an_outage_for_no_finding(checker, board, link):
+    failure = checker.runner.run(board(link=link), conv_case()).failure
+    assert (failure.status, failure.transient) == (Status.BROKEN, True)
+    assert "could not be reached" in failure.message
+
+
+def test_the_example_never_passes_on_the_cpu_in_place_of_a_missing_provider(checker, board):
+    outcome = checker.runner.run(board(options=",provider=VSINPUExecutionProvider"), conv_case())
+    assert outcome.failure.status is Status.BROKEN
+    assert "VSINPUExecutionProvider did not start" in outcome.log
+
+
+def test_the_example_reports_placement(checker, board):
+    case = conv_case()
+    proto = case.model.copy()
+    for number, node in enumerate(proto.graph.node):
+        node.name = f"layer{number}"
+    outcome = checker.runner.run(board(), dataclasses.replace(case, model=Model.from_proto(proto)))
+    assert set(cores(outcome).values()) == {"CPU"}

@@ -9,6 +9,8 @@ from ..files import read_npz, write_npz
 from ..job import Job, Sample
 
 _EXIT_UNSUPPORTED = 3
+_EXITS_UNREACHABLE = (75, 255)
+"""EX_TEMPFAIL of sysexits.h, and what ssh exits with when it cannot connect."""
 
 
 def run(job: Job) -> List[Sample]:
@@ -20,6 +22,8 @@ def run(job: Job) -> List[Sample]:
     code = job.call([*command, job.folder])
     if code == _EXIT_UNSUPPORTED:
         job.refuse("the program exited with 3 (unsupported)")
+    if code in _EXITS_UNREACHABLE:
+        job.give_up("the program exited with {}: the board could not be reached, or is not ready".format(code))
     if code:
         job.fail("the program exited with {}".format(code))
     _read_placement(job)
@@ -46,8 +50,10 @@ def _read_outputs(job: Job, number: int) -> Sample:
     try:
         return read_npz(os.path.join(job.folder, name))
     except FileNotFoundError:
-        job.fail("the program exited with 0 but did not write " + name)
-    except (OSError, ValueError, TypeError, AttributeError, EOFError, zipfile.BadZipFile) as error:
+        job.give_up("the program exited with 0 but did not write " + name)
+    except (OSError, EOFError, zipfile.BadZipFile) as error:
+        job.give_up("the program exited with 0 but its {} is empty, cut short or unreadable: {}".format(name, error))
+    except (ValueError, TypeError, AttributeError) as error:
         job.fail("the program's {} is not an .npz file of plain arrays: {}".format(name, error))
 
 
