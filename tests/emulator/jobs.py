@@ -4,15 +4,16 @@ import numpy as np
 import onnxruntime
 
 from sdkdiff._emulator import driver
-from sdkdiff._toolchains.runner import _request
+from sdkdiff._toolchains.forms import request_for
+from sdkdiff._toolchains.quantiser import Quantiser
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._worker.job import Job
 
 
 def job_for(name, case):
     toolchain = parse_toolchain(name)
-    request = {**_request(toolchain, case, by_path=True), "settings": toolchain.profile.settings}
-    return Job(request, "", lambda stage: None, lambda question: None)
+    request = {**request_for(toolchain, case, Quantiser(None), by_path=True), "settings": toolchain.profile.settings}
+    return Job(request, "", lambda stage: None)
 
 
 def emulate(name, case):

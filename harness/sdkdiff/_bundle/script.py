@@ -18,8 +18,8 @@ from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._cases.write import write_files
 from sdkdiff._check.checker import Checked, Checker
 from sdkdiff._core.status import Status
+from sdkdiff._graph.static import static_model
 from sdkdiff._reduce.imprint import comparable, difference
-from sdkdiff._toolchains.deployable import deployable
 from sdkdiff._toolchains.hosts import PythonHost
 from sdkdiff._toolchains.launch import worker_spec
 from sdkdiff._toolchains.options import OptionValue
@@ -197,4 +197,4 @@ def _key_values(options: _Options, name: str) -> dict[str, str]:
 
 def _deployable(specimen: Specimen) -> bytes:
     case = specimen.case
-    return deployable(case.model, (*case.inputs, *case.calibration)).to_bytes()
+    return static_model(case.model, (*case.inputs, *case.calibration)).to_bytes()

@@ -55,6 +55,10 @@ class Outcome:
     sdk_version: str = ""
     fresh: bool = True
     """No earlier case ran in the process that produced it."""
+    estimates: Mapping[str, float] = field(default_factory=dict)
+    """The compiler's own `cycles`, `latency_seconds` or `memory_bytes`. They are computed, not measured."""
+    compile_only: bool = False
+    """The toolchain runs nothing, so there are no outputs even without a failure."""
 
     @property
     def offloaded_share(self) -> float | None:

@@ -30,4 +30,6 @@ def outcome_from_data(data: Mapping[str, Any]) -> Outcome:
         log=data["log"],
         sdk_version=data["sdk_version"],
         fresh=data["fresh"],
+        estimates=data.get("estimates", {}),
+        compile_only=data.get("compile_only", False),
     )

@@ -45,6 +45,30 @@ def check_release(toolchain: Toolchain, worker: Worker) -> None:
         )
 
 
+def check_steps(toolchain: Toolchain, worker: Worker) -> None:
+    """Raises SetupError unless the driver can do what its profile and options promise."""
+    profile = toolchain.profile
+    if (worker.steps == ["compile"]) != profile.compile_only:
+        raise SetupError(
+            f"{toolchain.base}: a driver with compile(job) alone needs compile_only = true in its profile, "
+            "and any other must not have it."
+        )
+    if "run" in worker.steps and (toolchain.compiler or toolchain.runs_deployed_artefact):
+        raise SetupError(
+            f"{toolchain.base}: its driver compiles and runs in one step, so it takes no compiled_by= or artefact=."
+        )
+
+
+def identify(toolchain: Toolchain, worker: Worker, timeout: float) -> tuple[str, str]:
+    """The SDK's version, and a fingerprint of any tools that its driver finds by an option. Raises SetupError."""
+    if not worker.identifies:
+        return worker.sdk_version, ""
+    reply = worker.tell({"identify": toolchain.options}, timeout)
+    if reply.failure:
+        raise SetupError(f"{toolchain.name} cannot start: {reply.failure.message.rstrip('.')}.")
+    return reply.body["version"] or worker.sdk_version, reply.body["fingerprint"]
+
+
 def _prove(toolchain: Toolchain, python: Path) -> None:
     worker = start_worker(toolchain, _spec_on(toolchain, PythonHost(python, built=True)))
     worker.stop()
@@ -70,7 +94,7 @@ def _driver_source(toolchain: Toolchain) -> str | None:
         return read_text(Path(driver))
     if driver == _EMULATOR_DRIVER:
         # Unlike a real SDK's driver, it is part of sdkdiff proper and runs in our own interpreter.
-        return "from sdkdiff._emulator.driver import run, version"
+        return "from sdkdiff._emulator.driver import *"
     if not (WORKER_DIR / "drivers" / f"{driver}.py").is_file():
         built_in = sorted(path.stem for path in (WORKER_DIR / "drivers").glob("[!_]*.py"))
         raise SetupError(f"{toolchain.name}: no driver is called {driver!r}. {suggest(driver, built_in)}")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._toolchains import catalogue
-from sdkdiff._toolchains.options import Option, OptionValue
+from sdkdiff._toolchains.options import ARTEFACT_OPTIONS, Option, OptionValue
 from sdkdiff._toolchains.options_file import FileValue, read_options_file
 from sdkdiff._toolchains.profile import Profile
 
@@ -92,6 +92,8 @@ def _lacking(profile: Profile, key: str) -> str | None:
 
 
 def _unknown(profile: Profile, key: str) -> str:
+    if key.casefold() in ARTEFACT_OPTIONS:
+        return f"it takes no {key}=, since it cannot run a model that was compiled elsewhere."
     aliases = [alias for option in profile.options.values() for alias in (option.vendor, *option.aliases) if alias]
     # A prefix such as `advanced_options:` makes all the names that carry it look alike.
     alike = [name for name in (*profile.options, *aliases) if (":" in name) == (":" in key)]

@@ -9,6 +9,7 @@ from sdkdiff._core.textfiles import Schema
 from sdkdiff._toolchains.escapes import Typed, escape, unescape
 
 OptionValue = int | float | str | tuple[str, ...]
+Form = Literal["onnx", "static-onnx", "shaped-onnx", "qdq", "tflite"]
 
 # YAML, TOML and people spell a switch in several ways.
 _ON, _OFF = ("1", "on", "true", "yes"), ("0", "off", "false", "no")
@@ -28,6 +29,8 @@ class Option(Schema):
     aliases: tuple[str, ...] = ()
     name_only: bool = False
     """An options file cannot set it, since a vendor's key of that name would mean something else."""
+    form: Form | None = None
+    """The form in which the driver takes the model when this option is not at its default."""
     help: str = ""
 
     def parse(self, name: str, value: object) -> OptionValue:
@@ -95,3 +98,9 @@ HOST_OPTIONS = {
     "memory_mb": Option(type="int", min=64, name_only=True, help="End a run that takes more memory than this."),
 }
 """Every profile with a driver takes these."""
+
+ARTEFACT_OPTIONS = {
+    "compiled_by": Option(name_only=True, help="Run what this release, or this .toml profile, compiles."),
+    "artefact": Option(type="path", name_only=True, help="Run this compiled model. {case} stands for a case's name."),
+}
+"""Every profile that names its `artefact` takes these."""

@@ -6,7 +6,7 @@ from pydantic import model_validator
 
 from sdkdiff._core.numerics import Precision, RangeRule
 from sdkdiff._core.textfiles import Schema
-from sdkdiff._toolchains.options import Option, OptionValue
+from sdkdiff._toolchains.options import ARTEFACT_OPTIONS, Form, Option, OptionValue
 
 PROFILE_FORMAT = 1
 
@@ -71,6 +71,14 @@ class Profile(Schema):
     description: str = ""
     driver: str
     """A built-in driver's name, or the path of a `.py` file."""
+    form: Form | None = None
+    """How the driver takes the model. Without it, as ONNX, with the graph's description and any `.tflite` file."""
+    artefact: str | tuple[str, ...] = ()
+    """The files or folder that `compile` writes and a device loads. Naming them says that they suffice for `load`."""
+    compile_only: bool = False
+    """It runs nothing, so it has placement and estimates but no outputs."""
+    simulated: bool = False
+    """It runs in a simulator, whose wall time says nothing about the chip."""
     emulated: bool = False
     caveat: str = ""
     """A limit on what its results show, repeated in listings and reports."""
@@ -80,8 +88,8 @@ class Profile(Schema):
     """If not, results are cached only when the user gives a version."""
     takes_any_model: bool = True
     """It can run models that sdkdiff makes, such as pieces of a case."""
-    open_options: bool = False
-    """Options that are not declared are passed on as text."""
+    open_options: bool | Literal["warn"] = False
+    """Options that are not declared are passed on as text. With `warn`, each run says so."""
     max_ir: int | None = None
     """The newest ONNX IR version that it loads, where that is known."""
     max_opset: int | None = None
@@ -98,6 +106,17 @@ class Profile(Schema):
     """Environment variables for the worker."""
     settings: dict[str, Any] = {}
     """Handed to the driver as it is. An emulated profile keeps its operator table and errata here."""
+
+    @property
+    def artefact_names(self) -> tuple[str, ...]:
+        return (self.artefact,) if isinstance(self.artefact, str) else self.artefact
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_artefact_options(cls, table: Any) -> Any:
+        if isinstance(table, dict) and table.get("artefact") and isinstance(table.get("options", {}), dict):
+            return {**table, "options": {**table.get("options", {}), **ARTEFACT_OPTIONS}}
+        return table
 
     @model_validator(mode="after")
     def _refers_to_its_own_options(self) -> Self:

@@ -1,6 +1,5 @@
 """Quantising float models for SDKs that take only QDQ graphs. It is done once, so every version gets the same bytes."""
 
-import dataclasses
 import sys
 import threading
 from collections import OrderedDict
@@ -11,11 +10,11 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status
-from sdkdiff._toolchains.deployable import deployable
+from sdkdiff._graph.static import describe_nodes, static_model
 from sdkdiff._toolchains.profile import Profile
 from sdkdiff._toolchains.toolchain import Toolchain
 
-_PROFILE = Profile(name="quantiser", driver="_quantise", open_options=True)
+_PROFILE = Profile(name="quantiser", driver="_quantise", form="onnx", open_options=True)
 _MOST_BYTES_KEPT = 256 << 20
 
 
@@ -28,21 +27,23 @@ class Quantiser:
         self._lock = threading.Lock()
 
     def quantise(self, case: Case, options: Mapping[str, Any]) -> Mapping[str, Any]:
-        """`model` and `float_nodes`, or else the `status` and `message` with which the job must end."""
+        """`model` and the labels of its `float_nodes`, or else the `status` and `message` that end the job."""
         key = digest(case.run_digest, options)
         with self._lock:
             if key in self._recent:
                 self._recent.move_to_end(key)
                 return self._recent[key]
         toolchain = Toolchain(_PROFILE.name, _PROFILE, {**options, "python": sys.executable})
-        model = deployable(case.model, (*case.inputs, *case.calibration))
-        outcome = self._run(toolchain, dataclasses.replace(case, model=model, tflite=None))
+        model = static_model(case.model, (*case.inputs, *case.calibration))
+        outcome = self._run(toolchain, Case(case.name, model, case.inputs, case.calibration, encodings=case.encodings))
         if failure := outcome.failure:
             # Whatever went wrong, the SDK had no part in it.
             status = Status.BROKEN if failure.transient else Status.UNSUPPORTED
             return {"status": status, "message": f"onnxruntime's quantiser cannot take the model: {failure.message}"}
         (result,) = outcome.outputs
-        answer = {"model": result["model"].tobytes(), "float_nodes": list(result["float_nodes"])}
+        in_float = set(result["float_nodes"])
+        labels = [node["label"] for node in describe_nodes(case.model) if node["name"] in in_float]
+        answer = {"model": result["model"].tobytes(), "float_nodes": labels}
         self._keep(key, answer)
         return answer
 

@@ -1,30 +1,34 @@
 """Running one case on one toolchain."""
 
+import contextlib
 import dataclasses
 import os
-from collections.abc import Mapping
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 from types import TracebackType
 from typing import Any, Self
 
 from sdkdiff._cases.case import Case
+from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.machine import cpu_description
-from sdkdiff._core.numerics import numerics_from_data
-from sdkdiff._core.outcome import Failure, NodePlacement, Outcome
-from sdkdiff._core.status import Status
+from sdkdiff._core.outcome import Outcome
 from sdkdiff._toolchains import recorded
-from sdkdiff._toolchains.deployable import deployable, describe_nodes, describe_outputs, with_inner_shapes
-from sdkdiff._toolchains.launch import check_release, start_worker, worker_spec
+from sdkdiff._toolchains.artefacts import Artefact, read_deployed
+from sdkdiff._toolchains.forms import NotSent, request_for
+from sdkdiff._toolchains.held import Held
+from sdkdiff._toolchains.launch import check_release, check_steps, identify, start_worker, worker_spec
 from sdkdiff._toolchains.pool import WorkerPool
 from sdkdiff._toolchains.quantiser import Quantiser
+from sdkdiff._toolchains.replies import outcome_of
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._toolchains.worker import Reply, Request, Worker, WorkerSpec
+from sdkdiff._worker.job import REPORTED
 
 DEFAULT_TIMEOUT = 300.0
 _MOST_IDLE_WORKERS = max(48, 12 * (os.cpu_count() or 1))
 """Each thread goes round every toolchain for each case, so with too few every run would start a worker."""
+_MOST_SENDS = 8
+"""A job is sent again for each undeclared form that its driver wants, and there are only a few."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,12 +45,15 @@ class Prepared:
 class Runner:
     """Owns the workers. Safe to share between threads: each run borrows a worker of its own."""
 
-    def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
+    def __init__(self, timeout: float = DEFAULT_TIMEOUT, cache: Cache | None = None) -> None:
+        """`cache` keeps the artefacts that one release compiles for another."""
         self.timeout = timeout
+        self.quantiser = Quantiser(self.run)
+        self._cache = cache or Cache(None)
         self._pool = WorkerPool(_MOST_IDLE_WORKERS)
         self._prepared: dict[str, Prepared] = {}
         self._identities: dict[str, str] = {}
-        self._quantiser = Quantiser(self.run)
+        self._undeclared_forms: dict[str, dict[str, Mapping[str, Any]]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -61,13 +68,18 @@ class Runner:
         """Install and start the toolchain now, and return the version that its SDK reports. Raises SetupError."""
         if recorded.is_recorded(toolchain):
             return recorded.check_folder(toolchain)
+        if toolchain.compiler:
+            self._prepare(toolchain.compiler)
         return self._prepare(toolchain).sdk_version
 
     def identity(self, toolchain: Toolchain) -> str | None:
         """A digest of all that decides its answers, or None when that cannot be known and nothing may be cached."""
         profile = toolchain.profile
         versioned = profile.version or toolchain.options.get("version")
-        if recorded.is_recorded(toolchain) or not (profile.cacheable or versioned):
+        if recorded.is_recorded(toolchain) or not (profile.cacheable or versioned) or toolchain.runs_deployed_artefact:
+            return None
+        compiler = self.identity(toolchain.compiler) if toolchain.compiler else ""
+        if compiler is None:
             return None
         if toolchain.name not in self._identities:
             prepared = self._prepare(toolchain)
@@ -79,30 +91,85 @@ class Runner:
                 prepared.spec.driver_source,
             )
             place = (prepared.sdk_version, prepared.fingerprint, cpu_description())
-            self._identities[toolchain.name] = digest(*parts, *place, code)
+            self._identities[toolchain.name] = digest(*parts, *place, code, compiler)
         return self._identities[toolchain.name]
 
     def run(self, toolchain: Toolchain, case: Case, *, fresh: bool = False, timeout: float | None = None) -> Outcome:
         """One compile, and one inference per input sample. With `fresh`, in a process that has run nothing else."""
         if recorded.is_recorded(toolchain):
             return recorded.read_outcome(toolchain, case)
-        prepared = self._prepare(toolchain)
-        body = _request(toolchain, case, by_path=prepared.spec.host.shares_files)
-        answer = partial(self._answer, case)
-        request = Request(body, toolchain.profile.settings, prepared.settings_key, prepared.options_key, answer)
-        with self._pool.borrow(prepared.spec, lambda: start_worker(toolchain, prepared.spec)) as worker:
-            reply = worker.run(request, timeout or self.timeout, fresh=fresh)
-        return _outcome(toolchain, reply, prepared.sdk_version)
+        with self._job(toolchain, case, {}, fresh=fresh, timeout=timeout) as (reply, _):
+            return self._outcome(toolchain, reply)
 
-    def _answer(self, case: Case, question: Mapping[str, Any]) -> object:
-        if question["ask"] == "nodes":
-            return describe_nodes(case.model)
-        if question["ask"] == "outputs":
-            return describe_outputs(with_inner_shapes(deployable(case.model, case.inputs)))
-        if question["ask"] == "deployable":
-            model = deployable(case.model, (*case.inputs, *case.calibration))
-            return (with_inner_shapes(model) if question["inner_shapes"] else model).to_bytes()
-        return self._quantiser.quantise(case, question["options"])
+    def compile(self, toolchain: Toolchain, case: Case, *, fresh: bool = False) -> Artefact:
+        """The files that `run` would load. With `fresh` they are not taken from the cache."""
+        if toolchain.runs_deployed_artefact:
+            try:
+                return Artefact(read_deployed(toolchain, case), {}, Outcome())
+            except NotSent as ended:
+                return Artefact({}, {}, Outcome(failure=ended.failure))
+        compiler = toolchain.compiler or toolchain
+        identity = self.identity(compiler) if self._cache.enabled else None
+        key = identity and digest("artefact", identity, case.run_digest)
+        if key and not fresh and (stored := self._cache.get(key)):
+            reply = Reply(stored["body"], None, stored["log"], fresh=False)
+        else:
+            with self._job(compiler, case, {"exports": True}, fresh=fresh) as (reply, _):
+                if key and not reply.failure:
+                    self._cache.put(key, {"body": reply.body, "log": reply.log})
+        report = {name: reply.body[name] for name in REPORTED if name in reply.body}
+        return Artefact(reply.body.get("artefact", {}), report, self._outcome(compiler, reply))
+
+    @contextlib.contextmanager
+    def hold(self, toolchain: Toolchain, case: Case) -> Iterator[Held]:
+        """Like a fresh `run`, but the model stays loaded until the block ends."""
+        with self._job(toolchain, case, {"hold": True}, fresh=True) as (reply, worker):
+            held = Held(self._outcome(toolchain, reply), worker if reply.body.get("held") else None, self.timeout)
+            try:
+                yield held
+            finally:
+                held.release()
+
+    @contextlib.contextmanager
+    def _job(
+        self, toolchain: Toolchain, case: Case, task: Mapping[str, Any], *, fresh: bool, timeout: float | None = None
+    ) -> Iterator[tuple[Reply, Worker | None]]:
+        """The reply, while its worker is still borrowed."""
+        prepared = self._prepare(toolchain)
+        compiled = None
+        if toolchain.compiler or toolchain.runs_deployed_artefact:
+            artefact = self.compile(toolchain, case, fresh=fresh)
+            compiled = artefact.outcome
+            if failure := compiled.failure:
+                by = f"{toolchain.compiler.base}, which compiles it: " if toolchain.compiler else ""
+                failure = dataclasses.replace(failure, message=by + failure.message)
+                yield Reply({}, failure, compiled.log, compiled.fresh), None
+                return
+            task = {**task, "artefact": artefact.files, "report": artefact.report}
+        remembered = self._undeclared_forms.setdefault(toolchain.name, {})
+        also = list(remembered.values())
+        for sends_left in reversed(range(_MOST_SENDS)):
+            try:
+                body = request_for(toolchain, case, self.quantiser, by_path=prepared.spec.host.shares_files, also=also)
+            except NotSent as ended:
+                yield Reply({}, ended.failure, "", fresh=True), None
+                return
+            request = Request({**body, **task}, toolchain.profile.settings, prepared.settings_key, prepared.options_key)
+            with self._pool.borrow(prepared.spec, lambda: start_worker(toolchain, prepared.spec)) as worker:
+                reply = worker.run(request, timeout or self.timeout, fresh=fresh)
+                if not (wanted := reply.body.get("not_prepared")) or not sends_left:
+                    if compiled:
+                        reply = Reply(
+                            reply.body, reply.failure, compiled.log + reply.log, compiled.fresh and reply.fresh
+                        )
+                    yield reply, worker
+                    return
+            # Only the latest recipe is kept for later jobs, since a driver may make up one for each model.
+            remembered[wanted["form"]] = wanted
+            also, fresh = [*also, wanted], True
+
+    def _outcome(self, toolchain: Toolchain, reply: Reply) -> Outcome:
+        return outcome_of(reply, toolchain, self._prepare(toolchain).sdk_version)
 
     def _prepare(self, toolchain: Toolchain) -> Prepared:
         if toolchain.name not in self._prepared:
@@ -113,9 +180,11 @@ class Runner:
 
             with self._pool.borrow(spec, start) as worker:
                 check_release(toolchain, worker)
-                version = toolchain.version if toolchain.emulated else worker.sdk_version or toolchain.version
+                check_steps(toolchain, worker)
+                found, tools = identify(toolchain, worker, self.timeout)
+            version = toolchain.version if toolchain.emulated else found or toolchain.version
             settings_key = digest(toolchain.profile.model_dump_json(include={"settings"}))
-            fingerprint = spec.host.fingerprint(worker.libraries)
+            fingerprint = spec.host.fingerprint(worker.libraries) + tools
             self._prepared[toolchain.name] = Prepared(spec, version, fingerprint, settings_key, _options_key(toolchain))
         return self._prepared[toolchain.name]
 
@@ -125,37 +194,3 @@ def _options_key(toolchain: Toolchain) -> str:
     profile = toolchain.profile
     is_an_sdk = profile.options and not profile.emulated
     return digest(toolchain.options) if is_an_sdk and not profile.isolated else ""
-
-
-def _request(toolchain: Toolchain, case: Case, *, by_path: bool) -> Mapping[str, Any]:
-    source = case.model.source
-    return {
-        "model": str(source.absolute()) if isinstance(source, Path) and by_path else case.model.to_bytes(),
-        "tflite": case.tflite,
-        "inputs": [dict(sample) for sample in case.inputs],
-        "calibration": [dict(sample) for sample in case.calibration],
-        "input_names": case.model.input_names,
-        "output_names": case.model.output_names,
-        "encodings": {name: dataclasses.asdict(encoding) for name, encoding in case.encodings.items()},
-        "options": toolchain.options,
-        "vendor_options": toolchain.vendor_options,
-        "pinned": sorted(toolchain.pinned),
-    }
-
-
-def _outcome(toolchain: Toolchain, reply: Reply, sdk_version: str) -> Outcome:
-    body, failure = reply.body, reply.failure
-    if toolchain.emulated and failure and failure.status in (Status.ERROR, Status.CRASH):
-        # No erratum raises or crashes, so this is our fault and no finding against the version emulated.
-        failure = Failure(Status.BROKEN, failure.stage, f"sdkdiff's emulator failed: {failure.message}", transient=True)
-    return Outcome(
-        outputs=tuple(body.get("outputs", ())),
-        failure=failure,
-        numerics=numerics_from_data(body.get("numerics", {}), toolchain.numerics),
-        placement={node: NodePlacement(*place) for node, place in body.get("placement", {}).items()},
-        facts=tuple(body.get("facts", ())),
-        notes=tuple(body.get("notes", ())),
-        log=reply.log,
-        sdk_version=sdk_version,
-        fresh=reply.fresh or toolchain.profile.isolated,
-    )

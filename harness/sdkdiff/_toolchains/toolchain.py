@@ -16,6 +16,8 @@ from sdkdiff._toolchains.option_sets import options_from_file, parse_options, sp
 from sdkdiff._toolchains.options import OptionValue, option_text
 from sdkdiff._toolchains.profile import Profile
 
+_NOT_FOR_THE_COMPILER = ("compiled_by", "python", "image", "mounts")
+
 
 @dataclass(frozen=True, eq=False)
 class Toolchain:
@@ -37,6 +39,11 @@ class Toolchain:
     @property
     def emulated(self) -> bool:
         return self.profile.emulated
+
+    @property
+    def simulated(self) -> bool:
+        """Its wall time and memory are not a device's."""
+        return self.profile.simulated or self.emulated
 
     @property
     def label(self) -> str:
@@ -67,11 +74,44 @@ class Toolchain:
             if (value := option_text(self.options[selector.name])) not in selector.values:
                 raise UsageError(f"[precision_option] does not say what {selector.name}={value} means. Add it.")
             numerics = dataclasses.replace(numerics, precision=selector.values[value])
-        elif (declared := self.options.get("precision", self.options.get("provider_precision"))) in set(Precision):
-            numerics = dataclasses.replace(numerics, precision=Precision(str(declared)))
+        elif (declared := self.options.get("precision", self.options.get("provider_precision"))) is not None:
+            try:
+                numerics = dataclasses.replace(numerics, precision=Precision(str(declared)))
+            except ValueError as error:
+                # Otherwise the word is the SDK's own, and the profile says what it computes in.
+                if "precision" not in self.profile.numerics.model_fields_set:
+                    raise UsageError(f"precision: {error} Or say what it means in [precision_option].") from error
         if isinstance(rules := self.options.get("ranges"), tuple) and rules and set(rules) <= set(RangeRule):
             numerics = dataclasses.replace(numerics, ranges=tuple(map(RangeRule, rules)))
         return numerics
+
+    @cached_property
+    def compiler(self) -> "Toolchain | None":
+        """The other release that `compiled_by=` names, with this one's options but not its host."""
+        if not self.profile.artefact or (by := self.options.get("compiled_by")) is None:
+            return None
+        if not str(by).lower().endswith(".toml") and not (self.profile.install or self.profile.releases):
+            raise UsageError(
+                f"sdkdiff cannot install {self.profile.name} {by}. Write a profile that extends {self.profile.name} "
+                "and says under [set] where that release is, and give it as compiled_by=FILE.toml."
+            )
+        base = str(by) if str(by).lower().endswith(".toml") else self.base_at(str(by))
+        try:
+            profile = find_profile(base)
+            if profile.driver != self.profile.driver:
+                raise UsageError("it is another SDK.")
+            own = {*_NOT_FOR_THE_COMPILER, *parse_options(profile, profile.set)}
+            typed = parse_options(profile, {key: value for key, value in self.pinned.items() if key not in own})
+            compiler = Toolchain(_name(base, typed), profile, typed)
+            if "compiled_by" in compiler.options:
+                raise UsageError("it sets compiled_by itself.")
+        except UsageError as error:
+            raise UsageError(f"compiled_by={by}: {error}") from error
+        return compiler
+
+    @property
+    def runs_deployed_artefact(self) -> bool:
+        return bool(self.profile.artefact) and "artefact" in self.options
 
     @property
     def releases(self) -> list[str]:
@@ -140,6 +180,8 @@ def parse_toolchain(name: str) -> Toolchain:
         _check_complete(toolchain)
     except UsageError as error:
         raise UsageError(f"{base}: {error}") from error
+    if toolchain.runs_deployed_artefact:  # It is the same whatever model is sent, so a subgraph cannot be tried.
+        return dataclasses.replace(toolchain, profile=profile.model_copy(update={"takes_any_model": False}))
     return toolchain
 
 
@@ -149,6 +191,8 @@ def _check_complete(toolchain: Toolchain) -> None:
             raise UsageError(f"needs the option {name}=... {option.help}".strip())
     if "mounts" in toolchain.options and "image" not in toolchain.options:
         raise UsageError("mounts= is for containers. Add image=, or leave it out.")
+    if toolchain.compiler and toolchain.runs_deployed_artefact:
+        raise UsageError("artefact= is compiled already. Leave out compiled_by=.")
     _ = toolchain.numerics
 
 

@@ -36,8 +36,6 @@ class Request:
     settings_key: str
     options_key: str
     """Jobs whose keys differ never share a process."""
-    answer: Callable[[Mapping[str, Any]], object]
-    """Serves a driver's questions about the model, which take `onnx` to answer."""
 
 
 @dataclass(frozen=True)
@@ -64,19 +62,24 @@ class Worker:
             self.stop()
             raise
         self.sdk_version: str = answer["version"]
+        self.steps: list[str] = answer["steps"]
+        self.identifies: bool = answer["identifies"]
         self.libraries: list[str] = answer["libraries"]
 
     def run(self, request: Request, timeout: float, *, fresh: bool) -> Reply:
+        return self._exchange(lambda: self._submit(request, fresh=fresh), "load", timeout)
+
+    def tell(self, message: Mapping[str, Any], timeout: float) -> Reply:
+        """A message that is not a job, such as a call on a model that the worker holds."""
+        return self._exchange(lambda: self._connection.send(message), "run", timeout)
+
+    def _exchange(self, send: Callable[[], None], stage: str, timeout: float) -> Reply:
         connection = self._connection
         connection.deadline = time.monotonic() + timeout
-        stage = "load"
         try:
-            self._submit(request, fresh=fresh)
-            while "outputs" not in (body := connection.receive()):
-                if "stage" in body:
-                    stage = body["stage"]
-                else:
-                    self._answer(request, body)
+            send()
+            while "stage" in (body := connection.receive()):
+                stage = body["stage"]
         except (EOFError, TimeoutError) as error:
             log = connection.take_log()
             code = self.stop()
@@ -106,12 +109,6 @@ class Worker:
         settings = None if request.settings_key in self._settings_sent else request.settings
         self._settings_sent.add(request.settings_key)
         self._connection.send({**request.body, "settings": settings, "settings_key": request.settings_key})
-
-    def _answer(self, request: Request, question: Mapping[str, Any]) -> None:
-        asked = time.monotonic()
-        answer = request.answer(question)
-        self._connection.deadline += time.monotonic() - asked  # Our own work is not held against the SDK.
-        self._connection.send(answer)
 
     def _introduce(self, title: str, settings: Mapping[str, Any]) -> Any:
         spec, connection = self.spec, self._connection

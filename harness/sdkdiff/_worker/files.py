@@ -1,15 +1,18 @@
-"""Samples as files, for drivers whose SDK is another program."""
+"""Samples and artefacts as files."""
 
+import os
 import zipfile
 from typing import Any, Dict
 
 import numpy as np
 
+from .values import to_arrays
+
 
 def write_npz(path: str, sample: Dict[str, Any]) -> None:
     # np.savez takes the names as keyword arguments, so it cannot store a tensor called "file".
     with zipfile.ZipFile(path, "w") as archive:
-        for name, array in sample.items():
+        for name, array in to_arrays(sample).items():
             with archive.open(name + ".npy", "w", force_zip64=True) as member:
                 np.save(member, array.astype(str) if array.dtype.hasobject else array, allow_pickle=False)
 
@@ -17,3 +20,22 @@ def write_npz(path: str, sample: Dict[str, Any]) -> None:
 def read_npz(path: str) -> Dict[str, Any]:
     with np.load(path, allow_pickle=False) as arrays:
         return dict(arrays)
+
+
+def read_folder(folder: str) -> Dict[str, bytes]:
+    """Every file under it, by relative path."""
+    files = {}
+    for parent, _, names in os.walk(folder, followlinks=True):
+        for path in (os.path.join(parent, name) for name in names):
+            with open(path, "rb") as file:
+                files[os.path.relpath(path, folder)] = file.read()
+    return files
+
+
+def write_folder(folder: str, files: Dict[str, bytes]) -> str:
+    for name, content in files.items():
+        path = os.path.join(folder, name)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "wb") as file:
+            file.write(content)
+    return folder

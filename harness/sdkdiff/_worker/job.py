@@ -1,8 +1,11 @@
 """All that a driver sees: what to run, and the means to say how it went."""
 
+import contextlib
+import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -10,7 +13,9 @@ import tempfile
 from typing import Any, Callable, Dict, List, NoReturn, Optional, Sequence, Tuple
 
 Sample = Dict[str, Any]
+Infer = Callable[[Sample], Sample]
 
+REPORTED = ("placement", "numerics", "estimates", "facts", "notes")
 _MOST_BYTES_CAPTURED = 32 << 10
 _QUANTISED_OP = re.compile(r"(Dynamic|De)?[Qq]uantizeLinear|QLinear|QGemm|(Conv|MatMul)Integer")
 
@@ -23,6 +28,18 @@ class JobEnded(Exception):
         self.status = status
 
 
+class NotPrepared(BaseException):
+    """The driver wants the model in a form that its profile does not declare, so the job is sent again with it."""
+
+
+def form_key(wanted: Dict[str, Any]) -> str:
+    return json.dumps(wanted, sort_keys=True)
+
+
+def is_quantised_op(op_type: str) -> bool:
+    return _QUANTISED_OP.match(op_type) is not None
+
+
 def signal_name(number: int) -> str:
     try:
         return signal.Signals(number).name
@@ -31,16 +48,12 @@ def signal_name(number: int) -> str:
 
 
 class Job:
-    def __init__(
-        self,
-        request: Dict[str, Any],
-        scratch: str,
-        announce_stage: Callable[[str], None],
-        ask: Callable[[Dict[str, Any]], Any],
-    ) -> None:
+    def __init__(self, request: Dict[str, Any], scratch: str, announce_stage: Callable[[str], None]) -> None:
         self.model: Any = request["model"]
-        """The ONNX model as bytes, or as a path when it is big. Runtimes usually take either."""
-        self.tflite: Optional[bytes] = request["tflite"]
+        """In the form that the profile declares: bytes, or a path when it is big. Runtimes usually take either."""
+        self.tflite: Optional[bytes] = self.model if request["form"] == "tflite" else request.get("tflite")
+        self.input_types: Dict[str, str] = request["input_types"]
+        """Those that are not plain tensors, such as `seq(tensor(float))`. Their values are lists, dicts or None."""
         self.inputs: List[Sample] = request["inputs"]
         self.calibration: List[Sample] = request["calibration"] or self.inputs
         self.input_names: List[str] = request["input_names"]
@@ -55,53 +68,96 @@ class Job:
         """The options that the user set, as opposed to defaults."""
         self.settings: Dict[str, Any] = request["settings"]
         """The profile's `[settings]` table. It is shared between jobs, so leave it as it is."""
+        self.exports: bool = request.get("exports", False)
+        """The artefact's files are wanted, so `compile` must write them."""
+        self.measuring: bool = request.get("hold", False)
 
-        self.placement: Dict[str, Sequence[str]] = {}
+        # What was found when the model was prepared, or when another release compiled it.
+        known = request.get("report", {})
+        self.placement: Dict[str, Sequence[str]] = known.get("placement", {})
         """To fill in: node label to (core, reason)."""
-        self.numerics: Dict[str, Any] = {}
+        self.numerics: Dict[str, Any] = known.get("numerics", {})
         """To fill in where this run differs from the profile's `[numerics]`, such as `node_precisions`."""
-        self.facts: List[str] = []
-        self.notes: List[str] = []
+        self.estimates: Dict[str, float] = known.get("estimates", {})
+        """To fill in with the compiler's own `cycles`, `latency_seconds` or `memory_bytes`. Never a wall time."""
+        self.facts: List[str] = known.get("facts", [])
+        self.notes: List[str] = known.get("notes", [])
+        self.measurements: Dict[str, Any] = {}
+        """To fill in with a board's own figures. They are no part of the outcome, and never cached."""
+        self.compiled: Any = None
+        """What `compile` leaves in memory for `load`. None when the artefact was made elsewhere."""
 
         self.stage = announce_stage
-        """Call with `compile`, `run` or the like before each step, so that a crash or hang is put down to it."""
-        self.used_folder: Optional[str] = None
+        """Call with `quantise` or the like before a step, so that a crash or hang is put down to it."""
+        self.not_prepared: Optional[Dict[str, Any]] = None
+        self._form: Optional[str] = request["form"]
+        self._prepared: Dict[str, Any] = request["prepared"]
         self._scratch = scratch
-        self._ask = ask
-        self._nodes: Optional[List[Dict[str, Any]]] = None
+        self._folders: Dict[str, str] = {}
+        self._at_exit = contextlib.ExitStack()
 
     @property
     def folder(self) -> str:
         """A folder for this job alone, deleted after it."""
-        if self.used_folder is None:
-            self.used_folder = tempfile.mkdtemp(prefix="job-", dir=self._scratch)
-        return self.used_folder
+        return self._own_folder("job-")
+
+    @property
+    def artefact_folder(self) -> str:
+        """For what would be deployed, and nothing else."""
+        return self._own_folder("artefact-")
+
+    def _own_folder(self, prefix: str) -> str:
+        if prefix not in self._folders:
+            self._folders[prefix] = tempfile.mkdtemp(prefix=prefix, dir=self._scratch)
+        return self._folders[prefix]
+
+    def on_exit(self, release: Callable[[], Any]) -> None:
+        """Call this when the job ends, however it ends, while its folders still exist."""
+        self._at_exit.callback(release)
+
+    def close(self) -> None:
+        try:
+            self._at_exit.close()
+        finally:
+            self.compiled = None
+            for folder in self._folders.values():
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def report(self) -> Dict[str, Any]:
+        return {name: getattr(self, name) for name in REPORTED}
+
+    def override_option(self, name: str, value: Any, why: str) -> None:
+        """Say that the SDK really uses another value than the one asked for."""
+        if self.options.get(name) != value:
+            asked = ", not {}".format(self.options[name]) if name in self.options else ""
+            self.notes.append("it ran with {}={}{}: {}".format(name, value, asked, why))
+            self.options[name] = value
 
     @property
     def nodes(self) -> List[Dict[str, Any]]:
         """The model's nodes in order, each with `label`, `name`, `op_type`, `inputs`, `outputs` and `constant`.
 
-        `name` is its name in `deployable_model()`. `inputs` leaves constants out.
+        `name` is its name in the static form. `inputs` leaves constants out. `attributes` has the integer ones.
         """
-        if self._nodes is None:
-            self._nodes = self._ask({"ask": "nodes"})
-        return self._nodes
+        nodes: List[Dict[str, Any]] = self._get({"form": "graph"})["nodes"]
+        return nodes
 
     @property
     def is_quantised(self) -> bool:
-        return any(_QUANTISED_OP.match(node["op_type"]) for node in self.nodes)
+        return any(is_quantised_op(node["op_type"]) for node in self.nodes)
 
     def declared_outputs(self) -> Dict[str, Dict[str, Any]]:
         """By name, each output's `dtype` and `shape`. None stands for a type, rank or size that is not known."""
-        outputs: Dict[str, Dict[str, Any]] = self._ask({"ask": "outputs"})
-        return outputs
+        outputs: Dict[str, Dict[str, Any]] = self._get({"form": "graph"})["outputs"]
+        return {name: dict(tensor) for name, tensor in outputs.items()}
 
     def deployable_model(self, *, inner_shapes: bool = False) -> bytes:
         """The model with every node named, the samples' shapes fixed, and no weights listed as inputs.
 
         With `inner_shapes`, ONNX's shape inference has been run on it.
         """
-        model: bytes = self._ask({"ask": "deployable", "inner_shapes": inner_shapes})
+        form = "shaped-onnx" if inner_shapes else "static-onnx"
+        model: bytes = self.model if form == self._form else self._get({"form": form})
         return model
 
     def quantised_model(self, bits: int, *, per_channel: bool = False, widen: Sequence[str] = ()) -> bytes:
@@ -110,13 +166,20 @@ class Job:
         Encodings override calibration. The nodes that stay in float are entered in `numerics`.
         """
         self.stage("quantise")
-        answer = self._ask({"ask": "quantised", "options": {"bits": bits, "per_channel": per_channel, "widen": widen}})
+        recipe = {"bits": int(bits), "per_channel": bool(per_channel), "widen": list(widen)}
+        answer = self._get({"form": "qdq", "recipe": recipe})
         if "status" in answer:
             raise JobEnded(answer["status"], answer["message"])
-        in_float = set(answer["float_nodes"])
-        self.numerics["node_precisions"] = {node["label"]: "float32" for node in self.nodes if node["name"] in in_float}
+        self.numerics["node_precisions"] = dict.fromkeys(answer["float_nodes"], "float32")
         model: bytes = answer["model"]
         return model
+
+    def _get(self, wanted: Dict[str, Any]) -> Any:
+        key = form_key(wanted)
+        if key not in self._prepared:
+            self.not_prepared = wanted  # Kept here too, since a driver may catch every exception.
+            raise NotPrepared
+        return self._prepared[key]
 
     def words(self, option: str) -> List[str]:
         """A text option, split like a shell line."""
@@ -139,8 +202,8 @@ class Job:
             return file.read()
 
     def model_file(self) -> str:
-        """A copy of the model as `model.onnx` in `folder`; some tools rewrite it in place."""
-        path = os.path.join(self.folder, "model.onnx")
+        """A copy of the model as `model.onnx` or `model.tflite` in `folder`; some tools rewrite it in place."""
+        path = os.path.join(self.folder, "model.tflite" if self._form == "tflite" else "model.onnx")
         if not os.path.exists(path):
             with open(path, "wb") as file:
                 file.write(self.model_bytes())

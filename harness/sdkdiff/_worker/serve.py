@@ -1,19 +1,15 @@
 """The request loop of a worker's serving process."""
 
-import errno
+import importlib
 import os
-import shutil
 import sys
 import traceback
-from typing import Any, Dict, List
+from typing import Any, Dict, Optional
 
-import numpy as np
-
-from . import wire
-from .job import Job, JobEnded, Sample
+from . import steps, wire
+from .files import read_folder
+from .job import Job
 from .processes import flush_c_streams, resident_bytes
-
-_MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.EROFS)
 
 
 class Channel:
@@ -29,10 +25,6 @@ class Channel:
     def send(self, message: object) -> None:
         for chunk in wire.encode_message(message):
             self.write(chunk)
-
-    def ask(self, question: Dict[str, Any]) -> Any:
-        self.send(question)
-        return self.receive()
 
     def write(self, data: Any) -> None:
         view = memoryview(data)
@@ -57,51 +49,67 @@ def serve(channel: Channel, driver: Any, scratch: str) -> None:
         request = channel.receive()
         if request.get("renew"):
             return
+        if "identify" in request:
+            _identify(channel, driver, request["identify"])
+            continue
         request["settings"] = settings.setdefault(request["settings_key"], request.get("settings"))
-        reply = _answer(driver, Job(request, scratch, lambda stage: channel.send({"stage": stage}), channel.ask))
+        _serve_job(channel, driver, request, scratch)
         del request
-        sys.stdout.flush()
-        sys.stderr.flush()
-        flush_c_streams()
-        channel.send(reply)
+
+
+def _identify(channel: Channel, driver: Any, options: Dict[str, Any]) -> None:
+    """The version and a fingerprint of tools that the options or the environment point to."""
+    reply: Dict[str, Any] = {}
+    with steps.ending_as_data(reply):
+        reply["version"], reply["fingerprint"] = map(str, driver.identify(options))
+    _send(channel, reply)
+
+
+def _serve_job(channel: Channel, driver: Any, request: Dict[str, Any], scratch: str) -> None:
+    job = Job(request, scratch, lambda stage: channel.send({"stage": stage}))
+    reply: Dict[str, Any] = {"outputs": []}
+    held: Optional[steps.Loaded] = None
+    with steps.ending_as_data(reply):
+        if job.input_types:
+            steps.convert_inputs(job)
+        if job.exports:
+            reply["artefact"] = read_folder(steps.compile_model(driver, job))
+        else:
+            loaded = steps.Loaded(driver, job, request.get("artefact"))
+            reply["outputs"] = loaded.run_all()
+            held = loaded if job.measuring and not job.not_prepared else None
+            del loaded
+    reply.update(job.report(), not_prepared=job.not_prepared, held=held is not None)
+    if held is None:
+        _close(job)
+    _send(channel, reply)
+    if held is not None:
         del reply
+        _serve_calls(channel, held)
+        _close(job)
+        _send(channel, {"failure": None})
 
 
-def _answer(driver: Any, job: Job) -> Dict[str, Any]:
-    reply: Dict[str, Any] = {"outputs": [], "failure": None}
+def _serve_calls(channel: Channel, loaded: steps.Loaded) -> None:
+    """While sdkdiff holds a loaded model, it calls functions of this package on it."""
+    for call in iter(channel.receive, {"release": True}):
+        module, _, function = call["function"].rpartition(".")
+        reply: Dict[str, Any] = {}
+        with steps.ending_as_data(reply):
+            called = getattr(importlib.import_module("." + module, __package__), function)
+            reply["result"] = called(loaded, **call["arguments"])
+        _send(channel, reply)
+
+
+def _close(job: Job) -> None:
     try:
-        reply["outputs"] = _as_samples(job, driver.run(job))
-    except JobEnded as ended:
-        reply["failure"] = {"status": ended.status, "message": str(ended)}
-    except MemoryError:
-        reply["failure"] = {"status": "crash", "message": "ran out of memory", "transient": True}
-    except SystemExit as quitting:
-        reply["failure"] = {"status": "error", "message": "the SDK called exit({!r})".format(quitting.code)}
-    except Exception as error:
-        traceback.print_exc()
-        # An operating system error, such as a full disk, says nothing about the SDK.
-        machine = isinstance(error, OSError) and error.errno in _MACHINE_ERRORS
-        message = "{}: {}".format(type(error).__name__, str(error).strip())
-        reply["failure"] = {"status": "broken" if machine else "error", "message": message}
-    finally:
-        if job.used_folder:
-            shutil.rmtree(job.used_folder, ignore_errors=True)
-    reply.update(placement=job.placement, numerics=job.numerics, facts=job.facts, notes=job.notes)
-    reply["resident_bytes"] = resident_bytes(os.getpid())
-    return reply
+        job.close()
+    except Exception:
+        traceback.print_exc()  # The answer stands, whatever becomes of the clean-up.
 
 
-def _as_samples(job: Job, rows: Any) -> List[Sample]:
-    if not isinstance(rows, (list, tuple)) or not all(isinstance(row, dict) for row in rows):
-        job.give_up("the driver's run() must return a list with one dict of outputs for each input sample")
-    return [{str(name): _as_array(job, value) for name, value in row.items()} for row in rows]
-
-
-def _as_array(job: Job, value: Any) -> Any:
-    if value is None or isinstance(value, dict) or (isinstance(value, list) and not _is_plain(value)):
-        job.give_up("an output is a sequence, map or optional; sdkdiff compares tensors only")
-    return np.asarray(value)
-
-
-def _is_plain(items: Any) -> bool:
-    return not any(isinstance(item, (dict, np.ndarray)) for item in items)
+def _send(channel: Channel, reply: Dict[str, Any]) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    flush_c_streams()
+    channel.send(dict(reply, resident_bytes=resident_bytes(os.getpid())))

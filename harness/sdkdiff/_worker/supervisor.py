@@ -19,6 +19,7 @@ from typing import Any, Optional
 from . import processes, wire
 from .job import JobEnded
 from .serve import Channel, serve
+from .steps import steps_of
 
 EXIT_OVER_MEMORY = 99
 EXIT_SDK_QUIT = 98
@@ -48,7 +49,11 @@ def main() -> None:
     code: Optional[int] = None
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))  # Unwinds through the clean-ups below.
     try:
-        channel.send({"version": version, "libraries": processes.loaded_libraries()})
+        abilities = {
+            "steps": steps_of(driver),
+            "identifies": hasattr(driver, "identify") and not hasattr(driver, "run"),
+        }
+        channel.send(dict(abilities, version=version, libraries=processes.loaded_libraries()))
         while code is None:
             code = _supervise_one(channel, driver, scratch, start["memory_limit"])
     finally:
@@ -71,8 +76,8 @@ def _import_driver(name: str, source: Optional[str]) -> Any:
     sys.modules[module.__name__] = module
     module.__file__ = name
     exec(compile(source, name, "exec"), module.__dict__)
-    if not hasattr(module, "run"):
-        raise ImportError("{} defines no run(job)".format(name))
+    if not steps_of(module):
+        raise ImportError("{} defines no run(job), load(job, artefact) or compile(job)".format(name))
     return module
 
 

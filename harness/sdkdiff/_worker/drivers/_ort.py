@@ -4,13 +4,14 @@ import contextlib
 import inspect
 import json
 import re
-from typing import Any, Iterator, List, Optional
+from typing import Any, Iterator, Optional
 
 import onnxruntime
 
-from ..job import Job, JobEnded, Sample
+from ..job import Infer, Job, JobEnded, Sample
 from ..messages import one_line
 from ..placement import place_nodes
+from ._ort_values import inference
 
 CPU_PROVIDER = "CPUExecutionProvider"
 _LEVELS = {
@@ -29,18 +30,18 @@ _TAKES_KEYWORDS = inspect.getfullargspec(onnxruntime.InferenceSession).varkw is 
 LISTS_ASSIGNMENTS = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
 
 
-def options_at(optimization: str) -> Any:
+def options_at(optimization: str, threads: int = 1) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[optimization])
-    # One thread: cases run side by side instead, and sums keep one order from run to run.
-    options.intra_op_num_threads = 1
+    # One thread by default: cases run side by side instead, and sums keep one order from run to run.
+    options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
     options.log_severity_level = _LOG_WARNINGS
     return options
 
 
-def session_options(job: Job) -> Any:
-    options = options_at(job.options.get("optimization", "all"))
+def session_options(job: Job, optimization: Optional[str] = None) -> Any:
+    options = options_at(optimization or job.options.get("optimization", "all"), job.options.get("threads", 1))
     for key, value in job.key_values("session_config").items():
         options.add_session_config_entry(key, value)
     return options
@@ -56,9 +57,17 @@ def open_session(job: Job, model: Any, options: Any, **arguments: Any) -> Any:
     return session
 
 
-def infer(job: Job, session: Any) -> List[Sample]:
-    job.stage("run")
-    return [dict(zip(job.output_names, session.run(job.output_names, sample))) for sample in job.inputs]
+def infer_with(job: Job, session: Any) -> Infer:
+    run = inference(session, job.output_names)
+
+    def infer(sample: Sample) -> Sample:
+        try:
+            return run(sample)
+        except Exception:
+            with reporting_failures(job):
+                raise
+
+    return infer
 
 
 def status_of(error: Exception) -> str:

@@ -1,13 +1,14 @@
 """LiteRT (TensorFlow Lite). It runs a case's `.tflite` file on the ONNX model's inputs, and answers in its terms."""
 
+import contextlib
 import importlib
 import re
-from typing import Any, Callable, Dict, List, Optional, Sequence
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence
 
 import numpy as np
 
 from .. import layout
-from ..job import Job, Sample
+from ..job import Infer, Job, Sample
 
 try:
     from ai_edge_litert import interpreter as litert
@@ -27,16 +28,23 @@ def version(settings: Dict[str, Any]) -> str:
     return str(importlib.import_module(litert.__name__.partition(".")[0]).__version__)
 
 
-def run(job: Job) -> List[Sample]:
-    if job.tflite is None:
-        job.refuse("the case has no .tflite model")
-    try:
-        job.stage("compile")
+def load(job: Job, artefact: str) -> Infer:
+    with _reporting_refusals(job):
         interpreter = _open(job)
-        job.numerics["precision"] = _precision(interpreter.get_tensor_details())
-        declared = job.declared_outputs()
-        job.stage("run")
-        return [_infer(job, interpreter, sample, declared) for sample in job.inputs]
+    job.numerics["precision"] = _precision(interpreter.get_tensor_details())
+    declared = job.declared_outputs()
+
+    def infer(sample: Sample) -> Sample:
+        with _reporting_refusals(job):
+            return _infer(job, interpreter, sample, declared)
+
+    return infer
+
+
+@contextlib.contextmanager
+def _reporting_refusals(job: Job) -> Iterator[None]:
+    try:
+        yield
     except (RuntimeError, ValueError) as error:
         if _REFUSAL.search(str(error)):
             job.refuse(str(error).strip())
@@ -44,7 +52,7 @@ def run(job: Job) -> List[Sample]:
 
 
 def _open(job: Job) -> Any:
-    if job.tflite is None or job.tflite[4:8] != b"TFL3":
+    if job.model[4:8] != b"TFL3":
         job.give_up("the case's .tflite file is not a TFLite model")
     delegates = []
     if "delegate" in job.options:
@@ -53,8 +61,8 @@ def _open(job: Job) -> Any:
         except OSError as error:
             job.give_up("cannot load the delegate: {}".format(error))
     return litert.Interpreter(
-        model_content=job.tflite,
-        num_threads=1,
+        model_content=job.model,
+        num_threads=job.options.get("threads", 1),
         experimental_delegates=delegates,
         experimental_op_resolver_type=getattr(litert.OpResolverType, _RESOLVERS[job.options["kernels"]]),
     )

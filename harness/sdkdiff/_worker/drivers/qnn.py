@@ -1,15 +1,16 @@
 """Qualcomm's HTP (DSP) back end from the `onnxruntime-qnn` wheel. On x86-64 it is Qualcomm's simulator."""
 
 import functools
+import os
 from typing import Any, Dict, List
 
 import onnxruntime
 import onnxruntime_qnn
 
-from ..job import Job, Sample
+from ..job import Infer, Job
 from . import _ort
 
-_BITS = {"int8": 8, "int16": 16}
+_ARTEFACT = "model_ctx.onnx"
 _FIRST_ARCH_WITH_16_BIT_WEIGHTS = "73"
 _PROVIDER_OPTIONS = (
     "htp_arch",
@@ -24,11 +25,29 @@ def version(settings: Dict[str, Any]) -> str:
     return str(onnxruntime_qnn.__version__)
 
 
-def run(job: Job) -> List[Sample]:
-    model = _model(job)
-    job.stage("compile")
+def compile(job: Job) -> str:
+    """The artefact is the DSP's context binary, in an ONNX model with whatever stays on the CPU."""
     options = _ort.session_options(job)
     _ort.ask_for_placement(job, options)
+    path = os.path.join(job.artefact_folder, _ARTEFACT)
+    if job.exports:
+        options.add_session_config_entry("ep.context_enable", "1")
+        options.add_session_config_entry("ep.context_embed_mode", "1")
+        options.add_session_config_entry("ep.context_file_path", path)
+    job.compiled = _open(job, job.model, options)
+    _ort.record_placement(job, job.compiled, "DSP")
+    _declare_float_nodes(job)
+    if job.exports and not os.path.exists(path):  # With nothing on the DSP, the model itself is deployed.
+        os.replace(job.model_file(), path)
+    return job.artefact_folder
+
+
+def load(job: Job, artefact: str) -> Infer:
+    session = job.compiled or _open(job, os.path.join(artefact, _ARTEFACT), _ort.session_options(job))
+    return _ort.infer_with(job, session)
+
+
+def _open(job: Job, model: Any, options: Any) -> Any:
     if job.options["runtime"] == "dsp":
         options.add_provider_for_devices(_devices(), _provider_options(job))
         arguments = {}
@@ -37,24 +56,7 @@ def run(job: Job) -> List[Sample]:
         options.add_session_config_entry("session.disable_quant_qdq", "1")
         arguments = {"providers": [_ort.CPU_PROVIDER]}
     with _ort.reporting_failures(job):
-        session = _ort.open_session(job, model, options, **arguments)
-        _ort.record_placement(job, session, "DSP")
-        _declare_float_nodes(job)
-        return _ort.infer(job, session)
-
-
-def _model(job: Job) -> bytes:
-    bits = _BITS.get(job.options["precision"])
-    if bits is None:
-        return job.deployable_model()
-    if job.is_quantised:
-        job.notes.append("the model is quantised already, so it ran as it is")
-        return job.deployable_model()
-    widened = job.options.get("tensors_16bit", [])
-    model = job.quantised_model(bits, per_channel=bool(job.options["per_channel"]), widen=widened)
-    wide_nodes = [node["label"] for node in job.nodes if set(node["outputs"]) & set(widened)]
-    job.numerics["node_precisions"].update(dict.fromkeys(wide_nodes, "int16"))
-    return model
+        return _ort.open_session(job, model, options, **arguments)
 
 
 def _declare_float_nodes(job: Job) -> None:

@@ -1,4 +1,4 @@
-"""A model in the form that accelerators want, with a description of its graph for drivers, which have no `onnx`."""
+"""A model as accelerators want it, and a description of its graph for drivers, which have no `onnx`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from sdkdiff._graph.model import Model
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
 
 
-def deployable(model: Model, samples: Sequence[Sample]) -> Model:
+def static_model(model: Model, samples: Sequence[Sample]) -> Model:
     """The same computation, with every node named, weights that are not inputs, and the shapes of `samples`."""
     proto = model.copy()
     graph = proto.graph
@@ -28,7 +28,7 @@ def deployable(model: Model, samples: Sequence[Sample]) -> Model:
 
 
 def describe_nodes(model: Model) -> list[dict[str, Any]]:
-    """Every node, in order. `name` is its name in `deployable(model)`."""
+    """Every node, in order. `name` is its name in `static_model(model)`."""
     index = model.index
     live = set(index.live_nodes)
     return [
@@ -39,9 +39,15 @@ def describe_nodes(model: Model) -> list[dict[str, Any]]:
             "inputs": [tensor for tensor in index.reads[position] if tensor not in index.constants],
             "outputs": list(filter(None, node.output)),
             "constant": position not in live,
+            "attributes": _integer_attributes(node),
         }
         for position, (node, name) in enumerate(zip(index.nodes, _node_names(model), strict=True))
     ]
+
+
+def _integer_attributes(node: onnx.NodeProto) -> dict[str, int | list[int]]:
+    kinds = (onnx.AttributeProto.INT, onnx.AttributeProto.INTS)
+    return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute if each.type in kinds}
 
 
 def with_inner_shapes(model: Model) -> Model:
@@ -51,8 +57,17 @@ def with_inner_shapes(model: Model) -> Model:
         return model
 
 
-def describe_outputs(model: Model) -> dict[str, dict[str, Any]]:
-    """By name, each output's `dtype` and `shape`, with None for whatever is not declared."""
+def describe_outputs(model: Model, samples: Sequence[Sample]) -> dict[str, dict[str, Any]]:
+    """By name, each output's `dtype` and `shape` for such samples, with None for whatever cannot be inferred."""
+    declared = _declared_outputs(model)
+    if all(
+        tensor["dtype"] and tensor["shape"] is not None and None not in tensor["shape"] for tensor in declared.values()
+    ):
+        return declared
+    return _declared_outputs(with_inner_shapes(static_model(model, samples)))
+
+
+def _declared_outputs(model: Model) -> dict[str, dict[str, Any]]:
     return {value.name: _describe_tensor(value.type.tensor_type) for value in model.proto.graph.output}
 
 

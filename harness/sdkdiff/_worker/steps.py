@@ -1,0 +1,130 @@
+"""Taking a driver through a job: compile, load, and infer on each sample.
+
+A driver has `compile(job) -> folder`, unless the model itself is the artefact, and then one of
+`load(job, artefact) -> infer(sample)`, `run_batch(job, artefact)` and `run(job)`, or none if it only compiles.
+"""
+
+import contextlib
+import errno
+import os
+import time
+import traceback
+from typing import Any, Dict, Iterator, List, Optional
+
+from . import values
+from .files import write_folder
+from .job import Infer, Job, JobEnded, NotPrepared, Sample
+from .processes import resident_bytes
+
+STEPS = ("compile", "load", "run_batch", "run")
+_MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EROFS, errno.EIO, errno.ESTALE)
+_NETWORK_ERRORS = (errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH, errno.ENETDOWN)
+
+
+def steps_of(driver: Any) -> List[str]:
+    """The functions that are called. In a file with `run(job)`, a `compile` or `load` is a helper of its own."""
+    if hasattr(driver, "run"):
+        return ["run"]
+    return [step for step in STEPS if hasattr(driver, step)]
+
+
+def convert_inputs(job: Job) -> None:
+    """From the named arrays that were sent to the lists and dicts that runtimes take."""
+    try:
+        job.inputs = [values.to_values(sample, job.input_types) for sample in job.inputs]
+        job.calibration = [values.to_values(sample, job.input_types) for sample in job.calibration]
+    except ValueError as error:
+        job.give_up(str(error))
+
+
+def compile_model(driver: Any, job: Job) -> str:
+    """The artefact's folder. Without a `compile`, it holds the model."""
+    job.stage("compile")
+    if "compile" in steps_of(driver):
+        folder = driver.compile(job)
+        if not folder and job.compiled is not None and not job.exports:
+            return ""  # It is all in memory, and making a folder takes as long as running a small model.
+        return str(folder or job.artefact_folder)
+    os.replace(job.model_file(), os.path.join(job.artefact_folder, os.path.basename(job.model_file())))
+    return job.artefact_folder
+
+
+class Loaded:
+    """A model that is ready to run. `files` are those of an artefact that was made elsewhere."""
+
+    def __init__(self, driver: Any, job: Job, files: Optional[Dict[str, bytes]] = None) -> None:
+        self.job = job
+        self.artefact: Optional[str] = None
+        self.infer: Optional[Infer] = None
+        """None for a driver that takes all its samples at once."""
+        self.resident_before = resident_bytes(os.getpid()) if job.measuring else 0
+        self._driver = driver
+        self._steps = steps_of(driver)
+        start = time.perf_counter()
+        if files is not None:
+            self.artefact = write_folder(job.artefact_folder, files)
+            job.stage("load")
+        elif "run" not in self._steps:
+            self.artefact = compile_model(driver, job)
+        compiled = time.perf_counter()
+        if "load" in self._steps:
+            self.infer = driver.load(job, self.artefact)
+            if not callable(self.infer):
+                job.give_up("the driver's load() must return a function from one sample to its outputs")
+        self.compile_seconds = compiled - start
+        self.load_seconds = time.perf_counter() - compiled
+
+    def run_all(self) -> List[Sample]:
+        job = self.job
+        if "run" in self._steps:
+            return _as_samples(job, self._driver.run(job), "run()")
+        if self.infer is not None:
+            job.stage("run")
+            return [_as_arrays(job, self.infer(sample)) for sample in job.inputs]
+        if "run_batch" in self._steps:
+            job.stage("run")
+            return _as_samples(job, self._driver.run_batch(job, self.artefact), "run_batch()")
+        return []
+
+
+@contextlib.contextmanager
+def ending_as_data(reply: Dict[str, Any]) -> Iterator[None]:
+    """Sets the reply's `failure`, to None or to how the block ended."""
+    reply["failure"] = None
+    try:
+        yield
+    except NotPrepared:
+        reply["failure"] = {"status": "broken", "message": "the driver keeps asking for other forms of the model"}
+    except JobEnded as ended:
+        reply["failure"] = {"status": ended.status, "message": str(ended)}
+    except MemoryError:
+        reply["failure"] = {"status": "crash", "message": "ran out of memory", "transient": True}
+    except SystemExit as quitting:
+        reply["failure"] = {"status": "error", "message": "the SDK called exit({!r})".format(quitting.code)}
+    except Exception as error:
+        traceback.print_exc()
+        message = "{}: {}".format(type(error).__name__, str(error).strip())
+        reply["failure"] = {"status": "broken" if _is_outage(error) else "error", "message": message}
+
+
+def _is_outage(error: Exception) -> bool:
+    """A full disk, or a board or licence server that cannot be reached, says nothing about the SDK."""
+    if isinstance(error, ConnectionRefusedError) or type(error).__name__ == "gaierror":
+        return True
+    return isinstance(error, OSError) and error.errno in (*_MACHINE_ERRORS, *_NETWORK_ERRORS, errno.ETIMEDOUT)
+
+
+def _as_samples(job: Job, rows: Any, step: str) -> List[Sample]:
+    if not isinstance(rows, (list, tuple)) or not all(isinstance(row, dict) for row in rows):
+        job.give_up("the driver's {} must return a list with one dict of outputs for each input sample".format(step))
+    return [_as_arrays(job, row) for row in rows]
+
+
+def _as_arrays(job: Job, row: Any) -> Sample:
+    """Copies, since an SDK may reuse or free the buffers that it returns."""
+    if not isinstance(row, dict):
+        job.give_up("the function that the driver's load() returns must give a dict of outputs")
+    try:
+        return {name: array.copy() for name, array in values.to_arrays(row).items()}
+    except (TypeError, ValueError) as error:
+        job.fail("an output is not a tensor, sequence, map or optional: {}".format(error))
