@@ -87,7 +87,7 @@ def test_ending_sdkdiff_leaves_no_process_and_no_file(tmp_path, number):
     ("driver", "message"),
     [
         ("import absent_sdk", "No module named 'absent_sdk'. Its Python needs numpy and the SDK."),
-        ("def rnu(job): pass", "driver.py defines no run(job)."),
+        ("def rnu(job): pass", "driver.py defines no run(job), load(job, artefact) or compile(job)."),
         ("def run(job:", "SyntaxError"),
         ("import os; print('bad licence'); os.abort()", "cannot start: bad licence"),
     ],

@@ -20,7 +20,7 @@ awkward_text = st.lists(st.sampled_from([*",+:=@% \t\n/\\aé", "%2C", "%2b", "%2
 def test_a_name_gives_its_release_and_typed_options():
     toolchain = parse_toolchain("onnxruntime@1.20.1:optimisation=Basic, disabled_optimizers=Pad_Fusion+NopElimination")
     assert toolchain.version == "1.20.1"
-    assert toolchain.options == {"optimization": "basic", "disabled_optimizers": ("Pad_Fusion", "NopElimination")}
+    assert toolchain.pinned == {"optimization": "basic", "disabled_optimizers": ("Pad_Fusion", "NopElimination")}
 
 
 def test_vendor_spelling_and_shorthand_are_one_option():

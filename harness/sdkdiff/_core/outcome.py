@@ -57,6 +57,8 @@ class Outcome:
     """No earlier case ran in the process that produced it."""
     estimates: Mapping[str, float] = field(default_factory=dict)
     """The compiler's own `cycles`, `latency_seconds` or `memory_bytes`. They are computed, not measured."""
+    passes: tuple[str, ...] = ()
+    """The optimiser passes that fired, in order, where the compiler names them."""
     compile_only: bool = False
     """The toolchain runs nothing, so there are no outputs even without a failure."""
 

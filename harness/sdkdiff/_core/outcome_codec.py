@@ -31,5 +31,6 @@ def outcome_from_data(data: Mapping[str, Any]) -> Outcome:
         sdk_version=data["sdk_version"],
         fresh=data["fresh"],
         estimates=data.get("estimates", {}),
+        passes=tuple(data.get("passes", ())),
         compile_only=data.get("compile_only", False),
     )

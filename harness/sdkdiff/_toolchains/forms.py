@@ -83,8 +83,6 @@ def _refuse_what_it_cannot_take(toolchain: Toolchain, case: Case, form: Form | N
     others = [f"{name} is a {kind}" for name, kind in types.items() if not kind.startswith("tensor")]
     if form == "tflite" and case.tflite is None:
         reason = "the case has no .tflite model"
-    elif form not in (None, "tflite") and not case.has_onnx:
-        reason = "the case is a .tflite model, and this toolchain takes ONNX"
     elif others and not takes_any_type:
         reason = f"it takes only tensors as inputs, and {others[0]}"
     else:

@@ -53,10 +53,8 @@ def check_steps(toolchain: Toolchain, worker: Worker) -> None:
             f"{toolchain.base}: a driver with compile(job) alone needs compile_only = true in its profile, "
             "and any other must not have it."
         )
-    if "run" in worker.steps and (toolchain.compiler or toolchain.runs_deployed_artefact):
-        raise SetupError(
-            f"{toolchain.base}: its driver compiles and runs in one step, so it takes no compiled_by= or artefact=."
-        )
+    if "compile" not in worker.steps and (toolchain.compiler or toolchain.runs_deployed_artefact):
+        raise SetupError(f"{toolchain.base}: its driver has no compile(job), so it takes no compiled_by= or artefact=.")
 
 
 def identify(toolchain: Toolchain, worker: Worker, timeout: float) -> tuple[str, str]:

@@ -30,7 +30,7 @@ def details(profile: Profile, releases: dict[str, Profile], width: int) -> list[
         others = [spelling for spelling in (option.vendor, *option.aliases) if spelling and spelling != name]
         text = f"{option.help} Also spelt {', '.join(others)}." if others else option.help
         lines += textwrap.wrap(text.strip(), width, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    return lines + ["  Any other option is passed on as text."] * profile.open_options
+    return lines + ["  Any other option is passed on as text."] * bool(profile.open_options)
 
 
 def _summary(profile: Profile, releases: dict[str, Profile], width: int) -> list[str]:

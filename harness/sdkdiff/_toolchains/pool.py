@@ -20,10 +20,11 @@ class WorkerPool:
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
-    def borrow(self, spec: WorkerSpec, start: Callable[[], Worker]) -> Iterator[Worker]:
+    def borrow(self, spec: WorkerSpec, start: Callable[[], Worker], *, new: bool = False) -> Iterator[Worker]:
+        """With `new`, one that is started for this use and stopped after it."""
         with self._lock:
             self._check_open()
-            worker = next((idle for idle in reversed(self._idle) if idle.spec == spec), None)
+            worker = next((idle for idle in reversed(self._idle) if idle.spec == spec and not new), None)
             if worker:
                 self._idle.remove(worker)
         worker = worker or start()
@@ -34,7 +35,13 @@ class WorkerPool:
             yield worker
             self._check_open()
         finally:
-            self._take_back(worker)
+            self._take_back(worker, keep=not new)
+
+    def retire(self, spec: WorkerSpec) -> None:
+        with self._lock:
+            for worker in (*self._idle, *self._busy):
+                if worker.spec == spec:
+                    worker.retire()
 
     def close(self) -> None:
         with self._lock:
@@ -49,11 +56,11 @@ class WorkerPool:
         if self._closed:
             raise PoolClosed
 
-    def _take_back(self, worker: Worker) -> None:
+    def _take_back(self, worker: Worker, *, keep: bool) -> None:
         with self._lock:
             self._busy.discard(worker)
             surplus: Worker | None = worker
-            if worker.alive and not self._closed:
+            if keep and worker.alive and not self._closed:
                 self._idle.append(worker)
                 surplus = self._idle.pop(0) if len(self._idle) > self._most_idle else None
         if surplus:

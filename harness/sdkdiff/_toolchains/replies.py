@@ -28,6 +28,7 @@ def outcome_of(reply: Reply, toolchain: Toolchain, sdk_version: str) -> Outcome:
         sdk_version=sdk_version,
         fresh=reply.fresh or toolchain.profile.isolated,
         estimates=body.get("estimates", {}),
+        passes=tuple(body.get("passes", ())),
         compile_only=toolchain.profile.compile_only,
     )
 

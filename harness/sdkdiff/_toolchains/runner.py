@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Iterator, Mapping
 from types import TracebackType
@@ -37,9 +38,19 @@ class Prepared:
 
     spec: WorkerSpec
     sdk_version: str
+    steps: tuple[str, ...]
     fingerprint: str
     settings_key: str
     options_key: str
+
+
+@dataclasses.dataclass(frozen=True)
+class _Sent:
+    """A job's reply, with its worker while that is still borrowed. There is none if the job ended before it."""
+
+    reply: Reply
+    worker: Worker | None = None
+    request: Request | None = None
 
 
 class Runner:
@@ -98,33 +109,58 @@ class Runner:
         """One compile, and one inference per input sample. With `fresh`, in a process that has run nothing else."""
         if recorded.is_recorded(toolchain):
             return recorded.read_outcome(toolchain, case)
-        with self._job(toolchain, case, {}, fresh=fresh, timeout=timeout) as (reply, _):
-            return self._outcome(toolchain, reply)
+        with self._job(toolchain, case, {}, fresh=fresh, timeout=timeout) as sent:
+            return self._outcome(toolchain, sent.reply)
+
+    def sessions(self, toolchain: Toolchain, case: Case, count: int) -> list[Outcome]:
+        """The same job `count` times in one new process, or fewer if that dies or the job cannot be sent."""
+        if recorded.is_recorded(toolchain):
+            return [self.run(toolchain, case)]
+        with self._job(toolchain, case, {}, fresh=True) as sent:
+            replies = [sent.reply]
+            while len(replies) < count and sent.request and sent.worker and sent.worker.alive:
+                replies.append(sent.worker.run_again(sent.request, self.timeout))
+        return [self._outcome(toolchain, reply) for reply in replies]
+
+    def retire(self, toolchain: Toolchain) -> None:
+        """No process that has run this toolchain is given another job."""
+        if prepared := self._prepared.get(toolchain.name):
+            self._pool.retire(prepared.spec)
 
     def compile(self, toolchain: Toolchain, case: Case, *, fresh: bool = False) -> Artefact:
-        """The files that `run` would load. With `fresh` they are not taken from the cache."""
+        """The files that `run` would load. With `fresh` they are not taken from the cache.
+
+        There are none if the driver has no step that compiles.
+        """
         if toolchain.runs_deployed_artefact:
             try:
                 return Artefact(read_deployed(toolchain, case), {}, Outcome())
             except NotSent as ended:
                 return Artefact({}, {}, Outcome(failure=ended.failure))
         compiler = toolchain.compiler or toolchain
+        if recorded.is_recorded(compiler) or "compile" not in self._prepare(compiler).steps:
+            return Artefact({}, {}, Outcome())
         identity = self.identity(compiler) if self._cache.enabled else None
         key = identity and digest("artefact", identity, case.run_digest)
         if key and not fresh and (stored := self._cache.get(key)):
             reply = Reply(stored["body"], None, stored["log"], fresh=False)
         else:
-            with self._job(compiler, case, {"exports": True}, fresh=fresh) as (reply, _):
-                if key and not reply.failure:
-                    self._cache.put(key, {"body": reply.body, "log": reply.log})
+            with self._job(compiler, case, {"exports": True}, fresh=fresh) as sent:
+                reply = sent.reply
+            if key and not reply.failure:
+                self._cache.put(key, {"body": reply.body, "log": reply.log})
         report = {name: reply.body[name] for name in REPORTED if name in reply.body}
         return Artefact(reply.body.get("artefact", {}), report, self._outcome(compiler, reply))
 
     @contextlib.contextmanager
-    def hold(self, toolchain: Toolchain, case: Case) -> Iterator[Held]:
-        """Like a fresh `run`, but the model stays loaded until the block ends."""
-        with self._job(toolchain, case, {"hold": True}, fresh=True) as (reply, worker):
-            held = Held(self._outcome(toolchain, reply), worker if reply.body.get("held") else None, self.timeout)
+    def hold(self, toolchain: Toolchain, case: Case, *, new_worker: bool = False) -> Iterator[Held]:
+        """Like a fresh `run`, but the model stays loaded until the block ends.
+
+        Forks of one worker share its memory layout, and so its luck. With `new_worker` it has its own.
+        """
+        with self._job(toolchain, case, {"hold": True}, fresh=True, new_worker=new_worker) as sent:
+            worker = sent.worker if sent.reply.body.get("held") else None
+            held = Held(self._outcome(toolchain, sent.reply), worker, self.timeout)
             try:
                 yield held
             finally:
@@ -132,9 +168,15 @@ class Runner:
 
     @contextlib.contextmanager
     def _job(
-        self, toolchain: Toolchain, case: Case, task: Mapping[str, Any], *, fresh: bool, timeout: float | None = None
-    ) -> Iterator[tuple[Reply, Worker | None]]:
-        """The reply, while its worker is still borrowed."""
+        self,
+        toolchain: Toolchain,
+        case: Case,
+        task: Mapping[str, Any],
+        *,
+        fresh: bool,
+        timeout: float | None = None,
+        new_worker: bool = False,
+    ) -> Iterator[_Sent]:
         prepared = self._prepare(toolchain)
         compiled = None
         if toolchain.compiler or toolchain.runs_deployed_artefact:
@@ -143,26 +185,27 @@ class Runner:
             if failure := compiled.failure:
                 by = f"{toolchain.compiler.base}, which compiles it: " if toolchain.compiler else ""
                 failure = dataclasses.replace(failure, message=by + failure.message)
-                yield Reply({}, failure, compiled.log, compiled.fresh), None
+                yield _Sent(Reply({}, failure, compiled.log, compiled.fresh))
                 return
             task = {**task, "artefact": artefact.files, "report": artefact.report}
+        start = functools.partial(start_worker, toolchain, prepared.spec)
         remembered = self._undeclared_forms.setdefault(toolchain.name, {})
         also = list(remembered.values())
         for sends_left in reversed(range(_MOST_SENDS)):
             try:
                 body = request_for(toolchain, case, self.quantiser, by_path=prepared.spec.host.shares_files, also=also)
             except NotSent as ended:
-                yield Reply({}, ended.failure, "", fresh=True), None
+                yield _Sent(Reply({}, ended.failure, "", fresh=True))
                 return
             request = Request({**body, **task}, toolchain.profile.settings, prepared.settings_key, prepared.options_key)
-            with self._pool.borrow(prepared.spec, lambda: start_worker(toolchain, prepared.spec)) as worker:
+            with self._pool.borrow(prepared.spec, start, new=new_worker) as worker:
                 reply = worker.run(request, timeout or self.timeout, fresh=fresh)
                 if not (wanted := reply.body.get("not_prepared")) or not sends_left:
                     if compiled:
                         reply = Reply(
                             reply.body, reply.failure, compiled.log + reply.log, compiled.fresh and reply.fresh
                         )
-                    yield reply, worker
+                    yield _Sent(reply, worker, request)
                     return
             # Only the latest recipe is kept for later jobs, since a driver may make up one for each model.
             remembered[wanted["form"]] = wanted
@@ -185,7 +228,9 @@ class Runner:
             version = toolchain.version if toolchain.emulated else found or toolchain.version
             settings_key = digest(toolchain.profile.model_dump_json(include={"settings"}))
             fingerprint = spec.host.fingerprint(worker.libraries) + tools
-            self._prepared[toolchain.name] = Prepared(spec, version, fingerprint, settings_key, _options_key(toolchain))
+            self._prepared[toolchain.name] = Prepared(
+                spec, version, tuple(worker.steps), fingerprint, settings_key, _options_key(toolchain)
+            )
         return self._prepared[toolchain.name]
 
 

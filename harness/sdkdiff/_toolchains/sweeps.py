@@ -50,7 +50,7 @@ def variants_matching(toolchains: Sequence[Toolchain], typed: str | None) -> lis
 
 
 def _has(toolchain: Toolchain, key: str) -> bool:
-    return toolchain.canonical_option(key) is not None or toolchain.profile.open_options
+    return toolchain.canonical_option(key) is not None or bool(toolchain.profile.open_options)
 
 
 def _takes(toolchain: Toolchain, key: str) -> bool:

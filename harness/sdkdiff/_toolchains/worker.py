@@ -67,7 +67,22 @@ class Worker:
         self.libraries: list[str] = answer["libraries"]
 
     def run(self, request: Request, timeout: float, *, fresh: bool) -> Reply:
-        return self._exchange(lambda: self._submit(request, fresh=fresh), "load", timeout)
+        """With `fresh`, in a process that runs no other job. Nor does any job follow one that the SDK failed."""
+        self._worn |= fresh
+        reply = self._exchange(lambda: self._submit(request), "load", timeout)
+        self._worn |= fresh or bool(reply.failure and reply.failure.status is not Status.UNSUPPORTED)
+        return reply
+
+    def run_again(self, request: Request, timeout: float) -> Reply:
+        """In the process that ran the last job, which then runs no other."""
+        self._worn = False
+        reply = self.run(request, timeout, fresh=False)
+        self.retire()
+        return reply
+
+    def retire(self) -> None:
+        """The next job gets a new process."""
+        self._worn = True
 
     def tell(self, message: Mapping[str, Any], timeout: float) -> Reply:
         """A message that is not a job, such as a call on a model that the worker holds."""
@@ -89,7 +104,7 @@ class Worker:
         except BaseException:
             self.stop()
             raise
-        self._worn = self._jobs_served >= _JOBS_PER_PROCESS or body["resident_bytes"] > _RESIDENT_BYTES_PER_PROCESS
+        self._worn |= self._jobs_served >= _JOBS_PER_PROCESS or body["resident_bytes"] > _RESIDENT_BYTES_PER_PROCESS
         return Reply(body, _reported_failure(body["failure"], stage), connection.take_log(), self._jobs_served == 1)
 
     def stop(self) -> int:
@@ -99,12 +114,13 @@ class Worker:
     def interrupt(self) -> None:
         self._process.interrupt()
 
-    def _submit(self, request: Request, *, fresh: bool) -> None:
-        if self._jobs_served and (fresh or self._worn or request.options_key != self._options_key):
+    def _submit(self, request: Request) -> None:
+        if self._jobs_served and (self._worn or request.options_key != self._options_key):
             self._connection.send({"renew": True})
             self._jobs_served = 0
             self._settings_sent.clear()
         self._jobs_served += 1
+        self._worn = False
         self._options_key = request.options_key
         settings = None if request.settings_key in self._settings_sent else request.settings
         self._settings_sent.add(request.settings_key)

@@ -15,7 +15,7 @@ from typing import Any, Callable, Dict, List, NoReturn, Optional, Sequence, Tupl
 Sample = Dict[str, Any]
 Infer = Callable[[Sample], Sample]
 
-REPORTED = ("placement", "numerics", "estimates", "facts", "notes")
+REPORTED = ("placement", "numerics", "estimates", "passes", "facts", "notes")
 _MOST_BYTES_CAPTURED = 32 << 10
 _QUANTISED_OP = re.compile(r"(Dynamic|De)?[Qq]uantizeLinear|QLinear|QGemm|(Conv|MatMul)Integer")
 
@@ -80,6 +80,8 @@ class Job:
         """To fill in where this run differs from the profile's `[numerics]`, such as `node_precisions`."""
         self.estimates: Dict[str, float] = known.get("estimates", {})
         """To fill in with the compiler's own `cycles`, `latency_seconds` or `memory_bytes`. Never a wall time."""
+        self.passes: List[str] = known.get("passes", [])
+        """To fill in with the optimiser passes that fired, in order."""
         self.facts: List[str] = known.get("facts", [])
         self.notes: List[str] = known.get("notes", [])
         self.measurements: Dict[str, Any] = {}

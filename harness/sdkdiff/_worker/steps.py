@@ -7,11 +7,13 @@ A driver has `compile(job) -> folder`, unless the model itself is the artefact, 
 import contextlib
 import errno
 import os
+import tempfile
 import time
 import traceback
 from typing import Any, Dict, Iterator, List, Optional
 
 from . import values
+from .clock import busy_clock
 from .files import write_folder
 from .job import Infer, Job, JobEnded, NotPrepared, Sample
 from .processes import resident_bytes
@@ -26,6 +28,10 @@ def steps_of(driver: Any) -> List[str]:
     if hasattr(driver, "run"):
         return ["run"]
     return [step for step in STEPS if hasattr(driver, step)]
+
+
+def has_identify(driver: Any) -> bool:
+    return hasattr(driver, "identify") and not hasattr(driver, "run")
 
 
 def convert_inputs(job: Job) -> None:
@@ -60,22 +66,26 @@ class Loaded:
         self.resident_before = resident_bytes(os.getpid()) if job.measuring else 0
         self._driver = driver
         self._steps = steps_of(driver)
-        start = time.perf_counter()
+        self._before_first_run: Optional[List[str]] = None
+        clock = busy_clock if job.measuring else time.perf_counter
+        start = clock()
         if files is not None:
             self.artefact = write_folder(job.artefact_folder, files)
             job.stage("load")
         elif "run" not in self._steps:
             self.artefact = compile_model(driver, job)
-        compiled = time.perf_counter()
+        compiled = clock()
         if "load" in self._steps:
             self.infer = driver.load(job, self.artefact)
             if not callable(self.infer):
                 job.give_up("the driver's load() must return a function from one sample to its outputs")
-        self.compile_seconds = compiled - start
-        self.load_seconds = time.perf_counter() - compiled
+        self.compile_seconds = compiled - start if files is None else None
+        self.load_seconds = clock() - compiled
 
     def run_all(self) -> List[Sample]:
         job = self.job
+        if job.measuring and self.infer is None:
+            self._clear_last_run()
         if "run" in self._steps:
             return _as_samples(job, self._driver.run(job), "run()")
         if self.infer is not None:
@@ -85,6 +95,15 @@ class Loaded:
             job.stage("run")
             return _as_samples(job, self._driver.run_batch(job, self.artefact), "run_batch()")
         return []
+
+    def _clear_last_run(self) -> None:
+        """A batch driver expects to find in its folder only what the compile left there."""
+        present = os.listdir(self.job.folder)
+        if self._before_first_run is None:
+            self._before_first_run = present
+        with tempfile.TemporaryDirectory(dir=self.job.folder) as spent:
+            for name in set(present).difference(self._before_first_run):
+                os.rename(os.path.join(self.job.folder, name), os.path.join(spent, name))
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from typing import Any, Optional
 from . import processes, wire
 from .job import JobEnded
 from .serve import Channel, serve
-from .steps import steps_of
+from .steps import has_identify, steps_of
 
 EXIT_OVER_MEMORY = 99
 EXIT_SDK_QUIT = 98
@@ -49,10 +49,7 @@ def main() -> None:
     code: Optional[int] = None
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))  # Unwinds through the clean-ups below.
     try:
-        abilities = {
-            "steps": steps_of(driver),
-            "identifies": hasattr(driver, "identify") and not hasattr(driver, "run"),
-        }
+        abilities = {"steps": steps_of(driver), "identifies": has_identify(driver)}
         channel.send(dict(abilities, version=version, libraries=processes.loaded_libraries()))
         while code is None:
             code = _supervise_one(channel, driver, scratch, start["memory_limit"])
