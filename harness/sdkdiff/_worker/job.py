@@ -48,6 +48,9 @@ def signal_name(number: int) -> str:
 
 
 class Job:
+    Ended = JobEnded
+    """For drivers outside this package, to which a worker's modules have other names."""
+
     def __init__(self, request: Dict[str, Any], scratch: str, announce_stage: Callable[[str], None]) -> None:
         self.model: Any = request["model"]
         """In the form that the profile declares: bytes, or a path when it is big. Runtimes usually take either."""
