@@ -16,50 +16,23 @@ import pytest
 from benchmarks import channel_loss
 from benchmarks.networks import PAD_MAXPOOL, as_case, four_branches
 from sdkdiff._bundle.anonymise import anonymised, new_names
-from sdkdiff._bundle.bundle import make_bundle
+from sdkdiff._bundle.consent import Consent
 from sdkdiff._bundle.packing import check_destination, read_manifest
 from sdkdiff._bundle.replay import own_toolchain, with_bundled_options
 from sdkdiff._bundle.scrub import Scrubber
-from sdkdiff._bundle.specimen import Consent
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.discover import load_case
 from sdkdiff._cases.write import write_case
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
-from sdkdiff._reduce.reduce import keep_whole, reduce_case
-from sdkdiff._reduce.target import find_target
 from sdkdiff._toolchains.launch import worker_spec
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import case_of, model_from_text, normal
+from tests.reduce.bundles import bundled, everything, members
 
 GOOD, BAD = "onnxruntime@1.16.3", "onnxruntime@1.22.1"
 PAD_AND_POOL = "g (float[1, 16, 6, 6] x) => (float[1, 16, 6, 6] y)" + PAD_MAXPOOL
-NO_CONSENT = Consent()
-
-
-def bundled(checker, sides, case, path, consent=NO_CONSENT, whole=False):
-    toolchains = [parse_toolchain(side) if isinstance(side, str) else side for side in sides]
-    target = find_target(checker, toolchains, case, None)
-    if whole:
-        reduction = keep_whole(checker, target.a, case, target.failure, 0)
-    else:
-        reduction = reduce_case(checker, target.a, target.b, case, confirmed=target.failure)
-    make_bundle(checker, target, reduction, consent, path)
-    return path
-
-
-def members(source):
-    """Every file, with those in .npz files unpacked too."""
-    with zipfile.ZipFile(source) as archive:
-        files = {name: archive.read(name) for name in archive.namelist()}
-    for name in [name for name in files if name.endswith(".npz")]:
-        files.update({f"{name}/{inner}": data for inner, data in members(io.BytesIO(files[name])).items()})
-    return files
-
-
-def everything(path):
-    return b"\n".join(name.encode() + b"\n" + data for name, data in members(path).items())
 
 
 def repro(path, python, *arguments):

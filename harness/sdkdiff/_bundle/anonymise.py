@@ -1,6 +1,7 @@
 """A case without the user's names and metadata."""
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import TypeVar
@@ -11,6 +12,8 @@ from google.protobuf.message import Message
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.settings import PLUGIN_KEY
 from sdkdiff._graph.model import Model
+from sdkdiff._reduce.embedded import messages
+from sdkdiff._worker.values import owner
 
 CASE_NAME = "reproducer"
 _LOCAL_DOMAIN = "local"
@@ -18,6 +21,7 @@ _METADATA = frozenset(
     {
         *("doc_string", "metadata_props", "denotation", "producer_name", "producer_version", "model_version"),
         *("training_info", "quantization_annotation", "configuration", "device_configurations"),
+        "external_data",
     }
 )
 # By message, the fields that hold names.
@@ -28,21 +32,22 @@ _NAME_FIELDS = {
     "TensorProto": ("name",),
     "ValueInfoProto": ("name",),
 }
+_GENERATED = re.compile(r"(in|out|[wtnd]|Function|attribute)\d+")
 T = TypeVar("T")
 
 
 def new_names(model: Model) -> dict[str, str]:
     """For every name of a node, tensor or axis, one that says only what kind of thing it is."""
     graph = model.proto.graph
-    messages = list(_messages(model.proto))
-    nodes = [message for message in messages if isinstance(message, onnx.NodeProto)]
+    inside = list(messages(model.proto))
+    nodes = [message for message in inside if isinstance(message, onnx.NodeProto)]
     kinds = [
         *(("in", name) for name in model.input_names),
         *(("out", name) for name in model.output_names),
         *(("w", tensor.name) for tensor in graph.initializer),
         *(("t", name) for node in nodes for name in node.output),
         *(("n", node.name) for node in nodes),
-        *(("d" if field == "dim_param" else "t", name) for field, name in _names_in(messages)),
+        *(("d" if field == "dim_param" else "t", name) for field, name in _names_in(inside)),
     ]
     counts: Counter[str] = Counter()
     names: dict[str, str] = {}
@@ -53,12 +58,16 @@ def new_names(model: Model) -> dict[str, str]:
     return names
 
 
+def is_generated(name: str) -> bool:
+    return bool(_GENERATED.fullmatch(name))
+
+
 def anonymised(case: Case, names: Mapping[str, str], *, keep_attachments: bool = False) -> Case:
     """Names that `names` lacks stay. The attachments (task, source model, .tflite file) cannot be renamed."""
     proto = case.model.copy()
     proto.DiscardUnknownFields()
     proto.ClearField("domain")
-    for message in _messages(proto):
+    for message in messages(proto):
         _strip(message, names)
     _rename_functions(proto)
     bare = Case(
@@ -77,27 +86,16 @@ def anonymised(case: Case, names: Mapping[str, str], *, keep_attachments: bool =
 
 
 def renamed(by_name: Mapping[str, T], names: Mapping[str, str]) -> dict[str, T]:
-    return {names.get(name, name): value for name, value in by_name.items()}
+    """The parts of a sequence or a map follow the name of their value."""
+    return {names.get(owner(key), owner(key)) + key.removeprefix(owner(key)): value for key, value in by_name.items()}
 
 
 def _only(by_name: Mapping[str, T], wanted: Collection[str]) -> dict[str, T]:
     return {name: value for name, value in by_name.items() if name in wanted}
 
 
-def _messages(message: Message) -> Iterator[Message]:
-    """A message and all inside it. Walking the schema, and no list of ours, misses no place where text can hide."""
-    yield message
-    for field in message.DESCRIPTOR.fields:
-        if field.message_type is not None:
-            value = getattr(message, field.name)
-            if isinstance(value, Message):
-                value = [value] if message.HasField(field.name) else []
-            for inner in value:
-                yield from _messages(inner)
-
-
-def _names_in(messages: list[Message]) -> Iterator[tuple[str, str]]:
-    for message in messages:
+def _names_in(inside: list[Message]) -> Iterator[tuple[str, str]]:
+    for message in inside:
         for field in _NAME_FIELDS.get(message.DESCRIPTOR.name, ()):
             value = getattr(message, field)
             yield from ((field, name) for name in ([value] if isinstance(value, str) else value))
@@ -117,19 +115,34 @@ def _strip(message: Message, names: Mapping[str, str]) -> None:
 
 
 def _rename_functions(proto: onnx.ModelProto) -> None:
-    """Local functions are named after the user's classes, and their domains after the user's modules."""
-    functions = {(item.domain, item.name): f"Function{number}" for number, item in enumerate(proto.functions)}
-    messages = list(_messages(proto))
-    for message in messages:
-        if isinstance(message, onnx.NodeProto) and (message.domain, message.op_type) in functions:
-            message.op_type, message.domain = functions[message.domain, message.op_type], _LOCAL_DOMAIN
-    used = {"", "ai.onnx", *(message.domain for message in messages if isinstance(message, onnx.NodeProto))}
+    """Local functions are named after the user's classes, their domains after modules, and their attributes too."""
+    functions = {(item.domain, item.name, item.overload): f"Function{at}" for at, item in enumerate(proto.functions)}
+    nodes = [message for message in messages(proto) if isinstance(message, onnx.NodeProto)]
+    attributes: dict[str, str] = {}
+
+    def public(name: str) -> str:
+        return attributes.setdefault(name, f"attribute{len(attributes)}")
+
+    for node in nodes:
+        if name := functions.get((node.domain, node.op_type, node.overload)):
+            node.op_type, node.domain = name, _LOCAL_DOMAIN
+            node.ClearField("overload")
+        for item in node.attribute:
+            if name:
+                item.name = public(item.name)
+            if item.ref_attr_name:
+                item.ref_attr_name = public(item.ref_attr_name)
     for function in proto.functions:
-        function.name, function.domain = functions[function.domain, function.name], _LOCAL_DOMAIN
-    owners: list[onnx.ModelProto | onnx.FunctionProto] = [proto, *proto.functions]
-    for owner in owners:
-        versions = {entry.domain: entry.version for entry in owner.opset_import if entry.domain in used}
+        function.name, function.domain = functions[function.domain, function.name, function.overload], _LOCAL_DOMAIN
+        function.ClearField("overload")
+        function.attribute[:] = [public(name) for name in function.attribute]
+        for item in function.attribute_proto:
+            item.name = public(item.name)
+    used = {"", "ai.onnx", *(node.domain for node in nodes)}
+    importers: list[onnx.ModelProto | onnx.FunctionProto] = [proto, *proto.functions]
+    for importer in importers:
+        versions = {entry.domain: entry.version for entry in importer.opset_import if entry.domain in used}
         if functions:
             versions[_LOCAL_DOMAIN] = 1
-        del owner.opset_import[:]
-        owner.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in versions.items())
+        del importer.opset_import[:]
+        importer.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in versions.items())

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from sdkdiff._bundle.consent import Consent
 from sdkdiff._bundle.contents import Contents, contents_of
 from sdkdiff._bundle.findings import diagnose
 from sdkdiff._bundle.packing import read_manifest, write_bundle
-from sdkdiff._bundle.specimen import Consent, make_specimen
+from sdkdiff._bundle.specimen import make_specimen
 from sdkdiff._cases.archive import load_archive
 from sdkdiff._check.checker import Checker
 from sdkdiff._core.errors import UsageError
@@ -28,8 +29,7 @@ def make_bundle(
     specimen = make_specimen(checker, target, reduction, consent)
     findings = diagnose(checker, target, specimen, search_releases=search_releases)
     reduced = reduction.case is not target.case
-    real_values = bool(reduction.private) or (consent.values and not reduced)
-    contents = contents_of(checker, target, specimen, findings, reduced=reduced, real_values=real_values)
+    contents = contents_of(checker, target, specimen, findings, consent, reduced=reduced)
 
     def verify(written: Path) -> None:
         """As a replay would: from the file alone, and with none of this run's flags."""

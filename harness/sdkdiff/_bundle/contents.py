@@ -10,6 +10,7 @@ import onnx
 
 from sdkdiff._bundle import script as scripts
 from sdkdiff._bundle.anonymise import new_names
+from sdkdiff._bundle.consent import Consent, audit
 from sdkdiff._bundle.disclosure import Disclosure, disclose, private_words
 from sdkdiff._bundle.findings import Findings
 from sdkdiff._bundle.manifest import MANIFEST_FILE, Manifest, Side
@@ -25,6 +26,7 @@ from sdkdiff._core.outcome import Sample
 from sdkdiff._reduce.sameness import Signature
 from sdkdiff._reduce.target import Target
 from sdkdiff._toolchains.recorded import is_recorded
+from sdkdiff._worker.values import select
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,9 @@ class Contents:
 
 
 def contents_of(
-    checker: Checker, target: Target, specimen: Specimen, findings: Findings, *, reduced: bool, real_values: bool
+    checker: Checker, target: Target, specimen: Specimen, findings: Findings, consent: Consent, *, reduced: bool
 ) -> Contents:
+    """Raises UsageError if their bytes hold more of the user's than `consent` allows."""
     scrubber = _scrubber(target, specimen)
     public = _disclose(specimen.b, specimen, scrubber)
     files = dict(_data_files(checker, specimen))
@@ -57,7 +60,7 @@ def contents_of(
         os=_os_description(),
         reduced=reduced,
         verified=not is_recorded(specimen.b.toolchain),
-        real_values=real_values,
+        real_values=specimen.has_real_values or (consent.values and not reduced),
         real_names=specimen.has_real_names,
     )
     findings = dataclasses.replace(
@@ -66,19 +69,27 @@ def contents_of(
         cause=scrubber.text(findings.cause),
         workaround={key: scrubber.text(value) for key, value in findings.workaround.items()},
     )
-    first = {
-        REPORT_FILE: report_text(manifest, specimen, findings, script).encode(),
-        MANIFEST_FILE: f"{manifest.model_dump_json(indent=2)}\n".encode(),
-    }
-    return Contents(manifest, {**first, **script.files, **files}, script_check)
+
+    def described_by(manifest: Manifest) -> Contents:
+        first = {
+            REPORT_FILE: report_text(manifest, specimen, findings, script).encode(),
+            MANIFEST_FILE: f"{manifest.model_dump_json(indent=2)}\n".encode(),
+        }
+        return Contents(manifest, {**first, **script.files, **files}, script_check)
+
+    sides = [side for side in (target.a, target.b) if side]
+    found = audit(described_by(manifest).files, target.case, sides, set(specimen.names.values()), consent)
+    real = {"real_values": manifest.real_values or found.values, "real_names": manifest.real_names or found.names}
+    return described_by(manifest.model_copy(update=real))
 
 
 def _scrubber(target: Target, specimen: Specimen) -> Scrubber:
     case = target.case
     names = {*new_names(case.model), case.model.proto.graph.name, *([] if case.builtin else [case.name])}
-    names.update(word for side in (target.a, target.b) if side for word in private_words(side))
-    private = names.difference(specimen.names.values())
-    words = [name for name in private if is_distinctive(name) and not onnx.defs.has(name)]
+    names.update(word for item in case.model.proto.functions for word in (item.name, item.domain, *item.attribute))
+    private = set(filter(is_distinctive, names))
+    private.update(word for side in (target.a, target.b) if side for word in private_words(side))
+    words = [word for word in private.difference(specimen.names.values()) if not onnx.defs.has(word)]
     return Scrubber(words, [case.folder.absolute()] if case.folder else [])
 
 
@@ -112,8 +123,8 @@ def _data_files(checker: Checker, specimen: Specimen) -> Iterator[tuple[str, byt
     for folder, samples in folders.items():
         for number, sample in enumerate(samples):
             # A program may return more than was asked for.
-            names = case.model.output_names if folder == "actual" else sample
-            yield f"{folder}/{number}.npz", npz_bytes({name: sample[name] for name in names if name in sample})
+            wanted = select(sample, case.model.output_names) if folder == "actual" else sample
+            yield f"{folder}/{number}.npz", npz_bytes(wanted)
 
 
 def _checked_script(

@@ -19,6 +19,8 @@ _HARMLESS_TEXT = re.compile(r"[\w.:=+ -]*")
 _NUMBER_OR_SWITCH = re.compile(r"-?\d{1,6}(\.\d+)?(e-?\d+)?|true|false|on|off", re.IGNORECASE)
 _SECRET_KEY = re.compile(r"key|pass(word|wd)?\b|token|secret|serial|user|host|\bpin\b", re.IGNORECASE)
 _ONLY_DESCRIBE = {"set", "description", "aliases", "sweep", "releases", "caveat", "diagnosis"}
+_SHORTEST_PRIVATE_WORD = 4
+"""Hiding `ssh` or `run` would only garble a log."""
 _PRIVATE_OPTIONS = {"run", "dir", *HOST_OPTIONS}
 
 
@@ -81,9 +83,13 @@ def private_words(toolchain: Toolchain) -> set[str]:
     for key, value in toolchain.pinned.items():
         declared = toolchain.profile.options.get(key)
         if isinstance(value, str) and (key in _PRIVATE_OPTIONS or declared is None or declared.type == "path"):
-            words.update([value, *_split(value)])
+            # A host stands beside a user or a port, and any word beside its flag.
+            words.update([value, *_split(value), *re.split(r"[\s@:=,'\"]+", value)])
     parts = {part for word in words for part in (word, PurePath(word).name, PurePath(word).stem)}
-    return {part for part in parts if not _NUMBER_OR_SWITCH.fullmatch(part)} - {"python", "python3", *catalogue.names()}
+    particular = {
+        part for part in parts if len(part) >= _SHORTEST_PRIVATE_WORD and not _NUMBER_OR_SWITCH.fullmatch(part)
+    }
+    return particular - {"python", "python3", *catalogue.names()}
 
 
 def _split(command: str) -> list[str]:

@@ -5,27 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sdkdiff._bundle.anonymise import anonymised, new_names, renamed
+from sdkdiff._bundle.consent import Consent, require_consent_for_values
 from sdkdiff._bundle.disclosure import with_new_names
+from sdkdiff._bundle.stand_ins import with_stand_ins
 from sdkdiff._cases.case import Case, Tolerance
 from sdkdiff._check.checker import Checked, Checker
-from sdkdiff._core.errors import UsageError
+from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._reduce.folder import with_expected
+from sdkdiff._reduce.privacy import data_tensors
 from sdkdiff._reduce.reduce import Reduction
 from sdkdiff._reduce.sameness import Signature
 from sdkdiff._reduce.subsets import apply_most
 from sdkdiff._reduce.target import Target
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.toolchain import Toolchain
-
-_MOST_NAMES_LISTED = 6
-
-
-@dataclass(frozen=True)
-class Consent:
-    """What the user has agreed to hand over, should the fault need it."""
-
-    values: bool = False
-    names: bool = False
+from sdkdiff._worker.values import select
 
 
 @dataclass(frozen=True)
@@ -36,27 +30,13 @@ class Specimen:
     names: Mapping[str, str]
     """From the user's names to the public ones. A name that had to stay maps to itself."""
     has_real_names: bool = False
-
-
-def require_consent_for_whole(case: Case, b: Toolchain, consent: Consent) -> None:
-    if not consent.values:
-        why = "" if b.profile.takes_any_model else f" ({b.profile.name} cannot run a smaller model)"
-        raise UsageError(
-            f"a bundle that is not reduced{why} holds the whole of {case.name}, with your real weights and inputs. "
-            "If you may share them, add --keep-values."
-        )
+    has_real_values: bool = False
 
 
 def make_specimen(checker: Checker, target: Target, reduction: Reduction, consent: Consent) -> Specimen:
     """Raises UsageError if that takes more than the user has agreed to."""
-    if reduction.private and not consent.values:
-        why = f"reducing stopped ({reduction.stopped}) with real values left" if reduction.stopped else ""
-        raise UsageError(
-            f"{why or 'the fault does not show with made-up values, so the bundle needs your real ones'} in "
-            f"{_listed(reduction.private)}. If you may share them, add --keep-values. "
-            "`sdkdiff reduce` shows what would go in."
-        )
     maker = _Maker(checker, target, reduction)
+    require_consent_for_values(maker.make_up_embedded_values(), reduction.stopped, consent)
     names = new_names(reduction.case.model)
     if specimen := maker.attempt(names):
         return specimen
@@ -78,6 +58,25 @@ class _Maker:
         self._case = with_expected(_with_tolerances(reduction.case, checker), checker.reference)
         self._old_names = new_names(target.case.model)
         self._signature = Signature.of(reduction.case, reduction.checked)
+        self._private = list(reduction.private)
+
+    def make_up_embedded_values(self) -> list[str]:
+        """Returns what holds real values all the same."""
+        if self._b.profile.takes_any_model and not self._case.source_model:
+            case, made_up = with_stand_ins(self._case, self._still_fails)
+            self._case = with_expected(case, self._checker.reference)
+            # A function may use the name of one of the main graph's tensors.
+            self._private = [name for name in self._private if name not in made_up or name in data_tensors(case)]
+        return self._private
+
+    def _still_fails(self, case: Case) -> bool:
+        try:
+            self._checker.reference.outputs(case)
+        except CaseError:
+            return False
+        if not self._signature.matches(Signature.of(case, self._checker.check(self._b, case, confirm=False))):
+            return False
+        return not self._reduction.a or self._checker.check(self._reduction.a, case, confirm=False).status.passing
 
     def attempt(self, names: Mapping[str, str], *, keep_attachments: bool = False) -> Specimen | None:
         case = anonymised(self._case, names, keep_attachments=keep_attachments)
@@ -87,7 +86,7 @@ class _Maker:
         a = self._check(self._a, case, names) if self._a else None
         if a and self._reduction.a and not a.status.passing:
             return None
-        return Specimen(case, a, b, names)
+        return Specimen(case, a, b, names, has_real_values=bool(self._private))
 
     def with_fewest_names(self, new: Mapping[str, str], *, keep_attachments: bool) -> Specimen:
         best = self.attempt({name: name for name in new}, keep_attachments=keep_attachments)
@@ -110,9 +109,7 @@ class _Maker:
         if not is_recorded(toolchain):
             return self._checker.check(with_new_names(toolchain, names, self._old_names), case)
         outcome = self._checker.runner.run(toolchain, self._case)
-        outputs = tuple(
-            {names[name]: array for name, array in sample.items() if name in names} for sample in outcome.outputs
-        )
+        outputs = tuple(renamed(select(sample, names), names) for sample in outcome.outputs)
         outcome = dataclasses.replace(outcome, outputs=outputs, placement=renamed(outcome.placement, names))
         return Checked(toolchain, outcome, self._checker.judge.judge(case, outcome))
 
@@ -122,8 +119,3 @@ def _with_tolerances(case: Case, checker: Checker) -> Case:
     policy = checker.settings.policy
     given = {"*": Tolerance()} if policy.exact else policy.tolerances
     return dataclasses.replace(case, tolerances={**given, **case.tolerances}) if given else case
-
-
-def _listed(names: tuple[str, ...]) -> str:
-    more = len(names) - _MOST_NAMES_LISTED
-    return ", ".join(names[:_MOST_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")

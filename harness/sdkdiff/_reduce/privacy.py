@@ -1,6 +1,12 @@
-"""Finding what is left of the user's values in a case."""
+"""Finding what is left of the user's values in a case.
 
+Every number is taken for the user's, whatever role it plays, unless it is commonplace or is the model's geometry: the
+shapes, pads and axes that the vendor needs to see, and that the shapes of the tensors show anyway.
+"""
+
+from collections import defaultdict
 from collections.abc import Collection
+from fractions import Fraction
 
 import numpy as np
 import onnx
@@ -9,48 +15,133 @@ from onnx import numpy_helper
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array
 from sdkdiff._reduce import made_up
-from sdkdiff._reduce.operands import all_graphs, all_nodes, structural_tensors
+from sdkdiff._reduce.embedded import Embedded, embedded_values
+from sdkdiff._reduce.operands import all_nodes, structural_tensors
+from sdkdiff._worker.values import owner
 
-_MOST_LISTED_FLOATS = 8
+_LONGEST_GEOMETRY = 32
+"""Pads have two numbers for each axis; the sizes of a Split may be a few more."""
+_LARGEST_COMMON_INTEGER = 1 << 16
+"""Sizes, indices and zero points are below it. A larger number that is not round could identify something."""
+_LARGEST_DENOMINATOR = 256
+"""Ratios of sizes have a small one. About one arbitrary float32 in 500 is such a fraction by chance."""
+_REARRANGERS = frozenset({"Cast", "Concat", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
+_FLOATS_AS_GEOMETRY = frozenset({"Resize", "Upsample"})
+_ATTRIBUTES_THAT_CHOOSE = frozenset({"activations", "aggregate_function", "kernel_type", "norm", "post_transform"})
+"""Their text is one of a few words that ONNX defines."""
 
 
 def private_values(case: Case, real: Collection[str]) -> list[str]:
     """The tensors, and the nodes with values in their attributes, that still hold something of the user's."""
-    graph = case.model.proto.graph
-    found = [name for name in data_tensors(case) if name in real and not all(map(made_up.is_plain, held(case, name)))]
-    structural = structural_tensors(graph)
-    for inner in all_graphs(graph):
-        found += [sparse.values.name for sparse in inner.sparse_initializer]
-        hidden = [tensor for tensor in inner.initializer if inner is not graph and tensor.name not in structural]
-        found += [tensor.name for tensor in hidden if not made_up.is_plain(numpy_helper.to_array(tensor))]
-    functions = [node for function in case.model.proto.functions for node in function.node]
-    for node in (*all_nodes(graph), *functions):
-        if node.output[0] not in structural and any(_holds_values(node, item) for item in node.attribute):
-            found.append(node.output[0])
+    found = [name for name in data_tensors(case) if name in real and not all(map(is_commonplace, held(case, name)))]
+    found += [item.name for item in private_embedded(case.model.proto)]
     for name, encoding in case.encodings.items():
-        if not made_up.is_plain(np.array(encoding.scales)):
+        if not (is_commonplace(np.array(encoding.scales)) and is_commonplace(np.array(encoding.zero_points))):
             found.append(f"the encoding of {name}")
-    return found
+    return list(dict.fromkeys(found))
 
 
-def _holds_values(node: onnx.NodeProto, item: onnx.AttributeProto) -> bool:
-    if item.HasField("t"):
-        return not made_up.is_plain(numpy_helper.to_array(item.t))
-    if item.tensors or item.HasField("sparse_tensor") or item.sparse_tensors:
-        return True
-    if node.op_type == "Constant" or node.domain == "ai.onnx.ml":
-        numbers = [*item.floats, *[item.f] * item.HasField("f")]
-        text = item.strings or (node.op_type == "Constant" and item.s)
-        return bool(text) or len(set(item.ints)) > 1 or not made_up.is_plain(np.array(numbers, np.float32))
-    return len(item.floats) > _MOST_LISTED_FLOATS or (bool(item.strings) and item.name != "activations")
+def private_embedded(proto: onnx.ModelProto) -> list[Embedded]:
+    geometry = _Geometry(proto)
+    return [item for item in embedded_values(proto) if not _is_public(item, geometry)]
 
 
 def data_tensors(case: Case) -> list[str]:
-    structural = structural_tensors(case.model.proto.graph)
-    return [name for name in (*case.model.input_names, *case.model.index.initializers) if name not in structural]
+    """The inputs, and the initializers that are not geometry."""
+    geometry, weights = _Geometry(case.model.proto), case.model.index.initializers
+    public = {name for name in geometry.candidates & weights.keys() if geometry.holds(name, held(case, name)[0])}
+    return [*case.model.input_names, *(name for name in weights if name not in public)]
 
 
 def held(case: Case, name: str) -> list[Array]:
     if name in case.model.index.initializers:
         return [numpy_helper.to_array(case.model.index.initializers[name])]
-    return [sample[name] for sample in (*case.inputs, *case.calibration)]
+    return [
+        array for sample in (*case.inputs, *case.calibration) for key, array in sample.items() if owner(key) == name
+    ]
+
+
+def is_commonplace(array: Array) -> bool:
+    """Whether it holds just one value that many models have, such as a bound of 6, and so says nothing of its owner."""
+    if not array.size or array.dtype.kind not in "iu":
+        return made_up.is_plain(array)
+    size = abs(int(array.flat[0]))
+    # Powers of two and their neighbours are the limits of types.
+    is_round = min(size.bit_count(), (size + 1).bit_count()) == 1 or len(str(size).rstrip("0")) <= 2
+    return made_up.is_plain(array) and (size <= _LARGEST_COMMON_INTEGER or is_round)
+
+
+def _is_public(item: Embedded, geometry: "_Geometry") -> bool:
+    values, node = item.values, item.node
+    if is_commonplace(values):
+        return True
+    if not item.attribute or (node is not None and node.op_type == "Constant"):
+        return geometry.holds(item.name, values)
+    if values.dtype.kind == "f":
+        is_ratio = values.size == 1 or (node is not None and node.op_type in _FLOATS_AS_GEOMETRY)
+        return (is_ratio and _are_simple_fractions(values)) or _is_default(item)
+    if node is not None and node.domain == "ai.onnx.ml":
+        return item.attribute in _ATTRIBUTES_THAT_CHOOSE
+    if values.dtype.kind == "i":
+        return values.size <= _LONGEST_GEOMETRY and all(map(is_commonplace, values)) and "pool_" not in item.attribute
+    # One word is a mode or the like. The audit of a bundle refuses any that ONNX does not define.
+    return (values.size == 1 and item.attribute != "stopwords") or item.attribute in _ATTRIBUTES_THAT_CHOOSE
+
+
+def _is_default(item: Embedded) -> bool:
+    if item.node is None or not onnx.defs.has(item.node.op_type):
+        return False
+    declared = onnx.defs.get_schema(item.node.op_type).attributes.get(item.attribute)
+    return declared is not None and item.values.tolist() == [declared.default_value.f]
+
+
+def _are_simple_fractions(values: Array) -> bool:
+    return bool(np.isfinite(values).all()) and all(
+        values.dtype.type(Fraction(float(value)).limit_denominator(_LARGEST_DENOMINATOR)) == value
+        or made_up.is_plain(np.array(value))
+        for value in values.flat
+    )
+
+
+class _Geometry:
+    """The constants that are read as a shape, pads or axes, as they are or merely rearranged.
+
+    A weight that only goes into computing one, through an ArgMin say, is still a weight.
+    """
+
+    def __init__(self, proto: onnx.ModelProto) -> None:
+        bodies = [
+            onnx.GraphProto(node=item.node, output=[onnx.ValueInfoProto(name=name) for name in item.output])
+            for item in proto.functions
+        ]
+        self._readers: dict[str, list[onnx.NodeProto]] = defaultdict(list)
+        self._used: set[str] = set()
+        self.candidates: set[str] = set()
+        data: set[str] = set()
+        for graph in (proto.graph, *bodies):
+            structural = structural_tensors(graph)
+            self.candidates |= structural
+            self._used.update(value.name for value in graph.output)
+            for node in all_nodes(graph):
+                self._used.update(node.input)
+                data.update(set(node.input) - structural)
+                for name in node.input:
+                    self._readers[name].append(node)
+        self.candidates -= data  # A function may use the same name for something else.
+
+    def holds(self, name: str, values: Array) -> bool:
+        if name not in self.candidates or values.size > _LONGEST_GEOMETRY or not self._is_read_as_it_is(name):
+            return False
+        if values.dtype.kind == "f":
+            scales = all(node.op_type in _FLOATS_AS_GEOMETRY | _REARRANGERS for node in self._readers[name])
+            return scales and _are_simple_fractions(values)
+        return values.dtype.kind in "iu"
+
+    def _is_read_as_it_is(self, name: str) -> bool:
+        for node in self._readers[name]:
+            results = self.candidates.intersection(node.output)
+            if not results and self._used.isdisjoint(node.output):
+                return False
+            if results and not (node.op_type in _REARRANGERS and all(map(self._is_read_as_it_is, results))):
+                return False
+        return True

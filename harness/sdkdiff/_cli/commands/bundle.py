@@ -51,8 +51,8 @@ def bundle(
     Exits 2 if nothing fails, or if the fault needs something of yours that no flag allows.
     """
     from sdkdiff._bundle.bundle import make_bundle
+    from sdkdiff._bundle.consent import Consent, require_consent_for_whole
     from sdkdiff._bundle.packing import check_destination
-    from sdkdiff._bundle.specimen import Consent, require_consent_for_whole
     from sdkdiff._check.checker import Checker
     from sdkdiff._core.outdir import OutDir
     from sdkdiff._core.progress import activity
