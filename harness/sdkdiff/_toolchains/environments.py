@@ -1,27 +1,29 @@
-"""One cached virtual environment per SDK release, built by uv on first use."""
+"""One cached virtual environment per SDK release, built by uv on first use.
 
-import contextlib
+uv links each file from its own cache, so a package that several releases pin alike is downloaded and stored once.
+"""
+
 import errno
-import fcntl
 import os
 import re
-import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import SetupError
 from sdkdiff._core.paths import home_dir
-from sdkdiff._core.progress import activity
-from sdkdiff._toolchains.profile import Install, Profile
+from sdkdiff._toolchains import conda_forge
+from sdkdiff._toolchains.install import Install, Program
+from sdkdiff._toolchains.install_folders import build_once, delete, folder_for, is_ready, locked
+from sdkdiff._toolchains.profile import Profile
 
-_READY_MARK = "sdkdiff-ready"
+_PACKAGE_LISTS = ("packages", "packages_without_dependencies")
+_PYTHON_SIZE_MB = 200
 
 
 @dataclass(frozen=True)
@@ -35,17 +37,13 @@ class Environment:
         """None for a profile that installs nothing."""
         if profile.install is None:
             return None
-
-        def for_release(requirements: tuple[str, ...]) -> tuple[str, ...]:
-            return tuple(requirement.replace("{version}", profile.version) for requirement in requirements)
-
-        install = Install(
-            python=profile.install.python,
-            packages=for_release(profile.install.packages),
-            packages_without_dependencies=for_release(profile.install.packages_without_dependencies),
-        )
-        folder_name = f"{profile.name}-{profile.version}-{digest(install.model_dump())[:8]}".replace("/", "_")
-        return cls(f"{profile.name}@{profile.version}", install, home_dir() / "envs" / folder_name)
+        for_release = {
+            key: tuple(name.replace("{version}", profile.version) for name in getattr(profile.install, key))
+            for key in _PACKAGE_LISTS
+        }
+        install = profile.install.model_copy(update=for_release)
+        contents = install.model_dump(include={"python", *_PACKAGE_LISTS})
+        return cls(f"{profile.name}@{profile.version}", install, folder_for(profile.name, profile.version, contents))
 
     @property
     def python(self) -> Path:
@@ -53,42 +51,61 @@ class Environment:
 
     @property
     def ready(self) -> bool:
-        return (self.folder / _READY_MARK).is_file() and self.python.exists()
+        return is_ready(self.folder) and self.python.exists()
+
+    def variables(self) -> dict[str, str]:
+        """The environment variables that lead the SDK to its programs, which are installed if need be."""
+        return {program.variable: self._place_of(program) for program in self.install.programs}
 
     def ensure(self, prove: Callable[[Path], object]) -> Path:
         """Build it unless it is ready, and return its interpreter. It counts as ready only once `prove` has run it."""
-        if self.ready:
-            return self.python
-        try:
-            with activity(f"Installing {self.title}"), _locked(self.folder) as lock:
-                if not self.ready:
-                    self._build(lock)
-                    prove(self.python)
-                    (self.folder / _READY_MARK).touch()
-        except OSError as error:
-            raise SetupError(
-                f"cannot install {self.title} in {self.folder.parent}: {error.strerror}. "
-                "Set SDKDIFF_HOME to a writable folder with free space."
-            ) from error
+
+        def build(lock: int) -> None:
+            self._make_venv(lock)
+            self._install_packages(lock)
+            prove(self.python)
+
+        build_once(self.folder, self.title, self.install.size_mb, lambda: self.ready, build)
         return self.python
 
-    def _build(self, lock: int) -> None:
-        _delete(self.folder)
-        made = _uv(
-            lock, "venv", "--no-project", "--python", _interpreter_request(self.install.python), str(self.folder)
-        )
-        if made.returncode:
+    def _place_of(self, program: Program) -> str:
+        if conda_forge.is_available(program.package):
+            return str(conda_forge.ensure(program.package, program.size_mb) / program.folder)
+        if not os.environ.get(program.variable):
             raise SetupError(
-                f"{self.title} needs Python {self.install.python}, which uv could neither find nor download. "
+                f"{self.title} needs {program.package}. Put micromamba on PATH, and sdkdiff takes it from conda-forge; "
+                f"or install it yourself and set {program.variable}."
+            )
+        return os.environ[program.variable]
+
+    def _make_venv(self, lock: int) -> None:
+        def made_with(python: str, *flags: str) -> bool:
+            return not _uv(lock, "venv", "--no-project", *flags, "--python", python, str(self.folder)).returncode
+
+        wanted, spare = self.install.python, self.install.conda_forge_python
+        if made_with(_interpreter_request(wanted), *["--no-python-downloads"] * bool(spare)):
+            return
+        if not spare:
+            raise SetupError(
+                f"{self.title} needs Python {wanted}, which uv could neither find nor download. "
                 "Install such a Python and put it on PATH, or give an interpreter that has the SDK with python=PATH."
             )
+        package = f"python={spare}"
+        available = conda_forge.is_available(package)
+        if not (available and made_with(str(conda_forge.ensure(package, _PYTHON_SIZE_MB) / "bin" / "python"))):
+            raise SetupError(
+                f"{self.title} needs Python {wanted}. Put one on PATH; or put micromamba there, and sdkdiff takes "
+                f"Python {spare} from conda-forge."
+            )
+
+    def _install_packages(self, lock: int) -> None:
         install = ("pip", "install", "--compile-bytecode", "--python", str(self.python))
         for flags, packages in (
             ((), self.install.packages),
             (("--no-deps",), self.install.packages_without_dependencies),
         ):
             if packages and (done := _uv(lock, *install, *flags, "--", *packages)).returncode:
-                _delete(self.folder)
+                delete(self.folder)
                 raise SetupError(f"cannot install {self.title}: {_summary(done.stderr)}")
 
 
@@ -102,24 +119,10 @@ def installed_folders(name: str = "", version: str = "") -> list[Path]:
 def remove_folder(folder: Path) -> None:
     """Waits for an install that is under way."""
     try:
-        with _locked(folder):
-            _delete(folder)
+        with locked(folder):
+            delete(folder)
     except OSError as error:
         raise SetupError(f"cannot remove {folder}: {error.strerror}.") from error
-
-
-def _delete(folder: Path) -> None:
-    (folder / _READY_MARK).unlink(missing_ok=True)
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[int]:
-    """Yields the lock's descriptor. uv inherits it, so an installer that outlives a killed sdkdiff still holds it."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with open(f"{folder}.lock", "a") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield file.fileno()
 
 
 def _interpreter_request(wanted: str) -> str:
@@ -141,6 +144,8 @@ def _uv(lock: int, *arguments: str) -> subprocess.CompletedProcess[str]:
 
     # Run from the root, so that the settings of whatever project the user is in do not apply.
     environment = {**os.environ, "NO_COLOR": "1", "UV_NO_PROGRESS": "1"}
+    if "PIP_INDEX_URL" in os.environ and "UV_INDEX_URL" not in os.environ:  # uv reads none of pip's settings.
+        environment.setdefault("UV_DEFAULT_INDEX", os.environ["PIP_INDEX_URL"])
     command = [find_uv_bin(), "--quiet", *arguments]
     done = subprocess.run(
         command, capture_output=True, text=True, env=environment, cwd="/", pass_fds=[lock], check=False
@@ -155,5 +160,8 @@ def _summary(stderr: str) -> str:
     words = " ".join(word for word in stderr.split() if word.isascii()).removeprefix("error: ")
     offline = any(sign in words.lower() for sign in ("failed to fetch", "dns error", "network", "connect"))
     if offline:
-        return f"{words.rpartition('cause: ')[2][:400].rstrip('.')}. Check the network; only installing needs it."
+        return (
+            f"{words.rpartition('cause: ')[2][:400].rstrip('.')}. Behind a mirror, set UV_DEFAULT_INDEX or "
+            "PIP_INDEX_URL: pip.conf is not read. Check the network; only installing needs it."
+        )
     return f"{words[:400].rstrip('.')}. `sdkdiff toolchains` lists the releases."

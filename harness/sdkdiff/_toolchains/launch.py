@@ -24,8 +24,9 @@ def worker_spec(toolchain: Toolchain) -> WorkerSpec:
     if "python" in toolchain.options:
         return _spec_on(toolchain, PythonHost(_find_python(toolchain)))
     if environment := Environment.of(toolchain.profile):
-        python = environment.ensure(lambda python: _prove(toolchain, python))
-        return _spec_on(toolchain, PythonHost(python, built=True))
+        variables = environment.variables()
+        python = environment.ensure(lambda python: _prove(toolchain, python, variables))
+        return _spec_on(toolchain, PythonHost(python, built=True), **variables)
     return _spec_on(toolchain, PythonHost(Path(sys.executable)))
 
 
@@ -67,13 +68,13 @@ def identify(toolchain: Toolchain, worker: Worker, timeout: float) -> tuple[str,
     return reply.body["version"] or worker.sdk_version, reply.body["fingerprint"]
 
 
-def _prove(toolchain: Toolchain, python: Path) -> None:
-    worker = start_worker(toolchain, _spec_on(toolchain, PythonHost(python, built=True)))
+def _prove(toolchain: Toolchain, python: Path, variables: dict[str, str]) -> None:
+    worker = start_worker(toolchain, _spec_on(toolchain, PythonHost(python, built=True), **variables))
     worker.stop()
     check_release(toolchain, worker)
 
 
-def _spec_on(toolchain: Toolchain, host: Host) -> WorkerSpec:
+def _spec_on(toolchain: Toolchain, host: Host, /, **variables: str) -> WorkerSpec:
     profile = toolchain.profile
     megabytes = toolchain.options.get("memory_mb")
     machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -81,7 +82,7 @@ def _spec_on(toolchain: Toolchain, host: Host) -> WorkerSpec:
         host=host,
         driver=profile.driver,
         driver_source=_driver_source(toolchain),
-        environment=tuple(sorted(profile.environment.items())),
+        environment=tuple(sorted({**variables, **profile.environment}.items())),
         memory_limit=megabytes << 20 if isinstance(megabytes, int) else int(machine_bytes * _SHARE_OF_MEMORY),
     )
 

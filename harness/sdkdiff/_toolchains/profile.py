@@ -6,17 +6,10 @@ from pydantic import model_validator
 
 from sdkdiff._core.numerics import Precision, RangeRule
 from sdkdiff._core.textfiles import Schema
+from sdkdiff._toolchains.install import Install
 from sdkdiff._toolchains.options import ARTEFACT_OPTIONS, Form, Option, OptionValue
 
 PROFILE_FORMAT = 1
-
-
-class Install(Schema):
-    """How to build an environment for one release. `{version}` stands for that release."""
-
-    python: str = ">=3.11"
-    packages: tuple[str, ...] = ()
-    packages_without_dependencies: tuple[str, ...] = ()
 
 
 class DeclaredNumerics(Schema):
