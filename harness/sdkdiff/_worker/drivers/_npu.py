@@ -1,0 +1,62 @@
+"""What the drivers of NPU compilers have in common."""
+
+import ast
+import contextlib
+import os
+import sys
+import tempfile
+from typing import Any, Dict, Iterator
+
+import numpy as np
+
+from ..job import Job
+from ..processes import flush_c_streams
+
+
+def work_in_job_folder(job: Job) -> None:
+    """These SDKs leave copies of the model in the working folder and, when they abort, in the temporary one."""
+    before = tempfile.tempdir
+    job.on_exit(lambda: setattr(tempfile, "tempdir", before))
+    job.on_exit(lambda: os.chdir(os.path.dirname(job.folder)))
+    tempfile.tempdir = job.folder
+    os.chdir(job.folder)
+
+
+@contextlib.contextmanager
+def stdout_to(path: str) -> Iterator[None]:
+    """Python's and native code's alike. The standard error, where a crash is explained, still reaches the log."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    with open(path, "ab") as file:
+        os.dup2(file.fileno(), 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        flush_c_streams()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def read_log(path: str) -> str:
+    with open(path, encoding="utf-8", errors="replace") as file:
+        return file.read()
+
+
+def keyword_arguments(job: Job, option: str) -> Dict[str, Any]:
+    """A list option's `key=value` items, with the values read as Python where they are: True, 3 or 0.98."""
+    arguments: Dict[str, Any] = job.key_values(option)
+    for key, text in arguments.items():
+        with contextlib.suppress(ValueError, SyntaxError):
+            arguments[key] = ast.literal_eval(text.capitalize() if text.lower() in ("true", "false") else text)
+    return arguments
+
+
+def in_declared_type(array: Any, dtype: Any) -> Any:
+    """An NPU has fewer types than ONNX, so its runtime gives an int64 or a bool in another. No value is changed."""
+    array = np.asarray(array)
+    if dtype is None or array.dtype == dtype:
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    return converted if converted.dtype.kind == "f" or np.array_equal(converted, array) else array

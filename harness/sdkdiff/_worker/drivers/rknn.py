@@ -1,0 +1,121 @@
+"""Rockchip's rknn-toolkit2. Its simulator runs the optimised and quantised graph, and not the `.rknn` file."""
+
+import contextlib
+import os
+import re
+import sys
+from importlib import metadata
+from typing import Any, Dict, Iterator
+
+import numpy as np
+
+from ..job import Infer, Job, Sample
+from ..placement import place_nodes
+from . import _no_torch, _npu, _rknn_log
+
+_no_torch.stand_in_for_torch()
+
+import onnxruntime  # noqa: E402, F401  The simulator's engine, which each fork would otherwise import anew.
+from rknn.api import RKNN  # type: ignore[import-not-found]  # noqa: E402
+
+_PASSED_ON = ("target_platform", "quantized_algorithm", "quantized_method", "optimization_level", "disable_rules")
+_PRECISIONS = {"INT8": "int8", "INT16": "int16", "FLOAT16": "float16"}
+_REFUSAL = re.compile(r"not support|unsupport|only support|no support|Invalid \w+ '\w+', expect", re.IGNORECASE)
+_RULES_LOG = "rules.log"
+_LOG = "compiler.log"
+
+
+def version(settings: Dict[str, Any]) -> str:
+    return metadata.version("rknn-toolkit2")
+
+
+def compile(job: Job) -> str:
+    _npu.work_in_job_folder(job)
+    quantises = job.options["precision"] != "float16" and not job.is_quantised
+    if job.is_quantised:
+        job.notes.append("the model is quantised already, so it ran as it is")
+        job.numerics["precision"] = "float16"
+    try:
+        with _reporting_failures(job):
+            job.compiled = sdk = RKNN(verbose=True, verbose_file=_RULES_LOG)
+            job.on_exit(sdk.release)
+            _check(job, "config", sdk.config(**_configuration(job)))
+            _check(job, "load_onnx", sdk.load_onnx(job.model_file()))
+            _check(job, "build", sdk.build(do_quantization=quantises, dataset=_dataset(job) if quantises else None))
+            if job.exports:
+                _check(job, "export_rknn", sdk.export_rknn(os.path.join(job.artefact_folder, "model.rknn")))
+    finally:
+        _report_build(job, _npu.read_log(_RULES_LOG) + _npu.read_log(_LOG))
+    return job.artefact_folder
+
+
+def load(job: Job, artefact: str) -> Infer:
+    with _reporting_failures(job):
+        _check(job, "init_runtime", job.compiled.init_runtime())
+    declared = job.declared_outputs()
+
+    def infer(sample: Sample) -> Sample:
+        inputs = [np.array(sample[name]) for name in job.input_names]
+        with _reporting_failures(job):
+            outputs = job.compiled.inference(inputs, data_format=["nchw"] * len(inputs))
+        named = zip(job.output_names, outputs or ())
+        return {name: _npu.in_declared_type(array, declared[name]["dtype"]) for name, array in named}
+
+    return infer
+
+
+def _configuration(job: Job) -> Dict[str, Any]:
+    configuration = {name: job.options[name] for name in _PASSED_ON if name in job.options}
+    if job.options["precision"] not in ("int8", "float16"):
+        configuration["quantized_dtype"] = job.options["precision"]
+    if job.options.get("op_target"):
+        first_output = {node[key]: node["outputs"][0] for node in job.nodes for key in ("name", "label")}
+        configuration["op_target"] = {first_output.get(item, item): "cpu" for item in job.options["op_target"]}
+    return {**configuration, **_npu.keyword_arguments(job, "config")}
+
+
+def _dataset(job: Job) -> str:
+    """A line for each sample, with a file for each input."""
+    with open("dataset.txt", "w") as listing:
+        for number, sample in enumerate(job.calibration):
+            files = ["sample{}_{}.npy".format(number, position) for position in range(len(job.input_names))]
+            for file, name in zip(files, job.input_names):
+                np.save(file, sample[name])
+            print(*files, file=listing)
+    return listing.name
+
+
+def _report_build(job: Job, log: str) -> None:
+    job.passes = _rknn_log.fired_rules(log)
+    layers = _rknn_log.layer_of_each_node(log)
+    if not layers:
+        return
+    job.placement = dict(place_nodes(job.nodes, ((name, layer.core) for name, layer in layers.items())))
+    job.estimates["cycles"] = sum(layer.cycles for layer in _rknn_log.layers(log))
+    job.estimates["memory_bytes"] = _rknn_log.memory_bytes(log)
+    usual = job.numerics.get("precision", job.options["precision"])
+    if usual in ("int8", "w8a8", "float16"):  # In the other formats, a layer's one type does not tell its weights'.
+        used = {node["label"]: layers[node["name"]].data_type for node in job.nodes if node["name"] in layers}
+        job.numerics["node_precisions"] = {
+            label: _PRECISIONS[kind] for label, kind in used.items() if _PRECISIONS.get(kind, usual) != usual
+        }
+
+
+def _check(job: Job, call: str, code: int) -> None:
+    if code:
+        job.fail("{} returned {}".format(call, code))
+
+
+@contextlib.contextmanager
+def _reporting_failures(job: Job) -> Iterator[None]:
+    """Every exception arrives as a ValueError that holds the traceback of the first, perhaps several deep."""
+    start = len(_npu.read_log(_LOG)) if os.path.exists(_LOG) else 0
+    try:
+        with _no_torch.without_calling_torch(job), _npu.stdout_to(_LOG):
+            yield
+    except ValueError as error:
+        lines = [line for line in str(error).splitlines() if not line.startswith(("Traceback", "  File "))]
+        message = " ".join(" ".join(lines).split())
+        (job.refuse if _REFUSAL.search(message) else job.fail)(message)
+    finally:
+        sys.stderr.write(_rknn_log.without_noise(_npu.read_log(_LOG)[start:]))
