@@ -1,5 +1,7 @@
 """An sdkdiff driver for OpenCV's DNN module. It runs beside the SDK and imports nothing from sdkdiff."""
 
+import os
+
 import cv2
 
 
@@ -7,20 +9,20 @@ def version(settings):
     return cv2.__version__
 
 
-def run(job):
-    job.stage("compile")
+def load(job, artefact):
+    """OpenCV has no compiler, so the artefact is the model itself."""
     try:
-        net = cv2.dnn.readNetFromONNX(job.model_file())
+        net = cv2.dnn.readNetFromONNX(os.path.join(artefact, "model.onnx"))
     except cv2.error as error:
         if "Can't create layer" in str(error):
             job.refuse("OpenCV does not have one of the model's operators")
         raise
     net.enableFusion(job.options["fusion"] == "on")
+    cv2.setNumThreads(job.options["threads"])
 
-    job.stage("run")
-    outputs = []
-    for sample in job.inputs:
+    def infer(sample):
         for name, array in sample.items():
             net.setInput(array, name)
-        outputs.append({name: net.forward(name).copy() for name in job.output_names})
-    return outputs
+        return {name: net.forward(name).copy() for name in job.output_names}
+
+    return infer

@@ -1,22 +1,18 @@
 """Real releases of onnxruntime and OpenVINO, and an SDK that a user added."""
 
 import dataclasses
-import os
-import shutil
 import sys
 
-import numpy as np
 import pytest
 
 from sdkdiff._core.errors import SetupError
 from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.environments import Environment
-from sdkdiff._toolchains.runner import Runner
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._worker.placement import place_nodes
 from tests.helpers import case_of, model_from_text, normal
-from tests.toolchains.samples import ROOT, conv_case, cores, relu_case, unknown_operator_case, write_program
+from tests.toolchains.samples import ROOT, conv_case, cores, relu_case, unknown_operator_case
 
 ONNXRUNTIME = ["1.15.0", "1.16.3", "1.18.0", "1.22.1", "1.24.4", "1.32.0"]
 OPENVINO = ["2023.0.2", "2023.3.0", "2025.4.1", "2026.5.1"]
@@ -99,21 +95,6 @@ def test_an_interpreter_must_hold_the_release_that_is_named(runner):
         runner.prepare(parse_toolchain(f"onnxruntime@1.20.1:python={sys.prefix}"))
     with pytest.raises(SetupError, match="python=absent is not an interpreter"):
         runner.prepare(parse_toolchain("onnxruntime:python=absent"))
-
-
-def test_a_rebuilt_sdk_of_the_same_version_does_not_get_old_results(own_sdk, tmp_path):
-    library = shutil.copy(np.random.mtrand.__file__, tmp_path / "libsdk.so")
-    python = write_program(tmp_path / "python", f'echo "a banner"; exec {sys.executable} "$@"')
-    name = own_sdk(f"import ctypes; ctypes.CDLL({str(library)!r}); run = None") + f":python={python}"
-
-    def identity():
-        with Runner() as runner:
-            return runner.identity(parse_toolchain(name))
-
-    before = identity()
-    assert identity() == before
-    os.utime(library, (0, 0))
-    assert identity() != before
 
 
 def test_the_example_adds_opencv_with_a_profile_and_a_driver(checker, run):

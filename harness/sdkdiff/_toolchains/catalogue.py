@@ -1,4 +1,4 @@
-"""Finding profiles: the shipped ones by name and version, and users' own by path."""
+"""Finding profiles: the shipped ones and those of other packages by name and version, and users' own by path."""
 
 import functools
 import glob
@@ -13,10 +13,13 @@ from packaging.version import InvalidVersion, Version
 from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._core.paths import data_dir
 from sdkdiff._core.textfiles import check_format, read_toml, validate
+from sdkdiff._toolchains import packages
 from sdkdiff._toolchains.options import FILE_OPTION, HOST_OPTIONS
 from sdkdiff._toolchains.profile import PROFILE_FORMAT, Profile
 
 _Table = dict[str, Any]
+_DESCRIBE_THE_DRIVER = ("form", "artefact", "compile_only")
+"""These keys are not inherited by a profile that names another driver."""
 
 
 def parse_version(text: str) -> Version | None:
@@ -43,6 +46,18 @@ def aliases() -> dict[str, tuple[str, str]]:
 def releases(name: str) -> list[str]:
     """The listed releases of a shipped toolchain, oldest first."""
     return sorted(filter(None, _shipped().get(name, ())), key=Version)
+
+
+def named_profile(name: str, version: str | None) -> Profile:
+    """A shipped toolchain, or else another package's."""
+    if _is_packaged(name):
+        profile = profile_from_file(packages.profile_path(name), version)
+        return profile.model_copy(update={"name": name})
+    return shipped_profile(name, version)
+
+
+def _is_packaged(name: str) -> bool:
+    return name not in _shipped() and name not in aliases() and name in packages.names()
 
 
 @functools.cache
@@ -83,7 +98,7 @@ def _locate(name: str, version: str | None) -> tuple[Path, str]:
     if version is None and name in aliases():
         name, version = aliases()[name]
     if name not in _shipped():
-        raise UsageError(f"unknown toolchain {name!r}. {suggest(name, [*aliases(), *names()])}")
+        raise UsageError(f"unknown toolchain {name!r}. {suggest(name, [*aliases(), *names(), *packages.names()])}")
     paths, listed = _shipped()[name], releases(name)
     if not listed:
         return paths[""], version or ""
@@ -124,6 +139,8 @@ def _resolve(path: Path, extending: tuple[Path, ...]) -> _Table:
     _check_outline(path, table)
     base = _parent(path, str(table.pop("extends")), extending) if "extends" in table else {}
     base.pop("aliases", None)
+    if table.get("driver", base.get("driver")) != base.get("driver") and "driver" in base:
+        base = {key: value for key, value in base.items() if key not in _DESCRIBE_THE_DRIVER}
     if "releases" in table:
         base.pop("version", None)
     merged = {**_overlay(base, table), "when": [*base.get("when", ()), *table.get("when", ())]}
@@ -157,6 +174,9 @@ def _parent(path: Path, parent: str, extending: tuple[Path, ...]) -> _Table:
     if parent.lower().endswith(".toml"):
         return _resolve(Path(_beside(path, parent)), (*extending, path.resolve()))
     name, _, version = parent.partition("@")
+    if _is_packaged(name):
+        table = _resolve(packages.profile_path(name), (*extending, path.resolve()))
+        return {**table, "name": name, **({"version": version} if version else {})}
     try:
         parent_path, version = _locate(name, version or None)
     except UsageError as error:

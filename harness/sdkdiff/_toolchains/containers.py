@@ -12,7 +12,7 @@ import socket
 import threading
 import time
 import zipfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,9 +58,6 @@ class ContainerHost:
                 raise SetupError(f"Docker has no image {image!r}: pull or build it first. {near}".strip()) from error
             _remove_abandoned(api)
         return cls(found["Id"], python, mounts)
-
-    def fingerprint(self, libraries: Sequence[str]) -> str:
-        return self.image_id
 
     def start(self, environment: Mapping[str, str], memory_limit: int) -> Process:
         api = _engine()

@@ -32,7 +32,7 @@ def form_of(toolchain: Toolchain) -> Form | None:
     profile = toolchain.profile
     for name, value in toolchain.pinned.items():
         option = profile.options.get(name)
-        if option and option.form and str(value).casefold() != str(option.default).casefold():
+        if option and option.form and profile.form and str(value).casefold() != str(option.default).casefold():
             return option.form
     if profile.form is None and profile.driver in catalogue.names():
         return catalogue.shipped_profile(profile.driver, None).form

@@ -4,13 +4,11 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import SetupError
 from sdkdiff._core.paths import PACKAGE_DIR
 
@@ -44,9 +42,6 @@ class Host(Protocol):
     def shares_files(self) -> bool:
         """The worker can open this machine's paths."""
 
-    def fingerprint(self, libraries: Sequence[str]) -> str:
-        """What tells builds of one version apart, given the native libraries that a worker here has loaded."""
-
     def start(self, environment: Mapping[str, str], memory_limit: int) -> Process: ...
 
 
@@ -58,10 +53,6 @@ class PythonHost:
     built: bool = False
     """We installed it, so the user's PYTHONPATH could only put another release in front of the one asked for."""
     shares_files = True
-
-    def fingerprint(self, libraries: Sequence[str]) -> str:
-        is_the_users_own = not self.built and self.python != Path(sys.executable)
-        return digest(list(libraries)) if is_the_users_own else ""
 
     def start(self, environment: Mapping[str, str], memory_limit: int) -> Process:
         unwanted = ("PYTHONPATH", "PYTHONHOME") if self.built else ()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from sdkdiff._core.errors import SetupError, suggest
 from sdkdiff._core.textfiles import read_text
+from sdkdiff._toolchains import packages
 from sdkdiff._toolchains.catalogue import parse_version
 from sdkdiff._toolchains.environments import Environment
 from sdkdiff._toolchains.hosts import WORKER_DIR, Host, PythonHost
@@ -46,28 +47,6 @@ def check_release(toolchain: Toolchain, worker: Worker) -> None:
         )
 
 
-def check_steps(toolchain: Toolchain, worker: Worker) -> None:
-    """Raises SetupError unless the driver can do what its profile and options promise."""
-    profile = toolchain.profile
-    if (worker.steps == ["compile"]) != profile.compile_only:
-        raise SetupError(
-            f"{toolchain.base}: a driver with compile(job) alone needs compile_only = true in its profile, "
-            "and any other must not have it."
-        )
-    if "compile" not in worker.steps and (toolchain.compiler or toolchain.runs_deployed_artefact):
-        raise SetupError(f"{toolchain.base}: its driver has no compile(job), so it takes no compiled_by= or artefact=.")
-
-
-def identify(toolchain: Toolchain, worker: Worker, timeout: float) -> tuple[str, str]:
-    """The SDK's version, and a fingerprint of any tools that its driver finds by an option. Raises SetupError."""
-    if not worker.identifies:
-        return worker.sdk_version, ""
-    reply = worker.tell({"identify": toolchain.options}, timeout)
-    if reply.failure:
-        raise SetupError(f"{toolchain.name} cannot start: {reply.failure.message.rstrip('.')}.")
-    return reply.body["version"] or worker.sdk_version, reply.body["fingerprint"]
-
-
 def _prove(toolchain: Toolchain, python: Path, variables: dict[str, str]) -> None:
     worker = start_worker(toolchain, _spec_on(toolchain, PythonHost(python, built=True), **variables))
     worker.stop()
@@ -82,6 +61,7 @@ def _spec_on(toolchain: Toolchain, host: Host, /, **variables: str) -> WorkerSpe
         host=host,
         driver=profile.driver,
         driver_source=_driver_source(toolchain),
+        driver_package=tuple(packages.files_beside(profile.driver).items()),
         environment=tuple(sorted({**variables, **profile.environment}.items())),
         memory_limit=megabytes << 20 if isinstance(megabytes, int) else int(machine_bytes * _SHARE_OF_MEMORY),
     )

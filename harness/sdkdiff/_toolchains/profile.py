@@ -78,7 +78,7 @@ class Profile(Schema):
     isolated: bool = False
     """Every run is a new process anyway, so no case can damage the next."""
     cacheable: bool = True
-    """If not, results are cached only when the user gives a version."""
+    """False: cache only under a version. Written as true: cache even what sdkdiff cannot fully know."""
     takes_any_model: bool = True
     """It can run models that sdkdiff makes, such as pieces of a case."""
     open_options: bool | Literal["warn"] = False

@@ -10,19 +10,20 @@ from typing import Any, Self
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
-from sdkdiff._core.digest import code_digest, digest
-from sdkdiff._core.machine import cpu_description
+from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._toolchains import recorded
 from sdkdiff._toolchains.artefacts import Artefact, read_deployed
 from sdkdiff._toolchains.forms import NotSent, request_for
 from sdkdiff._toolchains.held import Held
-from sdkdiff._toolchains.launch import check_release, check_steps, identify, start_worker, worker_spec
+from sdkdiff._toolchains.identity import identity_of, may_be_cached
+from sdkdiff._toolchains.launch import start_worker, worker_spec
 from sdkdiff._toolchains.pool import WorkerPool
+from sdkdiff._toolchains.prepared import Prepared, examine
 from sdkdiff._toolchains.quantiser import Quantiser
 from sdkdiff._toolchains.replies import outcome_of
 from sdkdiff._toolchains.toolchain import Toolchain
-from sdkdiff._toolchains.worker import Reply, Request, Worker, WorkerSpec
+from sdkdiff._toolchains.worker import Reply, Request, Worker
 from sdkdiff._worker.job import REPORTED
 
 DEFAULT_TIMEOUT = 300.0
@@ -30,18 +31,6 @@ _MOST_IDLE_WORKERS = max(48, 12 * (os.cpu_count() or 1))
 """Each thread goes round every toolchain for each case, so with too few every run would start a worker."""
 _MOST_SENDS = 8
 """A job is sent again for each undeclared form that its driver wants, and there are only a few."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Prepared:
-    """A toolchain that is installed and has been seen to start."""
-
-    spec: WorkerSpec
-    sdk_version: str
-    steps: tuple[str, ...]
-    fingerprint: str
-    settings_key: str
-    options_key: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +52,7 @@ class Runner:
         self._cache = cache or Cache(None)
         self._pool = WorkerPool(_MOST_IDLE_WORKERS)
         self._prepared: dict[str, Prepared] = {}
-        self._identities: dict[str, str] = {}
+        self._identities: dict[str, str | None] = {}
         self._undeclared_forms: dict[str, dict[str, Mapping[str, Any]]] = {}
 
     def __enter__(self) -> Self:
@@ -85,24 +74,10 @@ class Runner:
 
     def identity(self, toolchain: Toolchain) -> str | None:
         """A digest of all that decides its answers, or None when that cannot be known and nothing may be cached."""
-        profile = toolchain.profile
-        versioned = profile.version or toolchain.options.get("version")
-        if recorded.is_recorded(toolchain) or not (profile.cacheable or versioned) or toolchain.runs_deployed_artefact:
-            return None
-        compiler = self.identity(toolchain.compiler) if toolchain.compiler else ""
-        if compiler is None:
-            return None
         if toolchain.name not in self._identities:
-            prepared = self._prepare(toolchain)
-            code = code_digest("_worker", "_toolchains", "_graph", *["_emulator"] * profile.emulated)
-            parts = (
-                profile.model_dump_json(),
-                toolchain.options,
-                sorted(toolchain.pinned),
-                prepared.spec.driver_source,
-            )
-            place = (prepared.sdk_version, prepared.fingerprint, cpu_description())
-            self._identities[toolchain.name] = digest(*parts, *place, code, compiler)
+            parts = [toolchain, *filter(None, [toolchain.compiler])]
+            known = [identity_of(part, self._prepare(part)) if may_be_cached(part) else None for part in parts]
+            self._identities[toolchain.name] = digest(known) if all(known) else None
         return self._identities[toolchain.name]
 
     def run(self, toolchain: Toolchain, case: Case, *, fresh: bool = False, timeout: float | None = None) -> Outcome:
@@ -217,25 +192,6 @@ class Runner:
     def _prepare(self, toolchain: Toolchain) -> Prepared:
         if toolchain.name not in self._prepared:
             spec = worker_spec(toolchain)
-
-            def start() -> Worker:
-                return start_worker(toolchain, spec)
-
-            with self._pool.borrow(spec, start) as worker:
-                check_release(toolchain, worker)
-                check_steps(toolchain, worker)
-                found, tools = identify(toolchain, worker, self.timeout)
-            version = toolchain.version if toolchain.emulated else found or toolchain.version
-            settings_key = digest(toolchain.profile.model_dump_json(include={"settings"}))
-            fingerprint = spec.host.fingerprint(worker.libraries) + tools
-            self._prepared[toolchain.name] = Prepared(
-                spec, version, tuple(worker.steps), fingerprint, settings_key, _options_key(toolchain)
-            )
+            with self._pool.borrow(spec, lambda: start_worker(toolchain, spec)) as worker:
+                self._prepared[toolchain.name] = examine(toolchain, worker, self.timeout)
         return self._prepared[toolchain.name]
-
-
-def _options_key(toolchain: Toolchain) -> str:
-    """An SDK may keep an option for the life of its process: Qualcomm's goes on compiling for the last chip named."""
-    profile = toolchain.profile
-    is_an_sdk = profile.options and not profile.emulated
-    return digest(toolchain.options) if is_an_sdk and not profile.isolated else ""

@@ -159,7 +159,7 @@ def find_profile(name: str) -> Profile:
     source, version = _split_version(name)
     if source.lower().endswith(".toml"):
         return catalogue.profile_from_file(Path(os.path.expanduser(source)), version)
-    return catalogue.shipped_profile(source, version)
+    return catalogue.named_profile(source, version)
 
 
 def names_one_release(name: str) -> bool:

@@ -25,6 +25,8 @@ class WorkerSpec:
     host: Host
     driver: str
     driver_source: str | None
+    driver_package: tuple[tuple[str, bytes], ...]
+    """The files beside a driver from another package, which it may import."""
     environment: tuple[tuple[str, str], ...]
     memory_limit: int
 
@@ -64,7 +66,7 @@ class Worker:
         self.sdk_version: str = answer["version"]
         self.steps: list[str] = answer["steps"]
         self.identifies: bool = answer["identifies"]
-        self.libraries: list[str] = answer["libraries"]
+        self.loaded_files: list[str] = answer["loaded_files"]
 
     def run(self, request: Request, timeout: float, *, fresh: bool) -> Reply:
         """With `fresh`, in a process that runs no other job. Nor does any job follow one that the SDK failed."""
@@ -132,7 +134,7 @@ class Worker:
         start = {"driver": spec.driver, "driver_source": spec.driver_source, "memory_limit": spec.memory_limit}
         try:
             connection.await_greeting()
-            connection.send({**start, "settings": settings})
+            connection.send({**start, "driver_package": dict(spec.driver_package), "settings": settings})
             answer = connection.receive()
         except (EOFError, TimeoutError):
             lines = connection.take_log().strip().splitlines()

@@ -4,6 +4,7 @@ import re
 
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|Load model from \S+ (?:failed:)?"
     r"|Exception from \S+:\d+:| at \S+\.[ch]pp:\d+"
     # A source line, then the C++ signature of the function that it is in.
     r"|\S+\.(?:cc|cpp|h):\d+ (?:[^()]*?onnxruntime::[^()]*\((?:[^()]|\([^()]*\))*\)"

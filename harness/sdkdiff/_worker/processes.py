@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import signal
+import sys
 from typing import List
 
 _LIBC = ctypes.CDLL(None)
@@ -42,13 +43,19 @@ def kill_descendants(group: int) -> None:
         doomed = [pid for pid in _children(os.getpid()) if pid not in doomed]
 
 
-def loaded_libraries() -> List[str]:
-    """The path, size and date of each native library in this process: they change when an SDK is rebuilt."""
+def loaded_files() -> List[str]:
+    """The path, size and date of each native library and module in this process: they change with the SDK."""
+    others = [module for name, module in list(sys.modules.items()) if not name.startswith(("sdkdiff_", "__main__"))]
+    # Not getattr, which would make a lazy module import itself.
+    paths = {str(vars(module).get("__file__")) for module in others if type(module) is type(sys)}
     with contextlib.suppress(OSError), open("/proc/self/maps", errors="replace") as file:
-        paths = {line[line.index("/") :].rstrip() for line in file if "/" in line and ".so" in line}
-        found = [(path, os.stat(path)) for path in sorted(paths) if os.path.exists(path)]
-        return ["{} {} {}".format(path, status.st_size, status.st_mtime) for path, status in found]
-    return []
+        paths.update(line[line.index("/") :].rstrip() for line in file if "/" in line and ".so" in line)
+    found = []
+    for path in sorted(paths):
+        with contextlib.suppress(OSError):
+            status = os.stat(path)
+            found.append("{} {} {}".format(path, status.st_size, status.st_mtime))
+    return found
 
 
 def resident_bytes(pid: int) -> int:

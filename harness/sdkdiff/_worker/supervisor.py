@@ -17,6 +17,7 @@ import traceback
 from typing import Any, Optional
 
 from . import processes, wire
+from .files import write_folder
 from .job import JobEnded
 from .serve import Channel, serve
 from .steps import has_identify, steps_of
@@ -36,12 +37,15 @@ def main() -> None:
     channel.write(wire.GREETING)
     signal.alarm(SECONDS_TO_START + 5)  # Should the import hang after sdkdiff was killed, nothing else would end it.
     start = channel.receive()
+    scratch = ""
     try:
-        driver = _import_driver(start["driver"], start["driver_source"])
-        version = str(driver.version(start["settings"])) if hasattr(driver, "version") else ""
         scratch = tempfile.mkdtemp(prefix="sdkdiff-worker-")
+        package = write_folder(os.path.join(scratch, "driver"), start["driver_package"])
+        driver = _import_driver(start["driver"], start["driver_source"], package)
+        version = str(driver.version(start["settings"])) if hasattr(driver, "version") else ""
     except Exception as error:
         traceback.print_exc()
+        shutil.rmtree(scratch, ignore_errors=True)
         channel.send({"error": _start_failure(error)})
         return
     signal.alarm(0)
@@ -50,7 +54,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))  # Unwinds through the clean-ups below.
     try:
         abilities = {"steps": steps_of(driver), "identifies": has_identify(driver)}
-        channel.send(dict(abilities, version=version, libraries=processes.loaded_libraries()))
+        channel.send(dict(abilities, version=version, loaded_files=processes.loaded_files()))
         while code is None:
             code = _supervise_one(channel, driver, scratch, start["memory_limit"])
     finally:
@@ -65,13 +69,14 @@ def _start_failure(error: Exception) -> str:
     return "{}: {}{}".format(type(error).__name__, " ".join(str(error).split()).rstrip("."), advice)
 
 
-def _import_driver(name: str, source: Optional[str]) -> Any:
+def _import_driver(name: str, source: Optional[str], package: str) -> Any:
     if source is None:
         return importlib.import_module(".drivers." + name, __package__)
     # A user's driver arrives as text, so that it also reaches a container.
     module = type(sys)("sdkdiff_user_driver")
     sys.modules[module.__name__] = module
     module.__file__ = name
+    module.__package__, module.__path__ = module.__name__, [package]
     exec(compile(source, name, "exec"), module.__dict__)
     if not steps_of(module):
         raise ImportError("{} defines no run(job), load(job, artefact) or compile(job)".format(name))
