@@ -49,7 +49,7 @@ def test_a_reference_finds_its_case_again_and_can_be_sent_to_another_process(fol
         ("tag:pool+gemm", "no case has all of the tags"),
         ("./my cafe", "Did you mean my café"),
         ("my cafe/model.onnx", "no folder my cafe. Did you mean my café"),
-        ("my café/notes.txt", "is not an .onnx file"),
+        ("my café/notes.txt", "is not an .onnx or .tflite file"),
         ("empty", "holds no cases"),
         ("", "is empty"),
     ],

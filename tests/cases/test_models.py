@@ -98,7 +98,6 @@ def test_an_unsorted_graph_is_sorted(tmp_path):
         ("(float[2] x) => (float[2] y) { a = Add (x, y)  y = Relu (a) }", "has a cycle"),
         ("(float[2] x) => (float[2] y) { y = Add (x, lost) }", "reads lost, which nothing produces"),
         ("(float[2] x) => (float[2] z) { y = Relu (x) }", "nothing produces the output z"),
-        ("(seq(float[2]) x) => (int64 y) { y = SequenceLength (x) }", "of type sequence"),
         ("(float[] x) => (float[] y) { y = Relu (x) }", "--shape x="),
         ("(float[100000,100000,100000] x) => (y) { y = Relu (x) }", "limit for one tensor"),
         ("(float[1] x) => (float[99999,99999] y) { y = Relu (x) }", "output y, of shape [99999, 99999]: needs"),

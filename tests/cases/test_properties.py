@@ -14,9 +14,11 @@ from PIL import Image
 
 from sdkdiff._cases import arrays
 from sdkdiff._cases.case import Encoding
+from sdkdiff._cases.containers import port_bytes
 from sdkdiff._cases.encodings import encodings_text, parse_encodings
 from sdkdiff._cases.files import natural_key
 from sdkdiff._cases.shapes import parse_shape
+from sdkdiff._cases.signature import Port
 from sdkdiff._cases.summary import summary_lines
 from sdkdiff._cases.tensor_text import parse_tensor, tensor_text
 from sdkdiff._core.errors import UsageError
@@ -38,7 +40,7 @@ edits = st.lists(st.tuples(st.integers(0, 1 << 16), st.integers(0, 3), st.binary
 def test_arrays_survive_every_format(tmp_path, array):
     assert same(arrays.read_npy(put(tmp_path / "a.npy", array)), array)
     assert same(arrays.read_npz(put(tmp_path / "a.npz", arrays.npz_bytes({"a/b": array}))), {"a/b": array})
-    assert same(arrays.read_pb(put(tmp_path / "a.pb", arrays.pb_bytes("a", array))), ("a", array))
+    assert same(arrays.read_pb(put(tmp_path / "a.pb", port_bytes(Port("a", None, None), {"a": array}))), array)
     np.testing.assert_array_equal(parse_tensor(tensor_text(array), ()), array, strict=True)
 
 

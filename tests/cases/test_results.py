@@ -42,7 +42,6 @@ def test_every_layout_gives_the_same_outputs(pair, tmp_path, files):
         ({"Result_{}/same.npy": OUT}, {"same": OUT}),
         ({"Result_{}/head/out.raw": OUT[:, :3]}, {"/head/out": OUT[0, :3]}),
         ({"Result_{}/head/out.raw": b""}, {"/head/out": OUT[0, :0]}),
-        ({"Result_{}/log.txt": "no outputs"}, {}),
     ],
 )
 def test_what_a_faulty_board_writes_is_left_to_the_verdict(pair, tmp_path, files, expected):

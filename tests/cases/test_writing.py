@@ -84,7 +84,7 @@ def test_a_case_folder_reads_back_equal_and_is_written_the_same_again(tmp_path, 
     ("declared", "array"),
     [
         ("string[2]", np.array(["é, {x}", '"'], object)),
-        ("bfloat16[2]", np.array([1.5, -3e30], ml_dtypes.bfloat16)),
+        ("bfloat16[2]", np.array([1.5, -3e30], ml_dtypes.bfloat16).astype(np.float32)),
         ("float16[2]", np.array([0.1, 65504], np.float16)),
         ("float[5]", np.array([np.nan, -np.inf, -0.0, 1e-45, 1e20], np.float32)),
         ("uint64[1]", np.array([2**64 - 1], np.uint64)),

@@ -13,7 +13,8 @@ from sdkdiff._cases import limits
 from sdkdiff._cases.arrays import ZIP_ERRORS
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.files import checked_size
-from sdkdiff._cases.folder import MODEL_FILE, Location, load_location
+from sdkdiff._cases.folder import load_location
+from sdkdiff._cases.location import MODEL_FILE, TFLITE_FILE, Location
 from sdkdiff._cases.settings import PLUGIN_KEY, InputOptions
 from sdkdiff._core.errors import CaseError
 from sdkdiff._graph.model import Model
@@ -75,11 +76,12 @@ def read_member(path: Path, name: str) -> bytes | None:
     return None
 
 
-def case_folder_in(path: Path) -> PurePosixPath:
-    """Where the archive keeps its case. Raises CaseError."""
+def model_in(path: Path) -> PurePosixPath:
+    """Where the archive keeps its case's model. Raises CaseError."""
     with _opened(path) as archive:
-        folders = [name.parent for name in map(_name, archive.infolist()) if name.name == MODEL_FILE]
-    chosen = [folder for folder in folders if folder.name == BUNDLE_CASE] or folders
+        names = list(map(_name, archive.infolist()))
+    models = [name for name in names if name.name == MODEL_FILE] or [name for name in names if name.name == TFLITE_FILE]
+    chosen = [model for model in models if model.parent.name == BUNDLE_CASE] or models
     if len(chosen) != 1:
         advice = "Unpack it and give the folder." if chosen else "Give a bundle, or a zipped case folder."
         raise CaseError(f"{path}: holds {len(chosen) or 'no'} folders with a {MODEL_FILE}, not one. {advice}")
@@ -88,18 +90,19 @@ def case_folder_in(path: Path) -> PurePosixPath:
 
 def load_archive(path: Path, name: str | None = None, options: InputOptions | None = None) -> Case:
     """The archive's case, whole in memory and by default named after the file. Raises CaseError."""
-    inner = case_folder_in(path)
+    model = model_in(path)
     try:
         temporary = tempfile.TemporaryDirectory(prefix="sdkdiff-")
     except OSError as error:
         raise CaseError(f"{path}: cannot be unpacked ({error.strerror}).") from error
     with temporary as scratch:
-        unpack(path, Path(scratch), str(inner))
-        location = Location(name or path.stem, Path(scratch, inner, MODEL_FILE), owns_folder=True, confined=True)
+        unpack(path, Path(scratch), str(model.parent))
+        location = Location(name or path.stem, Path(scratch, model), owns_folder=True, confined=True)
         try:
-            return _detached(load_location(location, options or InputOptions()))
+            case = _detached(load_location(location, options or InputOptions()))
         except CaseError as error:
             raise CaseError(str(error).replace(scratch, str(path))) from error
+    return dataclasses.replace(case, notes=tuple(note.replace(scratch, str(path)) for note in case.notes))
 
 
 def _detached(case: Case) -> Case:

@@ -10,6 +10,10 @@ from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Sample
 from sdkdiff._graph.model import Model
 
+NOT_USED = "Not used: "
+"""Opens each note on a file or setting that the user gave and that had no effect. Reports never leave these out."""
+TFLITE_DOMAIN = "tflite"
+
 
 @dataclass(frozen=True)
 class Encoding:
@@ -59,6 +63,17 @@ class Case:
     builtin: bool = False
     link: str = ""
     """A public report of the fault that the case shows."""
+    made_up_inputs: bool = False
+
+    @property
+    def has_onnx(self) -> bool:
+        """False for a lone `.tflite` file. `model` then shows its interface and operators, and nothing can run that."""
+        return self.tflite is None or all(entry.domain != TFLITE_DOMAIN for entry in self.model.proto.opset_import)
+
+    @property
+    def unanswered(self) -> list[str]:
+        """The outputs that lack a stored answer in some sample."""
+        return [name for name in self.model.output_names if any(name not in row for row in self.expected or [{}])]
 
     @property
     def calibration_samples(self) -> tuple[Sample, ...]:

@@ -1,10 +1,13 @@
 """From `--cases` arguments to cases."""
 
+import dataclasses
 import fnmatch
 import functools
 import glob
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import urllib.parse
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from sdkdiff._cases import node_tests
@@ -13,18 +16,19 @@ from sdkdiff._cases.case import Case, CaseRef
 from sdkdiff._cases.corpus import builtin_cases, read_corpus_file
 from sdkdiff._cases.files import folded, listing, no_such_path
 from sdkdiff._cases.fingerprint import fingerprint
-from sdkdiff._cases.folder import MODEL_FILE, Location, load_location
-from sdkdiff._cases.input_list import INPUT_LIST
+from sdkdiff._cases.folder import load_location
+from sdkdiff._cases.location import MODEL_FILE, MODEL_SUFFIXES, TFLITE_FILE, Location, whole_folder
+from sdkdiff._cases.search import cases_under
 from sdkdiff._cases.settings import CASE_FILE, CaseSettings, InputOptions
-from sdkdiff._core.errors import UsageError, suggest
+from sdkdiff._core.errors import CaseError, UsageError, suggest
 from sdkdiff._core.paths import data_dir
+from sdkdiff._core.textfiles import printable
 
 __all__ = ["InputOptions", "find_cases", "load_case"]
 
 _TAG = "tag:"
 _ARCHIVE = ".zip"
 _IN_FILE = "::"
-_SIGNS_OF_A_CASE = frozenset({CASE_FILE, "inputs", "calibration", INPUT_LIST, "test_data_set_0"})
 _MOST_NAMES_SHOWN = 3
 _Found = CaseRef | Location
 
@@ -32,19 +36,48 @@ _Found = CaseRef | Location
 def find_cases(arguments: Sequence[str], options: InputOptions | None = None) -> list[CaseRef]:
     """With no arguments, the built-in corpus. A case that is named twice is found once. Raises UsageError."""
     options = options or InputOptions()
-    found = _distinct([item for argument in arguments for item in _find(argument)] if arguments else builtin_cases())
-    own = sum(isinstance(item, Location) for item in found)
-    _check_options(options, own)
-    return [item if isinstance(item, CaseRef) else _reference(item, options, alone=own == 1) for item in found]
+    found = [item for argument in arguments for item in _find(argument, options)] if arguments else builtin_cases()
+    return _references(found, options)
 
 
 def load_case(argument: str, options: InputOptions | None = None) -> Case:
-    """The one case that `argument` names. Raises UsageError."""
-    refs = find_cases([argument], options)
+    """The one case that `argument` names. A case folder means its own model, whatever else it holds."""
+    options = options or InputOptions()
+    found = _find(argument, options)
+    refs = _references(found[:1] if _is_case_of(found[0], Path(_on_disk(argument))) else found, options)
     if len(refs) > 1:
         examples = " or ".join(ref.argument for ref in refs[:_MOST_NAMES_SHOWN])
         raise UsageError(f"{argument} names {len(refs)} cases, and this command takes one, such as {examples}.")
     return refs[0].load()
+
+
+def _references(items: Sequence[_Found], options: InputOptions) -> list[CaseRef]:
+    found = _distinct(items)
+    own = sum(isinstance(item, Location) for item in found)
+    _check_options(options, own)
+    refs = (item if isinstance(item, CaseRef) else _reference(item, options, alone=own == 1) for item in found)
+    return [ref if ref.builtin else _printable(ref) for ref in refs]
+
+
+def _printable(ref: CaseRef) -> CaseRef:
+    """File names need not be UTF-8, and all that is said of a case must be."""
+    load = functools.partial(_load_printable, ref.load)
+    return dataclasses.replace(ref, name=printable(ref.name), argument=printable(ref.argument), load=load)
+
+
+def _load_printable(load: Callable[[], Case]) -> Case:
+    try:
+        case = load()
+    except CaseError as error:
+        raise CaseError(printable(str(error))) from error
+    return dataclasses.replace(case, name=printable(case.name), notes=tuple(map(printable, case.notes)))
+
+
+def _on_disk(argument: str) -> str:
+    """The path that `argument` means, even if it was copied from a report and so is `printable`."""
+    path = os.path.expanduser(argument)
+    restored = urllib.parse.unquote(path, errors="surrogateescape")
+    return restored if not os.path.exists(path) and os.path.exists(restored.partition(_IN_FILE)[0]) else path
 
 
 def _check_options(options: InputOptions, own_cases: int) -> None:
@@ -76,7 +109,10 @@ def _argument(item: _Found) -> str:
 
 def _distinct(items: Sequence[_Found]) -> list[_Found]:
     by_name: dict[str, _Found] = {}
-    for item in items:
+    places = Counter(name for name, _ in {(item.name, os.path.abspath(_argument(item))) for item in items})
+    for found in items:
+        renamed = isinstance(found, Location) and found.longer_name and places[found.name] > 1
+        item = dataclasses.replace(found, name=found.longer_name) if isinstance(found, Location) and renamed else found
         first = by_name.setdefault(item.name, item)
         if first is not item and (
             type(first) is not type(item) or os.path.realpath(_argument(first)) != os.path.realpath(_argument(item))
@@ -89,32 +125,30 @@ def _distinct(items: Sequence[_Found]) -> list[_Found]:
     return list(by_name.values())
 
 
-def _find(argument: str) -> Sequence[_Found]:
+def _find(argument: str, options: InputOptions) -> Sequence[_Found]:
     if not argument.strip():
         raise UsageError("a case's name or path is empty. `sdkdiff cases` lists the built-in ones.")
     if argument.startswith(node_tests.PREFIX):
         pattern = argument.removeprefix(node_tests.PREFIX).removeprefix("test_") or "*"
         pattern = pattern if pattern.startswith(_TAG) else node_tests.NAME_PREFIX + pattern
         return _select(pattern, node_tests.node_tests(), "ONNX has no operator test")
-    path = Path(os.path.expanduser(argument))
+    path = Path(_on_disk(argument))
     if os.path.exists(path):
-        if found := list(_at(path)):
+        if found := list(_at(path, options)):
             return found
         # A folder of results, say, may share its name with a built-in case.
         if found := [ref for ref in builtin_cases() if ref.name == argument]:
             return found
-        raise UsageError(f"{path}: holds no cases. A case is an .onnx file, or a folder with {MODEL_FILE} in it.")
-    file, _, pattern = argument.rpartition(_IN_FILE)
+        raise UsageError(f"{path}: holds no cases. A case is an .onnx or .tflite file, or a folder with one.")
+    file, _, pattern = _on_disk(argument).rpartition(_IN_FILE)
     if os.path.isfile(file):
         return _select(pattern, list(read_corpus_file(Path(file))), f"{file} has no case")
-    if "/" in argument or "\\" in argument or path.suffix.lower() in (".onnx", ".zip", ".toml"):
-        matches = [Path(match) for match in sorted(glob.glob(str(path).replace("\\", "/"), recursive=True))]
-        models = [match for match in matches if match.is_dir() or match.suffix.lower() in (".onnx", path.suffix)]
-        if found := [item for match in models for item in _at(match)]:
+    if "/" in argument or "\\" in argument or path.suffix.lower() in (*MODEL_SUFFIXES, _ARCHIVE, ".toml"):
+        if found := [item for match in _matching(path) for item in _at(match, options)]:
             return found
         raise UsageError(no_such_path(path))
     if argument.startswith(node_tests.NAME_PREFIX):  # As reports name them.
-        return _find(node_tests.PREFIX + argument.removeprefix(node_tests.NAME_PREFIX))
+        return _find(node_tests.PREFIX + argument.removeprefix(node_tests.NAME_PREFIX), options)
     return _select(argument, builtin_cases(), "there is no file, folder or built-in case", nearby=listing(Path()))
 
 
@@ -137,45 +171,37 @@ def _tagged(wanted: Sequence[str], refs: Sequence[CaseRef]) -> list[CaseRef]:
     raise UsageError(f"no case has all of the tags {', '.join(wanted)}. `sdkdiff cases` lists each case's tags.")
 
 
-def _at(path: Path) -> Iterator[_Found]:
+def _at(path: Path, options: InputOptions) -> Iterator[_Found]:
     name, suffix = folded(path.name), path.suffix.lower()
+    sources = [options.source_model.expanduser()] if options.source_model else []
     if path.is_dir():
-        if path.resolve() == data_dir("cases").resolve():
-            yield from builtin_cases()
-        else:
-            yield from _in_folder(path, set())
+        is_corpus = path.resolve() == data_dir("cases").resolve()
+        yield from builtin_cases() if is_corpus else cases_under(path, sources)
     elif name == CASE_FILE:
-        yield from _in_folder(path.parent, set())
-    elif name == MODEL_FILE:
-        yield _whole_folder(path)
+        found = cases_under(path.parent, sources)
+        yield from found[:1] if found and _is_case_of(found[0], path.parent) else found
+    elif name == MODEL_FILE or (name == TFLITE_FILE and not _holds_onnx(path.parent)):
+        yield whole_folder(path)
     elif suffix == ".toml":
         yield from read_corpus_file(path, builtin=path.resolve().is_relative_to(data_dir("cases").resolve()))
-    elif suffix in (".onnx", _ARCHIVE):
+    elif suffix in (*MODEL_SUFFIXES, _ARCHIVE):
         yield Location(path.stem, path, owns_folder=False)
     else:
-        advice = "Convert it to ONNX, and keep it beside the result." if suffix == ".tflite" else "Give one of those."
-        raise UsageError(f"{path}: is not an .onnx file, a case folder or a bundle. {advice}")
+        raise UsageError(f"{path}: is not an .onnx or .tflite file, a case folder or a bundle. Give one of those.")
 
 
-def _whole_folder(model: Path) -> Location:
-    return Location(os.path.basename(os.path.abspath(model.parent)), model, owns_folder=True)
+def _holds_onnx(folder: Path) -> bool:
+    return any(folded(name).endswith(".onnx") for name in listing(folder))
 
 
-def _in_folder(folder: Path, visited: set[tuple[int, int]]) -> Iterator[Location]:
-    status = folder.stat()
-    if (identity := (status.st_dev, status.st_ino)) in visited:  # A link back to a folder above.
-        return
-    entries = {folded(name): path for name, path in listing(folder).items()}
-    models = [path for name, path in entries.items() if name.endswith(".onnx") and not path.is_dir()]
-    if MODEL_FILE in entries:
-        yield _whole_folder(entries[MODEL_FILE])
-    elif len(models) == 1 and _SIGNS_OF_A_CASE & entries.keys():
-        yield _whole_folder(models[0])
-    elif not models and (CASE_FILE in entries or (folder / "test_data_set_0" / "input_0.pb").exists()):
-        yield _whole_folder(folder / MODEL_FILE)  # Reported as broken: a case that lost its model must not vanish.
-    else:
-        for path in listing(folder).values():
-            if path.is_dir():
-                yield from _in_folder(path, visited | {identity})
-            elif path.suffix.lower() == ".onnx":
-                yield Location(path.stem, path, owns_folder=False)
+def _is_case_of(item: _Found, folder: Path) -> bool:
+    return isinstance(item, Location) and item.owns_folder and item.model.parent == folder
+
+
+def _matching(pattern: Path) -> list[Path]:
+    """The folders and models that a glob matches. A `.tflite` file beside its ONNX model is part of that case."""
+    matches = [Path(match) for match in sorted(glob.glob(str(pattern).replace("\\", "/"), recursive=True))]
+    paired = {match.with_suffix("") for match in matches if match.suffix.lower() == ".onnx"}
+    kinds = (*MODEL_SUFFIXES, pattern.suffix)
+    kept = (match for match in matches if match.is_dir() or match.suffix.lower() in kinds)
+    return [match for match in kept if not (match.suffix.lower() == ".tflite" and match.with_suffix("") in paired)]

@@ -6,10 +6,10 @@ import numpy as np
 
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.input_list import INPUT_LIST
-from sdkdiff._cases.signature import input_ports, kind_of
+from sdkdiff._cases.signature import input_ports, kind_of, output_ports
 from sdkdiff._cases.tensor_files import file_stem
 from sdkdiff._cases.text_case import case_to_text
-from sdkdiff._cases.write import data_set_files, model_files
+from sdkdiff._cases.write import EXPORTED, data_set_files, model_files
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 
@@ -22,6 +22,8 @@ def raw_files(case: Case, *, channels_last: bool = False, native: bool = False) 
 
     Values are float32, which SNPE and QNN expect by default, unless `native` keeps each input's own type.
     """
+    for port in (port for port in input_ports(case.model) if {"seq", "map", "optional"} & set(port.containers)):
+        raise CaseError(f"{case.name}: a .raw file cannot hold the input {port}. Use --format onnx.")
     names = case.model.input_names
     inputs = _paths(names, "inputs", len(case.inputs))
     calibration = _paths(names, "calibration", len(case.calibration))
@@ -30,14 +32,17 @@ def raw_files(case: Case, *, channels_last: bool = False, native: bool = False) 
     for list_name, samples in ((INPUT_LIST, inputs), (CALIBRATION_LIST, calibration or inputs)):
         yield list_name, "".join(_line(paths) + "\n" for paths in samples).encode()
     # Kept apart, so that they cannot be mistaken for what the board wrote.
-    for name, content in data_set_files(case.expected, case.model.output_names, "output"):
+    for name, content in data_set_files(case.expected, output_ports(case.model), "output", EXPORTED):
         yield f"{_EXPECTED}/{name}", content
+    shapes = {name: list(case.inputs[0][name].shape) for name in names if _needs_shape(case, name)}
+    varying = any(port.shape is None and port.name not in shapes for port in input_ports(case.model))
     keys = {
         "inputs": INPUT_LIST,
         "calibration": case.calibration and CALIBRATION_LIST,
         "outputs": case.expected and _EXPECTED,
         "raw_layout": channels_last and "nhwc",
-        "shapes": {name: list(case.inputs[0][name].shape) for name in names if _needs_shape(case, name)},
+        "raw_type": ("native" if native else "float32") if varying else None,
+        "shapes": shapes,
     }
     yield from model_files(case, {key: value for key, value in keys.items() if value})
 
@@ -79,11 +84,15 @@ def _line(files: dict[str, str]) -> str:
 def _sample_files(
     case: Case, sample: Sample, paths: dict[str, str], channels_last: bool, native: bool
 ) -> Iterator[tuple[str, bytes]]:
+    types = {port.name: port.dtype for port in input_ports(case.model)}
     for name, path in paths.items():
         array = sample[name].transpose(0, 2, 3, 1) if channels_last and sample[name].ndim == 4 else sample[name]
         if kind_of(array.dtype) == "string":
             raise CaseError(f"{case.name}: input {name} holds strings, which a .raw file cannot. Use --format onnx.")
-        yield path, (array if native else _as_float32(array, f"{case.name}: input {name}")).tobytes()
+        yield (
+            path,
+            (array.astype(types[name]) if native else _as_float32(array, f"{case.name}: input {name}")).tobytes(),
+        )
 
 
 def _as_float32(array: Array, subject: str) -> Array:

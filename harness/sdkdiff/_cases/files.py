@@ -3,9 +3,11 @@
 import os
 import re
 import unicodedata
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from sdkdiff._cases import limits
+from sdkdiff._cases import limits, unread
 from sdkdiff._core.errors import CaseError, suggest
 from sdkdiff._core.textfiles import read_text
 
@@ -28,6 +30,34 @@ def listing(folder: Path) -> dict[str, Path]:
         raise CaseError(f"{folder}: cannot be read ({error.strerror}). Check the path.") from error
     kept = [name for name in names if not name.startswith(".") and name.lower() not in _CLUTTER]
     return {name: folder / name for name in sorted(kept, key=natural_key)}
+
+
+def leads_back(path: Path, trail: Iterable[Path]) -> bool:
+    """Whether `path` is a link to one of the folders that led to it, or to a folder above those."""
+    return path.is_symlink() and any(folder.resolve().is_relative_to(path.resolve()) for folder in trail)
+
+
+class Listed(NamedTuple):
+    folder: Path
+    files: list[Path]
+    """A link that leads nowhere counts as one."""
+    folders: list[Path]
+    readable: bool = True
+
+
+def walk(top: Path, enters: Callable[[Path], bool]) -> Iterator[Listed]:
+    """`top` and the folders below it, in order. Links are followed, but never in a circle."""
+    pending: list[tuple[Path, ...]] = [(top,)]
+    while pending:
+        trail = pending.pop()
+        try:
+            is_folder = {path: os.path.isdir(path) for path in listing(trail[-1]).values()}
+        except CaseError:
+            yield Listed(trail[-1], [], [], readable=False)
+            continue
+        inner = [path for path in is_folder if is_folder[path]]
+        yield Listed(trail[-1], [path for path in is_folder if not is_folder[path]], inner)
+        pending.extend((*trail, path) for path in reversed(inner) if not leads_back(path, trail) and enters(path))
 
 
 def folded(name: str) -> str:
@@ -80,6 +110,7 @@ def checked_size(path: Path, limit: int, what: str) -> int:
             start = file.read(len(_LFS_START))
     except OSError as error:
         raise CaseError(f"{path}: cannot be read ({error.strerror}).") from error
+    unread.record(path)
     limits.check_size(path, size, limit, what)
     if size <= _LFS_LONGEST and start == _LFS_START:
         raise CaseError(f"{path}: is a Git LFS pointer, not the file itself. Run `git lfs pull`.")

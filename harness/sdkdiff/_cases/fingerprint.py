@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 
-from sdkdiff._cases.folder import COMPANION_SUFFIXES, Location
+from sdkdiff._cases.location import COMPANION_SUFFIXES, Location
 from sdkdiff._cases.settings import InputOptions
 from sdkdiff._core.digest import digest
 
@@ -33,7 +33,7 @@ def fingerprint(location: Location, options: InputOptions) -> str | None:
             contents.append((name, data))
     except (_NotCovered, OSError):
         return None
-    return digest(location.name, location.model.name, location.owns_folder, contents, options)
+    return digest(location.name, location.model.name, location.owns_folder, location.notes, contents, options)
 
 
 def _files(location: Location) -> Iterator[tuple[str, str]]:
@@ -42,7 +42,11 @@ def _files(location: Location) -> Iterator[tuple[str, str]]:
         yield from _files_under(os.path.dirname(model) or ".", "", _DEEPEST)
         return
     stem = os.path.splitext(model)[0]
-    if not os.path.isfile(model) or any(os.path.lexists(stem + suffix) for suffix in COMPANION_SUFFIXES):
+    if (
+        not os.path.isfile(model)
+        or location.stray_parts()
+        or any(os.path.lexists(stem + suffix) for suffix in COMPANION_SUFFIXES)
+    ):
         raise _NotCovered
     yield "", model
 

@@ -1,5 +1,6 @@
 """Pictures as input tensors."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,20 +16,29 @@ from sdkdiff._core.outcome import Array
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP")
+SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
 _WHITE = 255
 
 
-def read_image(path: Path, port: Port, settings: ImageSettings) -> Array:
-    """What the settings leave open is taken from the input's declared shape and type. Copies fill a fixed batch."""
+def read_images(path: Path, port: Port, settings: ImageSettings) -> list[Array]:
+    """One for each page or frame. What the settings leave open is taken from the input's declared shape and type."""
+    arrays: list[Array] = []
+    for page in _pages(path):
+        arrays.append(_as_tensor(page, path, port, settings))
+        limits.check_size(path, len(arrays) * arrays[-1].nbytes, limits.SAMPLES_BYTES, "one set of samples")
+    return arrays
+
+
+def _as_tensor(page: "Image", path: Path, port: Port, settings: ImageSettings) -> Array:
+    """Copies fill a fixed batch."""
     dims = port.dims if port.dims is not None else ("?",) * 4
     if len(dims) not in (3, 4) or port.dtype is None or kind_of(port.dtype) not in ("float", "integer"):
         raise CaseError(f"{path}: a picture cannot feed the input {port}. Give that input as .npy files.")
     channels_last = settings.layout == "nhwc" if settings.layout else dims[-1] in (1, 3) and dims[-3] not in (1, 3)
     channels, height, width = (dims[-1], dims[-3], dims[-2]) if channels_last else dims[-3:]
     order = settings.channels or ("gray" if channels == 1 else "rgb")
-    picture = _open(path, "L" if order == "gray" else "RGB")
+    picture = page.convert("L" if order == "gray" else "RGB")
     size = settings.size or _target_size(picture, height, width)
     limits.check_tensor_size(path, (3, *size), 4)
     pixels = np.asarray(_resized(picture, size, settings.resize), np.float32).reshape(*size, -1)
@@ -55,17 +65,21 @@ def assumption(port: Port, settings: ImageSettings) -> str | None:
     return None
 
 
-def _open(path: Path, mode: str) -> "Image":
-    from PIL import Image, ImageOps
+def _pages(path: Path) -> Iterator["Image"]:
+    from PIL import Image, ImageOps, ImageSequence
 
     checked_size(path, limits.TENSOR_BYTES, "one picture")
     try:
         with Image.open(path, formats=_FORMATS) as opened:
-            picture = ImageOps.exif_transpose(opened)
-            if picture.mode.startswith("I"):  # 16-bit grey, which Pillow would clip rather than scale.
-                picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
-            return (picture.convert("RGBA") if picture.mode == "P" else picture).convert(mode)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+            # A camera's JPEG may carry a preview or a depth map as a second picture.
+            for page in [opened] if opened.format == "MPO" else ImageSequence.Iterator(opened):
+                if page.mode == "F" or (page.mode == "I" and opened.format == "TIFF"):
+                    raise CaseError(f"{path}: holds measurements, not pixels of 8 or 16 bits. Save them as .npy.")
+                picture = ImageOps.exif_transpose(page)
+                if picture.mode.startswith("I"):  # 16-bit grey, which Pillow would clip rather than scale.
+                    picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+                yield picture if picture.mode in ("L", "RGB") else picture.convert("RGBA")
+    except (OSError, ValueError, SyntaxError, TypeError, EOFError, Image.DecompressionBombError) as error:
         raise CaseError(f"{path}: cannot be read as a picture ({error}). Replace or remove it.") from error
 
 

@@ -14,6 +14,8 @@ TEXT_BYTES = 256 << 20
 ARCHIVE_BYTES = 8 << 30
 ARCHIVE_FILES = 50_000
 RANK = 32
+FOLDER_DEPTH = 64
+"""Of a folder of samples."""
 
 
 def check_size(subject: object, size: int, limit: int, what: str) -> None:

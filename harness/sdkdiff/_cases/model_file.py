@@ -13,23 +13,26 @@ from google.protobuf.message import DecodeError
 from onnx import version_converter
 
 from sdkdiff._cases import limits
-from sdkdiff._cases.files import checked_size, locate, read_bytes
+from sdkdiff._cases.files import checked_size, locate
 from sdkdiff._cases.signature import port_of
+from sdkdiff._cases.tflite_file import is_tflite
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.textfiles import printable
 from sdkdiff._graph.index import node_label, subgraphs, tensors_read
 from sdkdiff._graph.model import Model
 
 _HELD_BY_PATH = 16 << 20
 _OLDEST_RUNNABLE_OPSET = 7
 _RAISED_OPSET = 9
-_TFLITE_MARK = slice(4, 8), b"TFL3"
 _BITS_OF_PACKED_TYPES = 2
 
 
 def read_model(path: Path, notes: list[str]) -> Model:
     """A file that needs no repair keeps its exact bytes. What the user should know is added to `notes`."""
     size = checked_size(path, limits.MODEL_BYTES, "a model")
-    model = Model(path.absolute() if size > _HELD_BY_PATH else path.read_bytes())
+    whole = path.absolute()
+    runtimes_can_open = printable(str(whole)) == str(whole)
+    model = Model(whole if size > _HELD_BY_PATH and runtimes_can_open else path.read_bytes())
     try:
         proto = model.proto
     except DecodeError:
@@ -45,20 +48,13 @@ def read_model(path: Path, notes: list[str]) -> Model:
     return _with_runnable_opset(model, notes)
 
 
-def read_tflite(path: Path) -> bytes:
-    data = read_bytes(path, limits.MODEL_BYTES, "a model")
-    if data[_TFLITE_MARK[0]] != _TFLITE_MARK[1]:
-        raise CaseError(f"{path}: is not a TensorFlow Lite model. Export it again.")
-    return data
-
-
 def _why_not_onnx(path: Path, size: int) -> str:
     with path.open("rb") as file:
         start = file.read(64)
     if not size:
         return "is empty. Copy or export the model again."
-    if start[_TFLITE_MARK[0]] == _TFLITE_MARK[1]:
-        return "is a TensorFlow Lite model. Convert it to ONNX, and keep the .tflite file beside the result."
+    if is_tflite(start):
+        return "is a TensorFlow Lite model. End its name in .tflite."
     if start.startswith((b"PK", b"\x80")):
         return "is a zip archive or a pickle, such as a PyTorch checkpoint. Export it to ONNX."
     if start.lstrip().lower().startswith((b"<!doctype", b"<html")):
@@ -76,9 +72,7 @@ def _check_interface(model: Model, path: Path) -> None:
             raise CaseError(f"{path}: is damaged: the name {name!r} is not UTF-8. Export it again.")
     for value in model.index.inputs:
         if port_of(value).dtype is None:
-            kind = (value.type.WhichOneof("value") or "tensor").removesuffix("_type")
-            problem = "has no element type" if kind == "tensor" else f"is of type {kind}"
-            raise CaseError(f"{path}: input {value.name} {problem}. Only typed tensors can be fed.")
+            raise CaseError(f"{path}: input {value.name} has no element type, so it cannot be fed. Export it again.")
     for port in map(port_of, graph.output):
         if port.shape is not None and port.dtype is not None:
             limits.check_tensor_size(f"{path}: output {port.name}", port.shape, port.dtype.itemsize)

@@ -1,109 +1,122 @@
 """Reading the outputs that a board wrote for a case.
 
 What a faulty board would write (a missing output, a wrong type, shape or size) is passed on for the verdict to call.
-What says nothing about the board (a missing sample, a file that cannot be read) raises CaseError.
+What says nothing about the board (a sample with no output at all, a file that cannot be read) raises CaseError.
 """
 
 import dataclasses
 import functools
-import re
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from sdkdiff._cases import arrays
+from sdkdiff._cases import arrays, headerless
 from sdkdiff._cases.case import Case
-from sdkdiff._cases.files import listing, no_such_path
+from sdkdiff._cases.containers import read_port
+from sdkdiff._cases.files import no_such_path
+from sdkdiff._cases.result_places import Files, written_by_board
 from sdkdiff._cases.shapes import set_input_shapes
-from sdkdiff._cases.signature import Port, kind_of, output_ports, port_of
-from sdkdiff._cases.tensor_files import match_names, tensor_files
+from sdkdiff._cases.signature import Port, inner_tensor, kind_of, output_ports, port_of
+from sdkdiff._cases.tensor_files import match_names
+from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._worker import layout, values
 
-_SAMPLE = re.compile(r"(?:test_data_set_|result_)?([0-9]+)(?:\.np[yz])?", re.IGNORECASE)
-_INNER_FOLDERS = ("outputs", "output")
-_NOT_AN_OUTPUT = re.compile(r"input_[0-9]+", re.IGNORECASE)
+_FLOAT32_BYTES = 4
 
 
-def read_results(folder: Path, case: Case, *, channels_last: bool = False) -> tuple[Sample, ...]:
+def read_results(
+    folder: Path, case: Case, *, channels_last: bool = False, notes: list[str] | None = None
+) -> tuple[Sample, ...]:
     """One sample per input sample. A missing sample raises CaseError; an output missing from one is left out.
 
-    `channels_last` says that headerless files with four axes are NHWC.
+    `channels_last` says that headerless files with three to five axes are NFC, NHWC or NDHWC.
     """
     if not folder.is_dir():
         raise CaseError(no_such_path(folder))
-    places = _sample_places(folder)
-    for number in range(len(case.inputs)):
-        if number not in places:
-            raise CaseError(
-                f"{folder}: has no test_data_set_{number} or Result_{number}, "
-                f"and the case has {len(case.inputs)} sample(s), numbered from 0."
-            )
-    return tuple(_read_sample(places[number], case, number, channels_last) for number in range(len(case.inputs)))
+    places = written_by_board(folder, case)
+    each = _folders_per_sample(places, case)
+    count = len(case.inputs) * each
+    for number in (number for number in range(count) if number not in places):
+        stored = " The case's own stored answers do not count." if case.expected else ""
+        raise CaseError(
+            f"{folder}: has no test_data_set_{number} or Result_{number} with outputs from the board, "
+            f"and the case has {len(case.inputs)} sample(s), numbered from 0.{stored}"
+        )
+    if notes is not None:
+        spare = [f"result {number}" for number in sorted(places) if number >= count]
+        notes.extend(not_used(spare, f"The case has only {len(case.inputs)} sample(s)."))
+    groups = ([places[at] for at in range(first, first + each)] for first in range(0, count, each))
+    return tuple(_read_sample(group, case, number, channels_last) for number, group in enumerate(groups))
 
 
-def _sample_places(folder: Path) -> dict[int, Path]:
-    entries = listing(folder)
-    places: dict[int, Path] = {}
-    for name, path in entries.items():
-        if match := _SAMPLE.fullmatch(name):
-            rival = places.get(int(match[1]))
-            # An exported case may have had a board's Result folders put beside its own inputs.
-            if rival is None or not _holds_outputs(rival):
-                places[int(match[1])] = path
-    inner = [path for name, path in entries.items() if name.lower() in _INNER_FOLDERS and path.is_dir()]
-    return _sample_places(inner[0]) if inner and not any(map(_holds_outputs, places.values())) else places
+def _folders_per_sample(places: Mapping[int, Files], case: Case) -> int:
+    """snpe-net-run writes a folder for each element of the first input's batch, with its share of every output."""
+    batch = next((size for name in case.model.input_names[:1] for size in case.inputs[0][name].shape), 1)
+    if batch < 2 or 0 not in places or len(places) <= len(case.inputs):
+        return 1
+    for name, stem in match_names(places[0], case.model.output_names, "output").items():
+        path = places[0][stem]
+        if path.suffix.lower() in headerless.SUFFIXES and (shape := _settled_port(case, 0, name).shape) is not None:
+            return batch if path.stat().st_size * batch == math.prod(shape) * _FLOAT32_BYTES else 1
+    return 1
 
 
-def _holds_outputs(place: Path) -> bool:
-    return not place.is_dir() or any(not _NOT_AN_OUTPUT.fullmatch(path.stem) for path in listing(place).values())
-
-
-def _read_sample(place: Path, case: Case, number: int, channels_last: bool) -> Sample:
+def _read_sample(group: Sequence[Files], case: Case, number: int, channels_last: bool) -> Sample:
     names = case.model.output_names
-    files = tensor_files(place, arrays.SUFFIXES) if place.is_dir() else {place.stem: place}
     found: dict[str, Path | Array] = {}
-    for stem, path in files.items():
+    for stem, path in group[0].items():
         if path.suffix.lower() == ".npz":
             held = arrays.read_npz(path)
             named_by_file = len(held) == 1 and (not held.keys() & names) and match_names({stem: path}, names, "output")
             found.update({stem: next(iter(held.values()))} if named_by_file else held)
-        elif stem in names or not _NOT_AN_OUTPUT.fullmatch(stem):
+        else:
             found[stem] = path
     keys = match_names(found, names, "output")
     if not keys and len(found) == len(names) == 1:
         keys = {names[0]: next(iter(found))}
-    port = functools.partial(_settled_port, case, number)
-    return {name: _read(found[key], name, port, channels_last) for name, key in keys.items()}
+    if not keys:
+        where = next(iter(group[0].values())).parent
+        raise CaseError(f"{where}: holds {', '.join(found) or 'nothing'}, and none of the outputs {', '.join(names)}.")
+    sample: dict[str, Array] = {}
+    for port in (port for port in output_ports(case.model) if port.name in keys):
+        key = keys[port.name]
+        for stem, source in values.select(found, [key]).items():
+            name = port.name + stem.removeprefix(key)
+            if not isinstance(source, Path):
+                sample[name] = source
+            elif source.suffix.lower() == ".pb":
+                sample.update(read_port(source, port if stem == key else Port(name, None, None)))
+            elif source.suffix.lower() == ".npy":
+                sample[name] = arrays.read_npy(source)
+            else:
+                rest = [files[stem] for files in group[1:] if stem in files]
+                sample[name] = _read_raw(source, rest, _settled_port(case, number, port.name), channels_last)
+    return values.to_arrays(sample)
 
 
-def _read(source: Path | Array, name: str, port_named: Callable[[str], Port], channels_last: bool) -> Array:
-    if not isinstance(source, Path):
-        return source
-    if source.suffix.lower() == ".pb":
-        return arrays.read_pb(source)[1]
-    if source.suffix.lower() == ".npy":
-        return arrays.read_npy(source)
-    port = port_named(name)
+def _read_raw(path: Path, rest: Sequence[Path], port: Port, channels_last: bool) -> Array:
     if port.shape is None:
-        raise CaseError(
-            f"{source}: has no header, and the shape of {port} cannot be worked out. Bring back .npy files."
-        )
-    values = arrays.read_headerless(source, port, channels_last=channels_last, strict=False)
-    is_native = source.stem.endswith("_native") and not name.endswith("_native")
-    if is_native and values.shape != port.shape and kind_of(values.dtype) == "float":
-        raise CaseError(f"{source}: holds the SDK's own type, whose scale is unknown. Have it write float32 outputs.")
-    return values
+        raise CaseError(f"{path}: has no header, and the shape of {port} cannot be worked out. Bring back .npy files.")
+    array = headerless.read_headerless(path, port, strict=False, continued_in=rest)
+    is_native = path.stem.endswith("_native") and not port.name.endswith("_native")
+    if is_native and array.shape != port.shape and kind_of(array.dtype) == "float":
+        raise CaseError(f"{path}: holds the SDK's own type, whose scale is unknown. Have it write float32 outputs.")
+    turned = channels_last and array.shape == port.shape
+    return headerless.to_channels_first(array, array.shape, layout.IMAGE_RANKS) if turned else array
 
 
 def _settled_port(case: Case, number: int, name: str) -> Port:
     """The output's type and shape for one sample, which a headerless file does not give."""
-    if case.expected and name in case.expected[number]:
-        return _port_like(name, case.expected[number][name])
-    sample = case.inputs[number]
     declared = next(port for port in output_ports(case.model) if port.name == name)
+    if case.expected and name in case.expected[number]:
+        like = _port_like(name, case.expected[number][name])
+        return dataclasses.replace(like, dtype=declared.dtype) if declared.is_bfloat16 else like
+    sample = case.inputs[number]
     fixed_inputs = all(port_of(value).shape is not None for value in case.model.index.inputs)
     if declared.shape is not None and declared.dtype is not None and fixed_inputs:
         return declared
@@ -125,7 +138,7 @@ def _inferred_ports(case: Case, shapes: tuple[tuple[str, tuple[int, ...]], ...])
     set_input_shapes(proto, dict(shapes), {})
     del proto.graph.value_info[:]
     for value in proto.graph.output:
-        value.type.tensor_type.ClearField("shape")
+        inner_tensor(value.type).ClearField("shape")
     try:
         inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
@@ -143,4 +156,4 @@ def _computed_outputs(case: Case, number: int) -> Sample:
             outputs = ReferenceEvaluator(case.model.copy()).run(None, dict(case.inputs[number]))
     except Exception:  # Its operators raise whatever numpy does.
         return {}
-    return {name: np.asarray(array) for name, array in zip(case.model.output_names, outputs, strict=True)}
+    return values.to_arrays(dict(zip(case.model.output_names, outputs, strict=True)))

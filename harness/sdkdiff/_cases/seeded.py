@@ -2,21 +2,22 @@
 
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 import onnx
 
 from sdkdiff._cases import limits
+from sdkdiff._cases.guessed_shapes import GuessedShapes
+from sdkdiff._cases.named_inputs import named_values
 from sdkdiff._cases.signature import DType, Port, input_ports, kind_of, port_of
-from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import Model
+from sdkdiff._worker import values
 
 SAMPLE_COUNT = 2
-_IMAGE_SIDE = 64  # A multiple of 32, which networks that halve and double their planes need.
-_SEQUENCE_LENGTH = 16
+_ITEMS_IN_A_SEQUENCE = 3
 _SMALL_INTEGERS = (0, 8)
 _WORDS = np.array(["edge", "Model", "runs", "on", "the", "DSP"], dtype=object)
 _POSITIVE = (0.25, 4.0)
@@ -54,18 +55,10 @@ def seeded_inputs(model: Model, count: int = SAMPLE_COUNT, seed: int = 0) -> tup
     """Raises CaseError if an input's rank is unknown or its size is beyond the limit."""
     maker = InputMaker(model, seed)
     ports = input_ports(model)
-    return tuple({port.name: maker.make(port, number) for port in ports} for number in range(count if ports else 1))
-
-
-def guessed_shape(port: Port) -> tuple[int, ...]:
-    if port.dims is None:
-        raise CaseError(f"input {port.name} declares no shape. Give it with --shape {port.name}=1x3x224x224.")
-    sizes = [1, 3, *[_IMAGE_SIDE] * len(port.dims)] if len(port.dims) >= 4 else [1, _SEQUENCE_LENGTH, _SEQUENCE_LENGTH]
-    if len(port.dims) == 4 and port.dims[3] in (1, 3, 4):
-        sizes[1] = _IMAGE_SIDE
-    if len(port.dims) == 1:
-        sizes[0] = _SEQUENCE_LENGTH
-    return tuple(size if isinstance(dim, str) else dim for dim, size in zip(port.dims, sizes, strict=False))
+    return tuple(
+        {name: array for port in ports for name, array in maker.make(port, number).items()}
+        for number in range(count if ports else 1)
+    )
 
 
 class InputMaker:
@@ -74,37 +67,49 @@ class InputMaker:
     def __init__(self, model: Model, seed: int = 0) -> None:
         self._model = model
         self._seed = seed
+        self._shapes = GuessedShapes(input_ports(model))
 
-    def make(self, port: Port, number: int) -> Array:
-        dtype = np.dtype(np.float32) if port.dtype is None else port.dtype
-        shape = tuple(self._symbols.get(str(dim), size) for dim, size in self._guesses(port))
-        limits.check_tensor_size(f"input {port.name}", shape, dtype.itemsize)
+    def make(self, port: Port, number: int) -> Sample:
+        """The input's named arrays. An optional is present."""
         random = generator(self._seed, port.name, number)
+
+        def drawn(containers: Sequence[str]) -> object:
+            match containers:
+                case ["seq", *inner]:
+                    return [drawn(inner) for _ in range(_ITEMS_IN_A_SEQUENCE)]
+                case ["map", *_]:
+                    keys = self._keys(port)
+                    return dict(zip(keys, self._tensor(port, (len(keys),), number, random), strict=True))
+                case [_, *inner]:
+                    return drawn(inner)
+            return self._tensor(port, self._shapes.of(port), number, random)
+
+        return values.to_arrays({port.name: drawn(port.containers)})
+
+    def _tensor(self, port: Port, shape: tuple[int, ...], number: int, random: np.random.RandomState) -> Array:
+        dtype = np.dtype(np.float32) if port.dtype is None else port.dtype
+        limits.check_tensor_size(f"input {port.name}", shape, dtype.itemsize)
         kind = kind_of(dtype)
-        if kind == "string":
-            values = _WORDS[random.randint(0, len(_WORDS), shape)]
-        elif "mask" in port.name.lower() and shape:
-            values = _mask(shape, number)
+        if (named := named_values(port, shape, number, self._shapes)) is not None:
+            drawn = named
+        elif kind == "string":
+            drawn = _WORDS[random.randint(0, len(_WORDS), shape)]
         elif kind == "bool":
-            values = random.randint(0, 2, shape)
+            drawn = random.randint(0, 2, shape)
         elif kind == "integer":
-            values = self._integers(port, shape, dtype, random)
+            drawn = self._integers(port, shape, dtype, random)
         elif domain := self._domain(port.name):
-            values = random.uniform(*domain, shape)
+            drawn = random.uniform(*domain, shape)
         else:
-            values = random.standard_normal(shape)
-        return np.asarray(values).astype(dtype)
+            drawn = random.standard_normal(shape)
+        return np.asarray(drawn).astype(dtype, order="C")
 
-    @staticmethod
-    def _guesses(port: Port) -> list[tuple[int | str, int]]:
-        return list(zip(port.dims or (), guessed_shape(port), strict=True))
-
-    @cached_property
-    def _symbols(self) -> dict[str, int]:
-        """Axes of one name get one size, that of the input with the highest rank."""
-        ports = sorted((port for port in input_ports(self._model) if port.dims), key=lambda port: len(port.dims or ()))
-        pairs = (pair for port in ports for pair in self._guesses(port))
-        return {dim: size for dim, size in pairs if isinstance(dim, str) and dim != "?"}
+    def _keys(self, port: Port) -> list[int] | list[str]:
+        """Those that a DictVectorizer knows, since it ignores all others."""
+        for attribute in (attribute for node, _ in self._uses(port.name) for attribute in node.attribute):
+            if attribute.name.endswith("_vocabulary"):
+                return [word.decode(errors="replace") for word in attribute.strings] or list(attribute.ints)
+        return list(_WORDS) if port.has_text_keys else list(range(len(_WORDS)))
 
     def _uses(self, name: str) -> Iterator[tuple[onnx.NodeProto, int]]:
         """Each node that the values of `name` reach more or less unchanged, and the position at which they do."""
@@ -157,11 +162,3 @@ class InputMaker:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             graph = self._model.proto.graph
         return {value.name: port_of(value).dims for value in (*graph.input, *graph.value_info, *graph.output)}
-
-
-def _mask(shape: tuple[int, ...], number: int) -> Array:
-    """All ones; after the first sample, with the last quarter padded out as in a short sentence."""
-    mask = np.ones(shape)
-    if number:
-        mask[..., shape[-1] - shape[-1] // 4 :] = 0
-    return mask

@@ -1,8 +1,7 @@
 """What `case.toml` and the command line say about a case."""
 
 import re
-import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -12,8 +11,8 @@ from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, Validatio
 from sdkdiff._cases.case import Tolerance
 from sdkdiff._cases.files import read_limited_text
 from sdkdiff._cases.shapes import EVERY_INPUT, Shape, parse_shape
-from sdkdiff._core.errors import UsageError
-from sdkdiff._core.textfiles import Schema, check_format, validate
+from sdkdiff._core.errors import CaseError, UsageError, suggest
+from sdkdiff._core.textfiles import Schema, check_format, parse_toml, validate
 
 CASE_FILE = "case.toml"
 CASE_FORMAT = 1
@@ -74,6 +73,14 @@ class _Limits(Schema):
 class ToleranceTable(_Limits):
     outputs: dict[str, _Limits] = {}
 
+    def for_outputs(self, names: Sequence[str], subject: object) -> dict[str, Tolerance]:
+        for name in self.outputs:
+            if name not in names:
+                raise CaseError(
+                    f"{subject}: has a tolerance for {name}, which is not an output. {suggest(name, names)}"
+                )
+        return self.by_output()
+
     def by_output(self) -> dict[str, Tolerance]:
         whole = Tolerance(self.atol or 0.0, self.rtol or 0.0)
         named = {
@@ -101,6 +108,7 @@ class CaseSettings(Schema):
     encodings: str | None = None
     source_model: str | None = None
     raw_layout: Layout = "nchw"
+    raw_type: Annotated[Literal["native", "float32"], _Lowered] | None = None
     shapes: dict[str, Annotated[tuple[PositiveInt, ...], BeforeValidator(_shape)]] = {}
     images: ImageSettings = Field(default_factory=ImageSettings)
     task: dict[str, Any] = {}
@@ -110,10 +118,7 @@ class CaseSettings(Schema):
 def read_settings(path: Path) -> CaseSettings:
     # TOML takes the backslashes of a Windows path in double quotes for escapes, which nobody means there.
     text = _QUOTED_PATH.sub(lambda match: re.sub(r"\\+", "/", match[0]), read_limited_text(path))
-    try:
-        data = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{path}: not valid TOML: {error}.") from error
+    data = parse_toml(text, path)
     check_format(path, data.get("format", CASE_FORMAT), CASE_FORMAT)
     return validate(CaseSettings, data, path)
 
@@ -140,13 +145,16 @@ class InputOptions:
         return {key: path.expanduser() for key in PATH_KEYS if (path := getattr(self, key)) is not None}
 
     def parsed_shapes(self) -> dict[str, Shape]:
-        shapes = {}
+        shapes: dict[str, Shape] = {}
         for text in self.shapes:
             name, _, sizes = text.rpartition("=" if "=" in text else ":")
             try:
-                shapes[name.strip() or EVERY_INPUT] = parse_shape(sizes)
+                shape = parse_shape(sizes)
             except ValueError as error:
                 raise UsageError(f"--shape {text}: {error}.") from error
+            if shapes.setdefault(name.strip() or EVERY_INPUT, shape) != shape:
+                advice = "Give one." if name.strip() else "Name each input, as in --shape image=1x3x224x224."
+                raise UsageError(f"--shape {text}: an earlier --shape gives another. {advice}")
         return shapes
 
     def over(self, settings: CaseSettings) -> CaseSettings:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import onnx
 
 from sdkdiff._cases import limits
-from sdkdiff._cases.signature import UNNAMED, Port, input_ports
+from sdkdiff._cases.signature import UNNAMED, Port, inner_tensor, input_ports
 from sdkdiff._core.errors import CaseError, suggest
 from sdkdiff._graph.model import Model
 
@@ -70,9 +70,10 @@ def _targets(key: str, shape: Shape, ports: Sequence[Port]) -> list[Port]:
 
 def set_input_shapes(proto: onnx.ModelProto, shapes: Mapping[str, Shape], symbols: Mapping[str, int]) -> None:
     for value in proto.graph.input:
-        declared = value.type.tensor_type
+        declared = inner_tensor(value.type)
         if value.name in shapes:
-            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(declared.elem_type, shapes[value.name]))
+            dims = [onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes[value.name]]
+            declared.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
             continue
         for dim in declared.shape.dim:
             if dim.dim_param in symbols:

@@ -1,15 +1,18 @@
 """What a model declares about its inputs and outputs, and fitting arrays to that."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx
 
 from sdkdiff._core.errors import CaseError
-from sdkdiff._core.outcome import Array
+from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.value_types import is_plain, notation
+from sdkdiff._worker import values
 
 DType = np.dtype[Any]
 Dim = int | str
@@ -24,6 +27,28 @@ class Port:
     name: str
     dtype: DType | None
     dims: tuple[Dim, ...] | None
+    notation: str = ""
+    """The ONNX type, unless that is a plain tensor. `dtype` and `dims` are then those of the tensors inside."""
+
+    @property
+    def containers(self) -> list[str]:
+        """From the outside in, such as `seq` and `map`."""
+        return [kind for kind in re.findall(r"(\w+)\(", self.notation) if kind != "tensor"]
+
+    @property
+    def has_text_keys(self) -> bool:
+        return "map(string" in self.notation
+
+    @property
+    def is_bfloat16(self) -> bool:
+        return "bfloat16" in self.notation
+
+    @property
+    def as_tensor(self) -> "Port":
+        """The array that stands for the value: a sequence and a map each add an axis."""
+        axes = (UNNAMED,) * sum(kind in ("seq", "map") for kind in self.containers)
+        inner = () if "map" in self.containers else self.dims
+        return replace(self, dims=None if inner is None else (*axes, *inner), notation="") if axes else self
 
     @property
     def shape(self) -> tuple[int, ...] | None:
@@ -40,7 +65,8 @@ class Port:
         )
 
     def __str__(self) -> str:
-        return f"{self.name} ({describe_type(self.dtype, self.dims)})"
+        content = describe_type(self.dtype, self.dims)
+        return f"{self.name} ({' of '.join([*self.containers, content])})"
 
 
 def describe_type(dtype: DType | None, dims: Sequence[Dim] | None) -> str:
@@ -48,8 +74,21 @@ def describe_type(dtype: DType | None, dims: Sequence[Dim] | None) -> str:
     return f"{element} of any shape" if dims is None else f"{element} [{', '.join(map(str, dims))}]"
 
 
+def inner_tensor(declared: onnx.TypeProto) -> onnx.TypeProto.Tensor | onnx.TypeProto.SparseTensor:
+    match declared.WhichOneof("value"):
+        case "sequence_type":
+            return inner_tensor(declared.sequence_type.elem_type)
+        case "optional_type":
+            return inner_tensor(declared.optional_type.elem_type)
+        case "map_type":
+            return inner_tensor(declared.map_type.value_type)
+        case "sparse_tensor_type":
+            return declared.sparse_tensor_type
+    return declared.tensor_type
+
+
 def port_of(value: onnx.ValueInfoProto) -> Port:
-    tensor = value.type.tensor_type
+    tensor = inner_tensor(value.type)
     try:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     except KeyError:
@@ -59,7 +98,8 @@ def port_of(value: onnx.ValueInfoProto) -> Port:
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or UNNAMED
         for dim in tensor.shape.dim
     )
-    return Port(value.name, dtype, dims if tensor.HasField("shape") else None)
+    kind = "" if is_plain(value.type) else notation(value.type)
+    return Port(value.name, dtype, dims if tensor.HasField("shape") or "map(" in kind else None, kind)
 
 
 def input_ports(model: Model) -> list[Port]:
@@ -80,21 +120,50 @@ def kind_of(dtype: DType) -> str:
 def fit(array: Array, port: Port, subject: object) -> list[Array]:
     """`array` as the values for `port` that it holds: one, or several if they are stacked along its first axis."""
     converted = _in_type(array, port)
-    shapes = None if converted is None else _in_shape(converted, port)
+    shapes = None if converted is None else _in_shape(converted, port.as_tensor)
     if shapes is None:
         found = describe_type(array.dtype, array.shape)
         raise CaseError(f"{subject}: holds {found}, and the model expects {port}.{_advice(array, port)}")
-    return shapes
+    return [each.astype(np.float32) for each in shapes] if port.is_bfloat16 else shapes
+
+
+def fit_value(value: object, port: Port, subject: object) -> Sample:
+    """The named arrays of one whole value, which may be a list, a dict or None."""
+
+    def fitted(item: object, containers: Sequence[str]) -> object:
+        match containers, item:
+            case ["optional", *inner], _:
+                return None if item is None else fitted(item, inner)
+            case ["seq", *inner], list(items):
+                return [fitted(each, inner) for each in items]
+            case ["map", *_], dict(entries) if all(isinstance(key, str) == port.has_text_keys for key in entries):
+                held = fit(np.array(list(entries.values()), None if entries else port.dtype), _listed(port), subject)
+                return dict(zip(entries, held[0], strict=True))
+            case [] | ["sparse_tensor"], np.ndarray() as array:
+                element = replace(port, notation="tensor(bfloat16)" * port.is_bfloat16)
+                if len(arrays := fit(array, element, subject)) == 1:
+                    return arrays[0]
+        raise CaseError(f"{subject}: does not hold the {port.notation} that {port.name} is.")
+
+    return values.to_arrays({port.name: fitted(value, port.containers)})
+
+
+def _listed(port: Port) -> Port:
+    return Port(port.name, port.dtype, (UNNAMED,))
 
 
 def _in_type(array: Array, port: Port) -> Array | None:
     """Only the width may differ: pixels as uint8 for a float input have most likely missed their preprocessing."""
     if port.dtype is None or array.dtype == port.dtype:
         return array
+    if port.is_bfloat16 and array.dtype == np.uint16:  # How ONNX's test data held it before numpy had such a type.
+        return array.view(port.dtype)
     if kind_of(array.dtype) != kind_of(port.dtype):
         return None
     with np.errstate(over="ignore"):
         converted = array.astype(port.dtype)
+    if kind_of(port.dtype) == "float":
+        return converted if np.array_equal(np.isfinite(converted), np.isfinite(array)) else None
     return converted if kind_of(port.dtype) != "integer" or np.array_equal(converted, array) else None
 
 
@@ -113,6 +182,8 @@ def _in_shape(array: Array, port: Port) -> list[Array] | None:
 
 def _advice(array: Array, port: Port) -> str:
     if _in_type(array, port) is None:
+        if port.dtype is not None and kind_of(array.dtype) == kind_of(port.dtype):
+            return " Some of its values are too large for that type."
         return " Convert it to that type, with any preprocessing applied."
     batch = array if array.ndim == 4 else array[np.newaxis]
     if batch.ndim == 4:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from sdkdiff._cases.files import folded, listing
+from sdkdiff._cases.files import folded, leads_back, listing
 
 Item = TypeVar("Item")
 _DEEPEST_NAME = 16
@@ -26,7 +26,7 @@ def tensor_files(folder: Path, suffixes: Sequence[str], depth: int = 0) -> dict[
             rival = found.get(path.stem)
             if rival is None or suffixes.index(suffix) < suffixes.index(rival.suffix.lower()):
                 found[path.stem] = path
-        elif depth < _DEEPEST_NAME and not path.is_symlink() and path.is_dir():
+        elif depth < _DEEPEST_NAME and path.is_dir() and not leads_back(path, [folder]):
             found.update({f"{name}/{stem}": file for stem, file in tensor_files(path, suffixes, depth + 1).items()})
     return found
 

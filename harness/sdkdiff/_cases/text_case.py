@@ -18,12 +18,14 @@ from sdkdiff._cases.seeded import SAMPLE_COUNT, InputMaker
 from sdkdiff._cases.settings import ToleranceTable
 from sdkdiff._cases.signature import Port, fit, input_ports, output_ports
 from sdkdiff._cases.tensor_text import parse_tensor, tensor_text
+from sdkdiff._cases.unread import not_used
 from sdkdiff._cases.write import descriptive_keys
 from sdkdiff._core.errors import CaseError, UsageError, suggest
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.textfiles import Schema, validate
 from sdkdiff._graph.index import tensors_read
 from sdkdiff._graph.model import Model
+from sdkdiff._worker import values
 
 _DEFAULT_OPSET = 11
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
@@ -62,6 +64,8 @@ def load_text_case(table: Mapping[str, Any], path: Path, *, builtin: bool) -> Ca
 def _build(text: _TextCase, builtin: bool) -> Case:
     weights = {name: parse_tensor(spec, (text.seed, name)) for name, spec in text.weights.items()}
     model = _model(text.graph, text.opset, weights)
+    source = _model(text.source_model, text.opset, weights) if text.source_model else None
+    used = {*model.index.initializers, *(source.index.initializers if source else ())}
     maker = InputMaker(model, text.seed)
     count = text.samples or _listed(text.inputs) or _listed(text.outputs) or SAMPLE_COUNT
     extra = text.calibration_samples or _listed(text.calibration) or (SAMPLE_COUNT if text.calibration else 0)
@@ -75,13 +79,17 @@ def _build(text: _TextCase, builtin: bool) -> Case:
         calibration=_samples({**recipes, **text.calibration}, ports, range(count, count + extra), maker, text.seed),
         expected=_samples(text.outputs, stored, range(count), maker, text.seed) if text.outputs else (),
         encodings=parse_encodings({"encodings": text.encodings}, "encodings"),
-        source_model=_model(text.source_model, text.opset, weights) if text.source_model else None,
+        source_model=source,
         task=text.task,
-        tolerances=text.tolerance.by_output(),
+        tolerances=text.tolerance.for_outputs(model.output_names, "its tolerance table"),
         description=text.description,
         tags=tuple(dict.fromkeys(text.tags)),
         link=text.link,
         builtin=builtin,
+        # A built-in file's rows share weights that only some of them read.
+        notes=()
+        if builtin
+        else tuple(not_used([name for name in weights if name not in used], "No node reads these weights.")),
     )
 
 
@@ -99,14 +107,17 @@ def _samples(
         if isinstance(spec, list) and len(spec) != len(numbers):
             raise CaseError(f"{name} has {len(spec)} sample(s), and {len(numbers)} are needed.")
 
-    def tensor(port: Port, number: int) -> Array:
+    def tensor(port: Port, number: int) -> Sample:
         spec = specs.get(port.name)
         if spec is None:
             return maker.make(port, number)
         text = spec if isinstance(spec, str) else spec[number - numbers.start]
-        return fit(parse_tensor(text, (seed, port.name, number), port), port, port.name)[0]
+        fitted = fit(parse_tensor(text, (seed, port.name, number), port.as_tensor), port, port.name)
+        if len(fitted) > 1 or "map" in port.containers:
+            raise CaseError(f"{text[:60]!r} is not one value of {port}. Give a list, with a tensor for each sample.")
+        return {port.name: fitted[0]}
 
-    return tuple({port.name: tensor(port, number) for port in ports} for number in numbers)
+    return tuple({key: array for port in ports for key, array in tensor(port, n).items()} for n in numbers)
 
 
 def _model(text: str, opset: int, weights: Mapping[str, Array]) -> Model:
@@ -154,6 +165,8 @@ def case_to_text(case: Case) -> str:
     """
     if case.tflite is not None or isinstance(case.source_model, bytes):
         raise ValueError(f"{case.name} has a .tflite model, which cannot be written as text")
+    if any(values.owner(name) != name for sample in (*case.inputs, *case.expected) for name in sample):
+        raise ValueError(f"{case.name} has a map, an uneven sequence or an empty optional, which text cannot hold")
     weights: dict[str, str] = {}
     graph = _graph_text(case.model, weights)
     keys = descriptive_keys(case, _graph_text(case.source_model, weights) if case.source_model else None)

@@ -6,13 +6,19 @@ from typing import Any
 
 import tomli_w
 
-from sdkdiff._cases.arrays import npz_bytes, pb_bytes
+from sdkdiff._cases.arrays import npz_bytes
 from sdkdiff._cases.case import Case
+from sdkdiff._cases.containers import port_bytes
 from sdkdiff._cases.encodings import encodings_text
-from sdkdiff._cases.folder import MODEL_FILE, SOURCE_TFLITE
+from sdkdiff._cases.location import MODEL_FILE, SOURCE_TFLITE
 from sdkdiff._cases.settings import CASE_FILE, CASE_FORMAT, PLUGIN_KEY, tolerance_table
+from sdkdiff._cases.signature import Port, input_ports, output_ports
 from sdkdiff._core.outcome import Sample
 from sdkdiff._graph.model import Model
+from sdkdiff._worker import values
+
+EXPORTED = "Exported by sdkdiff"
+"""Marks the `.pb` files that go to a board, so that one which comes back untouched is not taken for its answer."""
 
 
 def write_case(case: Case, folder: Path) -> None:
@@ -26,18 +32,19 @@ def write_files(files: Iterable[tuple[str, bytes]], folder: Path) -> None:
         (folder / name).write_bytes(content)
 
 
-def case_files(case: Case) -> Iterator[tuple[str, bytes]]:
+def case_files(case: Case, mark: str = "") -> Iterator[tuple[str, bytes]]:
     """The folder's files, one at a time: each path, with forward slashes, and its content."""
     yield from model_files(case, {})
-    yield from data_set_files(case.inputs, case.model.input_names, "input")
-    yield from data_set_files(case.expected, case.model.output_names, "output")
+    yield from data_set_files(case.inputs, input_ports(case.model), "input", mark)
+    yield from data_set_files(case.expected, output_ports(case.model), "output", mark)
     for number, sample in enumerate(case.calibration):
-        yield f"calibration/{number}.npz", npz_bytes({name: sample[name] for name in case.model.input_names})
+        yield f"calibration/{number}.npz", npz_bytes(values.select(sample, case.model.input_names))
 
 
 def model_files(case: Case, extra_settings: Mapping[str, Any]) -> Iterator[tuple[str, bytes]]:
     """Every file but the samples."""
-    yield MODEL_FILE, case.model.to_bytes()
+    if case.has_onnx:
+        yield MODEL_FILE, case.model.to_bytes()
     if case.encodings:
         yield "model.encodings", encodings_text(case.encodings, case.model.index.constants).encode()
     if case.tflite is not None:
@@ -74,8 +81,10 @@ def descriptive_keys(case: Case, source_model: str | None) -> dict[str, Any]:
     return {key: value for key, value in keys.items() if value}
 
 
-def data_set_files(samples: Sequence[Sample], names: Sequence[str], role: str) -> Iterator[tuple[str, bytes]]:
+def data_set_files(
+    samples: Sequence[Sample], ports: Sequence[Port], role: str, mark: str = ""
+) -> Iterator[tuple[str, bytes]]:
     for number, sample in enumerate(samples):
-        for position, name in enumerate(names):
-            if name in sample:
-                yield f"test_data_set_{number}/{role}_{position}.pb", pb_bytes(name, sample[name])
+        for position, port in enumerate(ports):
+            if port.name in sample:
+                yield f"test_data_set_{number}/{role}_{position}.pb", port_bytes(port, sample, mark)

@@ -1,6 +1,7 @@
 """Reading text files as people save them, into checked types."""
 
 import codecs
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,6 +19,14 @@ class Schema(BaseModel):
 
 
 SchemaT = TypeVar("SchemaT", bound=BaseModel)
+_DEEPEST = 32
+"""No format here nests a quarter as deep, and code that walks a file's tables can then recurse freely."""
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def printable(text: str) -> str:
+    """`text` with each byte of a file's name that is not UTF-8 written as in a URL, so that any report can hold it."""
+    return _UNDECODED_BYTE.sub(lambda match: f"%{ord(match[0]) & 0xFF:02X}", text)
 
 
 def read_text(path: Path) -> str:
@@ -35,11 +44,35 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(read_text(path), path)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        hint = " Put text that holds backslashes in 'single quotes'." if "\\" in read_text(path) else ""
+        data = tomllib.loads(text)
+    except RecursionError:
+        raise nested_too_deeply(path) from None
+    except ValueError as error:
+        hint = " Put text that holds backslashes in 'single quotes'." if "\\" in text else ""
         raise UsageError(f"{path}: not valid TOML: {error}.{hint}") from error
+    check_depth(data, path)
+    return data
+
+
+def check_depth(data: object, path: object) -> None:
+    """Refuse parsed TOML, JSON or YAML whose lists and tables go deeper than any format's."""
+    level = [data]
+    for _ in range(_DEEPEST):
+        nests = {id(item): item for item in level if isinstance(item, dict | list)}  # YAML can repeat one many times.
+        level = [inner for nest in nests.values() for inner in (nest.values() if isinstance(nest, dict) else nest)]
+        if not level:
+            return
+    raise nested_too_deeply(path)
+
+
+def nested_too_deeply(path: object) -> UsageError:
+    """What a parser's RecursionError means."""
+    return UsageError(f"{path}: has lists or tables nested over {_DEEPEST} deep. Check its brackets.")
 
 
 def check_format(path: Path, found: object, newest: int) -> None:

@@ -1,5 +1,6 @@
 """The `recorded` toolchain: nothing runs, and the outputs are read from files that a board wrote."""
 
+import urllib.parse
 from pathlib import Path
 
 from sdkdiff._cases.case import Case
@@ -7,6 +8,7 @@ from sdkdiff._cases.results import read_results
 from sdkdiff._core.errors import SetupError, UsageError, suggest
 from sdkdiff._core.outcome import Failure, Outcome
 from sdkdiff._core.status import Status
+from sdkdiff._core.textfiles import printable
 from sdkdiff._toolchains.toolchain import Toolchain
 
 
@@ -28,9 +30,16 @@ def check_folder(toolchain: Toolchain) -> str:
 
 
 def read_outcome(toolchain: Toolchain, case: Case) -> Outcome:
+    notes: list[str] = []
     try:
         channels_last = toolchain.options.get("layout") == "nhwc"
-        outputs = read_results(folder_of(toolchain) / case.name, case, channels_last=channels_last)
+        outputs = read_results(_results_of(case, folder_of(toolchain)), case, channels_last=channels_last, notes=notes)
     except UsageError as error:
-        return Outcome(failure=Failure(Status.BROKEN, "read", str(error)), numerics=toolchain.numerics)
-    return Outcome(outputs, numerics=toolchain.numerics, sdk_version=toolchain.version)
+        return Outcome(failure=Failure(Status.BROKEN, "read", printable(str(error))), numerics=toolchain.numerics)
+    return Outcome(outputs, numerics=toolchain.numerics, notes=tuple(notes), sdk_version=toolchain.version)
+
+
+def _results_of(case: Case, folder: Path) -> Path:
+    """A case's name has `%E9` for a byte that is not UTF-8, and the board's folder may have the byte itself."""
+    restored = folder / urllib.parse.unquote(case.name, errors="surrogateescape")
+    return folder / case.name if (folder / case.name).exists() or not restored.exists() else restored

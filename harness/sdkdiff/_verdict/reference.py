@@ -4,9 +4,11 @@ import sys
 import weakref
 from collections.abc import Sequence
 
+import numpy as np
+
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
-from sdkdiff._core.digest import digest
+from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Failure, Outcome, Sample
 from sdkdiff._core.outcome_codec import outcome_from_data, outcome_to_data
@@ -17,18 +19,26 @@ from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT, Runner
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
 from sdkdiff._verdict import workers
+from sdkdiff._verdict.latitude import may_draw, with_seed, without_shortcuts
+from sdkdiff._worker import values
 
 _SECONDS_FOR_A_SECOND_OPINION = 10
 _LARGEST_MODEL_FOR_A_SECOND_OPINION = 128 << 20
 _LARGEST_CACHED = 128 << 20
+_SEEDS = (1, 2, 3)
+"""Three, since a model that draws a few yes-or-no values may draw the same twice."""
+_TFLITE_REFERENCE = "litert:kernels=reference"
+_MADE_UP = " Its inputs were made up, and may not suit it: give real ones with --inputs, or their sizes with --shape."
 
 
 class NoReference(CaseError):
     """`refused` tells a model that is beyond the reference, such as one with a vendor's layer, from a faulty one."""
 
-    def __init__(self, who: str, failure: Failure) -> None:
-        super().__init__(f"{who} cannot run the model: {failure.message}")
+    def __init__(self, who: str, failure: Failure, *, made_up_inputs: bool = False) -> None:
         self.refused = failure.status is Status.UNSUPPORTED
+        message = f"{who} cannot run the model: {failure.message}"
+        blames_inputs = made_up_inputs and failure.stage == "run" and not self.refused
+        super().__init__(f"{message.rstrip('. ')}.{_MADE_UP}" if blames_inputs else message)
 
 
 class Reference:
@@ -43,23 +53,59 @@ class Reference:
             "onnx.reference", "second_opinion.py", {"seconds": _SECONDS_FOR_A_SECOND_OPINION}
         )
         self._outcomes: weakref.WeakKeyDictionary[Case, dict[str, Outcome]] = weakref.WeakKeyDictionary()
+        self._repeats: weakref.WeakKeyDictionary[Case, bool] = weakref.WeakKeyDictionary()
 
     def outputs(self, case: Case) -> tuple[Sample, ...]:
-        """What the case's outputs should be, one per input sample."""
+        """What the case's outputs should be, one per input sample: those stored, and the reference's for the rest."""
         if self._chosen:
             return self.outcome_on(self._chosen, case).outputs
-        return case.expected or self.computed(case)
+        if not case.expected:
+            return self.computed(case)
+        if not case.unanswered or self.unvouched(case):
+            return case.expected
+        names = case.model.output_names
+        return tuple(
+            {key: array for name in names for key, array in values.select(own if name in own else ours, [name]).items()}
+            for own, ours in zip(case.expected, self.computed(case), strict=True)
+        )
+
+    def unvouched(self, case: Case) -> list[str]:
+        """The outputs that `outputs` leaves out: some are stored, and the reference cannot supply these others."""
+        if case.expected and case.unanswered and not self._chosen:
+            try:
+                self.computed(case)
+            except NoReference:
+                return case.unanswered
+        return []
+
+    def repeats(self, case: Case) -> bool:
+        """Whether the outputs are the same from run to run, as when a model's random noise is scaled by zero."""
+        if case not in self._repeats:
+            self._repeats[case] = not may_draw(case.model) or self._ignores_its_seeds(case)
+        return self._repeats[case]
+
+    def _ignores_its_seeds(self, case: Case) -> bool:
+        runs = (self.run(with_seed(case.model, seed), case.inputs) for seed in _SEEDS)
+        try:
+            first = next(runs)
+            return all(all(map(_equal, first, other)) for other in runs)
+        except NoReference:
+            return False
 
     def computed(self, case: Case) -> tuple[Sample, ...]:
         """The model's outputs on the CPU, whatever the case has stored."""
+        if not case.has_onnx:
+            return self.outcome_on(parse_toolchain(_TFLITE_REFERENCE), case).outputs
         outcome = self._once(self.toolchain, case)
         if outcome.failure and outcome.failure.status is Status.UNSUPPORTED:
             second = self.second_opinion(case)
             outcome = outcome if second.failure else second
-        return _outputs(outcome)
+        return _outputs(outcome, made_up_inputs=case.made_up_inputs)
 
     def second_opinion(self, case: Case) -> Outcome:
         """What `onnx.reference` makes of the case."""
+        if not case.has_onnx:
+            return Outcome(failure=Failure(Status.UNSUPPORTED, "load", "the model is not ONNX"))
         source = case.model.source
         if (len(source) if isinstance(source, bytes) else source.stat().st_size) > _LARGEST_MODEL_FOR_A_SECOND_OPINION:
             return Outcome(failure=Failure(Status.UNSUPPORTED, "load", "the model is too big for it"))
@@ -69,7 +115,7 @@ class Reference:
         """The run of a toolchain that serves as the reference."""
         outcome = self._once(toolchain, case)
         if outcome.failure:
-            raise NoReference(f"the reference, {toolchain.label},", outcome.failure)
+            raise NoReference(f"the reference, {toolchain.label},", outcome.failure, made_up_inputs=case.made_up_inputs)
         return outcome
 
     def activations(self, model: Model, tensors: Sequence[str], samples: Sequence[Sample]) -> tuple[Sample, ...]:
@@ -90,7 +136,10 @@ class Reference:
         if key and (stored := self._cache.get(key)):
             return outcome_from_data(stored)
         outcome = self._run(toolchain, case)
-        lasting = not outcome.failure or outcome.failure.status in (Status.UNSUPPORTED, Status.ERROR)
+        # An error may be a full memory or a board that is down, so only a refusal is taken to last.
+        lasting = not outcome.failure or (
+            outcome.failure.status is Status.UNSUPPORTED and not outcome.failure.transient
+        )
         if key and lasting and sum(a.nbytes for sample in outcome.outputs for a in sample.values()) < _LARGEST_CACHED:
             self._cache.put(key, outcome_to_data(outcome))
         return outcome
@@ -99,19 +148,31 @@ class Reference:
         if not self._cache.enabled:
             return None
         own = toolchain in (self.toolchain, self._second)
-        identity = workers.identity() if own else self._runner.identity(toolchain)
+        identity = _own_identity() if own else self._runner.identity(toolchain)
         return identity and digest("reference", toolchain.profile.name, identity, case.run_digest)
 
     def _run(self, toolchain: Toolchain, case: Case) -> Outcome:
         if toolchain not in (self.toolchain, self._second):
             return self._runner.run(toolchain, case)
-        model = cpu_form(case.model) if toolchain is self.toolchain else case.model
+        model = cpu_form(without_shortcuts(case.model)) if toolchain is self.toolchain else case.model
         # A short --timeout is meant for the toolchains under test.
         timeout = max(self._runner.timeout, DEFAULT_TIMEOUT)
         return self._runner.run(toolchain, Case(case.name, model, case.inputs), timeout=timeout)
 
 
-def _outputs(outcome: Outcome) -> tuple[Sample, ...]:
+def _own_identity() -> str:
+    """The second opinion's kernels are numpy's, and a worker's own code converts what goes in and out."""
+    return digest(workers.identity(), np.__version__, code_digest("_worker", "_toolchains"))
+
+
+def _equal(first: Sample, second: Sample) -> bool:
+    """By value, not by bits: noise times zero is 0 or -0."""
+    return first.keys() == second.keys() and all(
+        np.array_equal(array, second[name], equal_nan=array.dtype.kind == "f") for name, array in first.items()
+    )
+
+
+def _outputs(outcome: Outcome, *, made_up_inputs: bool = False) -> tuple[Sample, ...]:
     if outcome.failure:
-        raise NoReference("the reference", outcome.failure)
+        raise NoReference("the reference", outcome.failure, made_up_inputs=made_up_inputs)
     return outcome.outputs

@@ -10,7 +10,9 @@ import numpy as np
 import onnx
 from onnx import version_converter
 from onnx.reference import ReferenceEvaluator
+from onnx.reference.op_run import OpRun
 
+from sdkdiff._cases.signature import port_of
 from sdkdiff._worker.job import Job
 
 _FIRST_OPSET_WITH_ALL_KERNELS = 19
@@ -19,6 +21,16 @@ _MISREAD_IN_OLD_OPSETS = (b"Softmax", b"Hardmax", b"Resize", b"Upsample")
 
 class _OutOfTime(BaseException):
     """Not an Exception, which the evaluator would wrap."""
+
+
+class ZipMap(OpRun):
+    """The evaluator lacks it, and scikit-learn's classifiers end in it."""
+
+    op_domain = "ai.onnx.ml"
+
+    def _run(self, scores: Any, classlabels_int64s: Any = None, classlabels_strings: Any = None) -> tuple[Any]:
+        labels = classlabels_strings or classlabels_int64s
+        return ([dict(zip(labels, row, strict=True)) for row in np.atleast_2d(scores)],)
 
 
 def version(settings: dict[str, Any]) -> str:
@@ -41,8 +53,13 @@ def run(job: Job) -> list[dict[str, Any]]:
 
 
 def _evaluate(model: onnx.ModelProto, job: Job) -> list[dict[str, Any]]:
-    evaluator = ReferenceEvaluator(model)
-    return [dict(zip(job.output_names, evaluator.run(None, sample), strict=True)) for sample in job.inputs]
+    evaluator = ReferenceEvaluator(model, new_ops=[ZipMap])
+    narrow = {port.name: port.dtype for port in map(port_of, model.graph.input) if port.is_bfloat16}
+    feeds = (
+        {name: np.asarray(value, narrow[name]) if name in narrow else value for name, value in sample.items()}
+        for sample in job.inputs
+    )
+    return [dict(zip(job.output_names, evaluator.run(None, feed), strict=True)) for feed in feeds]
 
 
 def _raised(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -86,14 +86,14 @@ def export(
     from sdkdiff._cases.case import Case
     from sdkdiff._cases.discover import find_cases
     from sdkdiff._cases.export import raw_files, text_files
-    from sdkdiff._cases.write import case_files, write_files
+    from sdkdiff._cases.write import EXPORTED, case_files, write_files
     from sdkdiff._core.outdir import OutDir
 
     if form is not Form.RAW and (nhwc or native):
         raise UsageError("--nhwc and --native describe .raw files. Add --format raw.")
     refs = find_cases([*(names or ()), *(cases or ())], flags.options())
     writers: dict[Form, Callable[[Case], Iterable[tuple[str, bytes]]]] = {
-        Form.ONNX: case_files,
+        Form.ONNX: functools.partial(case_files, mark=EXPORTED),
         Form.RAW: functools.partial(raw_files, channels_last=nhwc, native=native),
         Form.TEXT: text_files,
     }

@@ -1,0 +1,66 @@
+"""A case's inputs paired with its stored outputs. If it has no inputs, they are made up."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sdkdiff._cases.guessed_shapes import GuessedShapes
+from sdkdiff._cases.samples import SampleReader
+from sdkdiff._cases.seeded import seeded_inputs
+from sdkdiff._cases.settings import CaseSettings
+from sdkdiff._cases.signature import UNNAMED, input_ports, output_ports
+from sdkdiff._core.errors import CaseError
+from sdkdiff._core.outcome import Sample
+from sdkdiff._graph.model import Model
+
+_MOST_GUESSES_NOTED = 4
+"""A decoder has two dynamic inputs for each layer."""
+
+
+class CaseSamples:
+    def __init__(
+        self, model: Model, settings: CaseSettings, notes: list[str], subject: Path, within: Path | None
+    ) -> None:
+        self._model, self._notes, self._subject = model, notes, subject
+        self.made_up = False
+        self.inputs = SampleReader(input_ports(model), "input", settings, notes, within, model.output_names)
+        ports = output_ports(model)
+        if any(port.shape is None for port in self.inputs.ports):
+            # Exporters leave the sizes of their trace in the outputs of a dynamic model.
+            ports = [dataclasses.replace(port, dims=port.dims and (UNNAMED,) * len(port.dims)) for port in ports]
+        self._outputs = SampleReader(ports, "output", settings, notes, within, model.input_names)
+
+    def inputs_and_outputs(
+        self, paths: Mapping[str, Path], data_sets: Sequence[Path]
+    ) -> tuple[tuple[Sample, ...], tuple[Sample, ...]]:
+        inputs = self.inputs.read_data_sets(data_sets)
+        if not inputs and "inputs" in paths:
+            inputs = self.inputs.read(paths["inputs"])
+        outputs_at = paths.get("outputs")
+        expected = self._outputs.read(outputs_at) if outputs_at else self._outputs.read_data_sets(data_sets)
+        if not self.inputs.ports:
+            inputs = ({},) * (len(expected) or 1)
+        if expected and len(expected) != len(inputs):
+            where = outputs_at or self._subject.parent
+            raise CaseError(
+                f"{where}: has outputs for {len(expected)} sample(s), and the case has {len(inputs)} input(s)."
+            )
+        if lacking := [name for name in self._model.output_names if any(name not in row for row in expected)]:
+            self._notes.append(f"No answer is stored for {', '.join(lacking)}, so the reference has to give it.")
+        return inputs or self._made_up(), expected
+
+    def _made_up(self) -> tuple[Sample, ...]:
+        try:
+            inputs = seeded_inputs(self._model)
+        except CaseError as error:
+            raise CaseError(f"{self._subject}: {error}") from error
+        self.made_up = True
+        self._notes.append("No inputs were given, so seeded random ones were made. Real ones (--inputs) test more.")
+        shapes = GuessedShapes(self.inputs.ports)
+        dynamic = [port for port in self.inputs.ports if port.shape is None]
+        for port in dynamic[:_MOST_GUESSES_NOTED]:
+            guess = "x".join(map(str, shapes.of(port)))
+            self._notes.append(f"The shape of {port.name} is dynamic, and {guess} was guessed. Set it with --shape.")
+        if more := dynamic[_MOST_GUESSES_NOTED:]:
+            self._notes.append(f"So were {len(more)} more shapes. --shape AXIS=SIZE sets an axis in all that have it.")
+        return inputs

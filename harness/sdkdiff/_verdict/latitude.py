@@ -1,0 +1,54 @@
+"""What a model leaves to the runtime: which random numbers it draws, and whether it takes a low-precision shortcut."""
+
+from collections.abc import Iterator
+
+import onnx
+
+from sdkdiff._graph.index import subgraphs
+from sdkdiff._graph.model import Model
+
+_SHORTCUT = "accuracy_level"
+"""On MatMulNBits and its kin, the lowest precision that the runtime may compute in."""
+_DRAWING = ("Random", "Bernoulli", "Multinomial")
+_DROPOUT_TRAINING_MODE = 2
+
+
+def without_shortcuts(model: Model) -> Model:
+    """The model itself, unless an attribute permits arithmetic coarser than its types."""
+    if not any(attribute.name == _SHORTCUT for node in _nodes(model.proto) for attribute in node.attribute):
+        return model
+    proto = model.copy()
+    for node in _nodes(proto):
+        for attribute in node.attribute:
+            if attribute.name == _SHORTCUT and node.domain == "com.microsoft":
+                attribute.i = 0
+    return Model.from_proto(proto)
+
+
+def may_draw(model: Model) -> bool:
+    """Whether it has a random operator with no seed of its own."""
+    return any(map(_is_unseeded, _nodes(model.proto)))
+
+
+def with_seed(model: Model, seed: int) -> Model:
+    """onnxruntime seeds such operators once in a process, so two plain runs there can agree whatever the model does."""
+    proto = model.copy()
+    nodes = list(filter(_is_unseeded, _nodes(proto)))
+    for number, node in enumerate(nodes, start=seed * len(nodes)):
+        node.attribute.append(
+            onnx.helper.make_attribute("seed", number if node.op_type == "Dropout" else float(number))
+        )
+    return Model.from_proto(proto)
+
+
+def _is_unseeded(node: onnx.NodeProto) -> bool:
+    may_train = node.op_type == "Dropout" and any(node.input[_DROPOUT_TRAINING_MODE:])
+    draws = may_train or (node.op_type.startswith(_DRAWING) and node.domain in ("", "ai.onnx"))
+    return draws and all(attribute.name != "seed" for attribute in node.attribute)
+
+
+def _nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    pending = [*proto.graph.node, *(node for function in proto.functions for node in function.node)]
+    while pending:
+        yield (node := pending.pop())
+        pending.extend(inner for graph in subgraphs(node) for inner in graph.node)
