@@ -55,9 +55,7 @@ if measuring:
 else:
     events = json.loads(Path(session.end_profiling()).read_text())
     providers = {event["name"]: (event.get("args") or {}).get("provider") for event in events}
-    placement = {
-        kernel.replace("_kernel_time", ""): ran_on.replace("ExecutionProvider", "")
-        for kernel, ran_on in providers.items()
-        if ran_on
-    }
+    placement = {kernel: "CPU" for kernel, ran_on in providers.items() if ran_on == CPU}
+    # A provider runs its share as one kernel, which names none of its nodes.
+    placement["*"] = provider.replace("ExecutionProvider", "") if provider in providers.values() else "CPU"
     Path("placement.json").write_text(json.dumps(placement))

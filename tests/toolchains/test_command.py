@@ -1,6 +1,5 @@
 """The `command` toolchain's contract, and the example that reaches a board through it."""
 
-import dataclasses
 import json
 import os
 import shlex
@@ -9,8 +8,10 @@ import sys
 import numpy as np
 import pytest
 
+from sdkdiff._check.costs.limits import CostLimits
+from sdkdiff._check.costs.measure import measure
+from sdkdiff._check.costs.records import Cost, Source
 from sdkdiff._core.status import Status
-from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import normal
 from tests.toolchains.samples import ROOT, conv_case, cores, relu_case, write_program
@@ -138,9 +139,16 @@ def test_the_example_never_passes_on_the_cpu_in_place_of_a_missing_provider(chec
 
 
 def test_the_example_reports_placement(checker, board):
-    case = conv_case()
-    proto = case.model.copy()
-    for number, node in enumerate(proto.graph.node):
-        node.name = f"layer{number}"
-    outcome = checker.runner.run(board(), dataclasses.replace(case, model=Model.from_proto(proto)))
-    assert set(cores(outcome).values()) == {"CPU"}
+    assert cores(checker.runner.run(board(), conv_case())) == {"conv": "CPU", "relu": "CPU", "y": "CPU"}
+
+
+def test_the_example_reports_its_costs(checker, board):
+    found = measure(checker.runner, board(), board(), conv_case(), CostLimits(), most_trials=1)
+    assert {figure.cost: figure.source for figure in found.figures} == dict.fromkeys(
+        (Cost.LATENCY, Cost.MEMORY, Cost.COMPILE_TIME), Source.REPORTED
+    )
+
+
+def test_a_star_places_the_nodes_that_are_not_named(run, command):
+    placement = """echo '{"relu_kernel_time": "CPU", "*": "NPU"}' > "$1/placement.json" """
+    assert cores(run(command(f"{ANSWER}; {placement}"), conv_case())) == {"conv": "NPU", "relu": "CPU", "y": "NPU"}

@@ -3,14 +3,16 @@
 import json
 import os
 import zipfile
-from typing import Any, List
+from typing import Any, Dict, List
 
 from ..files import read_npz, write_npz
 from ..job import Job, Sample
+from ..placement import place_nodes
 
 _EXIT_UNSUPPORTED = 3
 _EXITS_UNREACHABLE = (75, 255)
 """EX_TEMPFAIL of sysexits.h, and what ssh exits with when it cannot connect."""
+_OTHER_NODES = "*"
 
 
 def run(job: Job) -> List[Sample]:
@@ -27,6 +29,8 @@ def run(job: Job) -> List[Sample]:
     if code:
         job.fail("the program exited with {}".format(code))
     _read_placement(job)
+    if job.measuring:
+        _read_costs(job)
     return [_read_outputs(job, number) for number in range(len(job.inputs))]
 
 
@@ -36,6 +40,8 @@ def _write_job(job: Job) -> None:
         os.mkdir(os.path.join(job.folder, name))
         for number, sample in enumerate(samples):
             write_npz(os.path.join(job.folder, name, "{}.npz".format(number)), sample)
+    if job.measuring:
+        open(os.path.join(job.folder, "measure"), "w").close()
     names = {"precision", *job.pinned} - {"run"}
     with open(os.path.join(job.folder, "options.json"), "w") as file:
         json.dump({name: _as_text(job.options[name]) for name in sorted(names)}, file)
@@ -59,9 +65,32 @@ def _read_outputs(job: Job, number: int) -> Sample:
 
 def _read_placement(job: Job) -> None:
     try:
-        with open(os.path.join(job.folder, "placement.json"), encoding="utf-8-sig") as file:
-            job.placement = {str(node): (str(core), "") for node, core in json.load(file).items()}
-    except FileNotFoundError:
-        pass
-    except (ValueError, AttributeError):
+        cores = {node: str(core) for node, core in _read_object(job, "placement.json").items()}
+    except ValueError:
         job.notes.append("placement.json was ignored: it must be a JSON object from node name to core")
+        return
+    if _OTHER_NODES in cores:
+        job.placement = dict(place_nodes(job.nodes, cores.items(), unnamed=cores[_OTHER_NODES]))
+    else:
+        job.placement = {node: (core, "") for node, core in cores.items()}
+
+
+def _read_costs(job: Job) -> None:
+    # Never left empty, or the program's own wall time, which is mostly its connection's, would pass for latency.
+    job.measurements["latency_seconds"] = None
+    try:
+        job.measurements.update(_read_object(job, "costs.json"))
+    except ValueError as error:
+        job.give_up("the program's costs.json must be a JSON object from cost to number: {}".format(error))
+
+
+def _read_object(job: Job, name: str) -> Dict[str, Any]:
+    """Empty if the file is not there. Raises ValueError."""
+    try:
+        with open(os.path.join(job.folder, name), "rb") as file:
+            found = json.loads(file.read())
+    except FileNotFoundError:
+        return {}
+    if not isinstance(found, dict):
+        raise ValueError("it holds a " + type(found).__name__)
+    return found

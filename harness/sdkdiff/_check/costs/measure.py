@@ -1,0 +1,162 @@
+"""Measuring one case on A and B, for only as many trials as it takes to settle each cost."""
+
+import dataclasses
+import time
+from collections.abc import Collection, Sequence
+
+from sdkdiff._cases.case import Case
+from sdkdiff._check.costs import statistics
+from sdkdiff._check.costs.limits import CostLimits
+from sdkdiff._check.costs.records import Cost, CostComparison, Figure, Source, Standing, Unit
+from sdkdiff._check.costs.statistics import Trial
+from sdkdiff._check.costs.trial import MeasuringFailed, Process, Reading, run_trial
+from sdkdiff._toolchains.recorded import is_recorded
+from sdkdiff._toolchains.runner import Runner
+from sdkdiff._toolchains.toolchain import Toolchain
+
+_MOST_SAMPLES = 4
+"""Enough for a time that depends on the data, without timing a whole validation set."""
+_RESERVED_WORTH_A_NOTE = 100e6
+"""Each thread's stack and heap alone reserve some 70 MB."""
+
+
+def measure(
+    runner: Runner,
+    a: Toolchain,
+    b: Toolchain,
+    case: Case,
+    limits: CostLimits,
+    cases_in_run: int = 1,
+    *,
+    costs: Collection[Cost] = tuple(Cost),
+    most_trials: int = statistics.MOST_TRIALS,
+) -> CostComparison:
+    """For a case that both sides run. Call it while nothing else of sdkdiff's is running. Raises SetupError."""
+    if is_recorded(a) or is_recorded(b):
+        return CostComparison(notes=("recorded outputs have no costs to measure",))
+    measurement = _Measurement(runner, a, b, _with_few_samples(case), limits, cases_in_run)
+    failure = ""
+    try:
+        measurement.run(costs, most_trials)
+    except MeasuringFailed as error:
+        failure = str(error)
+    figures = tuple(measurement.figures[cost] for cost in Cost if cost in measurement.figures)
+    return CostComparison(figures, tuple(measurement.notes), failure)
+
+
+def _with_few_samples(case: Case) -> Case:
+    if len(case.inputs) <= _MOST_SAMPLES:
+        return case
+    spread = case.inputs[:: len(case.inputs) // _MOST_SAMPLES][:_MOST_SAMPLES]
+    return dataclasses.replace(case, inputs=spread, calibration=case.calibration_samples)
+
+
+class _Measurement:
+    def __init__(
+        self, runner: Runner, a: Toolchain, b: Toolchain, case: Case, limits: CostLimits, cases_in_run: int
+    ) -> None:
+        self._runner, self._a, self._b, self._case = runner, a, b, case
+        self._limits, self._cases_in_run = limits, cases_in_run
+        self.figures: dict[Cost, Figure] = {}
+        self.notes: list[str] = []
+
+    def run(self, costs: Collection[Cost], most_trials: int) -> None:
+        deadline = time.monotonic() + self._runner.timeout
+        unsettled: dict[Cost, list[Trial]] = {cost: [] for cost in costs}
+        if Cost.SIZE in costs and self._compare_artefacts():
+            del unsettled[Cost.SIZE]
+        for number in range(most_trials):
+            if not unsettled:
+                return
+            new_workers = any(self._is_suspect(cost, trials) for cost, trials in unsettled.items())
+            processes = run_trial(
+                self._runner, self._a, self._b, self._case, unsettled, number, new_workers=new_workers
+            )
+            if not number:
+                unsettled = {cost: [] for cost in unsettled if self._is_given(cost, processes)}
+                self._note_reserved_memory(processes)
+            out_of_time = number + 1 >= statistics.FEWEST_TRIALS_TO_ACCUSE and time.monotonic() > deadline
+            for cost, trials in list(unsettled.items()):
+                if self._settle(cost, trials, processes, last=number + 1 == most_trials or out_of_time):
+                    del unsettled[cost]
+
+    def _settle(self, cost: Cost, trials: list[Trial], processes: Sequence[Process], *, last: bool) -> bool:
+        if lacking := [process.toolchain.label for process in processes if cost not in process.readings]:
+            raise MeasuringFailed(f"{lacking[0]} gave its {cost} at first, and then did not")
+        a, _, b = readings = [process.readings[cost] for process in processes]
+        trials.append(Trial(*(reading.value for reading in readings)))
+        source = b.source if a.source is Source.MEASURED else a.source
+        if source is Source.ESTIMATED or cost is Cost.SIZE:
+            self._enter_exact(cost, dataclasses.replace(a, source=source), b.value)
+            return True
+        found = statistics.estimate(trials)
+        limit = self._limits.allowed(cost, source, found.a)
+        standing = statistics.decide(trials, limit, self._cases_in_run, last=last) if limit else Standing.WITHIN
+        if limit and source is Source.REPORTED and len(trials) == 1 and not last:
+            standing = None  # A board's runs are not interleaved, so one trial may owe all to the moment.
+        self.figures[cost] = Figure(
+            cost, found.a, found.b, a.unit, source, standing or Standing.UNRESOLVED, limit, found.noise, len(trials)
+        )
+        return standing is not None
+
+    def _is_suspect(self, cost: Cost, trials: Sequence[Trial]) -> bool:
+        figure = self.figures.get(cost)
+        if not figure or not figure.limit or figure.source is not Source.MEASURED:
+            return False
+        return statistics.is_suspect(trials, figure.limit)
+
+    def _enter_exact(self, cost: Cost, a: Reading, b: float) -> None:
+        limit = self._limits.allowed(cost, a.source, a.value)
+        standing = Standing.WORSE if limit and b > limit * a.value else Standing.WITHIN
+        self.figures[cost] = Figure(cost, a.value, b, a.unit, a.source, standing, limit)
+
+    def _compare_artefacts(self) -> bool:
+        sizes = []
+        for side in (self._a, self._b):
+            artefact = None if side.emulated else self._runner.compile(side, self._case)
+            if artefact and artefact.outcome.failure:
+                # Running needs no file, so a model that an SDK cannot save may be in good order.
+                self.notes.append(f"{side.label} saves no artefact: {artefact.outcome.failure.message}")
+            if not artefact or not artefact.size:
+                return False
+            sizes.append(artefact.size)
+        self._enter_exact(Cost.SIZE, Reading(sizes[0], Unit.BYTES, Source.MEASURED), sizes[1])
+        return True
+
+    def _is_given(self, cost: Cost, processes: Sequence[Process]) -> bool:
+        """Notes why, if the sides do not both give it, and in the same terms."""
+        before, after = (process.readings.get(cost) for process in (processes[0], processes[-1]))
+        if before and before.source is Source.REPORTED and not after:
+            raise MeasuringFailed(f"{self._b.label} gave no {cost}, though A did")
+        if lacking := next((process for process in processes if cost not in process.readings), None):
+            self.notes.append(f"{cost} was not measured: {_why_not(lacking, cost)}")
+            return False
+        kinds = {(item.readings[cost].unit, item.readings[cost].source is Source.ESTIMATED) for item in processes}
+        if len(kinds) > 1:
+            a, _, b = (f"{item.readings[cost].source} in {item.readings[cost].unit}" for item in processes)
+            self.notes.append(f"{cost} was not compared: A's is {a}, and B's is {b}")
+        return len(kinds) == 1
+
+    def _note_reserved_memory(self, processes: Sequence[Process]) -> None:
+        if not all(process.warmed for process in processes):
+            return
+        a, _, b = (process.warmed for process in processes)
+        if (b["reserved_bytes"] - b["memory_bytes"]) - (
+            a["reserved_bytes"] - a["memory_bytes"]
+        ) > _RESERVED_WORTH_A_NOTE:
+            before, after = (Unit.BYTES.text(side["reserved_bytes"]) for side in (a, b))
+            self.notes.append(
+                f"B reserves more memory than it touches: peak virtual memory {before} -> {after}. "
+                "That matters only on a device that limits address space or does not overcommit"
+            )
+
+
+def _why_not(process: Process, cost: Cost) -> str:
+    toolchain = process.toolchain
+    if toolchain.emulated:
+        return f"{toolchain.label} says nothing about the real SDK's costs"
+    if cost in (Cost.LATENCY, Cost.MEMORY) and (toolchain.simulated or process.held.outcome.compile_only):
+        return f"{toolchain.label} does not run on the real device, and its compiler gives no estimate"
+    if process.warmed or toolchain.simulated:
+        return f"{toolchain.label} {'saves no artefact' if cost is Cost.SIZE else 'does not say when it has compiled'}"
+    return f"{toolchain.label} did not report it"
