@@ -8,6 +8,7 @@ from sdkdiff._toolchains.forms import request_for
 from sdkdiff._toolchains.quantiser import Quantiser
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._worker.job import Job
+from sdkdiff._worker.steps import Loaded
 
 
 def job_for(name, case):
@@ -19,7 +20,7 @@ def job_for(name, case):
 def emulate(name, case):
     """The finished job, with its outputs as `outputs`."""
     job = job_for(name, case)
-    job.outputs = driver.run(job)
+    job.outputs = Loaded(driver, job).run_all()
     return job
 
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from sdkdiff._cases.case import Case
+from sdkdiff._emulator.errata import MECHANISMS
 from sdkdiff._toolchains import catalogue
 from sdkdiff._worker.job import JobEnded
-from tests.emulator.jobs import emulate, flat, on_onnxruntime, relative_error
+from tests.emulator.jobs import cores, emulate, flat, on_onnxruntime, relative_error
 from tests.helpers import case_of, model_from_text, normal
 
 WIDE = "tensor_bits=16,accuracy_level=0"
@@ -43,10 +44,80 @@ def test_it_fires_only_where_arm_writes_16_bits_into_a_subgraph(conversion):
 
 
 @pytest.mark.parametrize(
-    "name", ["v9.1:tensor_bits=8", "v9.1:tensor_bits=32", *(f"v{version}:{WIDE}" for version in (8.2, 8.6, 9.2, 10.1))]
+    "name",
+    [
+        "v9.1:tensor_bits=8",
+        "v9.1:tensor_bits=32",
+        *(f"v{version}:{WIDE}" for version in (8.2, 8.6, 9.0, 9.2, 10.1)),
+        f"v9.1:{WIDE},soc=j721e",
+    ],
 )
 def test_other_widths_and_versions_are_healthy(name):
     assert not is_affected(name, chain("Tanh", "Softsign", "Tanh"))
+
+
+def one_node(node, shape=(1, 2, 9, 8), opset=13, **weights):
+    return case_of(model_from_text(f"g (float{list(shape)} x) => (y) {{ y = {node} }}", opset, **weights))
+
+
+@pytest.mark.parametrize(
+    ("padding", "asymmetric"),
+    [
+        ("pads = [0,0,1,1]", True),
+        ("pads = [1,0,0,0]", True),
+        ('auto_pad = "SAME_UPPER"', True),
+        ("pads = [1,1,1,1]", False),
+        ("pads = [1,0,1,0]", False),
+        ("ceil_mode = 1", False),
+    ],
+)
+def test_an_asymmetric_maxpool_is_wrong_on_one_chip_and_release(padding, asymmetric):
+    case = one_node(f"MaxPool <kernel_shape = [3,3], strides = [2,2], {padding}> (x)")
+    assert is_affected("v8.6:soc=j721e", case) == is_affected("v8.6:soc=TDA4VM", case) == asymmetric
+    assert not any(is_affected(name, case) for name in ("v8.6:soc=am68a", "v8.4:soc=j721e", "v9.0:soc=j721e"))
+
+
+@pytest.mark.parametrize("opset", [11, 13])
+def test_a_softmax_of_several_rows_is_offloaded_and_wrong_up_to_9_0(opset):
+    rows, flat_input = (one_node("Softmax <axis = 2> (x)", shape, opset) for shape in ((1, 3, 5), (1, 1, 5)))
+    for name in ("v8.2:soc=j721e", "v9.0:soc=am68a"):
+        job = emulate(f"{name},{WIDE}", rows)
+        assert (cores(job), job.outputs[0]["y"].sum()) == ({"y": "DSP"}, pytest.approx(1, abs=0.01))
+        assert cores(emulate(f"{name},errata=off", rows)) == {"y": "ARM"}
+        assert not is_affected(name, flat_input)
+    assert not is_affected("v9.1:tensor_bits=8", rows)
+
+
+def test_an_unpadded_conv_hangs_only_at_16_bits_on_one_chip():
+    bare, padded, pointwise = (
+        one_node(f"Conv <pads = {[pad] * 4}> (x, w)", w=normal(3, 2, size, size))
+        for pad, size in ((0, 3), (1, 3), (0, 1))
+    )
+    for options in ("tensor_bits=16", "output_feature_16bit_names_list=y"):
+        with pytest.raises(JobEnded) as ending:
+            emulate(f"v8.4:soc=j721e,{options}", bare)
+        assert ending.value.status == "timeout"
+    assert not any(is_affected(f"v9.0:soc=j721e,{WIDE}", case) for case in (padded, pointwise))
+    others = ("v8.6:soc=j721e", f"v8.6:{WIDE}", f"v8.2:soc=j721e,{WIDE}", f"v9.1:soc=j721e,{WIDE}")
+    assert not any(is_affected(name, bare) for name in others)
+
+
+def test_a_report_with_too_little_detail_gets_a_note_and_changes_nothing():
+    def noted(name, case):
+        assert not is_affected(name, case)
+        return [note for note in emulate(name, case).notes if "the vendor reports" in note]
+
+    transpose = one_node("Transpose <perm = [0,2,1,3]> (x)")
+    (note,) = noted("v9.1:tensor_bits=8", transpose)
+    assert "TIDL-3873" in note
+    assert not any(noted(name, transpose) for name in ("v9.2:tensor_bits=8", "v9.1:deny_list=Transpose"))
+    depthwise, dense = (
+        one_node(f"Conv <kernel_shape = [7,7], group = {group}> (x, w)", w=normal(2, 2 // group, 7, 7))
+        for group in (2, 1)
+    )
+    assert "TIDL-2950" in noted("v9.1:soc=j721s2", depthwise)[0]
+    assert not noted("v9.1:soc=j721e", depthwise) + noted("v9.1:soc=am68a", dense)
+    assert "1.62 has a fix" in noted("snpe-like:runtime=dsp", one_node("Concat <axis = 1> (x, x)"))[0]
 
 
 @pytest.mark.parametrize("op", ["Gemm", "MatMul"])
@@ -87,7 +158,7 @@ def test_every_erratum_cites_its_report_and_says_what_is_assumed():
     ]
     errata = [erratum for profile in profiles for erratum in profile.settings["errata"]]
     assert all(profile.emulated and "errata" in profile.options for profile in profiles)
-    assert len(errata) == 3
+    assert {erratum["mechanism"] for erratum in errata} == set(MECHANISMS)
     assert all(erratum[key] for erratum in errata for key in ("summary", "report", "reported", "assumed"))
 
 

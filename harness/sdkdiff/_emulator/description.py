@@ -1,6 +1,7 @@
-"""What a run says about itself: placement, facts and precisions. Errata change none of it."""
+"""What a run says about itself: placement, facts and precisions. No erratum shows in it."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from sdkdiff._core.numerics import Precision
 from sdkdiff._emulator.engine import Network
@@ -17,6 +18,16 @@ def placement(network: Network) -> dict[str, tuple[str, str]]:
                 node.label, (target.host, layer.on_host) if layer.on_host else (target.accelerator, merged)
             )
     return {label: place for label, place in found.items() if label in network.graph.written_as}
+
+
+def offloaded_nodes(network: Network) -> list[dict[str, Any]]:
+    """In the form of `job.nodes`, as far as advisories read it."""
+    return [
+        {"op_type": node.op, "inputs": node.inputs, "outputs": node.outputs, "attributes": node.attributes}
+        for layer in network.layers
+        if not layer.on_host
+        for node in layer.nodes
+    ]
 
 
 def facts(network: Network) -> list[str]:

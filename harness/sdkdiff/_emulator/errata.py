@@ -1,22 +1,26 @@
 """The mechanisms that a profile's errata can name. Each fires on structure, options and placement alone."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._emulator.border import BorderBuffer
+from sdkdiff._emulator.features import OperatorTable
 from sdkdiff._emulator.kernels.site import Kernel, Site
+from sdkdiff._emulator.kernels.windows import Sweep, sweeps
 from sdkdiff._emulator.kinds import Kind
 
 BYTE_WIDE_HOST_WRITES = "byte-wide-host-writes"
-DROPPED_LAST_SLICE = "dropped-last-slice"
-UNSIGNED_READ_AS_SIGNED = "unsigned-read-as-signed"
-MECHANISMS = (BYTE_WIDE_HOST_WRITES, DROPPED_LAST_SLICE, UNSIGNED_READ_AS_SIGNED)
+SOFTMAX_OF_ONE_ROW = "softmax-of-one-row"
 
 _SLICE_DEPTH = 32
+
+
+class Hang(Exception):
+    """The accelerator would never answer. The run ends at once as a timeout, since waiting would show nothing more."""
 
 
 def element_written_by_host(buffer: BorderBuffer, errata: Collection[str]) -> np.dtype[Any]:
@@ -24,17 +28,21 @@ def element_written_by_host(buffer: BorderBuffer, errata: Collection[str]) -> np
     return np.dtype(f"{buffer.element.kind}1") if BYTE_WIDE_HOST_WRITES in errata else buffer.element
 
 
+def operators_with_errata(table: OperatorTable, errata: Collection[str]) -> OperatorTable:
+    return {**table, "Softmax": [{}]} if SOFTMAX_OF_ONE_ROW in errata and table.get("Softmax") else table
+
+
 def with_errata(kernel: Kernel, site: Site, errata: Collection[str]) -> Kernel:
-    kind = site.layer.kind
-    if DROPPED_LAST_SLICE in errata and kind is Kind.DENSE:
-        kernel = _drop_last_slice(kernel, site)
-    if UNSIGNED_READ_AS_SIGNED in errata and kind in (Kind.CONV, Kind.DENSE) and not site.inputs[0].signed:
-        kernel = _read_as_signed(kernel, site)
+    for name, mechanism in _IN_KERNELS.items():
+        if name in errata:
+            kernel = mechanism(kernel, site)
     return kernel
 
 
 def _drop_last_slice(kernel: Kernel, site: Site) -> Kernel:
     """Outputs are written in slices of 32, and the count of slices is rounded down, to no fewer than one."""
+    if site.layer.kind is not Kind.DENSE:
+        return kernel
 
     def compute(codes: Array) -> Sequence[Array]:
         (result,) = kernel.compute(codes)
@@ -47,6 +55,8 @@ def _drop_last_slice(kernel: Kernel, site: Site) -> Kernel:
 
 def _read_as_signed(kernel: Kernel, site: Site) -> Kernel:
     """The upper half of the input's stored codes wraps round to negative numbers."""
+    if site.layer.kind not in (Kind.CONV, Kind.DENSE) or site.inputs[0].signed:
+        return kernel
     grid = site.inputs[0]
     count = grid.high - grid.low + 1
 
@@ -54,3 +64,62 @@ def _read_as_signed(kernel: Kernel, site: Site) -> Kernel:
         return kernel.compute(np.where(codes + grid.zero_point >= count // 2, codes - count, codes))
 
     return dataclasses.replace(kernel, compute=compute)
+
+
+def _softmax_of_one_row(kernel: Kernel, site: Site) -> Kernel:
+    """The whole tensor sums to one, whatever the axis."""
+    if site.layer.kind is not Kind.SOFTMAX:
+        return kernel
+
+    def compute(codes: Array) -> Sequence[Array]:
+        axis = site.layer.head.attributes.get("axis", 1 if site.graph.opset < 13 else -1)
+        along_the_axis = np.swapaxes(codes.reshape(-1, *[1] * (codes.ndim - 1)), 0, axis)
+        return [kernel.compute(along_the_axis)[0].reshape(codes.shape)]
+
+    return dataclasses.replace(kernel, compute=compute)
+
+
+def _shift_pool_input(kernel: Kernel, site: Site) -> Kernel:
+    """The input is laid out with the end's padding at the start of each axis, so it shifts by the difference."""
+    node = site.layer.head
+    if node.op != "MaxPool":
+        return kernel
+
+    def compute(codes: Array) -> Sequence[Array]:
+        both = sweeps(node, node.attributes["kernel_shape"], codes.shape[2:])
+        return kernel.compute(_shifted(codes, both, site.inputs[0].low))
+
+    return dataclasses.replace(kernel, compute=compute)
+
+
+def _shifted(codes: Array, both: Sequence[Sweep], fill: float) -> Array:
+    for axis, sweep in enumerate(both, 2):
+        shift, positions = sweep.after - sweep.before, np.arange(codes.shape[axis])
+        outside = (positions < shift) | (positions >= len(positions) + shift)
+        codes = np.roll(codes, shift, axis)
+        np.moveaxis(codes, axis, 0)[outside] = fill
+    return codes
+
+
+def _hang_without_padding(kernel: Kernel, site: Site) -> Kernel:
+    layer, graph = site.layer, site.graph
+    if layer.kind is not Kind.CONV or layer.head.op != "Conv" or layer.bits < 16:
+        return kernel
+    both = sweeps(layer.head, graph.shape(layer.head.inputs[1])[2:], graph.shape(layer.inputs[0])[2:])
+    if any(sweep.before or sweep.after for sweep in both) or all(sweep.kernel == 1 for sweep in both):
+        return kernel
+
+    def compute(codes: Array) -> Sequence[Array]:
+        raise Hang("the DSP never answered (emulated, so the time limit was not waited for)")
+
+    return dataclasses.replace(kernel, compute=compute)
+
+
+_IN_KERNELS: dict[str, Callable[[Kernel, Site], Kernel]] = {
+    "dropped-last-slice": _drop_last_slice,
+    "unsigned-read-as-signed": _read_as_signed,
+    SOFTMAX_OF_ONE_ROW: _softmax_of_one_row,
+    "pool-input-shifted": _shift_pool_input,
+    "unpadded-wide-conv-hangs": _hang_without_padding,
+}
+MECHANISMS = (BYTE_WIDE_HOST_WRITES, *_IN_KERNELS)

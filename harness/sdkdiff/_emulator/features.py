@@ -153,6 +153,7 @@ FEATURES: dict[str, Feature] = {
     "mode": lambda node, graph: [node.attributes.get("mode", "default")],
     "order": _order,
     "padded": _padded,
+    "planes": lambda node, graph: [math.prod(_input_shape(node, graph)[:-2])],
     "range": _clip_range,
     "rank": lambda node, graph: [len(_input_shape(node, graph))],
     "real_dims": lambda node, graph: [max(1, sum(size > 1 for size in _input_shape(node, graph)))],

@@ -12,6 +12,7 @@ from sdkdiff._emulator.scheme import Scheme
 class Target:
     host: str
     accelerator: str
+    chip: str = ""
     scheme: Scheme
     operators: OperatorTable
     max_rank: int

@@ -20,6 +20,8 @@ from sdkdiff._toolchains.profile import PROFILE_FORMAT, Profile
 _Table = dict[str, Any]
 _DESCRIBE_THE_DRIVER = ("form", "artefact", "compile_only")
 """These keys are not inherited by a profile that names another driver."""
+_CONDITIONS = ("versions", "or_unknown")
+"""The keys of a `[[when]]` that say when. `or_unknown` adds the case of a release with no number."""
 
 
 def parse_version(text: str) -> Version | None:
@@ -205,8 +207,9 @@ def _overlay(base: Mapping[str, Any], over: Mapping[str, Any]) -> _Table:
 def _finish(table: _Table, version: str, path: Path) -> Profile:
     table = {**table, "version": version}
     for clause in table.pop("when", ()):
-        if parse_version(version) and SpecifierSet(clause["versions"]).contains(version, prereleases=True):
-            table = _overlay(table, {key: value for key, value in clause.items() if key != "versions"})
+        known = parse_version(version)
+        if SpecifierSet(clause["versions"]).contains(known, prereleases=True) if known else clause.get("or_unknown"):
+            table = _overlay(table, {key: value for key, value in clause.items() if key not in _CONDITIONS})
     profile = validate(Profile, table, path)
     hosts = {} if profile.driver == "recorded" else HOST_OPTIONS
     return profile.model_copy(update={"options": {**profile.options, **FILE_OPTION, **hosts}})

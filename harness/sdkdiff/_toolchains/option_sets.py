@@ -33,7 +33,7 @@ def parse_options(profile: Profile, given: Mapping[str, object]) -> dict[str, Op
     for key, value in given.items():
         if name := known.get(key.casefold()):
             parsed[name] = profile.options[name].parse(name, value)
-        elif profile.open_options:
+        elif profile.open_options and not (profile.open_options == "warn" and _looks_like_a_typo(profile, key)):
             parsed[key] = _OPEN_OPTION.parse(
                 key, "+".join(map(str, value)) if isinstance(value, list | tuple) else value
             )
@@ -53,7 +53,7 @@ def options_from_file(profile: Profile, path: Path) -> dict[str, OptionValue]:
             ignored.append(key)
             continue
         try:
-            ((name, parsed),) = parse_options(profile, {key: _vendor_value(option, value)}).items()
+            ((name, parsed),) = parse_options(profile, {key: _vendor_value(option, value, path.parent)}).items()
         except UsageError as error:
             raise UsageError(f"{path}: {error}") from error
         if found.setdefault(name, parsed) != parsed:
@@ -63,18 +63,24 @@ def options_from_file(profile: Profile, path: Path) -> dict[str, OptionValue]:
     return found
 
 
-def _vendor_value(option: Option | None, value: FileValue) -> FileValue:
-    """Vendors write a list as one text, with commas."""
+def _vendor_value(option: Option | None, value: FileValue, folder: Path) -> FileValue:
+    """Vendors write a list as one text, with commas, and a path from the file's own folder."""
+    if option and option.type == "path" and isinstance(value, str):
+        beside = folder / value.replace("\\", "/")
+        # TI's scripts, unlike its model zoo, give paths from the folder in which they run.
+        return str(beside.absolute()) if beside.exists() else value
     if option and option.type == "list":
         return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
     return value if isinstance(value, str) else ",".join(value)
 
 
 def _means_nothing(profile: Profile, key: str) -> bool:
-    if profile.open_options or _lacking(profile, key):
-        return False
+    return not (profile.open_options or _lacking(profile, key) or _looks_like_a_typo(profile, key))
+
+
+def _looks_like_a_typo(profile: Profile, key: str) -> bool:
     last_parts = [spelling.rpartition(":")[2] for spelling in spellings(profile)]
-    return not difflib.get_close_matches(key.rpartition(":")[2].casefold(), last_parts, cutoff=_LIKENESS_OF_A_TYPO)
+    return bool(difflib.get_close_matches(key.rpartition(":")[2].casefold(), last_parts, cutoff=_LIKENESS_OF_A_TYPO))
 
 
 @functools.cache

@@ -11,7 +11,7 @@ from sdkdiff._core.textfiles import read_text
 
 FileValue = str | list[str]
 
-# Where TI's scripts and its benchmark's `param.yaml` keep the options, among settings that are not the compiler's.
+# Where TI's scripts, its benchmark and edgeai-tidlrunner keep the options, among settings that are not the compiler's.
 _SECTIONS = ("runtime_options", "compile_options", "delegate_options", "provider_options")
 _NO_VALUE = ("", "~", "null", "none")
 _MOST_BYTES = 4 << 20
@@ -56,7 +56,8 @@ def _load(path: Path) -> object:
 
 
 def _section(table: Mapping[str, object]) -> Mapping[str, object]:
-    for outer in (table, table.get("session")):
+    session = table.get("session")
+    for outer in (table, session, session.get("runtime_settings") if isinstance(session, dict) else None):
         for name in _SECTIONS:
             if isinstance(outer, dict) and isinstance(inner := outer.get(name), dict):
                 return inner

@@ -22,6 +22,7 @@ _CHANNELS_FIRST_OPS = frozenset(
     ]
 )
 _REORDERING_OPS = frozenset(["Flatten", "Gemm", "MatMul", "Reshape", "Shape", "Squeeze", "Transpose", "Unsqueeze"])
+_RANK_CHANGING_OPS = frozenset(["ArgMax", "ArgMin", "Einsum", "Gather", "GatherND", "GRU", "LSTM", "OneHot", "RNN"])
 IMAGE_RANKS = (3, 4, 5)
 
 
@@ -60,3 +61,20 @@ def is_channels_first(nodes: List[Dict[str, Any]], tensor: str, known: Iterable[
                 seen |= fresh
                 pending.extend(fresh)
     return not seen.isdisjoint(known)
+
+
+def moved_to_channels_last(nodes: List[Dict[str, Any]], input_ranks: Dict[str, int]) -> Dict[str, Optional[int]]:
+    """The tensors that a converter such as SNPE's holds channels last, provided that they have the rank given.
+
+    It turns every input of three to five axes, and the result of every convolution or the like, whose rank is given as
+    None. Other operators pass their input's layout on, but for those that rearrange axes, which work in the model's.
+    """
+    moved: Dict[str, Optional[int]] = {name: rank for name, rank in input_ranks.items() if rank in IMAGE_RANKS}
+    for node in nodes:
+        ranks = [moved[name] for name in node["inputs"] if name in moved]
+        drops_axes = node["op_type"] in _RANK_CHANGING_OPS or node["attributes"].get("keepdims") == 0
+        if node["op_type"] in _CHANNELS_FIRST_OPS:
+            moved.update(dict.fromkeys(node["outputs"]))
+        elif ranks and node["op_type"] not in _REORDERING_OPS and not drops_axes:
+            moved.update(dict.fromkeys(node["outputs"], ranks[0]))
+    return moved

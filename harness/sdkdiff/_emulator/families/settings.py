@@ -3,23 +3,30 @@
 from typing import Any
 
 from sdkdiff._core.errors import suggest
-from sdkdiff._emulator.errata import MECHANISMS
+from sdkdiff._emulator.errata import MECHANISMS, operators_with_errata
 from sdkdiff._emulator.features import FEATURES
 from sdkdiff._worker.job import Job
 
 
-def target_fields(job: Job) -> dict[str, Any]:
+def target_fields(job: Job, chip: str = "") -> dict[str, Any]:
     """Users can extend a profile, so a slip in it gets a message and not a traceback."""
     settings = job.settings
-    mechanisms = [erratum.get("mechanism", "") for erratum in settings.get("errata", ())]
-    for mechanism in mechanisms:
+    errata = settings.get("errata", ())
+    for mechanism in (erratum.get("mechanism", "") for erratum in errata):
         if mechanism not in MECHANISMS:
             job.give_up(f"settings.errata: no mechanism is called {mechanism!r}. {suggest(mechanism, MECHANISMS)}")
     features = {name for forms in settings["operators"].values() for form in forms for name in form}
     for name in sorted(features - {*FEATURES, "bits"}):
         job.give_up(f"settings.operators: no feature is called {name!r}. {suggest(name, FEATURES)}")
+    switched_on = errata if job.options.get("errata") != "off" else ()
+    firing = [erratum["mechanism"] for erratum in switched_on if _fires(erratum, settings.get("release", ""), chip)]
     return {
-        "operators": settings["operators"],
+        "chip": chip,
+        "operators": operators_with_errata(settings["operators"], firing),
         "max_rank": settings["max_rank"],
-        "errata": mechanisms if job.options.get("errata") != "off" else (),
+        "errata": firing,
     }
+
+
+def _fires(erratum: dict[str, Any], release: str, chip: str) -> bool:
+    return release in erratum.get("releases", [release]) and chip in erratum.get("socs", [chip])

@@ -20,7 +20,6 @@ _CLIP_WEIGHTS_AT_MEDIANS = 16
 class ScaleType(IntEnum):
     FREE = 0
     POWER_OF_TWO = 1
-    TFLITE = 3
     ASYMMETRIC = 4
 
 

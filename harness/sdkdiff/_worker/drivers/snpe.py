@@ -7,174 +7,153 @@ import json
 import os
 import re
 import shutil
-import sys
-from typing import Any, Dict, List, Sequence, Set
+from typing import Any, Dict, List, Mapping, Tuple
 
-import numpy as np
-
-from .. import layout
+from ..advisories import note_advisories
 from ..job import Job, Sample
+from . import _snpe_inputs, _snpe_ports
+from . import _snpe_tools as tools
+from ._snpe_ports import Ports
 
-_HOST = "x86_64-linux-clang"
-_RUNTIME_FLAGS = {"cpu": [], "dsp": ["--use_dsp"], "gpu": ["--use_gpu"], "aip": ["--use_aip"]}
-_REFUSAL = re.compile(r"No translation registered|[Nn]ot supported|[Uu]nsupported|error_code=1102")
-_NO_RUNTIME = re.compile(r"runtime is not available|Selected runtime not present|error_code=500", re.IGNORECASE)
+_RUNTIME_FLAGS = {"cpu_fxp": "--enable_cpu_fxp", "dsp": "--use_dsp", "gpu": "--use_gpu", "aip": "--use_aip"}
+_IN_FLOAT = ("cpu", "gpu")
+_WIDTHS = {"int8": (8, 8), "int16": (16, 16), "w8a16": (8, 16), "w4a16": (4, 16), "w4a8": (4, 8)}
+"""Of weights and of activations."""
 
 
-def run(job: Job) -> List[Sample]:
+def identify(options: Mapping[str, Any]) -> Tuple[str, str]:
+    return tools.identify(options)
+
+
+def compile(job: Job) -> str:
+    _refuse_what_files_cannot_carry(job)
+    _take_runtime_from_arguments(job)
+    ports = _convert(job)
+    container = "model.dlc" if job.options["precision"] == "float32" else _quantise(job, ports)
+    shutil.move(os.path.join(job.folder, container), os.path.join(job.artefact_folder, "model.dlc"))
+    with open(os.path.join(job.artefact_folder, "ports.json"), "w") as file:
+        json.dump(ports, file)
+    return job.artefact_folder
+
+
+def run_batch(job: Job, artefact: str) -> List[Sample]:
+    _refuse_what_files_cannot_carry(job)
+    _take_runtime_from_arguments(job)
+    # All that a script for a device has to copy is in the folder in which it starts.
+    shutil.copy(os.path.join(artefact, "model.dlc"), os.path.join(job.folder, "deployed.dlc"))
+    if os.path.exists(os.path.join(artefact, "ports.json")):
+        with open(os.path.join(artefact, "ports.json")) as file:
+            ports = json.load(file)
+    else:
+        ports = _snpe_ports.describe(job, "deployed.dlc", {}, preserved=False)
+    command = [*job.words("net_run"), "--container", "deployed.dlc", "--output_dir", "output"]
+    command += ["--input_list", _snpe_ports.write_list(job, "inputs", job.inputs, ports), *job.words("run_args")]
+    flag = _RUNTIME_FLAGS.get(job.options["runtime"])
+    tools.call(job, [*command, flag] if flag and flag not in command else command, makes="output")
+    _declare(job)
+    return [_snpe_ports.read_result(job, number, ports) for number in range(len(job.inputs))]
+
+
+def _refuse_what_files_cannot_carry(job: Job) -> None:
     if any(re.search(r"\s", name) for name in job.input_names + job.output_names):
         job.refuse("SNPE's input lists cannot hold a tensor name with a space in it")
-    declared = job.declared_outputs()
-    channels_last = _channels_last(job, declared)
-    container = _convert(job)
-    if job.options["precision"] != "float32":
-        container = _quantise(job, container, channels_last)
-    job.stage("run")
-    inputs = _write_list(job, "inputs", job.inputs, channels_last)
-    program = job.words("net_run")
-    arguments = ["--container", container, "--input_list", inputs, "--output_dir", "output"]
-    _call(job, [*program, *arguments, *_RUNTIME_FLAGS[job.options["runtime"]]], "run_args")
-    _declare(job)
-    return [_read_result(job, number, declared, channels_last) for number in range(len(job.inputs))]
+    if not job.input_names:
+        job.refuse("snpe-net-run cannot run a model that has no input")
+    for name, array in job.inputs[0].items():
+        if not array.size or array.dtype.kind not in "biuf":
+            job.refuse("SNPE's raw files hold numbers, and {} has none".format(name))
+        if any(sample[name].shape != array.shape for sample in job.inputs + job.calibration):
+            job.refuse("a DLC has fixed shapes, and the samples of {} have several".format(name))
 
 
-def _channels_last(job: Job, declared: Dict[str, Any]) -> Set[str]:
-    """The converter makes images NHWC. The size is the same either way, so a wrong guess would give no error."""
-    if "nhwc" in job.options:
-        return set(job.options["nhwc"])
-    images = {name for name, array in job.inputs[0].items() if array.ndim == 4}
-    outputs = [name for name, tensor in declared.items() if len(tensor["shape"] or ()) == 4]
-    return images.union(name for name in outputs if layout.is_channels_first(job.nodes, name, images))
+def _take_runtime_from_arguments(job: Job) -> None:
+    for runtime, flag in _RUNTIME_FLAGS.items():
+        if flag in job.words("run_args") and job.options["runtime"] == "cpu":
+            job.override_option("runtime", runtime, "run_args has " + flag)
+    if job.options["runtime"] == "cpu_fxp" and job.options["precision"] == "float32":
+        job.give_up("runtime=cpu_fxp needs a quantised model. Give precision=int8")
 
 
-def _convert(job: Job) -> str:
+def _convert(job: Job) -> Ports:
     job.stage("convert")
-    with open(os.path.join(job.folder, "model.onnx"), "wb") as model:
-        model.write(job.deployable_model())
-    command = ["snpe-onnx-to-dlc", "--input_network", "model.onnx", "--output_path", "model.dlc"]
+    model, flattened = _snpe_inputs.with_batch_of_one(job)
+    with open(os.path.join(job.folder, "model.onnx"), "wb") as written:
+        written.write(model)
+    if flattened:
+        job.facts.append("inputs reshaped from a batch of one")
+    command = [tools.CONVERTER, "--input_network", "model.onnx", "--output_path", "model.dlc"]
+    command += job.words("convert_args")
     if job.encodings and job.options["precision"] != "float32":
         with open(os.path.join(job.folder, "model.encodings"), "w") as file:
-            json.dump(_aimet_encodings(job), file)
+            json.dump(_snpe_inputs.overrides(job, flattened), file)
         command += ["--quantization_overrides", "model.encodings"]
-    _call(job, command, "convert_args", makes="model.dlc")
-    return "model.dlc"
+    offered = tools.printed_by(tools.CONVERTER, "--help", job.options)
+    # The converter strips Q and DQ, so a runtime that computes in float would neither round nor clip.
+    if job.is_quantised and job.options["runtime"] in _IN_FLOAT and "--keep_quant_nodes" in offered:
+        command.append("--keep_quant_nodes")
+    chooses_layout = "nhwc" in job.options or not {"--preserve_io", "--custom_io"}.isdisjoint(command)
+    if "--preserve_io" in offered and not chooses_layout:
+        command += ["--preserve_io", "layout"]
+    tools.call(job, command, makes="model.dlc")
+    return _snpe_ports.describe(job, "model.dlc", flattened, preserved="--preserve_io" in command)
 
 
-def _quantise(job: Job, container: str, channels_last: Set[str]) -> str:
+def _quantise(job: Job, ports: Ports) -> str:
     job.stage("quantise")
-    calibration = _write_list(job, "calibration", job.calibration, channels_last)
-    command = ["snpe-dlc-quantize", "--input_dlc", container, "--input_list", calibration]
-    command += ["--output_dlc", "quantised.dlc"]
-    if job.encodings:
-        command.append("--override_params")  # Without it the converter's overrides are dropped, silently.
-    if job.options["precision"] == "int16":
-        command += ["--act_bitwidth", "16", "--weights_bitwidth", "16"]
-    if _bias_bits(job) != 8:
-        command += ["--bias_bitwidth", str(_bias_bits(job))]
-    _call(job, command, "quantise_args", makes="quantised.dlc")
+    command = [tools.QUANTISER, "--input_dlc", "model.dlc", "--output_dlc", "quantised.dlc"]
+    command += ["--input_list", _snpe_ports.write_list(job, "calibration", job.calibration, ports)]
+    # The converter records encodings, and the scales of Q and DQ, as overrides. Without this they are dropped.
+    if job.encodings or job.is_quantised:
+        command.append("--override_params")
+    for flag, bits in _widths(job).items():
+        if bits != 8 and flag not in _given_widths(job):
+            command += [flag, str(bits)]
+    tools.call(job, command + job.words("quantise_args"), makes="quantised.dlc")
     return "quantised.dlc"
 
 
-def _bias_bits(job: Job) -> int:
-    return int(job.options.get("bias_bitwidth", 32 if job.options["precision"] == "int16" else 8))
+def _given_widths(job: Job) -> Dict[str, int]:
+    found = re.findall(r"(--(?:weights|act|bias)_bitwidth)[= ](\d+)", " ".join(job.words("quantise_args")))
+    return {flag: int(bits) for flag, bits in found}
 
 
-def _aimet_encodings(job: Job) -> Dict[str, Any]:
-    activations = {name for node in job.nodes for name in node["inputs"] + node["outputs"] if not node["constant"]}
-    sections: Dict[str, Any] = {"activation_encodings": {}, "param_encodings": {}}
-    for name, encoding in job.encodings.items():
-        width = {"bitwidth": encoding["bits"], "dtype": "float" if encoding["is_float"] else "int"}
-        channels = [
-            dict(
-                width,
-                is_symmetric=str(encoding["symmetric"]),
-                scale=scale,
-                offset=-zero,
-                min=-zero * scale,
-                max=(2 ** encoding["bits"] - 1 - zero) * scale,
-            )
-            for scale, zero in zip(encoding["scales"], encoding["zero_points"])
-        ]
-        sections["activation_encodings" if name in activations else "param_encodings"][name] = channels or [width]
-    return sections
-
-
-def _write_list(job: Job, kind: str, samples: Sequence[Sample], channels_last: Set[str]) -> str:
-    """Paths are relative, since those in a list cannot hold spaces and the job's folder might."""
-    os.mkdir(os.path.join(job.folder, kind))
-    # Unless they are named, only the last layer's outputs are saved. A calibration list must not name any.
-    lines = ["%" + " ".join(job.output_names)] if kind == "inputs" and len(job.output_names) > 1 else []
-    for number, sample in enumerate(samples):
-        items = []
-        for position, name in enumerate(job.input_names):
-            path = "{}/{}_{}.raw".format(kind, number, position)
-            array = layout.to_channels_last(sample[name]) if name in channels_last else sample[name]
-            array.astype("<f4").tofile(os.path.join(job.folder, path))
-            items.append("{}:={}".format(name, path) if len(job.input_names) > 1 else path)
-        lines.append(" ".join(items))
-    with open(os.path.join(job.folder, kind + ".txt"), "w", encoding="utf-8") as file:
-        file.write("\n".join(lines) + "\n")
-    return kind + ".txt"
-
-
-def _call(job: Job, command: List[str], extra_option: str, makes: str = ".") -> None:
-    environment = _environment(job)
-    program = shutil.which(command[0], path=environment["PATH"])
-    if program is None:
-        job.give_up("{} is not on PATH. Give the SDK's folder with sdk=, or source its envsetup.sh".format(command[0]))
-    arguments = [*command[1:], *job.words(extra_option)]
-    code, printed = job.capture([os.path.abspath(program), *arguments], cwd=job.folder, env=environment)
-    if code or not os.path.exists(os.path.join(job.folder, makes)):
-        errors = [line.strip() for line in printed.splitlines() if re.search("error|fail", line, re.IGNORECASE)]
-        reason = (errors or printed.strip().splitlines() or ["exit code {}".format(code)])[-1]
-        if _NO_RUNTIME.search(printed):
-            job.give_up("runtime={} needs a device; reach one with net_run=".format(job.options["runtime"]))
-        (job.refuse if _REFUSAL.search(reason) else job.fail)("{}: {}".format(os.path.basename(program), reason))
-
-
-def _environment(job: Job) -> Dict[str, str]:
-    """What the SDK's envsetup.sh would set. The converter is a script, and should start in the worker's Python."""
-    first = {"PATH": [os.path.dirname(sys.executable)]}
-    if "sdk" in job.options:
-        root = os.path.abspath(os.path.expanduser(job.options["sdk"]))
-        first["PATH"].insert(0, os.path.join(root, "bin", _HOST))
-        first.update(
-            PYTHONPATH=[os.path.join(root, "lib", "python")], LD_LIBRARY_PATH=[os.path.join(root, "lib", _HOST)]
-        )
-    joined = {name: os.pathsep.join(filter(None, [*paths, os.environ.get(name)])) for name, paths in first.items()}
-    return {**os.environ, **joined}
+def _widths(job: Job) -> Dict[str, int]:
+    weights, activations = _WIDTHS[job.options["precision"]]
+    bias = job.options.get("bias_bitwidth", 32 if activations == 16 else 8)
+    return {"--weights_bitwidth": weights, "--act_bitwidth": activations, "--bias_bitwidth": bias, **_given_widths(job)}
 
 
 def _declare(job: Job) -> None:
-    if _bias_bits(job) != 8:
-        job.numerics.update(bias_bits=_bias_bits(job), bias_scale="accumulator")
-    if job.options["runtime"] in ("cpu", "gpu") and job.options["precision"] != "float32":
-        job.notes.append("this runtime computes a quantised model in float, so it does not predict the DSP")
-    if job.options["precision"] == "float32" and job.options["runtime"] in ("dsp", "aip"):
-        job.numerics["precision"] = "int8"
+    runtime = job.options["runtime"]
+    if job.options["precision"] != "float32":
+        _declare_quantised(job)
+    elif runtime == "gpu":
+        job.override_option("precision", "float16", "the GPU stores every tensor as float16")
+    elif runtime != "cpu":
+        job.override_option("precision", "int8", "the DSP quantises a float model as it loads it")
+        job.numerics["uses_encodings"] = False
         job.facts.append("quantised at load")
+    job.numerics["precision"] = job.options["precision"]
+    live = [node for node in job.nodes if not node["constant"]]
+    if re.search("--enable_cpu_fallback|--runtime_order", job.options.get("run_args", "")):
+        job.notes.append("warning: run_args lets layers fall back, so it is not known what the accelerator ran")
+    else:
+        job.placement = {node["label"]: (runtime[:3].upper(), "runtime=" + runtime) for node in live}
+    note_advisories(job, live)
 
 
-def _read_result(job: Job, number: int, declared: Dict[str, Any], channels_last: Set[str]) -> Sample:
-    """An output that was not written is left out, and one of the wrong size stays flat: the verdict reports both."""
-    folder = os.path.join(job.folder, "output", "Result_{}".format(number))
-    if not os.path.isdir(folder):
-        job.fail("snpe-net-run exited with 0 but wrote no Result_{}".format(number))
-    outputs = {}
-    for name, tensor in declared.items():
-        paths = [os.path.join(folder, stem + ".raw") for stem in (name.lstrip("/"), re.sub(r"\W", "_", name))]
-        for path in list(filter(os.path.isfile, paths))[:1]:
-            values = np.fromfile(path, "<f4").astype(tensor["dtype"] or "float32")
-            outputs[name] = _shaped(job, name, values, tensor["shape"], name in channels_last)
-    return outputs
-
-
-def _shaped(job: Job, name: str, values: Any, shape: Any, is_channels_last: bool) -> Any:
-    if shape is None or shape.count(None) > 1:
-        job.give_up("a .raw file has no shape, and the model does not declare that of {}".format(name))
-    sizes = [-1 if size is None else size for size in shape]
-    try:
-        shaped = values.reshape(layout.channels_last_shape(sizes) if is_channels_last else sizes)
-    except ValueError:
-        return values
-    return layout.to_channels_first(shaped) if is_channels_last else shaped
+def _declare_quantised(job: Job) -> None:
+    widths = _widths(job)
+    used = (widths["--weights_bitwidth"], widths["--act_bitwidth"])
+    # A pair that has no name is judged as 8 bits.
+    precision = next((name for name, pair in _WIDTHS.items() if pair == used), "int8")
+    job.override_option("precision", precision, "quantise_args sets the widths")
+    if widths["--bias_bitwidth"] != 8:
+        job.numerics.update(bias_bits=widths["--bias_bitwidth"], bias_scale="accumulator")
+    if "enhanced" in job.options.get("quantise_args", ""):
+        job.numerics["ranges"] = ["percentile"]
+    if job.options["runtime"] in _IN_FLOAT:
+        job.notes.append(
+            "only the weights were quantised: this runtime computes in float, so it does not predict the DSP. "
+            "runtime=cpu_fxp computes in fixed point on a PC, in the releases that have --enable_cpu_fxp"
+        )

@@ -3,24 +3,33 @@
 Written to the documentation of github.com/TexasInstruments/edgeai-tidl-tools. It has not been run against the SDK.
 """
 
-import glob
 import itertools
 import json
 import os
 import re
+import shutil
 import sys
-from typing import Any, Dict, List, Set
+from typing import Any, Dict, List, Mapping, Optional, Tuple
 
+from ..advisories import note_advisories
 from ..files import read_npz, write_npz
 from ..job import Job, JobEnded, Sample
+from . import _tidl_artifacts
+from . import _tidl_options as rules
+from ._fingerprint import fingerprint
 
 _ENTRY = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "__main__.py")
-_NOT_FOR_TIDL = ("python", "image", "mounts", "memory_mb", "soc", "runtime", "optimization")
+_NOT_FOR_TIDL = ("python", "image", "mounts", "memory_mb", "compiled_by", "artefact", "soc", "runtime", "optimization")
+# Other options are passed only if the user set them. TI's 50 iterations on 20 frames would outlast the time limit.
+_ALWAYS_PASSED = ("tensor_bits", "calibration_iterations")
+_FILE_OPTIONS = ("meta_layers_names_list", "quant_params_proto_path")
 _MOST_FRAMES = 20
+_FIRST_LEVEL_WITH_TRACES = 3
+# After these, TI's runtime may go on and return whatever its buffers held.
+_RUN_FAILED = re.compile(r"Network version - \w+, Expected version - \w+|Verifying TIDL graph \.\.\. Failed")
 
 
 def version(settings: Dict[str, Any]) -> str:
-    """The tools do not say which release they are, so the version is whatever the user calls it."""
     import onnxruntime
 
     if "TIDLExecutionProvider" not in onnxruntime.get_available_providers():
@@ -29,59 +38,102 @@ def version(settings: Dict[str, Any]) -> str:
     return ""
 
 
-def run(job: Job) -> List[Sample]:
-    environment = _environment(job)
-    options = _provider_options(job, environment["TIDL_TOOLS_PATH"])
+def identify(options: Mapping[str, Any]) -> Tuple[str, str]:
+    """The release that the tools' folder says it holds, and a fingerprint of it. The tools differ by chip, too."""
+    tools = _tools(options)
+    texts = [_tidl_artifacts.text(tools, name) for name in ("versions.txt", "version.txt")]
+    release = re.search(r"(\d\d)_(\d\d)_(\d\d)_(\d\d)", "".join(texts))
+    files = [_path(options[name]) for name in _FILE_OPTIONS if options.get(name)]
+    found = ".".join(str(int(part)) for part in release.groups()) if release else ""
+    return found, fingerprint([tools, *files], _soc(options))
+
+
+def compile(job: Job) -> str:
+    artifacts = os.path.join(job.artefact_folder, "artifacts")
+    os.mkdir(artifacts)
+    if job.options["runtime"] == "dsp":
+        rules.check(job, _soc(job.options))
+        if job.options.get("partial_init_during_compile"):
+            job.override_option("partial_init_during_compile", 0, "the PC cannot run what is compiled with 1")
+        # With fewer runs than calibration_frames the compile is left unfinished, and nothing says so.
+        _phase(job, "compile", artifacts, list(itertools.islice(itertools.cycle(job.calibration), _frames(job))))
+        _tidl_artifacts.offloaded_positions(job, artifacts)
+        shutil.rmtree(os.path.join(artifacts, "tempDir"), ignore_errors=True)
+    return job.artefact_folder
+
+
+def run_batch(job: Job, artefact: str) -> List[Sample]:
     if job.options["runtime"] == "arm":
         job.placement = {node["label"]: ("ARM", "runtime=arm") for node in job.nodes if not node["constant"]}
-        outputs = _phase(job, "run", None, job.inputs, environment)
-    else:
-        os.mkdir(options["artifacts_folder"])
-        # With fewer runs than calibration_frames the compile is left unfinished, and nothing says so.
-        frames = itertools.islice(itertools.cycle(job.calibration), options["advanced_options:calibration_frames"])
-        _phase(job, "compile", options, list(frames), environment)
-        _record_placement(job, options["artifacts_folder"])
-        outputs = _phase(job, "run", options, job.inputs, environment)
-    _declare_numerics(job, options["advanced_options:calibration_frames"])
-    return outputs
+        job.numerics["precision"] = "float32"
+        return _phase(job, "run", None, job.inputs)
+    artifacts = os.path.join(artefact, "artifacts")
+    _tidl_artifacts.record_placement(job, artifacts)
+    _declare(job)
+    return _phase(job, "run", artifacts, job.inputs)
+
+
+def _path(given: str) -> str:
+    """TIDL runs in another folder, so it needs absolute paths."""
+    return os.path.abspath(os.path.expanduser(given)) if given else ""
+
+
+def _tools(options: Mapping[str, Any]) -> str:
+    return _path(options.get("tidl_tools_path") or os.environ.get("TIDL_TOOLS_PATH", ""))
+
+
+def _soc(options: Mapping[str, Any]) -> str:
+    """As TI's scripts spell it."""
+    chip = rules.chip(options.get("soc") or os.environ.get("SOC") or "am68a")
+    return "am68pa" if chip == rules.J721E else chip
+
+
+def _frames(job: Job) -> int:
+    return int(job.options.get("calibration_frames", min(len(job.calibration), _MOST_FRAMES)))
 
 
 def _environment(job: Job) -> Dict[str, str]:
-    tools = os.path.expanduser(job.options.get("tidl_tools_path") or os.environ.get("TIDL_TOOLS_PATH", ""))
+    tools, soc = _tools(job.options), _soc(job.options)
     if not os.path.isdir(tools):
-        job.give_up("TI's tools are not at {!r}. Set TIDL_TOOLS_PATH or give tidl_tools_path=".format(tools))
-    tools = os.path.abspath(tools)
+        given = job.options.get("tidl_tools_path", tools)
+        job.give_up("TI's tools are not at {!r}. Set TIDL_TOOLS_PATH or give tidl_tools_path=".format(given))
     libraries = os.pathsep.join(filter(None, [tools, os.environ.get("LD_LIBRARY_PATH")]))
-    # Layer traces go to the temporary folder under names that repeat, so each job gets its own.
-    environment = dict(os.environ, TIDL_TOOLS_PATH=tools, LD_LIBRARY_PATH=libraries, TMPDIR=job.folder)
-    if "soc" in job.options:
-        environment.update(SOC=job.options["soc"], DEVICE=job.options["soc"])
-    return environment
+    # Without VARDIM a subgraph's outputs keep TIDL's six axes, and the ARM nodes after it get the wrong rank.
+    own = {"TIDL_TOOLS_PATH": tools, "LD_LIBRARY_PATH": libraries, "TIDL_RT_ONNX_VARDIM": "1"}
+    return dict(os.environ, SOC=soc, DEVICE=soc, **own)
 
 
-def _provider_options(job: Job, tools: str) -> Dict[str, Any]:
-    given = {name: value for name, value in job.vendor_options.items() if name not in _NOT_FOR_TIDL}
-    return {
-        "advanced_options:calibration_frames": min(len(job.calibration), _MOST_FRAMES),
-        **{name: ", ".join(value) if isinstance(value, list) else value for name, value in given.items()},
-        "tidl_tools_path": tools,
-        "artifacts_folder": os.path.join(job.folder, "artifacts"),
-    }
+def _provider_options(job: Job, artifacts: str) -> Dict[str, Any]:
+    chosen = {}
+    # The two tables are in the same order.
+    for name, spelling in zip(job.options, job.vendor_options):
+        if name not in _NOT_FOR_TIDL and (name in job.pinned or name in _ALWAYS_PASSED):
+            value = job.options[name]
+            if name in _FILE_OPTIONS and value:
+                value = _path(value)
+                # TIDL would write missing scales for the first case, and read them for all the others.
+                if not os.path.isfile(value):
+                    job.give_up("{}={} is not a file".format(name, value))
+            chosen[spelling] = ", ".join(value) if isinstance(value, list) else value
+    chosen["advanced_options:calibration_frames"] = _frames(job)
+    return dict(chosen, tidl_tools_path=_tools(job.options), artifacts_folder=artifacts)
 
 
-def _phase(job: Job, stage: str, options: Any, samples: List[Sample], environment: Dict[str, str]) -> List[Sample]:
+def _phase(job: Job, stage: str, artifacts: Optional[str], samples: List[Sample]) -> List[Sample]:
     """Compiling and inference cannot share a process (TIDL-3845), so each is a program of its own."""
-    job.stage(stage)
     folder = os.path.join(job.folder, stage)
     os.mkdir(folder)
     with open(os.path.join(folder, "model.onnx"), "wb") as model:
-        model.write(job.deployable_model(inner_shapes=True))
+        model.write(job.model_bytes())
     for number, sample in enumerate(samples):
         write_npz(os.path.join(folder, "input_{}.npz".format(number)), sample)
-    task = {"stage": stage, "options": options, "samples": len(samples), "optimization": job.options["optimization"]}
+    task = {"stage": stage, "samples": len(samples), "optimization": job.options["optimization"]}
     with open(os.path.join(folder, "task.json"), "w") as file:
-        json.dump(dict(task, outputs=job.output_names), file)
-    code = job.call([sys.executable, _ENTRY, "drivers._tidl_phase"], cwd=folder, env=environment)
+        json.dump(dict(task, outputs=job.output_names, options=artifacts and _provider_options(job, artifacts)), file)
+    code, printed = job.capture([sys.executable, _ENTRY, "drivers._tidl_phase"], cwd=folder, env=_environment(job))
+    failed = _RUN_FAILED.search(printed)
+    if failed:
+        job.fail("TIDL cannot load the artifacts: " + failed.group())
     if not os.path.exists(os.path.join(folder, "result.json")):
         job.fail("TIDL ended its process with exit code {}".format(code))
     with open(os.path.join(folder, "result.json")) as file:
@@ -92,40 +144,15 @@ def _phase(job: Job, stage: str, options: Any, samples: List[Sample], environmen
     return list(map(read_npz, paths)) if stage == "run" else []
 
 
-def _record_placement(job: Job, artifacts: str) -> None:
-    """`allowedNode.txt` holds the number of subgraphs, then for each a count and that many node indices."""
-    numbers = [int(word) for word in _artifact(artifacts, "allowedNode.txt").split()]
-    if not numbers or len(glob.glob(os.path.join(glob.escape(artifacts), "*_tidl_net.bin"))) < numbers[0]:
-        job.fail("the compile ended without writing its artifacts")
-    offloaded: Set[int] = set()
-    rest = iter(numbers[1:])
-    for count in rest:
-        offloaded.update(itertools.islice(rest, count))
-    # The indices are of the graph as onnxruntime presents it, in which Constant nodes have become weights.
-    nodes = [node for node in job.nodes if node["op_type"] != "Constant"]
-    total = re.search(r"numGraphNodes=(\d+)", _artifact(artifacts, "onnxrtMetaData.txt"))
-    if offloaded and (int(total.group(1)) != len(nodes) if total else job.options["optimization"] != "none"):
-        note = "{} nodes ran on the DSP; onnxruntime rewrote the graph, so it is not known which"
-        job.notes.append(note.format(len(offloaded)))
-        return
-    job.placement = {
-        node["label"]: ("DSP" if position in offloaded else "ARM", "")
-        for position, node in enumerate(nodes)
-        if not node["constant"]
-    }
-
-
-def _artifact(artifacts: str, name: str) -> str:
-    try:
-        with open(os.path.join(artifacts, name), errors="replace") as file:
-            return file.read()
-    except FileNotFoundError:
-        return ""
-
-
-def _declare_numerics(job: Job, frames: int) -> None:
+def _declare(job: Job) -> None:
     """A layer on the 16-bit lists is declared at 8 bits still: its inputs may be, and the budget must cover that."""
-    on_arm = [label for label, (core, _) in job.placement.items() if core == "ARM"]
-    job.numerics.update(node_precisions=dict.fromkeys(on_arm, "float32"), calibration_frames=frames)
-    if job.options["tensor_bits"] != 8:
-        job.numerics["bias_bits"] = 32
+    options = job.options
+    on_arm = {label for label, (core, _) in job.placement.items() if core == "ARM"}
+    job.numerics.update(rules.calibration_numerics(options), calibration_frames=_frames(job))
+    job.numerics["node_precisions"] = dict.fromkeys(sorted(on_arm), "float32")
+    has_narrow_bias = options["quantization_scale_type"] != rules.ASYMMETRIC_SCALES and options["tensor_bits"] == 8
+    job.numerics["bias_bits"] = 16 if has_narrow_bias and not rules.is_prequantised(options) else 32
+    job.notes.extend(rules.warnings(job, {}))
+    if options.get("debug_level", 0) >= _FIRST_LEVEL_WITH_TRACES:
+        job.notes.append("TIDL writes layer traces to /tmp/tidl_trace*, where each case overwrites those of the last")
+    note_advisories(job, [node for node in job.nodes if node["label"] not in on_arm], rules.chip(_soc(options)))
