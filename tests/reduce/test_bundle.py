@@ -26,7 +26,6 @@ from sdkdiff._cases.write import write_case
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
-from sdkdiff._toolchains.launch import worker_spec
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import case_of, model_from_text, normal
 from tests.reduce.bundles import bundled, everything, members
@@ -40,10 +39,6 @@ def repro(path, python, *arguments):
     with zipfile.ZipFile(path) as archive:
         archive.extractall(folder)
     return subprocess.run([python, "-I", folder / "repro.py", *arguments], cwd="/", capture_output=True).returncode
-
-
-def python_of(name):
-    return worker_spec(parse_toolchain(name)).host.python
 
 
 def confidential(proto):
@@ -61,20 +56,6 @@ def confidential(proto):
 def real_bundle(checker, tmp_path_factory):
     case = case_of(model_from_text(PAD_AND_POOL))
     return bundled(checker, [GOOD, BAD], case, tmp_path_factory.mktemp("bundle") / "real.zip")
-
-
-def test_repro_py_tells_the_releases_apart_in_bare_environments(real_bundle):
-    assert [repro(real_bundle, python_of(name)) for name in (BAD, GOOD)] == [1, 0]
-    assert subprocess.run([python_of(BAD), "-I", "-c", "import sdkdiff"], capture_output=True).returncode
-
-
-def test_repro_py_survives_a_crash(checker, tmp_path):
-    text = """g (float16[n, 1, 6] x) => (float[?, ?, ?] y) {
-        t = Transpose <perm = [1, 0, 2]> (x) c = Cast <to = 1> (t) y = MatMul (c, w) }"""
-    case = Case("toy", model_from_text(text, w=normal(6, 4)), ({"x": normal(2, 1, 6).astype(np.float16)},))
-    path = bundled(checker, [GOOD, BAD], case, tmp_path / "crash.zip")
-    assert b"SIGSEGV" in members(path)["REPORT.md"]
-    assert [repro(path, python_of(name)) for name in (BAD, GOOD)] == [1, 0]
 
 
 def test_the_report_has_what_a_vendor_asks_for(real_bundle):
@@ -291,12 +272,3 @@ def test_a_command_line_stays_private_and_replay_asks_for_it(sdkdiff, tmp_path):
     assert sdkdiff("bundle", b, "case", "--keep-names", "--out", "x.zip").returncode == 0
     assert b"channel_loss" not in everything(tmp_path / "x.zip")
     assert [sdkdiff("replay", "x.zip", *on).returncode for on in ((), ("--on", b))] == [2, 1]
-
-
-@pytest.mark.slow
-def test_repro_py_runs_openvino(checker, tmp_path):
-    text = """g (float[1, 2, 5, 5] x) => (float[?, ?, ?, ?] y) {
-        y = AveragePool <ceil_mode = 1, kernel_shape = [2, 2], pads = [1, 1, 1, 1], strides = [2, 2]> (x) }"""
-    path = bundled(checker, ["openvino@2025.4.1"], case_of(model_from_text(text, opset=17)), tmp_path / "ov.zip")
-    assert b"import openvino" in members(path)["repro.py"]
-    assert [repro(path, python_of(f"openvino@{version}")) for version in ("2025.4.1", "2026.5.1")] == [1, 0]

@@ -1,5 +1,6 @@
 """A model as accelerators want it, and a description of its graph for drivers, which have no `onnx`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from sdkdiff._graph.index import node_label
 from sdkdiff._graph.model import Model
 
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
+_LARGEST_READ_BY_INFERENCE = 1024
+"""Shapes, axes and split sizes are far smaller."""
 
 
 def static_model(model: Model, samples: Sequence[Sample]) -> Model:
@@ -45,6 +48,34 @@ def describe_nodes(model: Model) -> list[dict[str, Any]]:
     ]
 
 
+def describe_graph(model: Model, samples: Sequence[Sample]) -> dict[str, Any]:
+    """`nodes`, each also with the `shape` of its first output, and by name the `dtype` and `shape` of the `outputs`.
+
+    They are for such samples, with None for whatever cannot be inferred.
+    """
+    graph = with_inner_shapes(static_model(_without_weights(model), samples)).proto.graph
+    tensors = {value.name: _describe_tensor(value.type.tensor_type) for value in (*graph.value_info, *graph.output)}
+    nodes = describe_nodes(model)
+    for node in nodes:
+        node["shape"] = next((tensors[name]["shape"] for name in node["outputs"][:1] if name in tensors), None)
+    return {"nodes": nodes, "outputs": {value.name: tensors[value.name] for value in graph.output}}
+
+
+def _without_weights(model: Model) -> Model:
+    """Shape inference copies a model several times, and of a large tensor it reads only the type and shape."""
+    if all(math.prod(tensor.dims) <= _LARGEST_READ_BY_INFERENCE for tensor in model.proto.graph.initializer):
+        return model
+    proto, graph = model.proto, model.proto.graph
+    light = onnx.ModelProto(ir_version=proto.ir_version, opset_import=proto.opset_import, functions=proto.functions)
+    for field in ("node", "input", "output", "value_info", "sparse_initializer"):
+        getattr(light.graph, field).extend(getattr(graph, field))
+    for tensor in graph.initializer:
+        is_large = math.prod(tensor.dims) > _LARGEST_READ_BY_INFERENCE
+        hollow = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+        light.graph.initializer.append(hollow if is_large else tensor)
+    return Model.from_proto(light)
+
+
 def _integer_attributes(node: onnx.NodeProto) -> dict[str, int | list[int]]:
     kinds = (onnx.AttributeProto.INT, onnx.AttributeProto.INTS)
     return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute if each.type in kinds}
@@ -55,20 +86,6 @@ def with_inner_shapes(model: Model) -> Model:
         return Model.from_proto(onnx.shape_inference.infer_shapes(model.proto, data_prop=True))
     except (onnx.shape_inference.InferenceError, ValueError):
         return model
-
-
-def describe_outputs(model: Model, samples: Sequence[Sample]) -> dict[str, dict[str, Any]]:
-    """By name, each output's `dtype` and `shape` for such samples, with None for whatever cannot be inferred."""
-    declared = _declared_outputs(model)
-    if all(
-        tensor["dtype"] and tensor["shape"] is not None and None not in tensor["shape"] for tensor in declared.values()
-    ):
-        return declared
-    return _declared_outputs(with_inner_shapes(static_model(model, samples)))
-
-
-def _declared_outputs(model: Model) -> dict[str, dict[str, Any]]:
-    return {value.name: _describe_tensor(value.type.tensor_type) for value in model.proto.graph.output}
 
 
 def _describe_tensor(tensor: onnx.TypeProto.Tensor) -> dict[str, Any]:

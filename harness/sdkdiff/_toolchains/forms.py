@@ -9,7 +9,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Failure
 from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
-from sdkdiff._graph.static import describe_nodes, describe_outputs, static_model, with_inner_shapes
+from sdkdiff._graph.static import describe_graph, static_model, with_inner_shapes
 from sdkdiff._graph.value_types import input_types
 from sdkdiff._toolchains import catalogue
 from sdkdiff._toolchains.options import Form
@@ -83,6 +83,8 @@ def _refuse_what_it_cannot_take(toolchain: Toolchain, case: Case, form: Form | N
     others = [f"{name} is a {kind}" for name, kind in types.items() if not kind.startswith("tensor")]
     if form == "tflite" and case.tflite is None:
         reason = "the case has no .tflite model"
+    elif form not in (None, "tflite") and not case.has_onnx:
+        reason = "the case is a .tflite model, and this toolchain takes ONNX"
     elif others and not takes_any_type:
         reason = f"it takes only tensors as inputs, and {others[0]}"
     else:
@@ -93,7 +95,7 @@ def _refuse_what_it_cannot_take(toolchain: Toolchain, case: Case, form: Form | N
 def _prepare(wanted: Mapping[str, Any], case: Case, quantiser: Quantiser) -> object:
     match wanted["form"]:
         case "graph":
-            return {"nodes": describe_nodes(case.model), "outputs": describe_outputs(case.model, case.inputs)}
+            return describe_graph(case.model, case.inputs)
         case "static-onnx":
             return _static(case).to_bytes()
         case "shaped-onnx":

@@ -142,7 +142,8 @@ class Job:
     def nodes(self) -> List[Dict[str, Any]]:
         """The model's nodes in order, each with `label`, `name`, `op_type`, `inputs`, `outputs` and `constant`.
 
-        `name` is its name in the static form. `inputs` leaves constants out. `attributes` has the integer ones.
+        `name` is its name in the static form. `inputs` leaves constants out. `attributes` has the integer ones,
+        and `shape` is that of its first output, if known.
         """
         nodes: List[Dict[str, Any]] = self._get({"form": "graph"})["nodes"]
         return nodes
