@@ -30,6 +30,10 @@ QUANTISERS = {
     "symmetric": {"precision": "int8", "activations": "QInt8", "weights": "QInt8", "symmetric": True},
     "asymmetric-16": {"precision": "int16", "activations": "QUInt16", "weights": "QInt16"},
     "symmetric-16": {"precision": "int16", "activations": "QInt16", "weights": "QInt16", "symmetric": True},
+    "w8a16": {"precision": "w8a16", "activations": "QUInt16", "weights": "QInt8"},
+    "per-channel-w8a16": {"precision": "w8a16", "activations": "QUInt16", "weights": "QInt8", "per_channel": True},
+    "w4a8": {"precision": "w4a8", "activations": "QUInt8", "weights": "QInt4"},
+    "per-channel-w4a8": {"precision": "w4a8", "activations": "QUInt8", "weights": "QInt4", "per_channel": True},
     "float": {"precision": "float32"},
 }
 _OPSET_WITH_AXES = 13

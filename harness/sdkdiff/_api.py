@@ -55,7 +55,10 @@ def compare(
 
     Reports are written only if `out` names a folder. Bad input raises `UsageError`; a toolchain's failure is a row.
     """
-    sweeps = [f"{key}={','.join(map(str, values))}" for key, values in (vary or {}).items()]
+    sweeps = [
+        f"{key}={values if isinstance(values, str) else ','.join(map(str, values))}"
+        for key, values in (vary or {}).items()
+    ]
     shape_flags = [f"{name}={'x'.join(map(str, shape))}" for name, shape in (shapes or {}).items()]
     request = Request(
         plan=Plan((Group.of([a, b], sweeps),)),

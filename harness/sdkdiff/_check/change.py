@@ -1,41 +1,38 @@
-"""The difference between two judged outcomes."""
+"""The one word for what an upgrade did to a case."""
 
 from collections.abc import Mapping
 from typing import Protocol
 
+from sdkdiff._check.difference import Difference
+from sdkdiff._check.worse import is_new_failure
 from sdkdiff._core.outcome import NodePlacement
-from sdkdiff._core.status import Change, Status
-from sdkdiff._verdict.verdict import Verdict
-
-_DRIFT_FACTOR = 2
+from sdkdiff._core.status import Agreement, Change, Status
 
 
-class Judged(Protocol):
+class Placed(Protocol):
     """A check that was just made, or the record of one."""
 
     @property
     def status(self) -> Status: ...
     @property
-    def verdict(self) -> Verdict: ...
-    @property
     def placement(self) -> Mapping[str, NodePlacement]: ...
 
 
-def change_between(a: Judged, b: Judged) -> Change:
-    if Status.BROKEN in (a.status, b.status):
-        return Change.UNKNOWN
-    if (a.status.passing and not b.status.passing) or (a.status is Status.UNSUPPORTED and b.status.faulty):
+def change_between(a: Placed, b: Placed, difference: Difference | None = None) -> Change:
+    if difference is None:
+        if Status.BROKEN not in (a.status, b.status) and is_new_failure(a.status, b.status):
+            return Change.REGRESSED
+        difference = Difference()
+    if difference.losses:
         return Change.REGRESSED
-    if not a.status.passing:
-        return Change.FIXED if b.status.passing else Change.STILL_FAILING
-    if error_grew(a, b) or moved_nodes(a.placement, b.placement):
+    if not difference.settled_by_a:
+        if Status.BROKEN in (a.status, b.status):
+            return Change.UNKNOWN
+        if not (a.status.passing and b.status.passing):
+            return Change.FIXED if b.status.passing else Change.STILL_FAILING
+    if difference.outputs is Agreement.CHANGED or moved_nodes(a.placement, b.placement):
         return Change.DRIFTED
     return Change.SAME
-
-
-def error_grew(a: Judged, b: Judged) -> bool:
-    before, after = a.verdict.metrics, b.verdict.metrics
-    return bool(before and after and b.verdict.above_float_noise and after.rms_error > _DRIFT_FACTOR * before.rms_error)
 
 
 def moved_nodes(before: Mapping[str, NodePlacement], after: Mapping[str, NodePlacement]) -> list[str]:

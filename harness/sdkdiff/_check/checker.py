@@ -1,24 +1,31 @@
-"""Running a case on a toolchain and judging it, with the cache and the confirmation of failures."""
+"""Running a case on one toolchain or two, and judging it, with the cache and the confirmation of failures."""
 
 import copy
 import dataclasses
-from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from types import TracebackType
 from typing import Self
 
 from sdkdiff._cases.case import Case
+from sdkdiff._check.case_check import CaseCheck
+from sdkdiff._check.checked import Checked, Compared
+from sdkdiff._check.offload import offload_of
+from sdkdiff._check.outcome_cache import OutcomeCache, Stored
+from sdkdiff._check.repeats import repeated
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
-from sdkdiff._core.outcome import NodePlacement, Outcome
-from sdkdiff._core.outcome_codec import outcome_from_data, outcome_to_data
+from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT, Runner
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.judge import Judge
-from sdkdiff._verdict.verdict import Policy, Verdict
+from sdkdiff._verdict.verdict import Policy
+
+__all__ = ["Checked", "Checker", "Compared", "Settings"]
+
+_REPEATS_ONCE_DISTRUSTED = 4
 
 
 @dataclass(frozen=True)
@@ -30,32 +37,14 @@ class Settings:
     policy: Policy = field(default_factory=Policy)
 
 
-@dataclass(frozen=True)
-class Checked:
-    toolchain: Toolchain
-    outcome: Outcome
-    verdict: Verdict
-    runs: int = 1
-    """The compiles that it took on this toolchain, cached or not: confirmations and pieces count."""
-    cached: bool = False
-    cache_key: str = ""
-
-    @property
-    def status(self) -> Status:
-        return self.verdict.status
-
-    @property
-    def placement(self) -> Mapping[str, NodePlacement]:
-        return self.outcome.placement
-
-
 class Checker:
     """Use it as a context manager. Safe to share between threads."""
 
     def __init__(self, settings: Settings | None = None) -> None:
         self.settings = settings or Settings()
         self.cache = Cache.in_home() if self.settings.use_cache else Cache(None)
-        self.runner = Runner(self.settings.timeout)
+        self.outcomes = OutcomeCache(self.cache)
+        self.runner = Runner(self.settings.timeout, self.cache)
         self.judge = Judge(self.runner, self.cache, self.settings.policy)
         self.reference = self.judge.reference
 
@@ -80,77 +69,63 @@ class Checker:
     def check(self, toolchain: Toolchain, case: Case, *, confirm: bool = True, pieces: bool = True) -> Checked:
         """Raises SetupError if the toolchain cannot be installed or started; all else is in the result.
 
-        Searches turn `confirm` and `pieces` off, so that one check is one run, and confirm only their answer.
+        Searches turn `confirm` and `pieces` (the layer-wise comparison) off, so that one check is one run.
         """
+        return self.of_case(case).settled([self.whole(toolchain, case, confirm=confirm)], layerwise=pieces)[0]
+
+    def compare(self, a: Toolchain, b: Toolchain, case: Case, *, confirm: bool = True, pieces: bool = True) -> Compared:
+        wholes = [self.whole(side, case, confirm=confirm) for side in (a, b)]
+        return Compared(*self.of_case(case).settled(wholes, layerwise=pieces))
+
+    def of_case(self, case: Case) -> CaseCheck:
+        return CaseCheck(case, self.judge, self._run_subgraphs)
+
+    def judged(self, toolchain: Toolchain, case: Case, outcome: Outcome) -> Checked:
+        """An outcome that was had elsewhere, judged whole."""
+        verdict = self.judge.judge(case, outcome)
+        return Checked(toolchain, outcome, verdict, offload=offload_of(toolchain, case, outcome))
+
+    def whole(self, toolchain: Toolchain, case: Case, *, confirm: bool = True) -> Checked:
+        """One run, judged by the model's outputs alone."""
         key = self._key(toolchain, case)
-        stored = self.cache.get(key) if key and self.settings.repeat == 1 else None
-        first = self._judged(toolchain, case, outcome_from_data(stored["outcome"]) if stored else None, pieces=pieces)
-        confirmed = bool(stored and stored["confirmed"])
-        repeats = self.settings.repeat - 1 if confirm else 0
-        # Recorded outputs cannot be run again, and the emulator gives the same bits every time.
-        if confirm and first.status.faulty and not (confirmed or is_recorded(toolchain) or toolchain.emulated):
-            repeats = max(repeats, 1)
-        if stored and not repeats:
-            return dataclasses.replace(first, cached=True, cache_key=key or "")
-        result = self._repeated(first, case, repeats, pieces=pieces) if repeats else first
-        if key and _is_lasting(result):
-            self.cache.put(key, {"outcome": outcome_to_data(result.outcome), "confirmed": repeats > 0})
-        return dataclasses.replace(result, cache_key=key or "")
-
-    def cached_outcome(self, key: str | None) -> Outcome | None:
-        stored = self.cache.get(key) if key else None
-        return outcome_from_data(stored["outcome"]) if stored else None
-
-    def _key(self, toolchain: Toolchain, case: Case) -> str | None:
-        identity = self.runner.identity(toolchain) if self.cache.enabled else None
-        return identity and digest("outcome", identity, case.run_digest)
-
-    def _judged(self, toolchain: Toolchain, case: Case, outcome: Outcome | None, *, pieces: bool) -> Checked:
-        runs = 1
-
-        def run_piece(piece: Case) -> Outcome:
-            nonlocal runs
-            runs += 1
-            key = self._key(toolchain, piece)
-            if stored := self.cached_outcome(key):
-                return stored
-            result = self.runner.run(toolchain, piece)
-            if key and not result.failure:
-                self.cache.put(key, {"outcome": outcome_to_data(result), "confirmed": False})
+        if seen := self.outcomes.distrusted(key):
+            result = self._run(toolchain, case, None, max(self.settings.repeat - 1, _REPEATS_ONCE_DISTRUSTED), confirm)
+            note = f"an earlier run failed, so it is never cached: {seen}"
+            return dataclasses.replace(result, verdict=result.verdict.noted(*[note] * result.status.passing))
+        stored, repeats = self.outcomes.get(key), self.settings.repeat - 1
+        result = self._run(toolchain, case, None if repeats else stored, repeats, confirm)
+        if result.cached:
+            return dataclasses.replace(result, cache_key=key)
+        refutes = stored and result.status.faulty and self.judge.judge(case, stored.outcome).status.passing
+        # Under --repeat, a pass may also be remembered by a run that has outlived its outcome in the cache.
+        if result.status is Status.FLAKY or refutes or (repeats and result.status.faulty and not stored):
+            self.outcomes.distrust(key, result.verdict.reason)
             return result
+        if result.status is not Status.BROKEN or result.verdict.unvouched:
+            self.outcomes.put(key, Stored(result.outcome, confirmed=result.runs > 1))
+        return dataclasses.replace(result, cache_key=key)
 
-        outcome = outcome or self.runner.run(toolchain, case)
-        verdict = self.judge.judge(case, outcome, run_piece if pieces and toolchain.profile.takes_any_model else None)
-        return Checked(toolchain, outcome, verdict, runs)
+    def _run(self, toolchain: Toolchain, case: Case, stored: Stored | None, repeats: int, confirm: bool) -> Checked:
+        judged = partial(self.judged, toolchain, case)
+        first = judged(stored.outcome if stored else self.runner.run(toolchain, case))
+        # Recorded outputs cannot be run again, and the emulator gives the same bits every time.
+        if first.status.faulty and not ((stored and stored.confirmed) or is_recorded(toolchain) or toolchain.emulated):
+            repeats = max(repeats, 1)
+            if not stored:
+                self.runner.retire(toolchain)
+        if confirm and repeats:
+            return repeated(self.runner, first, case, repeats, judged)
+        return dataclasses.replace(first, cached=stored is not None)
 
-    def _repeated(self, first: Checked, case: Case, repeats: int, *, pieces: bool) -> Checked:
-        """One case can damage a worker's heap for the next, so only what fresh workers show is held against an SDK."""
-        tries = [first, *(self._again(first, case, pieces=pieces) for _ in range(repeats))]
-        if not first.outcome.fresh and tries[1].status is not first.status:
-            tries.append(self._again(first, case, pieces=pieces))
-            trusted = tries[1:]
-        else:
-            trusted = tries
-        runs = sum(attempt.runs for attempt in tries)
-        if len({attempt.status.passing or attempt.status for attempt in trusted}) == 1:
-            return dataclasses.replace(trusted[-1], runs=runs)
-        shown = next((attempt for attempt in trusted if not attempt.status.passing), first)
-        seen = ", ".join(f"{count} x {status}" for status, count in Counter(t.status for t in trusted).items())
-        reason = f"repeated runs disagree ({seen}): {shown.verdict.reason}"
-        flaky = dataclasses.replace(shown.verdict, status=Status.FLAKY, reason=reason)
-        return Checked(first.toolchain, shown.outcome, flaky, runs)
+    def _key(self, toolchain: Toolchain, case: Case) -> str:
+        identity = self.runner.identity(toolchain) if self.cache.enabled else None
+        return digest("outcome", identity, case.run_digest) if identity else ""
 
-    def _again(self, first: Checked, case: Case, *, pieces: bool) -> Checked:
-        outcome = self.runner.run(first.toolchain, case, fresh=True)
-        if (
-            not outcome.failure
-            and not first.outcome.failure
-            and digest(outcome.outputs) == digest(first.outcome.outputs)
-        ):
-            return Checked(first.toolchain, outcome, first.verdict)
-        return self._judged(first.toolchain, case, outcome, pieces=pieces)
-
-
-def _is_lasting(result: Checked) -> bool:
-    failure = result.outcome.failure
-    return result.status not in (Status.FLAKY, Status.BROKEN) and not (failure and failure.transient)
+    def _run_subgraphs(self, whole: Checked, subgraphs: Case) -> Outcome:
+        key = whole.cache_key and self._key(whole.toolchain, subgraphs)
+        if self.settings.repeat == 1 and (stored := self.outcomes.get(key)):
+            return stored.outcome
+        outcome = self.runner.run(whole.toolchain, subgraphs)
+        if not outcome.failure or outcome.failure.status is Status.UNSUPPORTED:  # Nothing confirms any other failure.
+            self.outcomes.put(key, Stored(outcome))
+        return outcome

@@ -2,7 +2,6 @@
 
 import gc
 import importlib
-import io
 import logging
 import os
 import signal
@@ -12,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from sdkdiff._cli.streams import forgiving
 from sdkdiff._core.errors import OUR_BUG, UsageError
 
 EXIT_USAGE = 2
@@ -51,9 +51,7 @@ def _root(
 def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Our threads are per case; BLAS's would only spin.
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")  # A log that is not UTF-8 is no reason to fail.
+    sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     logging.basicConfig(format="sdkdiff: %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled CI job is treated like Ctrl-C.

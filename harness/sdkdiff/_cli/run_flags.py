@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from sdkdiff._runs.run import Run
 
 Known = Annotated[Path | None, Option(metavar="FILE", help="The known-issues file, in place of the built-in list.")]
-Strict = Annotated[bool, Option("--strict", help="Exit 2 if any run is inconclusive.")]
+Strict = Annotated[bool, Option("--strict", help="Also exit 2 if any case was not really compared.")]
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,20 @@ class RunFlags:
     explain: Annotated[bool, Option("--explain", help="Find each regression's cause, and group them by it.")] = False
     keep_tensors: Annotated[bool, Option("--keep-tensors", help="Keep the outputs of passing runs too.")] = False
     shard: Annotated[str | None, Option(metavar="I/N", help="Run one part of the cases, for `sdkdiff merge`.")] = None
+    run_id: Annotated[
+        str,
+        Option(
+            metavar="TEXT",
+            envvar=["SDKDIFF_RUN_ID", "GITHUB_RUN_ID", "CI_PIPELINE_ID"],
+            help="The same in all the parts of one run, so that `sdkdiff merge` knows one left from another.",
+        ),
+    ] = ""
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None
 
 
 def request_for(plan: "Plan", flags: RunFlags, inputs: InputFlags, checks: CheckFlags) -> "Request":
     from sdkdiff._runs.execute import Request
+    from sdkdiff._runs.folder import started_at
     from sdkdiff._runs.known import KnownIssues
 
     return Request(
@@ -56,18 +65,21 @@ def request_for(plan: "Plan", flags: RunFlags, inputs: InputFlags, checks: Check
         keep_tensors=flags.keep_tensors,
         input_flags=given(inputs),
         repeat_flags=repeated_flags(checks, inputs),
+        run_id=flags.run_id,
+        replaces=started_at(flags.out),
     )
 
 
 def run_and_exit(command: str, request: "Request", flags: RunFlags, checks: CheckFlags) -> NoReturn:
+    report_and_exit(command, flags.out, lambda folder: carry_out(request, flags, checks, folder))
+
+
+def carry_out(request: "Request", flags: RunFlags, checks: CheckFlags, folder: Path) -> "Run":
     from sdkdiff._runs.execute import execute
     from sdkdiff._runs.executors import executor_for
 
-    def make_run(folder: Path) -> "Run":
-        with contextlib.closing(executor_for(request.settings, checks.jobs, flags.scheduler)) as executor:
-            return execute(request, executor, folder)
-
-    report_and_exit(command, flags.out, make_run)
+    with contextlib.closing(executor_for(request.settings, checks.jobs, flags.scheduler)) as executor:
+        return execute(request, executor, folder)
 
 
 def report_and_exit(command: str, out: Path | None, make_run: Callable[[Path], "Run"]) -> NoReturn:

@@ -75,6 +75,11 @@ class Cache:
         if self._unpruned_bytes > self._max_bytes * (1 - _KEPT_SHARE):
             self.prune()
 
+    def drop(self, key: str) -> None:
+        if self._folder is not None:
+            with contextlib.suppress(OSError):
+                (self._folder / key).unlink()
+
     def prune(self) -> None:
         """If anything was added and the cap is near, delete what was used longest ago."""
         if self._folder is None or not self._unpruned_bytes:

@@ -39,7 +39,8 @@ def _feed(hasher: "hashlib._Hash", part: object) -> None:
         hasher.update(part)
     elif isinstance(part, np.ndarray):
         hasher.update(f"{part.dtype}{part.shape};".encode())
-        hasher.update(repr(part.tolist()).encode() if part.dtype.hasobject else part.tobytes())
+        is_plain = not part.dtype.hasobject
+        hasher.update(part.ravel().view(np.uint8).data if is_plain and part.size else repr(part.tolist()).encode())
     elif isinstance(part, (list, tuple)):
         hasher.update(b"list%d;" % len(part))
         for item in part:

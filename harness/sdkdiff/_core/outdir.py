@@ -103,7 +103,7 @@ class OutDir:
     def _written_before(self) -> dict[str, list[str]]:
         try:
             return dict(json.loads((self.path / MANIFEST).read_text())["files"])
-        except (OSError, ValueError, KeyError, TypeError):
+        except (OSError, ValueError, KeyError, TypeError, RecursionError):
             return {}
 
     def _write_manifest(self, files: dict[str, list[str]]) -> None:

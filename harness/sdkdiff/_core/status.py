@@ -31,3 +31,23 @@ class Change(StrEnum):
     STILL_FAILING = "still-failing"
     DRIFTED = "drifted"
     SAME = "same"
+
+
+class Agreement(StrEnum):
+    """How B's outputs stand to A's."""
+
+    IDENTICAL = "identical"
+    CLOSE = "close"
+    CHANGED = "changed"
+
+
+class Worse(StrEnum):
+    """The ways in which B can be worse than A."""
+
+    VALUES = "values"
+    TASK = "task"
+    OFFLOAD = "offload"
+    LATENCY = "latency"
+    MEMORY = "memory"
+    COMPILE_TIME = "compile-time"
+    SIZE = "size"

@@ -25,10 +25,12 @@ class CaseCollection:
         try:
             self.group = Group.of(config.getoption("sdkdiff"))
             self.known = KnownIssues(Path(known) if known else None)
+            self.known.check_options(Plan((self.group,)))
             self._extra = find_cases(arguments) if arguments else []
         except UsageError as error:
             raise pytest.UsageError(f"sdkdiff: {error}") from error
         self.checker = Checker()
+        self._strict = config.getoption("sdkdiff_strict")
         config.add_cleanup(self.checker.close)
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -47,7 +49,8 @@ class CaseCollection:
         for variant in self.group.variants:
             name = f"{ref.name}[{variant.name}]" if variant.name else ref.name
             plan = Plan((dataclasses.replace(self.group, variants=(variant,)),))
-            yield CaseItem.from_parent(parent, name=name, work=CaseWork(plan, 0, ref), collection=self)
+            work = CaseWork(plan, 0, ref, strict=self._strict)
+            yield CaseItem.from_parent(parent, name=name, work=work, collection=self)
 
 
 class CaseFile(pytest.File):
@@ -74,7 +77,7 @@ class CaseItem(pytest.Item):
         except UsageError as error:
             pytest.fail(str(error), pytrace=False)
         *_, step = steps_of(record, plan.sides)
-        result, message = result_of(step, strict=False)
+        result, message = result_of(step, self._work.strict)
         if result in (Result.FAILED, Result.ERROR):
             pytest.fail(f"{' -> '.join(side.label for side in plan.sides)}: {message}", pytrace=False)
         if result is Result.EXPECTED_FAILURE:

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from sdkdiff._cases.case import NOT_USED
 from sdkdiff._core.status import Change, Status
 from sdkdiff._report.formats import ACCURACY_HEADINGS, TextTable, accuracy_cells, command_line, counted, number
 from sdkdiff._runs.causes import Cause, causes, urgency
@@ -46,16 +47,16 @@ class Content:
         noun = "regression" if compared else "failure"
         new = sum(step.new_trouble for step in run.troubles)
         known, hit = len(run.troubles) - new, len({step.case.position for step in run.troubles})
+        left_out = {step.case.position for step in run.tested_steps if step.not_judged or not step.gave_outputs}
         if new:
             sentence = f"{counted(new, f'new {noun}')}{f' and {known:,} known' * bool(known)}, in {hit:,} of {cases}"
         elif known:
             sentence = f"Nothing new: {counted(known, f'known {noun}')}, in {hit:,} of {cases}"
+        elif run.nothing_ran:
+            sentence = f"No case {'gave outputs on both sides' if compared else 'ran'}, of {len(run.cases):,}"
         else:
-            sentence = f"No case ran, of {len(run.cases):,}" if run.nothing_ran else f"No {noun} in {cases}"
-        asides = {
-            "could not be judged": len(run.unjudged),
-            "inconclusive": len(run.with_status(Status.INCONCLUSIVE)),
-        }
+            sentence = f"No {noun} in {f'{len(run.cases) - len(left_out):,} of ' * bool(left_out)}{cases}"
+        asides = {"could not be judged": len(run.unjudged), "not really compared": len(run.uncompared)}
         return "; ".join([sentence, *(f"{counted(n, 'run')} {text}" for text, n in asides.items() if n)]) + "."
 
     @property
@@ -75,6 +76,8 @@ class Content:
         notices = [f"{', '.join(emulated)} {'are' if len(emulated) > 1 else 'is'} {EMULATED_NOTICE}."] * bool(emulated)
         for caveat in dict.fromkeys(side.caveat for side in sides if side.caveat and not side.emulated):
             notices.append(f"{', '.join(side.name for side in sides if side.caveat == caveat)}: {caveat}")
+        if cached := sum(step.run.cached for step in self.run.steps):
+            notices.append(f"{cached:,} of {counted(len(self.run.steps), 'result')} came from the cache.")
         return notices
 
     @property
@@ -84,12 +87,21 @@ class Content:
         for step in self.run.steps:
             for note in step.notes:
                 noted.setdefault(note, []).append(step)
-        return [f"{self._whom(steps)}: {note}" for note, steps in sorted(noted.items(), key=lambda item: -len(item[1]))]
+        ranked = sorted(noted.items(), key=lambda item: (not item[0].startswith(NOT_USED), -len(item[1])))
+        return [f"{self._whom(steps)}: {note}" for note, steps in ranked]
+
+    @property
+    def unused(self) -> list[str]:
+        """The notes about what the user gave that had no effect."""
+        return [note for note in self.notes if f": {NOT_USED}" in note]
 
     @property
     def unjudged(self) -> list[str]:
-        reasons = ((step.case.name, step.run.verdict.reason) for step in self.run.unjudged)
-        return [f"{case}: {reason}" for case, reason in dict.fromkeys(reasons)]
+        return list(dict.fromkeys(f"{step.case.name}: {step.not_judged}" for step in self.run.unjudged))
+
+    @property
+    def uncompared(self) -> list[str]:
+        return list(dict.fromkeys(f"{step.case.name}: {step.not_compared}" for step in self.run.uncompared))
 
     @property
     def no_longer_failing(self) -> list[str]:

@@ -37,13 +37,18 @@ def print_history(history: pd.DataFrame, trends: pd.DataFrame, case: str | None)
         rows = [
             [
                 *(row["case"], row["variant"], row["toolchain"] + " (emulated)" * row["emulated"]),
-                *(row["statuses"][-1], "".join("." if Status(status).passing else "x" for status in row["statuses"])),
+                row["statuses"][-1] + ", regressed" * row["regressed"][-1],
+                "".join(map(_mark, row["statuses"], row["regressed"])),
                 *(_sparkline(row["errors"]), number(row["errors"][0]), number(row["errors"][-1])),
             ]
             for row in trends[trends["trend"] == trend].to_dict("records")
         ]
         headings = ["case", "variant", "toolchain", "now", "runs (x fails)", "RMS error", "first", "latest"]
         print_table(out, TextTable(title, headings, rows, 6), len(rows) if case else _ROWS_SHOWN, "trends.csv (--out)")
+
+
+def _mark(status: str, regressed: bool) -> str:
+    return "." if Status(status).passing and not regressed else "x"
 
 
 def _sparkline(errors: Sequence[float]) -> str:

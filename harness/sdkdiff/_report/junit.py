@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from sdkdiff._report.formats import printable
 from sdkdiff._runs.as_tests import Result, result_of
-from sdkdiff._runs.run import Run, Step
+from sdkdiff._runs.run import EXIT_UNJUDGED, Run, Step
 
 _TAGS = {Result.FAILED: "failure", Result.ERROR: "error", Result.EXPECTED_FAILURE: "skipped", Result.SKIPPED: "skipped"}
 
@@ -21,6 +21,11 @@ def junit_xml(run: Run) -> bytes:
         counts = Counter(_add_test(suite, step, run.header.strict) for step in steps)
         suite.attrib.update(_totals(counts), skipped=str(counts["skipped"]))
         total += counts
+    if run.nothing_ran and run.exit_code == EXIT_UNJUDGED and not total["error"]:
+        suite = ElementTree.SubElement(root, "testsuite", _totals(Counter(["error"])), name="sdkdiff", time="0")
+        test = ElementTree.SubElement(suite, "testcase", classname="sdkdiff", name="something was compared", time="0")
+        ElementTree.SubElement(test, "error", message="no case gave outputs on every side")
+        total["error"] += 1
     root.attrib.update(_totals(total))
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))

@@ -24,6 +24,7 @@ def summary_page(content: Content) -> str:
     parts += _table(content.moves(), "moves.csv")
     parts += _table(content.by_cause(), "report.html")
     parts += _list("Not judged", content.unjudged)
+    parts += _list("Not really compared", content.uncompared)
     parts += _list("Known issues that no longer fail", content.no_longer_failing)
     parts += _list("Notes", content.notes)
     if focus:

@@ -1,6 +1,5 @@
 """The conclusion of a run in one screen. Detail is left to the files."""
 
-import os
 import shutil
 import sys
 from collections.abc import Sequence
@@ -25,17 +24,10 @@ _STRONG_CORRELATION = 0.35
 _GAP = "  "
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        """`| head` must not turn the exit code into 1, which says that a regression was found."""
-        self.quiet = True
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
 def console() -> Console:
     """Plain text goes out as it is: no markup, no emoji codes, and no wrapping that would break a command."""
     width = shutil.get_terminal_size((_WIDTH_OF_A_LOG, 0)).columns
-    return _Console(file=sys.stdout, width=width, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return Console(file=sys.stdout, width=width, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def print_run(content: Content, folder: Path) -> None:
@@ -58,8 +50,9 @@ def print_run(content: Content, folder: Path) -> None:
     print_table(out, content.moves(), _LINES_SHOWN, "moves.csv")
     out.print()
     _print_some(out, "Not judged", content.unjudged, "yellow")
+    _print_some(out, "Not really compared", content.uncompared, "yellow", _LINES_SHOWN if run.header.strict else 1)
     _print_some(out, "Good news", content.no_longer_failing, "green")
-    _print_some(out, "Note", content.notes, "dim", _NOTES_SHOWN)
+    _print_some(out, "Note", content.notes, "dim", _NOTES_SHOWN + min(len(content.unused), _NEW_FINDINGS_SHOWN))
     if focus:
         print_lines(out, [f"Next: {content.commands(focus)[0]}"])
     print_lines(out, [f"Report: {folder / 'report.html'}"])

@@ -23,8 +23,9 @@ class Cause:
 
 
 def urgency(step: Step) -> tuple[bool, ...]:
-    """New trouble first, and changes before lone failures. Among equals, a public report is the best one to show."""
-    return not step.new_trouble, not step.trouble, step.before is None, "thread" not in step.case.tags
+    """New trouble first, then what used to pass. Among equals, a public report is the best one to show."""
+    was_right = step.before is not None and step.before.status.passing
+    return not step.new_trouble, not step.trouble, not was_right, "thread" not in step.case.tags
 
 
 def causes(run: Run) -> list[Cause]:
@@ -33,7 +34,7 @@ def causes(run: Run) -> list[Cause]:
         for step, title, proved in _titled_failures(judged_steps(run.steps, side)):
             groups[side, title, proved].append(step)
     for step in run.troubles:
-        if not step.run.status.faulty:  # It passed before, and is refused now.
+        if not step.run.status.faulty:  # It is refused now, or is right by itself and still worse than before.
             groups[step.run.side, _symptom_in_model(step), False].append(step)
     found = [
         Cause(side, title, tuple(sorted(steps, key=urgency)), proved) for (side, title, proved), steps in groups.items()

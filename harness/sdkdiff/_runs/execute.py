@@ -1,5 +1,6 @@
 """Carrying out a plan."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -12,23 +13,23 @@ from sdkdiff._cases.case import Case, CaseRef
 from sdkdiff._cases.discover import InputOptions, find_cases
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._core.digest import digest
-from sdkdiff._core.errors import CaseError, UsageError
+from sdkdiff._core.errors import CaseError, UsageError, suggest
 from sdkdiff._core.machine import cpu_description
-from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.progress import activity
 from sdkdiff._graph.model import Model
 from sdkdiff._runs.causes import worth_drawing
 from sdkdiff._runs.details import DetailWork
 from sdkdiff._runs.executors import Executor
 from sdkdiff._runs.known import KnownIssues
+from sdkdiff._runs.parts import content_digest
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import CaseRecord, Header
 from sdkdiff._runs.run import Run
-from sdkdiff._runs.work import CaseWork
+from sdkdiff._runs.work import CaseWork, Given
 from sdkdiff._toolchains import recorded
 from sdkdiff._toolchains.toolchain import Toolchain
 
-GivenOutcomes = Callable[[CaseRef], Mapping[tuple[str, int], Outcome]]
+GivenOutcomes = Callable[[CaseRef], Mapping[tuple[str, int], Given]]
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,24 @@ class Request:
     input_flags: Mapping[str, object] = field(default_factory=dict)
     given: GivenOutcomes | None = None
     """Supplies every outcome, so that no toolchain runs."""
+    lost: Mapping[str, tuple[int, CaseRef]] = field(default_factory=dict)
+    """By name, the position and stand-in of each case that must be in the run even if it is not found."""
+    run_id: str = ""
+    replaces: str = ""
 
     @functools.cached_property
     def refs(self) -> list[CaseRef]:
-        return find_cases(self.case_arguments, self.inputs)
+        refs = find_cases(self.case_arguments, self.inputs)
+        found = {ref.name for ref in refs}
+        for position, stand_in in (place for name, place in self.lost.items() if name not in found):
+            refs.insert(position, stand_in)
+        return refs
 
 
 def execute(request: Request, executor: Executor, folder: Path | None) -> Run:
     """Run every case. With a `folder`, the outcomes worth keeping go there, and failures get their details."""
+    request.known.check_options(request.plan)
+    _check_tolerances(request)
     header = _header(request)
     refs = {position: ref for position, ref in enumerate(request.refs) if request.plan.takes(position)}
     if request.given is None:
@@ -75,11 +86,27 @@ def execute(request: Request, executor: Executor, folder: Path | None) -> Run:
     return _with_details(run, request, executor, folder) if folder else run
 
 
+def _check_tolerances(request: Request) -> None:
+    """A tolerance for a misspelt output would leave the real one to the noise budget."""
+    unused, seen = set(request.settings.policy.tolerances) - {"*"}, []
+    for ref in request.refs:
+        if not unused:
+            return
+        with contextlib.suppress(UsageError):
+            seen += (names := ref.load().model.output_names)
+            unused.difference_update(names)
+    if unused and seen:
+        name = min(unused)
+        raise UsageError(f"--atol or --rtol names the output {name!r}, which no case has. {suggest(name, seen)}")
+
+
 def _header(request: Request) -> Header:
     plan, policy = request.plan, request.settings.policy
     variants = tuple(tuple(variant.name for variant in group.variants) for group in plan.groups)
     reference = policy.reference.label if policy.reference else f"onnxruntime {version('onnxruntime')}, unoptimised"
     names = [ref.name for ref in request.refs]
+    is_part = plan.shard[1] > 1 or plan.only is not None
+    toolchains = [toolchain for group in plan.groups for toolchain in group.toolchains]
     return Header(
         sides=plan.sides,
         variants=variants,
@@ -95,6 +122,9 @@ def _header(request: Request) -> Header:
         case_arguments=request.case_arguments,
         input_flags=request.input_flags,
         repeat_flags=request.repeat_flags,
+        content_digest=content_digest(request.refs, toolchains) if is_part else "",
+        run_id=request.run_id,
+        replaces=request.replaces,
     )
 
 
@@ -120,8 +150,8 @@ def _case_work(request: Request, position: int, ref: CaseRef, remote: bool) -> C
         ref, case = _portable(ref)
         for slot in request.plan.slots:
             if case and recorded.is_recorded(slot.swept):
-                given[slot.variant, slot.side] = recorded.read_outcome(slot.swept, case)
-    return CaseWork(request.plan, position, ref, request.keep_tensors, request.explain, given)
+                given[slot.variant, slot.side] = Given(recorded.read_outcome(slot.swept, case))
+    return CaseWork(request.plan, position, ref, request.keep_tensors, request.explain, given, request.strict)
 
 
 def _portable(ref: CaseRef) -> tuple[CaseRef, Case | None]:

@@ -1,5 +1,6 @@
 """A run folder: `run.json` says what was run, and `results.jsonl` holds one case a line."""
 
+import dataclasses
 import functools
 import json
 from pathlib import Path
@@ -9,6 +10,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.textfiles import check_format, read_text
+from sdkdiff._runs.format_1 import migrated_case
 from sdkdiff._runs.records import RUN_FORMAT, CaseRecord, Header
 from sdkdiff._runs.run import Run
 
@@ -18,8 +20,8 @@ _Record = TypeVar("_Record")
 
 
 def write_run(run: Run, folder: Path) -> None:
-    header = _adapter(Header).dump_python(run.header, mode="json")
-    text = json.dumps({"format": RUN_FORMAT, **header, "cases_here": len(run.cases)}, indent=1)
+    header = dataclasses.asdict(run.header)  # Python's own JSON can hold a path that is not UTF-8.
+    text = json.dumps({**header, "format": RUN_FORMAT, "cases_here": len(run.cases)}, indent=1)
     (folder / HEADER_FILE).write_text(text + "\n", encoding="utf-8")
     with (folder / RESULTS_FILE).open("wb") as file:
         for case in run.cases:
@@ -35,12 +37,23 @@ def read_run(folder: Path) -> Run:
         check_format(path, table["format"], RUN_FORMAT)
         header, count = _adapter(Header).validate_python(table), table["cases_here"]
         path = folder / RESULTS_FILE
-        cases = [case_from_json(line) for line in read_text(path).split("\n") if line.strip()]
-    except (ValidationError, ValueError, KeyError, TypeError) as error:
+        lines = [line for line in read_text(path).split("\n") if line.strip()]
+        if header.format == 1:
+            lines = [json.dumps(migrated_case(json.loads(line))) for line in lines]
+        cases = list(map(case_from_json, lines))
+    except (ValidationError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise UsageError(f"{path}: is damaged, and cannot be read. Copy it again, or repeat that run.") from error
     if len(cases) != count:
         raise UsageError(f"{path}: holds {len(cases)} cases of {count}. Copy it again, or repeat that run.")
     return Run(header, cases)
+
+
+def started_at(folder: Path | None) -> str:
+    """When the run in a folder started, or nothing if it holds none."""
+    try:
+        return str(json.loads(read_text(folder / HEADER_FILE))["started"]) if folder else ""
+    except (UsageError, ValueError, KeyError, TypeError, RecursionError):
+        return ""
 
 
 def case_to_json(case: CaseRecord) -> bytes:

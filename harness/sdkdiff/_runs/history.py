@@ -7,11 +7,12 @@ from pathlib import Path
 import pandas as pd
 
 from sdkdiff._core.errors import UsageError
-from sdkdiff._core.status import Status
+from sdkdiff._core.status import Change, Status
 from sdkdiff._runs.folder import HEADER_FILE, read_run
 
 KEYS = ["case", "variant", "toolchain"]
 _COLUMNS = ["run", "started", *KEYS, "emulated", "status", "known", "rms_error", "budget_ratio", "above_float_noise"]
+_COLUMNS += ["change", "worse", "outputs", "difference"]
 _DRIFT_FACTOR = 1.5
 _FLIPS_OF_A_FLAKY_CASE = 3
 _LOG = logging.getLogger(__name__)
@@ -34,7 +35,8 @@ def read_history(folder: Path, last: int) -> pd.DataFrame:
                 (
                     *(name, started, step.case.name, step.run.variant, side.name, side.emulated, str(verdict.status)),
                     *(step.run.known, verdict.metrics and verdict.metrics.rms_error, verdict.budget_ratio),
-                    verdict.above_float_noise,
+                    *(verdict.above_float_noise, str(step.change or ""), "+".join(step.difference.worse)),
+                    *(str(step.difference.outputs or ""), step.difference.size),
                 )
                 for step in run.steps
                 for side, verdict in [(run.side(step.run), step.run.verdict)]
@@ -44,21 +46,29 @@ def read_history(folder: Path, last: int) -> pd.DataFrame:
     if not runs:
         raise UsageError(f"{folder}: holds no whole run. Write runs into it with --out {folder}/NAME.")
     table = pd.concat([rows for _, _, rows in runs], ignore_index=True)
-    return table.astype({"rms_error": float, "budget_ratio": float})
+    return table.astype({"rms_error": float, "budget_ratio": float, "difference": float})
 
 
 def trends(history: pd.DataFrame) -> pd.DataFrame:
     """For each row of the latest run: its `trend`, and its statuses and errors over time."""
     latest = history["run"].iloc[-1] if len(history) else None
-    series = history.groupby(KEYS, sort=False)[["run", "emulated", "status", "rms_error", "above_float_noise"]].agg(
-        list
-    )
-    rows = [
-        (*key, emulated[-1], _trend(list(map(Status, statuses)), errors, noisy[-1]), statuses, errors)
-        for key, runs, emulated, statuses, errors, noisy in series.itertuples()
-        if runs[-1] == latest
-    ]
-    return pd.DataFrame(rows, columns=[*KEYS, "emulated", "trend", "statuses", "errors"])
+    columns = ["run", "emulated", "status", "change", "rms_error", "above_float_noise"]
+    rows = []
+    for key, runs, emulated, statuses, changes, errors, noisy in (
+        history.groupby(KEYS, sort=False)[columns].agg(list).itertuples()
+    ):
+        if runs[-1] == latest:
+            standing = list(map(_standing, statuses, changes))
+            regressed = [change == Change.REGRESSED for change in changes]
+            rows.append((*key, emulated[-1], _trend(standing, errors, noisy[-1]), statuses, errors, regressed))
+    return pd.DataFrame(rows, columns=[*KEYS, "emulated", "trend", "statuses", "errors", "regressed"])
+
+
+def _standing(status: str, change: str) -> Status:
+    """A run that is worse than A counts as failing, and one that only A vouches for as passing."""
+    if change == Change.REGRESSED and not Status(status).faulty and status != Status.UNSUPPORTED:
+        return Status.MISMATCH
+    return Status.PASS if change in (Change.SAME, Change.DRIFTED) else Status(status)
 
 
 def _trend(statuses: list[Status], errors: list[float], above_float_noise: bool) -> str:

@@ -39,5 +39,5 @@ def read_outcome(path: Path) -> Outcome:
                     _, number, name = key.split("/", 2)
                     outputs[int(number)][name] = members[key]
         return dataclasses.replace(outcome_from_data(rest), outputs=tuple(outputs))
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, KeyError, EOFError, RecursionError, zipfile.BadZipFile) as error:
         raise UsageError(f"{path}: cannot be read ({error}). Run the comparison again.") from error

@@ -1,6 +1,7 @@
 """The known-issues file: failures that are expected, so that only new trouble fails a run."""
 
 import dataclasses
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,15 +10,20 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from pydantic import Field
 
+from sdkdiff._check.failure import COLLAPSED
 from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._core.paths import data_dir
-from sdkdiff._core.status import Status
+from sdkdiff._core.status import Status, Worse
 from sdkdiff._core.textfiles import Schema, check_format, read_toml, validate
+from sdkdiff._runs.listing import Listing
 from sdkdiff._runs.plan import Plan, Slot
-from sdkdiff._runs.records import CaseRecord, Listing, RunRecord
+from sdkdiff._runs.records import CaseRecord, RunRecord
 from sdkdiff._toolchains import catalogue
-from sdkdiff._toolchains.toolchain import Toolchain, split_assignments
+from sdkdiff._toolchains.option_sets import spellings
+from sdkdiff._toolchains.toolchain import Toolchain, releases_of, split_assignments
+from sdkdiff._verdict.verdict import Symptom
 
 KNOWN_FORMAT = 1
 _ANY = ("", "*")
@@ -30,6 +36,11 @@ class Issue(Schema):
     status: str | tuple[str, ...] = ()
     when: str | tuple[str, ...] = ()
     """Facts that the toolchain reports about a run, of which one must hold."""
+    worse: str | tuple[str, ...] = ()
+    symptom: str | tuple[str, ...] = ()
+    outputs: str | tuple[str, ...] = ()
+    nodes: str | tuple[str, ...] = ()
+    size: float | None = Field(default=None, ge=0)
     reason: str = ""
     link: str = ""
 
@@ -42,26 +53,32 @@ class KnownFile(Schema):
 
 @dataclass(frozen=True)
 class _Entry:
-    number: str
+    place: str
     issue: Issue
     builtin: bool
     family: str
     versions: SpecifierSet | None
     options: Mapping[str, str]
-    statuses: frozenset[Status]
+    listing: Listing
 
-    def covers(self, typed: Toolchain, toolchain: Toolchain) -> bool:
-        """`toolchain` is `typed` with the swept options pinned."""
-        if not all(_has_value(toolchain, key, value) for key, value in _assignments(self.issue.variant).items()):
-            return False
-        if self.issue.toolchain.strip() == typed.name:
-            return True
-        named = any(fnmatchcase(name, self.family) for name in (toolchain.profile.name, toolchain.base))
+    def names(self, typed: Toolchain) -> bool:
+        named = any(fnmatchcase(name, self.family) for name in (typed.profile.name, typed.base))
         in_range = self.versions is None or (
-            catalogue.parse_version(toolchain.version) is not None
-            and self.versions.contains(toolchain.version, prereleases=True)
+            catalogue.parse_version(typed.version) is not None
+            and self.versions.contains(typed.version, prereleases=True)
         )
-        return named and in_range and all(_has_value(toolchain, key, value) for key, value in self.options.items())
+        return (named and in_range) or self.issue.toolchain.strip() == typed.name
+
+    def applies_to(self, slot: Slot) -> bool:
+        # A swept option that this side lacks belongs to another side of the same variant.
+        swept = _assignments(slot.variant)
+        for key, value in _assignments(self.issue.variant).items():
+            has_it = slot.swept.canonical_option(key) or key in slot.swept.options
+            if not (_has_value(slot.swept, key, value) if has_it else key in swept and value in ("*", swept[key])):
+                return False
+        if self.issue.toolchain.strip() == slot.typed.name:
+            return True
+        return self.names(slot.typed) and all(_has_value(slot.swept, *option) for option in self.options.items())
 
     def expects_failure_of(self, typed: Toolchain) -> bool:
         """A pass under options that the entry does not mention may be a workaround, and is no sign of a fix."""
@@ -77,6 +94,7 @@ class KnownIssues:
         self._by_glob: list[tuple[str, _Entry]] = []
         own = read_known_file(path) if path else KnownFile(include_builtin=True)
         entries = list(_entries(own, path, builtin=False)) if path else []
+        self._own = list(entries)
         if own.include_builtin:
             entries += _entries(read_known_file(builtin_path()), builtin_path(), builtin=True)
         for entry in entries:
@@ -85,24 +103,51 @@ class KnownIssues:
                 if re.search(r"[*?[]", pattern):
                     self._by_glob.append((pattern, entry))
 
-    def listing(self, case: CaseRecord, run: RunRecord, slot: Slot) -> Listing | None:
-        """The entry that excuses this failure, or that expected a failure where there is a pass."""
-        globbed = [(pattern, entry) for pattern, entry in self._by_glob if fnmatchcase(case.name, pattern)]
-        for pattern, entry in [(case.name, entry) for entry in self._by_name.get(case.name, ())] + globbed:
-            facts = _as_tuple(entry.issue.when)
-            if (entry.builtin and not case.builtin) or (facts and set(facts).isdisjoint(run.facts)):
-                continue
-            fits = entry.expects_failure_of(slot.typed) if run.status.passing else run.status in entry.statuses
-            if fits and entry.covers(slot.typed, slot.swept):
-                return Listing(f"{entry.number} {pattern}", entry.issue.reason, entry.issue.link)
-        return None
+    def check_options(self, plan: Plan) -> None:
+        """Refuses a misspelt option or value in an entry for one of the plan's toolchains."""
+        for entry, group in itertools.product(self._own, plan.groups):
+            for typed in filter(entry.names, group.toolchains):
+                try:
+                    _check_spelling(entry.options, [typed], anywhere=entry.family == "*")
+                    _check_spelling(_assignments(entry.issue.variant), group.toolchains, anywhere=True)
+                except UsageError as error:
+                    raise UsageError(f"{entry.place}: {error}") from error
 
     def applied_to(self, case: CaseRecord, plan: Plan) -> CaseRecord:
+        globbed = [(pattern, entry) for pattern, entry in self._by_glob if fnmatchcase(case.name, pattern)]
+        entries = [(case.name, entry) for entry in self._by_name.get(case.name, ())] + globbed
+        entries = [(pattern, entry) for pattern, entry in entries if case.builtin or not entry.builtin]
+        if not entries:
+            return case
         runs = [
-            dataclasses.replace(run, listing=listing) if (listing := self.listing(case, run, slot)) else run
+            dataclasses.replace(run, listings=tuple(_listings(entries, run, slot)))
             for run, slot in zip(case.runs, plan.slots, strict=True)
         ]
         return dataclasses.replace(case, runs=tuple(runs))
+
+
+def _listings(entries: Sequence[tuple[str, _Entry]], run: RunRecord, slot: Slot) -> Iterator[Listing]:
+    for pattern, entry in entries:
+        facts = _as_tuple(entry.issue.when)
+        if (not facts or not set(facts).isdisjoint(run.facts)) and entry.applies_to(slot):
+            # An entry that depends on A says nothing when B is compared with another.
+            expects = not entry.issue.worse and entry.expects_failure_of(slot.typed)
+            yield dataclasses.replace(entry.listing, entry=f"{entry.listing.entry} {pattern}", expects_failure=expects)
+
+
+def _check_spelling(options: Mapping[str, str], toolchains: Sequence[Toolchain], *, anywhere: bool) -> None:
+    """One file can serve several runs, so an option may be that of another release or, with `anywhere`, another SDK."""
+    for key, value in options.items():
+        owners = [(side, name) for side in toolchains if (name := side.canonical_option(key))]
+        for side, name in owners[:1] if value != "*" else ():
+            side.profile.options[name].parse(name, value)
+        if owners or any(side.profile.open_options for side in toolchains):
+            continue
+        profiles = [profile for side in toolchains for profile in (side.profile, *releases_of(side.name).values())]
+        profiles += [catalogue.shipped_profile(name, None) for name in catalogue.names() if anywhere]
+        valid = [spelling for profile in profiles for spelling in spellings(profile)]
+        if key.casefold() not in valid:
+            raise UsageError(f"{key!r} is not an option of {toolchains[-1].base}. {suggest(key, valid)}")
 
 
 def builtin_path() -> Path:
@@ -124,8 +169,8 @@ def _entries(file: KnownFile, path: Path, *, builtin: bool) -> Iterator[_Entry]:
             base, _, options = issue.toolchain.partition(":")
             family, versions = _family_and_range(base.strip() or "*")
             _assignments(issue.variant)
-            statuses = _statuses(_as_tuple(issue.status))
-            yield _Entry(f"{path.name} {number}", issue, builtin, family, versions, _assignments(options), statuses)
+            listing = _listing(f"{path.name} {number}", issue)
+            yield _Entry(f"{path}: issue {number}", issue, builtin, family, versions, _assignments(options), listing)
         except UsageError as error:
             raise UsageError(f"{path}: issue {number}: {error}") from error
 
@@ -148,21 +193,39 @@ def _family_and_range(base: str) -> tuple[str, SpecifierSet | None]:
         raise UsageError(f"{text!r} is not a version or a range such as >=1.19,<1.21.") from error
 
 
-def _statuses(names: Sequence[str]) -> frozenset[Status]:
-    failing = [status for status in Status if not status.passing]
-    if all(name in _ANY for name in names):
-        return frozenset(failing) - {Status.BROKEN}
-    for name in names:
-        if name.strip().lower() not in failing:
-            raise UsageError(f"status {name!r} is not a kind of failure. {suggest(name, failing)}")
-    return frozenset(Status(name.strip().lower()) for name in names)
+def _listing(entry: str, issue: Issue) -> Listing:
+    worse = _chosen("worse", issue.worse, list(Worse))
+    # Only with `worse` can a run that passes be a known issue.
+    possible = [status for status in Status if worse or not status.passing]
+    statuses = _chosen("status", issue.status, possible) or [each for each in possible if each is not Status.BROKEN]
+    symptoms = [word.strip().lower() for word in _as_tuple(issue.symptom)]
+    if set(statuses) == {Status.MISMATCH}:  # Otherwise it can be a stage, and drivers name their own.
+        symptoms = _chosen("symptom", issue.symptom, [*Symptom, COLLAPSED])
+    return Listing(
+        entry,
+        issue.reason,
+        issue.link,
+        tuple(map(Status, statuses)),
+        tuple(map(Worse, worse)) or (Worse.VALUES,),
+        tuple(symptoms),
+        _as_tuple(issue.outputs),
+        _as_tuple(issue.nodes),
+        issue.size,
+    )
+
+
+def _chosen(key: str, value: str | tuple[str, ...], valid: Sequence[str]) -> list[str]:
+    words = [word.strip().lower() for item in _as_tuple(value) for word in item.split("+") if word.strip() not in _ANY]
+    for word in words:
+        if word not in valid:
+            raise UsageError(f"{key} {word!r} is not a kind of failure. {suggest(word, valid)}")
+    return words
 
 
 def _has_value(toolchain: Toolchain, key: str, value: str) -> bool:
-    """A variant's key that this toolchain lacks belongs to the other side, and does not narrow the match."""
     name = toolchain.canonical_option(key)
     if name is None:
-        return not toolchain.profile.open_options or str(toolchain.options.get(key, "")) == value.strip()
+        return key in toolchain.options and value.strip() in ("*", str(toolchain.options[key]))
     try:
         return value == "*" or toolchain.options.get(name) == toolchain.profile.options[name].parse(name, value)
     except UsageError:

@@ -4,13 +4,18 @@ import dataclasses
 import itertools
 import shutil
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 
+from sdkdiff._check.settle import Evidence, settle
 from sdkdiff._core.errors import UsageError
+from sdkdiff._core.outcome import Outcome
 from sdkdiff._runs.folder import HEADER_FILE, read_run
-from sdkdiff._runs.records import CaseRecord, Header
+from sdkdiff._runs.kept import read_outcome
+from sdkdiff._runs.parts import refuse_leftovers
+from sdkdiff._runs.records import CaseRecord, Header, RunRecord
 from sdkdiff._runs.run import Run
+from sdkdiff._verdict.layers import Layers
 
 
 def merge_runs(folders: Sequence[Path], destination: Path) -> Run:
@@ -21,13 +26,37 @@ def merge_runs(folders: Sequence[Path], destination: Path) -> Run:
         if difference := _difference(parts[0][1].header, part.header):
             raise UsageError(f"{folder} is not part of the same run as {folders[0]}: {difference}.")
     _check_complete(parts)
+    refuse_leftovers([(folder, part.header) for folder, part in parts])
     pieces: dict[int, list[CaseRecord]] = defaultdict(list)
     for folder, part in parts:
         for case in part.cases:
             pieces[case.position].append(case)
         _copy_outcomes(part, folder, destination)
     header = _joined_header([part.header for _, part in parts])
-    return Run(header, [_joined_case(pieces[position], header) for position in sorted(pieces)])
+    cases = [_joined_case(pieces[position], header) for position in sorted(pieces)]
+    # Format 1 kept no outputs of passes, so its parts can be compared by their verdicts alone.
+    apart = {part.header.only for _, part in parts if part.header.format > 1} - {None}
+    return Run(header, [_compared(case, header, apart, destination) for case in cases])
+
+
+def _compared(case: CaseRecord, header: Header, apart: Set[int | None], folder: Path) -> CaseRecord:
+    """With the differences between the toolchains that ran apart."""
+    runs: list[RunRecord] = []
+    for _, grouped in itertools.groupby(case.runs, lambda run: (header.sides[run.side].group, run.variant)):
+        row = list(grouped)
+        if len(row) > 1 and row[0].side in apart:
+            results = settle([_evidence(run, folder) for run in row], len(case.operators), strict=header.strict)
+            row = [dataclasses.replace(run, **vars(result)) for run, result in zip(row, results, strict=True)]
+        runs += row
+    return dataclasses.replace(case, runs=tuple(runs))
+
+
+def _evidence(run: RunRecord, folder: Path) -> Evidence:
+    def layers(thorough: bool) -> Layers | None:
+        return run.layers if thorough or not run.layers else run.layers.singly
+
+    outcome = read_outcome(folder / run.outcome_file) if run.outcome_file else Outcome()
+    return Evidence(outcome, run.verdict, run.offload, layers)
 
 
 def _parts_in(folder: Path) -> list[Path]:
@@ -45,6 +74,7 @@ def _difference(first: Header, other: Header) -> str:
     differences = {
         f"it is a shard of {other.shard[1]}, not of {first.shard[1]}": first.shard[1] != other.shard[1],
         f"it was made by sdkdiff {other.sdkdiff_version}": first.sdkdiff_version != other.sdkdiff_version,
+        f"it has format {other.format}, not {first.format}": first.format != other.format,
         "it swept other options": first.variants != other.variants,
         "it had other cases, or judged them by other rules": first.plan_digest != other.plan_digest,
     }
@@ -107,3 +137,5 @@ def _copy_outcomes(part: Run, folder: Path, destination: Path) -> None:
         if (folder / "outcomes" / name).is_file():
             (destination / "outcomes").mkdir(exist_ok=True)
             shutil.copyfile(folder / "outcomes" / name, destination / "outcomes" / name)
+        elif part.header.only is not None and part.header.format > 1:
+            raise UsageError(f"{folder}: outcomes/{name} is missing. Copy the whole folder of each part.")

@@ -45,6 +45,11 @@ class Plan:
         return tuple(slot for slot in self._all_slots() if self.only in (None, slot.side))
 
     @property
+    def is_apart(self) -> bool:
+        """It runs one toolchain, whose neighbours are run elsewhere."""
+        return self.only is not None and len(self.groups[self.sides[self.only].group].toolchains) > 1
+
+    @cached_property
     def sides(self) -> tuple[Side, ...]:
         return tuple(
             Side(toolchain.name, number, toolchain.emulated, toolchain.profile.caveat)

@@ -43,6 +43,11 @@ def read_project(path: Path, vary: tuple[str, ...] = ()) -> Project:
     table = read_toml(path)
     check_format(path, table.get("format", _PROJECT_FORMAT), _PROJECT_FORMAT)
     file = validate(_ProjectFile, table, path)
+    for number, matrix in enumerate((file, *file.matrix)):
+        if (matrix.vary or number) and not matrix.toolchains:
+            where = f"[[matrix]] {number}" if number else "`vary` at the top"
+            fix = "Give it toolchains, or delete it" if number else "Move it into each [[matrix]] that it is for"
+            raise UsageError(f"{path}: {where} has no toolchains beside it, so it would have no effect. {fix}.")
     matrices = [matrix for matrix in (file, *file.matrix) if matrix.toolchains]
     if not matrices:
         raise UsageError(f'{path}: names no toolchain. Add a line such as toolchains = ["v8.6", "v9.1"].')

@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from sdkdiff._check.difference import Difference, Loss
+from sdkdiff._check.offload import Offload
 from sdkdiff._core.outcome import NodePlacement
-from sdkdiff._core.status import Status
+from sdkdiff._core.status import Status, Worse
+from sdkdiff._runs.listing import Listing
+from sdkdiff._verdict.layers import Layers
 from sdkdiff._verdict.verdict import Verdict
 
-RUN_FORMAT = 1
+RUN_FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -49,17 +53,12 @@ class Header:
     input_flags: Mapping[str, object] = field(default_factory=dict)
     repeat_flags: tuple[str, ...] = ()
     """The flags that another command needs to see the same inputs and verdicts."""
+    content_digest: str = ""
+    """In a part: of the cases' files, and the user's own drivers and scripts."""
+    run_id: str = ""
+    replaces: str = ""
+    """When the run that this one overwrote had started."""
     format: int = RUN_FORMAT
-
-
-@dataclass(frozen=True, slots=True)
-class Listing:
-    """The entry of a known-issues file that covers a run."""
-
-    entry: str
-    """Tells entries, and the case patterns of one entry, apart."""
-    reason: str
-    link: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,19 +75,41 @@ class RunRecord:
     placement: Mapping[str, NodePlacement] = field(default_factory=dict)
     facts: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    listing: Listing | None = None
-    """For a failure, the entry that excuses it. For a pass, an entry that expected it to fail."""
+    listings: tuple[Listing, ...] = ()
+    """The known issues of this case, toolchain and variant, whether or not they cover what happened."""
     cache_key: str = ""
     outcome_file: str = ""
     cached: bool = False
+    outputs_digest: str = ""
+    offload: Offload | None = None
+    layers: Layers | None = None
+    difference: Difference | None = None
+    """From the run of the toolchain before it."""
 
     @property
     def status(self) -> Status:
         return self.verdict.status
 
     @property
+    def faults(self) -> tuple[Loss, ...]:
+        """Its own failure, and the ways in which it is worse than the run before it."""
+        losses = self.difference.losses if self.difference else ()
+        if self.status.passing or any(loss.kind is Worse.VALUES for loss in losses):
+            return losses
+        return Loss(Worse.VALUES, self.verdict.reason, self.verdict.fault_size, self.verdict.piece), *losses
+
+    @property
+    def listing(self) -> Listing | None:
+        """The first of the known issues that together cover all its faults."""
+        found = [
+            next((each for each in self.listings if each.covers(fault, self.verdict, self.stage)), None)
+            for fault in (self.faults if self.listings else ())
+        ]
+        return found[0] if found and all(found) else None
+
+    @property
     def known(self) -> bool:
-        return self.listing is not None and not self.status.passing
+        return self.listing is not None
 
     @property
     def offloaded_share(self) -> float | None:

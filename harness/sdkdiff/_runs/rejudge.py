@@ -1,18 +1,22 @@
 """Judging a finished run's outcomes again, by other rules, without running a toolchain."""
 
+import dataclasses
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NoReturn
 
 from sdkdiff._cases.case import CaseRef
+from sdkdiff._check.outcome_cache import OutcomeCache
 from sdkdiff._core.cache import Cache
-from sdkdiff._core.errors import UsageError
+from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.outcome import Failure, Outcome
-from sdkdiff._core.outcome_codec import outcome_from_data
 from sdkdiff._core.status import Status
 from sdkdiff._runs.kept import read_outcome
 from sdkdiff._runs.plan import Group, Plan
-from sdkdiff._runs.records import RunRecord
+from sdkdiff._runs.records import CaseRecord, RunRecord
 from sdkdiff._runs.run import Run
+from sdkdiff._runs.work import Given
 from sdkdiff._toolchains import recorded
 from sdkdiff._toolchains.sweeps import variants_matching
 from sdkdiff._toolchains.toolchain import parse_toolchain
@@ -25,9 +29,10 @@ class StoredOutcomes:
         self.plan = _plan_of(run)
         self._cases = {case.name: case for case in run.cases}
         self._folder = folder
-        self._cache = Cache.in_home()
+        self._cache = OutcomeCache(Cache.in_home())
+        self.lost = {case.name: (case.position, CaseRef(case.name, _not_found, case.argument)) for case in run.cases}
 
-    def __call__(self, ref: CaseRef) -> Mapping[tuple[str, int], Outcome]:
+    def __call__(self, ref: CaseRef) -> Mapping[tuple[str, int], Given]:
         record = self._cases.get(ref.name)
         try:
             case = ref.load()
@@ -35,22 +40,44 @@ class StoredOutcomes:
             return {}  # It is reported as broken before any toolchain would run.
         if record is None or record.digest != case.run_digest:
             changed = _not_available("the case is new, or has changed, since that run")
-            return {(slot.variant, slot.side): changed for slot in self.plan.slots}
+            return {(slot.variant, slot.side): Given(changed) for slot in self.plan.slots}
         return {
-            (slot.variant, slot.side): recorded.read_outcome(slot.swept, case)
+            (slot.variant, slot.side): Given(recorded.read_outcome(slot.swept, case))
             if recorded.is_recorded(slot.swept) and not run.outcome_file
-            else self._outcome(run)
+            else Given(self._outcome(run), run)
             for slot, run in zip(self.plan.slots, record.runs, strict=True)
         }
 
+    def carried_over(self, run: Run, destination: Path) -> Run:
+        """The new run, with every outcome that the earlier one kept: it may be about to replace that one."""
+        return Run(run.header, [self._with_kept(case, destination) for case in run.cases])
+
+    def _with_kept(self, case: CaseRecord, destination: Path) -> CaseRecord:
+        earlier = self._cases.get(case.name)
+        if earlier is None:
+            return case
+        runs = []
+        for new, old in zip(case.runs, earlier.runs, strict=True):
+            source = self._folder / "outcomes" / Path(old.outcome_file).name
+            if source.is_file() and (not new.outcome_file or new.status is Status.BROKEN):
+                (destination / "outcomes").mkdir(exist_ok=True)
+                shutil.copyfile(source, destination / "outcomes" / source.name)
+            if new.status is Status.BROKEN:
+                new = dataclasses.replace(new, outcome_file=old.outcome_file, cache_key=old.cache_key)
+            kept = new.outcome_file or old.outcome_file
+            runs.append(dataclasses.replace(new, outcome_file=kept, layers=old.layers or new.layers))
+        return dataclasses.replace(case, runs=tuple(runs), digest=earlier.digest)
+
     def _outcome(self, run: RunRecord) -> Outcome:
-        if run.status is Status.FLAKY:
-            return Outcome(failure=Failure(Status.FLAKY, run.stage, run.verdict.reason))
         if run.outcome_file:
             return read_outcome(self._folder / run.outcome_file)
-        if run.cache_key and (stored := self._cache.get(run.cache_key)):
-            return outcome_from_data(stored["outcome"])
+        if stored := self._cache.get(run.cache_key):
+            return stored.outcome
         return _not_available("its outputs are not in the run folder or the cache; run it with --keep-tensors")
+
+
+def _not_found() -> NoReturn:
+    raise CaseError("the case was in that run, and is not found now. Put it back, or change to its folder")
 
 
 def _not_available(reason: str) -> Outcome:

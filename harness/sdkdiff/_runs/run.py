@@ -5,8 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from sdkdiff._check.change import change_between, error_grew, moved_nodes
-from sdkdiff._core.status import Change, Status
+from sdkdiff._check.change import change_between, moved_nodes
+from sdkdiff._check.difference import Difference
+from sdkdiff._check.failure import FailureKind
+from sdkdiff._core.status import Agreement, Change, Status
+from sdkdiff._runs.format_1 import difference_of_verdicts
 from sdkdiff._runs.records import CaseRecord, Detail, Explained, Header, RunRecord, Side
 
 EXIT_OK = 0
@@ -22,6 +25,7 @@ class Step:
     case: CaseRecord
     before: RunRecord | None
     run: RunRecord
+    difference: Difference
     change: Change | None
     trouble: bool
     """A regression or, for a toolchain that stands alone, a fault."""
@@ -29,6 +33,40 @@ class Step:
     @property
     def new_trouble(self) -> bool:
         return self.trouble and not self.run.known
+
+    @property
+    def sides(self) -> list[RunRecord]:
+        return [side for side in (self.before, self.run) if side]
+
+    @property
+    def gave_outputs(self) -> bool:
+        """On both sides."""
+        return all(side.outputs_digest or side.status in _GAVE_OUTPUTS for side in self.sides)
+
+    @property
+    def not_judged(self) -> str:
+        """Why nothing is known. A case that is listed as broken, such as one that is built to be, does not count."""
+        if self.change in (None, Change.UNKNOWN):
+            broken = (side for side in self.sides if side.status is Status.BROKEN and not side.known)
+            return next((side.verdict.reason or "it is broken" for side in broken), "")
+        return ""
+
+    @property
+    def not_compared(self) -> str:
+        """Why a result that is no regression is no proof either. `--strict` fails on it."""
+        run = self.run
+        if self.trouble or run.known:
+            return ""
+        if self.difference.settled_by_a:
+            return f"B gives A's outputs, but {run.verdict.reason}"
+        if self.change is Change.STILL_FAILING:
+            return f"it fails on both sides: {run.verdict.reason}"
+        if run.status is Status.UNSUPPORTED:
+            return f"it is refused: {run.verdict.reason}"
+        if run.offload and run.offload.accelerator_idle:
+            return f"only {run.offload.share:.0%} of its work ran on the accelerator"
+        inconclusive = (side for side in self.sides if side.status is Status.INCONCLUSIVE)
+        return next((f"it is inconclusive: {side.verdict.reason}" for side in inconclusive), "")
 
     @property
     def explained(self) -> Explained | None:
@@ -46,26 +84,37 @@ class Step:
     def remark(self) -> str:
         """What the change is about, in one line."""
         before, run = self.before, self.run
-        if before is None or self.change is Change.REGRESSED:
+        if before is None:
             return run.verdict.reason
+        if self.change is Change.REGRESSED:
+            return self.difference.reason
         if self.change is Change.DRIFTED:
-            moved = len(moved_nodes(before.placement, run.placement))
-            grew = ["the error more than doubled"] * error_grew(before, run)
-            return "; ".join(grew + [f"{moved} of {len(run.placement)} nodes moved between cores"] * bool(moved))
+            return self._drift(before)
         if self.change is Change.STILL_FAILING and failure_kind(before) != failure_kind(run):
             return f"fails differently: was {failure_kind(before)}, now {failure_kind(run)}: {run.verdict.reason}"
         if self.change is Change.FIXED:
             return f"was: {before.verdict.reason}"
         return (before if before.status is Status.BROKEN else run).verdict.reason
 
+    def _drift(self, before: RunRecord) -> str:
+        found, moved, parts = self.difference, len(moved_nodes(before.placement, self.run.placement)), []
+        if found.outputs is Agreement.CHANGED:
+            parts.append(
+                f"{found.output} moved by {found.size:.3g} of its RMS" if found.size else "the outputs changed"
+            )
+        if moved:
+            parts.append(f"{moved} of {len(self.run.placement)} nodes moved between cores")
+        return "; ".join(parts)
+
     def _is_about(self, item: Explained | Detail) -> bool:
         return (item.variant, item.side) == (self.run.variant, self.run.side)
 
 
 def failure_kind(run: RunRecord) -> str:
-    """Such as `mismatch (shape)` or `crash (compile)`."""
-    kind = run.verdict.symptom or run.stage
-    return f"{run.status} ({kind})" if kind else str(run.status)
+    """Such as `mismatch (shape)`, `crash (compile)` or, for a run that passes alone, `worse (offload)`."""
+    if run.status.passing and run.difference and run.difference.losses:
+        return f"worse ({'+'.join(run.difference.worse)})"
+    return str(FailureKind.of(run.verdict, run.stage))
 
 
 def steps_of(case: CaseRecord, sides: Sequence[Side]) -> Iterator[Step]:
@@ -73,10 +122,12 @@ def steps_of(case: CaseRecord, sides: Sequence[Side]) -> Iterator[Step]:
     groups = [side.group for side in sides]
     for run in case.runs:
         has_neighbour = run.side > 0 and groups[run.side - 1] == groups[run.side]
-        before = runs.get((run.variant, run.side - 1)) if has_neighbour else None
-        change = change_between(before, run) if before else None
-        alone = groups.count(groups[run.side]) == 1
-        yield Step(case, before, run, change, run.status.faulty if alone else change is Change.REGRESSED)
+        if before := runs.get((run.variant, run.side - 1)) if has_neighbour else None:
+            difference = run.difference or difference_of_verdicts(before, run)
+            change = change_between(before, run, difference)
+            yield Step(case, before, run, difference, change, change is Change.REGRESSED)
+        else:
+            yield Step(case, None, run, Difference(), None, run.status.faulty and groups.count(groups[run.side]) == 1)
 
 
 @dataclass(frozen=True)
@@ -93,14 +144,11 @@ class Run:
         """New ones first."""
         return sorted((step for step in self.steps if step.trouble), key=lambda step: step.run.known)
 
-    @property
+    @cached_property
     def tested_steps(self) -> list[Step]:
         """Every run but those that only serve as the next toolchain's baseline."""
         baselines = {id(step.before) for step in self.steps}
         return [step for step in self.steps if step.before or id(step.run) not in baselines]
-
-    def with_status(self, status: Status) -> list[Step]:
-        return [step for step in self.steps if step.run.status is status]
 
     def side(self, run: RunRecord) -> Side:
         return self.header.sides[run.side]
@@ -110,18 +158,25 @@ class Run:
         """One step for each known issue and toolchain of which every run passed."""
         listed = defaultdict(list)
         for step in self.steps:
-            if step.run.listing:
-                listed[step.run.listing.entry, step.run.side].append(step)
-        return [steps[0] for steps in listed.values() if all(step.run.status.passing for step in steps)]
+            for listing in step.run.listings:
+                if listing.expects_failure or step.run.faults:
+                    listed[listing.entry, step.run.side].append(step)
+        fixed = [steps[0] for steps in listed.values() if not any(step.run.faults for step in steps)]
+        return list({id(step): step for step in fixed}.values())
 
-    @property
+    @cached_property
     def unjudged(self) -> list[Step]:
-        """Broken runs, but for those listed as known, such as a case that is built to be."""
-        return [step for step in self.with_status(Status.BROKEN) if not step.run.known]
+        return [step for step in self.tested_steps if step.not_judged]
 
-    @property
+    @cached_property
+    def uncompared(self) -> list[Step]:
+        return [step for step in self.tested_steps if step.not_compared and not step.not_judged]
+
+    @cached_property
     def nothing_ran(self) -> bool:
-        return not any(step.run.status in _GAVE_OUTPUTS or step.run.known for step in self.steps)
+        """In some group of toolchains, no case gave outputs on both sides, or failed as it is known to."""
+        ran = {self.side(step.run).group for step in self.tested_steps if step.gave_outputs or step.run.known}
+        return not ran or any(self.side(step.run).group not in ran for step in self.tested_steps)
 
     @property
     def exit_code(self) -> int:
@@ -129,6 +184,6 @@ class Run:
             return EXIT_OK  # A part that cannot be judged alone, or a shard that had nothing to do.
         if any(step.new_trouble for step in self.troubles):
             return EXIT_REGRESSION
-        if self.unjudged or self.nothing_ran or (self.header.strict and self.with_status(Status.INCONCLUSIVE)):
+        if self.unjudged or self.nothing_ran or (self.header.strict and self.uncompared):
             return EXIT_UNJUDGED
         return EXIT_OK

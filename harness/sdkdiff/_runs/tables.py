@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from sdkdiff._check.change import moved_nodes
-from sdkdiff._core.status import Status
+from sdkdiff._core.status import Change, Status
 from sdkdiff._runs.factors import factor_members, judged_steps, rank_factors
 from sdkdiff._runs.run import Run, Step
 from sdkdiff._verdict.metrics import MARGINS
@@ -20,11 +20,11 @@ _MEASURES = ["elements", *WITHIN, *_SIMILARITY, "max_error", "rms_error"]
 _RUN_COLUMNS = [
     *("case", "variant", "side", "toolchain", "status", "known", "reason", "budget_ratio", "steps", *_MEASURES),
     *("symptom", "stage", "output", "precision", "offloaded_share", "emulated", "sdk_version", "notes"),
-    *("task_metric", "task_score"),
+    *("task_metric", "task_score", "offloaded_work", "outputs_digest"),
 ]
 _CHANGE_COLUMNS = [
     *("case", "variant", "a", "b", "status_a", "status_b", "change", "known", "detail", "known_reason", "link"),
-    *("cause", "nodes", "workaround"),
+    *("cause", "nodes", "workaround", "outputs", "difference", "worse"),
 ]
 _COMMON_COLUMNS = [
     "toolchain",
@@ -47,13 +47,14 @@ class Tables:
     def runs(self) -> pd.DataFrame:
         """One row per case, variant and toolchain."""
         table = pd.DataFrame([self._run_row(step) for step in self.run.steps], columns=_RUN_COLUMNS)
-        numbers = ["budget_ratio", "steps", "offloaded_share", "task_score"]
+        numbers = ["budget_ratio", "steps", "offloaded_share", "task_score", "offloaded_work"]
         return table.astype(dict.fromkeys(numbers, float) | {"elements": "Int64"})
 
     @cached_property
     def changes(self) -> pd.DataFrame:
         """One row per case, variant and pair of neighbouring toolchains."""
-        return pd.DataFrame([self._change_row(step) for step in self.run.steps if step.before], columns=_CHANGE_COLUMNS)
+        rows = [self._change_row(step) for step in self.run.steps if step.before]
+        return pd.DataFrame(rows, columns=_CHANGE_COLUMNS).astype({"difference": float})
 
     @cached_property
     def side_columns(self) -> list[str]:
@@ -64,7 +65,7 @@ class Tables:
 
     @cached_property
     def versions(self) -> pd.DataFrame:
-        """Case by version. `version_specific` flags the rows where one version passes and a comparable one does not."""
+        """Case by version. `version_specific` flags regressions, and a pass beside a comparable failure."""
         keys = ["case", "variant"]
         runs = self.runs
         statuses = runs.pivot(index=keys, columns="side", values="status")
@@ -76,6 +77,8 @@ class Tables:
         specific = pd.Series(False, index=statuses.index)
         for _, sides in groups.groupby(groups):
             specific |= passes[sides.index].any(axis=1) & fails[sides.index].any(axis=1)
+        regressed = self.changes.loc[self.changes["change"] == Change.REGRESSED, keys]
+        specific |= statuses.index.isin(list(regressed.itertuples(index=False, name=None)))
         return statuses.set_axis(self.side_columns, axis=1).assign(version_specific=specific).reset_index()
 
     def accuracy(self, case: str | None = None) -> pd.DataFrame:
@@ -157,16 +160,17 @@ class Tables:
             *(step.case.name, run.variant, run.side, side.name, str(run.status), run.known, verdict.reason),
             *(verdict.budget_ratio, verdict.steps, *measures, str(verdict.symptom or ""), run.stage, verdict.output),
             *(run.precision, run.offloaded_share, side.emulated, side.sdk_version, "; ".join(step.notes)),
-            *(verdict.task_metric, verdict.task_score),
+            *(verdict.task_metric, verdict.task_score, run.offload and run.offload.share, run.outputs_digest),
         )
 
     def _change_row(self, step: Step) -> tuple[Any, ...]:
         assert step.before
-        run, explained = step.run, step.explained
-        listing = run.listing if run.known else None
+        run, explained, found, listing = step.run, step.explained, step.difference, step.run.listing
+        nodes = (explained and explained.nodes) or found.nodes
         return (
             *(step.case.name, run.variant, self.run.side(step.before).name, self.run.side(run).name),
             *(str(step.before.status), str(run.status), str(step.change), run.known, step.remark),
             *((listing.reason, listing.link) if listing else ("", "")),
-            *((explained.cause, " ".join(explained.nodes), explained.workaround or "") if explained else ("", "", "")),
+            *(explained.cause if explained else "", " ".join(nodes), (explained and explained.workaround) or ""),
+            *(str(found.outputs or ""), found.size, "+".join(found.worse)),
         )

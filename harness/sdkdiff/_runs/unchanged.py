@@ -17,12 +17,13 @@ from sdkdiff._verdict import workers
 class PastPass:
     """The cache's entry for one case under one plan."""
 
-    def __init__(self, checker: Checker, plan: Plan, ref: CaseRef) -> None:
+    def __init__(self, checker: Checker, plan: Plan, ref: CaseRef, strict: bool) -> None:
         self._cache = checker.cache
+        self._outcomes = checker.outcomes
         self._ref = ref
         rules = _rules(checker, plan) if ref.fingerprint else None
         self._content = ref.fingerprint() if rules and ref.fingerprint else None
-        self._key = self._content and digest("passed", rules, self._content)
+        self._key = self._content and digest("passed", rules, self._content, strict)
 
     def recall(self, position: int) -> tuple[CaseRecord, dict[int, str]] | None:
         """The record, and the version that each side's SDK reported."""
@@ -30,10 +31,12 @@ class PastPass:
         if stored is None:
             return None
         record = dataclasses.replace(case_from_json(stored["record"]), position=position, argument=self._ref.argument)
+        if any(self._outcomes.distrusted(run.cache_key) for run in record.runs):
+            return None
         return record, dict(stored["versions"])
 
     def remember(self, record: CaseRecord, versions: Mapping[int, str]) -> None:
-        if not (self._key and self._ref.fingerprint and all(run.status.passing for run in record.runs)):
+        if not (self._key and self._ref.fingerprint and all(run.cache_key and not run.faults for run in record.runs)):
             return
         if self._ref.fingerprint() == self._content:  # Or else its files changed while it ran.
             runs = tuple(dataclasses.replace(run, cached=True) for run in record.runs)
@@ -48,8 +51,12 @@ def _rules(checker: Checker, plan: Plan) -> str | None:
         return None
     toolchains = [*(slot.swept for slot in plan.slots), *filter(None, [policy.reference])]
     identities = [checker.runner.identity(toolchain) for toolchain in toolchains]
-    slots = [(slot.variant, slot.side) for slot in plan.slots]
-    return digest(identities, slots, policy.exact, policy.tolerances, _own_code()) if all(identities) else None
+    slots = [(slot.variant, slot.side, plan.sides[slot.side].group) for slot in plan.slots]
+    return (
+        digest(identities, slots, policy.exact, policy.tolerances, settings.timeout, _own_code())
+        if all(identities)
+        else None
+    )
 
 
 @functools.cache

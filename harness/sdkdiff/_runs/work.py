@@ -1,6 +1,7 @@
 """The unit of work: one case on every toolchain of a plan. It needs nothing but its arguments, so it runs anywhere."""
 
 import dataclasses
+import itertools
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,9 +18,11 @@ from sdkdiff._runs.records import CaseRecord, Explained, RunRecord
 from sdkdiff._runs.run import Step, steps_of
 from sdkdiff._runs.unchanged import PastPass
 from sdkdiff._toolchains.options import option_text
+from sdkdiff._verdict.layers import Layers
 from sdkdiff._verdict.verdict import Verdict
 
 _LOG = logging.getLogger(__name__)
+_DIGEST_LENGTH = 32
 _NOT_ABOUT_THE_SDK = ("run", "dir", "python", "image", "mounts", "memory_mb")
 
 
@@ -32,14 +35,24 @@ class CaseDone:
 
 
 @dataclass(frozen=True)
+class Given:
+    """An outcome to be judged instead of run."""
+
+    outcome: Outcome
+    earlier: RunRecord | None = None
+    """Its record in an earlier run, which has what only more runs could show again."""
+
+
+@dataclass(frozen=True)
 class CaseWork:
     plan: Plan
     position: int
     ref: CaseRef
     keep_all: bool = False
     explain: bool = False
-    given: Mapping[tuple[str, int], Outcome] = field(default_factory=dict)
-    """By variant and side, outcomes to be judged instead of run."""
+    given: Mapping[tuple[str, int], Given] = field(default_factory=dict)
+    """By variant and side."""
+    strict: bool = False
 
     def __call__(self, checker: Checker) -> CaseDone:
         record = CaseRecord(self.position, self.ref.name, self.ref.argument, (), builtin=self.ref.builtin)
@@ -56,8 +69,13 @@ class CaseWork:
         broken = tuple(RunRecord(slot.variant, slot.side, Verdict(Status.BROKEN, reason)) for slot in self.plan.slots)
         return CaseDone(dataclasses.replace(record, runs=broken), {}, {})
 
+    @property
+    def _keeps_all(self) -> bool:
+        """A toolchain that runs apart is compared with its neighbours by `merge`, from the outputs."""
+        return self.keep_all or self.plan.is_apart
+
     def _recall_or_run(self, checker: Checker, record: CaseRecord) -> CaseDone:
-        past = None if self.keep_all or self.given else PastPass(checker, self.plan, self.ref)
+        past = None if self._keeps_all or self.given else PastPass(checker, self.plan, self.ref, self.strict)
         if past and (recalled := past.recall(self.position)):
             return CaseDone(recalled[0], {}, recalled[1])
         done = self._run(checker, self.ref.load(), record)
@@ -66,14 +84,21 @@ class CaseWork:
         return done
 
     def _run(self, checker: Checker, case: Case, record: CaseRecord) -> CaseDone:
-        checks: dict[tuple[int, str], Checked] = {}
-        files: dict[str, bytes] = {}
-        runs = []
+        wholes: dict[tuple[int, str], Checked] = {}
         for slot in self.plan.slots:
-            key = slot.side, slot.swept.name  # A side that lacks the swept options is run once.
-            if key not in checks:
-                checks[key] = self._check(checker, slot, case)
-            runs.append(self._record(checker, slot, case, checks[key], files))
+            if (key := (slot.side, slot.swept.name)) not in wholes:  # A side that lacks the swept options is run once.
+                wholes[key] = self._whole(checker, slot, case)
+        files: dict[str, bytes] = {}
+        runs: list[RunRecord] = []
+        of_case, sides = checker.of_case(case), self.plan.sides
+        for _, grouped in itertools.groupby(self.plan.slots, lambda slot: (sides[slot.side].group, slot.variant)):
+            slots = list(grouped)
+            checks = [wholes[slot.side, slot.swept.name] for slot in slots]
+            if self.plan.is_apart:
+                checks = [dataclasses.replace(check, layers=of_case.layers(check)) for check in checks]
+            else:
+                checks = of_case.settled(checks, strict=self.strict)
+            runs += [self._record(checker, slot, case, check, files) for slot, check in zip(slots, checks, strict=True)]
         index = case.model.index
         record = dataclasses.replace(
             record,
@@ -87,18 +112,26 @@ class CaseWork:
         if self.explain:
             troubles = [step for step in steps_of(record, self.plan.sides) if step.trouble]
             record = dataclasses.replace(record, explained=tuple(self._explain(checker, case, s) for s in troubles))
-        return CaseDone(record, files, {side: checked.outcome.sdk_version for (side, _), checked in checks.items()})
+        return CaseDone(record, files, {side: checked.outcome.sdk_version for (side, _), checked in wholes.items()})
 
-    def _check(self, checker: Checker, slot: Slot, case: Case) -> Checked:
-        if outcome := self.given.get((slot.variant, slot.side)):
-            return Checked(slot.swept, outcome, checker.judge.judge(case, outcome), cached=True)
-        return checker.check(slot.swept, case)
+    def _whole(self, checker: Checker, slot: Slot, case: Case) -> Checked:
+        given = self.given.get((slot.variant, slot.side))
+        if given is None:
+            return checker.whole(slot.swept, case)
+        checked, earlier = checker.judged(slot.swept, case, given.outcome), given.earlier
+        if earlier is None:
+            return checked
+        flaky = earlier.status is Status.FLAKY and checked.status is not Status.BROKEN
+        layers = earlier.layers or Layers(obstacle="the run that is judged again had no need to")
+        verdict = earlier.verdict if flaky else checked.verdict
+        return dataclasses.replace(checked, verdict=verdict, layers=layers, cache_key=earlier.cache_key)
 
     def _record(self, checker: Checker, slot: Slot, case: Case, checked: Checked, files: dict[str, bytes]) -> RunRecord:
         outcome, outcome_file = checked.outcome, ""
-        if self.keep_all or not checked.status.passing:
+        if self._keeps_all or not checked.status.passing or (checked.difference and checked.difference.losses):
             outcome_file = f"outcomes/{digest(case.name, slot.side, slot.swept.name)[:16]}.npz"
-            files[outcome_file] = pack_outcome(outcome, _expected(checker, case) if outcome.outputs else ())
+            if outcome_file not in files:
+                files[outcome_file] = pack_outcome(outcome, _expected(checker, case) if outcome.outputs else ())
         options = slot.swept.pinned.items()
         return RunRecord(
             variant=slot.variant,
@@ -113,6 +146,10 @@ class CaseWork:
             cache_key=checked.cache_key,
             outcome_file=outcome_file,
             cached=checked.cached,
+            outputs_digest=digest(outcome.outputs)[:_DIGEST_LENGTH] if outcome.outputs else "",
+            offload=checked.offload,
+            layers=checked.layers,
+            difference=checked.difference,
         )
 
     def _explain(self, checker: Checker, case: Case, step: Step) -> Explained:

@@ -5,8 +5,6 @@ import math
 import weakref
 from collections.abc import Sequence
 
-import numpy as np
-
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
@@ -16,24 +14,21 @@ from sdkdiff._core.status import Status
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict.budget import Budgets
 from sdkdiff._verdict.comparison import Comparison, Standard
-from sdkdiff._verdict.operators import draws_random_numbers
-from sdkdiff._verdict.piecewise import Piecewise, RunPiece, Tally, computing_nodes
+from sdkdiff._verdict.error_size import ErrorSize, collapse, error_size, paired
+from sdkdiff._verdict.layerwise import Layerwise, RunSubgraphs, computing_nodes
 from sdkdiff._verdict.precisions import coarsest, coarsest_of
 from sdkdiff._verdict.reference import NoReference, Reference
 from sdkdiff._verdict.remarks import remarks
 from sdkdiff._verdict.source import Sources
 from sdkdiff._verdict.tasks.score import score
-from sdkdiff._verdict.verdict import Policy, Symptom, Verdict
-
-__all__ = ["Judge", "RunPiece"]
+from sdkdiff._verdict.verdict import OutputVerdict, Policy, Symptom, Unvouched, Verdict
 
 _BOTH_NOISY = 2.0
 """Each of two noisy runs may be a whole budget from the truth, on opposite sides."""
 _WIDE_BUDGET = 0.01
-"""As a share of the output. It takes in most networks at 8 bits, and few at 16."""
+"""As a share of the output. In floating point it takes in networks that are chaotic or quantise as they run."""
 _DEEP = 24
-_MOST_NODES_NAMED = 3
-_FEWEST_TELLING_VALUES = 100
+"""In nodes. In floating point, a fault in a shorter model stands out from the noise at its outputs."""
 
 
 class Judge:
@@ -45,18 +40,28 @@ class Judge:
         self._budgets = Budgets(runner, cache)
         self._sources = Sources(self.reference)
         self._policy = policy
-        self._wholes: weakref.WeakKeyDictionary[Case, dict[str, tuple[Verdict, bool]]] = weakref.WeakKeyDictionary()
-        self._passed_in_pieces: weakref.WeakKeyDictionary[Case, dict[str, Tally]] = weakref.WeakKeyDictionary()
+        self._verdicts: weakref.WeakKeyDictionary[Case, dict[str, Verdict]] = weakref.WeakKeyDictionary()
 
-    def judge(self, case: Case, outcome: Outcome, run_piece: RunPiece | None = None) -> Verdict:
-        """`run_piece` runs another case on the same toolchain, so that a noisy network can be judged in pieces."""
+    def judge(self, case: Case, outcome: Outcome) -> Verdict:
+        """Of the model as a whole."""
         if outcome.failure:
             return self._failed(case, outcome.failure)
+        if outcome.compile_only:
+            return Verdict(Status.INCONCLUSIVE, "this toolchain compiles and runs nothing, so no value was checked")
+        # Most versions and variants give the very same outputs.
+        verdicts, key = self._verdicts.setdefault(case, {}), digest(outcome.outputs, repr(outcome.numerics))
         try:
-            verdict = self._ran(case, outcome, run_piece)
+            if key not in verdicts:
+                verdicts[key] = self._ran(case, outcome)
+        except NoReference as error:
+            return Verdict(Status.BROKEN, f"{error}. Stored outputs would settle it", unvouched=Unvouched.NO_REFERENCE)
         except CaseError as error:
             return Verdict(Status.BROKEN, str(error))
-        return verdict.noted(*remarks(case, outcome, verdict.status))
+        return verdicts[key].noted(*remarks(case, outcome, verdicts[key].status))
+
+    def layerwise(self, case: Case, outcome: Outcome, run: RunSubgraphs) -> Layerwise:
+        """`run` runs another case on the toolchain that gave `outcome`."""
+        return Layerwise(case, outcome, self.reference, self._budgets, run)
 
     def output_ratios(self, case: Case, outcome: Outcome) -> dict[str, float]:
         """Each output's error as a multiple of its limit: above 1 fails. Raises CaseError."""
@@ -76,35 +81,36 @@ class Judge:
                     return Verdict(Status.BROKEN, str(error))
         return Verdict(failure.status, failure.message)
 
-    def _ran(self, case: Case, outcome: Outcome, run_piece: RunPiece | None) -> Verdict:
-        # Most versions and variants give the very same outputs.
-        wholes, key = self._wholes.setdefault(case, {}), digest(outcome.outputs, repr(outcome.numerics))
-        if key not in wholes:
-            wholes[key] = self._whole(case, outcome)
-        verdict, wants_pieces = wholes[key]
-        return self._in_pieces(case, outcome, run_piece, verdict) if run_piece and wants_pieces else verdict
-
-    def _whole(self, case: Case, outcome: Outcome) -> tuple[Verdict, bool]:
-        """Also whether it passed with so much noise that it should be judged in pieces."""
+    def _ran(self, case: Case, outcome: Outcome) -> Verdict:
         has_source = case.source_model is not None and not self._policy.reference
         try:
             standard = self._standard(case, outcome)
         except NoReference as error:
             if not (has_source and error.refused):
                 raise
-            return self._against_source(case, outcome.outputs, outcome).verdict(), False
+            return self._against_source(case, outcome.outputs, outcome).verdict()
         comparison = Comparison(self._budgets, case, outcome.outputs, standard)
-        verdict = comparison.verdict()
+        verdict = _with_sizes(comparison.verdict(), comparison, standard)
         unexplained = verdict.symptom is Symptom.VALUES or verdict.status is Status.INCONCLUSIVE
-        if unexplained and not standard.exact and draws_random_numbers(case.model.index):
-            return Verdict(Status.BROKEN, "the model draws random numbers, so it has no one right answer"), False
+        if unexplained and not standard.exact and not self.reference.repeats(case):
+            reason = "the model draws random numbers, so it has no one right answer. "
+            reason += "If an input scales its noise, set that to zero in --inputs"
+            return Verdict(Status.BROKEN, reason, unvouched=Unvouched.RANDOM)
         if has_source:
             verdict = self._with_conversion_checked(case, outcome, verdict)
-        if verdict.status is Status.MISMATCH and not (case.expected or self._policy.reference):
+        stored = bool(case.expected) and verdict.output not in case.unanswered
+        if verdict.status is Status.MISMATCH and not (stored or self._policy.reference):
             verdict = self._with_second_opinion(case, outcome, standard, verdict)
         if case.task and verdict.status is not Status.BROKEN:
             verdict = self._with_task(case, comparison, standard, verdict)
-        return verdict, verdict.status.passing and _wants_pieces(case, comparison)
+        if verdict.status is Status.PASS and (unchecked := self.reference.unvouched(case)):
+            reason = f"{', '.join(unchecked)} went unchecked: no answer is stored, and the reference cannot give one"
+            verdict = dataclasses.replace(verdict, status=Status.INCONCLUSIVE, reason=reason).noted(reason)
+        return dataclasses.replace(
+            verdict,
+            given_reference=bool(case.expected or self._policy.reference),
+            hides_layers=verdict.status is not Status.BROKEN and _hides_layers(case, comparison, standard),
+        )
 
     def _standard(self, case: Case, outcome: Outcome) -> Standard:
         policy = self._policy
@@ -156,7 +162,8 @@ class Judge:
         if Comparison(self._budgets, case, outcome.outputs, other).worst.failed:
             return verdict.noted("onnx.reference agrees with neither the run nor onnxruntime")
         reason = "the references disagree: the run matches onnx.reference but not onnxruntime. Stored outputs settle it"
-        return dataclasses.replace(verdict, status=Status.BROKEN, reason=reason, symptom=None)
+        unvouched = Unvouched.REFERENCES_DISAGREE
+        return dataclasses.replace(verdict, status=Status.BROKEN, reason=reason, symptom=None, unvouched=unvouched)
 
     def _with_task(self, case: Case, comparison: Comparison, standard: Standard, verdict: Verdict) -> Verdict:
         result = score(self._runner, case, comparison.actual, standard.expected)
@@ -166,58 +173,32 @@ class Judge:
         reason = f"{result}; {verdict.reason}" if verdict.symptom else str(result)
         return dataclasses.replace(verdict, status=Status.MISMATCH, reason=reason, symptom=Symptom.TASK)
 
-    def _in_pieces(self, case: Case, outcome: Outcome, run_piece: RunPiece, verdict: Verdict) -> Verdict:
-        passed, key = self._passed_in_pieces.setdefault(case, {}), _computation(outcome)
-        try:
-            tally = passed.get(key) or Piecewise(case, outcome, self.reference, self._budgets, run_piece).tally()
-        except CaseError as error:
-            return verdict.noted(f"it could not be judged in pieces: {error}")
-        if key and not (tally.failed or tally.unchecked):
-            passed[key] = tally
-        return _piecewise_verdict(case, tally, verdict)
+
+def _with_sizes(verdict: Verdict, comparison: Comparison, standard: Standard) -> Verdict:
+    """Adds what a comparison with another run needs to know of each output."""
+    if not verdict.above_float_noise:
+        return verdict
+    outputs, stored_as = {}, coarsest_of(standard.numerics).activations
+    for finding in comparison.findings:
+        name, own_limit = finding.output, _has_own_limit(standard, finding.output)
+        if finding.symptom in (Symptom.SHAPE, Symptom.TYPE, Symptom.MISSING):
+            outputs[name] = OutputVerdict(ErrorSize(math.inf), finding.symptom)
+        elif pairs := paired(name, comparison.actual, standard.expected):
+            collapsed = finding.failed and bool(collapse(pairs[0]))
+            outputs[name] = OutputVerdict(error_size(*pairs, stored_as), finding.symptom, collapsed, own_limit)
+    sizes = [output.error.rms for output in outputs.values() if output.symptom is Symptom.VALUES]
+    return dataclasses.replace(verdict, outputs=outputs, fault_size=max(sizes, default=None))
 
 
-def _computation(outcome: Outcome) -> str:
-    """Equal for runs that did the same arithmetic on the same cores. Empty if too little is known to tell."""
-    arrays = [array for sample in outcome.outputs for array in sample.values() if array.dtype.kind == "f"]
-    if not outcome.placement or sum(np.unique(array).size for array in arrays) < _FEWEST_TELLING_VALUES:
-        return ""
-    return digest(outcome.outputs, outcome.numerics, {node: place.core for node, place in outcome.placement.items()})
+def _has_own_limit(standard: Standard, output: str) -> bool:
+    return standard.exact or output in standard.tolerances or "*" in standard.tolerances
 
 
-def _wants_pieces(case: Case, comparison: Comparison) -> bool:
-    """The whole may be blind, or just so noisy that the fault of one layer among many would drown."""
-    blind = any(finding.blind for finding in comparison.findings)
-    wide = any(finding.noise_share > _WIDE_BUDGET for finding in comparison.findings)
-    return (blind or wide) and len(computing_nodes(case.model.index)) > (1 if blind else _DEEP)
-
-
-def _piecewise_verdict(case: Case, tally: Tally, whole: Verdict) -> Verdict:
-    labels = case.model.index.labels
-    if tally.failed:
-        piece, finding = max(tally.failed.items(), key=lambda item: item[1].gravity)
-        names = tuple(labels[node] for node in piece)
-        where = f"node {names[0]}" if len(names) == 1 else f"nodes {names[0]} to {names[-1]}"
-        reason = f"judged in pieces, it fails at {where}: {finding.output} {finding.problem}"
-        failed = dataclasses.replace(
-            whole,
-            status=Status.MISMATCH,
-            reason=reason,
-            above_float_noise=True,
-            symptom=finding.symptom,
-            budget_ratio=finding.ratio,
-            steps=finding.steps,
-            piece=names,
-        )
-        return failed.noted(*filter(None, [whole.reason]))
-    if not tally.unchecked:
-        reason = f"judged in {len(tally.passed)} overlapping pieces, which all pass"
-        return dataclasses.replace(whole, status=Status.PASS, reason=reason).noted(*filter(None, [whole.reason]))
-    named = ", ".join(labels[node] for node in tally.unchecked[:_MOST_NODES_NAMED])
-    more = len(tally.unchecked) - _MOST_NODES_NAMED
-    all_ran = {node for piece in tally.blind for node in piece}.issuperset(tally.unchecked)
-    why = "are too noisy even as pieces" if all_ran else "could not be run as pieces"
-    note = f"{len(tally.passed)} pieces pass, but these nodes {why}: {named}" + (
-        f" and {more} more" if more > 0 else ""
+def _hides_layers(case: Case, comparison: Comparison, standard: Standard) -> bool:
+    """Rounding errors grow from layer to layer, and a fault does not. In fixed point, two layers can be enough."""
+    findings = [finding for finding in comparison.findings if not _has_own_limit(standard, finding.output)]
+    coarse = bool(findings) and (
+        coarsest_of(standard.numerics).is_quantised or any(finding.blind for finding in findings)
     )
-    return whole.noted(note)
+    wide = any(finding.noise_share > _WIDE_BUDGET for finding in findings)
+    return (coarse or wide) and case.has_onnx and len(computing_nodes(case.model.index)) > (1 if coarse else _DEEP)

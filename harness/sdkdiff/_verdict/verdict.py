@@ -7,6 +7,7 @@ from enum import StrEnum
 from sdkdiff._cases.case import Tolerance
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._verdict.error_size import ErrorSize
 from sdkdiff._verdict.metrics import Metrics
 
 
@@ -19,6 +20,25 @@ class Symptom(StrEnum):
     MISSING = "missing-output"
     NOT_FINITE = "not-finite"
     TASK = "task"
+
+
+class Unvouched(StrEnum):
+    """Why a run that gave outputs has no right answer to be held to. Its neighbour's outputs may still settle it."""
+
+    NO_REFERENCE = "no-reference"
+    REFERENCES_DISAGREE = "references-disagree"
+    RANDOM = "random"
+
+
+@dataclass(frozen=True, slots=True)
+class OutputVerdict:
+    error: ErrorSize
+    symptom: Symptom | None = None
+    """None if it passes."""
+    collapsed: bool = False
+    """It is wrong, and all zeros, constant or NaN."""
+    own_limit: bool = False
+    """It was held to the user's tolerance, which overrides every other limit."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +60,22 @@ class Verdict:
     above_float_noise: bool = False
     notes: tuple[str, ...] = ()
     piece: tuple[str, ...] = ()
-    """The labels of the nodes in the piece that failed, when the whole model did not."""
+    """The labels of the nodes in the subgraph that failed layer-wise, when the whole model did not."""
     model_at_fault: bool = False
     """It is `broken` because the model is already wrong on the CPU, against the one it was converted from."""
     task_metric: str = ""
     task_score: float | None = None
+    outputs: Mapping[str, OutputVerdict] = field(default_factory=dict)
+    """By name. Empty if all are right to within float32 rounding."""
+    fault_size: float | None = None
+    """The relative RMS error of the worst output or subgraph whose values are wrong."""
+    given_reference: bool = False
+    """It was held to stored outputs or to another toolchain's, and not to the float model."""
+    unvouched: Unvouched | None = None
+    hides_layers: bool = False
+    """The model is so noisy as a whole that the fault of one layer could pass."""
+    sometimes_passes: bool = False
+    """It is `flaky`, and at least one run was right."""
 
     def noted(self, *notes: str) -> "Verdict":
         return replace(self, notes=(*self.notes, *notes)) if notes else self

@@ -1,4 +1,5 @@
 import dataclasses
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -34,6 +35,8 @@ def matrix(
     vary = tuple(flags.vary or ())
     file = read_project(project or PROJECT_FILE, vary) if project or not toolchains else Project(())
     groups = (Group.of(toolchains, vary),) if toolchains else file.groups
+    if toolchains and file.groups:
+        logging.warning("The toolchains on the command line replace the matrices of %s, with their `vary`.", project)
     flags = dataclasses.replace(
         flags,
         cases=flags.cases or list(file.cases),

@@ -7,7 +7,7 @@ from typer import Argument, Typer
 from sdkdiff._cli.check_flags import CheckFlags, Out
 from sdkdiff._cli.groups import with_flag_groups
 from sdkdiff._cli.input_flags import InputFlags
-from sdkdiff._cli.run_flags import Known, RunFlags, Strict, request_for, run_and_exit
+from sdkdiff._cli.run_flags import Known, RunFlags, Strict, carry_out, report_and_exit, request_for
 
 
 def register(app: Typer) -> None:
@@ -30,7 +30,8 @@ def rejudge(
 
     run = read_run(folder)
     stored = StoredOutcomes(run, folder)
-    flags = RunFlags(cases=list(run.header.case_arguments), out=out, known=known, strict=strict)
+    flags = RunFlags(cases=list(run.header.case_arguments), out=out, known=known, strict=strict or run.header.strict)
     input_flags: dict[str, Any] = dict(run.header.input_flags)
     request = request_for(stored.plan, flags, InputFlags(**input_flags), checks)
-    run_and_exit("rejudge", dataclasses.replace(request, given=stored), flags, checks)
+    request = dataclasses.replace(request, given=stored, lost=stored.lost, run_id=run.header.run_id)
+    report_and_exit("rejudge", out, lambda into: stored.carried_over(carry_out(request, flags, checks, into), into))

@@ -1,0 +1,65 @@
+"""How far B's outputs are from A's, whatever the right answer is."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from sdkdiff._check.difference import Difference
+from sdkdiff._core.numerics import Precision
+from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._core.status import Agreement
+from sdkdiff._verdict.error_size import error_size
+from sdkdiff._verdict.precisions import FLOAT_NOISE
+from sdkdiff._verdict.statistics import flat
+
+_VALUES_FOR_A_MEDIAN = 4096
+
+
+def agreement(a: Sequence[Sample], b: Sequence[Sample], nodes: int) -> Difference:
+    """`nodes` is the size of the model, with whose root the rounding errors of float32 grow."""
+    if not (a and b):
+        return Difference()
+    if len(a) != len(b):
+        return Difference(Agreement.CHANGED)
+    names = dict.fromkeys(name for sample in (*a, *b) for name in sample)
+    each = [_of_output(name, a, b, 2 * FLOAT_NOISE[Precision.FLOAT32] * math.sqrt(nodes + 1)) for name in names]
+    order = [None, *Agreement]
+    return max(
+        each,
+        key=lambda found: (order.index(found.outputs), math.inf if found.size is None else found.size),
+        default=Difference(),
+    )
+
+
+def _of_output(name: str, a: Sequence[Sample], b: Sequence[Sample], rounding: float) -> Difference:
+    before, after = ([sample[name] for sample in side if name in sample] for side in (a, b))
+    if list(map(_form, before)) != list(map(_form, after)):
+        return Difference(Agreement.CHANGED, None, name)
+    if all(map(_same_bits, before, after)):
+        return Difference(Agreement.IDENTICAL, 0.0)
+    size = error_size(after, before).rms
+    close = before[0].dtype.kind == "f" and size <= 2 * rounding
+    close = close and all(_is_close(old.ravel(), new.ravel(), rounding) for old, new in zip(before, after, strict=True))
+    return Difference(Agreement.CLOSE if close else Agreement.CHANGED, size, name)
+
+
+def _form(array: Array) -> tuple[str, tuple[int, ...]]:
+    """Leading ones do not count: TIDL pads every output to six dimensions."""
+    first = next((axis for axis, size in enumerate(array.shape) if size != 1), array.ndim)
+    return "text" if array.dtype.kind in "OUS" else array.dtype.name, array.shape[first:]
+
+
+def _same_bits(old: Array, new: Array) -> bool:
+    if old.dtype.kind in "OUS":
+        return bool((flat([old]) == flat([new])).all())
+    return np.array_equal(old.ravel().view(np.uint8), new.ravel().view(np.uint8))
+
+
+def _is_close(old: Array, new: Array, rounding: float) -> bool:
+    """Value by value, so that a few huge ones, such as those of a mask, do not hide a change in the rest."""
+    sizes = np.abs(old[:: old.size // _VALUES_FOR_A_MEDIAN + 1])
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    # A sum that happens to cancel is no more accurate than its terms, which are some times the typical result.
+    typical = 4 * float(np.median(sizes)) if sizes.size else 0.0
+    return bool(np.isclose(new, old, rtol=rounding, atol=rounding * typical, equal_nan=True).all())

@@ -1,0 +1,71 @@
+"""Settling the runs of one case, with the subgraphs that its toolchains have to run for that."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from sdkdiff._cases.case import Case
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.settle import Evidence, settle
+from sdkdiff._core.digest import digest
+from sdkdiff._core.outcome import Outcome
+from sdkdiff._verdict.judge import Judge
+from sdkdiff._verdict.layers import Layers
+from sdkdiff._verdict.layerwise import Layerwise
+
+_FEWEST_TELLING_VALUES = 100
+"""Two runs that agree on so many different values did the same arithmetic. Fewer could agree by chance."""
+_SAMPLED_VALUES = 1 << 16
+
+
+class CaseCheck:
+    """Keeps what was found layer-wise, so that the variants and neighbours of a run need not repeat it."""
+
+    def __init__(self, case: Case, judge: Judge, run_subgraphs: Callable[[Checked, Case], Outcome]) -> None:
+        self._case = case
+        self._judge = judge
+        self._run_subgraphs = run_subgraphs
+        self._layerwise: dict[str, Layerwise] = {}
+
+    def settled(self, wholes: Sequence[Checked], *, layerwise: bool = True, strict: bool = False) -> list[Checked]:
+        """Each run compared with the one before it."""
+        compiles = [0] * len(wholes)
+
+        def layers(at: int, thorough: bool) -> Layers | None:
+            found, cost = self._layers(wholes[at], thorough) if layerwise else (None, 0)
+            compiles[at] += cost
+            return found
+
+        runs = [Evidence(run.outcome, run.verdict, run.offload, partial(layers, at)) for at, run in enumerate(wholes)]
+        results = settle(runs, len(self._case.model.index.live_nodes), strict=strict)
+        return [
+            dataclasses.replace(run, **vars(result), runs=run.runs + cost)
+            for run, result, cost in zip(wholes, results, compiles, strict=True)
+        ]
+
+    def layers(self, whole: Checked) -> Layers | None:
+        """All that `settle` could ask for, for a run whose neighbours are run elsewhere."""
+        return self._layers(whole, True)[0] if whole.verdict.hides_layers else None
+
+    def _layers(self, whole: Checked, thorough: bool) -> tuple[Layers, int]:
+        if whole.layers:
+            return whole.layers if thorough else whole.layers.singly, 0
+        if not whole.toolchain.profile.takes_any_model:
+            return Layers(obstacle=f"{whole.toolchain.profile.name} has the outputs of the whole model only"), 0
+        key = _computation(whole.outcome) or digest(whole.toolchain.name, whole.outcome.outputs)
+        if key not in self._layerwise:
+            self._layerwise[key] = self._judge.layerwise(self._case, whole.outcome, partial(self._run_subgraphs, whole))
+        layerwise = self._layerwise[key]
+        before = layerwise.compiles
+        return layerwise.layers(thorough=thorough), layerwise.compiles - before
+
+
+def _computation(outcome: Outcome) -> str:
+    """Equal for runs that did the same arithmetic on the same cores. Empty if too little is known to tell."""
+    arrays = [array for sample in outcome.outputs for array in sample.values() if array.dtype.kind == "f"]
+    distinct = sum(np.unique(array.flat[:_SAMPLED_VALUES]).size for array in arrays)
+    if not outcome.placement or distinct < _FEWEST_TELLING_VALUES:
+        return ""
+    return digest(outcome.outputs, outcome.numerics, {node: place.core for node, place in outcome.placement.items()})

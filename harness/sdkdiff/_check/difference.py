@@ -1,0 +1,48 @@
+"""What an upgrade did to one case. These types are stored in run folders: add fields with defaults, and remove none."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from sdkdiff._core.status import Agreement, Worse
+
+
+@dataclass(frozen=True, slots=True)
+class Loss:
+    """One way in which B is worse than A."""
+
+    kind: Worse
+    reason: str
+    size: float | None = None
+    """For values, B's relative error where it is worse. For offload, the share of the work that was lost."""
+    nodes: tuple[str, ...] = ()
+    """The worst first, where they are known."""
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    outputs: Agreement | None = None
+    """None if a side gave none."""
+    size: float | None = None
+    """The RMS of B - A over the RMS of A, for the worst output. None if their shapes differ."""
+    output: str = ""
+    losses: tuple[Loss, ...] = ()
+    """At most one of each kind."""
+    settled_by_a: bool = False
+    """Nothing can vouch for either side, but B's outputs are A's to within their precision."""
+
+    @property
+    def worse(self) -> tuple[Worse, ...]:
+        return tuple(loss.kind for loss in self.losses)
+
+    @property
+    def reason(self) -> str:
+        return "; ".join(loss.reason for loss in self.losses)
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """Where the layer-wise comparison shows B's values to be worse."""
+        return next((loss.nodes for loss in self.losses if loss.kind is Worse.VALUES), ())
+
+    def with_losses(self, *losses: Loss | None) -> "Difference":
+        by_kind = {loss.kind: loss for loss in (*self.losses, *losses) if loss}
+        return dataclasses.replace(self, losses=tuple(by_kind[kind] for kind in Worse if kind in by_kind))

@@ -1,0 +1,101 @@
+"""From runs that were judged whole, each to be compared with the one before it, to final verdicts and differences.
+
+Most upgrades change no bit, so outputs are compared first, and only a change pays for the layer-wise comparison.
+Nothing here needs the case or a toolchain, so `merge` settles parts that ran apart in the very same way.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sdkdiff._check.agreement import agreement
+from sdkdiff._check.difference import Difference, Loss
+from sdkdiff._check.offload import Offload
+from sdkdiff._check.worse import is_new_failure, lost_offload, within_precision, worse_layers, worse_values
+from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.status import Agreement, Status, Worse
+from sdkdiff._verdict.error_size import collapse
+from sdkdiff._verdict.layers import Layers
+from sdkdiff._verdict.verdict import Unvouched, Verdict
+
+LayersOnDemand = Callable[[bool], Layers | None]
+"""Takes `thorough`. None if the toolchain cannot run subgraphs."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    outcome: Outcome
+    verdict: Verdict
+    offload: Offload | None = None
+    layers: LayersOnDemand = lambda thorough: None
+
+
+@dataclass(frozen=True)
+class Settled:
+    verdict: Verdict
+    layers: Layers | None
+    difference: Difference | None
+    """From the run before it."""
+
+
+def settle(runs: Sequence[Evidence], nodes: int, *, strict: bool = False) -> list[Settled]:
+    """`nodes` is the size of the model. With `strict`, or a run alone, every status is settled layer-wise."""
+    pairs = list(itertools.pairwise(runs))
+    differences = [_as_wholes(a, b, nodes) for a, b in pairs]
+    layers = _layers(runs, differences, everywhere=strict or not pairs)
+    verdicts = [own.applied_to(run.verdict) if own else run.verdict for run, own in zip(runs, layers, strict=True)]
+    for at, found in enumerate(differences):
+        differences[at] = found.with_losses(_with_layers(found, verdicts[at : at + 2], layers[at : at + 2]))
+    return list(map(Settled, verdicts, layers, [None, *differences]))
+
+
+def _as_wholes(a: Evidence, b: Evidence, nodes: int) -> Difference:
+    apart = agreement(a.outcome.outputs, b.outcome.outputs, nodes)
+    found = apart.with_losses(worse_values(a, b, apart, nodes), lost_offload(a, b))
+    return dataclasses.replace(found, settled_by_a=True) if _a_vouches(a, b, apart, nodes) else found
+
+
+def _a_vouches(a: Evidence, b: Evidence, apart: Difference, nodes: int) -> bool:
+    reasons = {a.verdict.unvouched, b.verdict.unvouched}
+    # With two references, or a model that draws random numbers, the issue is not whether B is still A.
+    if None in reasons or (reasons == {Unvouched.RANDOM} and apart.outputs is Agreement.CHANGED):
+        return False
+    outputs = b.outcome.outputs
+    says_nothing = all(collapse([sample[name] for sample in outputs if name in sample]) for name in outputs[0])
+    return not says_nothing and (Unvouched.REFERENCES_DISAGREE in reasons or within_precision(a, b, apart, nodes))
+
+
+def _layers(runs: Sequence[Evidence], differences: Sequence[Difference], *, everywhere: bool) -> list[Layers | None]:
+    wanted = {at: True for at, run in enumerate(runs) if everywhere and run.verdict.status.passing}
+    for at, found in enumerate(differences):
+        b = runs[at + 1]
+        if found.outputs is Agreement.CHANGED and b.verdict.hides_layers:
+            # Once B is known to be worse, it only remains to say where.
+            for side in (at, at + 1):
+                wanted[side] = wanted.get(side, False) or Worse.VALUES not in found.worse
+        elif found.outputs is None and b.verdict.status.passing:
+            wanted[at + 1] = True
+    layers = [
+        run.layers(wanted[at]) if at in wanted and run.verdict.hides_layers else None for at, run in enumerate(runs)
+    ]
+    # A fault that is found in one run is also in its neighbour, if that gave the same outputs.
+    unchanged = [at for at, found in enumerate(differences) if found.outputs in (Agreement.IDENTICAL, Agreement.CLOSE)]
+    for source, target in [*((at, at + 1) for at in unchanged), *((at + 1, at) for at in reversed(unchanged))]:
+        if layers[source] and not everywhere and (not layers[target] or wanted[source] > wanted[target]):
+            layers[target], wanted[target] = layers[source], wanted[source]
+    return layers
+
+
+def _with_layers(found: Difference, verdicts: Sequence[Verdict], layers: Sequence[Layers | None]) -> Loss | None:
+    (before, after), (old, new) = verdicts, layers
+    changed = found.outputs is Agreement.CHANGED
+    layerwise = worse_layers(old, new) if old and new and changed else None
+    loss = next((loss for loss in found.losses if loss.kind is Worse.VALUES), None)
+    if not loss and after.status is not Status.BROKEN and is_new_failure(before.status, after.status):
+        loss = Loss(Worse.VALUES, after.reason, after.fault_size)
+    if loss is None:
+        return layerwise
+    if layerwise and after.status.passing:
+        return dataclasses.replace(loss, reason=f"{loss.reason}; {layerwise.reason}", nodes=layerwise.nodes)
+    return dataclasses.replace(loss, nodes=layerwise.nodes if layerwise else after.piece)

@@ -1,0 +1,92 @@
+"""How much arithmetic each node of a model does."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import onnx
+
+from sdkdiff._graph.index import node_label, subgraphs
+from sdkdiff._graph.model import Model
+
+_LARGEST_SHAPE_TENSOR = 1024
+"""In elements. Shape inference reads the values of small constants, and only the dimensions of weights."""
+_VIEWS = frozenset({"Constant", "Dropout", "Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze"})
+_WEIGHT_SLOT = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "DeformConv": 1, "QLinearConv": 3}
+_MATRIX_PRODUCTS = frozenset({"MatMul", "MatMulInteger", "MatMulNBits", "QLinearMatMul"})
+_RECURRENT = frozenset({"GRU", "LSTM", "RNN"})
+
+_Shapes = Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class NodeWork:
+    labels: tuple[str, ...]
+    """The node's own, then those of the If, Loop or Scan nodes around it."""
+    op_type: str
+    amount: int
+    """Multiply-adds, or for a node that has none, the values that it writes. A loop's body counts once."""
+
+
+def work_of_nodes(model: Model, input_shapes: _Shapes) -> list[NodeWork]:
+    """For every node that is not constant. A size that cannot be inferred counts as 1."""
+    graph = _with_shapes(model, input_shapes).graph
+    live = [graph.node[position] for position in model.index.live_nodes]
+    return list(_walk(live, _shapes_in(graph), ()))
+
+
+def _with_shapes(model: Model, input_shapes: _Shapes) -> onnx.ModelProto:
+    source = model.proto
+    light = onnx.ModelProto(ir_version=max(source.ir_version, 4), opset_import=source.opset_import)
+    light.functions.extend(source.functions)
+    light.graph.node.extend(source.graph.node)
+    for value in model.index.inputs:
+        if value.type.HasField("tensor_type") and value.name in input_shapes:
+            value = onnx.helper.make_tensor_value_info(
+                value.name, value.type.tensor_type.elem_type, input_shapes[value.name]
+            )
+        light.graph.input.append(value)
+    for tensor in source.graph.initializer:
+        if math.prod(tensor.dims) <= _LARGEST_SHAPE_TENSOR:
+            light.graph.initializer.append(tensor)
+        else:
+            light.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError):
+        return onnx.shape_inference.infer_shapes(light, data_prop=True)
+    return light
+
+
+def _shapes_in(graph: onnx.GraphProto) -> _Shapes:
+    declared = {
+        value.name: [max(dim.dim_value, 1) for dim in value.type.tensor_type.shape.dim]
+        for value in (*graph.input, *graph.output, *graph.value_info)
+    }
+    return {**declared, **{tensor.name: list(tensor.dims) for tensor in graph.initializer}}
+
+
+def _walk(nodes: Sequence[onnx.NodeProto], shapes: _Shapes, around: tuple[str, ...]) -> Iterator[NodeWork]:
+    for node in nodes:
+        labels = (node_label(node), *around)
+        yield NodeWork(labels, node.op_type, max(_amount(node, shapes), 1))
+        for graph in subgraphs(node):
+            inner = [each for each in graph.node if each.op_type != "Constant"]
+            yield from _walk(inner, {**shapes, **_shapes_in(graph)}, labels)
+
+
+def _amount(node: onnx.NodeProto, shapes: _Shapes) -> int:
+    def shape(slot: int) -> Sequence[int]:
+        return (shapes.get(node.input[slot]) if slot < len(node.input) else None) or [1]
+
+    kind, written = node.op_type, math.prod(shapes.get(next(filter(None, node.output), ""), ()))
+    if kind in _WEIGHT_SLOT:
+        weights = shape(_WEIGHT_SLOT[kind])
+        positions = math.prod(shape(0)) if kind == "ConvTranspose" else written
+        return max(positions, weights[0]) * math.prod(weights[1:])
+    if kind in _MATRIX_PRODUCTS:
+        return max(written * shape(0)[-1], math.prod(shape(1)))
+    if kind == "Gemm":
+        return math.prod(shapes.get(node.output[0], [1])[:1]) * math.prod(shape(1))
+    if kind in _RECURRENT:
+        return math.prod(shape(0)[:2]) * (math.prod(shape(1)) + math.prod(shape(2)))
+    return 0 if kind in _VIEWS or any(subgraphs(node)) else written

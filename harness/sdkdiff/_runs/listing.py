@@ -1,0 +1,48 @@
+"""What one known issue covers: the fault that was accepted, and none that is graver, larger or elsewhere."""
+
+from dataclasses import dataclass
+
+from sdkdiff._check.difference import Loss
+from sdkdiff._check.failure import symptom_of
+from sdkdiff._core.status import Status, Worse
+from sdkdiff._verdict.verdict import Verdict
+
+_ROOM = 2.0
+"""A fault's size moves with the inputs and the release. At twice the accepted size it is taken for another."""
+_ROOM_FOR_OFFLOAD = 0.1
+"""As a share of all the work: as much again as makes a regression."""
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """An entry of a known-issues file, kept with the run so that `merge` can apply it. Empty fields allow anything."""
+
+    entry: str
+    """Tells entries, and the case patterns of one entry, apart."""
+    reason: str
+    link: str = ""
+    statuses: tuple[Status, ...] = ()
+    worse: tuple[Worse, ...] = (Worse.VALUES,)
+    symptoms: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    size: float | None = None
+    expects_failure: bool = False
+    """A pass of this run would show that the issue is fixed."""
+
+    def covers(self, fault: Loss, verdict: Verdict, stage: str) -> bool:
+        if fault.kind not in self.worse or (self.statuses and verdict.status not in self.statuses):
+            return False
+        if self.size is not None and fault.size is not None:
+            most = self.size + _ROOM_FOR_OFFLOAD if fault.kind is Worse.OFFLOAD else self.size * _ROOM
+            if fault.size > most:
+                return False
+        return fault.kind is not Worse.VALUES or (
+            (not self.symptoms or (symptom_of(verdict) or stage) in self.symptoms)
+            and (not self.outputs or set(self.outputs).issuperset(wrong_outputs(verdict)))
+            and (not self.nodes or (set(self.nodes).issuperset(fault.nodes) and not wrong_outputs(verdict)))
+        )
+
+
+def wrong_outputs(verdict: Verdict) -> list[str]:
+    return [name for name, output in verdict.outputs.items() if output.symptom]

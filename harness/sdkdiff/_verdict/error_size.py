@@ -1,0 +1,98 @@
+"""The size of one output's error, in the few numbers that it takes to hold B's to A's."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sdkdiff._core.numerics import NumberFormat
+from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._verdict.statistics import dot, flat
+
+_CHUNK = 1 << 18
+"""In elements. Working in float64 on a whole large tensor would take several times its memory."""
+_FEWEST_VALUES_TO_COLLAPSE = 3
+_FRACTION_BITS = {NumberFormat.FLOAT32: 23, NumberFormat.FLOAT16: 10, NumberFormat.BFLOAT16: 7, NumberFormat.FLOAT8: 3}
+
+
+@dataclass(frozen=True, slots=True)
+class ErrorSize:
+    rms: float
+    """As a share of the right values' RMS. For labels and text, the share that differ."""
+    gain: float = 0.0
+    """The part of the error that is in proportion to the right values: 0.05 if they came out 5% too large."""
+    count: float = 0.0
+    """How many values carry the error, in effect. The fewer, the more of its size is luck."""
+    rounding: float = 0.0
+    """What rounding the right values once to the declared format costs, in the unit of `rms`."""
+
+
+def paired(name: str, actual: Sequence[Sample], expected: Sequence[Sample]) -> tuple[list[Array], list[Array]] | None:
+    """One output of each sample that has a right value for it. None if it is missing or of another size or kind."""
+    pairs = [(got.get(name), want[name]) for got, want in zip(actual, expected, strict=False) if name in want]
+    fitting = [
+        (got, want)
+        for got, want in pairs
+        if got is not None and got.size == want.size and (got.dtype.kind in "OUS") == (want.dtype.kind in "OUS")
+    ]
+    return (
+        ([got for got, _ in fitting], [want for _, want in fitting]) if pairs and len(fitting) == len(pairs) else None
+    )
+
+
+def error_size(
+    actual: Sequence[Array], expected: Sequence[Array], stored_as: NumberFormat = NumberFormat.FLOAT32
+) -> ErrorSize:
+    """Over pairs of arrays of equal size. Infinite where NaN or Inf stands on one side only."""
+    size = sum(array.size for array in expected)
+    if not size:
+        return ErrorSize(0.0)
+    if expected[0].dtype.kind in "bOUS":
+        changed = int(np.count_nonzero(flat(actual) != flat(expected)))
+        return ErrorSize(changed / size, count=changed)
+    signal = noise = fourth = along = low = high = 0.0
+    with np.errstate(all="ignore"):
+        for right, error in _chunks(actual, expected):
+            squares = error * error
+            signal, noise = signal + dot(right, right), noise + float(squares.sum())
+            fourth, along = fourth + dot(squares, squares), along + dot(error, right)
+            low, high = min(low, float(right.min())), max(high, float(right.max()))
+    if not noise:
+        return ErrorSize(0.0, rounding=_rounding(stored_as, high - low, signal / size))
+    if not (signal and math.isfinite(noise + signal)):
+        return ErrorSize(math.inf)
+    count = noise / fourth * noise if 0 < fourth < math.inf else 1.0
+    return ErrorSize(math.sqrt(noise / signal), along / signal, count, _rounding(stored_as, high - low, signal / size))
+
+
+def _chunks(actual: Sequence[Array], expected: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
+    """The right values and the error, both 0 where the two sides agree on NaN or Inf."""
+    for got, want in zip(actual, expected, strict=True):
+        got, want = got.reshape(-1), want.reshape(-1)
+        for start in range(0, want.size, _CHUNK):
+            values, right = (array[start : start + _CHUNK].astype(np.float64) for array in (got, want))
+            error = values - right
+            if not math.isfinite(error.sum()):
+                agree = (values == right) | (np.isnan(values) & np.isnan(right))
+                right, error = np.where(np.isfinite(right), right, 0.0), np.where(agree, 0.0, error)
+            yield right, error
+
+
+def _rounding(stored_as: NumberFormat, span: float, mean_square: float) -> float:
+    if not stored_as.is_fixed_point:
+        return 0.5 ** _FRACTION_BITS[stored_as] / math.sqrt(12)
+    return span * 0.5**stored_as.bits / math.sqrt(12 * mean_square) if mean_square else 0.0
+
+
+def collapse(arrays: Sequence[Array]) -> str:
+    """Says how an output lost all its information, over every sample, or nothing."""
+    arrays = [array for array in arrays if array.size]
+    if sum(array.size for array in arrays) < _FEWEST_VALUES_TO_COLLAPSE or arrays[0].dtype.kind in "OUS":
+        return ""
+    first = arrays[0].flat[0]
+    if not np.isfinite(first):
+        return "" if any(np.isfinite(array).any() for array in arrays) else "all NaN or Inf"
+    if all(array.flat[-1] == first and (array == first).all() for array in arrays):
+        return "constant" if first else "all zeros"
+    return ""

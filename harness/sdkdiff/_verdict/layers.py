@@ -1,0 +1,94 @@
+"""What the layer-wise comparison found on one toolchain, and what that does to the verdict of the whole model."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sdkdiff._core.numerics import Precision
+from sdkdiff._core.status import Status
+from sdkdiff._verdict.error_size import ErrorSize
+from sdkdiff._verdict.finding import Finding
+from sdkdiff._verdict.verdict import Verdict
+
+_MOST_NODES_NAMED = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Subgraph:
+    """A layer, or a few in a row, cut out and fed the reference's activations."""
+
+    nodes: tuple[str, ...]
+    errors: Mapping[str, ErrorSize]
+    """By the name of each tensor that it gives."""
+    precisions: tuple[Precision, ...]
+    """Of each node."""
+    offloaded: tuple[str, ...] = ()
+    failure: Finding | None = None
+    blind: bool = False
+    """So noisy that its pass means nothing."""
+    fell_back: bool = False
+    """It ran on the host, though the whole model had it on the accelerator."""
+
+    @property
+    def vouches(self) -> bool:
+        return not (self.failure or self.blind or self.fell_back)
+
+    @property
+    def place(self) -> str:
+        return f"node {self.nodes[0]}" if len(self.nodes) == 1 else f"nodes {self.nodes[0]} to {self.nodes[-1]}"
+
+
+@dataclass(frozen=True)
+class Layers:
+    nodes: tuple[str, ...] = ()
+    """Those that were to be checked."""
+    subgraphs: tuple[Subgraph, ...] = ()
+    """Those that ran."""
+    obstacle: str = ""
+    """Why the model could not be cut up."""
+    outage: str = ""
+    """Why the toolchain stopped answering halfway."""
+
+    @property
+    def singly(self) -> "Layers":
+        return dataclasses.replace(self, subgraphs=tuple(each for each in self.subgraphs if len(each.nodes) == 1))
+
+    def applied_to(self, whole: Verdict) -> Verdict:
+        """A pass of the whole model can become a mismatch, and an inconclusive one a pass."""
+        if not whole.status.passing:
+            return whole
+        earlier = list(filter(None, [whole.reason]))
+        if failed := [(each, each.failure) for each in self.subgraphs if each.failure]:
+            subgraph, finding = max(failed, key=lambda item: (-len(item[0].nodes), item[1].gravity))
+            error = subgraph.errors.get(finding.output)
+            return dataclasses.replace(
+                whole,
+                status=Status.MISMATCH,
+                reason=f"layer-wise, it fails at {subgraph.place}: {finding.output} {finding.problem}",
+                above_float_noise=True,
+                symptom=finding.symptom,
+                budget_ratio=finding.ratio,
+                steps=finding.steps,
+                piece=subgraph.nodes,
+                fault_size=error.rms if error else None,
+            ).noted(*earlier)
+        if self.outage:
+            return Verdict(Status.BROKEN, f"the layer-wise comparison was cut short: {self.outage}")
+        if self.obstacle:
+            return whole.noted(f"it could not be compared layer-wise: {self.obstacle}")
+        passed = [each for each in self.subgraphs if each.vouches]
+        covered = {node for each in passed for node in each.nodes}
+        if unchecked := [node for node in self.nodes if node not in covered]:
+            return whole.noted(f"{len(passed)} subgraphs pass layer-wise, but these nodes {self._why_not(unchecked)}")
+        reason = f"compared layer-wise in {len(passed)} subgraphs, which all pass"
+        return dataclasses.replace(whole, status=Status.PASS, reason=reason).noted(*earlier)
+
+    def _why_not(self, unchecked: list[str]) -> str:
+        noisy = {node for each in self.subgraphs if each.blind for node in each.nodes}
+        why = "are too noisy even alone" if noisy.issuperset(unchecked) else "could not be run alone"
+        return f"{why}: {named(unchecked)}"
+
+
+def named(nodes: list[str] | tuple[str, ...]) -> str:
+    more = len(nodes) - _MOST_NODES_NAMED
+    return ", ".join(nodes[:_MOST_NODES_NAMED]) + f" and {more} more" * (more > 0)
