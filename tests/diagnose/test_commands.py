@@ -7,8 +7,8 @@ from benchmarks import networks
 from sdkdiff._cases.discover import load_case
 from sdkdiff._core.errors import UsageError
 from sdkdiff._diagnose.bisect import versions_between
-from sdkdiff._diagnose.cures import options_to_try
 from sdkdiff._diagnose.explain import QUICK, explain
+from sdkdiff._diagnose.option_search import options_to_try
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import normal, save_model
 from tests.runs.support import BAD, GOOD, two_node_model
@@ -45,19 +45,19 @@ def explained(checker, a, b, case):
 def test_t3_names_the_fully_connected_node(checker):
     found = explained(checker, "snpe-like:runtime=cpu", "snpe-like:runtime=dsp", "t3-linear-40")
     assert (found.operators, found.pattern) == (("Gemm",), "channels 32 to 39 are zero")
-    assert (found.workaround, found.cure.offloaded) == ("snpe-like:runtime=cpu", 0)
+    assert (found.workaround, found.best_trial.offloaded) == ("snpe-like:runtime=cpu", 0)
 
 
 def test_an_inner_border_is_cured_by_moving_one_node_and_not_by_changing_precision(checker):
     options = "tensor_bits=16,add_data_convert_ops=1,deny_list=Relu"
     found = explained(checker, f"v8.6:{options}", f"v9.1:{options}", "t1-add-conv-relu")
     assert (found.border, found.cause) == ("inner", "ARM node feeds a DSP subgraph")
-    assert (found.cure.vendor_options, found.cure.offloaded) == ({"deny_list:layer_name": "conv_y"}, 0.5)
+    assert (found.best_trial.vendor_options, found.best_trial.offloaded) == ({"deny_list:layer_name": "conv_y"}, 0.5)
 
 
 def test_t2_blames_the_calibration(checker):
     found = explained(checker, "v8.2:tensor_bits=8", "v8.2:tensor_bits=8", "t2-qat-detector")
-    assert (found.blame, dict(found.cure.changes)) == (
+    assert (found.blame, dict(found.best_trial.changes)) == (
         "calibration",
         {"accuracy_level": 0, "quantization_scale_type": 1},
     )

@@ -182,7 +182,7 @@ def test_the_layer_that_needs_16_bits_is_named(checker):
     b = parse_toolchain("v9.2:tensor_bits=8,add_data_convert_ops=3,accuracy_level=0")
     found = explain(checker, None, b, case, QUICK)
     assert (found.blame, found.widen) == ("precision", ("wide",))
-    assert found.cure.vendor_options == {"advanced_options:output_feature_16bit_names_list": "b"}
+    assert found.best_trial.vendor_options == {"advanced_options:output_feature_16bit_names_list": "b"}
     assert checker.check(parse_toolchain(found.workaround), case).status.passing
 
 

@@ -3,8 +3,8 @@ import itertools
 import pytest
 
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.bisect import Release, search
 from sdkdiff._diagnose.search import answer_alone, answer_together, smallest_subset
+from sdkdiff._diagnose.timeline import Release, search
 
 _STATUSES = {"g": Status.PASS, "b": Status.MISMATCH, "c": Status.CRASH, "u": Status.UNSUPPORTED, "x": Status.BROKEN}
 

@@ -15,10 +15,7 @@ NO_CONSENT = Consent()
 def bundled(checker, sides, case, path, consent=NO_CONSENT, whole=False):
     toolchains = [parse_toolchain(side) if isinstance(side, str) else side for side in sides]
     target = find_target(checker, toolchains, case, None)
-    if whole:
-        reduction = keep_whole(checker, target.a, case, target.failure, 0)
-    else:
-        reduction = reduce_case(checker, target.a, target.b, case, confirmed=target.failure)
+    reduction = keep_whole(target.oracle) if whole else reduce_case(target.oracle)
     make_bundle(checker, target, reduction, consent, path)
     return path
 

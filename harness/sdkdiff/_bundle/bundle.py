@@ -9,9 +9,9 @@ from sdkdiff._bundle.packing import read_manifest, write_bundle
 from sdkdiff._bundle.specimen import make_specimen
 from sdkdiff._cases.archive import load_archive
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.signature import Signature
 from sdkdiff._core.errors import UsageError
 from sdkdiff._reduce.reduce import Reduction
-from sdkdiff._reduce.sameness import Signature
 from sdkdiff._reduce.target import Target
 from sdkdiff._verdict.verdict import Policy
 

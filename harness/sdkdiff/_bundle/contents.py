@@ -21,9 +21,9 @@ from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._cases.arrays import npz_bytes
 from sdkdiff._cases.write import case_files
 from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.signature import Signature
 from sdkdiff._core.machine import cpu_description
 from sdkdiff._core.outcome import Sample
-from sdkdiff._reduce.sameness import Signature
 from sdkdiff._reduce.target import Target
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._worker.values import select

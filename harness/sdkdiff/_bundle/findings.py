@@ -7,8 +7,8 @@ from sdkdiff._bundle.specimen import Specimen
 from sdkdiff._check.checker import Checker
 from sdkdiff._core.errors import UsageError
 from sdkdiff._diagnose.bisect import bisect, versions_between
-from sdkdiff._diagnose.explain import QUICK, explain
-from sdkdiff._diagnose.probes import pattern_of
+from sdkdiff._diagnose.explain import QUICK, explain, explain_failure
+from sdkdiff._diagnose.patterns import pattern_of
 from sdkdiff._reduce.target import Target
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.sweeps import Variant
@@ -27,14 +27,14 @@ class Findings:
 
 def diagnose(checker: Checker, target: Target, specimen: Specimen, *, search_releases: bool) -> Findings:
     case, b = specimen.case, specimen.b
-    pattern = pattern_of(checker, case, b).text
+    pattern = pattern_of(checker.reference, case, b).text
     if is_recorded(b.toolchain):
         # A board's layer dumps go by the user's own names.
-        found = explain(checker, None, b.toolchain, target.case, QUICK, failed=target.failure)
+        found = explain_failure(target.oracle, QUICK)
         return Findings(pattern, tuple(specimen.names[node] for node in found.nodes if node in specimen.names))
     a = specimen.a.toolchain if specimen.a and not is_recorded(specimen.a.toolchain) else None
-    found = explain(checker, a, b.toolchain, case, QUICK, failed=b, trusted=specimen.a if a else None)
-    workaround = found.cure.vendor_options if found.cure else {}
+    found = explain(checker, a, b.toolchain, case, QUICK)
+    workaround = found.best_trial.vendor_options if found.best_trial else {}
     versions = _boundary(checker, specimen, search_releases)
     return Findings(found.pattern, found.nodes, found.cause, workaround, *versions)
 

@@ -11,10 +11,10 @@ from sdkdiff._bundle.findings import Findings
 from sdkdiff._bundle.manifest import CHECKSUMS_FILE, MANIFEST_FILE, Manifest, Side
 from sdkdiff._bundle.script import PREPARED_MODEL, SCRIPT_FILE, Script
 from sdkdiff._bundle.specimen import Specimen
+from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
 from sdkdiff._reduce.draft import keep_only
-from sdkdiff._reduce.imprint import comparable, difference
 from sdkdiff._report.formats import ACCURACY_HEADINGS, TextTable, accuracy_cells, counted, shorten
 from sdkdiff._report.markdown import code_block, escape, table
 
@@ -100,7 +100,7 @@ def _wrong_values(specimen: Specimen) -> Iterator[str]:
     if not pairs:
         return
     errors = [
-        np.where(np.isfinite(got * 1.0) == np.isfinite(want * 1.0), np.abs(difference(got, want)), np.inf)
+        np.where(np.isfinite(got * 1.0) == np.isfinite(want * 1.0), np.abs(error_of(got, want)), np.inf)
         for got, want in pairs
     ]
     number = int(np.argmax([error.max() for error in errors]))

@@ -22,7 +22,7 @@ from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.write import write_files
 from sdkdiff._check.checker import Checked, Checker
-from sdkdiff._reduce.imprint import comparable, difference
+from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._toolchains.hosts import PythonHost
 from sdkdiff._toolchains.launch import worker_spec
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -114,7 +114,7 @@ def _render(checker: Checker, specimen: Specimen, values: Mapping[str, Any]) -> 
 
 def _error(checker: Checker, case: Case, checked: Checked | None, output: str) -> float:
     pairs = comparable(checked.outcome.outputs, checker.reference.outputs(case), output) if checked else []
-    return max((float(np.abs(difference(*pair)).max()) for pair in pairs), default=0.0)
+    return max((float(np.abs(error_of(*pair)).max()) for pair in pairs), default=0.0)
 
 
 def _tolerance(checker: Checker, specimen: Specimen, output: str) -> str:

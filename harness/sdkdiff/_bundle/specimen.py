@@ -10,11 +10,11 @@ from sdkdiff._bundle.disclosure import with_new_names
 from sdkdiff._bundle.stand_ins import with_stand_ins
 from sdkdiff._cases.case import Case, Tolerance
 from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.signature import Signature
 from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._reduce.folder import with_expected
 from sdkdiff._reduce.privacy import data_tensors
 from sdkdiff._reduce.reduce import Reduction
-from sdkdiff._reduce.sameness import Signature
 from sdkdiff._reduce.subsets import apply_most
 from sdkdiff._reduce.target import Target
 from sdkdiff._toolchains.recorded import is_recorded

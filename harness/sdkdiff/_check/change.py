@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from sdkdiff._check.difference import Difference
-from sdkdiff._check.worse import is_new_failure
 from sdkdiff._core.outcome import NodePlacement
 from sdkdiff._core.status import Agreement, Change, Status
 
@@ -18,11 +17,7 @@ class Placed(Protocol):
     def placement(self) -> Mapping[str, NodePlacement]: ...
 
 
-def change_between(a: Placed, b: Placed, difference: Difference | None = None) -> Change:
-    if difference is None:
-        if Status.BROKEN not in (a.status, b.status) and is_new_failure(a.status, b.status):
-            return Change.REGRESSED
-        difference = Difference()
+def change_between(a: Placed, b: Placed, difference: Difference) -> Change:
     if difference.losses:
         return Change.REGRESSED
     if not difference.settled_by_a:

@@ -1,41 +1,35 @@
-"""Choosing the variant that explain, bisect, reduce and bundle work on."""
+"""Choosing the variant that explain, bisect, reduce, bundle and repair work on."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.change import change_between
-from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.checker import Checker
+from sdkdiff._check.observation import Observation, observe
+from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.status import Change
-from sdkdiff._toolchains.sweeps import Variant, variants_matching
-from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._toolchains.sweeps import Variant
 
 
 @dataclass(frozen=True)
-class CheckedVariant:
+class Choice:
     variant: Variant
-    sides: tuple[Checked, ...]
-
-    @property
-    def regressed(self) -> bool:
-        """With one toolchain: it is at fault against the reference."""
-        if len(self.sides) == 1:
-            return self.sides[0].status.faulty
-        return change_between(self.sides[0], self.sides[-1]) is Change.REGRESSED
+    oracle: Oracle
+    """Its runs cover the variants that were passed over, too. There may be no failure for it to be about."""
+    variants_tried: int
 
 
-def survey(checker: Checker, toolchains: Sequence[Toolchain], case: Case, typed: str | None) -> list[CheckedVariant]:
-    """Check the variants that `--variant` allows, in order and unconfirmed, up to the first that regressed."""
-    seen = []
-    for variant in variants_matching(toolchains, typed):
-        seen.append(CheckedVariant(variant, tuple(checker.check(side, case, confirm=False) for side in variant.sides)))
-        if seen[-1].regressed:
+def choose_variant(checker: Checker, variants: Sequence[Variant], case: Case) -> Choice:
+    """The first variant that regressed; else the first in which B is at fault, does not pass, or drifted."""
+    seen: list[Observation] = []
+    for variant in variants:
+        *others, b = variant.sides
+        seen.append(observe(checker, others[0] if others else None, b, case))
+        if seen[-1].regressed or (seen[-1].fails and not others):
             break
-    return seen
+    best = max(range(len(seen)), key=lambda number: _interest(seen[number]))
+    return Choice(variants[best], Oracle(checker, seen[best], sum(each.b.runs for each in seen)), len(seen))
 
 
-def chosen(surveyed: Sequence[CheckedVariant]) -> CheckedVariant | None:
-    """The first variant that regressed, else the first in which the last toolchain is at fault."""
-    if surveyed[-1].regressed:
-        return surveyed[-1]
-    return next((item for item in surveyed if item.sides[-1].status.faulty), None)
+def _interest(seen: Observation) -> tuple[bool, ...]:
+    return seen.regressed, seen.fails, not seen.b.status.passing, seen.change is Change.DRIFTED

@@ -2,21 +2,25 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Iterator
 
 from rich.console import Console
 
-from sdkdiff._diagnose.bisect import Bisection, Release
+from sdkdiff._core.status import Status
+from sdkdiff._diagnose.bisect import Bisection
 from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault
-from sdkdiff._diagnose.ladder import Rung, Step
 from sdkdiff._diagnose.layers import LayerError
+from sdkdiff._diagnose.timeline import Release
+from sdkdiff._diagnose.trials import Knob, Trial
 from sdkdiff._report.formats import TextTable, counted, printable, shorten
 from sdkdiff._report.terminal import print_lines, print_table
 
 _FAULTS_SHOWN = 6
 _LAYERS_SHOWN = 8
-_RUNGS_SHOWN = 16
+_TRIALS_SHOWN = 16
 _WIDEST_OPTIONS = 90
+_LONGEST_ANNOUNCEMENT = 240
 _BORDERS = {
     "input": "on the way in, not in a node: whichever node comes first goes wrong",
     "output": "on the way out, not in a node: whichever node comes last goes wrong",
@@ -27,20 +31,27 @@ _BLAME = {
     Blame.MODEL: "the model",
     Blame.CALIBRATION: "the calibration",
     Blame.PRECISION: "the precision",
+    Blame.NONE: "nobody, as B is no worse than A",
 }
 
 
+def announce(sentence: str) -> None:
+    """On standard error, so that the answer on standard output stays one screen."""
+    print(printable(shorten(sentence, _LONGEST_ANNOUNCEMENT)), file=sys.stderr, flush=True)
+
+
 def print_explanation(out: Console, found: Explanation) -> None:
-    out.print(printable(f"{found.case}: {found.status} on {found.b.label}"), style="bold")
+    out.print(printable(f"{found.case}: {found.headline} on {found.b.label}"), style="bold")
     out.print()
     previous = ""
     for heading, text in _answers(found):
         out.print(f"  {heading * (heading != previous):<12}", style="dim", end="")
         out.print(printable(text), style="bold" if heading in ("Blame", "Workaround") else "")
         previous = heading
-    print_table(out, _layer_table(found), _LAYERS_SHOWN, "explain.json")
-    if len(found.ladder) > 1:
-        print_table(out, _ladder_table(found), _RUNGS_SHOWN, "explain.json")
+    table = _growth_table(found) if found.differences else _layer_table(found)
+    print_table(out, table, _LAYERS_SHOWN, "explain.json")
+    if len(found.trials) > 1:
+        print_table(out, _trial_table(found), _TRIALS_SHOWN, "explain.json")
     out.print()
     print_lines(out, [f"Note: {note}" for note in found.notes], "dim")
 
@@ -50,38 +61,41 @@ def _answers(found: Explanation) -> Iterator[tuple[str, str]]:
     if found.border:
         yield "Where", _BORDERS[found.border]
     for fault in found.faults[:_FAULTS_SHOWN]:
-        yield "Shows at" if found.border else "Nodes", _fault_line(fault, found)
+        yield "Shows at" if found.border else "Starts at" if found.differences else "Nodes", _fault_line(fault, found)
     if len(found.faults) > _FAULTS_SHOWN:
         yield "Nodes", f"... and {len(found.faults) - _FAULTS_SHOWN} more in explain.json"
     if found.widen:
         yield "To 16 bits", ", ".join(found.widen)
     if len({fault.pattern.text for fault in found.faults}) <= 1:
         yield "Pattern", found.pattern
-    if found.blame is not Blame.SDK and found.reason != found.pattern:
+    if found.blame is Blame.NONE:
+        yield "Ends as", found.reason
+        return
+    if (found.blame is not Blame.SDK or found.headline != found.status) and found.reason != found.pattern:
         yield "Fails as", found.reason
-    if cure := found.cure:
+    if cure := found.best_trial:
         yield "Workaround", _options(cure)
         yield "", f"proved by a run of {cure.toolchain.name}"
-        yield "Cost", _cost(found.ladder[0], cure)
+        yield "Cost", _cost(found.trials[0], cure)
     else:
-        yield "Workaround", "none of the options tried cures it" if len(found.ladder) > 1 else "none"
+        yield "Workaround", "none of the options tried cures it" if len(found.trials) > 1 else "none"
 
 
 def _fault_line(fault: NamedFault, found: Explanation) -> str:
     text = " + ".join(f"{node} ({operator})" for node, operator in zip(fault.nodes, fault.operators, strict=True))
     if len({other.pattern.text for other in found.faults}) > 1:
         text += f": {fault.pattern.text}"
-    return text if fault.confirmed or found.border else f"{text}, judged in place and not cut out"
+    return text if fault.confirmed or found.border or found.differences else f"{text}, judged in place and not cut out"
 
 
-def _options(rung: Rung) -> str:
-    return " ".join(f"{name}={value}" for name, value in rung.vendor_options.items())
+def _options(trial: Trial) -> str:
+    return " ".join(f"{name}={value}" for name, value in trial.vendor_options.items())
 
 
-def _cost(start: Rung, cure: Rung) -> str:
+def _cost(start: Trial, cure: Trial) -> str:
     precision = f"stays at {cure.precision}" if cure.precision is start.precision else f"runs at {cure.precision}"
     if start.offloaded is None or cure.offloaded is None:
-        if cure.step is Step.HOST_ONLY:
+        if cure.knob is Knob.HOST_ONLY:
             return f"{precision}, and nothing is offloaded"
         return f"{precision}, with {cure.offloaded:.0%} of the nodes offloaded" if cure.offloaded else precision
     if start.offloaded == cure.offloaded:
@@ -103,6 +117,19 @@ def _layer_table(found: Explanation) -> TextTable:
     return TextTable(f"Error by layer, as a share of the signal ({len(rows)} of {len(layers)})", headings, rows, 3)
 
 
+def _growth_table(found: Explanation) -> TextTable:
+    """The last layer that agrees, the first that does not, those at which the difference grows most, and the last."""
+    rows = found.differences
+    first = next((at for at, row in enumerate(rows) if row.node in found.nodes), 0)
+    peaks = list(itertools.accumulate((row.difference for row in rows), max))
+    growing = [at for at in range(first + 1, len(rows)) if peaks[at] > peaks[at - 1] > 0]
+    steepest = sorted(growing, key=lambda at: peaks[at - 1] / peaks[at])[: _LAYERS_SHOWN - 3]
+    shown = sorted({max(first - 1, 0), first, *steepest, len(rows) - 1})
+    cells = [[rows[at].node, rows[at].operator, f"{rows[at].difference:.2g}"] for at in shown]
+    title = f"B against A by layer, as a share of the signal ({len(cells)} of {len(rows)})"
+    return TextTable(title, ("layer", "operator", "difference"), cells, 2)
+
+
 def _layer_row(layer: LayerError) -> list[str]:
     ratio = layer.own_ratio
     times = "-" if ratio is None else "beyond" if math.isinf(ratio) else f"{ratio:,.1f}" if ratio < 1e4 else ">10,000"
@@ -113,22 +140,22 @@ def _share(error: float | None) -> str:
     return "-" if error is None else "wrong" if math.isinf(error) else f"{error:.2%}"
 
 
-def _ladder_table(found: Explanation) -> TextTable:
+def _trial_table(found: Explanation) -> TextTable:
     with_a = found.a is not None
     rows = [
         [
-            "*" * (found.cure is not None and rung.changes == found.cure.changes),
-            rung.step,
-            shorten(_options(rung), _WIDEST_OPTIONS),
-            *[rung.status_a or "-"] * with_a,
-            rung.status,
-            "-" if rung.offloaded is None else f"{rung.offloaded:.0%}",
+            "*" * (found.best_trial is not None and trial.changes == found.best_trial.changes),
+            trial.knob,
+            shorten(_options(trial), _WIDEST_OPTIONS),
+            *[trial.status_a or "-"] * with_a,
+            "regressed" if trial.status.passing and not trial.cures else trial.status,
+            "-" if trial.offloaded is None else f"{trial.offloaded:.0%}",
         ]
-        for rung in found.ladder
+        for trial in found.trials
     ]
     sides = [side.base for side in (found.a, found.b) if side]
     headings = ["", "change", "options", *(["A", "B"] if len(set(sides)) < len(sides) else sides), "offloaded"]
-    if not any(rung.offloaded for rung in found.ladder):
+    if not any(trial.offloaded for trial in found.trials):
         headings, rows = headings[:-1], [row[:-1] for row in rows]
     return TextTable("Version by option", headings, rows, 4 + with_a)
 
@@ -145,7 +172,7 @@ def print_bisection(out: Console, found: Bisection) -> None:
     out.print(printable(f"{found.case} on {b.profile.name}{' (emulated)' * b.emulated}: {broken}"), style="bold")
     if fixes := timeline.fixed_in_one_of:
         out.print(printable(f"Fixed in {f'one of {fixes[0]} to ' * (len(fixes) > 1)}{fixes[-1]}"), style="bold")
-    stretches = [list(group) for _, group in itertools.groupby(timeline.releases, lambda release: release.status)]
+    stretches = [list(group) for _, group in itertools.groupby(timeline.releases, _result)]
     table = TextTable("Timeline", ("releases", "result", "why"), list(map(_stretch_row, stretches)), 3)
     print_table(out, table, len(stretches), "bisect.json")
     out.print()
@@ -156,8 +183,13 @@ def print_bisection(out: Console, found: Bisection) -> None:
 def _stretch_row(stretch: list[Release]) -> list[str]:
     first, last = stretch[0], stretch[-1]
     span = first.version if first is last else f"{first.version} to {last.version}"
-    result = "skipped" if first.skipped else first.status or "not run"
-    return [span, result, "" if first.good else first.reason]
+    return [span, _result(first), "" if first.good else first.reason]
+
+
+def _result(release: Release) -> str:
+    if release.bad and release.status and not release.status.faulty and release.status is not Status.UNSUPPORTED:
+        return "regressed"
+    return "skipped" if release.skipped else release.status or "not run"
 
 
 def runs_line(runs: int, where: object) -> str:

@@ -1,6 +1,6 @@
 """The arguments, flags and first steps that `reduce` and `bundle` share."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -47,27 +47,21 @@ def show_target(checker: "Checker", toolchains: list["Toolchain"], case: "Case",
     say(*(f"Note: {note}" for note in case.notes))
     if target.variant:
         say(f"Variant: {target.variant}{'' if variant else ' (the first that fails; --variant chooses another)'}")
-    say(f"{case.name} fails on {target.b.label}: {target.failure.status}: {target.failure.verdict.reason}")
+    say(f"{case.name} fails on {target.b.label}: {target.oracle.seen.headline}: {target.oracle.seen.reason}")
     return target
 
 
-def reduce_with_progress(checker: "Checker", target: "Target", budget: BudgetFlags) -> "Reduction":
+def reduce_with_progress(target: "Target", budget: BudgetFlags) -> "Reduction":
     from sdkdiff._core.progress import activity
     from sdkdiff._reduce.reduce import reduce_case
 
-    spent = target.failure.runs
     with activity("Reducing") as update:
-        reduction = reduce_case(
-            checker,
-            target.a,
-            target.b,
-            target.case,
-            max_checks=budget.max_checks - spent,
+        return reduce_case(
+            target.oracle,
+            max_checks=budget.max_checks,
             seconds=budget.seconds,
-            progress=lambda checks, best: update(checks, f"{size_text(best)} after {spent + checks} checks"),
-            confirmed=target.failure,
+            progress=lambda checks, best: update(checks, f"{size_text(best)} after {checks} checks"),
         )
-    return replace(reduction, checks=spent + reduction.checks)
 
 
 def show_reduction(target: "Target", reduction: "Reduction") -> None:

@@ -1,82 +1,24 @@
 """Which release of an SDK broke a case, and which fixed it."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checker
+from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.observation import Observation, observe
+from sdkdiff._check.oracle import Oracle
+from sdkdiff._check.signature import Signature
 from sdkdiff._core.errors import SetupError, UsageError
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose.explanation import NothingFails
+from sdkdiff._diagnose.timeline import Mark, Release, Timeline, search
 from sdkdiff._toolchains.catalogue import parse_version
 from sdkdiff._toolchains.sweeps import Variant
 from sdkdiff._toolchains.toolchain import Toolchain
 
 BISECT_FORMAT = 1
 _FIXES_THE_RELEASE = ("python", "image")
-
-
-@dataclass(frozen=True)
-class Release:
-    version: str
-    status: Status | None = None
-    """None if it was not run."""
-    reason: str = ""
-
-    @property
-    def good(self) -> bool:
-        return bool(self.status and self.status.passing)
-
-    @property
-    def bad(self) -> bool:
-        return bool(self.status and self.status.faulty)
-
-    @property
-    def skipped(self) -> bool:
-        """It could not be installed, lacks an option, or refuses the case."""
-        return self.status is not None and not self.good and not self.bad
-
-
-@dataclass(frozen=True)
-class Timeline:
-    """Every release in the range, oldest first."""
-
-    releases: tuple[Release, ...]
-
-    @property
-    def first_bad(self) -> str | None:
-        return next((release.version for release in self.releases if release.bad), None)
-
-    @property
-    def last_good(self) -> str | None:
-        return next((release.version for release in reversed(self._before) if release.good), None)
-
-    @property
-    def fixed_in(self) -> str | None:
-        return next((release.version for release in self.releases[len(self._before) :] if release.good), None)
-
-    @property
-    def broken_in_one_of(self) -> list[str]:
-        """More than `first_bad` when the releases just before it had to be skipped."""
-        return self._skipped_before(self.first_bad) if self.last_good else []
-
-    @property
-    def fixed_in_one_of(self) -> list[str]:
-        return self._skipped_before(self.fixed_in)
-
-    @property
-    def _before(self) -> tuple[Release, ...]:
-        return self.releases[: next((at for at, item in enumerate(self.releases) if item.bad), len(self.releases))]
-
-    def _skipped_before(self, version: str | None) -> list[str]:
-        stretch: list[str] = []
-        for release in self.releases:
-            if release.version == version:
-                return [*stretch, release.version]
-            stretch = [*stretch, release.version] if release.skipped else []
-        return []
 
 
 @dataclass(frozen=True)
@@ -103,32 +45,6 @@ class Bisection:
             "runs": self.runs,
             "timeline": [vars(release) for release in timeline.releases],
         }
-
-
-def search(versions: Sequence[str], run: Callable[[str], Release], *, scan: bool = False) -> Timeline:
-    """Halves the range if its ends differ. If they agree, or with `scan`, it runs every release."""
-    seen: dict[int, Release] = {}
-
-    def first_answer(positions: Sequence[int]) -> int | None:
-        for position in positions:
-            if position not in seen:
-                seen[position] = run(versions[position])
-            if not seen[position].skipped:
-                return position
-        return None
-
-    everything = range(len(versions))
-    low, high = first_answer(everything), first_answer(everything[::-1])
-    if scan or low is None or high is None or seen[low].bad == seen[high].bad:
-        seen = {position: seen.get(position) or run(versions[position]) for position in everything}
-    else:
-        while middle := first_answer(_from_the_middle(low, high)):
-            low, high = (middle, high) if seen[middle].bad == seen[low].bad else (low, middle)
-    return Timeline(tuple(seen.get(position) or Release(versions[position]) for position in everything))
-
-
-def _from_the_middle(low: int, high: int) -> list[int]:
-    return sorted(range(low + 1, high), key=lambda position: abs(2 * position - low - high))
 
 
 def versions_between(a: Toolchain, b: Toolchain) -> list[str]:
@@ -161,16 +77,20 @@ def bisect(
     Raises NothingFails if there is none. Each variant's sides are A and B.
     """
     versions = versions_between(*variants[0].sides)
-    tester = _Tester(checker, case, on_run)
+    testers: list[_Tester] = []
 
-    def ends(variant: Variant) -> list[Release]:
-        return [tester.run(variant, side.version) for side in variant.sides]
+    def count(version: str) -> None:
+        if on_run:
+            on_run(sum(tester.runs for tester in testers), version)
 
-    regressed = next((variant for variant in variants if ends(variant)[0].good and ends(variant)[1].bad), None)
-    for variant in [regressed] if regressed else sorted(variants, key=lambda v: not any(end.bad for end in ends(v))):
-        timeline = search(versions, functools.partial(tester.run, variant), scan=scan)
+    for variant in variants:
+        testers.append(_Tester(checker, variant, case, count))
+        if testers[-1].regressed():
+            break
+    for tester in sorted(testers, key=lambda tester: (not tester.regressed(), not tester.fails_at_an_end())):
+        timeline = search(versions, tester.run, scan=scan)
         if timeline.first_bad:
-            return Bisection(case.name, variant, timeline, tester.runs)
+            return Bisection(case.name, tester.variant, timeline, sum(tester.runs for tester in testers))
     raise NothingFails(_nothing_fails(variants[0].sides[1], case, timeline))
 
 
@@ -196,30 +116,67 @@ def toolchain_at(variant: Variant, version: str) -> Toolchain:
 
 
 class _Tester:
-    def __init__(self, checker: Checker, case: Case, on_run: Callable[[int, str], None] | None) -> None:
+    """Runs each release of one variant once, and marks it by one failure.
+
+    That is B's. If B has none it is A's, and if neither has one it is the first that a release between them shows.
+    The oracle is made from it and never changes, so a second fault in the range cannot draw the search away.
+    """
+
+    def __init__(self, checker: Checker, variant: Variant, case: Case, on_run: Callable[[str], None]) -> None:
+        self.variant, self.runs = variant, 0
         self._checker, self._case, self._on_run = checker, case, on_run
+        self._a, self._b = (side.version for side in variant.sides)
+        self._oracle: Oracle | None = None
         self._seen: dict[str, Release] = {}
-        self.runs = 0
 
-    def run(self, variant: Variant, version: str) -> Release:
-        a, b = variant.sides
-        try:
-            toolchain = toolchain_at(variant, version)
-        except UsageError as error:
-            return Release(version, Status.BROKEN, str(error))
-        if toolchain.name not in self._seen:
-            if self._on_run:
-                self._on_run(self.runs, version)
-            self._seen[toolchain.name] = self._checked(toolchain, counts=version != a.version or version == b.version)
-        return self._seen[toolchain.name]
+    def regressed(self) -> bool:
+        return self.run(self._b).bad and self._oracle is not None and self._oracle.seen.regressed
 
-    def _checked(self, toolchain: Toolchain, *, counts: bool) -> Release:
+    def fails_at_an_end(self) -> bool:
+        return self.run(self._b).bad or self.run(self._a).bad
+
+    def run(self, version: str) -> Release:
+        if version not in self._seen:
+            self._on_run(version)
+            try:
+                self._seen[version] = self._marked(version, toolchain_at(self.variant, version))
+            except (SetupError, UsageError) as error:
+                self._seen[version] = Release(version, Status.BROKEN, str(error), Mark.SKIPPED)
+        return self._seen[version]
+
+    def _marked(self, version: str, toolchain: Toolchain) -> Release:
+        if not self._oracle:
+            return self._before_any_failure(version, toolchain)
+        layerwise = bool(self._oracle.failure.nodes)
+        answer = self._oracle.ask(b=toolchain, layerwise=layerwise)
+        self._count(version, answer.b)
+        if answer.b.status.faulty and not answer.b.outcome.fresh:
+            answer = self._oracle.ask(b=toolchain, layerwise=layerwise, confirm=True)
+            self._count(version, answer.b)
+        if answer.shows or answer.cured or self._fails_as_a_does(answer):
+            return Release(version, answer.b.status, answer.reason, Mark.BAD if answer.shows else Mark.GOOD)
+        reason = f"fails in another way: {answer.b.status}: " * answer.b.status.faulty + answer.reason
+        return Release(version, answer.b.status, reason, Mark.SKIPPED)
+
+    def _before_any_failure(self, version: str, toolchain: Toolchain) -> Release:
         try:
-            checked = self._checker.check(toolchain, self._case, confirm=False)
-        except SetupError as error:
-            return Release(toolchain.version, Status.BROKEN, str(error))
-        self.runs += checked.runs * counts
-        if checked.status.faulty and not checked.outcome.fresh:
-            checked = self._checker.check(toolchain, self._case)
-            self.runs += checked.runs * counts
-        return Release(toolchain.version, checked.status, checked.verdict.reason)
+            control = None if version == self._a else toolchain_at(self.variant, self._a)
+            seen = observe(self._checker, control, toolchain, self._case)
+        except SetupError:
+            seen = observe(self._checker, None, toolchain, self._case)  # If it was not A's, this raises it again.
+        self._count(version, seen.b)
+        # A release between the ends may well refuse a model. Only from B is that a regression to look for.
+        if seen.b.status.faulty or seen.worse or (seen.regressed and version == self._b):
+            self._oracle = Oracle(self._checker, seen)
+            return Release(version, seen.b.status, seen.reason, Mark.BAD)
+        return Release(version, seen.b.status, seen.reason, Mark.GOOD if seen.b.status.passing else Mark.SKIPPED)
+
+    def _fails_as_a_does(self, answer: Observation) -> bool:
+        """Where A is at fault too and B more gravely, the releases that are like A are the good side."""
+        failure = self._oracle and self._oracle.failure
+        if not (failure and failure.regressed and failure.a and not failure.a.status.passing):
+            return False
+        return answer.has(Signature.of(self._case, failure.a))
+
+    def _count(self, version: str, checked: Checked) -> None:
+        self.runs += checked.runs * (version != self._a or version == self._b)

@@ -2,32 +2,31 @@
 
 import dataclasses
 
-from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.checker import Checked
+from sdkdiff._check.oracle import Oracle
+from sdkdiff._check.subgraphs import Prober
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose.dumps import Dump, read_dump
-from sdkdiff._diagnose.layers import errors_in
-from sdkdiff._diagnose.locate import CLEARLY_WRONG, Location, faults_in_place
+from sdkdiff._diagnose.layers import own_errors
+from sdkdiff._diagnose.location import CLEARLY_WRONG, Location, faults_in_place
 from sdkdiff._toolchains import recorded
 from sdkdiff._verdict.pieces import Pieces
 from sdkdiff._verdict.verdict import Symptom, Verdict
 
 
-def examine(
-    checker: Checker, by_noise: Checker, case: Case, pieces: Pieces, checked: Checked
-) -> tuple[Checked, Location]:
+def examine(oracle: Oracle, prober: Prober) -> tuple[Checked, Location]:
     """The run judged again in the light of its dumps, and where they show it going wrong.
 
     A wrong layer is a failure even if the outputs were not brought back, or are too noisy to show it.
     """
-    toolchain = checked.toolchain
-    dump = recorded.is_recorded(toolchain) and read_dump(recorded.folder_of(toolchain) / case.name, pieces.slicer)
+    toolchain, checked = oracle.b, oracle.failure.b
+    dump = read_dump(recorded.folder_of(toolchain) / oracle.case.name, prober.pieces.slicer)
     if not dump:
         return checked, Location(notes=("To name the layer, put the board's layer dumps beside its outputs.",))
-    checked = _with_outputs_from(dump, checker, case, checked)
-    dumped = Pieces(dump.case, by_noise.reference)
-    layers = errors_in(by_noise, dumped, Outcome(dump.tensors, numerics=toolchain.numerics))
+    checked = _with_outputs_from(dump, oracle)
+    dumped = Pieces(dump.case, prober.oracle.reference)
+    layers = own_errors(prober.oracle, dumped, Outcome(dump.tensors, numerics=toolchain.numerics))
     location = Location(tuple(faults_in_place(layers)), None, tuple(layers), dump.notes)
     if checked.status.faulty and checked.verdict.symptom is not Symptom.MISSING:
         return checked, location
@@ -39,11 +38,12 @@ def examine(
     return checked, dataclasses.replace(location, faults=())
 
 
-def _with_outputs_from(dump: Dump, checker: Checker, case: Case, checked: Checked) -> Checked:
+def _with_outputs_from(dump: Dump, oracle: Oracle) -> Checked:
     """The outputs are in the layout of the other tensors, which only the dump can tell."""
+    case, checked = oracle.case, oracle.failure.b
     names = case.model.output_names
     if len(dump.tensors) < len(case.inputs) or not all(name in sample for sample in dump.tensors for name in names):
         return checked
     outputs = tuple({name: sample[name] for name in names} for sample in dump.tensors)
     outcome = Outcome(outputs, numerics=checked.toolchain.numerics)
-    return Checked(checked.toolchain, outcome, checker.judge.judge(case, outcome)) if dump.channels_last else checked
+    return oracle.judged(oracle.b, case, outcome) if dump.channels_last else checked

@@ -2,45 +2,56 @@
 
 from collections.abc import Callable, Sequence
 
-from sdkdiff._core.status import Status
+from sdkdiff._core.status import Status, Worse
 from sdkdiff._diagnose.explanation import Blame, NamedFault, guilty_passes
-from sdkdiff._diagnose.ladder import Rung
-from sdkdiff._diagnose.locate import Border, Location
+from sdkdiff._diagnose.location import Border, Location
 from sdkdiff._diagnose.patterns import Pattern
+from sdkdiff._diagnose.trials import Trial
 
 _PATTERNS_LISTED = 4
 _BORDERS = {"input": "input conversion", "output": "output conversion", "inner": "hand-over between cores"}
 _FAILURE_WORDS = {Status.MISMATCH: "wrong result from", Status.UNSUPPORTED: "no support for"}
+_WORSE_WORDS = {
+    Worse.VALUES: "a larger error than A's from",
+    Worse.TASK: "a lower score, from a drift that starts in",
+    Worse.OFFLOAD: "fallback to the host of",
+}
 
 
-def facts_cured(rungs: Sequence[Rung], cure: Rung | None, location: Location) -> tuple[str, ...]:
+def facts_cured(trials: Sequence[Trial], cure: Trial | None, location: Location) -> tuple[str, ...]:
     """Moving nodes to the host changes many facts, so it singles one out only for a fault known to be on a border."""
-    start = rungs[0]
+    start = trials[0]
     if not cure or cure.precision is not start.precision or (cure.offloaded != start.offloaded and not location.border):
         return ()
-    failing = [rung for rung in rungs if rung.status is start.status and rung.precision is start.precision]
+    failing = [trial for trial in trials if trial.precision is start.precision and not trial.cures]
+    failing = [trial for trial in failing if trial.status is start.status]
     harmless = {*cure.facts, *location.harmless_facts}
-    return tuple(fact for fact in start.facts if fact not in harmless and all(fact in rung.facts for rung in failing))
+    return tuple(fact for fact in start.facts if fact not in harmless and all(fact in trial.facts for trial in failing))
 
 
 def cause(
     blame: Blame,
-    start: Rung,
-    cure: Rung | None,
+    worse: Sequence[Worse],
+    start: Trial,
+    cure: Trial | None,
     faults: Sequence[NamedFault],
     facts: Sequence[str],
     border: Border | None,
 ) -> str:
+    groups = ", ".join(sorted({_in_words(fault.operators) for fault in faults})) or "the model as a whole"
     if blame is not Blame.SDK:
         return {
             Blame.MODEL: "the graph does not give the expected outputs on the CPU either",
             Blame.CALIBRATION: "ranges that do not suit the model",
             Blame.PRECISION: f"{start.precision} is too coarse for the model",
+            Blame.NONE: f"a drift that starts in {groups}",
         }[blame]
     if passes := guilty_passes(start.toolchain, cure):
         return f"optimiser pass{'es' * (len(passes) > 1)} {' and '.join(passes)}"
-    groups = sorted({_in_words(fault.operators) for fault in faults}) or ["the model as a whole"]
-    return _place(facts, border) or f"{_FAILURE_WORDS.get(start.status, f'{start.status} in')} {', '.join(groups)}"
+    words = _FAILURE_WORDS.get(start.status, f"{start.status} in")
+    if worse:
+        words = _WORSE_WORDS.get(worse[0], f"more {worse[0]} from")
+    return _place(facts, border) or f"{words} {groups}"
 
 
 def pattern(

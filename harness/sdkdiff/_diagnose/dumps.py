@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
-from sdkdiff._cases import arrays, limits
+from sdkdiff._cases import arrays, headerless, limits
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.files import read_bytes
 from sdkdiff._cases.signature import Port
 from sdkdiff._cases.tensor_files import match_names, tensor_files
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._diagnose.exposure import inner_tensors
 from sdkdiff._diagnose.guesses import rms
-from sdkdiff._diagnose.layers import inner_tensors
 from sdkdiff._diagnose.traces import Trace, is_layer_table, parse_trace, tensors_listed, traces_by_tensor
 from sdkdiff._verdict.slicing import Slicer
 
@@ -85,7 +85,7 @@ def _tensor_files_by_sample(
 ) -> dict[int, dict[str, Path]]:
     by_sample: dict[int, dict[str, Path]] = {}
     for number, place in dict.fromkeys(filter(None, (_sample_of(path, root) for path in files))):
-        found = tensor_files(place, (".npy", *arrays.HEADERLESS)) if number < samples else {}
+        found = tensor_files(place, (".npy", *headerless.SUFFIXES)) if number < samples else {}
         for name, key in match_names(found, tensors, "tensor").items():
             by_sample.setdefault(number, {})[name] = found[key]
     return by_sample
@@ -98,10 +98,10 @@ def _from_tensor_files(
         at: {name: _read_tensor(path, name, right[at][name]) for name, path in paths.items()}
         for at, paths in files.items()
     }
-    headerless = {name for paths in files.values() for name, path in paths.items() if path.suffix.lower() != ".npy"}
+    raw = {name for paths in files.values() for name, path in paths.items() if path.suffix.lower() != ".npy"}
 
     def as_nhwc(name: str, array: Array) -> Array:
-        return arrays.to_channels_first(array, array.shape) if name in headerless else array
+        return headerless.to_channels_first(array, array.shape) if name in raw else array
 
     # The files do not say their layout, and one converter keeps the model's while another does not.
     turned = {at: {name: as_nhwc(name, array) for name, array in sample.items()} for at, sample in samples.items()}
@@ -114,7 +114,7 @@ def _from_tensor_files(
 def _read_tensor(path: Path, name: str, like: Array) -> Array:
     if path.suffix.lower() == ".npy":
         return arrays.read_npy(path)
-    return arrays.read_headerless(path, Port(name, like.dtype, like.shape))
+    return headerless.read_headerless(path, Port(name, like.dtype, like.shape))
 
 
 def _from_traces(

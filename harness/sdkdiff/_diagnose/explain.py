@@ -1,42 +1,46 @@
-"""Why a case fails on B: the nodes, the pattern of the error, whose fault it is, and the smallest cure."""
+"""Why a case fails on B, or differs from A: the nodes, the pattern, whose fault it is, and the smallest workaround."""
 
 import dataclasses
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked, Checker
-from sdkdiff._core.digest import digest
+from sdkdiff._check.checker import Checker
+from sdkdiff._check.observation import observe
+from sdkdiff._check.oracle import Oracle
+from sdkdiff._check.subgraphs import Probe, Prober
 from sdkdiff._core.errors import CaseError, UsageError
-from sdkdiff._core.numerics import Precision
-from sdkdiff._core.status import Status
+from sdkdiff._core.status import Change, Status, Worse
 from sdkdiff._diagnose import causes
+from sdkdiff._diagnose.blame import blame_without_a_fault, layers_to_widen, noisiest_first
 from sdkdiff._diagnose.board import examine
-from sdkdiff._diagnose.cures import Leads, best_cure, climb
+from sdkdiff._diagnose.drift import trace_drift
 from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault, NothingFails
-from sdkdiff._diagnose.ladder import Ladder, Rung, Step, Witness
-from sdkdiff._diagnose.locate import Location, locate
-from sdkdiff._diagnose.probes import Probe, Prober, RunCounter, pattern_of, settled
+from sdkdiff._diagnose.locate import locate
+from sdkdiff._diagnose.location import Location
+from sdkdiff._diagnose.offload import locate_moves
+from sdkdiff._diagnose.option_search import Leads, best_workaround, search_options
+from sdkdiff._diagnose.patterns import Pattern, pattern_of
+from sdkdiff._diagnose.progress import Progress
+from sdkdiff._diagnose.trials import FailingSubgraph, Trial, Trials
 from sdkdiff._toolchains.options import OptionValue
+from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.toolchain import Toolchain
-from sdkdiff._verdict.pieces import Pieces
-from sdkdiff._verdict.verdict import Policy
 
-__all__ = ["QUICK", "Effort", "Explanation", "NothingFails", "explain"]
+__all__ = ["QUICK", "Effort", "Explanation", "NothingFails", "explain", "explain_failure"]
 
 DEFAULT_MOST_RUNS = 60
-_NOISIEST_NAMED = 3
+_FUSED_NAMED = 3
 
 
 @dataclass(frozen=True)
 class Effort:
     confirm: bool = True
-    """Run the case again in a fresh worker first, so that no search follows a failure that comes and goes."""
+    """Let `explain` repeat a failure first, so that no search follows one that comes and goes."""
     cures: bool = True
     """Look for a workaround. Without it, `cause` names operators and never an optimiser pass or a fact."""
     table: bool = True
-    """Also try the options that cannot beat a cure already found, and try each on A."""
+    """Also try the options that cannot beat a workaround already found, and try each on A."""
     most_runs: int = DEFAULT_MOST_RUNS
     """For finding the nodes."""
     extra_options: Mapping[str, Sequence[OptionValue]] = field(default_factory=dict)
@@ -48,132 +52,144 @@ QUICK = Effort(confirm=False, table=False)
 
 
 def explain(
-    checker: Checker,
-    a: Toolchain | None,
-    b: Toolchain,
-    case: Case,
-    effort: Effort | None = None,
-    *,
-    failed: Checked | None = None,
-    trusted: Checked | None = None,
-    on_run: Callable[[int, str], None] | None = None,
+    checker: Checker, a: Toolchain | None, b: Toolchain, case: Case, effort: Effort | None = None
 ) -> Explanation:
-    """`failed` and `trusted` are B's and A's checks, if they are at hand. `on_run` is told of each run of B.
+    """Raises NothingFails if B passes and is no different from A, and CaseError if the case cannot be judged."""
+    effort = effort or Effort()
+    return explain_failure(Oracle(checker, observe(checker, a, b, case, confirm=effort.confirm)), effort)
 
-    Raises NothingFails if B passes, and CaseError if the case cannot be judged.
-    """
-    failed = failed or checker.check(b, case, confirm=False)
-    trusted = trusted or (checker.check(a, case, confirm=False) if a else None)
-    return _Inquiry(checker, trusted, case, failed, effort or Effort(), RunCounter(failed.runs, on_run)).run()
+
+def explain_failure(oracle: Oracle, effort: Effort | None = None, progress: Progress | None = None) -> Explanation:
+    """As `explain`, for a case that has been run."""
+    return _Inquiry(oracle, effort or Effort(), progress or Progress()).run()
 
 
 class _Inquiry:
-    def __init__(
-        self, checker: Checker, a: Checked | None, case: Case, failed: Checked, effort: Effort, counter: RunCounter
-    ) -> None:
-        self._checker, self._case, self._effort, self._counter = checker, case, effort, counter
-        self._failed, self._b = failed, failed.toolchain
-        self._a = a.toolchain if a else None
-        self._status_a = a.status if a else None
-        # Tolerances, tasks and stored outputs speak of the whole model. Its parts are held to the noise budget.
-        policy = checker.settings.policy
-        reference = policy.reference or _better_reference(checker, a, case)
-        self._by_noise = checker.with_policy(Policy(reference, policy.exact and bool(policy.reference)))
-        # The judge calibrates its pieces on their inputs, and what it found there may not show in wider ranges.
-        calibration = () if failed.verdict.piece else case.calibration
-        bare = Case(case.name, case.model, case.inputs, calibration, encodings=case.encodings)
-        self._pieces = Pieces(bare, self._by_noise.reference)
-        self._notes: list[str] = []
+    """Finds the nodes in the way that suits the failure, then the workaround, and only then says whose fault it is.
+
+    The order matters: the nodes say which options are worth trying, and what cures a failure says what caused it.
+    """
+
+    def __init__(self, oracle: Oracle, effort: Effort, progress: Progress) -> None:
+        self._oracle, self._effort, self._progress = oracle, effort, progress
+        self._case, self._b = oracle.case, oracle.b
+        self._prober = Prober(oracle, effort.most_runs)
 
     def run(self) -> Explanation:
-        dumped = None
-        if not self._b.profile.takes_any_model:
-            self._failed, dumped = examine(self._checker, self._by_noise, self._case, self._pieces, self._failed)
-        failed = self._failed
-        if failed.status.passing:
-            raise NothingFails(f"{self._b.label} passes {self._case.name}, so there is nothing to explain.")
+        oracle, dumped = self._oracle, None
+        if is_recorded(self._b):
+            judged, dumped = examine(oracle, self._prober)
+            if judged is not oracle.failure.b:
+                self._oracle = oracle = Oracle(oracle.checker, dataclasses.replace(oracle.seen, b=judged), oracle.runs)
+                self._prober = Prober(oracle)
+        failure, failed = oracle.failure, oracle.failure.b
         if failed.verdict.model_at_fault:
             note = "No toolchain can mend this. Convert the model again, and check it on the CPU first."
-            return self._unsearched(failed.status, Blame.MODEL, "a bad conversion", failed.verdict.reason, note)
-        if failed.status is Status.BROKEN:
+            return self._explanation(Blame.MODEL, "a bad conversion", failed.verdict.reason, Location(notes=(note,)))
+        if failed.status is Status.FLAKY:
+            note = "A failure that comes and goes cannot be searched. Look for uninitialised memory or a race."
+            pattern = f"fails only now and then: {self._pattern_of_whole().text}"
+            return self._explanation(Blame.SDK, "results differ from run to run", pattern, Location(notes=(note,)))
+        if failed.status is Status.BROKEN and not failure.regressed:
             raise CaseError(f"{self._case.name} cannot be judged on {self._b.label}: {failed.verdict.reason}")
-        if failed.status is Status.FLAKY or (self._effort.confirm and not self._fails_again()):
-            return self._flaky()
-        whole = self._whole_by_noise()
+        if failure.regressed or not failed.status.passing:
+            return self._searched(dumped)
+        if failure.change is Change.DRIFTED:
+            return self._drift()
+        raise NothingFails(f"{self._b.label} passes {self._case.name}, so there is nothing to explain.")
+
+    def _drift(self) -> Explanation:
+        difference = self._oracle.seen.difference
+        moves = locate_moves(self._prober, lost_only=False)
+        location = moves
+        if difference and difference.outputs == "changed":
+            location = trace_drift(self._oracle, self._progress)
+            note = f"B runs {len(moves.faults)} of the nodes on another core than A does."
+            location = dataclasses.replace(location, notes=(*location.notes, *[note] * bool(moves.faults)))
+        faults, start = self._named(location), Trials(self._oracle, None, self._progress).start
+        cause = causes.cause(Blame.NONE, (), start, None, faults, (), None)
+        return self._explanation(Blame.NONE, cause, causes.pattern(faults, (), None, self._pattern_of_whole), location)
+
+    def _searched(self, dumped: Location | None) -> Explanation:
+        oracle, failure = self._oracle, self._oracle.failure
+        whole = self._prober.whole()
         location = dumped or self._locate(whole)
-        faults = tuple(self._named(location))
+        faults = self._named(location)
         # Only a run that is seen to be within its rounding clears the SDK.
-        at_fault = bool(location.faults or not whole.status.passing or failed.verdict.piece)
-        rungs = self._climb(location, faults, whole, at_fault)
-        cure = best_cure(rungs)
-        facts = causes.facts_cured(rungs, cure, location) if at_fault else ()
-        blame = Blame.SDK if at_fault else self._blame_without_a_fault(rungs)
-        return Explanation(
-            case=self._case.name,
-            a=self._a,
-            b=self._b,
-            status=failed.status,
-            reason=failed.verdict.reason,
-            blame=blame,
-            cause=causes.cause(blame, rungs[0], cure, faults, facts, location.border),
-            pattern=causes.pattern(
-                faults, facts, location.border, lambda: pattern_of(self._checker, self._case, failed)
-            ),
-            runs=self._counter.runs,
-            faults=faults,
-            border=location.border,
-            facts=facts,
-            cure=cure,
-            ladder=tuple(map(self._with_status_a, rungs)),
-            widen=self._to_widen(location, cure) if blame is Blame.PRECISION else (),
-            layers=location.layers,
-            notes=(*location.notes, *self._notes),
+        at_fault = bool(faults or failure.worse or failure.nodes or not whole.status.passing)
+        trials = self._trials(location, whole, at_fault)
+        best = best_workaround(trials)
+        facts = causes.facts_cured(trials, best, location) if at_fault else ()
+        blame, notes = (
+            (Blame.SDK, ()) if at_fault else blame_without_a_fault(oracle, trials, may_run=self._effort.cures)
         )
-
-    def _fails_again(self) -> bool:
-        first = self._failed.outcome
-        if not self._b.profile.takes_any_model or self._failed.verdict.piece:
-            return True  # The search runs the piece again anyway.
-        again = self._checker.runner.run(self._b, self._case, fresh=True)
-        self._counter.add()
-        if not again.failure and not first.failure and digest(again.outputs) == digest(first.outputs):
-            return True
-        return self._checker.judge.judge(self._case, again).status is not Status.PASS
-
-    def _flaky(self) -> Explanation:
-        pattern = f"fails only now and then: {pattern_of(self._checker, self._case, self._failed).text}"
-        note = "A failure that comes and goes cannot be searched. Look for uninitialised memory or a race."
-        return self._unsearched(Status.FLAKY, Blame.SDK, "results differ from run to run", pattern, note)
-
-    def _unsearched(self, status: Status, blame: Blame, cause: str, pattern: str, note: str) -> Explanation:
-        name, reason, runs = self._case.name, self._failed.verdict.reason, self._counter.runs
-        return Explanation(name, self._a, self._b, status, reason, blame, cause, pattern, runs, notes=(note,))
-
-    def _whole_by_noise(self) -> Probe:
-        failed = self._failed
-        if failed.verdict.piece or not (failed.outcome.outputs or failed.outcome.failure):
-            return Probe(Status.INCONCLUSIVE)
-        if failed.outcome.failure:
-            return Probe(failed.status, True, math.inf, pattern_of(self._checker, self._case, failed))
-        try:
-            whole = settled(self._by_noise, self._pieces.case)
-        except CaseError:
-            return Probe(Status.BROKEN)
-        verdict = self._by_noise.judge.judge(whole, failed.outcome)
-        if not verdict.status.faulty:
-            return Probe(verdict.status)
-        pattern = pattern_of(self._by_noise, whole, dataclasses.replace(failed, verdict=verdict))
-        return Probe(verdict.status, True, verdict.budget_ratio or math.inf, pattern)
+        widen, advice = layers_to_widen(location.layers, trials[0], best) if blame is Blame.PRECISION else ((), ())
+        found = self._explanation(
+            blame,
+            causes.cause(blame, failure.worse, trials[0], best, faults, facts, location.border),
+            causes.pattern(faults, facts, location.border, self._pattern_of_whole),
+            dataclasses.replace(location, notes=(*location.notes, *notes, *advice)),
+        )
+        with_a = tuple(map(self._with_status_a, trials))
+        return dataclasses.replace(found, facts=facts, best_trial=best, trials=with_a, widen=widen)
 
     def _locate(self, whole: Probe) -> Location:
-        a, self._counter.stage = self._a, "finding the nodes"
-        trusted = a if a and a.profile.takes_any_model and self._status_a and self._status_a.passing else None
-        prober = Prober(self._by_noise, self._pieces, self._failed, trusted, self._counter, self._effort.most_runs)
-        return locate(prober, whole)
+        worse, self._progress.stage = self._oracle.failure.worse, "finding the nodes"
+        if Worse.OFFLOAD in worse and Worse.VALUES not in worse:
+            return locate_moves(self._prober, lost_only=True)
+        if not self._b.profile.takes_any_model:
+            return Location(notes=(f"{self._b.profile.name} cannot run a part of the model, so no node is named.",))
+        location = Location() if worse and Worse.VALUES not in worse else locate(self._prober, whole, self._progress)
+        if location.faults or not (worse or location.fused_away) or not self._oracle.control:
+            return location
+        # No node is wrong by itself, so the best lead is where the two real sessions part.
+        drift = trace_drift(self._oracle, self._progress)
+        return dataclasses.replace(drift, layers=location.layers, fused_away=location.fused_away)
 
-    def _named(self, location: Location) -> list[NamedFault]:
-        index = self._pieces.index
-        return [
+    def _trials(self, location: Location, whole: Probe, at_fault: bool) -> list[Trial]:
+        trials = Trials(self._oracle, self._failing_subgraph(location, whole), self._progress)
+        if not self._effort.cures or is_recorded(self._b):
+            return [trials.start]
+        faults = () if self._oracle.failure.worse == (Worse.OFFLOAD,) else self._named(location)
+        leads = Leads(
+            nodes=[node for fault in faults for node in fault.nodes],
+            operators=[operator for fault in faults for operator in fault.operators],
+            noisiest_tensors=() if at_fault else [layer.tensor for layer in noisiest_first(location.layers)],
+            extra_options=self._effort.extra_options,
+        )
+        return search_options(trials, leads, try_all=self._effort.table)
+
+    def _failing_subgraph(self, location: Location, whole: Probe) -> FailingSubgraph | None:
+        prober, failure = self._prober, self._oracle.failure
+        live = set(prober.pieces.index.live_nodes)
+        groups = [fault.positions for fault in location.faults if fault.confirmed and live.issuperset(fault.positions)]
+        of_values = not failure.b.outcome.failure and (not failure.worse or Worse.VALUES in failure.worse)
+        if not (groups and of_values and location.border != "output" and len(groups[0]) < len(live)):
+            return None
+        groups = groups[:1] if failure.worse else groups  # Only a model of one layer is held to the limit for one.
+        return FailingSubgraph(prober.oracle, prober.settled(prober.pieces.side_by_side(groups)[0]), whole.fails)
+
+    def _with_status_a(self, trial: Trial) -> Trial:
+        a = self._oracle.failure.a
+        if not (a and trial.changes):
+            return dataclasses.replace(trial, status_a=a.status if a else None)
+        if not self._effort.table or a.toolchain.profile.name != self._b.profile.name:
+            return trial
+        try:
+            changed = a.toolchain.with_options(trial.changes)
+        except UsageError:
+            return trial
+        return dataclasses.replace(trial, status_a=self._oracle.status_on(changed))
+
+    def _pattern_of_whole(self) -> Pattern:
+        failure = self._oracle.failure
+        if failure.b.status.passing or failure.b.status is Status.BROKEN:
+            return Pattern("noise", failure.reason)
+        return pattern_of(self._oracle.reference, self._case, failure.b)
+
+    def _named(self, location: Location) -> tuple[NamedFault, ...]:
+        index = self._case.model.index
+        return tuple(
             NamedFault(
                 tuple(index.labels[node] for node in fault.positions),
                 tuple(index.nodes[node].op_type for node in fault.positions),
@@ -181,75 +197,32 @@ class _Inquiry:
                 fault.confirmed,
             )
             for fault in location.faults
-        ]
-
-    def _climb(self, location: Location, faults: Sequence[NamedFault], whole: Probe, at_fault: bool) -> list[Rung]:
-        groups = [fault.positions for fault in location.faults if fault.confirmed and location.border != "output"]
-        witness = None
-        if groups and not self._failed.outcome.failure and len(groups[0]) < len(self._pieces.index.live_nodes):
-            cut_out = settled(self._by_noise, self._pieces.side_by_side(groups)[0])
-            witness = Witness(self._by_noise, cut_out, whole.fails)
-        ladder = Ladder(self._checker, self._case, self._failed, witness, self._counter)
-        if not self._effort.cures or not self._b.profile.takes_any_model:
-            return [ladder.start]
-        leads = Leads(
-            nodes=[node for fault in faults for node in fault.nodes],
-            operators=[operator for fault in faults for operator in fault.operators],
-            noisiest_tensors=() if at_fault else _noisiest(location),
-            extra_options=self._effort.extra_options,
         )
-        return climb(ladder, leads, every_rung=self._effort.table)
 
-    def _with_status_a(self, rung: Rung) -> Rung:
-        a = self._a
-        if not rung.changes:
-            return dataclasses.replace(rung, status_a=self._status_a)
-        if not (a and self._effort.table and a.profile.name == self._b.profile.name):
-            return rung
-        try:
-            changed = a.with_options(rung.changes)
-        except UsageError:
-            return rung
-        return dataclasses.replace(rung, status_a=self._checker.check(changed, self._case, confirm=False).status)
-
-    def _blame_without_a_fault(self, rungs: Sequence[Rung]) -> Blame:
-        """B computes the graph as well as its precision allows, and yet the case fails."""
-        start = rungs[0]
-        if any(rung.cures and rung.step is Step.CALIBRATION for rung in rungs) or self._cured_by_other_samples(start):
-            return Blame.CALIBRATION
-        on_cpu = self._checker.settings.policy.reference or self._checker.reference.toolchain
-        return Blame.PRECISION if self._checker.check(on_cpu, self._case, confirm=False).status.passing else Blame.MODEL
-
-    def _cured_by_other_samples(self, start: Rung) -> bool:
-        calibrates = start.precision in (Precision.INT8, Precision.INT16) and self._b.profile.takes_any_model
-        if not (calibrates and self._case.calibration and self._effort.cures):
-            return False
-        on_inputs = dataclasses.replace(self._case, calibration=())
-        checked = self._checker.check(self._b, on_inputs, confirm=False, pieces=False)
-        self._counter.add(checked.runs)
-        if checked.status.passing:
-            self._notes.append("It passes when calibrated on its own inputs: use calibration samples more like them.")
-        return checked.status.passing
-
-    def _to_widen(self, location: Location, cure: Rung | None) -> tuple[str, ...]:
-        if cure and cure.step is Step.WIDEN:
-            names = cure.changes[self._b.profile.diagnosis.widen_nodes]
-            return tuple(layer.node for layer in location.layers if isinstance(names, tuple) and layer.tensor in names)
-        if self._failed.outcome.numerics.precision is Precision.INT8 and (tensors := _noisiest(location)):
-            labels = {layer.tensor: layer.node for layer in location.layers}
-            listed = ", ".join(labels[tensor] for tensor in tensors[:_NOISIEST_NAMED])
-            self._notes.append(f"The layers that add most noise, and so the first to try at 16 bits: {listed}.")
-        return ()
-
-
-def _better_reference(checker: Checker, a: Checked | None, case: Case) -> Toolchain | None:
-    """A, if it gives the stored outputs in float and the usual reference does not: that has bugs too."""
-    if not (a and a.status is Status.PASS and case.expected and a.toolchain.profile.takes_any_model):
-        return None
-    if a.outcome.numerics.precision is not Precision.FLOAT32:
-        return None
-    return a.toolchain if checker.check(checker.reference.toolchain, case, confirm=False).status.faulty else None
-
-
-def _noisiest(location: Location) -> list[str]:
-    return [layer.tensor for layer in sorted(location.layers, key=lambda layer: -(layer.own or 0)) if layer.own]
+    def _explanation(self, blame: Blame, cause: str, pattern: str, location: Location) -> Explanation:
+        oracle, seen, notes = self._oracle, self._oracle.seen, list(location.notes)
+        if fused := [self._case.model.index.labels[node] for node in location.fused_away]:
+            more = f" and {len(fused) - _FUSED_NAMED} more" * (len(fused) > _FUSED_NAMED)
+            notes.append(f"Wrong only when cut out, as B fuses them away: {', '.join(fused[:_FUSED_NAMED])}{more}.")
+        if oracle.a_is_reference:
+            notes.append("Nothing else can vouch for B, so A served as the reference. Stored outputs would settle it.")
+        return Explanation(
+            case=self._case.name,
+            a=oracle.a,
+            b=self._b,
+            status=seen.b.status,
+            reason=seen.reason,
+            blame=blame,
+            cause=cause,
+            pattern=pattern,
+            runs=oracle.runs,
+            faults=self._named(location),
+            border=location.border,
+            layers=location.layers,
+            notes=tuple(notes),
+            headline=seen.headline,
+            change=seen.change,
+            worse=seen.difference.worse if seen.difference else (),
+            difference=seen.difference.size if seen.difference else None,
+            differences=location.differences,
+        )

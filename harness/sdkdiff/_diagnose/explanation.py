@@ -6,10 +6,10 @@ from enum import StrEnum
 from typing import Any
 
 from sdkdiff._core.errors import UsageError
-from sdkdiff._core.status import Status
-from sdkdiff._diagnose.ladder import Rung, Step
-from sdkdiff._diagnose.layers import LayerError
+from sdkdiff._core.status import Change, Status, Worse
+from sdkdiff._diagnose.layers import LayerDifference, LayerError
 from sdkdiff._diagnose.patterns import Pattern
+from sdkdiff._diagnose.trials import Knob, Trial
 from sdkdiff._toolchains.toolchain import Toolchain
 
 EXPLAIN_FORMAT = 1
@@ -24,6 +24,8 @@ class Blame(StrEnum):
     CALIBRATION = "calibration"
     PRECISION = "precision"
     SDK = "SDK"
+    NONE = "none"
+    """A drift: B differs from A, and is no worse."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,21 @@ class Explanation:
     """`input`, `output` or `inner`, when tensors are damaged on their way in, out, or from one core to another."""
     facts: tuple[str, ...] = ()
     """What B says about its run when it fails, and no longer says when it is cured."""
-    cure: Rung | None = None
-    ladder: tuple[Rung, ...] = ()
+    best_trial: Trial | None = None
+    """The workaround."""
+    trials: tuple[Trial, ...] = ()
     """B as given comes first."""
     widen: tuple[str, ...] = ()
     """The nodes to move to 16 bits, when precision is to blame."""
     layers: tuple[LayerError, ...] = ()
     notes: tuple[str, ...] = ()
+    headline: str = ""
+    """B's status, or the change where that says more."""
+    change: Change | None = None
+    worse: tuple[Worse, ...] = ()
+    difference: float | None = None
+    """The RMS of B - A over the RMS of A, for the worst output."""
+    differences: tuple[LayerDifference, ...] = ()
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -75,12 +85,12 @@ class Explanation:
     @property
     def workaround(self) -> str | None:
         """The name of a toolchain that was seen to pass the case."""
-        return self.cure.toolchain.name if self.cure else None
+        return self.best_trial.toolchain.name if self.best_trial else None
 
     @property
     def passes(self) -> tuple[str, ...]:
         """The optimiser passes whose turning off cures it."""
-        return guilty_passes(self.b, self.cure)
+        return guilty_passes(self.b, self.best_trial)
 
     def to_data(self) -> dict[str, Any]:
         return {
@@ -90,6 +100,9 @@ class Explanation:
             "b": self.b.name,
             "emulated": self.b.emulated,
             "status": self.status,
+            "change": self.change,
+            "worse": self.worse,
+            "difference": _rounded(self.difference),
             "reason": self.reason,
             "blame": self.blame,
             "cause": self.cause,
@@ -97,21 +110,22 @@ class Explanation:
             "operators": self.operators,
             "pattern": self.pattern,
             "workaround": self.workaround,
-            "workaround_options": self.cure and self.cure.vendor_options,
+            "workaround_options": self.best_trial and self.best_trial.vendor_options,
             "runs": self.runs,
             "faults": [_fault_data(fault) for fault in self.faults],
             "border": self.border,
             "facts": self.facts,
             "passes": self.passes,
             "widen": self.widen,
-            "ladder": [_rung_data(rung) for rung in self.ladder],
+            "ladder": [_trial_data(trial) for trial in self.trials],
             "layers": [_layer_data(layer) for layer in self.layers],
+            "differences": [{**vars(row), "difference": _rounded(row.difference)} for row in self.differences],
             "notes": self.notes,
         }
 
 
-def guilty_passes(b: Toolchain, cure: Rung | None) -> tuple[str, ...]:
-    if not cure or cure.step is not Step.PASSES:
+def guilty_passes(b: Toolchain, cure: Trial | None) -> tuple[str, ...]:
+    if not cure or cure.knob is not Knob.PASSES:
         return ()
     ((option, names),) = cure.changes.items()
     already = b.options.get(option)
@@ -129,22 +143,24 @@ def _fault_data(fault: NamedFault) -> dict[str, Any]:
     }
 
 
-def _rung_data(rung: Rung) -> dict[str, Any]:
+def _trial_data(trial: Trial) -> dict[str, Any]:
     return {
-        "step": rung.step,
-        "options": rung.vendor_options,
-        "toolchain": rung.toolchain.name,
-        "status_a": rung.status_a,
-        "status_b": rung.status,
-        "offloaded": rung.offloaded,
+        "step": trial.knob,
+        "options": trial.vendor_options,
+        "toolchain": trial.toolchain.name,
+        "status_a": trial.status_a,
+        "status_b": trial.status,
+        "cures": trial.cures,
+        "offloaded": trial.offloaded,
     }
 
 
 def _layer_data(layer: LayerError) -> dict[str, Any]:
     numbers = {"accumulated": layer.accumulated, "own": layer.own, "own_ratio": layer.own_ratio}
-    # JSON has no infinity, so `suspect` carries what a null would lose.
-    finite = {
-        key: float(f"{value:.4g}") for key, value in numbers.items() if value is not None and math.isfinite(value)
-    }
     names = {"node": layer.node, "operator": layer.operator, "tensor": layer.tensor, "core": layer.core}
-    return {**names, **dict.fromkeys(numbers), **finite, "suspect": layer.suspect}
+    return {**names, **{key: _rounded(value) for key, value in numbers.items()}, "suspect": layer.suspect}
+
+
+def _rounded(number: float | None) -> float | None:
+    """JSON has no infinity."""
+    return float(f"{number:.4g}") if number is not None and math.isfinite(number) else None

@@ -9,15 +9,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from sdkdiff._cases.case import Case
+from sdkdiff._check.checker import Checked
+from sdkdiff._check.discrepancy import Discrepancy, discrepancy_in
 from sdkdiff._core.outcome import Array
 from sdkdiff._diagnose import guesses
 from sdkdiff._diagnose.guesses import Guess, rms
 from sdkdiff._diagnose.regions import wrong_region
+from sdkdiff._verdict.reference import Reference
 
 _MOST_LEFT_UNEXPLAINED = 0.4
 _AS_GOOD_AS_THE_BEST = 1.5
 _OUTLIER_FACTOR = 8
 _MOST_OUTLIERS = 0.25
+_LONGEST_MESSAGE = 200
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,24 @@ class Pattern:
     reversed, permuted, channel-scale, channel-offset, rounded, localised, scattered and noise.
     """
     text: str
+
+
+def pattern_of(reference: Reference, case: Case, checked: Checked) -> Pattern:
+    """How a run failed."""
+    return pattern_in(discrepancy_in(reference, case, checked.outcome, checked.verdict.output))
+
+
+def pattern_in(discrepancy: Discrepancy) -> Pattern:
+    if failure := discrepancy.failure:
+        message = " ".join(failure.message.split())
+        if len(message) > _LONGEST_MESSAGE:  # SDKs put the point last, after a path and a C++ signature.
+            message = f"{message[: _LONGEST_MESSAGE // 4]} ... {message[-3 * _LONGEST_MESSAGE // 4 :]}"
+        return Pattern(failure.status, f"{failure.status} at stage {failure.stage}: {message}")
+    if discrepancy.missing:
+        return Pattern("missing", "an output is missing")
+    return (
+        find_pattern(discrepancy.pairs) if discrepancy.pairs else Pattern("noise", "no stored output to compare with")
+    )
 
 
 def describe_error(actual: Array, expected: Array) -> str:

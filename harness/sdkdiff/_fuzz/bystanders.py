@@ -11,14 +11,14 @@ from onnx import helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import CaseError
 from sdkdiff._fuzz.assemble import make_model
-from sdkdiff._fuzz.trial import Suspect, confirm, screen
+from sdkdiff._fuzz.trial import Suspect, confirm
 from sdkdiff._graph.cut import describe
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.model import Model
 from sdkdiff._reduce.operands import QUANTISERS
-from sdkdiff._reduce.sameness import Signature
 from sdkdiff._verdict.slicing import Slicer
 
 STAND_INS = ("stand_in_before", "stand_in_after")
@@ -27,15 +27,13 @@ STAND_INS = ("stand_in_before", "stand_in_after")
 
 def quantisers_alone(checker: Checker, suspect: Suspect) -> Suspect | None:
     """A row of its quantising nodes between two stand-ins, if one fails in the same way."""
-    signature = Signature.of(suspect.case, suspect.failed)
     slicer = Slicer(suspect.case, checker.reference)
     for source, result in _rows(suspect.case.model.index):
         try:
             case = _between_stand_ins(slicer, source, result)
         except CaseError:
             continue
-        seen = screen(checker, suspect.variant, case)
-        if isinstance(seen, Suspect) and signature.matches(Signature.of(case, seen.failed)):
+        if Oracle(checker, suspect.seen).ask(case).shows:
             return confirm(checker, suspect.variant, case)
     return None
 

@@ -7,12 +7,12 @@ import threading
 from collections import Counter
 from dataclasses import dataclass, field
 
+from sdkdiff._check.signature import Signature
 from sdkdiff._diagnose.explanation import Explanation
-from sdkdiff._diagnose.ladder import Step
+from sdkdiff._diagnose.trials import Knob
 from sdkdiff._fuzz.cause import Cause
 from sdkdiff._fuzz.footprint import Footprint
 from sdkdiff._fuzz.trial import Suspect
-from sdkdiff._reduce.sameness import Signature
 from sdkdiff._toolchains.toolchain import Toolchain
 
 _LONGEST_NAME = 72
@@ -45,7 +45,7 @@ class Sighting:
     footprint: Footprint
     signature: Signature
     facts: frozenset[str]
-    cure: Toolchain | None
+    workaround: Toolchain | None
     """Only one that names no node, and so suits any model."""
     tried: int = 1
     failed: int = 1
@@ -53,12 +53,12 @@ class Sighting:
     @classmethod
     def of(cls, finding: Finding, suspect: Suspect, explanation: Explanation | None) -> "Sighting":
         footprint = Footprint.of(suspect.case.model, explanation.nodes if explanation else ())
-        rung = explanation.cure if explanation else None
-        cure = rung.toolchain if rung and rung.step not in (Step.DENY_NODES, Step.WIDEN) else None
+        trial = explanation.best_trial if explanation else None
+        workaround = trial.toolchain if trial and trial.knob not in (Knob.DENY_NODES, Knob.WIDEN) else None
         facts = frozenset(explanation.facts if explanation else ())
-        if facts or (cure and explanation and explanation.border):
+        if facts or (workaround and explanation and explanation.border):
             footprint = Footprint(frozenset(), frozenset())  # A fault on a border needs no operator in particular.
-        return cls(finding, suspect.variant.name, footprint, Signature.of(suspect.case, suspect.failed), facts, cure)
+        return cls(finding, suspect.variant.name, footprint, suspect.seen.signature, facts, workaround)
 
     def fits(self, suspect: Suspect, signature: Signature) -> bool:
         return self.facts.issubset(suspect.failed.outcome.facts) and self.signature.matches(signature)
@@ -89,7 +89,7 @@ class Ledger:
 
     def has_seen_the_like(self, suspect: Suspect) -> bool:
         """Whether any finding fails in the same way."""
-        signature = Signature.of(suspect.case, suspect.failed)
+        signature = suspect.seen.signature
         with self._lock:
             return any(seen.fits(suspect, signature) for seen in self._sightings)
 

@@ -7,6 +7,7 @@ from onnx import TensorProto, defs, helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.observation import run_unjudged
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import Precision
 from sdkdiff._fuzz.assemble import make_model
@@ -41,7 +42,7 @@ def scope_of(checker: Checker, sides: Sequence[Toolchain], like: Likeness) -> Sc
 def _newest_that_runs(checker: Checker, toolchain: Toolchain, at_most: int) -> int:
     """Even a declared ceiling is tried, so that a toolchain that runs nothing is not taken for one without faults."""
     for opset in range(at_most, OLDEST_OPSET - 1, -1):
-        failure = checker.runner.run(toolchain, _probe(opset)).failure
+        failure = run_unjudged(checker, toolchain, _probe(opset)).failure
         if failure is None:
             return opset
     assert failure is not None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sdkdiff._cases.discover import find_cases
+from sdkdiff._check import screening
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.progress import activity
@@ -18,7 +19,6 @@ from sdkdiff._fuzz.scope import require_any_model, scope_of
 from sdkdiff._fuzz.trial import Result
 from sdkdiff._report.formats import command_line, counted, shorten
 from sdkdiff._report.terminal import console, print_lines
-from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT
 from sdkdiff._toolchains.sweeps import variants
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
 
@@ -62,11 +62,11 @@ def fuzz(request: Request) -> int:
     try:
         # No generated model comes twice, so the cache would only fill up.
         with Checker(dataclasses.replace(request.settings, use_cache=False)) as checker:
-            for toolchain in toolchains:
-                checker.runner.prepare(toolchain)
+            screening.start(checker, toolchains)
             started = time.monotonic()
             scope = scope_of(checker, [side for variant in swept for side in variant.sides], like)
-            _shorten_timeout(checker, time.monotonic() - started)
+            # The default suits real networks. One hang on a toy model would use up a campaign.
+            screening.shorten_timeout(checker, max(_LEAST_TIMEOUT, _TIMEOUT_IN_PROBES * (time.monotonic() - started)))
             campaign = Campaign(checker, swept, scope, request.seed, request.limits, announce)
             print_lines(
                 console(), [f"Fuzzing {title} with seed {request.seed}, up to opset {scope.newest_opset}"], "bold"
@@ -92,12 +92,6 @@ def _likeness(arguments: Sequence[str]) -> Likeness:
     if unknown:
         print_lines(console(), [f"--like: fuzz cannot generate {unknown}, and uses the other operators."], "yellow")
     return like
-
-
-def _shorten_timeout(checker: Checker, probe_seconds: float) -> None:
-    """The default suits real networks. One hang on a toy model would use up a campaign."""
-    if checker.runner.timeout == DEFAULT_TIMEOUT:
-        checker.runner.timeout = min(DEFAULT_TIMEOUT, max(_LEAST_TIMEOUT, _TIMEOUT_IN_PROBES * probe_seconds))
 
 
 def _run(campaign: Campaign, results: Results) -> None:

@@ -4,18 +4,18 @@ import dataclasses
 from collections.abc import Callable
 
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.explain import QUICK, NothingFails, explain
+from sdkdiff._diagnose.explain import QUICK, NothingFails, explain_failure
 from sdkdiff._diagnose.explanation import Explanation
 from sdkdiff._fuzz.bystanders import quantisers_alone
 from sdkdiff._fuzz.cause import Cause, blames_operators
 from sdkdiff._fuzz.ledger import Finding, Ledger, Sighting
 from sdkdiff._fuzz.trial import Result, Suspect, confirm
 from sdkdiff._reduce.reduce import NothingToReduce, reduce_case
-from sdkdiff._reduce.sameness import Signature
 
-_MOST_CURES_TRIED = 3
+_MOST_WORKAROUNDS_TRIED = 3
 
 
 class Triage:
@@ -45,14 +45,13 @@ class Triage:
         return Result.FAULT
 
     def _recognise(self, suspect: Suspect, held: list[Sighting]) -> Sighting | None:
-        """The same nodes, the same kind of failure, and the same cure if there is one."""
-        signature = Signature.of(suspect.case, suspect.failed)
-        alike = {seen.cure and seen.cure.name: seen for seen in reversed(held) if seen.fits(suspect, signature)}
-        for seen in sorted(alike.values(), key=lambda seen: seen.cure is None)[:_MOST_CURES_TRIED]:
-            if (
-                not seen.cure
-                or self._checker.check(seen.cure, suspect.case, confirm=False, pieces=False).status.passing
-            ):
+        """The same nodes, the same kind of failure, and the same workaround if there is one."""
+        signature = suspect.seen.signature
+        alike = {
+            seen.workaround and seen.workaround.name: seen for seen in reversed(held) if seen.fits(suspect, signature)
+        }
+        for seen in sorted(alike.values(), key=lambda seen: seen.workaround is None)[:_MOST_WORKAROUNDS_TRIED]:
+            if not seen.workaround or Oracle(self._checker, suspect.seen).ask(b=seen.workaround).cured:
                 return seen
         return None
 
@@ -73,7 +72,7 @@ class Triage:
 
     def _explain(self, suspect: Suspect) -> Explanation | None:
         try:
-            return explain(self._checker, suspect.a, suspect.b, suspect.case, QUICK, failed=suspect.failed)
+            return explain_failure(Oracle(self._checker, suspect.seen), QUICK)
         except (NothingFails, CaseError):
             return None
 
@@ -81,9 +80,7 @@ class Triage:
         if found.failed.status is Status.FLAKY:
             return None
         try:
-            reduction = reduce_case(
-                self._checker, found.a, found.b, found.case, seconds=self._seconds_left(), confirmed=found.failed
-            )
+            reduction = reduce_case(Oracle(self._checker, found.seen), seconds=self._seconds_left())
         except (NothingToReduce, CaseError):
             return None
         # A copy, so that a case that was as small as can be still counts as reduced.

@@ -11,6 +11,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.cut import describe
+from sdkdiff._graph.value_types import is_plain, special_values
 from sdkdiff._reduce.cutting import all_equal
 from sdkdiff._reduce.draft import Draft, keep_only, shape_of
 from sdkdiff._reduce.operands import QUANTISERS, shape_tensors
@@ -69,7 +70,7 @@ def constant_value(node: onnx.NodeProto) -> Array | None:
 def _foldable(case: Case) -> list[str]:
     """The first output of each node whose outputs are constants or shapes."""
     index = case.model.index
-    fixed = (index.constants | shape_tensors(index)).difference(case.model.output_names)
+    fixed = (index.constants | shape_tensors(index)).difference(case.model.output_names, special_values(case.model))
     return [node.output[0] for node in index.nodes if fixed.issuperset(node.output)]
 
 
@@ -99,7 +100,7 @@ def _folded(search: Search, tensors: Collection[str]) -> Draft:
 def _symbolic_axes(case: Case) -> list[tuple[str, int]]:
     """Those on which the samples agree."""
     found = []
-    for value in case.model.index.inputs:
+    for value in (value for value in case.model.index.inputs if is_plain(value.type)):
         seen = shape_of(describe(value.name, [sample[value.name] for sample in (*case.inputs, *case.calibration)]))
         sizes = enumerate(zip(shape_of(value) or (), seen or (), strict=False))
         found += [(value.name, axis) for axis, (declared, size) in sizes if declared is None and size is not None]

@@ -7,18 +7,17 @@ import numpy as np
 import onnx
 
 from sdkdiff._cases.case import Case
+from sdkdiff._check.discrepancy import Discrepancy, comparable, errors_agree
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.cut import describe, region_of
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.value_types import special_values
 from sdkdiff._reduce.draft import Draft, inferred_types, replace_all, shape_of
-from sdkdiff._reduce.imprint import comparable, difference
 from sdkdiff._reduce.operands import shape_tensors, structural_tensors
 from sdkdiff._reduce.search import Failing
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._verdict.slicing import Slicer
-
-_LEAST_CORRELATION = 0.15
 
 
 class Cutter:
@@ -104,7 +103,8 @@ def explains(part: Failing, whole: Failing, reference: Reference) -> bool:
 
     True when that cannot be worked out.
     """
-    names = [name for name in part.case.model.output_names if name in whole.case.model.index.producer]
+    inner = whole.case.model.index.producer.keys() - special_values(whole.case.model)
+    names = [name for name in part.case.model.output_names if name in inner]
     wrong, right = part.checked.outcome.outputs, reference.outputs(part.case)
     pairs = {name: comparable(wrong, right, name) for name in names}
     if not pairs or not all(pairs.values()) or len(right) != len(whole.case.inputs):
@@ -122,13 +122,8 @@ def explains(part: Failing, whole: Failing, reference: Reference) -> bool:
         return True
     expected = reference.outputs(whole.case)
     name = whole.checked.verdict.output or whole.case.model.output_names[0]
-    errors = [comparable(outputs, expected, name) for outputs in (predicted, whole.checked.outcome.outputs)]
-    if not all(errors):
-        return True
-    foreseen, seen = (np.concatenate([difference(*pair).ravel() for pair in side]) for side in errors)
-    return not seen.any() or float(foreseen @ seen) > _LEAST_CORRELATION * np.linalg.norm(foreseen) * np.linalg.norm(
-        seen
-    )
+    errors = (comparable(outputs, expected, name) for outputs in (predicted, whole.checked.outcome.outputs))
+    return errors_agree(*(Discrepancy(pairs=tuple(pairs)) for pairs in errors))
 
 
 def _taking(model: Model, tensors: dict[str, list[Array]]) -> Model:

@@ -14,6 +14,7 @@ from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.cut import describe
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.value_types import special_values
 from sdkdiff._reduce.operands import all_graphs, all_nodes
 
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
@@ -108,7 +109,8 @@ def with_true_outputs(case: Case, outputs: Sequence[Sample]) -> Case:
     """The case with declarations that fit `outputs`, where shape inference was silent or wrong."""
     corrected = {}
     static = all(None not in (shape_of(value) or ()) for value in case.model.index.inputs)
-    for value in case.model.proto.graph.output:
+    special = special_values(case.model)
+    for value in (value for value in case.model.proto.graph.output if value.name not in special):
         seen = describe(value.name, [sample[value.name] for sample in outputs])
         declared, actual = shape_of(value), shape_of(seen) or ()
         if declared is None or len(declared) != len(actual):

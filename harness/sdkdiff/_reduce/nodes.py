@@ -13,14 +13,15 @@ from sdkdiff._reduce.subsets import apply_most, halve, remove_chunks, trim
 _FEW_NODES = 12
 
 
-def cut_to_failed_piece(search: Search) -> None:
-    """A network too noisy to judge whole was judged in pieces, and the verdict names the one that failed."""
-    if labels := search.checked.verdict.piece:
+def cut_to_named_nodes(search: Search) -> None:
+    """A network too noisy to judge whole was compared layer-wise, and that names the nodes, the worst first."""
+    if labels := search.named_nodes:
         cutter = Cutter(search.best, search.reference)
-        nodes = [position for position, label in enumerate(cutter.index.labels) if label in labels]
-        for kept in (nodes, cutter.with_quantisers(nodes)):
-            if (piece := cutter.piece(kept)) and search.attempt_graph(piece):
-                return
+        for group in dict.fromkeys([labels[:1], labels] if search.layer_by_layer else [labels]):
+            nodes = [position for position, label in enumerate(cutter.index.labels) if label in group]
+            for kept in (nodes, cutter.with_quantisers(nodes)):
+                if (piece := cutter.piece(kept)) and search.attempt_graph(piece):
+                    return
 
 
 def isolate(search: Search) -> None:

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked, Checker
-from sdkdiff._core.digest import digest
+from sdkdiff._check.checker import Checked
+from sdkdiff._check.observation import Observation
+from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import UsageError
-from sdkdiff._core.status import Status
+from sdkdiff._core.status import Status, Worse
 from sdkdiff._reduce import attributes, constants, control_flow, nodes, samples, sizes, values
 from sdkdiff._reduce.privacy import private_values
 from sdkdiff._reduce.search import Budget, BudgetSpent, Failing, Search, stored_tensors
 from sdkdiff._toolchains.toolchain import Toolchain
-from sdkdiff._verdict.verdict import Verdict
 
 DEFAULT_CHECKS = 400
 _CHECKS_TO_CONFIRM = 2
@@ -52,7 +52,7 @@ class Reduction:
     checked: Checked
     """What B did with it."""
     checks: int
-    """The compiles on B, with the replay of the original and the confirmation of the result."""
+    """The compiles on B, with those of the original and the confirmation of the result."""
     a: Toolchain | None
     """The toolchain that passes on the result. None if there was none, or it could not be asked."""
     private: tuple[str, ...]
@@ -64,36 +64,31 @@ class Reduction:
     interrupted: bool = False
     """By Ctrl-C, which the caller must now act on."""
     notes: tuple[str, ...] = ()
+    reason: str = ""
+    """How it fails, in a line."""
 
 
 def reduce_case(
-    checker: Checker,
-    a: Toolchain | None,
-    b: Toolchain,
-    case: Case,
-    *,
-    max_checks: int = DEFAULT_CHECKS,
-    seconds: float | None = None,
-    progress: Progress | None = None,
-    confirmed: Checked | None = None,
+    oracle: Oracle, *, max_checks: int = DEFAULT_CHECKS, seconds: float | None = None, progress: Progress | None = None
 ) -> Reduction:
-    """`a` and `b` have their swept options pinned. `confirmed` is B's confirmed failure on `case`, if that is at hand.
+    """The oracle's runs so far count towards `max_checks`.
 
     Raises NothingToReduce. Ctrl-C is not raised but returned, with the best case so far.
     """
-    original = confirmed or replay(checker, b, case)
-    spent = 0 if confirmed else original.runs
-    unreduced = keep_whole(checker, a, case, original, spent)
-    if not b.profile.takes_any_model:
-        note = f"{b.profile.name} cannot run a model that sdkdiff makes, so the case cannot be reduced."
+    require_failure(oracle.seen)
+    case, unreduced = oracle.case, keep_whole(oracle)
+    if not oracle.b.profile.takes_any_model:
+        note = f"{oracle.b.profile.name} cannot run a model that sdkdiff makes, so the case cannot be reduced."
         return dataclasses.replace(unreduced, notes=(*unreduced.notes, note))
+    if (oracle.signature.worse or oracle.a_is_reference) and not oracle.control:
+        note = "The failure shows only beside A, which cannot run a model that sdkdiff makes. So it cannot be reduced."
+        return dataclasses.replace(unreduced, notes=(note,))
 
     def report(search: Search) -> None:
         if progress:
-            progress(spent + search.checks, search.best)
+            progress(oracle.runs, search.best)
 
-    budget = Budget(max_checks - spent - _CHECKS_TO_CONFIRM, seconds)
-    search = Search(checker, unreduced.a, Failing(case, original, stored_tensors(case)), budget, report)
+    search = Search(oracle, Budget(max_checks - _CHECKS_TO_CONFIRM, seconds), report)
     stopped, interrupted = "", False
     try:
         try:
@@ -109,53 +104,42 @@ def reduce_case(
             "No simpler case fails. Those are judged against the reference's outputs, "
             "and not by this case's stored outputs, source model or task.",
         )
-    private = tuple(private_values(search.best, search.real))
-    others = tuple(search.others)
+    if search.best is not case and Worse.TASK in oracle.signature.worse:
+        notes += ("A smaller model has no task, so the result is one in which B's error is larger than A's.",)
+    best, private = search.steps[-1], tuple(private_values(search.best, search.real))
+    found = (best.case, best.checked, oracle.runs, unreduced.a, private, tuple(search.others))
+    return Reduction(*found, stopped, interrupted, notes, best.reason)
+
+
+def require_failure(seen: Observation) -> None:
+    """Raises NothingToReduce."""
+    name, status, label, reason = seen.case.name, seen.b.status, seen.b.toolchain.label, seen.reason.rstrip(".")
+    if status is Status.FLAKY:
+        raise NothingToReduce(f"{name} is flaky on {label}: {reason}. Only a failure that repeats can be reduced.")
+    if status is Status.BROKEN and not seen.regressed:
+        raise NothingToReduce(f"{name} cannot be judged on {label}: {reason}.")
+    if status.passing and not seen.regressed:
+        raise NothingToReduce(f"{name} does not fail on {label}: its status is {status}.")
+
+
+def keep_whole(oracle: Oracle) -> Reduction:
+    """The case as it is, in the form of a reduction."""
+    case, a, notes = oracle.case, oracle.failure.a, []
+    if a and not a.toolchain.profile.takes_any_model:
+        notes.append("A cannot run other models, so only the reference vouches for the result.")
+    elif a and not a.status.passing:
+        notes.append(f"A does not pass either ({a.status}), so only the reference vouches for the result.")
+    passing = None if notes else oracle.a
+    if oracle.a_is_reference:
+        notes.append("Nothing else can vouch for B, so A served as the reference: the stored outputs are A's.")
+    private = tuple(private_values(case, stored_tensors(case)))
     return Reduction(
-        search.best, search.checked, spent + search.checks, unreduced.a, private, others, stopped, interrupted, notes
+        case, oracle.failure.b, oracle.runs, passing, private, notes=tuple(notes), reason=oracle.failure.reason
     )
 
 
-def replay(checker: Checker, b: Toolchain, case: Case, first: Checked | None = None) -> Checked:
-    """B's failure on the case, seen twice. `first` is an unconfirmed check at hand. Raises NothingToReduce."""
-    checked = first or checker.check(b, case, confirm=False)
-    _require_failure(case, checked)
-    if not b.profile.takes_any_model:
-        return checked
-    runs = checked.runs
-    for _ in range(max(checker.settings.repeat - 1, 1)):
-        # The same outputs need no second verdict, which for a deep network would mean running all its pieces again.
-        again, runs = checker.runner.run(b, case, fresh=True), runs + 1
-        if again.failure or checked.outcome.failure or digest(again.outputs) != digest(checked.outcome.outputs):
-            verdict = checker.judge.judge(case, again)
-            if verdict.status is not checked.status and verdict.status is not Status.INCONCLUSIVE:
-                reason = f"one run gave {checked.status} and the next {verdict.status}"
-                _require_failure(case, Checked(b, again, Verdict(Status.FLAKY, reason)))
-    return dataclasses.replace(checked, runs=runs)
-
-
-def _require_failure(case: Case, checked: Checked) -> None:
-    name, reason = checked.toolchain.label, checked.verdict.reason.rstrip(".")
-    if checked.status is Status.FLAKY:
-        raise NothingToReduce(f"{case.name} is flaky on {name}: {reason}. Only a failure that repeats can be reduced.")
-    if checked.status is Status.BROKEN:
-        raise NothingToReduce(f"{case.name} cannot be judged on {name}: {reason}.")
-    if checked.status.passing:
-        raise NothingToReduce(f"{case.name} does not fail on {name}: its status is {checked.status}.")
-
-
-def keep_whole(checker: Checker, a: Toolchain | None, case: Case, failure: Checked, checks: int) -> Reduction:
-    """The case as it is, in the form of a reduction."""
-    notes: tuple[str, ...] = ()
-    if a is not None and not a.profile.takes_any_model:
-        a, notes = None, ("A cannot run other models, so only the reference vouches for the result.",)
-    elif a is not None and not (status := checker.check(a, case, confirm=False, pieces=False).status).passing:
-        a, notes = None, (f"A does not pass either ({status}), so only the reference vouches for the result.",)
-    return Reduction(case, failure, checks, a, tuple(private_values(case, stored_tensors(case))), notes=notes)
-
-
 def _run_passes(search: Search) -> None:
-    nodes.cut_to_failed_piece(search)
+    nodes.cut_to_named_nodes(search)
     constants.make_static(search)
     nodes.isolate(search)
     for passes in (_GRAPH_PASSES, (*_TENSOR_PASSES, *_GRAPH_PASSES)):

@@ -5,11 +5,11 @@ import dataclasses
 import numpy as np
 
 from sdkdiff._cases.case import Case, Encoding
+from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._reduce.draft import Draft
-from sdkdiff._reduce.imprint import comparable, difference
 from sdkdiff._reduce.search import Search
 from sdkdiff._reduce.subsets import halve, remove_chunks
 
@@ -59,7 +59,7 @@ def _with_samples(case: Case, inputs: list[Sample], calibration: list[Sample]) -
 def _worst_sample(search: Search) -> int:
     name = search.checked.verdict.output or search.best.model.output_names[0]
     pairs = comparable(search.checked.outcome.outputs, search.reference.outputs(search.best), name)
-    return int(np.argmax([np.abs(difference(*pair)).max() for pair in pairs])) if pairs else 0
+    return int(np.argmax([np.abs(error_of(*pair)).max() for pair in pairs])) if pairs else 0
 
 
 def _with_frozen_scales(search: Search) -> Case | None:

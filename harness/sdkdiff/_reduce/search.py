@@ -1,4 +1,4 @@
-"""The one owner of the best case so far, of the budget, and of the rule for what counts as the same fault."""
+"""The one owner of the best case so far, and of the budget."""
 
 import dataclasses
 import time
@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked, Checker
-from sdkdiff._core.status import Status
-from sdkdiff._reduce.imprint import Imprint
+from sdkdiff._check.checker import Checked
+from sdkdiff._check.oracle import Oracle
+from sdkdiff._check.signature import Signature
+from sdkdiff._core.status import Status, Worse
+from sdkdiff._reduce.error_signature import ErrorSignature
 from sdkdiff._reduce.privacy import private_values
-from sdkdiff._reduce.sameness import Signature
 from sdkdiff._reduce.validity import Validity
-from sdkdiff._toolchains.toolchain import Toolchain
 
 _MOST_OTHER_FAILURES = 8
 _MOST_STEPS_KEPT = 12
@@ -28,6 +28,7 @@ class Failing:
 
     case: Case
     checked: Checked
+    reason: str
     real: frozenset[str] = frozenset()
     """The weights and inputs whose values still come from the original's."""
 
@@ -39,28 +40,33 @@ class Budget:
 
 
 class Search:
+    """Passes propose candidates, and this decides which become the best case.
+
+    - Every entry of `steps` is valid, and the oracle said that it shows the failure. The first is the original.
+    - The oracle takes all wrong values for one failure. So that the search does not slip from one numerical fault to
+      another, or into noise, a candidate's error must also look like `_anchor`, which changes only with the nodes.
+    - No candidate is run twice, and an invalid one is not run at all.
+    """
+
     def __init__(
-        self,
-        checker: Checker,
-        a: Toolchain | None,
-        original: Failing,
-        budget: Budget,
-        on_check: Callable[["Search"], None] = lambda search: None,
+        self, oracle: Oracle, budget: Budget, on_check: Callable[["Search"], None] = lambda search: None
     ) -> None:
-        """`a` must pass on every candidate. Raises CaseError if the reference cannot run the original."""
-        self.reference = checker.reference
+        """Raises CaseError if the reference cannot run the original."""
+        original = Failing(oracle.case, oracle.failure.b, oracle.failure.reason, stored_tensors(oracle.case))
+        self.reference = oracle.reference
+        self.named_nodes = oracle.failure.nodes
+        """Where a layer-wise comparison saw the failure in the original."""
+        self.layer_by_layer = bool(oracle.signature.worse)
+        """Each of `named_nodes` is worse than A's by itself. Otherwise they are one subgraph."""
         self.steps = [original]
         """The original, and the last few improvements on it."""
         self.others: list[Failing] = []
-        self.checks = 0
-        self._checker = checker
-        self._a = a
+        self._oracle = oracle
         self._budget = budget
         self._started = time.monotonic()
         self._on_check = on_check
-        self._signature = Signature.of(original.case, original.checked)
-        self._validity = Validity(original.case, checker)
-        self._anchor = self._imprint(original)
+        self._validity = Validity(oracle)
+        self._anchor = self._error_in(original)
         self._tried = {_key(original.case)}
 
     @property
@@ -84,17 +90,18 @@ class Search:
         found = self._failing(candidate, replaced, must_stay_finite=True)
         if found is None:
             return False
-        imprint = self._imprint(found)
-        if self._anchor.contradicts(imprint):
+        error = self._error_in(found)
+        if self._anchor.contradicts(error):
             if self._anchor.is_clear:
                 self._set_aside(found)
             return False
         # A pattern that is easy to name is worth a few more elements, but not the user's values.
-        blurred = self._anchor.is_clear and imprint.kind != self._anchor.kind
-        if (blurred and not replaced) or not self._anchor.is_as_plain_in(imprint) or not self._accept(found):
+        blurred = self._anchor.is_clear and error.kind != self._anchor.kind
+        if (blurred and not replaced) or not self._anchor.is_as_plain_in(error):
             return False
+        self._accept(found)
         if replaced:
-            self._anchor = dataclasses.replace(self._anchor, kind=imprint.kind)
+            self._anchor = dataclasses.replace(self._anchor, kind=error.kind)
         return True
 
     def attempt_graph(self, candidate: Case, explains: Callable[[Failing], bool] | None = None) -> bool:
@@ -105,25 +112,20 @@ class Search:
         found = self._failing(candidate, (), must_stay_finite=False)
         if found is None:
             return False
-        imprint = self._imprint(found)
-        if explains and imprint.kind != self._anchor.kind and not explains(found):
+        error = self._error_in(found)
+        if explains and error.kind != self._anchor.kind and not explains(found):
             self._set_aside(found)
             return False
-        if accepted := self._accept(found):
-            self._anchor = imprint
-        return accepted
+        self._accept(found)
+        self._anchor = error
+        return True
 
     def is_valid(self, candidate: Case) -> bool:
         return self._validity.admit(candidate) is not None
 
     def confirm(self) -> None:
         """Run the best case in a fresh worker, and step back for as long as that does not show the fault."""
-        while len(self.steps) > 1:
-            last = self.steps[-1]
-            checked = self._checker.check(last.checked.toolchain, last.case, pieces=False)
-            self.checks += checked.runs
-            if self._signature.matches(Signature.of(last.case, checked)):
-                return
+        while len(self.steps) > 1 and not self._oracle.ask(self.best, confirm=True).shows:
             self.steps.pop()
 
     def _failing(self, candidate: Case, replaced: Collection[str], *, must_stay_finite: bool) -> Failing | None:
@@ -137,18 +139,16 @@ class Search:
             return None
         if must_stay_finite and not self._validity.is_finite(case) and self._validity.is_finite(self.best):
             return None
-        if self.checks >= self._budget.checks:
+        if self._oracle.runs >= self._budget.checks:
             raise BudgetSpent("the checks were used up")
-        checked = self._checker.check(self.checked.toolchain, case, confirm=False, pieces=False)
-        self.checks += checked.runs
+        answer = self._oracle.ask(case)
         self._on_check(self)
-        same = self._signature.matches(Signature.of(case, checked))
-        if not (same or checked.status.faulty):
+        if not (answer.shows or (answer.b.status.faulty and answer.control_holds)):
             return None
-        found = Failing(case, checked, self._still_real(case).difference(replaced))
-        if not same:
+        found = Failing(case, answer.b, answer.reason, self._still_real(case).difference(replaced))
+        if not answer.shows and not answer.has(Signature.of(self._oracle.case, self._oracle.failure.b)):
             self._set_aside(found)
-        return found if same else None
+        return found if answer.shows else None
 
     def _still_real(self, case: Case) -> frozenset[str]:
         """A tensor that a cut has just made is as private as what it was computed from."""
@@ -156,31 +156,26 @@ class Search:
         made = now - before
         return (self.real & now) | (made if made and private_values(self.best, self.real) else frozenset())
 
-    def _a_passes(self, case: Case) -> bool:
-        return self._a is None or self._checker.check(self._a, case, confirm=False, pieces=False).status.passing
-
-    def _accept(self, found: Failing) -> bool:
-        if not self._a_passes(found.case):
-            return False
+    def _accept(self, found: Failing) -> None:
         self.steps.append(found)
         del self.steps[1:-_MOST_STEPS_KEPT]
-        return True
 
     def _set_aside(self, found: Failing) -> None:
         """Keep the smallest case met of each other way to fail."""
-        signature, kind = Signature.of(found.case, found.checked), self._imprint(found).kind
+        signature, kind = Signature.of(found.case, found.checked), self._error_in(found).kind
         for position, other in enumerate(self.others):
-            if signature.matches(Signature.of(other.case, other.checked)) and kind == self._imprint(other).kind:
-                if _size(found.case) < _size(other.case) and self._a_passes(found.case):
+            if signature.matches(Signature.of(other.case, other.checked)) and kind == self._error_in(other).kind:
+                if _size(found.case) < _size(other.case):
                     self.others[position] = found
                 return
-        if len(self.others) < _MOST_OTHER_FAILURES and self._a_passes(found.case):
+        if len(self.others) < _MOST_OTHER_FAILURES:
             self.others.append(found)
 
-    def _imprint(self, found: Failing) -> Imprint:
-        if found.checked.status is not Status.MISMATCH:
-            return Imprint()
-        return Imprint.of(found.checked, self.reference.outputs(found.case))
+    def _error_in(self, found: Failing) -> ErrorSignature:
+        beside_a = not {Worse.VALUES, Worse.TASK}.isdisjoint(self._oracle.signature.worse)
+        if found.checked.outcome.failure or not (beside_a or found.checked.status is Status.MISMATCH):
+            return ErrorSignature()
+        return ErrorSignature.of(found.checked, self.reference.outputs(found.case), beside_a=beside_a)
 
 
 def stored_tensors(case: Case) -> frozenset[str]:

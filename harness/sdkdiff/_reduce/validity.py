@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checker
+from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import Model
@@ -20,10 +20,11 @@ _POOLS = ("AveragePool", "LpPool", "MaxPool")
 class Validity:
     """Holds candidates to every standard that the original meets: real exports do not all pass ONNX's own checker."""
 
-    def __init__(self, original: Case, checker: Checker) -> None:
-        self._reference = reference = checker.reference
+    def __init__(self, oracle: Oracle) -> None:
+        original = oracle.case
+        self._reference = reference = oracle.reference
         # Stored outputs that agree with the reference settle any dispute with the second opinion, for pieces too.
-        self._vouched_for = bool(original.expected) and _reference_passes(original, checker)
+        self._vouched_for = bool(original.expected) and oracle.status_on(reference.toolchain).passing
         self._standards = [test for test in (_well_formed, _well_typed, _windows_fit) if test(original.model)]
         outputs = _arrays(reference.outputs(original))
         self._may_be_empty = any(array.size == 0 for array in outputs)
@@ -49,10 +50,6 @@ class Validity:
     def is_finite(self, case: Case) -> bool:
         arrays = _arrays(self._reference.outputs(case))
         return all(np.isfinite(array).all() for array in arrays if array.dtype.kind == "f")
-
-
-def _reference_passes(case: Case, checker: Checker) -> bool:
-    return checker.check(checker.reference.toolchain, case, confirm=False, pieces=False).status.passing
 
 
 def _arrays(samples: Sequence[Sample]) -> list[Array]:

@@ -11,7 +11,7 @@ from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Array
 from sdkdiff._reduce import made_up
 from sdkdiff._reduce.draft import Draft
-from sdkdiff._reduce.privacy import data_tensors, held
+from sdkdiff._reduce.privacy import data_tensors, held, is_commonplace
 from sdkdiff._reduce.search import Search
 from sdkdiff._reduce.subsets import apply_most
 
@@ -50,7 +50,7 @@ def round_encodings(search: Search) -> None:
 
 def _is_plain_scalar(case: Case, name: str) -> bool:
     """Or one round number repeated that means something to its reader, such as the zero points of all channels."""
-    return all(made_up.is_plain(array) and (array.size <= 1 or array.dtype.kind != "f") for array in held(case, name))
+    return all(is_commonplace(array) and (array.size <= 1 or array.dtype.kind != "f") for array in held(case, name))
 
 
 def _replaced(case: Case, names: Collection[str], attempt: int) -> tuple[Case, set[str]]:

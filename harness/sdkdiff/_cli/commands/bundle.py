@@ -70,9 +70,9 @@ def bundle(
         with Checker(checks.settings()) as checker:
             target = show_target(checker, toolchains, case, variant)
             if whole:
-                reduction = keep_whole(checker, target.a, case, target.failure, target.failure.runs)
+                reduction = keep_whole(target.oracle)
             else:
-                reduction = reduce_with_progress(checker, target, budget)
+                reduction = reduce_with_progress(target, budget)
                 if reduction.interrupted:
                     say("Interrupted: no bundle was written. `sdkdiff reduce` keeps its best case when interrupted.")
                     raise KeyboardInterrupt

@@ -52,13 +52,13 @@ def reduce(
     try:
         with Checker(checks.settings()) as checker:
             target = show_target(checker, toolchains, case, variant)
-            reduction = reduce_with_progress(checker, target, budget)
+            reduction = reduce_with_progress(target, budget)
             with folder.writing() as staging:
-                write_reduction(target, reduction, checker.reference, staging)
+                write_reduction(target, reduction, target.oracle.reference, staging)
     finally:
         folder.discard_if_empty()
     show_reduction(target, reduction)
-    say(f"It fails with: {reduction.checked.status}: {reduction.checked.verdict.reason}")
+    say(f"It fails with: {target.oracle.failure.headline}: {reduction.reason}")
     if reduction.private:
         say(f"Still holds your values: {', '.join(reduction.private[:8])}{', ...' * (len(reduction.private) > 8)}")
     if reduction.others:

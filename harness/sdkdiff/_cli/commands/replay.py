@@ -33,8 +33,8 @@ def replay(
     from sdkdiff._bundle.replay import own_toolchain, with_bundled_options
     from sdkdiff._cases.archive import load_archive
     from sdkdiff._check.checker import Checker
+    from sdkdiff._check.signature import Signature
     from sdkdiff._core.status import Status
-    from sdkdiff._reduce.sameness import Signature
     from sdkdiff._report.formats import printable, shorten
     from sdkdiff._toolchains.toolchain import parse_toolchain
 

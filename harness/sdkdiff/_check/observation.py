@@ -1,0 +1,92 @@
+"""What B did with a case, beside what A did: the one reading of a pair that every search starts from."""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+
+from sdkdiff._cases.case import Case
+from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.difference import Difference
+from sdkdiff._check.signature import Signature
+from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.status import Change, Status, Worse
+from sdkdiff._toolchains.toolchain import Toolchain
+
+
+@dataclass(frozen=True)
+class Observation:
+    """With no A, or where the two were not compared, `change` and `difference` are None."""
+
+    case: Case
+    b: Checked
+    a: Checked | None = None
+    change: Change | None = None
+    difference: Difference | None = None
+
+    @property
+    def regressed(self) -> bool:
+        return self.change is Change.REGRESSED
+
+    @property
+    def fails(self) -> bool:
+        return self.regressed or self.b.status.faulty
+
+    @cached_property
+    def worse(self) -> tuple[Worse, ...]:
+        """How B is worse than A, if that shows only side by side: B passes, cannot be judged, or fails as A does."""
+        if not (self.regressed and self.a and self.difference):
+            return ()
+        alike = Signature.of(self.case, self.b).matches(Signature.of(self.case, self.a))
+        return self.difference.worse if alike or self.b.status.passing or self.b.status is Status.BROKEN else ()
+
+    @cached_property
+    def signature(self) -> Signature:
+        return dataclasses.replace(Signature.of(self.case, self.b), worse=self.worse)
+
+    @property
+    def reason(self) -> str:
+        if self.difference and self.worse:
+            return self.difference.reason
+        if self.difference and self.change is Change.DRIFTED:
+            size, output = self.difference.size, self.difference.output
+            return f"{output} differs from A's by {size:.2g} of its RMS" if size else "nodes moved between cores"
+        return self.b.verdict.reason
+
+    @property
+    def headline(self) -> str:
+        """B's status, or the change where the status says nothing: `mismatch`, `regressed (offload)`, `drifted`."""
+        if self.worse:
+            return f"{Change.REGRESSED} ({'+'.join(self.worse)})"
+        return Change.DRIFTED if self.change is Change.DRIFTED else self.b.status
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """Where a layer-wise comparison has already seen the failure."""
+        return self.difference.nodes if self.difference and self.worse else self.b.verdict.piece
+
+    def has(self, signature: Signature) -> bool:
+        """Whether B fails in that way here. It does not ask whether A does too."""
+        if not signature.worse:
+            return signature.matches(Signature.of(self.case, self.b))
+        # B's status may differ, since an excess over A's error can be beyond the budget too in a smaller model.
+        return not self.b.outcome.failure and self.is_worse_in(*signature.worse)
+
+    def is_worse_in(self, *ways: Worse) -> bool:
+        """A subgraph has no task of its own: what spoils the task shows there as wrong values."""
+        wanted = {*ways, Worse.VALUES} if Worse.TASK in ways else set(ways)
+        return bool(self.difference and not wanted.isdisjoint(self.difference.worse))
+
+
+def observe(
+    checker: Checker, a: Toolchain | None, b: Toolchain, case: Case, *, confirm: bool = True, layerwise: bool = True
+) -> Observation:
+    """By default just what `compare` sees, repeats included, so that no command disagrees with it."""
+    if a is None:
+        return Observation(case, checker.check(b, case, confirm=confirm, pieces=layerwise))
+    compared = checker.compare(a, b, case, confirm=confirm, pieces=layerwise)
+    return Observation(case, compared.b, compared.a, compared.change, compared.difference)
+
+
+def run_unjudged(checker: Checker, toolchain: Toolchain, case: Case, *, fresh: bool = False) -> Outcome:
+    """For tensors and logs to look at. Whether anything fails is never read from this."""
+    return checker.runner.run(toolchain, case, fresh=fresh)

@@ -1,0 +1,186 @@
+"""The one answer to "does this model still show this failure?", for explain, bisect, reduce, fuzz, replay and repair.
+
+An oracle is about one failure, and a question changes the model, B or both. These hold for every answer:
+
+- Only the *same* failure counts: the same signature, and on the same case an error that points the same way.
+- A is the control. If the failure is a regression, what A does just as badly is put down to the question, not to B.
+- Repeats are the checker's, so what `compare` calls flaky is flaky here. Searches leave them out and confirm their
+  result. Only a flaky failure is repeated at every question, as one run cannot show it.
+- Every compile on B, or on what stands in for it, is counted, whether or not the cache had it. A's are not.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sdkdiff._cases.case import Case
+from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.discrepancy import discrepancy_in, errors_agree
+from sdkdiff._check.observation import Observation, observe, run_unjudged
+from sdkdiff._check.signature import Signature
+from sdkdiff._core.numerics import Precision
+from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.status import Change, Status, Worse
+from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._verdict.reference import Reference
+from sdkdiff._verdict.verdict import Policy
+
+
+@dataclass(frozen=True)
+class Answer(Observation):
+    """If it neither `shows` nor is `cured`, B fails in another way, A fails too, or nothing can be told."""
+
+    shows: bool = False
+    cured: bool = False
+    control_holds: bool = True
+    """A does as well as it did on the original, or was not needed."""
+
+
+class RunCounter:
+    def __init__(self, runs: int) -> None:
+        self.runs = runs
+        self.on_run: Callable[[int], None] = lambda runs: None
+
+    def add(self, runs: int = 1) -> None:
+        self.runs += runs
+        self.on_run(self.runs)
+
+
+class Oracle:
+    """Not for sharing between threads."""
+
+    def __init__(self, checker: Checker, seen: Observation, runs: int | None = None) -> None:
+        """`runs` are those spent so far, if that is more than `seen` took."""
+        self.checker = checker
+        self.seen = seen
+        """The case as `compare` saw it."""
+        self.failure = seen
+        """What the questions are about. It differs from `seen` only if A is the reference."""
+        self.case, self.b = seen.case, seen.b.toolchain
+        self.a = seen.a.toolchain if seen.a else None
+        self.counter = RunCounter(seen.b.runs if runs is None else runs)
+        if seen.a and _only_a_can_vouch(seen):
+            self._take_as_reference(seen.a)
+
+    @classmethod
+    def about(cls, checker: Checker, a: Toolchain | None, b: Toolchain, case: Case) -> "Oracle":
+        return cls(checker, observe(checker, a, b, case))
+
+    @property
+    def signature(self) -> Signature:
+        return self.failure.signature
+
+    @property
+    def reference(self) -> Reference:
+        return self.checker.reference
+
+    @property
+    def a_is_reference(self) -> bool:
+        return self.failure is not self.seen
+
+    @property
+    def runs(self) -> int:
+        return self.counter.runs
+
+    @property
+    def control(self) -> Toolchain | None:
+        """A, if it is better than B on the case and can run other models."""
+        return self.a if self.a and self.failure.regressed and self.a.profile.takes_any_model else None
+
+    def ask(
+        self,
+        case: Case | None = None,
+        *,
+        b: Toolchain | None = None,
+        a: Toolchain | None = None,
+        confirm: bool = False,
+        layerwise: bool = False,
+    ) -> Answer:
+        """What is not given stays as it was. It takes one compile on B, unless it is to confirm or go layer-wise."""
+        case, b = case or self.case, b or self.b
+        a = (a or (self.a if case is self.case else self.control)) if self.failure.regressed else None
+        confirm = confirm or self.signature.status is Status.FLAKY
+        side_by_side = bool(self.signature.worse) or (layerwise and confirm)
+        seen = observe(self.checker, a if side_by_side else None, b, case, confirm=confirm, layerwise=layerwise)
+        self.counter.add(seen.b.runs)
+        if a and not seen.a and case is not self.case and not seen.b.status.passing:
+            seen = dataclasses.replace(seen, a=self.checker.check(a, case, confirm=confirm, pieces=False))
+        holds = self._control_holds(seen)
+        shows = holds and seen.has(self.signature) and not self._is_another_error(seen)
+        return Answer(case, seen.b, seen.a, seen.change, seen.difference, shows, self._is_cured(seen), holds)
+
+    def for_subgraphs(self) -> "Oracle":
+        """The same oracle, holding models to the noise budget: tolerances and tasks speak only of the whole."""
+        policy, view = self.checker.settings.policy, copy.copy(self)
+        reference = policy.reference or self._better_reference()
+        view.checker = self.checker.with_policy(Policy(reference, policy.exact and bool(policy.reference)))
+        return view
+
+    def run(self, toolchain: Toolchain, case: Case, *, fresh: bool = False) -> Outcome:
+        """For tensors and logs to look at."""
+        if toolchain is not self.a or toolchain is self.b:
+            self.counter.add()
+        return run_unjudged(self.checker, toolchain, case, fresh=fresh)
+
+    def judged(self, toolchain: Toolchain, case: Case, outcome: Outcome) -> Checked:
+        """For outputs that are at hand, such as a board's."""
+        return self.checker.judged(toolchain, case, outcome)
+
+    def output_ratios(self, case: Case, outcome: Outcome) -> dict[str, float]:
+        """Each output's error as a multiple of its budget. Raises CaseError."""
+        return self.checker.judge.output_ratios(case, outcome)
+
+    def status_on(self, other: Toolchain) -> Status:
+        """Of the whole case on A with other options, or on the reference. It is no run of B."""
+        return self.checker.check(other, self.case, confirm=False, pieces=False).status
+
+    def _control_holds(self, seen: Observation) -> bool:
+        before, now = self.failure.a, seen.a
+        if not (before and now):
+            return True
+        if before.status.passing:
+            return now.status.passing
+        return bool(self.signature.worse) or not self.signature.matches(Signature.of(seen.case, now))
+
+    def _is_cured(self, seen: Observation) -> bool:
+        if seen.is_worse_in(Worse.VALUES, *self.signature.worse):
+            return False
+        # Where both failed alike, the regression is gone once B is no worse than A.
+        return seen.b.status.passing or (bool(self.signature.worse) and seen.change is Change.STILL_FAILING)
+
+    def _is_another_error(self, seen: Observation) -> bool:
+        """All wrong values have one signature, but on one case two faults give unrelated errors."""
+        first, now = self.failure.b, seen.b
+        if seen.case is not self.case or not (first.status is now.status is Status.MISMATCH):
+            return False
+        if first.verdict.piece or now.verdict.piece:
+            return False  # The outputs hold mostly rounding noise.
+        discrepancy = (
+            discrepancy_in(self.reference, self.case, side.outcome, first.verdict.output) for side in (first, now)
+        )
+        return not errors_agree(*discrepancy)
+
+    def _take_as_reference(self, a: Checked) -> None:
+        checker = self.checker.with_policy(dataclasses.replace(self.checker.settings.policy, reference=a.toolchain))
+        before, after = (checker.judged(side.toolchain, self.case, side.outcome) for side in (a, self.seen.b))
+        if before.status.passing and after.status.faulty:
+            self.checker, self.failure = checker, dataclasses.replace(self.seen, a=before, b=after)
+
+    def _better_reference(self) -> Toolchain | None:
+        """A, if it gives the stored outputs in float and the usual reference does not: that has bugs too."""
+        a = self.failure.a
+        if not (a and a.status is Status.PASS and self.case.expected and a.toolchain.profile.takes_any_model):
+            return None
+        if a.outcome.numerics.precision is not Precision.FLOAT32:
+            return None
+        return a.toolchain if self.status_on(self.reference.toolchain).faulty else None
+
+
+def _only_a_can_vouch(seen: Observation) -> bool:
+    """B's values regressed, though the reference cannot judge them, or is no nearer to A than to B."""
+    if Worse.VALUES not in seen.worse or not seen.a or seen.a.outcome.failure or seen.b.outcome.failure:
+        return False
+    before, after = seen.a.verdict.metrics, seen.b.verdict.metrics
+    nearer_to_b = before and after and after.rms_error <= before.rms_error and not seen.nodes
+    return seen.b.status is Status.BROKEN or bool(nearer_to_b)

@@ -1,0 +1,130 @@
+"""Running the case on B under other options, and telling whether that cures it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from sdkdiff._cases.case import Case
+from sdkdiff._check.oracle import Answer, Oracle
+from sdkdiff._core.errors import UsageError
+from sdkdiff._core.numerics import Precision
+from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.status import Status, Worse
+from sdkdiff._diagnose.progress import Progress
+from sdkdiff._toolchains.options import OptionValue, option_text
+from sdkdiff._toolchains.toolchain import Toolchain
+
+
+class Knob(StrEnum):
+    """The kinds of change, from the narrowest to the most sweeping."""
+
+    AS_GIVEN = "as given"
+    PASSES = "optimiser pass off"
+    OPTION = "option"
+    CALIBRATION = "calibration"
+    LEVEL = "optimisation level"
+    WIDEN = "layers at 16 bits"
+    DENY_NODES = "nodes on the host"
+    DENY_TYPES = "operators on the host"
+    PRECISION = "precision"
+    HOST_ONLY = "host only"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One set of options, tried on B. It holds no tensors."""
+
+    knob: Knob
+    changes: Mapping[str, OptionValue]
+    """The options that differ from B's, by canonical name."""
+    toolchain: Toolchain
+    status: Status
+    cures: bool
+    """Not the same as passing: B can pass and yet be worse than A."""
+    precision: Precision
+    offloaded: float | None
+    facts: tuple[str, ...]
+    passes: tuple[str, ...]
+    """The optimiser passes that B says it applied."""
+    status_a: Status | None = None
+    """A's status under the same changes, where A has these options and was asked."""
+
+    @property
+    def vendor_options(self) -> dict[str, str]:
+        spelling = self.toolchain.vendor_spelling
+        return {
+            spelling(name): ",".join(value) if isinstance(value, tuple) else option_text(value)
+            for name, value in self.changes.items()
+        }
+
+
+@dataclass(frozen=True)
+class FailingSubgraph:
+    """The nodes at fault, cut out. A noisy whole can pass with the fault still in it; they cannot."""
+
+    oracle: Oracle
+    case: Case
+    whole_shows_it: bool
+
+
+class Trials:
+    """Each set of options is run once, on whichever of the case and the failing subgraph is likelier to refute it."""
+
+    def __init__(self, oracle: Oracle, subgraph: FailingSubgraph | None, progress: Progress) -> None:
+        self._oracle, self._subgraph, self._progress = oracle, subgraph, progress
+        # A subgraph that is within its budget clears a fault, but one layer as good as A's does not clear the others.
+        self._layerwise = bool(oracle.failure.nodes) and (subgraph is None or bool(oracle.failure.worse))
+        self.b, failed = oracle.b, oracle.seen.b
+        self.start = _trial(Knob.AS_GIVEN, {}, self.b, oracle.failure.b.status, failed.outcome, cures=False)
+        self._tried: dict[frozenset[object], Trial] = {frozenset(): self.start}
+
+    def attempt(self, knob: Knob, options: Mapping[str, object]) -> Trial | None:
+        """None if B refuses the options. The same options are never run twice."""
+        try:
+            values = self.b.with_options(options).options
+            changes = {name: value for name, value in values.items() if self.b.options.get(name) != value}
+            toolchain = self.b.with_options(changes)
+        except UsageError:
+            return None
+        key: frozenset[object] = frozenset(
+            (name, frozenset(value) if isinstance(value, tuple) else value) for name, value in changes.items()
+        )
+        if key not in self._tried:
+            self._progress.stage = f"trying {knob}"
+            answer, outcome = self._ask(toolchain)
+            cures = answer.cured and self._offloads_enough(outcome)
+            self._tried[key] = _trial(knob, changes, toolchain, answer.b.status, outcome, cures=cures)
+        return self._tried[key]
+
+    def extended(self, knob: Knob, option: str, items: list[str]) -> Trial | None:
+        """Tries a list option with `items` added to what it holds."""
+        present = self.b.options.get(option)
+        held = present if isinstance(present, tuple) else ()
+        return self.attempt(knob, {option: tuple(dict.fromkeys((*held, *items)))})
+
+    def _ask(self, toolchain: Toolchain) -> tuple[Answer, Outcome]:
+        """The answer that decides, and the whole case's outcome if that was run."""
+        subgraph = self._subgraph
+        if subgraph and not subgraph.whole_shows_it:
+            part = subgraph.oracle.ask(subgraph.case, b=toolchain)
+            if not part.cured:
+                return part, part.b.outcome
+        whole = self._oracle.ask(b=toolchain, layerwise=self._layerwise)
+        noisy = whole.b.outcome.numerics.precision is not Precision.FLOAT32
+        if subgraph and subgraph.whole_shows_it and whole.cured and noisy:
+            part = subgraph.oracle.ask(subgraph.case, b=toolchain)
+            if part.fails:
+                return part, whole.b.outcome
+        return whole, whole.b.outcome
+
+    def _offloads_enough(self, outcome: Outcome) -> bool:
+        """Asking for the host is no regression, but it is no way round lost offload either."""
+        lost = Worse.OFFLOAD in self._oracle.failure.worse
+        return not lost or (outcome.offloaded_share or 0) > (self.start.offloaded or 0)
+
+
+def _trial(
+    knob: Knob, changes: Mapping[str, OptionValue], b: Toolchain, status: Status, outcome: Outcome, *, cures: bool
+) -> Trial:
+    precision, offloaded = outcome.numerics.precision, outcome.offloaded_share
+    return Trial(knob, changes, b, status, cures, precision, offloaded, outcome.facts, outcome.passes)

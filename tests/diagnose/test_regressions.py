@@ -1,0 +1,125 @@
+"""Regressions that B's own status does not show, drifts, and nodes that only seem to be at fault."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from sdkdiff._cases.case import Tolerance
+from sdkdiff._check.oracle import Oracle
+from sdkdiff._diagnose.bisect import bisect
+from sdkdiff._diagnose.explain import QUICK, explain, explain_failure
+from sdkdiff._diagnose.progress import Progress
+from sdkdiff._reduce.reduce import reduce_case
+from sdkdiff._toolchains.sweeps import Variant
+from tests.diagnose.upgrades import NORMALISED, chain, sdk
+from tests.helpers import case_of, model_from_text, normal
+
+COARSE = chain(second="coarse_from_6", channels=16)
+LENIENT = {"*": Tolerance(atol=10)}
+
+
+@pytest.fixture
+def coarser(checker):
+    oracle = Oracle.about(checker, sdk(precision="int8"), sdk("7", precision="int8"), COARSE)
+    assert (oracle.seen.a.status, oracle.seen.b.status, oracle.seen.worse) == ("pass", "pass", ("values",))
+    return oracle
+
+
+def test_a_layer_that_is_within_budget_but_worse_than_a_s_is_named_and_cured(coarser):
+    found = explain_failure(coarser, QUICK)
+    assert (found.nodes, found.cause) == (("coarse_from_6",), "a larger error than A's from Conv")
+    assert (found.headline, found.best_trial.changes) == ("regressed (values)", {"calibrator": "old"})
+
+
+def test_it_is_bisected(checker, coarser):
+    timeline = bisect(checker, [Variant({}, (coarser.a, coarser.b))], COARSE).timeline
+    assert (timeline.last_good, timeline.first_bad) == ("5", "6")
+
+
+def test_it_is_reduced_to_a_case_that_still_regresses_and_not_by_chance(checker, coarser):
+    reduced = reduce_case(coarser).case
+    assert reduced.model.index.labels == ["coarse_from_6"]
+    assert checker.compare(coarser.a, coarser.b, reduced).change == "regressed"
+    assert next(iter(checker.reference.outputs(reduced)[0].values())).size >= 64
+
+
+def test_lost_offload_is_put_down_to_the_node_that_takes_the_others_along(checker):
+    found = explain(checker, sdk(), sdk("7"), chain(between="Softsign"), QUICK)
+    assert (found.nodes, found.pattern) == (("act",), "moved from NPU to CPU: no kernel")
+    assert (found.worse, found.best_trial.changes) == (("offload",), {"partitioner": "old"})
+    assert found.notes[0].startswith("4 more fell back")
+
+
+def test_lost_offload_is_reduced(checker):
+    reduction = reduce_case(Oracle.about(checker, sdk(), sdk("7"), chain(between="Softsign")))
+    assert (reduction.case.model.index.labels, reduction.private) == (["act"], ())
+    assert "fell from 100% to 0%" in reduction.reason
+
+
+def test_a_drift_is_traced_to_its_first_layer_and_each_finding_is_told_at_once(checker):
+    told, case = [], dataclasses.replace(chain(), tolerances=LENIENT)
+    oracle = Oracle.about(checker, sdk(), sdk(scales="second", by=1.01), case)
+    found = explain_failure(oracle, progress=Progress(told.append))
+    assert (found.change, found.blame, found.nodes, found.workaround) == ("drifted", "none", ("second",), None)
+    assert told == ["second: B first differs from A by 0.01 of the signal: 1.01 times A's values"]
+    sizes = {row.node: row.difference for row in found.differences}
+    assert (sizes["act"], sizes["second"], sizes["last"]) == pytest.approx((0, 0.01, 0.01), abs=1e-5)
+    assert found.difference == pytest.approx(0.01, abs=1e-5)
+
+
+def test_a_drift_is_not_put_down_to_a_node_that_is_fused_away(checker):
+    case = dataclasses.replace(NORMALISED, tolerances=LENIENT)
+    found = explain(checker, sdk(), sdk(lone_sqrt=1.05, scales="div", by=1.01), case)
+    assert (found.change, found.nodes) == ("drifted", ("div",))
+
+
+def test_a_rounding_difference_that_a_quantiser_amplifies_is_told_from_its_amplifier(checker):
+    graph = """g (float[64,64] x) => (float[64,64] y) {
+        [first] a = MatMul (x, w)  [second] b = MatMul (a, w)
+        [round] q = QuantizeLinear (b, scale, zero)  [back] y = DequantizeLinear (q, scale, zero) }"""
+    model = model_from_text(graph, w=normal(64, 64, scale=0.125), scale=np.float32(0.03), zero=np.int8(0))
+    case = case_of(model, samples=8, tolerances=LENIENT)
+    found = explain(checker, sdk(), sdk(scales="first", by=1.000004), case)
+    assert (found.nodes, found.faults[0].pattern.kind) == (("first",), "rounding")
+    assert found.notes[0].startswith("At round (QuantizeLinear) the difference tips values to the next code")
+
+
+def test_a_fault_is_not_put_down_to_a_node_that_is_fused_away(checker):
+    found = explain(checker, sdk(), sdk(lone_sqrt=2, halves="last"), NORMALISED, QUICK)
+    assert found.nodes == ("last",)
+    assert found.notes == ("Wrong only when cut out, as B fuses them away: root.",)
+
+
+CONSTANT = case_of(
+    model_from_text(
+        """g (float[2,3] x) => (float[2,3] y) {
+            [root] r = Abs (w)  [shape] b = Reshape (r, sizes)  [relu] a = Relu (x)  [add] y = Add (a, b) }""",
+        w=normal(6),
+        sizes=np.array([2, 3]),
+    )
+)
+
+
+@pytest.mark.parametrize(
+    ("options", "nodes"),
+    [
+        ({"scales": "shape"}, ("shape",)),
+        ({"scales": "shape", "folds": "root"}, ("root", "shape")),
+        ({"scales": "add", "folds": "shape"}, ("shape", "add")),
+        ({"scales": "add"}, ("add",)),
+    ],
+)
+def test_a_fault_among_constants_is_told_from_one_in_their_reader(checker, options, nodes):
+    assert explain(checker, sdk(), sdk(**options), CONSTANT, QUICK).nodes == nodes
+
+
+def test_a_fault_in_an_output_that_is_constant(checker):
+    graph = "g (float[6] x) => (float[6] y, float[6] z) { [relu] y = Relu (x)  [abs] a = Abs (w)  [neg] z = Neg (a) }"
+    case = case_of(model_from_text(graph, w=normal(6)))
+    assert explain(checker, sdk(), sdk(scales="abs"), case, QUICK).nodes == ("abs",)
+
+
+def test_a_pass_that_takes_the_place_of_a_guilty_one_is_turned_off_too(checker):
+    found = explain(checker, sdk(), sdk(rules=("fold", "merge"), rule_at="second"), chain(), QUICK)
+    assert found.passes == ("fold", "merge")
