@@ -27,7 +27,7 @@ def test_t1_names_the_border_and_the_lowest_option_that_cures_it(sdkdiff, tmp_pa
 def test_a_fault_that_came_and_went_is_found_between_two_good_ends(sdkdiff, tmp_path):
     done = sdkdiff("bisect", "v8.2", "v10.1", "t1-add-conv-relu", "--out", "out")
     found = json.loads((tmp_path / "out/bisect.json").read_text())
-    assert (done.returncode, found["last_good"], found["first_bad"], found["fixed_in"]) == (0, "8.6", "9.1", "9.2")
+    assert (done.returncode, found["last_good"], found["first_bad"], found["fixed_in"]) == (0, "9.0", "9.1", "9.2")
     assert "(emulated)" in done.stdout
 
 

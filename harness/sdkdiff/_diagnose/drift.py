@@ -151,9 +151,7 @@ class _Trace:
         if (count := len(self._computing(tensor))) == 1:
             return []
         label = self._index.labels[self._index.producer[tensor]]
-        return [
-            f"{label} ends a layer of {count} nodes. No earlier one can be seen to differ with all fusions in place."
-        ]
+        return [f"{label} ends a layer of {count} nodes. No earlier one is seen to differ with all fusions in place."]
 
     def _growth_note(self, tensor: str) -> list[str]:
         nodes = self._computing(tensor)
