@@ -4,7 +4,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from sdkdiff._cases.guessed_shapes import GuessedShapes
+from sdkdiff._cases.noise_scales import noise_scales
 from sdkdiff._cases.samples import SampleReader
 from sdkdiff._cases.seeded import seeded_inputs
 from sdkdiff._cases.settings import CaseSettings
@@ -56,6 +59,10 @@ class CaseSamples:
             raise CaseError(f"{self._subject}: {error}") from error
         self.made_up = True
         self._notes.append("No inputs were given, so seeded random ones were made. Real ones (--inputs) test more.")
+        for name, position in noise_scales(self._model):
+            for sample in inputs:
+                np.put(sample[name], position, 0, mode="wrap")
+            self._notes.append(f"{name}[{position}] scales the model's random noise, so it was set to 0.")
         shapes = GuessedShapes(self.inputs.ports)
         dynamic = [port for port in self.inputs.ports if port.shape is None]
         for port in dynamic[:_MOST_GUESSES_NOTED]:

@@ -84,7 +84,9 @@ def _message(value: Any, containers: Sequence[str], port: Port) -> Any:
     match containers:
         case ["optional", *inner]:
             kind = onnx.OptionalProto.SEQUENCE if inner else onnx.OptionalProto.TENSOR
-            return helper.make_optional("", kind, None if value is None else _message(value, inner, port))
+            if value is None:
+                return onnx.OptionalProto(elem_type=kind)
+            return helper.make_optional("", kind, _message(value, inner, port))
         case ["seq", *inner]:
             items = [_message(item, inner, port) for item in value]
             return helper.make_sequence("", onnx.SequenceProto.MAP if inner else onnx.SequenceProto.TENSOR, items)

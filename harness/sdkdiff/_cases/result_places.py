@@ -46,18 +46,15 @@ def _files_in(place: Path, case: Case, number: int) -> Files:
     if not place.is_dir():
         return {place.stem: place}
     files = tensor_files(place, arrays.SUFFIXES)
-    inputs = [path for stem, path in files.items() if _AN_INPUT.fullmatch(stem) and stem not in case.model.output_names]
-    outputs = {stem: path for stem, path in files.items() if path not in inputs}
-    if any(map(_is_exported, (*inputs, *outputs.values()))):
-        # A board's output_0.npy must not be hidden by the exported output_0.pb.
-        others = tensor_files(place, [suffix for suffix in arrays.SUFFIXES if suffix != ".pb"])
-        outputs = {
-            stem: own for stem, path in outputs.items() if (own := others.get(stem) if _is_exported(path) else path)
-        }
-        if not (case.folder and place.parent.samefile(case.folder)):
-            return outputs
+    inputs = {stem for stem in files if _AN_INPUT.fullmatch(stem) and stem not in case.model.output_names}
+    exported = {stem for stem, path in files.items() if _is_exported(path)}
+    outputs = {stem: path for stem, path in files.items() if stem not in inputs | exported}
     is_a_case = DATA_SET.fullmatch(place.name) and (inputs or not case.model.input_names)
-    return _without_stored_answers(outputs, case, number) if is_a_case else outputs
+    if is_a_case and (not exported or (case.folder and place.parent.samefile(case.folder))):
+        outputs = _without_stored_answers(outputs, case, number)
+    # A board's output_0.npy must not be hidden by the case's own output_0.pb.
+    others = tensor_files(place, [suffix for suffix in arrays.SUFFIXES if suffix != ".pb"])
+    return {**{stem: path for stem, path in others.items() if stem not in inputs}, **outputs}
 
 
 def _is_exported(path: Path) -> bool:
