@@ -12,11 +12,13 @@ import onnx
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._graph.cut import Region, describe, region_of
+from sdkdiff._graph.cut import Region, region_of
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.value_types import is_plain
 from sdkdiff._verdict.operators import read_instead, signal_tensors
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._verdict.slicing import Slicer
+from sdkdiff._worker.values import select
 
 
 class Pieces:
@@ -61,7 +63,9 @@ class Pieces:
         for node, name in cuts:
             read_instead(copies[node], name, name + self._suffix)
         cut = list(dict.fromkeys(name for _, name in cuts))
-        proto.graph.input.extend(describe(name + self._suffix, self.slicer.all_values(name)) for name in cut)
+        for name in cut:
+            proto.graph.input.append(self.slicer.declaration(name))
+            proto.graph.input[-1].name += self._suffix
         for value in proto.graph.input:
             for axis, symbol in self._symbolic_axes.get(value.name.removesuffix(self._suffix), {}).items():
                 value.type.tensor_type.shape.dim[axis].dim_param = symbol
@@ -79,14 +83,20 @@ class Pieces:
         names = piece.model.input_names
         fed = {name: of(name) for name in names}
         kept = {name: calibration(name.removesuffix(self._suffix)) for name in names}
-        return _samples(fed, len(self.case.inputs)), _samples(kept, len(self.case.calibration))
+        count = len(self.case.inputs)
+        samples = [*_samples(fed, count), *_samples(kept, len(self.case.calibration))]
+        for name in names:
+            for sample, parts in zip(samples, self.slicer.parts(name.removesuffix(self._suffix)), strict=True):
+                sample.update({name + ending: array for ending, array in parts.items()})
+        return tuple(samples[:count]), tuple(samples[count:])
 
     def _with_shapes_fixed(self, piece: Case) -> Case:
         """What the whole model computes from shapes becomes a constant: few SDKs take a shape as an input."""
         first, *rest = (*piece.inputs, *piece.calibration)
+        tensors = [value.name for value in piece.model.index.inputs if is_plain(value.type)]
         fixed = {
             name: array
-            for name, array in first.items()
+            for name, array in select(first, tensors).items()
             if name.removesuffix(self._suffix) not in self._signal
             if all(np.array_equal(array, sample[name]) for sample in rest)
         }
@@ -134,5 +144,5 @@ class Pieces:
         }
 
 
-def _samples(values: Mapping[str, Sequence[Array]], count: int) -> tuple[Sample, ...]:
-    return tuple({name: arrays[number] for name, arrays in values.items()} for number in range(count))
+def _samples(values: Mapping[str, Sequence[Array]], count: int) -> list[dict[str, Array]]:
+    return [{name: arrays[number] for name, arrays in values.items()} for number in range(count)]

@@ -1,11 +1,16 @@
 """Pieces of a case: some of its nodes, fed the reference's activations."""
 
+import copy
 from collections.abc import Iterable, Sequence
+
+import onnx
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.cut import Region, cut, describe, region_of
+from sdkdiff._graph.value_types import special_values
 from sdkdiff._verdict.reference import Reference
+from sdkdiff._worker.values import select
 
 
 class Slicer:
@@ -19,14 +24,15 @@ class Slicer:
         self.case = case
         self._reference = reference
         self._samples = (*case.inputs, *case.calibration)
-        self._values = {name: [sample[name] for sample in self._samples] for name in case.model.input_names}
+        self._known = [dict(sample) for sample in self._samples]
 
     def fetch(self, tensors: Iterable[str]) -> None:
         """Get these tensors in one run of the reference, rather than piece by piece."""
-        missing = [name for name in dict.fromkeys(tensors) if name not in self._values]
+        missing = [name for name in dict.fromkeys(tensors) if name not in self._known[0]]
         if missing:
             samples = self._reference.activations(self.case.model, missing, self._samples)
-            self._values.update({name: [sample[name] for sample in samples] for name in missing})
+            for known, sample in zip(self._known, samples, strict=True):
+                known.update(select(sample, missing))
 
     def values(self, tensor: str) -> list[Array]:
         """The reference's value of a tensor for each input sample."""
@@ -35,7 +41,18 @@ class Slicer:
     def all_values(self, tensor: str) -> list[Array]:
         """The same for the input samples and then the calibration samples."""
         self.fetch([tensor])
-        return self._values[tensor]
+        return [known[tensor] for known in self._known]
+
+    def parts(self, tensor: str) -> list[Sample]:
+        """For each of those samples, the arrays that go with a map, sequence or optional, by their names' endings."""
+        self.fetch([tensor])
+        whole = (select(known, [tensor]) for known in self._known)
+        return [{name.removeprefix(tensor): array for name, array in own.items() if name != tensor} for own in whole]
+
+    def declaration(self, tensor: str) -> onnx.ValueInfoProto:
+        """An array does not tell that it stands for a sequence, say, so only a plain tensor is declared from one."""
+        special = special_values(self.case.model).get(tensor)
+        return copy.deepcopy(special) if special else describe(tensor, self.all_values(tensor))
 
     def piece(self, nodes: Iterable[int], outputs: Sequence[str] | None = None) -> Case:
         return self.piece_of(region_of(self.case.model.index, nodes, outputs))
@@ -43,13 +60,11 @@ class Slicer:
     def piece_of(self, region: Region) -> Case:
         case, border = self.case, (*region.inputs, *region.outputs)
         self.fetch(border)
-        declarations = {name: describe(name, self._values[name]) for name in border}
+        declarations = {name: self.declaration(name) for name in border}
         # The model's own inputs keep their symbolic axes, on which some faults depend.
         declarations.update({value.name: value for value in case.model.index.inputs if value.name in declarations})
         model = cut(case.model, region, declarations)
-        samples: list[Sample] = [
-            {name: self._values[name][number] for name in region.inputs} for number in range(len(self._samples))
-        ]
+        samples = [select(known, region.inputs) for known in self._known]
         inside = {*model.index.producer, *model.index.initializers, *region.inputs}
         return Case(
             name=case.name,

@@ -6,6 +6,7 @@ from typing import Any, Callable, Dict, Sequence
 import numpy as np
 import onnxruntime
 
+from ..job import JobEnded
 from ..values import to_arrays, to_values
 
 Values = Dict[str, Any]
@@ -21,18 +22,19 @@ _CAST = (
 
 def inference(session: Any, names: Sequence[str]) -> Callable[[Values], Values]:
     """A function from inputs to the outputs `names`. It takes and gives bfloat16 as float32, and sparse as dense."""
-    ports = (*session.get_inputs(), *session.get_outputs())
-    types = {port.name: port.type for port in ports if port.type == _BFLOAT16 or port.type.startswith(_SPARSE)}
-    outputs = list(names)
+    special = {port.name: port.type for port in session.get_inputs() if port.type.startswith((_BFLOAT16, _SPARSE))}
+    narrow = [port.name for port in session.get_outputs() if port.type == _BFLOAT16 and port.name in names]
+    others = [name for name in names if name not in narrow]
 
     def infer(feed: Values) -> Values:
-        return {name: _dense(value) for name, value in zip(outputs, session.run(outputs, feed))}
+        given = {**feed, **{name: _to_ort_value(feed[name], kind) for name, kind in special.items()}}
+        results = dict(zip(others, map(_dense, session.run(others, given)))) if others else {}
+        if narrow:  # Only this call gives bfloat16, and it gives no sequence or map.
+            wrapped = {name: value if name in special else _to_ort_value(value, "") for name, value in given.items()}
+            results.update(zip(narrow, map(_widened, session.run_with_ort_values(narrow, wrapped))))
+        return results
 
-    def infer_by_ort_values(feed: Values) -> Values:
-        given = {name: _to_ort_value(value, types.get(name)) for name, value in feed.items()}
-        return dict(zip(outputs, map(_from_ort_value, session.run_with_ort_values(outputs, given))))
-
-    return infer_by_ort_values if types else infer
+    return infer
 
 
 def array_inference(session: Any, names: Sequence[str]) -> Callable[[Values], Values]:
@@ -42,8 +44,10 @@ def array_inference(session: Any, names: Sequence[str]) -> Callable[[Values], Va
     return lambda arrays: to_arrays(infer(to_values(arrays, types)))
 
 
-def _to_ort_value(array: Any, kind: Any) -> Any:
-    if kind and kind.startswith(_SPARSE):
+def _to_ort_value(array: Any, kind: str) -> Any:
+    if not isinstance(array, np.ndarray) or array.dtype.hasobject:
+        raise JobEnded("unsupported", "onnxruntime's Python API gives bfloat16 only if all inputs are numeric tensors")
+    if kind.startswith(_SPARSE):
         # Its matrix kernels take coordinates alone, and other ranks may have only flat positions.
         places = (np.argwhere(array) if array.ndim == 2 else np.flatnonzero(array)).astype(np.int64, order="C")
         cpu = onnxruntime.OrtDevice.make("cpu", 0)
@@ -55,10 +59,8 @@ def _to_ort_value(array: Any, kind: Any) -> Any:
     return _cast(value, _FLOAT_CODE, _BFLOAT16_CODE) if kind == _BFLOAT16 else value
 
 
-def _from_ort_value(value: Any) -> Any:
-    if value.is_sparse_tensor():
-        return _dense(value.as_sparse_tensor()._tensor)
-    widened = _cast(value, _BFLOAT16_CODE, _FLOAT_CODE) if value.data_type() == _BFLOAT16 else value
+def _widened(value: Any) -> Any:
+    widened = _cast(value, _BFLOAT16_CODE, _FLOAT_CODE)
     return widened.numpy().copy()
 
 
