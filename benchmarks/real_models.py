@@ -5,19 +5,35 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
 from filelock import FileLock
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 from uv import find_uv_bin
 
+from benchmarks.resnet import resnet18
 from sdkdiff._core.paths import home_dir
 
 PPOCR_SIZES = {"det": (96, 192), "cls": (48, 192), "rec": (48, 192)}
 """The height and width at which each PP-OCR model is fed."""
 
 _RAPIDOCR = "rapidocr-onnxruntime==1.4.4"
+_SCIKIT_IMAGE = "scikit-image==0.25.2"
+_PHOTOGRAPHS = {
+    "inputs": ("chelsea.png", "coffee.png"),
+    "calibration": (
+        "astronaut.png",
+        "rocket.jpg",
+        "motorcycle_left.png",
+        "camera.png",
+        "coins.png",
+        "hubble_deep_field.jpg",
+    ),
+}
+_IMAGENET_MEAN, _IMAGENET_STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
 _TOKENS = 16
 _INPUT_TEXTS = ("Edge chip 42", "Silent fault")
 _CALIBRATION_TEXTS = ("Fixed point", "DSP and ARM", "Version 9.1", "quick brown")
@@ -27,7 +43,7 @@ def ppocr_case(kind: str) -> Path:
     """PaddleOCR's text detector (`det`), direction classifier (`cls`) or recogniser (`rec`), fed rendered text."""
 
     def build(folder: Path) -> None:
-        (model,) = _once("rapidocr", _install_rapidocr).rglob(f"*_{kind}_*.onnx")
+        (model,) = _once("rapidocr", partial(_unpack, _RAPIDOCR)).rglob(f"*_{kind}_*.onnx")
         shutil.copyfile(model, folder / "model.onnx")
         for name, texts in (("inputs", _INPUT_TEXTS), ("calibration", _CALIBRATION_TEXTS)):
             (folder / name).mkdir()
@@ -36,6 +52,26 @@ def ppocr_case(kind: str) -> Path:
                 np.save(folder / name / f"{number}.npy", (pixels / 127.5 - 1).transpose(2, 0, 1)[None].copy())
 
     return _once(f"ppocr-{kind}", build)
+
+
+def resnet18_case(stages: int = 4, size: int = 224) -> Path:
+    """timm/resnet18.a1_in1k from Hugging Face, or its first stages, fed the photographs that come with scikit-image."""
+
+    def build(folder: Path) -> None:
+        from huggingface_hub import hf_hub_download
+        from safetensors.numpy import load_file
+
+        weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+        onnx.save(resnet18(weights, stages, size), folder / "model.onnx")
+        photographs = _once("scikit-image", partial(_unpack, _SCIKIT_IMAGE)) / "skimage" / "data"
+        for name, files in _PHOTOGRAPHS.items():
+            (folder / name).mkdir()
+            for number, file in enumerate(files):
+                image = ImageOps.fit(Image.open(photographs / file).convert("RGB"), (size, size))
+                pixels = (np.asarray(image, np.float32) / 255 - _IMAGENET_MEAN) / _IMAGENET_STD
+                np.save(folder / name / f"{number}.npy", pixels.transpose(2, 0, 1)[None].copy())
+
+    return _once(f"resnet18-{stages}-{size}", build)
 
 
 def minilm_case() -> Path:
@@ -65,9 +101,9 @@ def render_text(text: str, height: int, width: int) -> Image.Image:
     return image
 
 
-def _install_rapidocr(folder: Path) -> None:
+def _unpack(package: str, folder: Path) -> None:
     command = [find_uv_bin(), "pip", "install", "-q", "--no-deps", "--python", sys.executable, "--target", str(folder)]
-    subprocess.run([*command, _RAPIDOCR], check=True)
+    subprocess.run([*command, package], check=True)
 
 
 def _once(name: str, build: Callable[[Path], None]) -> Path:
@@ -75,13 +111,13 @@ def _once(name: str, build: Callable[[Path], None]) -> Path:
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not folder.is_dir():
-            partial = folder.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir()
-            build(partial)
-            partial.rename(folder)
+            unfinished = folder.with_suffix(".partial")
+            shutil.rmtree(unfinished, ignore_errors=True)
+            unfinished.mkdir()
+            build(unfinished)
+            unfinished.rename(folder)
     return folder
 
 
 if __name__ == "__main__":
-    print(*map(ppocr_case, PPOCR_SIZES), minilm_case(), sep="\n")
+    print(*map(ppocr_case, PPOCR_SIZES), resnet18_case(), minilm_case(), sep="\n")

@@ -36,9 +36,9 @@ def test_the_same_fault_in_a_users_model_is_new(sdkdiff, tmp_path):
     assert (done.returncode, "1 new regression" in done.stdout, "emulated" in done.stdout) == (1, True, True)
 
 
-@pytest.mark.parametrize(("a", "b"), [("v8.6", "v9.2"), ("v9.1", "v9.1")])
-def test_healthy_upgrades_show_no_regression(a, b):
-    assert "regressed" not in set(api.compare(a, b).changes["change"])
+@pytest.mark.parametrize(("a", "b"), [pytest.param("v8.6", "v9.2", marks=pytest.mark.slow), ("v9.1", "v9.1")])
+def test_healthy_upgrades_show_no_worse_values(a, b):
+    assert set(api.compare(a, b).changes["worse"]) <= {"", "offload"}
 
 
 def test_real_releases_of_onnxruntime():
@@ -58,8 +58,8 @@ def test_real_releases_of_onnxruntime():
     "kind", ["cls", pytest.param("det", marks=pytest.mark.slow), pytest.param("rec", marks=pytest.mark.slow)]
 )
 def test_a_real_network_at_16_bits(kind):
-    options = ":tensor_bits=16,add_data_ops=0"
-    healthy = api.compare(f"v8.6{options}", f"v9.2{options}", cases=ppocr_case(kind)).runs
+    options = ":tensor_bits=16,add_data_ops=0,deny_list=Softmax"
+    healthy = api.compare(f"v8.6{options}", f"v9.2{options}", cases=ppocr_case(kind), strict=True).runs
     assert healthy["status"].tolist() == ["pass", "pass"]
     assert healthy["offloaded_share"].min() > 0.3
     assert api.compare(f"v8.6{options}", f"v9.1{options}", cases=ppocr_case(kind)).exit_code == 1

@@ -2,7 +2,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from tests.helpers import model_from_text, save_model
+from sdkdiff._cases.case import CaseRef
+from sdkdiff._runs.execute import Request, execute
+from sdkdiff._runs.known import KnownIssues
+from sdkdiff._runs.plan import Group, Plan
+from tests.helpers import model_from_text, normal, save_model
 
 GOOD = str(Path(__file__).with_name("planted.toml"))
 BAD = f"{GOOD}:fault=scale"
@@ -25,3 +29,32 @@ def read_csv(path):
 def column(path, name):
     table = read_csv(path)
     return dict(zip(table["case"], table[name], strict=True))
+
+
+def scripted(options=""):
+    return f"{Path(__file__).with_name('scripted.toml')}:{options}".removesuffix(":")
+
+
+def deep_model(layers=6):
+    """MatMul and Tanh in turn. The layers are `layer0` and so on."""
+    lines = [f"[layer{n}] m{n} = MatMul (t{n}, w{n}) [tanh{n}] t{n + 1} = Tanh (m{n})" for n in range(layers)]
+    weights = {f"w{n}": normal(32, 32, seed=n, scale=0.4) for n in range(layers)}
+    return model_from_text(f"net (float[8,32] t0) => (float[8,32] t{layers}) {{ {' '.join(lines)} }}", **weights)
+
+
+def run_of(checker, toolchains, case, *, strict=False, known=None):
+    """One case as `matrix` would run it, without the cost of starting a process."""
+    plan = Plan((Group.of(toolchains),))
+    request = Request(plan, known=KnownIssues(known), strict=strict)
+    vars(request)["refs"] = [CaseRef(case.name, lambda: case, case.name)]
+    return execute(request, InTurn(checker), None)
+
+
+class InTurn:
+    remote = False
+
+    def __init__(self, checker):
+        self.checker = checker
+
+    def results(self, tasks):
+        return (task(self.checker) for task in tasks)

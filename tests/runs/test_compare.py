@@ -42,7 +42,7 @@ def test_a_regression_exits_1_and_is_in_every_file(sdkdiff, models, tmp_path):
 def test_the_default_folder_is_new_and_under_reports(sdkdiff, models, tmp_path):
     assert sdkdiff("compare", GOOD, GOOD, "--cases", models / "abs.onnx").returncode == 0
     (folder,) = (tmp_path / "reports").iterdir()
-    assert json.loads((folder / "run.json").read_text())["format"] == 1
+    assert json.loads((folder / "run.json").read_text())["format"] == 2
     assert list(read_csv(folder / "versions.csv").columns)[2:4] == [f"{GOOD} [0]", f"{GOOD} [1]"]
 
 
@@ -50,11 +50,13 @@ def test_the_default_folder_is_new_and_under_reports(sdkdiff, models, tmp_path):
     ("a", "b", "change", "exit_code"),
     [
         ("fault=scale", "", "fixed", 0),
-        ("fault=scale", "fault=raise", "still-failing", 0),
+        ("fault=scale", "fault=raise", "regressed", 1),
+        ("fault=raise", "fault=scale", "still-failing", 0),
         ("", "fault=refuse", "regressed", 1),
         ("fault=refuse", "fault=raise", "regressed", 1),
         ("fault=refuse", "fault=refuse", "still-failing", 0),
-        ("core=DSP", "core=ARM", "drifted", 0),
+        ("core=DSP", "core=ARM", "regressed", 1),
+        ("core=ARM", "core=DSP", "drifted", 0),
         ("core=CPU", "core=ARM", "same", 0),
         ("precision=int8,fault=scale,gain=1.0002", "precision=int8,fault=scale,gain=1.001", "drifted", 0),
     ],
@@ -66,8 +68,8 @@ def test_changes(models, a, b, change, exit_code):
 
 
 def test_a_different_failure_is_said_to_differ(models):
-    changes = api.compare(BAD, f"{GOOD}:fault=raise", cases=models / "tanh.onnx").changes
-    assert changes["detail"][0].startswith("fails differently: was mismatch")
+    changes = api.compare(f"{GOOD}:fault=raise", BAD, cases=models / "tanh.onnx").changes
+    assert changes["detail"][0].startswith("fails differently: was error")
 
 
 def test_moves_are_tabled_by_operator(models):
@@ -86,7 +88,10 @@ def test_a_broken_case_is_unknown_and_the_others_run(models):
 def test_a_run_in_which_nothing_ran_is_not_green(models):
     refusing = f"{GOOD}:fault=refuse"
     result = api.compare(refusing, refusing, cases=models / "tanh.onnx")
-    assert (result.exit_code, result.conclusion) == (2, "No case ran, of 1.")
+    assert (result.exit_code, result.conclusion) == (
+        2,
+        "No case gave outputs on both sides, of 1; 1 run not really compared.",
+    )
 
 
 def test_a_sweep_applies_to_the_sides_that_do_not_pin_it(models, tmp_path):

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from sdkdiff import UsageError
 from sdkdiff._core.status import Status
 from sdkdiff._runs.known import KnownIssues
-from sdkdiff._runs.plan import Slot
+from sdkdiff._runs.plan import Group, Plan
 from sdkdiff._runs.records import CaseRecord, RunRecord
+from sdkdiff._toolchains.sweeps import Variant
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.verdict import Verdict
 from tests.runs.support import BAD, GOOD, column
@@ -16,9 +17,11 @@ from tests.runs.support import BAD, GOOD, column
 
 def listing(tmp_path, entry, toolchain, status=Status.MISMATCH, swept=None, case="net", facts=()):
     (tmp_path / "known.toml").write_text(f"[[issue]]\n{entry}")
-    typed = parse_toolchain(toolchain)
-    run, slot = RunRecord("", 0, Verdict(status), facts=facts), Slot("", 0, typed, typed.with_options(swept or {}))
-    return KnownIssues(tmp_path / "known.toml").listing(CaseRecord(0, case, case, (run,)), run, slot)
+    plan = Plan((Group((typed := parse_toolchain(toolchain),), (Variant("", (typed.with_options(swept or {}),)),)),))
+    run = RunRecord("", 0, Verdict(status), facts=facts)
+    known = KnownIssues(tmp_path / "known.toml")
+    known.check_options(plan)
+    return known.applied_to(CaseRecord(0, case, case, (run,)), plan).runs[0].listing
 
 
 @pytest.mark.parametrize(
@@ -54,6 +57,10 @@ def test_a_variant_matches_options_whether_swept_or_pinned(tmp_path):
     assert not listing(tmp_path, entry, "v9.1:tensor_bits=8,add_data_convert_ops=0")
 
 
+def test_a_variant_of_another_sdk_excuses_nothing(tmp_path):
+    assert not listing(tmp_path, "case = 'net'\nvariant = 'tensor_bits=16'", "onnxruntime@1.20.1")
+
+
 def test_an_entry_can_depend_on_how_the_model_ran(tmp_path):
     entry = "case = '*'\nwhen = 'ARM-side input conversion'"
     assert listing(tmp_path, entry, "v9.1", facts=("ARM-side input conversion",))
@@ -73,6 +80,11 @@ def test_another_kind_of_failure_is_not_excused(tmp_path):
         ("case = 'net'\nstatus = 'mismach'", "Did you mean mismatch"),
         ("case = 'net'\ntoolchain = 'onnxruntime@>>1'", "not a version or a range"),
         ("case = 'net'\nvariant = 'sixteen'", "not key=value"),
+        ("case = 'net'\nvariant = 'tensor_bit=16'", "Did you mean tensor_bits"),
+        ("case = 'net'\ntoolchain = 'v9.1:tensor_bit=16'", "Did you mean tensor_bits"),
+        ("case = 'net'\nvariant = 'tensor_bits=61'", "61"),
+        ("case = 'net'\nworse = 'ofload'", "Did you mean offload"),
+        ("case = 'net'\nstatus = 'mismatch'\nsymptom = 'value'", "Did you mean values"),
     ],
 )
 def test_mistakes_name_the_file(tmp_path, entry, message):

@@ -18,7 +18,8 @@ MATRIX = ["matrix", GOOD, BAD, f"{GOOD}:core=ARM"]
 
 
 def tables(folder):
-    return {path.name: path.read_text() for path in [*folder.glob("*.csv"), folder / "junit.xml", folder / "report.md"]}
+    paths = [*folder.glob("*.csv"), folder / "junit.xml", folder / "report.md"]
+    return {path.name: re.sub(r".* came from the cache.\n\n", "", path.read_text()) for path in paths}
 
 
 def test_shards_and_single_toolchains_merge(sdkdiff, models, tmp_path):

@@ -14,6 +14,7 @@ from sdkdiff._core.outcome import Outcome
 from sdkdiff._verdict.judge import Judge
 from sdkdiff._verdict.layers import Layers
 from sdkdiff._verdict.layerwise import Layerwise
+from sdkdiff._verdict.tiling import Tiling
 
 _FEWEST_TELLING_VALUES = 100
 """Two runs that agree on so many different values did the same arithmetic. Fewer could agree by chance."""
@@ -27,6 +28,7 @@ class CaseCheck:
         self._case = case
         self._judge = judge
         self._run_subgraphs = run_subgraphs
+        self._tiling = Tiling(case, judge.reference)
         self._layerwise: dict[str, Layerwise] = {}
 
     def settled(self, wholes: Sequence[Checked], *, layerwise: bool = True, strict: bool = False) -> list[Checked]:
@@ -56,7 +58,9 @@ class CaseCheck:
             return Layers(obstacle=f"{whole.toolchain.profile.name} has the outputs of the whole model only"), 0
         key = _computation(whole.outcome) or digest(whole.toolchain.name, whole.outcome.outputs)
         if key not in self._layerwise:
-            self._layerwise[key] = self._judge.layerwise(self._case, whole.outcome, partial(self._run_subgraphs, whole))
+            self._layerwise[key] = self._judge.layerwise(
+                self._tiling, whole.outcome, partial(self._run_subgraphs, whole)
+            )
         layerwise = self._layerwise[key]
         before = layerwise.compiles
         return layerwise.layers(thorough=thorough), layerwise.compiles - before

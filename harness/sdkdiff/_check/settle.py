@@ -69,11 +69,12 @@ def _a_vouches(a: Evidence, b: Evidence, apart: Difference, nodes: int) -> bool:
 def _layers(runs: Sequence[Evidence], differences: Sequence[Difference], *, everywhere: bool) -> list[Layers | None]:
     wanted = {at: True for at, run in enumerate(runs) if everywhere and run.verdict.status.passing}
     for at, found in enumerate(differences):
-        b = runs[at + 1]
+        a, b = runs[at : at + 2]
         if found.outputs is Agreement.CHANGED and b.verdict.hides_layers:
-            # Once B is known to be worse, it only remains to say where.
+            # Once B is known to be worse, it only remains to say where, and single layers do that.
+            undecided = Worse.VALUES not in found.worse and not _worse_in_one_layer(a, b)
             for side in (at, at + 1):
-                wanted[side] = wanted.get(side, False) or Worse.VALUES not in found.worse
+                wanted[side] = wanted.get(side, False) or undecided
         elif found.outputs is None and b.verdict.status.passing:
             wanted[at + 1] = True
     layers = [
@@ -85,6 +86,11 @@ def _layers(runs: Sequence[Evidence], differences: Sequence[Difference], *, ever
         if layers[source] and not everywhere and (not layers[target] or wanted[source] > wanted[target]):
             layers[target], wanted[target] = layers[source], wanted[source]
     return layers
+
+
+def _worse_in_one_layer(a: Evidence, b: Evidence) -> bool:
+    old, new = (run.layers(False) if run.verdict.hides_layers else None for run in (a, b))
+    return bool(old and new and worse_layers(old, new))
 
 
 def _with_layers(found: Difference, verdicts: Sequence[Verdict], layers: Sequence[Layers | None]) -> Loss | None:

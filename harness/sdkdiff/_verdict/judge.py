@@ -15,12 +15,13 @@ from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict.budget import Budgets
 from sdkdiff._verdict.comparison import Comparison, Standard
 from sdkdiff._verdict.error_size import ErrorSize, collapse, error_size, paired
-from sdkdiff._verdict.layerwise import Layerwise, RunSubgraphs, computing_nodes
+from sdkdiff._verdict.layerwise import Layerwise, RunSubgraphs
 from sdkdiff._verdict.precisions import coarsest, coarsest_of
 from sdkdiff._verdict.reference import NoReference, Reference
 from sdkdiff._verdict.remarks import remarks
 from sdkdiff._verdict.source import Sources
 from sdkdiff._verdict.tasks.score import score
+from sdkdiff._verdict.tiling import Tiling, computing_nodes
 from sdkdiff._verdict.verdict import OutputVerdict, Policy, Symptom, Unvouched, Verdict
 
 _BOTH_NOISY = 2.0
@@ -59,9 +60,9 @@ class Judge:
             return Verdict(Status.BROKEN, str(error))
         return verdicts[key].noted(*remarks(case, outcome, verdicts[key].status))
 
-    def layerwise(self, case: Case, outcome: Outcome, run: RunSubgraphs) -> Layerwise:
+    def layerwise(self, tiling: Tiling, outcome: Outcome, run: RunSubgraphs) -> Layerwise:
         """`run` runs another case on the toolchain that gave `outcome`."""
-        return Layerwise(case, outcome, self.reference, self._budgets, run)
+        return Layerwise(tiling, outcome, self._budgets, run)
 
     def output_ratios(self, case: Case, outcome: Outcome) -> dict[str, float]:
         """Each output's error as a multiple of its limit: above 1 fails. Raises CaseError."""

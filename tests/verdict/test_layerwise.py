@@ -1,4 +1,4 @@
-"""Networks that are too noisy to judge whole."""
+"""The layer-wise comparison of one toolchain with the reference."""
 
 import dataclasses
 import sys
@@ -9,6 +9,7 @@ import pytest
 
 from benchmarks import faulty_sdk, real_models
 from sdkdiff._cases.discover import load_case
+from sdkdiff._check.case_check import CaseCheck
 from sdkdiff._core.outcome import Failure, NodePlacement, Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
@@ -50,48 +51,60 @@ class Sdk:
         return outcome_of(faulty_sdk.run(model, case.inputs), "int8")
 
 
-def test_it_is_inconclusive_whole_and_passes_in_pieces_with_three_runs(checker, chaotic):
+def layerwise(checker, case, whole, sdk, kept=None):
+    kept = kept or CaseCheck(case, checker.judge, lambda _, subgraphs: sdk(subgraphs))
+    return kept.settled([checker.judged(parse_toolchain("command:run=true"), case, whole)])[0].verdict
+
+
+def test_it_is_inconclusive_whole_and_passes_layerwise_with_three_runs(checker, chaotic):
     sdk = Sdk()
     whole = sdk(chaotic)
     assert checker.judge.judge(chaotic, whole).status is Status.INCONCLUSIVE
-    verdict = checker.judge.judge(chaotic, whole, sdk)
+    verdict = layerwise(checker, chaotic, whole, sdk)
     assert (verdict.status, len(sdk.cases)) == (Status.PASS, 4)
-    assert "pieces" in verdict.reason
+    assert "layer-wise" in verdict.reason
     assert all(array.dtype == np.float32 for case in sdk.cases for array in case.inputs[0].values())
 
 
 def test_a_piece_finds_a_small_fault_and_names_its_node(checker, chaotic):
     sdk = Sdk("layer6")
-    verdict = checker.judge.judge(chaotic, sdk(chaotic), sdk)
-    assert (verdict.status, verdict.piece, len(sdk.cases)) == (Status.MISMATCH, ("layer6",), 2)
+    verdict = layerwise(checker, chaotic, sdk(chaotic), sdk)
+    assert (verdict.status, verdict.piece, len(sdk.cases)) == (Status.MISMATCH, ("layer6",), 4)
     assert verdict.budget_ratio > 1
 
 
 def test_a_longer_piece_finds_a_fault_of_two_joined_nodes(checker, chaotic):
     sdk = Sdk("layer2", also="tanh2")
-    verdict = checker.judge.judge(chaotic, Sdk()(chaotic), sdk)
+    verdict = layerwise(checker, chaotic, Sdk()(chaotic), sdk)
     assert verdict.status is Status.MISMATCH
     assert {"layer2", "tanh2"} <= set(verdict.piece)
 
 
 def test_an_sdk_that_limits_inputs_gets_fewer_pieces_at_a_time(checker, chaotic):
     sdk = Sdk("layer8", most_inputs=8)
-    assert checker.judge.judge(chaotic, sdk(chaotic), sdk).piece == ("layer8",)
+    assert layerwise(checker, chaotic, sdk(chaotic), sdk).piece == ("layer8",)
 
 
 def test_pieces_that_cannot_run_prove_nothing(checker, chaotic):
-    verdict = checker.judge.judge(chaotic, Sdk()(chaotic), Sdk(most_inputs=0))
+    verdict = layerwise(checker, chaotic, Sdk()(chaotic), Sdk(most_inputs=0))
     assert verdict.status is Status.INCONCLUSIVE
-    assert "could not be run as pieces" in verdict.notes[0]
+    assert "could not be run alone" in verdict.notes[0]
 
 
 def test_a_run_equal_to_one_that_passed_in_pieces_needs_no_more(checker, chaotic):
     case = dataclasses.replace(chaotic, inputs=tuple({"x": normal(4, 32, seed=seed)} for seed in range(4)))
     whole = dataclasses.replace(Sdk()(case), placement={"layer0": NodePlacement("NPU")})
-    sdks = [Sdk(), Sdk(), Sdk()]
-    for sdk, run in zip(sdks, (whole, whole, dataclasses.replace(whole, placement={})), strict=True):
-        assert checker.judge.judge(case, run, sdk).status is Status.PASS
-    assert [len(sdk.cases) for sdk in sdks] == [3, 0, 3]
+    sdk, compiles = Sdk(), []
+    kept = CaseCheck(case, checker.judge, lambda _, subgraphs: sdk(subgraphs))
+    for run in (whole, whole, dataclasses.replace(whole, placement={})):
+        assert layerwise(checker, case, run, sdk, kept).status is Status.PASS
+        compiles.append(len(sdk.cases))
+    assert compiles == [3, 3, 6]
+
+
+def test_a_board_that_goes_away_halfway_is_no_pass(checker, chaotic):
+    down = Outcome(failure=Failure(Status.BROKEN, "run", "no route to the board", transient=True))
+    assert layerwise(checker, chaotic, Sdk()(chaotic), lambda _: down).status is Status.BROKEN
 
 
 def test_nodes_that_are_never_offloaded_alone_are_tried_again_only_once(checker, chaotic):
@@ -104,7 +117,7 @@ def test_nodes_that_are_never_offloaded_alone_are_tried_again_only_once(checker,
         placement = {label: NodePlacement("CPU" if label in lone else "NPU") for label in index.labels}
         return dataclasses.replace(sdk(case), placement=placement)
 
-    assert checker.judge.judge(chaotic, fusing(chaotic), fusing).status is Status.PASS
+    assert layerwise(checker, chaotic, fusing(chaotic), fusing).status is Status.PASS
     assert len(sdk.cases) == 6  # The whole, three tilings, and the nine Tanh nodes in two batches.
 
 

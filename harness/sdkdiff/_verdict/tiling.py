@@ -1,0 +1,116 @@
+"""Cutting a model into subgraphs for the layer-wise comparison, in the same way for every toolchain.
+
+Subgraphs that share no node go side by side in one model, so a whole network takes about three compiles.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from sdkdiff._cases.case import Case
+from sdkdiff._core.outcome import Sample
+from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.topology import branch_by_branch, windows
+from sdkdiff._verdict.operators import signal_tensors
+from sdkdiff._verdict.pieces import Pieces
+from sdkdiff._verdict.reference import Reference
+
+Nodes = tuple[int, ...]
+
+_LENGTH = 6
+"""In nodes. Staggered by half, it keeps together every chain of four, such as Pad, Conv, BatchNormalization, Relu."""
+_MOST_SAMPLES = 4
+_SMALL_NETWORK = 6 << 20
+"""In bytes of activations for one sample. Larger tensors show a fault in fewer samples."""
+_BYTES_PER_RUN = 96 << 20
+_BYTES_KEPT = 4 * _BYTES_PER_RUN
+"""Of weights and activations, for the next toolchain. Beyond that, it cuts the model again."""
+_MOST_SUBGRAPHS_PER_RUN = 500
+"""onnxruntime takes time in the square of the number of inputs."""
+
+
+def computing_nodes(index: GraphIndex) -> list[int]:
+    """Branch by branch, the nodes that compute on the inputs' values."""
+    signal = signal_tensors(index)
+    return [node for node in branch_by_branch(index) if not signal.isdisjoint(index.nodes[node].output)]
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    case: Case
+    expected: tuple[Sample, ...]
+    outputs: Sequence[Sequence[str]]
+    """Of each subgraph."""
+
+    @cached_property
+    def for_toolchain(self) -> Case:
+        """Each sample calibrates twice, so an SDK that skips some of its calibration samples still sees them all."""
+        return dataclasses.replace(self.case, calibration=(*self.case.inputs, *reversed(self.case.inputs)))
+
+
+class Tiling:
+    """Raises CaseError if the reference cannot cut the model."""
+
+    def __init__(self, case: Case, reference: Reference) -> None:
+        self._case = case
+        self._reference = reference
+        self._kept: dict[tuple[Nodes, ...], SideBySide] = {}
+        self._room = _BYTES_KEPT
+
+    @cached_property
+    def order(self) -> list[int]:
+        return computing_nodes(self._case.model.index)
+
+    def labels(self, nodes: Iterable[int]) -> tuple[str, ...]:
+        return tuple(self._case.model.index.labels[node] for node in nodes)
+
+    def batches(self, fused: bool) -> Iterator[list[Nodes]]:
+        """Every node alone or, with `fused`, longer subgraphs that overlap. One batch goes into one model."""
+        if not fused:
+            yield from self._batched([(node,) for node in self.order])
+        for offset in (0, _LENGTH // 2) if fused else ():
+            subgraphs = map(tuple, windows(self.order, _LENGTH, offset))
+            yield from self._batched([nodes for nodes in subgraphs if 1 < len(nodes) < len(self.order)])
+
+    def side_by_side(self, batch: Sequence[Nodes]) -> SideBySide:
+        if found := self._kept.get(tuple(batch)):
+            return found
+        case, outputs = Pieces(self._few_samples, self._reference).side_by_side(batch)
+        found = SideBySide(case, self._reference.computed(case), outputs)
+        if (cost := sum(map(self._cost, batch))) <= self._room:
+            self._kept[tuple(batch)], self._room = found, self._room - cost
+        return found
+
+    def _batched(self, subgraphs: Sequence[Nodes]) -> Iterator[list[Nodes]]:
+        batch: list[Nodes] = []
+        total = 0
+        for nodes in subgraphs:
+            cost = self._cost(nodes)
+            if batch and (total + cost > _BYTES_PER_RUN or len(batch) == _MOST_SUBGRAPHS_PER_RUN):
+                yield batch
+                batch, total = [], 0
+            batch.append(nodes)
+            total += cost
+        if batch:
+            yield batch
+
+    def _cost(self, nodes: Nodes) -> int:
+        index, samples = self._case.model.index, len(self._few_samples.inputs)
+        weights = (index.initializers.get(name) for node in nodes for name in index.reads[node])
+        activations = sum(self._sizes[node] for node in nodes)
+        return sum(4 * math.prod(tensor.dims) for tensor in weights if tensor) + activations * samples
+
+    @cached_property
+    def _few_samples(self) -> Case:
+        """Calibrated on the very samples that it is judged on, a subgraph clips nothing, and its noise is least."""
+        total = sum(self._sizes.values())
+        count = _MOST_SAMPLES if total <= _SMALL_NETWORK else 2 if 2 * total <= _BYTES_PER_RUN else 1
+        return dataclasses.replace(self._case, inputs=self._case.inputs[:count], calibration=())
+
+    @cached_property
+    def _sizes(self) -> dict[int, int]:
+        written = {node: next(filter(None, self._case.model.index.nodes[node].output)) for node in self.order}
+        (values,) = self._reference.activations(self._case.model, list(written.values()), self._case.inputs[:1])
+        return {node: values[name].nbytes for node, name in written.items()}
