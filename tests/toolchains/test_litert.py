@@ -1,5 +1,8 @@
 """Real LiteRT releases, answering in the terms of the ONNX model."""
 
+import shutil
+import subprocess
+
 import numpy as np
 import pytest
 
@@ -7,7 +10,7 @@ from sdkdiff._core.numerics import Precision
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import case_of, model_from_text, normal
-from tests.toolchains.samples import relu_case
+from tests.toolchains.samples import cores, relu_case
 from tests.toolchains.tflite_models import conv_tflite
 
 CHANNELS_FIRST = "y = Conv (x, w, b)"
@@ -56,3 +59,33 @@ def test_a_tflite_that_is_another_network_is_the_cases_fault(run):
 
 def test_a_case_without_a_tflite_is_unsupported(run):
     assert run("litert", relu_case()).failure.status is Status.UNSUPPORTED
+
+
+DECLINING_DELEGATE = """
+    static int prepare(void *context, void *self) { return 0; }
+    static void *delegate[8] = {0, prepare};
+    void *tflite_plugin_create_delegate() { return delegate; }
+    void tflite_plugin_destroy_delegate(void *self) {}
+"""
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+@pytest.mark.parametrize("name", ["litert@1.0.1", "litert"])
+def test_a_delegate_that_takes_nothing_is_not_mistaken_for_xnnpack(run, tmp_path, name):
+    library = tmp_path / "libdelegate.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=DECLINING_DELEGATE.encode(), check=True)
+    outcome = run(f"{name}:delegate={library}", twin_case(CHANNELS_FIRST, "1,4,6,5", (6, 5)))
+    assert (outcome.notes, cores(outcome)) == (("the delegate took 0 of 1 operators",), {"y": "CPU"})
+
+
+def test_what_a_delegate_takes_is_offloaded(run, own_sdk):
+    driver = """
+        from sdkdiff_worker.drivers.litert import _open, record_delegation
+        def compile(job):
+            interpreter = _open(job)
+            interpreter.allocate_tensors()  # XNNPACK is the one real delegate at hand.
+            record_delegation(job, interpreter._get_ops_details())
+    """
+    name = own_sdk(driver, 'extends = "litert"\nform = "tflite"\ncompile_only = true')
+    outcome = run(name, twin_case(CHANNELS_FIRST, "1,4,6,5", (6, 5)))
+    assert (outcome.notes, cores(outcome)) == (("the delegate took 1 of 1 operators",), {"y": "delegate"})

@@ -16,14 +16,13 @@ from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import case_of
 from tests.toolchains.samples import STAND_INS, conv_case, relu_case
 
-_IMPORT_EVERY_DRIVER = """
-import importlib, os, sys, types
+_IMPORT_DRIVERS = """
+import importlib, sys, types
 sys.path.insert(0, sys.argv[1])
 for sdk in ("openvino", "onnxruntime_qnn", "ai_edge_litert"):
     sys.modules[sdk] = types.SimpleNamespace(interpreter=None, Core=None)
-for file in os.listdir(os.path.join(sys.argv[1], "_worker", "drivers")):
-    if file.endswith(".py") and file != "_quantise.py":
-        importlib.import_module("_worker.drivers." + file[:-3])
+for driver in ("command", "litert", "onnxruntime", "openvino", "qnn", "snpe", "tidl", "_tidl_phase"):
+    importlib.import_module("_worker.drivers." + driver)
 """
 
 
@@ -62,6 +61,6 @@ def test_a_crash_is_reported_from_it(run, old_python):
     assert failure.message == "died of SIGSEGV"
 
 
-def test_every_driver_imports_in_it(old_python, tmp_path):
+def test_the_drivers_of_sdks_that_boards_and_old_hosts_have_import_in_it(old_python, tmp_path):
     (tmp_path / "_worker").symlink_to(WORKER_DIR)
-    subprocess.run([old_python, "-B", "-c", _IMPORT_EVERY_DRIVER, tmp_path], check=True)
+    subprocess.run([old_python, "-B", "-c", _IMPORT_DRIVERS, tmp_path], check=True)

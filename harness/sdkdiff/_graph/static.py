@@ -53,7 +53,7 @@ def describe_graph(model: Model, samples: Sequence[Sample]) -> dict[str, Any]:
 
     They are for such samples, with None for whatever cannot be inferred.
     """
-    graph = with_inner_shapes(static_model(_without_weights(model), samples)).proto.graph
+    graph = with_inner_shapes(static_model(without_weights(model), samples)).proto.graph
     tensors = {value.name: _describe_tensor(value.type.tensor_type) for value in (*graph.value_info, *graph.output)}
     nodes = describe_nodes(model)
     for node in nodes:
@@ -61,7 +61,7 @@ def describe_graph(model: Model, samples: Sequence[Sample]) -> dict[str, Any]:
     return {"nodes": nodes, "outputs": {value.name: tensors[value.name] for value in graph.output}}
 
 
-def _without_weights(model: Model) -> Model:
+def without_weights(model: Model) -> Model:
     """Shape inference copies a model several times, and of a large tensor it reads only the type and shape."""
     if all(math.prod(tensor.dims) <= _LARGEST_READ_BY_INFERENCE for tensor in model.proto.graph.initializer):
         return model

@@ -4,14 +4,17 @@ import math
 import os
 import select
 import time
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 from sdkdiff._toolchains.hosts import Process
 from sdkdiff._worker import wire
+from sdkdiff._worker.packets import PIPE_BYTES, packets
 
 _LOG_END_BYTES = 16 << 10
-_PIPE_BYTES = 1 << 16
 _LONGEST_POLL_SECONDS = 3600
+_Read = TypeVar("_Read", bytes, int)
 
 
 class Connection:
@@ -20,6 +23,7 @@ class Connection:
     def __init__(self, process: Process) -> None:
         self.process = process
         self.deadline = math.inf
+        self._unread = bytearray()
         self._log = bytearray()
         self._log_open = True
         self._log_bytes_dropped = 0
@@ -32,7 +36,7 @@ class Connection:
             seen += self._read(1)
 
     def send(self, message: object) -> None:
-        for chunk in wire.encode_message(message):
+        for chunk in packets(message):
             view = memoryview(chunk)
             while len(view):
                 try:
@@ -57,20 +61,31 @@ class Connection:
         return log.decode(errors="replace")
 
     def _read(self, size: int) -> bytearray:
-        data = bytearray(size)
-        view = memoryview(data)
-        while len(view):
+        """Small reads are served from one larger one, and large ones go straight to their own buffer."""
+        while len(self._unread) < size <= PIPE_BYTES:
+            self._unread += self._when_readable(lambda: os.read(self.process.stdout, PIPE_BYTES))
+        data = self._unread[:size]
+        del self._unread[:size]
+        if (have := len(data)) < size:
+            start, data = data, bytearray(size)
+            data[:have] = start
+            view = memoryview(data)[have:]
+            while len(view):
+                view = view[self._when_readable(partial(os.readv, self.process.stdout, [view])) :]
+        return data
+
+    def _when_readable(self, read: Callable[[], _Read]) -> _Read:
+        while True:
             try:
-                count = os.readv(self.process.stdout, [view])
+                result = read()
             except BlockingIOError:
                 self._wait(self.process.stdout, select.POLLIN)
                 continue
-            except ConnectionError:
-                count = 0
-            if not count:
+            except ConnectionError as error:
+                raise EOFError from error
+            if not result:
                 raise EOFError
-            view = view[count:]
-        return data
+            return result
 
     def _wait(self, stream: int, event: int) -> None:
         while (remaining := self.deadline - time.monotonic()) > 0:
@@ -87,7 +102,7 @@ class Connection:
 
     def _drain_log(self) -> bool:
         try:
-            data = os.read(self.process.stderr, _PIPE_BYTES)
+            data = os.read(self.process.stderr, PIPE_BYTES)
         except BlockingIOError:
             return False
         self._log_open = bool(data)

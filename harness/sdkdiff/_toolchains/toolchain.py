@@ -139,7 +139,7 @@ class Toolchain:
         if not options:
             return self
         typed = {**self.typed, **parse_options(self.profile, options)}
-        return Toolchain(_name(self.base, typed), self.profile, typed)
+        return _with_limits(Toolchain(_name(self.base, typed), self.profile, typed))
 
     def at_version(self, version: str) -> "Toolchain":
         """Another release, with the same typed options. Raises UsageError if it lacks one of them."""
@@ -180,9 +180,14 @@ def parse_toolchain(name: str) -> Toolchain:
         _check_complete(toolchain)
     except UsageError as error:
         raise UsageError(f"{base}: {error}") from error
-    if toolchain.runs_deployed_artefact:  # It is the same whatever model is sent, so a subgraph cannot be tried.
-        return dataclasses.replace(toolchain, profile=profile.model_copy(update={"takes_any_model": False}))
-    return toolchain
+    return _with_limits(toolchain)
+
+
+def _with_limits(toolchain: Toolchain) -> Toolchain:
+    """A deployed artefact is the same whatever model is sent, so no subgraph can be tried on it."""
+    if not toolchain.runs_deployed_artefact:
+        return toolchain
+    return dataclasses.replace(toolchain, profile=toolchain.profile.model_copy(update={"takes_any_model": False}))
 
 
 def _check_complete(toolchain: Toolchain) -> None:

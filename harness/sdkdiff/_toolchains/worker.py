@@ -11,10 +11,10 @@ from sdkdiff._core.status import Status
 from sdkdiff._toolchains.connection import Connection
 from sdkdiff._toolchains.hosts import WORKER_ENVIRONMENT, Host
 from sdkdiff._worker.job import signal_name
+from sdkdiff._worker.steps import first_stage
 from sdkdiff._worker.supervisor import EXIT_OVER_MEMORY, EXIT_SDK_QUIT, EXIT_SIGNAL_BASE, SECONDS_TO_START
 
 _JOBS_PER_PROCESS = 500
-_RESIDENT_BYTES_PER_PROCESS = 600 << 20
 _SIGKILL = 9
 
 
@@ -71,7 +71,7 @@ class Worker:
     def run(self, request: Request, timeout: float, *, fresh: bool) -> Reply:
         """With `fresh`, in a process that runs no other job. Nor does any job follow one that the SDK failed."""
         self._worn |= fresh
-        reply = self._exchange(lambda: self._submit(request), "load", timeout)
+        reply = self._exchange(lambda: self._submit(request), first_stage(self.steps, request.body), timeout)
         self._worn |= fresh or bool(reply.failure and reply.failure.status is not Status.UNSUPPORTED)
         return reply
 
@@ -106,7 +106,7 @@ class Worker:
         except BaseException:
             self.stop()
             raise
-        self._worn |= self._jobs_served >= _JOBS_PER_PROCESS or body["resident_bytes"] > _RESIDENT_BYTES_PER_PROCESS
+        self._worn |= self._jobs_served >= _JOBS_PER_PROCESS or body["bloated"]
         return Reply(body, _reported_failure(body["failure"], stage), connection.take_log(), self._jobs_served == 1)
 
     def stop(self) -> int:

@@ -129,7 +129,7 @@ class Job:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def report(self) -> Dict[str, Any]:
-        return {name: getattr(self, name) for name in REPORTED}
+        return {name: getattr(self, name) for name in REPORTED if getattr(self, name)}
 
     def override_option(self, name: str, value: Any, why: str) -> None:
         """Say that the SDK really uses another value than the one asked for."""

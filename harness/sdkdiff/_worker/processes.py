@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import resource
 import signal
 import sys
 from typing import List
@@ -65,6 +66,11 @@ def resident_bytes(pid: int) -> int:
             return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     except (OSError, IndexError):
         return 0
+
+
+def holds_more_than(limit: int) -> bool:
+    """Asks first for this process's peak, which is far quicker to get."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10 > limit and resident_bytes(os.getpid()) > limit
 
 
 def descendants_resident_bytes(pid: int) -> int:

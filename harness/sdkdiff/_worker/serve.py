@@ -9,7 +9,11 @@ from typing import Any, Dict, Optional
 from . import steps, wire
 from .files import read_folder
 from .job import Job
-from .processes import flush_c_streams, resident_bytes
+from .packets import packets
+from .processes import flush_c_streams, holds_more_than
+
+_RESIDENT_BYTES_PER_PROCESS = 600 << 20
+"""Beyond this a process is renewed, since SDKs leak."""
 
 
 class Channel:
@@ -23,7 +27,7 @@ class Channel:
         return wire.read_message(self._read)
 
     def send(self, message: object) -> None:
-        for chunk in wire.encode_message(message):
+        for chunk in packets(message):
             self.write(chunk)
 
     def write(self, data: Any) -> None:
@@ -112,4 +116,4 @@ def _send(channel: Channel, reply: Dict[str, Any]) -> None:
     sys.stdout.flush()
     sys.stderr.flush()
     flush_c_streams()
-    channel.send(dict(reply, resident_bytes=resident_bytes(os.getpid())))
+    channel.send(dict(reply, bloated=holds_more_than(_RESIDENT_BYTES_PER_PROCESS)))

@@ -10,7 +10,7 @@ import os
 import tempfile
 import time
 import traceback
-from typing import Any, Dict, Iterator, List, Optional
+from typing import Any, Dict, Iterator, List, Mapping, Optional
 
 from . import values
 from .clock import busy_clock
@@ -30,6 +30,11 @@ def steps_of(driver: Any) -> List[str]:
     return [step for step in STEPS if hasattr(driver, step)]
 
 
+def first_stage(steps: List[str], request: Mapping[str, Any]) -> str:
+    """Both ends know where a job starts, so that needs no message."""
+    return "load" if "run" in steps or "artefact" in request else "compile"
+
+
 def has_identify(driver: Any) -> bool:
     return hasattr(driver, "identify") and not hasattr(driver, "run")
 
@@ -45,7 +50,6 @@ def convert_inputs(job: Job) -> None:
 
 def compile_model(driver: Any, job: Job) -> str:
     """The artefact's folder. Without a `compile`, it holds the model."""
-    job.stage("compile")
     if "compile" in steps_of(driver):
         folder = driver.compile(job)
         if not folder and job.compiled is not None and not job.exports:
@@ -71,7 +75,6 @@ class Loaded:
         start = clock()
         if files is not None:
             self.artefact = write_folder(job.artefact_folder, files)
-            job.stage("load")
         elif "run" not in self._steps:
             self.artefact = compile_model(driver, job)
         compiled = clock()

@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 import traceback
-from typing import Any, Optional
+from typing import Any, List, Optional
 
 from . import processes, wire
 from .files import write_folder
@@ -39,10 +39,12 @@ def main() -> None:
     start = channel.receive()
     scratch = ""
     try:
-        scratch = tempfile.mkdtemp(prefix="sdkdiff-worker-")
-        package = write_folder(os.path.join(scratch, "driver"), start["driver_package"])
+        # Only when it is needed, since an import that crashes would leave it behind.
+        scratch = tempfile.mkdtemp(prefix="sdkdiff-worker-") if start["driver_package"] else ""
+        package = [write_folder(os.path.join(scratch, "driver"), start["driver_package"])] if scratch else []
         driver = _import_driver(start["driver"], start["driver_source"], package)
         version = str(driver.version(start["settings"])) if hasattr(driver, "version") else ""
+        scratch = scratch or tempfile.mkdtemp(prefix="sdkdiff-worker-")
     except Exception as error:
         traceback.print_exc()
         shutil.rmtree(scratch, ignore_errors=True)
@@ -69,14 +71,14 @@ def _start_failure(error: Exception) -> str:
     return "{}: {}{}".format(type(error).__name__, " ".join(str(error).split()).rstrip("."), advice)
 
 
-def _import_driver(name: str, source: Optional[str], package: str) -> Any:
+def _import_driver(name: str, source: Optional[str], package: List[str]) -> Any:
     if source is None:
         return importlib.import_module(".drivers." + name, __package__)
     # A user's driver arrives as text, so that it also reaches a container.
     module = type(sys)("sdkdiff_user_driver")
     sys.modules[module.__name__] = module
     module.__file__ = name
-    module.__package__, module.__path__ = module.__name__, [package]
+    module.__package__, module.__path__ = module.__name__, package
     exec(compile(source, name, "exec"), module.__dict__)
     if not steps_of(module):
         raise ImportError("{} defines no run(job), load(job, artefact) or compile(job)".format(name))

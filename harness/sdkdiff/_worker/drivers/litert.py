@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import layout
 from ..job import Infer, Job, Sample
+from ._delegation import record_delegation
 
 try:
     from ai_edge_litert import interpreter as litert
@@ -32,6 +33,10 @@ def load(job: Job, artefact: str) -> Infer:
     with _reporting_refusals(job):
         interpreter = _open(job)
     job.numerics["precision"] = _precision(interpreter.get_tensor_details())
+    if "delegate" in job.options:
+        record_delegation(
+            job, interpreter._get_ops_details()
+        )  # XNNPACK takes the rest only when tensors are allocated.
     declared = job.declared_outputs()
 
     def infer(sample: Sample) -> Sample:

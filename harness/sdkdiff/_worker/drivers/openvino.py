@@ -106,6 +106,8 @@ def _properties(job: Job) -> Dict[str, str]:
     properties = {"INFERENCE_PRECISION_HINT": _PRECISION_HINTS[job.options["precision"]]}
     if job.options["device"] == "CPU":
         properties.update(INFERENCE_NUM_THREADS=str(job.options.get("threads", 1)), ENABLE_CPU_PINNING="NO")
+    elif "threads" in job.pinned:
+        job.notes.append("threads= was not used: it is for device=CPU")
     return {**properties, **job.key_values("properties")}
 
 
