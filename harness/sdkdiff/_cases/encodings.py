@@ -10,6 +10,7 @@ from typing import Any
 from sdkdiff._cases.case import Encoding
 from sdkdiff._cases.files import read_limited_text
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.textfiles import check_depth, nested_too_deeply
 
 _NEWEST_MAJOR = 2
 _SECTIONS = ("activation_encodings", "param_encodings", "encodings")
@@ -22,8 +23,11 @@ _Entry = Mapping[str, Any]
 def read_encodings(path: Path) -> dict[str, Encoding]:
     try:
         document = json.loads(read_limited_text(path))
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise nested_too_deeply(path) from None
+    except ValueError as error:
         raise CaseError(f"{path}: not valid JSON: {error}. Give the .encodings file that AIMET exported.") from error
+    check_depth(document, path)
     return parse_encodings(document, path)
 
 

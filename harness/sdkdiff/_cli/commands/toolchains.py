@@ -1,9 +1,9 @@
-"""`sdkdiff toolchains`: list toolchains, install releases ahead of time, or remove them."""
+"""`sdkdiff toolchains`: list toolchains, check a set-up, install releases ahead of time, or remove them."""
 
 import shutil
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 from sdkdiff._cli.default_command import ListByDefault
 from sdkdiff._core.errors import UsageError
@@ -14,9 +14,10 @@ _WIDEST_LINE = 120
 def register(app: Typer) -> None:
     group = Typer(cls=ListByDefault, rich_markup_mode=None)
     group.command("list")(list_toolchains)
+    group.command()(check)
     group.command()(install)
     group.command()(remove)
-    app.add_typer(group, name="toolchains", help="List toolchains and their options, or install and remove releases.")
+    app.add_typer(group, name="toolchains", help="List toolchains and their options, check one, or install releases.")
 
 
 def list_toolchains(
@@ -29,6 +30,41 @@ def list_toolchains(
     width = min(shutil.get_terminal_size((_WIDEST_LINE, 0)).columns, _WIDEST_LINE)
     lines = listing.details(find_profile(name), releases_of(name), width) if name else listing.overview(width)
     print(*lines, sep="\n")
+
+
+def check(
+    name: Annotated[str, Argument(metavar="TOOLCHAIN", help="With its options, such as tidl@9.2:tensor_bits=16.")],
+    timeout: Annotated[float, Option(min=1, metavar="SECONDS", help="The time allowed for one case.")] = 300,
+) -> None:
+    """Run a few tiny cases to test a set-up. Exits with 2 if the set-up is at fault, and 1 if only the SDK is."""
+    from sdkdiff._check.checker import Checker, Settings
+    from sdkdiff._diagnose.setup_check import Finding, Result, check_setup
+    from sdkdiff._toolchains.toolchain import parse_toolchain
+
+    toolchain = parse_toolchain(name)
+    if not toolchain.profile.takes_any_model:
+        raise UsageError(
+            f"{toolchain.base} cannot run models that sdkdiff makes. Try it on a case of yours with matrix."
+        )
+    print(toolchain.label, flush=True)
+    findings: list[Finding] = []
+    with Checker(Settings(timeout, use_cache=False)) as checker:
+        for finding in check_setup(checker, toolchain):
+            print(f"  {finding.result:8}{finding.topic:17}{finding.what}".rstrip(), flush=True)
+            if finding.remedy and finding.remedy not in (earlier.remedy for earlier in findings):
+                print(f"{'':27}{finding.remedy}")
+            findings.append(finding)
+    results = [finding.result for finding in findings]
+    if Result.SETUP in results:
+        print("The set-up is at fault. Mend it before you trust a result.")
+        raise Exit(2)
+    if Result.SDK in results:
+        print("The set-up works, and the SDK has a fault.")
+        raise Exit(1)
+    if Result.OK not in results[1:]:
+        print("It refused every case, so nothing is known about the set-up.")
+        raise Exit(2)
+    print("The set-up works.")
 
 
 def install(names: Annotated[list[str], Argument(metavar="TOOLCHAIN...", help="Such as onnxruntime@1.20.1.")]) -> None:

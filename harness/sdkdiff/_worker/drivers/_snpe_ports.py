@@ -39,7 +39,11 @@ def describe(job: Job, dlc: str, flattened: Mapping[str, str], *, preserved: boo
             last = fitting[1] if fitting[0] != fitting[1] else last
         if "nhwc" in job.options:
             last = name in job.options["nhwc"] and rank in layout.IMAGE_RANKS and own_name == name
-        if shape is None or shape.count(None) > 1:
+        # ONNX's shape inference can be wrong, as it is for some pools, and the DLC says what the files hold.
+        is_other_size = found and shape and None not in shape and np.prod(found) != np.prod(shape)
+        if is_other_size and name in inputs:
+            job.give_up("the DLC takes {} as {}, and the samples have {}".format(name, found, shape))
+        if shape is None or shape.count(None) > 1 or is_other_size:
             return {"name": own_name, "shape": found, "channels_last": last}
         return {"name": own_name, "shape": layout.channels_last_shape(shape) if last else shape, "channels_last": last}
 
