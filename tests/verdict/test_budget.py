@@ -14,7 +14,7 @@ from sdkdiff._cases.discover import load_case
 from sdkdiff._core.numerics import Precision, RangeRule
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from sdkdiff._verdict.twins.schemes import Scheme
+from sdkdiff._verdict.quantsim.schemes import Scheme
 from tests.helpers import case_of, model_from_text, normal
 from tests.verdict.judging import conv_case, judged, on_grid, outcome_of, with_value
 
@@ -44,7 +44,8 @@ def test_every_kind_of_fault_is_found_at_8_bits(subject, fault):
 )
 def test_the_budget_follows_the_declared_precision(checker, gain, passing):
     case = conv_case()
-    verdicts = {each.value: judged(checker, case, lambda y: y * np.float32(1 + gain), each) for each in Precision}
+    precisions = ("float32", "float16", "int16", "int8")
+    verdicts = {each: judged(checker, case, lambda y: y * np.float32(1 + gain), each) for each in precisions}
     assert {name for name, verdict in verdicts.items() if verdict.status is Status.PASS} == passing
     assert all((verdict.budget_ratio > 1) == (name not in passing) for name, verdict in verdicts.items())
 
@@ -81,7 +82,7 @@ def test_a_small_fault_is_found_beneath_clipping(checker):
     assert judged(checker, case, lambda y: y.clip(-2.5, 2.5) * np.float32(1.01), "int16").status is Status.MISMATCH
 
 
-def test_clipping_errors_that_cancel_in_most_twins_are_no_alarm(checker):
+def test_clipping_errors_that_cancel_in_most_simulations_are_no_alarm(checker):
     """TIDL clips its inputs and leaves room in its accumulators. The mean error, or the largest, is then higher."""
     toolchain = parse_toolchain("v10.1:tensor_bits=16")
     for case in (load_case("detector-ssd-heads"), toy_case(143)):
@@ -142,7 +143,7 @@ def test_a_small_fault_in_one_channel_of_many_is_named(checker):
 
 
 @pytest.mark.parametrize("opset", [7, 13, 23])
-def test_twins_run_under_any_opset(checker, opset):
+def test_simulations_run_under_any_opset(checker, opset):
     model = model_from_text("net (float[4,9] x) => (float[4,9] y) { a = Exp (x) y = Softmax (a) }", opset)
     for precision in ("float16", "int16"):
         verdict = judged(checker, case_of(model), lambda y: y * np.float32(1.00002), precision)
@@ -181,13 +182,13 @@ def test_a_budget_wide_enough_for_a_halved_output_is_inconclusive(checker):
     assert "halved" in verdict.reason
 
 
-def test_grids_match_the_worked_examples_of_the_tf_quantiser():
+def test_scales_match_the_worked_examples_of_the_tf_quantiser():
     values = np.array([-1.8, -1.0, 0, 0.5])
-    grid = Scheme(symmetric=False).grid_for(values, 8)
-    assert (grid.step, grid.zero) == (pytest.approx(0.009020, abs=1e-6), 200)
-    assert grid.snap(values) == pytest.approx([-1.8039, -1.0011, 0, 0.4961], abs=1e-4)
-    assert Scheme(symmetric=True, ladder=1.0).grid(-0.3, 2.1, 8).step == 4 / 128
-    assert Scheme(symmetric=True, ladder=1.0, unsigned=True).grid(0, 2.1, 8).step == 4 / 256
+    quantiser = Scheme(symmetric=False).for_values(values, 8)
+    assert (quantiser.scale, quantiser.zero_point) == (pytest.approx(0.009020, abs=1e-6), 200)
+    assert quantiser.snap(values) == pytest.approx([-1.8039, -1.0011, 0, 0.4961], abs=1e-4)
+    assert Scheme(symmetric=True, ladder=1.0).for_range(-0.3, 2.1, 8).scale == 4 / 128
+    assert Scheme(symmetric=True, ladder=1.0, unsigned=True).for_range(0, 2.1, 8).scale == 4 / 256
 
 
 def test_the_same_run_gets_the_same_verdict(checker):

@@ -1,6 +1,7 @@
 """Outputs of every type and form, and values that jump."""
 
 import dataclasses
+import tracemalloc
 
 import numpy as np
 import onnx
@@ -110,7 +111,7 @@ def test_only_a_quantised_value_at_a_tie_may_move_and_by_one_step(checker):
     assert judged(checker, case, with_value(0, 3)).status is Status.PASS
     assert judged(checker, case, with_value(0, 4)).status is Status.MISMATCH
     assert judged(checker, case, with_value(1, 5)).status is Status.MISMATCH
-    # A DSP that takes float as float16 requantises with a short multiplier, so its ties are not the twins'.
+    # A DSP that takes float as float16 requantises with a short multiplier, so its ties are not ours.
     assert judged(checker, case, with_value(1, 5), "float16").status is Status.PASS
 
 
@@ -164,3 +165,37 @@ def test_a_nan_is_no_better_for_onnxruntime_having_it_too(checker):
     x, y = np.float32([[0.1, 0.1, 1, 3], [0, 0, -1, 1]]).reshape(2, 1, 2, 1, 2)
     case = Case("no-variance", model_from_text(graph), ({"x": x},), expected=({"y": y},))
     assert checker.judge.judge(case, outcome_of([{"y": np.where(y, y, np.nan)}])).symptom is Symptom.NOT_FINITE
+
+
+@pytest.mark.parametrize("change", [lambda y: y, np.nan_to_num])
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_a_right_answer_that_is_all_nan_settles_nothing(checker, change, precision):
+    graph = "net (float[3] x) => (float[3] fine, float[3] y) { fine = Neg (x) y = Log (x) }"
+    verdict = judged(checker, one_sample(graph, np.float32([-1, 0, -3])), change, precision)
+    assert verdict.status is Status.BROKEN
+    assert "y is all NaN" in verdict.reason
+
+
+def test_one_sample_that_is_all_nan_is_a_note(checker):
+    model = model_from_text("net (float[2] x) => (float[2] y) { y = Sqrt (x) }")
+    verdict = judged(checker, Case("half", model, ({"x": np.float32([-1, -2])}, {"x": np.float32([1, 2])})))
+    assert verdict.status is Status.PASS
+    assert "all NaN in 1 of 2 samples" in verdict.notes[0]
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_judging_a_large_output_takes_a_few_times_its_size(checker, precision):
+    x = normal(1, 4, 512, 512)
+    case = one_sample("net (float[1,4,512,512] x) => (float[1,4,512,512] y) { y = Neg (x) }", x)
+    case = dataclasses.replace(case, expected=({"y": -x},))
+    wrong = -x
+    wrong[0, 3] = 0
+    tracemalloc.start()
+    try:
+        verdict = checker.judge.judge(case, outcome_of([{"y": wrong}], precision))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert "the last 1 of 4 along axis 1" in verdict.reason
+    assert verdict.metrics.pearson == pytest.approx(np.corrcoef(wrong.ravel(), -x.ravel())[0, 1])
+    assert peak < 5 * x.nbytes

@@ -38,7 +38,7 @@ def vendor_case(**fields):
     return case_of(Model.from_proto(proto), **fields)
 
 
-def test_no_twin_runs_for_an_error_under_the_float_floor(checker):
+def test_no_simulation_runs_for_an_error_under_the_float_floor(checker):
     runner, case = CountingRunner(checker.runner), conv_case()
     outputs = changed(checker.reference.outputs(case), lambda y: np.nextafter(y, np.float32(9)))
     verdict = Judge(runner, Cache(None), Policy()).judge(case, outcome_of(outputs, "int8"))
@@ -55,7 +55,7 @@ def test_a_rerun_runs_nothing_and_precisions_keep_their_own_budgets(checker, tmp
 
     first, runs = verdicts()
     assert [verdict.status for verdict in first] == [Status.PASS, Status.MISMATCH, Status.PASS]
-    assert runs == ["onnxruntime", "twins", "twins", "onnx.reference"]
+    assert runs == ["onnxruntime", "quantsim", "quantsim", "onnx.reference"]
     assert verdicts() == (first, [])
 
 

@@ -11,23 +11,26 @@ import numpy as np
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
-from sdkdiff._core.numerics import Numerics, Precision
+from sdkdiff._core.numerics import NumberFormat, Numerics, Precision
 from sdkdiff._graph.cpu_form import cpu_form
+from sdkdiff._graph.value_types import uses_bfloat16
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict import workers
 from sdkdiff._verdict.noise import Noise
-from sdkdiff._verdict.precisions import BITS, FLOAT_NOISE, coarsest_of
+from sdkdiff._verdict.precisions import RELATIVE_NOISE
 from sdkdiff._verdict.statistics import Target
 
-_TIME_FOR_TWINS = 10
+_TIME_FOR_SIMULATIONS = 10
 """As a multiple of the time that a toolchain gets for one compile and its runs."""
+_LARGEST_IN_DEVIATIONS = 4
+"""The largest of some ten thousand normal errors."""
 
 Budget = Mapping[str, Noise]
 """By output name."""
 
 
 class NoBudget(Exception):
-    """The twins cannot be run."""
+    """The fake-quantised model cannot be run."""
 
 
 class Budgets:
@@ -39,7 +42,7 @@ class Budgets:
         self._known: weakref.WeakKeyDictionary[Case, dict[str, Budget | str]] = weakref.WeakKeyDictionary()
 
     def of(self, case: Case, numerics: Numerics, *, thorough: bool = False) -> Budget:
-        """A few twins clear most runs. `thorough` adds many more, to be sure of a failure. Raises NoBudget."""
+        """A few simulations clear most runs. `thorough` adds many more, to be sure of a failure. Raises NoBudget."""
         numerics = _essentials(case, numerics)
         settings: dict[str, str | int] = {"numerics": json.dumps(vars(numerics)), "thorough": thorough}
         known, key = self._known.setdefault(case, {}), digest(settings)
@@ -51,15 +54,19 @@ class Budgets:
         return budget
 
     def _work_out(self, case: Case, settings: Mapping[str, str | int], *, uses_encodings: bool) -> Budget | str:
+        if not case.has_onnx:
+            return "the case has no ONNX model"
+        if uses_bfloat16(case.model):
+            return "the model holds bfloat16 tensors, for which onnxruntime has few kernels"
         key = digest("budget", workers.identity(), case.run_digest, settings) if self._cache.enabled else ""
         rows = self._cache.get(key)
         if rows is None:
             encodings = case.encodings if uses_encodings else {}
             job = Case(case.name, cpu_form(case.model), case.inputs, case.calibration, encodings=encodings)
-            toolchain = workers.own_toolchain("twins", "twins/driver.py", settings)
-            outcome = self._runner.run(toolchain, job, timeout=self._runner.timeout * _TIME_FOR_TWINS)
+            toolchain = workers.own_toolchain("quantsim", "quantsim/driver.py", settings)
+            outcome = self._runner.run(toolchain, job, timeout=self._runner.timeout * _TIME_FOR_SIMULATIONS)
             if outcome.failure:
-                return outcome.failure.message
+                return f"the fake-quantised model cannot be run: {outcome.failure.message}"
             rows = list(outcome.outputs)
             self._cache.put(key, rows)
         return dict(zip(case.model.output_names, map(Noise.from_arrays, rows), strict=True))
@@ -68,7 +75,7 @@ class Budgets:
 def _essentials(case: Case, numerics: Numerics) -> Numerics:
     """The same declaration without what makes no difference to this case, so that more runs share a budget."""
     others = {node: own for node, own in sorted(numerics.node_precisions.items()) if own is not numerics.precision}
-    if coarsest_of(numerics) not in BITS:
+    if not any(precision.is_quantised for precision in (numerics.precision, *others.values())):
         return Numerics(numerics.precision, others)
     frames = numerics.calibration_frames
     return dataclasses.replace(
@@ -80,11 +87,19 @@ def _essentials(case: Case, numerics: Numerics) -> Numerics:
 
 
 def estimated_noise(target: Target, precision: Precision, nodes: int) -> Noise:
-    """For a model that has no twins: as if the input, and each node's weights and result, cost the output a step."""
-    spread = np.zeros(target.values.size, np.float32)
-    if not target.is_float:
+    """For a model that cannot be simulated: as if the input, and each node's weights and result, cost it a step."""
+    spread = np.zeros(target.size, np.float32)
+    dtype = target.arrays[0].dtype
+    are_codes = precision.is_fixed_point and dtype.kind in "iu" and 8 * dtype.itemsize <= precision.activations.bits
+    if not (target.is_float or are_codes):
         return Noise({"changed": 0.0}, spread, labels=True)
-    reach = float(np.abs(target.finite).max(initial=0))
-    step = reach * (2.0 ** (2 - BITS[precision]) if precision in BITS else 2 * FLOAT_NOISE[precision])
-    typical = step * math.sqrt((2 * nodes + 1) / 12)
-    return Noise({"largest": 4 * typical, "rms": typical}, spread + 4 * typical, quantised=precision in BITS)
+    variance = (nodes + 1) * _step(precision.activations) ** 2 / 12 + nodes * _step(precision.weights) ** 2 / 12
+    rms = target.largest * math.sqrt(variance)
+    spread += _LARGEST_IN_DEVIATIONS * rms
+    worst, step = {"largest": _LARGEST_IN_DEVIATIONS * rms, "RMS": rms}, float(are_codes)
+    return Noise(worst, spread, step=step, coarsest_step=step, quantised=precision.is_quantised)
+
+
+def _step(number_format: NumberFormat) -> float:
+    """As a share of the largest value, where the range is twice what that needs."""
+    return 2.0 ** (2 - number_format.bits) if number_format.is_fixed_point else 2 * RELATIVE_NOISE[number_format]

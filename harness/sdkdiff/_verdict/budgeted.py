@@ -1,7 +1,8 @@
-"""Holding one output to its noise budget."""
+"""Holding one output to its noise budget: its error as a whole, in each slice, and value by value."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,135 +10,156 @@ from sdkdiff._core.outcome import Array
 from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.limits import FLOOR, SMALLEST_NORMAL, by_equality, if_finite, not_finite
 from sdkdiff._verdict.noise import MARGIN, Noise
-from sdkdiff._verdict.statistics import Target, flat, rms
+from sdkdiff._verdict.statistics import Target, finite_size, per_value, sizes_of
 from sdkdiff._verdict.structure import pattern
 from sdkdiff._verdict.verdict import Symptom
 
-_FINE_MARGIN = 2.0
-"""For the statistics that differ more from one correct quantiser to the next."""
+_SLICE_MARGIN = 2.0
+"""Wider than MARGIN, since each of a network's thousands of channels is a chance of a false alarm."""
+_VALUE_MARGIN = 8.0
+"""Wider again, for millions of values. Of 1,150 healthy runs, the worst value was at 2.4 times its own noise."""
+_QUIETEST_SLICE = 0.25
+"""As a share of the whole output's noise. A channel that is dead in every simulation may come just alive."""
+_STRAYS_PER_TIE = 0.25
+"""Where one tie tips the next, the simulations have followed most such chains and not all."""
+_STRAYS_PER_LABEL = 0.05
+"""The same for labels. It is less, as it is counted against one simulation's changes, which all of them outnumber."""
 _BEYOND_DOUBT = 8.0
-_STANDARD_ERRORS = 4.0
-_LEEWAY = 2.0
-_STRAY_LABELS = 0.05
-_STATISTICS = {
-    "largest": ("largest error", MARGIN),
-    "rms": ("RMS error", MARGIN),
-    "relative": ("largest relative error", _FINE_MARGIN),
-    "typical": ("typical error", _FINE_MARGIN),
-    "mean": ("mean error", _FINE_MARGIN),
-}
+"""No further simulations raise a limit by this much, unless one of them meets a tie."""
 
 
-def by_budget(
-    name: str, arrays: Sequence[Array], target: Target, noise: Noise, slack: float, *, float32: bool
-) -> Finding:
-    """`slack` widens every limit, for a reference that has noise of its own. `float32`: no node is coarser."""
-    values = flat(arrays)
+@dataclass(frozen=True)
+class _Excess:
+    ratio: float
+    """Of an error to its limit."""
+    words: str
+    of_whole: bool = True
+
+
+def by_budget(name: str, arrays: Sequence[Array], target: Target, noise: Noise, slack: float) -> Finding:
+    """`slack` widens every limit, for a reference that has noise of its own."""
     if noise.labels:
-        return _labels(name, values != target.values, noise, slack)
-    excused = np.isinf(noise.spread)
-    # Where stored outputs are finite and the twins' own kernels are not, that is a fault of theirs and excuses none.
-    at = noise.not_finite
-    excused[at] &= np.isfinite(values[at]) | ~np.isfinite(target.values[at])
-    error = np.where(excused, 0.0, target.error(values))
-    if np.isinf(error).any():
-        return not_finite(name, values, np.isinf(error))
-    if not target.is_float and not error.any() and not noise.spread.any():
-        return by_equality(name, arrays, target.arrays)  # 64-bit integers can differ by less than float64 shows.
+        return _labels(name, target.differs(arrays), noise, slack)
     limits = _Limits(target, noise, slack)
-    ratio, size = limits.worst(error)
-    step = noise.step or (1.0 if noise.jumps and not target.is_float else 0.0)
-    steps = float(np.abs(error).max(initial=0)) / step if step else None
-    leeway = slack * (_LEEWAY * noise.spread + noise.coarsest_step + SMALLEST_NORMAL)
-    found = pattern(arrays, values, target, leeway) or _flushed(values, target, leeway, noise)
-    found = found or (_far_from_ties(error, target, leeway, noise) if ratio <= 1 and float32 else "")
+    error = limits.error(arrays)
+    largest = float(error.max(initial=0))
+    if math.isinf(largest):
+        return not_finite(name, arrays, np.isinf(error))
+    if not target.is_float and not largest and not noise.spread.any():
+        return by_equality(name, arrays, target.arrays)  # 64-bit integers can differ by less than float64 shows.
+    worst, found = limits.worst(arrays, error), pattern(arrays, target, noise, slack)
+    step = noise.step or (1.0 if noise.discontinuous and not target.is_float else 0.0)
+    ratio, steps = worst.ratio, largest / step if step else None
     if ratio <= 1 and not found:
-        signal = rms(target.finite)
-        share = limits.of["rms"] / signal if signal else 0.0
-        may_be_blind = share >= 0.5 or (signal > 0 and bool(excused.any()))
-        blind = may_be_blind and limits.worst(np.where(excused, 0.0, target.finite / 2))[0] <= 1
+        share = limits.of["RMS"] / target.rms if target.rms else 0.0
+        blind = limits.pass_half_the_reference()
         return Finding(name, ratio, steps=steps, blind=blind, noise_share=share, noisy=True)
-    excess = f"{size} is {_times(ratio)} the noise budget" if math.isfinite(ratio) else f"{size} where it must be exact"
+    excess = f"is {_times(ratio)} the noise budget" if math.isfinite(ratio) else "where it must be exact"
+    excess = f"{worst.words} {excess}"
     problem = f"{found} ({excess})" if found and ratio > 1 else found or f"is wrong: {excess}"
-    certain = ratio > _BEYOND_DOUBT and not noise.jumps
+    certain = ratio > _BEYOND_DOUBT and worst.of_whole and not noise.discontinuous
     return Finding(name, if_finite(ratio), Symptom.VALUES, problem, steps, noisy=True, certain=certain)
 
 
 class _Limits:
-    """The margin times the worst twin, but never so little that the last bit of the output would decide."""
+    """A margin times the worst simulation, but never so little that the last bit of the output would decide."""
 
     def __init__(self, target: Target, noise: Noise, slack: float) -> None:
-        self._target, self._quantised = target, noise.quantised
-        step, count = max(noise.coarsest_step, target.last_decimal), target.values.size or 1
-        worst = {"largest": 0.0, "rms": 0.0, **noise.worst}
-        rounding = FLOOR * rms(target.magnitudes) if target.is_float else 0.0
+        self._target, self._noise, self._slack = target, noise, slack
+        self._step = step = max(noise.coarsest_step, target.last_decimal)
+        relative = FLOOR if target.is_float else 0.0
+        self._rounding = rounding = relative * (target.rms + target.median)
         floors = {
-            "largest": step + (FLOOR * float(target.magnitudes.max(initial=0)) if target.is_float else 0.0),
-            "rms": step / math.sqrt(min(count, 12)) + rounding,
-            "relative": FLOOR + (target.last_decimal and target.last_decimal / float(target.magnitudes.min())),
-            "typical": step / 2 + rounding,
-            # A few clipped values decide the mean. They may cancel in every twin and still not in a correct toolchain.
-            # Rounding ties upwards is a bias of up to half a step, which a float layer after it passes on.
-            "mean": max(noise.coarsest_step or worst["rms"], step, _STANDARD_ERRORS * worst["rms"] / math.sqrt(count))
-            + rounding,
+            "largest": step + relative * (target.largest + target.median),
+            # That of rounding every value, or of one value that is a step off.
+            "RMS": step / math.sqrt(min(target.size or 1, 12)) + rounding,
         }
-        if noise.jumps:  # Most values may stay put in every twin, and a few jump: only RMS and largest suit that.
-            worst = {name: size for name, size in worst.items() if name not in ("typical", "mean")}
-        self.of = {name: slack * max(_STATISTICS[name][1] * size, floors[name]) for name, size in worst.items()}
-        least = max(worst["rms"] * (1.0 if noise.jumps else 0.25), step / 2) + rounding
-        if noise.slices.size and (reach := float(np.abs(target.finite).max())):
-            # Noise that can change a value by all of its size moves edges, and so strikes slices that no twin's did.
-            least = max(least, min(worst["largest"] / reach, 1.0) * float(noise.slices.max()))
-        self._of_slices = slack * _FINE_MARGIN * np.maximum(noise.slices, least)
+        # Behind a step function most values may stay put in every simulation, and so have no typical error.
+        if noise.quantised and "typical" in noise.worst and not noise.discontinuous:
+            floors["typical"] = step / 2 + rounding
+        self.of = {name: slack * max(MARGIN * noise.worst.get(name, 0.0), floor) for name, floor in floors.items()}
 
-    def worst(self, error: Array) -> tuple[float, str]:
-        """The highest ratio of a statistic to its limit, and that statistic in words."""
-        ratios = [
-            (_ratio(size, self.of[name]), f"{_STATISTICS[name][0]} {size:.3g}")
-            for name, size in self._target.sizes(error, quantised=self._quantised).items()
-            if name in self.of
-        ]
-        slices = self._target.slice_sizes(error) if self._of_slices.size else np.zeros(0)
-        if slices.size and slices.size == self._of_slices.size and self._of_slices.all():
-            at = int((slices / self._of_slices).argmax())
-            ratio = float(slices[at] / self._of_slices[at])
-            # One slice is named only if the whole is within its limits: else it would mislead.
-            if ratio > 1 >= max(ratios)[0] or max(ratios)[0] < ratio <= 1:
-                return ratio, f"RMS error {slices[at]:.3g} at {self._target.slice_name(at)}"
-        return max(ratios, default=(0.0, ""))
+    def error(self, arrays: Sequence[Array]) -> Array:
+        """With none where rounding alone brings or removes NaN and Inf."""
+        error, excused, at = self._target.error(arrays), np.isinf(self._noise.spread), self._noise.not_finite
+        if at.size:
+            # Where stored outputs are finite and onnxruntime's kernels are not, that is its fault and excuses none.
+            ours, right = (per_value(np.isfinite, np.bool_, side)[at] for side in (arrays, self._target.arrays))
+            excused[at] &= ours | ~right
+        error[excused] = 0
+        return error
+
+    def worst(self, arrays: Sequence[Array], error: Array) -> _Excess:
+        """A part is named only if the whole is within its limits: else it would mislead."""
+        sizes = sizes_of(error)
+        ratio, name = max((_ratio(sizes[name], limit), name) for name, limit in self.of.items())
+        whole = _Excess(ratio, f"{name} error {sizes[name]:.3g}")
+        parts = () if ratio > 1 else (self._worst_slice(error), self._worst_value(arrays, error))
+        return max((whole, *filter(None, parts)), key=lambda excess: excess.ratio)
+
+    def pass_half_the_reference(self) -> bool:
+        target = self._target
+        if not target.rms or (self.of["RMS"] < target.rms / 2 and math.isfinite(self._noise.spread.max())):
+            return False
+        halved = [array / 2 for array in target.arrays]
+        # A narrow failure does not count, since the further simulations that it would call for may well clear it.
+        return self.worst(halved, self.error(halved)).ratio <= MARGIN
+
+    def _worst_slice(self, error: Array) -> _Excess | None:
+        noise, target = self._noise, self._target
+        sizes = target.slice_sizes(error) if noise.slices.size else np.zeros(0)
+        if not sizes.size or sizes.size != noise.slices.size or not target.largest:
+            return None
+        # Noise that can change a value by all of its size moves edges, and so strikes slices that no simulation's did.
+        at_edges = min(noise.worst["largest"] / target.largest, 1.0) * float(noise.slices.max())
+        least = max(max(_QUIETEST_SLICE * noise.worst["RMS"], self._step / 2) + self._rounding, at_edges)
+        if not least:
+            return None
+        ratios = sizes / (self._slack * _SLICE_MARGIN * np.maximum(noise.slices, least))
+        at = int(ratios.argmax())
+        where = f" at {target.slice_name(at)}" if ratios[at] > 1 else ""
+        return _Excess(float(ratios[at]), f"RMS error {sizes[at]:.3g}{where}")
+
+    def _worst_value(self, arrays: Sequence[Array], error: Array) -> _Excess | None:
+        """A tie, or a division by almost nothing, excuses the values that it moves and no others."""
+        noise, target = self._noise, self._target
+        if not noise.rounding:
+            return None
+        relative, margin = noise.rounding if target.is_float else 0.0, self._slack * _VALUE_MARGIN
+
+        def floor(right: Array) -> Array:
+            return np.asarray(relative * (finite_size(right) + target.median) + self._step + SMALLEST_NORMAL)
+
+        def limit(got: Array, right: Array, spread: Array) -> Array:
+            # Floating point keeps small values however large their neighbours are, so a zero needs its own excuse.
+            return margin * (spread + np.where(got == 0, self._step + SMALLEST_NORMAL, floor(right)))
+
+        ends = np.cumsum([array.size for array in arrays])[:-1]
+        samples = zip(arrays, target.arrays, np.split(noise.spread, ends), np.split(error, ends), strict=True)
+        count, worst = 0, (0.0, 0.0)
+        for got, right, spread, own in samples:
+            strays = per_value(lambda own, *rest: own > limit(*rest), np.bool_, [own], [got], [right], [spread])
+            if not strays.any():
+                continue
+            tipped = per_value(lambda right, spread: spread > margin * floor(right), np.bool_, [right], [spread])
+            if np.count_nonzero(strays) > (0 if noise.all_ties_seen else _STRAYS_PER_TIE * np.count_nonzero(tipped)):
+                at = int((own * strays).argmax())
+                there = limit(*(np.array(array.flat[at], np.float64) for array in (got, right, spread)))
+                count, worst = count + int(strays.sum()), max(worst, (float(own[at] / there), float(own[at])))
+        where = f"{count} of {error.size} values" + (" that are far from a tie" if noise.discontinuous else "")
+        return _Excess(worst[0], f"at {where}, error {worst[1]:.3g}", of_whole=False) if count else None
 
 
 def _ratio(size: float, limit: float) -> float:
     return size / limit if limit else math.inf if size else 0.0
 
 
-def _flushed(values: Array, target: Target, leeway: Array, noise: Noise) -> str:
-    """Floating point keeps small values however large their neighbours are."""
-    if noise.quantised or noise.jumps or not target.is_float:
-        return ""
-    lost = (values == 0) & (np.abs(target.finite) > _BEYOND_DOUBT / _LEEWAY * leeway)
-    if not lost.any():
-        return ""
-    return f"is zero at {np.count_nonzero(lost)} values that should be up to {np.abs(target.finite[lost]).max():.3g}"
-
-
-def _far_from_ties(error: Array, target: Target, leeway: Array, noise: Noise) -> str:
-    """Float noise tips a step function only at a near tie, so one that jumps excuses no value that no twin moved."""
-    if not noise.jumps:
-        return ""
-    jump = noise.worst.get("largest", 0.0) / 4
-    rounding = FLOOR * target.magnitudes if target.is_float else 0.0
-    strays = np.count_nonzero(np.abs(error) > np.maximum(_BEYOND_DOUBT * (leeway / _LEEWAY + rounding), jump))
-    # In a deep model one tie tips the next, and the twins cannot have followed every such chain.
-    allowed = np.count_nonzero(noise.spread > jump) // 4
-    return f"is wrong at {strays} of {error.size} values that are far from a tie" if strays > allowed else ""
-
-
 def _labels(name: str, differs: Array, noise: Noise, slack: float) -> Finding:
-    """A choice may change only where it is a near tie, which is where some twin changed it too."""
+    """A choice may change only where it is a near tie, which is where some simulation changed it too."""
     changed, most = int(np.count_nonzero(differs)), noise.worst.get("changed", 0.0)
     clear = int(np.count_nonzero(differs & (noise.spread == 0)))
-    limit, clear_limit = slack * (MARGIN * most + 2 * math.sqrt(most)), slack * _STRAY_LABELS * most
+    # A count varies by about its root.
+    limit, clear_limit = slack * (MARGIN * most + 2 * math.sqrt(most)), slack * _STRAYS_PER_LABEL * most
     if changed <= limit and clear <= clear_limit:
         blind = bool(noise.spread.all()) and limit >= differs.size
         share = most / differs.size if most else 0.0
@@ -146,7 +168,7 @@ def _labels(name: str, differs: Array, noise: Noise, slack: float) -> Finding:
     if most:
         problem += f", {clear} of them far from a tie" if clear > clear_limit else f"; noise changes at most {most:.0f}"
     ratio = max(changed / limit, clear / clear_limit) if most else None
-    return Finding(name, ratio, Symptom.VALUES, problem, noisy=True, certain=not noise.jumps)
+    return Finding(name, ratio, Symptom.VALUES, problem, noisy=True, certain=not noise.discontinuous)
 
 
 def _times(ratio: float) -> str:

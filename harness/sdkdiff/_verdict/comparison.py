@@ -1,23 +1,31 @@
 """Comparing all the outputs of one run with what they should be."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from sdkdiff._cases.case import Case, Tolerance
 from sdkdiff._core.numerics import Numerics, Precision
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.status import Status
+from sdkdiff._graph.value_types import uses_bfloat16
 from sdkdiff._verdict import limits
-from sdkdiff._verdict.budget import Budgets, NoBudget, estimated_noise
+from sdkdiff._verdict.budget import Budget, Budgets, NoBudget, estimated_noise
 from sdkdiff._verdict.budgeted import by_budget
 from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.metrics import measure
 from sdkdiff._verdict.noise import Noise
-from sdkdiff._verdict.precisions import coarsest_of
+from sdkdiff._verdict.precisions import coarsest, coarsest_of
 from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.structure import aligned
 from sdkdiff._verdict.verdict import Symptom, Verdict
+
+_NO_ANSWER = (
+    "the right answer for {} is all NaN, so it cannot show a fault. Give inputs that suit the model, with --inputs"
+)
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,8 @@ class Comparison:
         self._standard = standard
         self._float32 = coarsest_of(standard.numerics) is Precision.FLOAT32
         self._notes: list[str] = []
+        self._known: dict[bool, Budget] = {}
+        self._unanswered: list[str] = []
         self.actual = [dict(sample) for sample in actual]
         """The run's outputs, without extra leading ones."""
         self._pairs: list[tuple[Array, Array]] = []
@@ -52,6 +62,10 @@ class Comparison:
         worst, findings = self.worst, self.findings
         blind = next((finding for finding in findings if finding.blind), None)
         status, reason = Status.PASS, ""
+        if self._unanswered:
+            return Verdict(
+                Status.BROKEN, _NO_ANSWER.format(self._unanswered[0]), notes=tuple(dict.fromkeys(self._notes))
+            )
         if worst.failed:
             others = sum(finding.failed for finding in findings) - 1
             status, reason = Status.MISMATCH, f"{worst.output} {worst.problem}"
@@ -78,6 +92,11 @@ class Comparison:
         arrays = aligned(name, [actual[row] for row in rows if row < len(actual)], expected)
         if isinstance(arrays, Finding):
             return self._misshapen(arrays)
+        if len(void := [row for row, array in zip(rows, expected, strict=True) if _is_all_nan(array)]) == len(rows):
+            self._unanswered.append(name)
+            return Finding(name, blind=True)
+        if void:
+            self._notes.append(f"the right {name} is all NaN in {len(void)} of {len(rows)} samples, which show nothing")
         self._pairs.extend(zip(arrays, expected, strict=True))
         for row, array in zip(rows, arrays, strict=True):
             self.actual[row][name] = array
@@ -92,7 +111,7 @@ class Comparison:
     def _by_budget(self, name: str, arrays: Sequence[Array], target: Target) -> Finding:
         for thorough in (False, True):
             noise = self._noise(name, target, thorough=thorough)
-            finding = by_budget(name, arrays, target, noise, self._standard.slack, float32=self._float32)
+            finding = by_budget(name, arrays, target, noise, self._standard.slack)
             if not finding.failed or finding.certain:
                 break
         if finding.failed and noise.shape_varies:
@@ -100,29 +119,40 @@ class Comparison:
         return dataclasses.replace(finding, noisy=False) if self._float32 and not finding.failed else finding
 
     def _noise(self, name: str, target: Target, *, thorough: bool) -> Noise:
-        case, numerics = self._case, self._standard.numerics
-        try:
-            noise = self._budgets.of(case, numerics, thorough=thorough).get(name)
-        except NoBudget as error:
-            self._notes.append(f"the budget is a rough one, from the number of nodes, as no twin could run: {error}")
-            noise = None
-        if noise is None or noise.spread.size != target.values.size:
-            return estimated_noise(target, coarsest_of(numerics), len(case.model.index.live_nodes))
-        return noise
+        noise = self._budget(thorough=thorough).get(name)
+        if noise is not None and noise.spread.size == target.size:
+            return noise
+        model, precision = self._case.model, coarsest_of(self._standard.numerics)
+        precision = coarsest(precision, Precision.BFLOAT16) if uses_bfloat16(model) else precision
+        return estimated_noise(target, precision, len(model.index.live_nodes))
+
+    def _budget(self, *, thorough: bool) -> Budget:
+        """Empty if the model cannot be simulated."""
+        if thorough not in self._known:
+            try:
+                self._known[thorough] = self._budgets.of(self._case, self._standard.numerics, thorough=thorough)
+            except NoBudget as error:
+                self._notes.append(f"the budget is a rough one, from the number of nodes: {error}")
+                self._known[thorough] = {}
+        return self._known[thorough]
 
     def _misshapen(self, finding: Finding) -> Finding:
         """The number of boxes or non-zeros that a model returns can hang on a near tie."""
         standard, name = self._standard, finding.output
         if finding.symptom is not Symptom.SHAPE or standard.exact or not _has_counted_shapes(self._case):
             return finding
-        try:
-            noise = self._budgets.of(self._case, standard.numerics, thorough=True).get(name)
-        except NoBudget:
-            return finding
+        noise = self._budget(thorough=True).get(name)
         if not (noise and noise.shape_varies):
             return finding
         self._notes.append(f"{name} {finding.problem}, and rounding alone changes its shape")
         return Finding(name, blind=True, noisy=True)
+
+
+def _is_all_nan(array: Array) -> bool:
+    """Or NaN and Inf. An output of Inf alone may be right, as the largest of no values is."""
+    if array.dtype.kind != "f" or not array.size or math.isfinite(array.flat[0]):
+        return False
+    return bool(np.isnan(array).any() and not np.isfinite(array).any())
 
 
 def _has_counted_shapes(case: Case) -> bool:

@@ -22,7 +22,7 @@ class Finding:
     noisy: bool = False
     """The error is more than float32 rounding."""
     certain: bool = True
-    """More twins would not change it."""
+    """More simulations would not change it."""
 
     @property
     def failed(self) -> bool:

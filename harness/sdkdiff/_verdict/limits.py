@@ -10,23 +10,29 @@ from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Array
 from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.precisions import FLOAT_NOISE
-from sdkdiff._verdict.statistics import Target, flat
+from sdkdiff._verdict.statistics import Target, blocks, distance, finite_size, flat, per_value
 from sdkdiff._verdict.verdict import Symptom
 
 FLOOR = FLOAT_NOISE[Precision.FLOAT32]
+"""No limit is less than this share of a value and of the output's median, which one float32 operator may add."""
 SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
+"""A runtime may flush what is smaller to zero."""
 
 
 def by_float_floor(name: str, arrays: Sequence[Array], expected: Sequence[Array]) -> Finding | None:
-    """A pass if the error is too small to need a budget: no more than one float32 operator may add."""
-    if all(got.tobytes() == want.tobytes() for got, want in zip(arrays, expected, strict=True)):
+    """A pass if the error is too small to need a budget."""
+    if all(map(np.array_equal, _plain(arrays), _plain(expected))):
         return Finding(name, 0.0)
-    target, values = Target(expected), flat(arrays)
+    target, ratio = Target(expected), 0.0
     if not target.is_float:
-        return Finding(name, 0.0) if all(map(np.array_equal, _plain(arrays), _plain(expected))) else None
-    error = np.abs(target.error(values))
-    ratio = float((error / (FLOOR * target.magnitudes + SMALLEST_NORMAL)).max())
-    return Finding(name, ratio) if ratio <= 1 and not (error[values == 0] > SMALLEST_NORMAL).any() else None
+        return None
+    for got, want in blocks(arrays, expected):
+        floor = np.where(got == 0, 0.0, FLOOR * (finite_size(want) + target.median)) + SMALLEST_NORMAL
+        with np.errstate(over="ignore"):
+            ratio = max(ratio, float((distance(got, want) / floor).max()))
+        if ratio > 1:
+            return None
+    return Finding(name, ratio)
 
 
 def _plain(arrays: Sequence[Array]) -> list[Array]:
@@ -49,30 +55,33 @@ def by_equality(name: str, arrays: Sequence[Array], expected: Sequence[Array]) -
 
 def by_tolerance(name: str, arrays: Sequence[Array], expected: Sequence[Array], tolerance: Tolerance) -> Finding:
     target = Target(expected)
-    if target.values.dtype.hasobject or not (tolerance.atol or tolerance.rtol or target.is_float):
+    if expected[0].dtype.kind in "OUS" or not (tolerance.atol or tolerance.rtol or target.is_float):
         return by_equality(name, arrays, expected)
-    values = flat(arrays)
-    error = np.abs(target.error(values))
-    if np.isinf(error).any():
-        return not_finite(name, values, np.isinf(error))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ratios = np.where(error > 0, error / (tolerance.atol + tolerance.rtol * np.abs(target.finite)), 0.0)
-    ratio, noisy = float(ratios.max(initial=0)), by_float_floor(name, arrays, expected) is None
+    ratio, largest, outside = 0.0, 0.0, 0
+    for got, want in blocks(arrays, expected):
+        error = distance(got, want)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = np.where(error > 0, error / (tolerance.atol + tolerance.rtol * finite_size(want)), 0.0)
+        ratio, largest = max(ratio, float(ratios.max(initial=0))), max(largest, float(error.max(initial=0)))
+        outside += int(np.count_nonzero(ratios > 1))
+    if math.isinf(largest):
+        return not_finite(name, arrays, np.isinf(target.error(arrays)))
+    noisy = by_float_floor(name, arrays, expected) is None
     if ratio <= 1:
         return Finding(name, ratio, noisy=noisy)
     problem = (
-        f"has {np.count_nonzero(ratios > 1)} of {error.size} values outside atol={tolerance.atol:g}, "
-        f"rtol={tolerance.rtol:g} (largest error {error.max():.3g})"
+        f"has {outside} of {target.size} values outside atol={tolerance.atol:g}, "
+        f"rtol={tolerance.rtol:g} (largest error {largest:.3g})"
     )
     return Finding(name, if_finite(ratio), Symptom.VALUES, problem, noisy=noisy)
 
 
-def not_finite(name: str, values: Array, wrong: Array) -> Finding:
-    new = np.count_nonzero(wrong & ~np.isfinite(values))
+def not_finite(name: str, arrays: Sequence[Array], wrong: Array) -> Finding:
+    new = np.count_nonzero(wrong & ~per_value(np.isfinite, np.bool_, arrays))
     problem = (
-        f"has NaN or Inf at {new} of {values.size} values where the reference has not"
+        f"has NaN or Inf at {new} of {wrong.size} values where the reference has not"
         if new
-        else f"is finite at {np.count_nonzero(wrong)} of {values.size} values where the reference has NaN or Inf"
+        else f"is finite at {np.count_nonzero(wrong)} of {wrong.size} values where the reference has NaN or Inf"
     )
     return Finding(name, None, Symptom.NOT_FINITE, problem, noisy=True, certain=False)
 

@@ -1,5 +1,7 @@
 """What the verdict needs to know about ONNX's operators."""
 
+from collections.abc import Iterable, Set
+
 import onnx
 
 from sdkdiff._graph.index import GraphIndex, subgraphs
@@ -10,12 +12,13 @@ def _names(text: str) -> frozenset[str]:
 
 
 REARRANGING = _names("DepthToSpace Dropout Flatten Identity Reshape SpaceToDepth Squeeze Transpose Unsqueeze")
-"""The output holds the very values of the input, so it keeps the input's quantisation grid."""
+"""The output holds the very values of the input, so it keeps the input's scale and zero point."""
 
 EXACT = REARRANGING | _names(
     "Abs Cast CastLike Ceil Clip Compress Concat ConstantOfShape Expand EyeLike Floor Gather GatherElements GatherND "
     "GlobalMaxPool Max MaxPool MaxUnpool Min Neg OneHot Pad ReduceMax ReduceMin Relu ReverseSequence Round Sign Slice "
-    "Split ThresholdedRelu Tile TopK Trilu Unique Where"
+    "Split ThresholdedRelu Tile TopK Trilu Unique Where "
+    "ArrayFeatureExtractor Binarizer CategoryMapper FeatureVectorizer Imputer LabelEncoder OneHotEncoder ZipMap"
 )
 """In floating point there is one right answer, to the last bit."""
 
@@ -33,12 +36,25 @@ DOT_PRODUCTS = _names("Conv ConvTranspose Gemm MatMul")
 FIXED_RANGES = {"Softmax": (0.0, 1.0), "Sigmoid": (0.0, 1.0), "HardSigmoid": (0.0, 1.0), "Tanh": (-1.0, 1.0)}
 """Many quantisers give these their full range whatever calibration saw."""
 
-CHOOSING = _names("ArgMax ArgMin MaxPool NonMaxSuppression NonZero TopK Unique")
-"""Their integer outputs are positions, not amounts."""
+WITH_WEIGHTS = DOT_PRODUCTS | _names(
+    "BatchNormalization Einsum Gather GRU InstanceNormalization LayerNormalization LSTM RMSNormalization RNN"
+)
+"""Quantisers take their constants for weights."""
 
-_JUMPING = _names(
+CHOOSING = _names(
+    "ArgMax ArgMin LinearClassifier MaxPool NonMaxSuppression NonZero SVMClassifier TopK TreeEnsembleClassifier Unique"
+)
+"""Their integer outputs are positions or classes, not amounts."""
+
+QUANTISING = _names("DynamicQuantizeLinear QuantizeLinear")
+
+COMPUTING_BEFORE_THEY_DECIDE = QUANTISING | _names("LinearClassifier SVMClassifier")
+"""The other discontinuous operators compare their very inputs, so a tie there has one right answer."""
+
+_DISCONTINUOUS = COMPUTING_BEFORE_THEY_DECIDE | _names(
     "ArgMax ArgMin Ceil Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual Mod NonMaxSuppression NonZero "
-    "Round Shrink Sign ThresholdedRelu TopK Unique QuantizeLinear DynamicQuantizeLinear"
+    "Round Shrink Sign ThresholdedRelu TopK Unique "
+    "Binarizer LabelEncoder OneHotEncoder TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor"
 )
 _FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 
@@ -73,7 +89,7 @@ def can_jump(node: onnx.NodeProto) -> bool:
         return not any(attribute.name == "to" and attribute.i in _FLOAT_TYPES for attribute in node.attribute)
     if node.op_type == "MaxPool":
         return len(node.output) > 1
-    return node.op_type in _JUMPING or any(can_jump(inner) for graph in subgraphs(node) for inner in graph.node)
+    return node.op_type in _DISCONTINUOUS or any(can_jump(inner) for graph in subgraphs(node) for inner in graph.node)
 
 
 def draws_random_numbers(index: GraphIndex) -> bool:
@@ -92,9 +108,13 @@ def signal_tensors(index: GraphIndex) -> set[str]:
     """The tensors that depend on the inputs' values, rather than only on constants and shapes."""
     signal = {value.name for value in index.inputs}
     for node, names in zip(index.nodes, index.reads, strict=True):
-        if node.op_type not in ("Shape", "Size") and not signal.isdisjoint(names):
+        if makes_activations(node, names, signal):
             signal.update(filter(None, node.output))
     return signal
+
+
+def makes_activations(node: onnx.NodeProto, reads: Iterable[str], activations: Set[str]) -> bool:
+    return node.op_type not in ("Shape", "Size") and not activations.isdisjoint(reads)
 
 
 def read_instead(node: onnx.NodeProto, old: str, new: str) -> None:

@@ -26,6 +26,10 @@ _STORED_AS: dict[int, Precision] = {
     onnx.TensorProto.UINT16: Precision.INT16,
     onnx.TensorProto.INT8: Precision.INT8,
     onnx.TensorProto.UINT8: Precision.INT8,
+    onnx.TensorProto.BFLOAT16: Precision.BFLOAT16,
+    onnx.TensorProto.FLOAT8E4M3FN: Precision.FP8,
+    onnx.TensorProto.INT4: Precision.W4A8,
+    onnx.TensorProto.UINT4: Precision.W4A8,
 }
 
 
@@ -34,7 +38,7 @@ class Source:
     """The source model's answers, and the means to put the converted model's in the same terms."""
 
     case: Case
-    """Whose twins give the budget: the source, or the converted model when the source is not ONNX."""
+    """Whose simulations give the budget: the source, or the converted model when the source is not ONNX."""
     outputs: Sequence[Sample]
     numerics: Numerics
     """Of the conversion."""

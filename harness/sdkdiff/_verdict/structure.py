@@ -1,15 +1,21 @@
 """Checks of an output's form: its presence, type and shape, and patterns that no rounding produces."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._verdict.finding import Finding
-from sdkdiff._verdict.statistics import Target
+from sdkdiff._verdict.limits import SMALLEST_NORMAL
+from sdkdiff._verdict.noise import Noise
+from sdkdiff._verdict.statistics import Target, blocks, finite_size, per_value
 from sdkdiff._verdict.verdict import Symptom
 
 _FEWEST_TELLING_ELEMENTS = 3
+"""One or two values that are zero make no pattern."""
+_PATTERN_MARGIN = 2.0
+"""Times a value's own noise. It can be less than for a value alone, since several must be off in just the same way."""
 
 
 def aligned(name: str, actual: Sequence[Sample], expected: Sequence[Array]) -> list[Array] | Finding:
@@ -33,27 +39,42 @@ def _type_name(array: Array) -> str:
     return "string" if array.dtype.kind in "OUS" else array.dtype.name
 
 
-def pattern(arrays: Sequence[Array], values: Array, target: Target, leeway: Array) -> str:
-    """Says what is zeroed or constant, or nothing. Only elements that are off by more than their `leeway` count."""
-    lost = (values == 0) & (np.abs(target.finite) > leeway)
-    if np.count_nonzero(lost) >= _FEWEST_TELLING_ELEMENTS or (lost.size and lost.all()):
-        if not values.any():
-            return "is all zeros"
-        if found := _zeroed_part(arrays, values == 0, lost):
-            return found
-    if values.size > 1 and values[0] == values[-1] and (values == values[0]).all():
-        off = np.abs(target.finite - values[0]) > leeway
-        varies = (target.finite - leeway).max() > (target.finite + leeway).min()
-        if varies and np.count_nonzero(off) >= min(_FEWEST_TELLING_ELEMENTS, values.size):
-            return f"is constant: every value is {values[0]:.6g}"
-    return ""
+def pattern(arrays: Sequence[Array], target: Target, noise: Noise, slack: float) -> str:
+    """Says what is zeroed or constant, or nothing. Only values that noise could not have made so count."""
+    filled = [array for array in arrays if array.size]
+    if not filled:
+        return ""
+    # Every such pattern reaches the last value of a sample.
+    last = float(filled[-1].flat[-1])
+    constant = filled[0].flat[0] == last and all((array == last).all() for array in filled)
+    if not math.isfinite(last) or (last and not constant):
+        return ""
+    spreads = np.split(noise.spread, np.cumsum([array.size for array in arrays])[:-1])
+
+    def tolerance(spread: Array) -> Array:
+        return slack * (_PATTERN_MARGIN * spread + noise.coarsest_step + SMALLEST_NORMAL)
+
+    def is_off(right: Array, spread: Array) -> Array:
+        return np.asarray(finite_size(right - last) > tolerance(spread))
+
+    same = np.concatenate([(array == last).ravel() for array in arrays])
+    lost = same & per_value(is_off, np.bool_, target.arrays, spreads)
+    if np.count_nonzero(lost) < min(_FEWEST_TELLING_ELEMENTS, lost.size):
+        return ""
+    if not last:
+        return "is all zeros" if constant else _zeroed_part(arrays, same, lost)
+    floor, ceiling = -math.inf, math.inf
+    for values, spread in blocks(target.arrays, spreads):
+        right = np.where(np.isfinite(values), values, 0.0)
+        floor, ceiling = max(floor, (right - tolerance(spread)).max()), min(ceiling, (right + tolerance(spread)).min())
+    return f"is constant: every value is {last:.6g}" if floor > ceiling else ""
 
 
 def _zeroed_part(arrays: Sequence[Array], zero: Array, lost: Array) -> str:
     shape = arrays[0].shape
     if any(array.shape != shape for array in arrays):
         return ""
-    always_zero, losses = zero.reshape(-1, *shape).all(axis=0), lost.reshape(-1, *shape).sum(axis=0)
+    always_zero, losses = zero.reshape(-1, *shape).all(axis=0), lost.reshape(-1, *shape).sum(axis=0, dtype=np.int32)
     for axis, size in enumerate(shape):
         others = tuple(other for other in range(len(shape)) if other != axis)
         length = _zeroed_tail(np.asarray(np.all(always_zero, axis=others)), losses.sum(axis=others))

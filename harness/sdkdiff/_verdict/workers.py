@@ -18,7 +18,7 @@ NO_MODEL = Model(b"")
 
 def own_toolchain(name: str, driver: str, options: Mapping[str, OptionValue]) -> Toolchain:
     """A driver file of this package, run by sdkdiff's own interpreter."""
-    return Toolchain(name, Profile(name=name, driver=str(Path(__file__).parent / driver)), options)
+    return Toolchain(name, Profile(name=name, driver=str(Path(__file__).parent / driver), form="onnx"), options)
 
 
 @functools.cache

@@ -5,20 +5,29 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-import onnx
+from onnx import TensorProto
 
 from sdkdiff._core.numerics import Numerics, RangeRule
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._verdict.twins.network import FLOAT_TYPES, Network
+from sdkdiff._verdict.quantsim.network import FLOAT_TYPES, Network
 
 Range = tuple[float, float]
 
+_CODES: dict[int, int] = {
+    TensorProto.INT8: 2**8,
+    TensorProto.UINT8: 2**8,
+    TensorProto.INT16: 2**16,
+    TensorProto.UINT16: 2**16,
+}
 
-class Survey:
+
+class FloatPass:
     def __init__(self, network: Network, inputs: Sequence[Sample]) -> None:
         self._network = network
-        model = network.assemble(network.index.nodes, {})
-        self._session = network.session(model, [*network.outputs, *_possibly_float(network, model)])
+        # numpy cannot hold every ONNX type, so tensors known to be anything but float are not asked for.
+        inner = [name for name in network.index.producer if network.types.get(name, FLOAT_TYPES[0]) in FLOAT_TYPES]
+        self._session = network.session(network.assemble(network.index.nodes, {}), [*network.outputs, *inner])
+        floats = {*network.constants, *self._session.float_tensors}
         self.dtypes: dict[str, np.dtype[np.generic]] = {}
         """Of the float tensors only."""
         self.shapes: list[dict[str, tuple[int, ...]]] = []
@@ -31,11 +40,33 @@ class Survey:
             self.outputs.append({name: tensors[name] for name in network.outputs})
             self.shapes.append({name: array.shape for name, array in tensors.items()})
             if len(self.outputs) == 1:
-                self.dtypes = {name: array.dtype for name, array in tensors.items() if array.dtype.kind == "f"}
-                self.constants = {name: tensors[name] for name in self.dtypes if name not in network.signal}
+                self.dtypes = {name: array.dtype for name, array in tensors.items() if name in floats}
+                self.constants = {name: tensors[name] for name in self.dtypes if name not in network.activations}
             for name in self.constants.keys() - network.constants.keys():
                 if not np.array_equal(self.constants[name], tensors[name]):
                     del self.constants[name]
+
+    def terms(self, tensor: str) -> float:
+        """About how many terms are summed for each element of `tensor`."""
+        index, shapes = self._network.index, self.shapes[0]
+        node = index.nodes[index.producer[tensor]]
+        first, second = (shapes.get(name, ()) for name in [*node.input, "", ""][:2])
+        if node.op_type == "Conv":
+            return math.prod(second[1:])
+        if node.op_type in ("MatMul", "Gemm", "Softmax", "LayerNormalization", "CumSum"):
+            return max(first[-2:], default=1)
+        if node.op_type.endswith("Normalization") and node.op_type != "BatchNormalization":
+            return math.prod(first[2:])
+        return math.prod(first) / max(math.prod(shapes[tensor]), 1)
+
+    def dequantised_range(self, tensor: str) -> float:
+        """The width of the range that its codes can stand for, if `tensor` comes from a DequantizeLinear. Else 0."""
+        index = self._network.index
+        node = index.nodes[index.producer[tensor]]
+        if node.op_type != "DequantizeLinear" or node.input[1] not in self.constants:
+            return 0.0
+        codes = self._network.types.get(node.input[0], TensorProto.UINT8)
+        return _CODES.get(codes, 0) * float(np.abs(self.constants[node.input[1]]).max(initial=0))
 
     def ranges(self, calibration: Sequence[Sample], numerics: Numerics) -> dict[str, Range]:
         """Each float tensor's range by the ideal form of the declared rule. It always includes zero."""
@@ -46,7 +77,7 @@ class Survey:
         tails: dict[str, list[_Tails]] = defaultdict(list)
         for sample in frames:
             for name, array in {**sample, **self._session.run(sample)}.items():
-                if name in self.dtypes and name in self._network.signal:
+                if name in self.dtypes and name in self._network.activations:
                     tails[name].append(_Tails(array, share * pooled_frames))
         return {name: _range(seen, share, averaged=averaged) for name, seen in tails.items()}
 
@@ -81,14 +112,3 @@ def _at(values: Sequence[float], position: float) -> float:
     before = min(int(position), len(values) - 1)
     after = min(before + 1, len(values) - 1)
     return values[before] + (values[after] - values[before]) * (position - before)
-
-
-def _possibly_float(network: Network, model: onnx.ModelProto) -> list[str]:
-    """numpy cannot hold every ONNX type, so tensors known to be anything but float are not asked for."""
-    known = onnx.shape_inference.infer_shapes(model).graph.value_info
-    other = {
-        value.name
-        for value in known
-        if value.type.WhichOneof("value") and value.type.tensor_type.elem_type not in FLOAT_TYPES
-    }
-    return [name for name in network.index.producer if name not in other]

@@ -1,20 +1,23 @@
-"""A model taken apart into a light graph and its weights, so that twins can swap weights without copying the rest."""
+"""A model taken apart into a light graph and its weights, so that simulations can swap weights cheaply."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper, inliner, numpy_helper
 
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.index import GraphIndex, subgraphs
 from sdkdiff._verdict.operators import signal_tensors
+from sdkdiff._worker.drivers._ort_values import array_inference
 
 FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 CONTRIB_DOMAIN = "com.microsoft"
 
+_FLOAT_PORTS = ("tensor(float)", "tensor(float16)", "tensor(double)")
 _LARGEST_EMBEDDED = 256
+"""Small constants stay in the graph, where shape inference can read those that are scales or bounds."""
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
 _LOG_FATAL_ONLY = 4
 
@@ -26,6 +29,8 @@ class RunFailed(Exception):
 class Network:
     def __init__(self, proto: onnx.ModelProto) -> None:
         """Keeps no reference to `proto`, whose memory is freed only as a whole."""
+        if proto.functions:  # Each node of a function has its own rounding.
+            proto = inliner.inline_local_functions(proto)
         self.constants: dict[str, Array] = {}
         """The float constants that the file holds."""
         self._fed: dict[str, Array] = {}
@@ -43,7 +48,14 @@ class Network:
         graph.input.extend(value for value in proto.graph.input if value.name not in stored)
         self.outputs = [value.name for value in proto.graph.output]
         self.index = GraphIndex(graph)
-        self.signal = signal_tensors(self.index)
+        self.activations = signal_tensors(self.index)
+        typed = onnx.shape_inference.infer_shapes(self.assemble(self.index.nodes, {})).graph
+        self.types = dict(_element_types(typed))
+        """Of the tensors whose type can be inferred, in the bodies of If, Loop and Scan too. 0 is not a tensor."""
+
+    @property
+    def float_types(self) -> dict[str, np.dtype[np.generic]]:
+        return {name: helper.tensor_dtype_to_np_dtype(code) for name, code in self.types.items() if code in FLOAT_TYPES}
 
     def _add_constant(self, graph: onnx.GraphProto, name: str, tensor: onnx.TensorProto) -> None:
         if tensor.data_type in FLOAT_TYPES:
@@ -58,7 +70,7 @@ class Network:
         model = onnx.ModelProto()
         model.CopyFrom(self._shell)
         graph, own = model.graph, self.index.graph
-        graph.name = "twin"
+        graph.name = "simulated"
         graph.node.extend(nodes)
         graph.initializer.extend(own.initializer)
         graph.sparse_initializer.extend(own.sparse_initializer)
@@ -74,7 +86,7 @@ class Network:
 
 class _ManyInputs(onnxruntime.InferenceSession):  # type: ignore[misc]
     def _validate_input(self, feed_input_names: Sequence[str]) -> None:
-        """The wrapper's own check is quadratic, and a twin has inputs for every tensor. The runtime checks them too."""
+        """The wrapper's own check is quadratic, and there are inputs for every tensor. The runtime checks them too."""
 
 
 class Session:
@@ -87,19 +99,35 @@ class Session:
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = _LOG_FATAL_ONLY
         self._session = _ManyInputs(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        self._infer = array_inference(self._session, self._outputs)
+
+    @property
+    def float_tensors(self) -> set[str]:
+        """Of its inputs and outputs. A sequence, a map or a bfloat16 tensor comes as a float array, and is none."""
+        ports = (*self._session.get_inputs(), *self._session.get_outputs())
+        return {port.name for port in ports if port.type in _FLOAT_PORTS}
 
     def run(self, *feeds: Sample) -> dict[str, Array]:
-        """Leaves out what is not a tensor."""
         feed = dict(self._weights)
         for more in feeds:
             feed.update(more)
         try:
-            values = self._session.run(self._outputs, feed)
+            return self._infer(feed)
         except MemoryError:
             raise
         except Exception as error:
             raise RunFailed(str(error)) from error
-        return {name: value for name, value in zip(self._outputs, values, strict=True) if isinstance(value, np.ndarray)}
+
+
+def _element_types(graph: onnx.GraphProto) -> Iterator[tuple[str, int]]:
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        kind, code = value.type.WhichOneof("value"), value.type.tensor_type.elem_type
+        if kind and (code or kind != "tensor_type"):
+            yield value.name, code
+    yield from ((tensor.name, tensor.data_type) for tensor in graph.initializer)
+    for node in graph.node:
+        for body in subgraphs(node):
+            yield from _element_types(body)
 
 
 def _shell_of(proto: onnx.ModelProto) -> onnx.ModelProto:
