@@ -3,13 +3,15 @@
 import contextlib
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
 from sdkdiff._cases.discover import InputOptions
 from sdkdiff._check.checker import Settings
+from sdkdiff._check.costs.limits import CostLimits
+from sdkdiff._core.errors import UsageError
 from sdkdiff._report.content import Content
 from sdkdiff._report.files import publish_run
 from sdkdiff._runs.execute import Request, execute
@@ -35,6 +37,8 @@ class Comparison:
     accuracy: pd.DataFrame
     common: pd.DataFrame
     moves: pd.DataFrame
+    costs: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """It has no rows unless costs were measured."""
 
 
 def compare(
@@ -50,11 +54,15 @@ def compare(
     timeout: float = DEFAULT_TIMEOUT,
     cache: bool = True,
     strict: bool = False,
+    measure: bool = False,
+    cost_limits: Mapping[str, str] | None = None,
 ) -> Comparison:
     """Run `cases` (default: the built-in corpus) on toolchains `a` and `b`, as `sdkdiff compare` does.
 
     Reports are written only if `out` names a folder. Bad input raises `UsageError`; a toolchain's failure is a row.
     """
+    if cost_limits and not measure:
+        raise UsageError("cost_limits does nothing unless costs are measured. Add measure=True.")
     sweeps = [
         f"{key}={values if isinstance(values, str) else ','.join(map(str, values))}"
         for key, values in (vary or {}).items()
@@ -67,6 +75,7 @@ def compare(
         settings=Settings(timeout=timeout, use_cache=cache),
         known=KnownIssues(Path(known) if known else None),
         strict=strict,
+        cost_limits=CostLimits.parse((cost_limits or {}).items()) if measure else None,
         input_flags={"shape": shape_flags} if shape_flags else {},
         repeat_flags=tuple(word for flag in shape_flags for word in ("--shape", flag)),
     )
@@ -85,4 +94,5 @@ def compare(
         accuracy=tables.accuracy(),
         common=tables.common,
         moves=tables.moves,
+        costs=tables.costs,
     )

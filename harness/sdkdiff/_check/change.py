@@ -20,6 +20,8 @@ class Placed(Protocol):
 def change_between(a: Placed, b: Placed, difference: Difference) -> Change:
     if difference.losses:
         return Change.REGRESSED
+    if difference.costs and difference.costs.failure:
+        return Change.UNKNOWN
     if not difference.settled_by_a:
         if Status.BROKEN in (a.status, b.status):
             return Change.UNKNOWN

@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
+from sdkdiff._check.costs.records import CostComparison, Standing
 from sdkdiff._core.status import Agreement, Worse
 
 
@@ -13,7 +14,8 @@ class Loss:
     kind: Worse
     reason: str
     size: float | None = None
-    """For values, B's relative error where it is worse. For offload, the share of the work that was lost."""
+    """For values, B's relative error where it is worse. For offload, the share of the work that was lost.
+    For a cost, B over A."""
     nodes: tuple[str, ...] = ()
     """The worst first, where they are known."""
 
@@ -29,6 +31,8 @@ class Difference:
     """At most one of each kind."""
     settled_by_a: bool = False
     """Nothing can vouch for either side, but B's outputs are A's to within their precision."""
+    costs: CostComparison | None = None
+    """None unless they were measured."""
 
     @property
     def worse(self) -> tuple[Worse, ...]:
@@ -42,6 +46,11 @@ class Difference:
     def nodes(self) -> tuple[str, ...]:
         """Where the layer-wise comparison shows B's values to be worse."""
         return next((loss.nodes for loss in self.losses if loss.kind is Worse.VALUES), ())
+
+    def with_costs(self, costs: CostComparison) -> "Difference":
+        dearer = [figure for figure in costs.figures if figure.standing is Standing.WORSE]
+        losses = [Loss(Worse(figure.cost), figure.text, figure.ratio) for figure in dearer]
+        return dataclasses.replace(self, costs=costs).with_losses(*losses)
 
     def with_losses(self, *losses: Loss | None) -> "Difference":
         by_kind = {loss.kind: loss for loss in (*self.losses, *losses) if loss}

@@ -13,6 +13,7 @@ from sdkdiff._cli.input_flags import InputFlags
 from sdkdiff._cli.repeated_flags import given, repeated_flags
 
 if TYPE_CHECKING:
+    from sdkdiff._check.costs.limits import CostLimits
     from sdkdiff._runs.execute import Request
     from sdkdiff._runs.plan import Plan
     from sdkdiff._runs.run import Run
@@ -49,7 +50,9 @@ class RunFlags:
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None
 
 
-def request_for(plan: "Plan", flags: RunFlags, inputs: InputFlags, checks: CheckFlags) -> "Request":
+def request_for(
+    plan: "Plan", flags: RunFlags, inputs: InputFlags, checks: CheckFlags, cost_limits: "CostLimits | None" = None
+) -> "Request":
     from sdkdiff._runs.execute import Request
     from sdkdiff._runs.folder import started_at
     from sdkdiff._runs.known import KnownIssues
@@ -63,6 +66,7 @@ def request_for(plan: "Plan", flags: RunFlags, inputs: InputFlags, checks: Check
         strict=flags.strict,
         explain=flags.explain,
         keep_tensors=flags.keep_tensors,
+        cost_limits=cost_limits,
         input_flags=given(inputs),
         repeat_flags=repeated_flags(checks, inputs),
         run_id=flags.run_id,

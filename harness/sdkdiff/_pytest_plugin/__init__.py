@@ -9,6 +9,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--sdkdiff-known", metavar="FILE", help="The known-issues file; what it lists is an xfail.")
     group.addoption("--sdkdiff-strict", action="store_true", help="Also fail a case that was not really compared.")
     group.addoption(
+        "--sdkdiff-measure", action="store_true", help="Also compare latency, memory, compile time and size."
+    )
+    group.addoption(
+        "--sdkdiff-cost-limit",
+        action="append",
+        default=[],
+        metavar="COST=LIMIT",
+        help="Such as latency=10%%. Repeatable.",
+    )
+    group.addoption(
         "--sdkdiff-cases",
         action="append",
         default=[],

@@ -10,9 +10,11 @@ import pytest
 from sdkdiff._cases.case import CaseRef
 from sdkdiff._cases.discover import find_cases
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._core.errors import UsageError
 from sdkdiff._runs.as_tests import Result, result_of
 from sdkdiff._runs.known import KnownIssues
+from sdkdiff._runs.measuring import CostWork
 from sdkdiff._runs.plan import Group, Plan
 from sdkdiff._runs.run import steps_of
 from sdkdiff._runs.work import CaseWork
@@ -26,6 +28,7 @@ class CaseCollection:
             self.group = Group.of(config.getoption("sdkdiff"))
             self.known = KnownIssues(Path(known) if known else None)
             self.known.check_options(Plan((self.group,)))
+            self.cost_limits = _cost_limits(config)
             self._extra = find_cases(arguments) if arguments else []
         except UsageError as error:
             raise pytest.UsageError(f"sdkdiff: {error}") from error
@@ -53,6 +56,15 @@ class CaseCollection:
             yield CaseItem.from_parent(parent, name=name, work=work, collection=self)
 
 
+def _cost_limits(config: pytest.Config) -> CostLimits | None:
+    typed, measuring = config.getoption("sdkdiff_cost_limit"), config.getoption("sdkdiff_measure")
+    if typed and not measuring:
+        raise UsageError("--sdkdiff-cost-limit does nothing unless costs are measured. Add --sdkdiff-measure.")
+    if measuring and config.getoption("numprocesses", 0):
+        raise UsageError("--sdkdiff-measure needs the machine to itself. Leave out -n.")
+    return CostLimits.typed(typed) if measuring else None
+
+
 class CaseFile(pytest.File):
     def __init__(self, *, collection: CaseCollection, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -76,6 +88,8 @@ class CaseItem(pytest.Item):
             record = self._collection.known.applied_to(self._work(self._collection.checker).record, plan)
         except UsageError as error:
             pytest.fail(str(error), pytrace=False)
+        if limits := self._collection.cost_limits:
+            record = CostWork(plan, self._work.ref, record, limits, len(self.session.items))(self._collection.checker)
         *_, step = steps_of(record, plan.sides)
         result, message = result_of(step, self._work.strict)
         if result in (Result.FAILED, Result.ERROR):

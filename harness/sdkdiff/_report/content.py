@@ -8,6 +8,7 @@ from functools import cached_property
 
 from sdkdiff._cases.case import NOT_USED
 from sdkdiff._core.status import Change, Status
+from sdkdiff._report.costs import cost_notices, costs_by_case, measuring_flags
 from sdkdiff._report.formats import ACCURACY_HEADINGS, TextTable, accuracy_cells, command_line, counted, number
 from sdkdiff._runs.causes import Cause, causes, urgency
 from sdkdiff._runs.records import Side
@@ -78,7 +79,7 @@ class Content:
             notices.append(f"{', '.join(side.name for side in sides if side.caveat == caveat)}: {caveat}")
         if cached := sum(step.run.cached for step in self.run.steps):
             notices.append(f"{cached:,} of {counted(len(self.run.steps), 'result')} came from the cache.")
-        return notices
+        return notices + cost_notices(self.run)
 
     @property
     def notes(self) -> list[str]:
@@ -170,6 +171,9 @@ class Content:
         headings = ["operator", "from", "to", "for example in", "why on the host", "nodes", "cases"]
         return _without_empty_columns(TextTable("Operators that moved between cores", headings, rows, 5))
 
+    def costs(self) -> TextTable:
+        return _without_empty_columns(costs_by_case(self.run))
+
     def by_cause(self) -> TextTable:
         rows = []
         for cause in self.causes:
@@ -184,7 +188,7 @@ class Content:
         """What to type next about one failure."""
         names = [self.run.side(run).name for run in filter(None, (step.before, step.run))]
         variant = ["--variant", step.run.variant] if step.run.variant else []
-        words = [*names, step.case.argument, *variant, *self.run.header.repeat_flags]
+        words = [*names, step.case.argument, *variant, *self.run.header.repeat_flags, *measuring_flags(self.run, step)]
         if step.before is None:
             return [command_line("reduce", *words)]
         return [command_line("explain", *words), command_line("bundle", *words, "--out", "reproducer.zip")]

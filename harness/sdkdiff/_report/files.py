@@ -13,7 +13,7 @@ from sdkdiff._runs.folder import HEADER_FILE, RESULTS_FILE, write_run
 from sdkdiff._runs.run import Run
 from sdkdiff._runs.tables import Tables
 
-_TABLES = ("runs", "changes", "versions", "accuracy", "common", "moves")
+_TABLES = ("runs", "changes", "versions", "accuracy", "common", "moves", "costs")
 _NAMES = (*(f"{name}.csv" for name in _TABLES), "report.html", "report.md", "junit.xml", HEADER_FILE, RESULTS_FILE)
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._core.status import Status
+from sdkdiff._report.cost_history import CostSeries
 from sdkdiff._report.formats import TextTable, counted, number
 from sdkdiff._report.terminal import console, print_lines, print_table
 
@@ -45,6 +46,21 @@ def print_history(history: pd.DataFrame, trends: pd.DataFrame, case: str | None)
         ]
         headings = ["case", "variant", "toolchain", "now", "runs (x fails)", "RMS error", "first", "latest"]
         print_table(out, TextTable(title, headings, rows, 6), len(rows) if case else _ROWS_SHOWN, "trends.csv (--out)")
+
+
+def print_cost_history(series: Sequence[CostSeries], everything: bool) -> None:
+    rows = [
+        [
+            *(each.case, each.variant, each.toolchain, each.cost),
+            "".join("x" if worse else "." if math.isfinite(ratio) else " " for _, ratio, worse in each.points),
+            _sparkline([ratio for _, ratio, _ in each.points]),
+            *(number(ratio, ".2f") for ratio in (each.ratios[0], each.ratios[-1])),
+        ]
+        for each in series
+    ]
+    headings = ["case", "variant", "toolchain", "cost", "runs (x worse)", "B / A", "first", "latest"]
+    table = TextTable("Costs, the largest rise first", headings, rows, 6)
+    print_table(console(), table, len(rows) if everything else _ROWS_SHOWN, "history.csv (--out)")
 
 
 def _mark(status: str, regressed: bool) -> str:

@@ -34,7 +34,7 @@ def html_page(content: Content) -> str:
     focused = focus and focus.run.verdict.metrics and len(run.cases) > 1
     tables = [
         *([content.accuracy(focus.case.name)] if focus and focused else []),
-        *(content.accuracy(), content.common(_MOST_FACTORS), content.moves()),
+        *(content.accuracy(), content.costs(), content.common(_MOST_FACTORS), content.moves()),
     ]
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "page")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)

@@ -1,8 +1,10 @@
 """`junit.xml`: one test per comparison, failing exactly where the exit code does."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from xml.etree import ElementTree
 
+from sdkdiff._check.costs.records import Cost, Source, Unit
 from sdkdiff._report.formats import printable
 from sdkdiff._runs.as_tests import Result, result_of
 from sdkdiff._runs.run import EXIT_UNJUDGED, Run, Step
@@ -17,7 +19,7 @@ def junit_xml(run: Run) -> bytes:
     root = ElementTree.Element("testsuites", name="sdkdiff")
     total: Counter[str] = Counter()
     for name, steps in suites.items():
-        suite = ElementTree.SubElement(root, "testsuite", name=printable(name), time="0")
+        suite = ElementTree.SubElement(root, "testsuite", name=printable(name), time=_time(steps))
         counts = Counter(_add_test(suite, step, run.header.strict) for step in steps)
         suite.attrib.update(_totals(counts), skipped=str(counts["skipped"]))
         total += counts
@@ -33,11 +35,22 @@ def junit_xml(run: Run) -> bytes:
 
 def _add_test(suite: ElementTree.Element, step: Step, strict: bool) -> str:
     name = f"{step.case.name}[{step.run.variant}]" if step.run.variant else step.case.name
-    test = ElementTree.SubElement(suite, "testcase", classname=suite.attrib["name"], name=printable(name), time="0")
+    test = ElementTree.SubElement(
+        suite, "testcase", classname=suite.attrib["name"], name=printable(name), time=_time([step])
+    )
     result, message = result_of(step, strict)
     if tag := _TAGS.get(result, ""):
         ElementTree.SubElement(test, tag, message=printable(message)).text = printable(message)
     return tag
+
+
+def _time(steps: Sequence[Step]) -> str:
+    """B's latency, which CI servers plot over builds. They cannot label an estimate, so it is left out."""
+    figures = filter(None, (step.costs.figure(Cost.LATENCY) for step in steps))
+    seconds = sum(
+        figure.b for figure in figures if figure.unit is Unit.SECONDS and figure.source is not Source.ESTIMATED
+    )
+    return f"{seconds:.6f}" if seconds else "0"
 
 
 def _totals(counts: Counter[str]) -> dict[str, str]:

@@ -36,6 +36,27 @@ def values_plot(detail: Detail) -> Markup:
     return _chart("Expected against actual values", body.format(line, dots, crosses), (low, high), ends)
 
 
+def ratio_plot(title: str, points: Sequence[tuple[str, float, bool]]) -> Markup:
+    """Named ratios in order, against a line at 1. Those marked true are crosses, and a NaN leaves a gap."""
+    finite = [1.0, *(ratio for _, ratio, _ in points if math.isfinite(ratio))]
+    low, high = min(finite) * 0.95, max(finite) * 1.05
+
+    def height(ratio: float) -> float:
+        return _TOP + _HEIGHT * (1 - _share(ratio - low, high - low))
+
+    placed = [
+        (_LEFT + (at + 0.5) * _WIDTH / len(points), height(ratio), f"{printable(name)}: {ratio:.2f}", marked)
+        for at, (name, ratio, marked) in enumerate(points)
+        if math.isfinite(ratio)
+    ]
+    dot = Markup('<path class="dots" d="M{:.1f} {:.1f}h0"><title>{}</title></path>')
+    cross = Markup('<path class="actual" d="M{:.1f} {:.1f}m-4 -4l8 8m0 -8l-8 8"><title>{}</title></path>')
+    body = Markup('<path class="edge" stroke-dasharray="3" d="M{} {:.1f}h{}"/><polyline class="expected" points="{}"/>')
+    body = body.format(_LEFT, height(1), _WIDTH, " ".join(f"{x:.1f},{y:.1f}" for x, y, _, _ in placed))
+    marks = Markup().join((cross if marked else dot).format(x, y, name) for x, y, name, marked in placed)
+    return _chart(title, body + marks, (low, high), (points[0][0], points[-1][0]))
+
+
 def bar_chart(title: str, bars: Sequence[tuple[str, float]], ends: tuple[str, str]) -> Markup:
     top, width = _largest([value for _, value in bars]), _WIDTH / len(bars)
     bar = Markup('<rect class="bar" x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}"><title>{}: {}</title></rect>')

@@ -20,6 +20,7 @@ def summary_page(content: Content) -> str:
     if focus and focus.run.verdict.metrics and len(content.run.cases) > 1:
         parts += _table(content.accuracy(focus.case.name), "runs.csv")
     parts += _table(content.accuracy(), "accuracy.csv")
+    parts += _table(content.costs(), "costs.csv")
     parts += _table(content.common(_MOST_FACTORS), "common.csv")
     parts += _table(content.moves(), "moves.csv")
     parts += _table(content.by_cause(), "report.html")

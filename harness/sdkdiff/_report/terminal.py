@@ -39,7 +39,7 @@ def print_run(content: Content, folder: Path) -> None:
     print_table(out, content.findings(), max(_FINDINGS_SHOWN, min(new, _NEW_FINDINGS_SHOWN)), "changes.csv")
     if focus is None:
         print_table(out, content.accuracy(), _ACCURACY_ROWS_SHOWN, "accuracy.csv")
-    elif focus.run.verdict.metrics:
+    elif focus.run.verdict.metrics and len(focus.run.faults) > len(focus.costs.worse):
         sides = [record.side for record in filter(None, (focus.before, focus.run))]
         print_table(out, content.accuracy(focus.case.name, sides), _ACCURACY_ROWS_SHOWN, "runs.csv")
     if any(cause.proved for cause in content.causes):
@@ -47,6 +47,7 @@ def print_run(content: Content, folder: Path) -> None:
     elif focus:
         common = content.common(_ROWS_SHOWN, _STRONG_CORRELATION, [run.side(focus.run)])
         print_table(out, common, _ROWS_SHOWN, "common.csv")
+    print_table(out, content.costs(), _ROWS_SHOWN, "costs.csv")
     print_table(out, content.moves(), _LINES_SHOWN, "moves.csv")
     out.print()
     _print_some(out, "Not judged", content.unjudged, "yellow")

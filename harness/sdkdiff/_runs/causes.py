@@ -35,7 +35,8 @@ def causes(run: Run) -> list[Cause]:
             groups[side, title, proved].append(step)
     for step in run.troubles:
         if not step.run.status.faulty:  # It is refused now, or is right by itself and still worse than before.
-            groups[step.run.side, _symptom_in_model(step), False].append(step)
+            title = step.explained.cause if step.explained else _symptom_in_model(step)
+            groups[step.run.side, title, bool(step.explained)].append(step)
     found = [
         Cause(side, title, tuple(sorted(steps, key=urgency)), proved) for (side, title, proved), steps in groups.items()
     ]

@@ -42,7 +42,8 @@ class DetailWork:
 
     @classmethod
     def of(cls, step: Step, ref: CaseRef, folder: Path, toolchain: Toolchain | None) -> "DetailWork":
-        return cls(step.case.position, ref, step.run, read_outcome(folder / step.run.outcome_file), toolchain)
+        kept = step.run.outcome_file  # None is kept for a run that only got dearer.
+        return cls(step.case.position, ref, step.run, read_outcome(folder / kept) if kept else Outcome(), toolchain)
 
     def __call__(self, checker: Checker) -> tuple[int, Detail]:
         detail = Detail(self.run.variant, self.run.side, log=self.outcome.log[-_LOG_CHARACTERS:])

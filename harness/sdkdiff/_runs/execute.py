@@ -12,6 +12,7 @@ from pathlib import Path
 from sdkdiff._cases.case import Case, CaseRef
 from sdkdiff._cases.discover import InputOptions, find_cases
 from sdkdiff._check.checker import Checker, Settings
+from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import CaseError, UsageError, suggest
 from sdkdiff._core.machine import cpu_description
@@ -21,6 +22,7 @@ from sdkdiff._runs.causes import worth_drawing
 from sdkdiff._runs.details import DetailWork
 from sdkdiff._runs.executors import Executor
 from sdkdiff._runs.known import KnownIssues
+from sdkdiff._runs.measuring import CostWork, check_measurable, pairs_per_case
 from sdkdiff._runs.parts import content_digest
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import CaseRecord, Header
@@ -44,6 +46,8 @@ class Request:
     strict: bool = False
     explain: bool = False
     keep_tensors: bool = False
+    cost_limits: CostLimits | None = None
+    """None unless costs are to be measured."""
     repeat_flags: tuple[str, ...] = ()
     input_flags: Mapping[str, object] = field(default_factory=dict)
     given: GivenOutcomes | None = None
@@ -66,6 +70,8 @@ def execute(request: Request, executor: Executor, folder: Path | None) -> Run:
     """Run every case. With a `folder`, the outcomes worth keeping go there, and failures get their details."""
     request.known.check_options(request.plan)
     _check_tolerances(request)
+    if request.cost_limits:
+        check_measurable(request.plan)
     header = _header(request)
     refs = {position: ref for position, ref in enumerate(request.refs) if request.plan.takes(position)}
     if request.given is None:
@@ -83,6 +89,8 @@ def execute(request: Request, executor: Executor, folder: Path | None) -> Run:
             update(len(cases), f"{len(cases)} of {len(refs)} cases")
     sides = [dataclasses.replace(side, sdk_version=versions.get(at, "")) for at, side in enumerate(header.sides)]
     run = Run(dataclasses.replace(header, sides=tuple(sides)), sorted(cases, key=lambda case: case.position))
+    if request.cost_limits:
+        run = _with_costs(run, request, request.cost_limits, executor)
     return _with_details(run, request, executor, folder) if folder else run
 
 
@@ -107,11 +115,14 @@ def _header(request: Request) -> Header:
     names = [ref.name for ref in request.refs]
     is_part = plan.shard[1] > 1 or plan.only is not None
     toolchains = [toolchain for group in plan.groups for toolchain in group.toolchains]
+    rules = (reference, policy.exact, policy.tolerances, request.strict)
+    costs = request.cost_limits
+    limits = {str(cost): ratio for cost, ratio in costs.ratios.items()} if costs else None
     return Header(
         sides=plan.sides,
         variants=variants,
         case_count=len(names),
-        plan_digest=digest(plan.sides, variants, names, reference, policy.exact, policy.tolerances, request.strict),
+        plan_digest=digest(plan.sides, variants, names, *rules, limits),
         started=datetime.now(UTC).isoformat(timespec="milliseconds"),
         sdkdiff_version=version("sdkdiff"),
         reference=reference,
@@ -125,6 +136,7 @@ def _header(request: Request) -> Header:
         content_digest=content_digest(request.refs, toolchains) if is_part else "",
         run_id=request.run_id,
         replaces=request.replaces,
+        cost_limits=limits,
     )
 
 
@@ -170,6 +182,19 @@ def _loaded(case: Case | CaseError) -> Case:
     if isinstance(case, CaseError):
         raise case
     return case
+
+
+def _with_costs(run: Run, request: Request, limits: CostLimits, executor: Executor) -> Run:
+    pairs = run.header.case_count * pairs_per_case(request.plan)
+    cases: list[CaseRecord] = []
+    with activity("Measuring", total=len(run.cases)) as update:
+        for case in run.cases:
+            ref = request.refs[case.position]
+            ref = _portable(ref)[0] if executor.remote else ref
+            # One task at a time, so that nothing else of ours is running.
+            cases += executor.results([CostWork(request.plan, ref, case, limits, pairs, request.explain)])
+            update(len(cases), f"{len(cases)} of {len(run.cases)} cases")
+    return Run(run.header, cases)
 
 
 def _with_details(run: Run, request: Request, executor: Executor, folder: Path) -> Run:

@@ -8,11 +8,12 @@ import pandas as pd
 
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Change, Status
+from sdkdiff._runs.cost_table import RATIO_COLUMNS
 from sdkdiff._runs.folder import HEADER_FILE, read_run
 
 KEYS = ["case", "variant", "toolchain"]
 _COLUMNS = ["run", "started", *KEYS, "emulated", "status", "known", "rms_error", "budget_ratio", "above_float_noise"]
-_COLUMNS += ["change", "worse", "outputs", "difference"]
+_COLUMNS += ["change", "worse", "outputs", "difference", *RATIO_COLUMNS.values()]
 _DRIFT_FACTOR = 1.5
 _FLIPS_OF_A_FLAKY_CASE = 3
 _LOG = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ def read_history(folder: Path, last: int) -> pd.DataFrame:
                     *(name, started, step.case.name, step.run.variant, side.name, side.emulated, str(verdict.status)),
                     *(step.run.known, verdict.metrics and verdict.metrics.rms_error, verdict.budget_ratio),
                     *(verdict.above_float_noise, str(step.change or ""), "+".join(step.difference.worse)),
-                    *(str(step.difference.outputs or ""), step.difference.size),
+                    *(str(step.difference.outputs or ""), step.difference.size, *map(step.costs.ratio, RATIO_COLUMNS)),
                 )
                 for step in run.steps
                 for side, verdict in [(run.side(step.run), step.run.verdict)]
@@ -46,7 +47,7 @@ def read_history(folder: Path, last: int) -> pd.DataFrame:
     if not runs:
         raise UsageError(f"{folder}: holds no whole run. Write runs into it with --out {folder}/NAME.")
     table = pd.concat([rows for _, _, rows in runs], ignore_index=True)
-    return table.astype({"rms_error": float, "budget_ratio": float, "difference": float})
+    return table.astype(dict.fromkeys(["rms_error", "budget_ratio", "difference", *RATIO_COLUMNS.values()], float))
 
 
 def trends(history: pd.DataFrame) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sdkdiff._check.costs.records import Cost
 from sdkdiff._check.difference import Loss
 from sdkdiff._check.failure import symptom_of
 from sdkdiff._core.status import Status, Worse
@@ -33,15 +34,19 @@ class Listing:
     def covers(self, fault: Loss, verdict: Verdict, stage: str) -> bool:
         if fault.kind not in self.worse or (self.statuses and verdict.status not in self.statuses):
             return False
-        if self.size is not None and fault.size is not None:
-            most = self.size + _ROOM_FOR_OFFLOAD if fault.kind is Worse.OFFLOAD else self.size * _ROOM
-            if fault.size > most:
-                return False
+        if self.size is not None and fault.size is not None and fault.size > _largest_covered(fault.kind, self.size):
+            return False
         return fault.kind is not Worse.VALUES or (
             (not self.symptoms or (symptom_of(verdict) or stage) in self.symptoms)
             and (not self.outputs or set(self.outputs).issuperset(wrong_outputs(verdict)))
             and (not self.nodes or (set(self.nodes).issuperset(fault.nodes) and not wrong_outputs(verdict)))
         )
+
+
+def _largest_covered(kind: Worse, size: float) -> float:
+    if kind in map(Worse, Cost):
+        return 1 + (size - 1) * _ROOM  # It is a ratio, of which only the rise may double.
+    return size + _ROOM_FOR_OFFLOAD if kind is Worse.OFFLOAD else size * _ROOM
 
 
 def wrong_outputs(verdict: Verdict) -> list[str]:

@@ -1,10 +1,11 @@
 """The project file, `sdkdiff.toml`: a matrix that is kept beside the models instead of typed as flags."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import Field
 
+from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.textfiles import Schema, check_format, read_toml, validate
 from sdkdiff._runs.plan import Group
@@ -25,6 +26,8 @@ class _ProjectFile(_Matrix):
     known: str | None = None
     timeout: float | None = Field(default=None, gt=0)
     strict: bool = False
+    measure: bool = False
+    cost_limits: dict[str, str | float] = {}
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Project:
     known: Path | None = None
     timeout: float | None = None
     strict: bool = False
+    measure: bool = False
+    cost_limits: CostLimits = field(default_factory=CostLimits)
 
 
 def read_project(path: Path, vary: tuple[str, ...] = ()) -> Project:
@@ -53,11 +58,13 @@ def read_project(path: Path, vary: tuple[str, ...] = ()) -> Project:
         raise UsageError(f'{path}: names no toolchain. Add a line such as toolchains = ["v8.6", "v9.1"].')
     try:
         groups = _groups(matrices, vary, path.parent)
+        limits = CostLimits.parse(file.cost_limits.items())
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
     cases = (file.cases,) if isinstance(file.cases, str) else file.cases
     known = path.parent / file.known.replace("\\", "/") if file.known else None
-    return Project(groups, tuple(_beside(path.parent, case) for case in cases), known, file.timeout, file.strict)
+    beside = tuple(_beside(path.parent, case) for case in cases)
+    return Project(groups, beside, known, file.timeout, file.strict, file.measure, limits)
 
 
 def _groups(matrices: list[_Matrix], vary: tuple[str, ...], folder: Path) -> tuple[Group, ...]:

@@ -58,6 +58,8 @@ class Header:
     run_id: str = ""
     replaces: str = ""
     """When the run that this one overwrote had started."""
+    cost_limits: Mapping[str, float | None] | None = None
+    """The ratios that the user set, by cost. None if costs were not measured."""
     format: int = RUN_FORMAT
 
 

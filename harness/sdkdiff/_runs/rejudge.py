@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from sdkdiff._cases.case import CaseRef
+from sdkdiff._check.difference import Difference
 from sdkdiff._check.outcome_cache import OutcomeCache
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.errors import CaseError, UsageError
@@ -29,6 +30,7 @@ class StoredOutcomes:
         self.plan = _plan_of(run)
         self._cases = {case.name: case for case in run.cases}
         self._folder = folder
+        self._cost_limits = run.header.cost_limits
         self._cache = OutcomeCache(Cache.in_home())
         self.lost = {case.name: (case.position, CaseRef(case.name, _not_found, case.argument)) for case in run.cases}
 
@@ -49,8 +51,9 @@ class StoredOutcomes:
         }
 
     def carried_over(self, run: Run, destination: Path) -> Run:
-        """The new run, with every outcome that the earlier one kept: it may be about to replace that one."""
-        return Run(run.header, [self._with_kept(case, destination) for case in run.cases])
+        """The new run, with the earlier one's costs and every outcome that it kept: it may be about to replace it."""
+        header = dataclasses.replace(run.header, cost_limits=self._cost_limits)
+        return Run(header, [self._with_kept(case, destination) for case in run.cases])
 
     def _with_kept(self, case: CaseRecord, destination: Path) -> CaseRecord:
         earlier = self._cases.get(case.name)
@@ -64,6 +67,10 @@ class StoredOutcomes:
                 shutil.copyfile(source, destination / "outcomes" / source.name)
             if new.status is Status.BROKEN:
                 new = dataclasses.replace(new, outcome_file=old.outcome_file, cache_key=old.cache_key)
+            if old.difference and old.difference.costs:
+                new = dataclasses.replace(
+                    new, difference=(new.difference or Difference()).with_costs(old.difference.costs)
+                )
             kept = new.outcome_file or old.outcome_file
             runs.append(dataclasses.replace(new, outcome_file=kept, layers=old.layers or new.layers))
         return dataclasses.replace(case, runs=tuple(runs), digest=earlier.digest)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from sdkdiff._check.change import change_between, moved_nodes
+from sdkdiff._check.costs.records import CostComparison
 from sdkdiff._check.difference import Difference
 from sdkdiff._check.failure import FailureKind
 from sdkdiff._core.status import Agreement, Change, Status
@@ -44,8 +45,14 @@ class Step:
         return all(side.outputs_digest or side.status in _GAVE_OUTPUTS for side in self.sides)
 
     @property
+    def costs(self) -> CostComparison:
+        return self.difference.costs or CostComparison()
+
+    @property
     def not_judged(self) -> str:
         """Why nothing is known. A case that is listed as broken, such as one that is built to be, does not count."""
+        if self.costs.failure:
+            return self.costs.failure
         if self.change in (None, Change.UNKNOWN):
             broken = (side for side in self.sides if side.status is Status.BROKEN and not side.known)
             return next((side.verdict.reason or "it is broken" for side in broken), "")
@@ -55,6 +62,10 @@ class Step:
     def not_compared(self) -> str:
         """Why a result that is no regression is no proof either. `--strict` fails on it."""
         run = self.run
+        if self.costs.unresolved and not self.new_trouble:
+            return self.costs.reason
+        if self.difference.costs and not self.costs.figures and not self.new_trouble:
+            return "no cost could be measured"
         if self.trouble or run.known:
             return ""
         if self.difference.settled_by_a:
@@ -78,7 +89,7 @@ class Step:
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys((*self.run.verdict.notes, *self.run.notes, *self.case.notes)))
+        return list(dict.fromkeys((*self.run.verdict.notes, *self.run.notes, *self.costs.notes, *self.case.notes)))
 
     @property
     def remark(self) -> str:
@@ -88,13 +99,15 @@ class Step:
             return run.verdict.reason
         if self.change is Change.REGRESSED:
             return self.difference.reason
+        if self.costs.failure:
+            return self.costs.failure
         if self.change is Change.DRIFTED:
             return self._drift(before)
         if self.change is Change.STILL_FAILING and failure_kind(before) != failure_kind(run):
             return f"fails differently: was {failure_kind(before)}, now {failure_kind(run)}: {run.verdict.reason}"
         if self.change is Change.FIXED:
             return f"was: {before.verdict.reason}"
-        return (before if before.status is Status.BROKEN else run).verdict.reason
+        return (before if before.status is Status.BROKEN else run).verdict.reason or self.costs.reason
 
     def _drift(self, before: RunRecord) -> str:
         found, moved, parts = self.difference, len(moved_nodes(before.placement, self.run.placement)), []

@@ -9,7 +9,9 @@ from typing import Any
 import pandas as pd
 
 from sdkdiff._check.change import moved_nodes
+from sdkdiff._check.costs.records import Cost
 from sdkdiff._core.status import Change, Status
+from sdkdiff._runs.cost_table import RATIO_COLUMNS, cost_table
 from sdkdiff._runs.factors import factor_members, judged_steps, rank_factors
 from sdkdiff._runs.run import Run, Step
 from sdkdiff._verdict.metrics import MARGINS
@@ -25,6 +27,7 @@ _RUN_COLUMNS = [
 _CHANGE_COLUMNS = [
     *("case", "variant", "a", "b", "status_a", "status_b", "change", "known", "detail", "known_reason", "link"),
     *("cause", "nodes", "workaround", "outputs", "difference", "worse"),
+    *RATIO_COLUMNS.values(),
 ]
 _COMMON_COLUMNS = [
     "toolchain",
@@ -54,7 +57,13 @@ class Tables:
     def changes(self) -> pd.DataFrame:
         """One row per case, variant and pair of neighbouring toolchains."""
         rows = [self._change_row(step) for step in self.run.steps if step.before]
-        return pd.DataFrame(rows, columns=_CHANGE_COLUMNS).astype({"difference": float})
+        return pd.DataFrame(rows, columns=_CHANGE_COLUMNS).astype(
+            dict.fromkeys(["difference", *RATIO_COLUMNS.values()], float)
+        )
+
+    @cached_property
+    def costs(self) -> pd.DataFrame:
+        return cost_table(self.run)
 
     @cached_property
     def side_columns(self) -> list[str]:
@@ -173,4 +182,5 @@ class Tables:
             *((listing.reason, listing.link) if listing else ("", "")),
             *(explained.cause if explained else "", " ".join(nodes), (explained and explained.workaround) or ""),
             *(str(found.outputs or ""), found.size, "+".join(found.worse)),
+            *map(step.costs.ratio, Cost),
         )

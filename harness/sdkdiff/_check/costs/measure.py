@@ -34,7 +34,7 @@ def measure(
     """For a case that both sides run. Call it while nothing else of sdkdiff's is running. Raises SetupError."""
     if is_recorded(a) or is_recorded(b):
         return CostComparison(notes=("recorded outputs have no costs to measure",))
-    measurement = _Measurement(runner, a, b, _with_few_samples(case), limits, cases_in_run)
+    measurement = _Measurement(runner, a, b, with_few_samples(case), limits, cases_in_run)
     failure = ""
     try:
         measurement.run(costs, most_trials)
@@ -44,7 +44,7 @@ def measure(
     return CostComparison(figures, tuple(measurement.notes), failure)
 
 
-def _with_few_samples(case: Case) -> Case:
+def with_few_samples(case: Case) -> Case:
     if len(case.inputs) <= _MOST_SAMPLES:
         return case
     spread = case.inputs[:: len(case.inputs) // _MOST_SAMPLES][:_MOST_SAMPLES]
@@ -68,7 +68,9 @@ class _Measurement:
         for number in range(most_trials):
             if not unsettled:
                 return
-            new_workers = any(self._is_suspect(cost, trials) for cost, trials in unsettled.items())
+            # Forks of one worker share its luck with memory layout, so an accusation needs workers of its own.
+            suspects = any(self._is_suspect(cost, trials) for cost, trials in unsettled.items())
+            new_workers = suspects and most_trials >= statistics.FEWEST_TRIALS_TO_ACCUSE
             processes = run_trial(
                 self._runner, self._a, self._b, self._case, unsettled, number, new_workers=new_workers
             )

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 from sdkdiff._cli.check_flags import CheckFlags, OneCase, Out, ToolchainA, ToolchainB, Variant
+from sdkdiff._cli.cost_flags import CostFlags
 from sdkdiff._cli.groups import with_flag_groups
 from sdkdiff._cli.input_flags import InputFlags
 from sdkdiff._cli.repeated_flags import repeated_flags
@@ -21,6 +22,7 @@ def bisect(
     case: OneCase,
     inputs: InputFlags,
     checks: CheckFlags,
+    costs: CostFlags,
     out: Out = None,
     variant: Variant = None,
     scan: Annotated[bool, Option("--all", help="Run every release from A to B, since faults come and go.")] = False,
@@ -31,10 +33,12 @@ def bisect(
     """
     from sdkdiff._cases.discover import load_case
     from sdkdiff._check.checker import Checker
+    from sdkdiff._cli.cost_screens import cost_regression, hint_at_measuring
     from sdkdiff._cli.diagnosis_screens import print_bisection
     from sdkdiff._core.outdir import OutDir
     from sdkdiff._core.progress import activity
     from sdkdiff._diagnose import bisect as releases
+    from sdkdiff._diagnose.costs.bisect import bisect_cost
     from sdkdiff._report.formats import command_line, counted
     from sdkdiff._report.terminal import console, print_lines
     from sdkdiff._toolchains.sweeps import variants_matching
@@ -42,11 +46,15 @@ def bisect(
 
     ends = [parse_toolchain(a), parse_toolchain(b)]
     versions, variants = releases.versions_between(*ends), variants_matching(ends, variant)
-    loaded, settings = load_case(case, inputs.options()), checks.settings()
+    loaded, settings, limits = load_case(case, inputs.options()), checks.settings(), costs.limits()
     folder = OutDir(out, "bisect", [_RESULT])
     try:
         with Checker(settings) as checker, activity(f"Bisecting {loaded.name}", len(versions)) as update:
-            found = releases.bisect(checker, variants, loaded, scan=scan, on_run=update)
+            if dearer := cost_regression(checker, variants, loaded, limits):
+                found = bisect_cost(dearer, scan=scan, on_run=update)
+            else:
+                with hint_at_measuring(limits):
+                    found = releases.bisect(checker, variants, loaded, scan=scan, on_run=update)
         with folder.writing() as staging:
             (staging / _RESULT).write_text(json.dumps(found.to_data(), indent=1) + "\n")
     finally:
@@ -62,4 +70,5 @@ def bisect(
     print_lines(screen, [f"{counted(found.runs, 'run')}. Details: {folder.path / _RESULT}"])
     if (good := timeline.last_good or timeline.fixed_in) and timeline.first_bad:
         names = [releases.toolchain_at(found.variant, version).name for version in (good, timeline.first_bad)]
-        print_lines(screen, [f"Next: {command_line('explain', *names, case, *repeated_flags(checks, inputs))}"])
+        flags = (*repeated_flags(checks, inputs), *costs.words)
+        print_lines(screen, [f"Next: {command_line('explain', *names, case, *flags)}"])

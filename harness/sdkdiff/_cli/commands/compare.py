@@ -1,6 +1,7 @@
 from typer import Typer
 
 from sdkdiff._cli.check_flags import CheckFlags, ToolchainA, ToolchainB
+from sdkdiff._cli.cost_flags import CostFlags
 from sdkdiff._cli.groups import with_flag_groups
 from sdkdiff._cli.input_flags import InputFlags
 from sdkdiff._cli.run_flags import RunFlags, request_for, run_and_exit
@@ -10,7 +11,9 @@ def register(app: Typer) -> None:
     app.command()(with_flag_groups(compare))
 
 
-def compare(a: ToolchainA, b: ToolchainB, flags: RunFlags, inputs: InputFlags, checks: CheckFlags) -> None:
+def compare(
+    a: ToolchainA, b: ToolchainB, flags: RunFlags, inputs: InputFlags, checks: CheckFlags, costs: CostFlags
+) -> None:
     """Find the cases that work on A and not on B.
 
     Exits 0 if nothing new is wrong, 1 for a regression that is not a known issue, and 2 if something could not be
@@ -19,4 +22,4 @@ def compare(a: ToolchainA, b: ToolchainB, flags: RunFlags, inputs: InputFlags, c
     from sdkdiff._runs.plan import Group, Plan, parse_shard
 
     plan = Plan((Group.of([a, b], flags.vary or ()),), parse_shard(flags.shard))
-    run_and_exit("compare", request_for(plan, flags, inputs, checks), flags, checks)
+    run_and_exit("compare", request_for(plan, flags, inputs, checks, costs.limits()), flags, checks)

@@ -4,6 +4,7 @@ from typing import Annotated
 from typer import Option, Typer
 
 from sdkdiff._cli.check_flags import CheckFlags, OneCase, Out, ToolchainA, ToolchainB, Variant
+from sdkdiff._cli.cost_flags import CostFlags
 from sdkdiff._cli.groups import with_flag_groups
 from sdkdiff._cli.input_flags import InputFlags
 from sdkdiff._cli.repeated_flags import repeated_flags
@@ -21,6 +22,7 @@ def explain(
     case: OneCase,
     inputs: InputFlags,
     checks: CheckFlags,
+    costs: CostFlags,
     out: Out = None,
     variant: Variant = None,
     also_try: Annotated[
@@ -36,10 +38,12 @@ def explain(
     from sdkdiff._cases.discover import load_case
     from sdkdiff._check.checker import Checker
     from sdkdiff._check.pair import choose_variant
+    from sdkdiff._cli.cost_screens import cost_regression, hint_at_measuring, report_cost
     from sdkdiff._cli.diagnosis_screens import announce, print_explanation, runs_line
     from sdkdiff._core.outdir import OutDir
     from sdkdiff._core.progress import activity
     from sdkdiff._diagnose import explain as diagnosis
+    from sdkdiff._diagnose.costs.explain import explain_cost
     from sdkdiff._diagnose.option_search import options_to_try
     from sdkdiff._diagnose.progress import Progress
     from sdkdiff._report.formats import command_line
@@ -50,16 +54,24 @@ def explain(
     toolchains = [parse_toolchain(a), parse_toolchain(b)]
     effort = diagnosis.Effort(most_runs=max_runs, extra_options=options_to_try(toolchains[1], also_try or ()))
     variants = variants_matching(toolchains, variant)
-    loaded, settings = load_case(case, inputs.options()), checks.settings()
+    loaded, settings, limits = load_case(case, inputs.options()), checks.settings(), costs.limits()
     folder = OutDir(out, "explain", [_RESULT])
     try:
+        if limits:
+            with Checker(settings) as checker, activity(f"Measuring {loaded.name}"):
+                dearer = cost_regression(checker, variants, loaded, limits)
+                costly = dearer and explain_cost(dearer, max_runs, effort.extra_options)
+            if costly:
+                report_cost(costly, folder, _RESULT, [case, *repeated_flags(checks, inputs), *costs.words])
+                return
         with Checker(settings) as checker, activity(f"Explaining {loaded.name}", max_runs) as update:
             choice = choose_variant(checker, variants, loaded)
             oracle, progress = choice.oracle, Progress(lambda sentence: announce(f"Found {sentence}"))
             oracle.counter.on_run = lambda runs: update(runs, progress.stage)
             if oracle.seen.fails or oracle.seen.change == "drifted":
                 announce(f"{loaded.name} on {oracle.b.label}: {oracle.seen.headline}: {oracle.seen.reason}")
-            found = diagnosis.explain_failure(oracle, effort, progress)
+            with hint_at_measuring(limits):
+                found = diagnosis.explain_failure(oracle, effort, progress)
         with folder.writing() as staging:
             (staging / _RESULT).write_text(
                 json.dumps({**found.to_data(), "variant": choice.variant.name}, indent=1) + "\n"

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from sdkdiff._cli.check_flags import CheckFlags
+from sdkdiff._cli.cost_flags import CostFlags
 from sdkdiff._cli.groups import with_flag_groups
 from sdkdiff._cli.input_flags import InputFlags
 from sdkdiff._cli.run_flags import RunFlags, request_for, run_and_exit
@@ -19,6 +20,7 @@ def matrix(
     flags: RunFlags,
     inputs: InputFlags,
     checks: CheckFlags,
+    costs: CostFlags,
     toolchains: Annotated[list[str] | None, Argument(help="Oldest first. Default: those in sdkdiff.toml.")] = None,
     project: Annotated[Path | None, Option(metavar="FILE", help="The project file. Flags override it.")] = None,
     only: Annotated[
@@ -46,4 +48,7 @@ def matrix(
     if file.timeout and checks.timeout == CheckFlags.timeout:
         checks = dataclasses.replace(checks, timeout=file.timeout)
     plan = Plan(groups, parse_shard(flags.shard), side_called(groups, only) if only else None)
-    run_and_exit("matrix", request_for(plan, flags, inputs, checks), flags, checks)
+    limits = dataclasses.replace(costs, measure=costs.measure or file.measure).limits()
+    run_and_exit(
+        "matrix", request_for(plan, flags, inputs, checks, limits and limits.over(file.cost_limits)), flags, checks
+    )

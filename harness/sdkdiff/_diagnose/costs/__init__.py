@@ -1,0 +1,1 @@
+"""Which release, operators and optimiser passes made a model dearer."""

@@ -1,0 +1,169 @@
+"""Which nodes made a model dearer, found by measuring subgraphs on both sides.
+
+It needs no profiler, so it also works on boards and on a compiler's estimates. Three searches go from the narrowest
+claim to the widest: constants that B no longer folds, operators that are dearer by themselves, and nodes that are
+dearer only together, as when a fusion is lost.
+"""
+
+import dataclasses
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sdkdiff._check.costs.oracle import CostOracle
+from sdkdiff._check.costs.records import Figure
+from sdkdiff._core.errors import CaseError
+from sdkdiff._graph.folding import folded
+from sdkdiff._graph.topology import branch_by_branch, consumers, producers
+from sdkdiff._verdict.slicing import Slicer
+
+GONE = 0.4
+"""A gap that shrinks to less than this share is gone: a probe's noise can be a good part of it."""
+_NEARLY_ALL = 0.7
+_WORTH_NAMING = 0.2
+_QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
+
+
+@dataclass(frozen=True)
+class OperatorCost:
+    """All the nodes of one operator, cut out together."""
+
+    operator: str
+    nodes: tuple[int, ...]
+    figure: Figure
+
+
+@dataclass(frozen=True)
+class CostLocation:
+    cause: str
+    nodes: tuple[int, ...] = ()
+    share: float | None = None
+    """Of the whole model's rise, as far as these nodes show it. Noise can take it past 1."""
+    by_operator: tuple[OperatorCost, ...] = ()
+
+
+def locate_cost(oracle: CostOracle, most_runs: int) -> CostLocation:
+    try:
+        return _Search(oracle, most_runs).run()
+    except CaseError as error:
+        return CostLocation(f"no subgraph could be cut out: {error}")
+
+
+def _rise(figure: Figure | None) -> float:
+    """0 unless B is at least half way to the limit, since less may be noise."""
+    return figure.b - figure.a if figure and figure.ratio > math.sqrt(figure.limit or 1) else 0
+
+
+class _Search:
+    def __init__(self, oracle: CostOracle, most_runs: int) -> None:
+        self._oracle, self._last_run = oracle, oracle.runs + most_runs
+        self._index = oracle.case.model.index
+        self._slicer = Slicer(oracle.case, oracle.reference)
+        self._whole = oracle.figure.b - oracle.figure.a
+        self._figures: dict[tuple[int, ...], Figure | None] = {}
+        live = branch_by_branch(self._index)
+        self._layers = [node for node in live if self._operator(node) not in _QUANTISERS] or live
+
+    def run(self) -> CostLocation:
+        if unfolded := self._unfolded_constants():
+            return unfolded
+        table = self._by_operator()
+        found = self._dearer_alone(table) or self._dearer_together()
+        if self._is_spent and not found:
+            found = CostLocation("the search ran out of runs; raise --max-runs")
+        found = found or CostLocation("no part of the model shows the rise when it is cut out")
+        return dataclasses.replace(found, by_operator=tuple(table))
+
+    @property
+    def _is_spent(self) -> bool:
+        return self._oracle.runs >= self._last_run
+
+    def _unfolded_constants(self) -> CostLocation | None:
+        index, case = self._index, self._oracle.case
+        constant = sorted(set(range(len(index.nodes))) - set(index.live_nodes))
+        # Without the quantisers of its weights a node is another kernel.
+        constant = [node for node in constant if self._operator(node) not in ("Constant", *_QUANTISERS)]
+        self._slicer.fetch(name for node in constant for name in index.nodes[node].output if name)
+
+        def is_gone(count: int) -> bool:
+            model = folded(case.model, set(constant[:count]), lambda name: self._slicer.values(name)[0])
+            figure = self._oracle.probe(dataclasses.replace(case, model=model))
+            return figure is not None and figure.b - figure.a < GONE * self._whole
+
+        if not constant or not is_gone(len(constant)):
+            return None
+        node = constant[bisect_left(range(1, len(constant)), True, key=is_gone)]
+        cause = f"constant folding stops at {self._operator(node)}: with its result stored, the rise is gone"
+        affected = [node]
+        for later in constant[constant.index(node) + 1 :]:
+            if any(index.producer.get(name) in affected for name in index.reads[later]):
+                affected.append(later)
+        return CostLocation(cause, tuple(affected), 1.0)
+
+    def _by_operator(self) -> list[OperatorCost]:
+        """The dearest rise first."""
+        groups = defaultdict(list)
+        for node in self._layers:
+            groups[self._operator(node)].append(node)
+        # Layers with weights do most of the work, so they come before the runs can be spent.
+        ordered = sorted(groups.items(), key=lambda item: -self._weights(item[1]))
+        figures = ((operator, nodes, self._measured(nodes)) for operator, nodes in ordered)
+        table = [OperatorCost(operator, tuple(nodes), figure) for operator, nodes, figure in figures if figure]
+        return sorted(table, key=lambda row: row.figure.a - row.figure.b)
+
+    def _dearer_alone(self, table: Sequence[OperatorCost]) -> CostLocation | None:
+        dearer = [row for row in table if _rise(row.figure) > _WORTH_NAMING * self._whole]
+        if sum(_rise(row.figure) for row in dearer) < (1 - GONE) * self._whole:
+            return None
+        groups = [self._narrowed(row.nodes, _NEARLY_ALL) for row in dearer]
+        cause = f"{' and '.join(row.operator for row in dearer)} got dearer, also when cut out of the model"
+        share = sum(_rise(self._measured(group)) for group in groups) / self._whole
+        return CostLocation(cause, tuple(node for group in groups for node in group), share)
+
+    def _dearer_together(self) -> CostLocation | None:
+        """One instance is enough, since a model often repeats the same pattern."""
+        nodes = self._narrowed(self._layers, _WORTH_NAMING)
+        for trimmed in (slice(1, None), slice(None, -1)):
+            while len(nodes) > 1 and self._holds(nodes[trimmed], nodes, _NEARLY_ALL):
+                nodes = nodes[trimmed]
+        if len(nodes) == len(self._layers) and (self._is_spent or not _rise(self._measured(nodes))):
+            return None
+        operators = " + ".join(dict.fromkeys(map(self._operator, nodes)))
+        cause = f"{operators} got dearer" + " together, as when a fusion is lost" * (len(nodes) > 1)
+        return CostLocation(cause, tuple(nodes), _rise(self._measured(nodes)) / self._whole)
+
+    def _narrowed(self, nodes: Sequence[int], share: float) -> Sequence[int]:
+        """Halves `nodes` while one half holds that share of their rise."""
+        while half := len(nodes) // 2:
+            parts = (nodes[:half], nodes[half:], nodes[half // 2 : half // 2 + half + 1][: len(nodes) - 1])
+            if not (part := next((part for part in parts if self._holds(part, nodes, share)), None)):
+                break
+            nodes = part
+        return nodes
+
+    def _holds(self, part: Sequence[int], nodes: Sequence[int], share: float) -> bool:
+        return _rise(self._measured(part)) > share * _rise(self._measured(nodes))
+
+    def _measured(self, nodes: Sequence[int]) -> Figure | None:
+        key = tuple(sorted(nodes))
+        if key not in self._figures and not self._is_spent:
+            self._figures[key] = self._oracle.probe(self._slicer.piece(self._with_quantisers(nodes)))
+        return self._figures.get(key)
+
+    def _with_quantisers(self, nodes: Sequence[int]) -> set[int]:
+        """They make a layer an integer kernel."""
+        before = {near for node in nodes for near in producers(self._index, node)}
+        after = {near for node in nodes for near in consumers(self._index, node)}
+        return {
+            *nodes,
+            *(node for node in before if self._operator(node) == "DequantizeLinear"),
+            *(node for node in after if self._operator(node) == "QuantizeLinear"),
+        }
+
+    def _weights(self, nodes: Sequence[int]) -> int:
+        return sum(name in self._index.constants for node in nodes for name in self._index.reads[node])
+
+    def _operator(self, node: int) -> str:
+        return str(self._index.nodes[node].op_type)
