@@ -80,6 +80,7 @@ def test_nor_is_a_missing_numpy_or_file(bundle):
     assert repro(folder, BAD) == 2
 
 
+@pytest.mark.slow
 def test_a_file_of_another_size_is_not_the_fault(checker, tmp_path):
     sides = ["v8.6:tensor_bits=16,add_data_convert_ops=0", "v9.1:tensor_bits=16,add_data_convert_ops=0"]
     folder = unpacked(
@@ -90,6 +91,7 @@ def test_a_file_of_another_size_is_not_the_fault(checker, tmp_path):
     assert [repro(folder, None, arguments=[file]) for file in given] == [1, 0, 2]
 
 
+@pytest.mark.slow
 def test_it_runs_the_artefact_that_another_release_compiled(checker, tmp_path):
     sides = [GOOD, f"{GOOD}:compiled_by=1.20.1"]
     path = bundled(checker, sides, corpus_case("pad-avgpool-divisor"), tmp_path / "old.zip", REAL_VALUES, whole=True)

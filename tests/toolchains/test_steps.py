@@ -124,12 +124,19 @@ def test_the_worker_runs_each_sample_and_keeps_each_result(run, own_sdk):
         ("def load(job, artefact): pass", Status.BROKEN, "compile"),
         ("def run_batch(job, artefact): raise OSError(113, 'No route to host')", Status.BROKEN, "run"),
         ("def run(job): raise ConnectionRefusedError('the licence server')", Status.BROKEN, "load"),
+        ("def run(job): print('cc: No space left on device'); job.fail('cc failed')", Status.BROKEN, "load"),
         ("def run(job): job.numerics['precision'] = 'int7'; return job.inputs", Status.BROKEN, "run"),
     ],
 )
 def test_a_failure_has_its_stage_and_an_outage_is_not_lasting(run, own_sdk, driver, status, stage):
     failure = run(own_sdk(driver), relu_case()).failure
     assert (failure.status, failure.stage, failure.transient) == (status, stage, status is Status.BROKEN)
+
+
+def test_a_tool_that_is_killed_from_outside_is_not_a_lasting_crash(run, own_sdk):
+    name = own_sdk("def run(job): job.call(['sh', '-c', 'kill -%s $$' % job.options['signal']])", "options.signal = {}")
+    failures = [run(f"{name}:signal={signal}", relu_case()).failure for signal in ("KILL", "SEGV")]
+    assert [(each.status, each.transient) for each in failures] == [(Status.CRASH, True), (Status.CRASH, False)]
 
 
 def test_a_compiler_that_runs_nothing_gives_estimates_and_must_say_so(runner, own_sdk):

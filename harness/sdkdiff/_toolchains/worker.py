@@ -1,5 +1,6 @@
 """sdkdiff's end of one long-lived worker. Whatever happens to the process comes back as data."""
 
+import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,7 +16,13 @@ from sdkdiff._worker.steps import first_stage
 from sdkdiff._worker.supervisor import EXIT_OVER_MEMORY, EXIT_SDK_QUIT, EXIT_SIGNAL_BASE, SECONDS_TO_START
 
 _JOBS_PER_PROCESS = 500
-_SIGKILL = 9
+_MACHINE_EXHAUSTED = re.compile("No space left on device|Disk quota exceeded")
+"""Native code and other programs can say so only in words."""
+_MAY_BE_THE_MACHINE = re.compile(
+    "died of SIG(KILL|TERM|INT|HUP)|bad_alloc|(Cannot|Failed to) allocate memory|[Oo]ut of memory"
+    "|Too many open files|Resource temporarily unavailable"
+)
+"""Those signals come from outside, usually from the kernel when memory runs out."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +114,8 @@ class Worker:
             self.stop()
             raise
         self._worn |= self._jobs_served >= _JOBS_PER_PROCESS or body["bloated"]
-        return Reply(body, _reported_failure(body["failure"], stage), connection.take_log(), self._jobs_served == 1)
+        log = connection.take_log()
+        return Reply(body, _reported_failure(body["failure"], stage, log), log, self._jobs_served == 1)
 
     def stop(self) -> int:
         self.alive = False
@@ -152,14 +160,16 @@ class Worker:
         if code == EXIT_SDK_QUIT:
             return Failure(Status.ERROR, stage, "the SDK ended its process without an answer")
         if code > EXIT_SIGNAL_BASE:
-            number = code - EXIT_SIGNAL_BASE
-            # SIGKILL comes from outside, usually from the kernel when memory runs out.
-            return Failure(Status.CRASH, stage, f"died of {signal_name(number)}", transient=number == _SIGKILL)
+            message = f"died of {signal_name(code - EXIT_SIGNAL_BASE)}"
+            return Failure(Status.CRASH, stage, message, transient=bool(_MAY_BE_THE_MACHINE.search(message)))
         return Failure(Status.BROKEN, stage, f"the worker was stopped from outside (exit {code})", transient=True)
 
 
-def _reported_failure(report: Mapping[str, Any] | None, stage: str) -> Failure | None:
+def _reported_failure(report: Mapping[str, Any] | None, stage: str, log: str) -> Failure | None:
     if report is None:
         return None
-    status = Status(report["status"])
-    return Failure(status, stage, report["message"], report.get("transient", False) or status is Status.BROKEN)
+    status, message = Status(report["status"]), report["message"]
+    if status is Status.ERROR and (exhausted := _MACHINE_EXHAUSTED.search(f"{message}\n{log}")):
+        status, message = Status.BROKEN, message if exhausted[0] in message else f"{message} ({exhausted[0]})"
+    transient = report.get("transient") or status is Status.BROKEN or _MAY_BE_THE_MACHINE.search(message)
+    return Failure(status, stage, message, bool(transient))
