@@ -31,6 +31,7 @@ def test_what_sdkdiff_cannot_fully_know_is_not_cached(own_sdk):
     assert [identity(name) for name in names] == [None] * len(names)
 
 
+@pytest.mark.slow
 def test_a_profile_that_asks_for_the_cache_is_keyed_by_all_that_can_be_seen(own_sdk, tmp_path, monkeypatch):
     library = shutil.copy(np.random.mtrand.__file__, tmp_path / "libsdk.so")
     for file in ("sdk.py", "gain.txt", "tools/table"):
@@ -89,6 +90,7 @@ def package(tmp_path, monkeypatch):
     packages._entry_points.cache_clear()
 
 
+@pytest.mark.slow
 def test_a_driver_from_another_package_runs_by_name_and_is_keyed_by_its_code(package):
     results = []
     for gain in (1, 1, 2):
