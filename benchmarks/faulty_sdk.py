@@ -1,15 +1,17 @@
 """An SDK made of onnxruntime's quantiser and kernels, in which one layer can be given a fault.
 
 Run as a program, it is a `command` toolchain with the options `quantiser`, `store` (a folder that keeps quantised
-models), and optionally `fault`, `layer` and `size`. It shares no code with sdkdiff.
+models), and optionally `fault`, `layer` and `size`. Harmless changes are `widen` (each activation's range grows by a
+random share up to this, from `seed`), `samples` (a slice of the calibration samples) and `rounding=twice`. It shares no
+code with sdkdiff.
 """
 
-import hashlib
 import json
 import logging
 import os
 import sys
 import tempfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -124,17 +126,44 @@ def _session(model: onnx.ModelProto, level: object, save_to: str = "") -> onnxru
     return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
 
 
-def _compiled(job: Path, options: dict[str, str]) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+def compiled(
+    source: bytes, calibration: Sequence[Sample], inputs: Sequence[Sample], options: dict[str, str]
+) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     """The float and the quantised model. Quantising takes seconds and is the same for every fault, so it is kept."""
-    source = (job / "model.onnx").read_bytes()
-    calibration = _samples(job / "calibration")
-    key = hashlib.sha256(source + b"".join(array.tobytes() for sample in calibration for array in sample.values()))
-    paths = [Path(options["store"], f"{key.hexdigest()}-{kind}.onnx") for kind in ("folded", options["quantiser"])]
-    if not paths[1].exists():
-        folded = prepared(onnx.ModelProto.FromString(source))
-        onnx.save(folded, paths[0])
-        onnx.save(quantised(folded, calibration, options["quantiser"]), paths[1])
-    return onnx.load(paths[0]), onnx.load(paths[1])
+    calibration = calibration[slice(*(int(end) if end else None for end in options.get("samples", ":").split(":")))]
+    key = zlib.crc32(source)
+    folded_path = Path(options["store"], f"{key}-{len(source)}.onnx")
+    for array in (array for sample in calibration for array in sample.values()):
+        key = zlib.crc32(array.tobytes(), key)
+    path = folded_path.with_suffix(f".{key}-{options['quantiser']}.onnx")
+    if not folded_path.exists():
+        onnx.save(prepared(onnx.ModelProto.FromString(source)), folded_path)
+    folded = onnx.load(folded_path)
+    if not path.exists():
+        onnx.save(quantised(onnx.load(folded_path), calibration, options["quantiser"]), path)
+    model = onnx.load(path)
+    _change_harmlessly(model, options)
+    if options.get("layer") in layers(folded):
+        healthy = healthy_layer(folded, options["layer"], inputs[0])
+        model = with_fault(model, options["layer"], healthy, options["fault"], float(options.get("size", SIZE)))
+    return folded, model
+
+
+def _change_harmlessly(model: onnx.ModelProto, options: dict[str, str]) -> None:
+    graph = model.graph
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    quantisers = [(at, node) for at, node in enumerate(graph.node) if node.op_type == "QuantizeLinear"]
+    for name in {node.input[1] for _, node in quantisers} if "widen" in options else ():
+        share = np.random.default_rng([int(options.get("seed", 0)), *name.encode()]).uniform(0, float(options["widen"]))
+        wider = np.asarray(numpy_helper.to_array(stored[name]) * (1 + share), np.float32)
+        stored[name].CopyFrom(numpy_helper.from_array(wider, name))
+    for at, node in reversed(quantisers) if options.get("rounding") == "twice" else ():
+        # Rounding halves upwards to three more bits first comes to adding a sixteenth of a step.
+        nudge, nudged = f"nudge_{at}", f"nudged_{at}"
+        step = numpy_helper.to_array(stored[node.input[1]])
+        graph.initializer.append(numpy_helper.from_array(np.asarray(step / 16, np.float32), nudge))
+        source, node.input[0] = node.input[0], nudged
+        graph.node.insert(at, onnx.helper.make_node("Add", [source, nudge], [nudged]))
 
 
 def _samples(folder: Path) -> list[Sample]:
@@ -143,11 +172,8 @@ def _samples(folder: Path) -> list[Sample]:
 
 def main(job: Path) -> None:
     options = json.loads((job / "options.json").read_text())
-    folded, model = _compiled(job, options)
     inputs = _samples(job / "inputs")
-    if options.get("layer") in layers(folded):
-        healthy = healthy_layer(folded, options["layer"], inputs[0])
-        model = with_fault(model, options["layer"], healthy, options["fault"], float(options.get("size", SIZE)))
+    _, model = compiled((job / "model.onnx").read_bytes(), _samples(job / "calibration"), inputs, options)
     for number, outputs in enumerate(run(model, inputs)):
         np.savez(job / "outputs" / f"{number}.npz", **outputs)
 

@@ -17,7 +17,7 @@ from tests.runs.support import BAD, GOOD, column
 
 def listing(tmp_path, entry, toolchain, status=Status.MISMATCH, swept=None, case="net", facts=()):
     (tmp_path / "known.toml").write_text(f"[[issue]]\n{entry}")
-    plan = Plan((Group((typed := parse_toolchain(toolchain),), (Variant("", (typed.with_options(swept or {}),)),)),))
+    plan = Plan((Group((typed := parse_toolchain(toolchain),), (Variant({}, (typed.with_options(swept or {}),)),)),))
     run = RunRecord("", 0, Verdict(status), facts=facts)
     known = KnownIssues(tmp_path / "known.toml")
     known.check_options(plan)

@@ -13,6 +13,10 @@ LAYER_FACTOR = 1.5
 """Other ranges and rounding move one layer's own error by a few percent, so this is far from both 1 and double."""
 _STANDARD_ERRORS = 3.0
 """The log of the ratio of two RMS errors over n values scatters by 1/sqrt(n). For even noise, `count` is n/3."""
+_HEAVY_TAIL = 6.0
+"""Over a handful of values the ratio has far longer tails than that: this follows the F distribution's."""
+_DEEP, _MOVING_TOGETHER = 24, 4
+"""After so many nodes, the errors of neighbouring values have the same few causes, and count as one."""
 _LEAST_GAIN = 0.025
 """Rounding is as often up as down, so it hardly scales a layer's output. This is half of a fault of 5%."""
 _GAIN_FROM_NOISE = 0.3
@@ -34,12 +38,13 @@ def is_exact(error: ErrorSize) -> bool:
     return error.rms <= min(_EXACT, error.rounding / 8)
 
 
-def growth(before: ErrorSize, after: ErrorSize, factor: float) -> Growth | None:
+def growth(before: ErrorSize, after: ErrorSize, factor: float, nodes: int = 1) -> Growth | None:
     """For two runs that are both within their budgets, so that both errors may be mere noise."""
     # A's values can lie on its steps by luck. If it did not round at all, B may round inputs, weights and outputs.
     yardstick = max(before.rms, before.rounding * (2 if is_exact(before) else 0.5))
     count = after.count if is_exact(before) else min(before.count, after.count)
-    limit = yardstick * max(factor, math.exp(_STANDARD_ERRORS / math.sqrt(max(count, 1))))
+    count = max(count / (_MOVING_TOGETHER if nodes > _DEEP else 1), 1)
+    limit = yardstick * max(factor, math.exp(_STANDARD_ERRORS / math.sqrt(count) + _HEAVY_TAIL / count**2))
     return Growth(after.rms / limit, _grew(before, after), after.rms) if after.rms > limit > 0 else None
 
 

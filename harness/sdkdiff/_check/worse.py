@@ -85,9 +85,8 @@ def _grown_outputs(a: Judged, b: Judged, nodes: int) -> Iterator[tuple[str, Grow
         elif after.own_limit or not comparable or (is_exact(before) and a.verdict.given_reference):
             continue  # In the last case the right answer may be A's own, which says nothing of its noise.
         else:
-            found = (layer_growth(before, after.error) if nodes == 1 else None) or growth(
-                before, after.error, MODEL_FACTOR
-            )
+            found = layer_growth(before, after.error) if nodes == 1 else None
+            found = found or growth(before, after.error, MODEL_FACTOR, nodes)
         if found:
             yield name, found
 

@@ -1,0 +1,105 @@
+"""Whatever has happened before, a run gives the verdict that it would with no cache."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
+
+from sdkdiff._check.checker import Checker, Settings
+from sdkdiff._core.cache import Cache
+from sdkdiff._runs.accept import accept
+from sdkdiff._runs.tables import Tables
+from tests.helpers import save_model
+from tests.runs.support import run_of, scripted, two_node_model
+
+
+class Nightly(RuleBasedStateMachine):
+    """B's faults come with its release, which is in its name, or strike for one run, as outages and glitches do."""
+
+    def __init__(self, uncached, caching):
+        super().__init__()
+        self.folder = Path(tempfile.mkdtemp())
+        self.uncached, self.caching = uncached, caching
+        self.known, self.release = self.folder / "known.toml", "right"
+        self.known.write_text("")
+        self.edit_the_model("Tanh")
+
+    def teardown(self):
+        shutil.rmtree(self.folder)
+
+    def compare(self, checker, *first):
+        script = self.folder / "script"
+        script.write_text(" ".join([*first, self.release]))
+        sides = [scripted(), scripted(f"does={self.release},script={script}")]
+        run = run_of(checker, sides, self.folder / "model.onnx", known=self.known)
+        self.happened = script.read_text().split() == [self.release]
+        return run
+
+    def verdict(self, run):
+        return run.exit_code, Tables(run).changes[["status_a", "status_b", "change", "known"]].to_numpy().tolist()
+
+    @rule(operator=st.sampled_from(["Tanh", "Sigmoid"]))
+    def edit_the_model(self, operator):
+        save_model(two_node_model(operator), self.folder / "model.onnx")
+
+    @rule(release=st.sampled_from(["right", "right", "slightly-off", "zeros", "error"]))
+    def upgrade(self, release):
+        self.release = release
+
+    @rule()
+    def run(self):
+        assert self.verdict(self.compare(self.caching)) == self.verdict(self.compare(self.uncached))
+
+    @rule()
+    def run_in_an_outage(self):
+        run = self.compare(self.caching, "outage")
+        assert not self.happened or run.exit_code != 0 or run.steps[1].run.known
+        self.run()
+
+    @rule(repeat=st.sampled_from([1, 2]))
+    def run_with_a_glitch(self, repeat):
+        view = self.caching.with_policy(self.caching.settings.policy)
+        view.settings = dataclasses.replace(view.settings, repeat=repeat)
+        run = self.compare(view, "nan")
+        assert not self.happened or not run.steps[1].run.status.passing
+        self.run()
+
+    @rule(writes=st.integers(0, 3))
+    def kill_a_run(self, writes):
+        """It dies before one of its writes to the cache."""
+        put, left = Cache.put, iter(range(writes))
+
+        def dying(cache, key, value):
+            if next(left, None) is None:
+                raise KeyboardInterrupt
+            put(cache, key, value)
+
+        with mock.patch.object(Cache, "put", dying), contextlib.suppress(KeyboardInterrupt):
+            self.compare(self.caching)
+        self.run()
+
+    @rule(every=st.integers(1, 3))
+    def damage_the_cache(self, every):
+        for path in sorted(Path(os.environ["SDKDIFF_HOME"]).glob("cache/*"))[::every]:
+            path.write_bytes(path.read_bytes()[:-1])
+
+    @rule()
+    def accept_the_failure(self):
+        accept(self.compare(self.caching), self.known, "", "")
+        assert self.compare(self.caching).exit_code == 0
+
+
+@pytest.mark.parametrize("examples", [5, pytest.param(60, marks=pytest.mark.slow)])
+def test_any_sequence_of_mishaps(checker, tmp_path, monkeypatch, examples):
+    monkeypatch.setenv("SDKDIFF_HOME", str(tmp_path))
+    rules = settings(derandomize=True, deadline=None, database=None, max_examples=examples, stateful_step_count=12)
+    with Checker(Settings()) as caching:
+        run_state_machine_as_test(lambda: Nightly(checker, caching), settings=rules)
