@@ -14,7 +14,7 @@ def version(settings):
 def run(job):
     options = job.options
     if "journal" in options:
-        with open(options["journal"], "a") as journal:
+        with open(options["journal"].removeprefix(">"), "a") as journal:
             journal.write(f"{os.getpid()}\n")
     time.sleep(options["delay"])
     nodes = onnx.load_from_string(job.model_bytes()).graph.node

@@ -96,7 +96,7 @@ def test_a_run_in_which_nothing_ran_is_not_green(models):
 
 def test_a_sweep_applies_to_the_sides_that_do_not_pin_it(models, tmp_path):
     journal = tmp_path / "journal"
-    pinned = f"{GOOD}:fault=none,journal={journal}"
+    pinned = f"{GOOD}:fault=none,journal=>{journal}"
     result = api.compare(pinned, GOOD, cases=models / "tanh.onnx", vary={"fault": ["none", "scale"]}, cache=False)
     assert result.changes[["variant", "change"]].to_numpy().tolist() == [
         ["fault=none", "same"],
@@ -108,7 +108,7 @@ def test_a_sweep_applies_to_the_sides_that_do_not_pin_it(models, tmp_path):
 
 def test_an_unchanged_rerun_runs_nothing(sdkdiff, models, tmp_path):
     journal = tmp_path / "journal"
-    arguments = ["compare", f"{GOOD}:journal={journal}", f"{BAD},journal={journal}", "--cases", models]
+    arguments = ["compare", f"{GOOD}:journal=>{journal}", f"{BAD},journal=>{journal}", "--cases", models]
     sdkdiff(*arguments, "--out", "first")
     ran = journal.read_text()
     sdkdiff(*arguments, "--out", "second")
@@ -126,7 +126,7 @@ def test_one_toolchain_is_judged_against_the_reference(sdkdiff, models):
 
 def test_rejudging_runs_nothing(sdkdiff, models, tmp_path):
     journal = tmp_path / "journal"
-    slightly_off = f"{BAD},gain=1.01,journal={journal}"
+    slightly_off = f"{BAD},gain=1.01,journal=>{journal}"
     flags = ["--cases", models, "--no-cache", "--keep-tensors", "--out", "first"]
     assert sdkdiff("compare", GOOD, slightly_off, *flags).returncode == 1
     journal.unlink()

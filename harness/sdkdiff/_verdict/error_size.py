@@ -42,9 +42,15 @@ def paired(name: str, actual: Sequence[Sample], expected: Sequence[Sample]) -> t
 
 
 def error_size(
-    actual: Sequence[Array], expected: Sequence[Array], stored_as: NumberFormat = NumberFormat.FLOAT32
+    actual: Sequence[Array],
+    expected: Sequence[Array],
+    stored_as: NumberFormat = NumberFormat.FLOAT32,
+    span: float = 0.0,
 ) -> ErrorSize:
-    """Over pairs of arrays of equal size. Infinite where NaN or Inf stands on one side only."""
+    """Over pairs of arrays of equal size. Infinite where NaN or Inf stands on one side only.
+
+    `span` is the range whose steps count as rounding, if that is wider than the values' own.
+    """
     size = sum(array.size for array in expected)
     if not size:
         return ErrorSize(0.0)
@@ -58,12 +64,13 @@ def error_size(
             signal, noise = signal + dot(right, right), noise + float(squares.sum())
             fourth, along = fourth + dot(squares, squares), along + dot(error, right)
             low, high = min(low, float(right.min())), max(high, float(right.max()))
+    rounding = _rounding(stored_as, max(high - low, span), signal / size)
     if not noise:
-        return ErrorSize(0.0, rounding=_rounding(stored_as, high - low, signal / size))
+        return ErrorSize(0.0, rounding=rounding)
     if not (signal and math.isfinite(noise + signal)):
         return ErrorSize(math.inf)
     count = noise / fourth * noise if 0 < fourth < math.inf else 1.0
-    return ErrorSize(math.sqrt(noise / signal), along / signal, count, _rounding(stored_as, high - low, signal / size))
+    return ErrorSize(math.sqrt(noise / signal), along / signal, count, rounding)
 
 
 def _chunks(actual: Sequence[Array], expected: Sequence[Array]) -> Iterator[tuple[Array, Array]]:

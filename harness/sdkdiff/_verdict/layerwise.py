@@ -16,7 +16,7 @@ from sdkdiff._verdict.error_size import error_size, paired
 from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.layers import Layers, Subgraph
 from sdkdiff._verdict.precisions import coarsest
-from sdkdiff._verdict.tiling import Nodes, Tiling
+from sdkdiff._verdict.tiling import Nodes, SideBySide, Tiling
 
 RunSubgraphs = Callable[[Case], Outcome]
 
@@ -77,19 +77,19 @@ class Layerwise:
             each.output: each for each in Comparison(self._budgets, joined.case, outcome.outputs, standard).findings
         }
         for nodes, names in zip(batch, outputs, strict=True):
-            self._found[nodes] = self._subgraph(nodes, [findings[name] for name in names], outcome, standard)
+            self._found[nodes] = self._subgraph(nodes, [findings[name] for name in names], outcome, joined)
         missed = [nodes for nodes in batch if self._found[nodes].fell_back]
         # If not one of a few was offloaded, it is not their number that is refused.
         if not len(missed) == len(batch) <= _FEW_SUBGRAPHS:
             self._retry(missed, len(batch))
 
-    def _subgraph(self, nodes: Nodes, findings: Sequence[Finding], run: Outcome, standard: Standard) -> Subgraph:
+    def _subgraph(self, nodes: Nodes, findings: Sequence[Finding], run: Outcome, joined: SideBySide) -> Subgraph:
         labels = self._tiling.labels(nodes)
         precisions = tuple(map(run.numerics.precision_of, labels))
         errors = {
-            finding.output: error_size(*pairs, coarsest(*precisions).activations)
+            finding.output: error_size(*pairs, coarsest(*precisions).activations, joined.span_averaged(finding.output))
             for finding in findings
-            if (pairs := paired(finding.output, run.outputs, standard.expected))
+            if (pairs := paired(finding.output, run.outputs, joined.expected))
         }
         offloaded = _offloaded(labels, run)
         return Subgraph(

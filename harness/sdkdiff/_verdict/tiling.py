@@ -19,6 +19,7 @@ from sdkdiff._verdict.reference import Reference
 
 Nodes = tuple[int, ...]
 
+_AVERAGING = ("AveragePool", "GlobalAveragePool", "ReduceMean")
 _LENGTH = 6
 """In nodes. Staggered by half, it keeps together every chain of four, such as Pad, Conv, BatchNormalization, Relu."""
 _MOST_SAMPLES = 4
@@ -43,6 +44,20 @@ class SideBySide:
     expected: tuple[Sample, ...]
     outputs: Sequence[Sequence[str]]
     """Of each subgraph."""
+
+    def span_averaged(self, output: str) -> float:
+        """The range of the values whose mean `output` is, or 0 if it is none.
+
+        Averaging removes the noise of rounding and keeps its bias, so how ties are rounded can decide the error.
+        """
+        index = self.case.model.index
+        node = index.nodes[index.producer[output]]
+        if node.op_type not in _AVERAGING or node.input[0] not in self.case.inputs[0]:
+            return 0.0
+        arrays = [sample[node.input[0]] for sample in self.case.inputs]
+        return max(float(array.max(initial=0)) for array in arrays) - min(
+            float(array.min(initial=0)) for array in arrays
+        )
 
     @cached_property
     def for_toolchain(self) -> Case:
