@@ -7,7 +7,6 @@ fault doubles its layer's own error is measured here, with no code of sdkdiff's.
 import argparse
 import dataclasses
 import itertools
-import os
 import pickle
 import random
 import shlex
@@ -82,11 +81,7 @@ class Network:
     def upgrade(self, name: str, kind: str, options: Options, polygraphy: Callable[[object], bool]) -> Upgrade:
         whole = self._checker.whole(self._toolchain(options), self._case, confirm=False)
         assert not whole.outcome.failure, whole.outcome.log
-        a, b = self._of_case.settled([self._a, whole])
-        found = b.difference
-        if os.environ.get("DUMP"):
-            with open(os.environ["DUMP"], "ab") as file:
-                pickle.dump((name, kind, options, a.verdict, b.verdict, a.layers, b.layers), file)
+        found = self._of_case.settled([self._a, whole])[1].difference
         print(f"{name}, {kind}, {' '.join(options.values())}: {found.reason or 'no worse'}", file=sys.stderr)
         layers = self._exposed(self._compiled(options)[1], list(self._layers_on_a))
         sqnr = min(-20 * np.log10(_error(values, self._right[tensor])) for tensor, values in layers.items())

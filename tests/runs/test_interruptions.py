@@ -20,7 +20,7 @@ def start(tmp_path, models):
     """Starts a comparison with a cache of its own. B notes each of its runs in `journal`."""
 
     def run(out, delay=0.0):
-        b = f"{BAD},delay={delay},journal={tmp_path / 'journal'}"
+        b = f"{BAD},delay={delay},journal=>{tmp_path / 'journal'}"
         command = [sys.executable, "-m", "sdkdiff", "compare", GOOD, b, "--cases", models, "--jobs", "1", "--out", out]
         environment = {**os.environ, "SDKDIFF_HOME": str(tmp_path / "home")}
         return subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.DEVNULL)
