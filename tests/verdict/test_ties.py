@@ -18,7 +18,7 @@ TREE = """y = ai.onnx.ml.TreeEnsembleRegressor <n_targets = 1, nodes_treeids = [
 
 
 def tree_case(first_node, inputs):
-    proto = model_from_text(f"net (float[n,1] x) => (float[n,1] y) {{ {first_node} {TREE} }}", k=np.float32(1)).copy()
+    proto = model_from_text(f"net (float[n,1] x) => (float[n,1] y) {{ {first_node} {TREE} }}", k=np.float32(0.5)).copy()
     proto.opset_import.add(domain="ai.onnx.ml", version=3)
     return Case("tree", Model.from_proto(proto), ({"x": np.float32(inputs)[:, None]},))
 
@@ -30,7 +30,7 @@ def test_an_input_on_a_split_has_one_right_answer(checker):
 
 @pytest.mark.parametrize("precision", ["float32", "float16", "int8"])
 def test_a_computed_value_on_a_split_excuses_only_itself(checker, precision):
-    case = tree_case("a = Mul (x, k)", range(8))
+    case = tree_case("a = Mul (x, k)", range(0, 16, 2))
     assert judged(checker, case, with_value(5, 20), precision).status is Status.PASS
     verdict = judged(checker, case, with_value(1, 20), precision)
     assert verdict.status is Status.MISMATCH
@@ -39,7 +39,7 @@ def test_a_computed_value_on_a_split_excuses_only_itself(checker, precision):
 
 
 def test_many_ties_excuse_no_small_error_beside_them(checker):
-    case = tree_case("a = Mul (x, k)", [5] * 20 + [1])
+    case = tree_case("a = Mul (x, k)", [10] * 20 + [1])
     assert judged(checker, case).status is Status.PASS
     assert judged(checker, case, with_value(20, 10.01)).status is Status.MISMATCH
 
@@ -51,6 +51,16 @@ def test_a_division_by_almost_nothing_excuses_only_itself(checker):
     case = Case("pole", model, ({"x": np.float32([1e-5, *range(1, 9)])},))
     assert judged(checker, case, lambda y: y * np.float32([1.01] + [1] * 8)).status is Status.PASS
     assert judged(checker, case, lambda y: y * np.float32([1] * 8 + [1.01])).status is Status.MISMATCH
+
+
+def test_a_sum_of_whole_numbers_is_no_tie(checker):
+    """As where a voice turns durations into a mask."""
+    graph = """net (float[4] x) => (float[4] y) <int64 axis = {0}> {
+        c = Ceil (x) s = CumSum (c, axis) m = Less (ends, s) y = Cast <to = 1> (m) }"""
+    case = Case(
+        "counts", model_from_text(graph, ends=np.float32([1, 3, 5, 8])), ({"x": np.float32([0.5, 1.5, 2.5, 1.5])},)
+    )
+    assert judged(checker, case, with_value(0, 1)).status is Status.MISMATCH
 
 
 def chain_case():

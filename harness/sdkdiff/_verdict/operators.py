@@ -25,6 +25,9 @@ EXACT = REARRANGING | _names(
 SIMPLE_ARITHMETIC = _names("Add DequantizeLinear Div LeakyRelu Mod Mul Pow PRelu Reciprocal Sqrt Sub")
 """One rounding of the result. Any other inexact operator may round terms that later cancel."""
 
+COUNTING = _names("Add CumSum Gemm MatMul Mul Range ReduceProd ReduceSum Sub Sum")
+"""Exact, in any order, on small whole numbers such as lengths and masks."""
+
 ABSOLUTELY_ACCURATE = _names(
     "Acos Acosh Asin Asinh Atan Atanh Celu Cos Elu Erf Gelu GRU HardSigmoid HardSwish Log LogSoftmax LSTM Mish "
     "ReduceLogSum ReduceLogSumExp RNN Selu Sigmoid Sin Sinh Softplus Swish Tan Tanh"

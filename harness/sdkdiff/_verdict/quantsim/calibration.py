@@ -9,6 +9,7 @@ from onnx import TensorProto
 
 from sdkdiff._core.numerics import Numerics, RangeRule
 from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._verdict.operators import COUNTING
 from sdkdiff._verdict.quantsim.network import FLOAT_TYPES, Network
 
 Range = tuple[float, float]
@@ -35,6 +36,8 @@ class FloatPass:
         self.constants = dict(network.constants)
         """With those that nodes compute from others, or from shapes that are the same in every sample."""
         self.outputs: list[Sample] = []
+        self.counts = {name: 0.0 for node in network.index.nodes if node.op_type in COUNTING for name in node.output}
+        """By the result of each node that only ever counts, the largest whole number that it reads or writes."""
         for sample in inputs:
             tensors = {**network.constants, **sample, **self._session.run(sample)}
             self.outputs.append({name: tensors[name] for name in network.outputs})
@@ -45,6 +48,16 @@ class FloatPass:
             for name in self.constants.keys() - network.constants.keys():
                 if not np.array_equal(self.constants[name], tensors[name]):
                     del self.constants[name]
+            self._note_counts(tensors)
+
+    def _note_counts(self, tensors: Sample) -> None:
+        index = self._network.index
+        for name in list(self.counts):
+            arrays = [tensors[each] for each in (name, *index.reads[index.producer[name]]) if each in self.dtypes]
+            if arrays and all(map(_is_whole, arrays)):
+                self.counts[name] = max(self.counts[name], *(float(np.abs(each).max(initial=0)) for each in arrays))
+            else:
+                del self.counts[name]
 
     def terms(self, tensor: str) -> float:
         """About how many terms are summed for each element of `tensor`."""
@@ -80,6 +93,11 @@ class FloatPass:
                 if name in self.dtypes and name in self._network.activations:
                     tails[name].append(_Tails(array, share * pooled_frames))
         return {name: _range(seen, share, averaged=averaged) for name, seen in tails.items()}
+
+
+def _is_whole(array: Array) -> bool:
+    """The first value settles it for nearly every tensor."""
+    return not array.size or (float(array.flat[0]).is_integer() and np.array_equal(array, np.rint(array)))
 
 
 class _Tails:

@@ -12,7 +12,7 @@ from sdkdiff._cases.case import Encoding
 from sdkdiff._core.numerics import NumberFormat, Numerics, Precision
 from sdkdiff._graph.index import subgraphs
 from sdkdiff._verdict import operators
-from sdkdiff._verdict.precisions import format_of_constants
+from sdkdiff._verdict.precisions import RELATIVE_NOISE, format_of_constants
 from sdkdiff._verdict.quantsim import float_noise
 from sdkdiff._verdict.quantsim.bodies import Bodies
 from sdkdiff._verdict.quantsim.builder import Builder
@@ -91,13 +91,20 @@ class FakeQuantGraph:
     def _is_float_activation(self, name: str) -> bool:
         return name in self._network.activations and name in self._seen.dtypes
 
+    def _counts_exactly(self, node: onnx.NodeProto, own: NumberFormat) -> bool:
+        """Noise on a sum of whole numbers would tip every comparison with another, which no toolchain does."""
+        result = node.output[0]
+        if result not in self._seen.counts or result not in self._seen.dtypes:
+            return False
+        return self._seen.counts[result] * RELATIVE_NOISE[float_noise.format_of(self._seen.dtypes[result], own)] < 1
+
     def _read(self, tensor: str, reader: onnx.NodeProto, own: NumberFormat) -> str:
         name, written_in = self._written.get(tensor, (tensor, NumberFormat.FLOAT32))
         if own.coarser_than(written_in):
             if (tensor, own) not in self._converted:
                 self._converted[tensor, own] = self._rounded(name, tensor, own)
             name = self._converted[tensor, own]
-        if own.is_quantised:
+        if own.is_quantised or self._counts_exactly(reader, own):
             return name
         computed_in = float_noise.format_of(self._seen.dtypes[tensor], own)
         return self._disturbed(name, tensor, float_noise.on_reading(reader, computed_in))
@@ -110,7 +117,7 @@ class FakeQuantGraph:
         ):
             self.rounding_of[tensor] = self.rounding_of[node.input[0]]
             return tensor
-        if own.is_quantised or node.op_type.startswith("Cast"):
+        if own.is_quantised or node.op_type.startswith("Cast") or self._counts_exactly(node, own):
             return self._rounded(tensor, tensor, own)
         if node.op_type in operators.EXACT:
             return tensor
