@@ -199,3 +199,16 @@ def test_judging_a_large_output_takes_a_few_times_its_size(checker, precision):
     assert "the last 1 of 4 along axis 1" in verdict.reason
     assert verdict.metrics.pearson == pytest.approx(np.corrcoef(wrong.ravel(), -x.ravel())[0, 1])
     assert peak < 5 * x.nbytes
+
+
+def test_only_the_outputs_in_doubt_get_more_simulations(checker, monkeypatch):
+    graph = "net (float[40] x) => (float[40] fine, float[40] y) { fine = Neg (x) y = Tanh (x) }"
+    case, asked, run = case_of(model_from_text(graph)), [], checker.runner.run
+
+    def watched(toolchain, *arguments, **keywords):
+        asked.append(toolchain.options.get("outputs"))
+        return run(toolchain, *arguments, **keywords)
+
+    monkeypatch.setattr(checker.runner, "run", watched)
+    assert judged(checker, case, lambda y: y + np.float32(0.06), "int8").output == "y"
+    assert list(filter(None, asked)) == ['["fine", "y"]', '["y"]']

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -41,19 +41,28 @@ class Budgets:
         self._cache = cache
         self._known: weakref.WeakKeyDictionary[Case, dict[str, Budget | str]] = weakref.WeakKeyDictionary()
 
-    def of(self, case: Case, numerics: Numerics, *, thorough: bool = False) -> Budget:
-        """A few simulations clear most runs. `thorough` adds many more, to be sure of a failure. Raises NoBudget."""
+    def of(self, case: Case, numerics: Numerics, doubted: Sequence[str] = ()) -> Budget:
+        """A few simulations clear most outputs. Those `doubted` alone get many more. Raises NoBudget."""
         numerics = _essentials(case, numerics)
-        settings: dict[str, str | int] = {"numerics": json.dumps(vars(numerics)), "thorough": thorough}
+        outputs = [name for name in case.model.output_names if name in doubted or not doubted]
+        settings: dict[str, str | int] = {
+            "numerics": json.dumps(vars(numerics)),
+            "outputs": json.dumps(outputs),
+            "thorough": bool(doubted),
+        }
         known, key = self._known.setdefault(case, {}), digest(settings)
         if key not in known:
-            known[key] = self._work_out(case, settings, uses_encodings=numerics.uses_encodings)
+            known[key] = self._work_out(case, outputs, settings, uses_encodings=numerics.uses_encodings)
         budget = known[key]
         if isinstance(budget, str):
             raise NoBudget(budget)
         return budget
 
-    def _work_out(self, case: Case, settings: Mapping[str, str | int], *, uses_encodings: bool) -> Budget | str:
+    def _work_out(
+        self, case: Case, outputs: Sequence[str], settings: Mapping[str, str | int], *, uses_encodings: bool
+    ) -> Budget | str:
+        if not outputs:
+            return {}
         if not case.has_onnx:
             return "the case has no ONNX model"
         if uses_bfloat16(case.model):
@@ -69,7 +78,7 @@ class Budgets:
                 return f"the fake-quantised model cannot be run: {outcome.failure.message}"
             rows = list(outcome.outputs)
             self._cache.put(key, rows)
-        return dict(zip(case.model.output_names, map(Noise.from_arrays, rows), strict=True))
+        return dict(zip(outputs, map(Noise.from_arrays, rows), strict=True))
 
 
 def _essentials(case: Case, numerics: Numerics) -> Numerics:

@@ -46,13 +46,17 @@ class Comparison:
         self._standard = standard
         self._float32 = coarsest_of(standard.numerics) is Precision.FLOAT32
         self._notes: list[str] = []
-        self._known: dict[bool, Budget] = {}
+        self._known: dict[tuple[str, ...], Budget] = {}
+        self._doubted: dict[str, tuple[Sequence[Array], Target]] = {}
         self._unanswered: list[str] = []
         self.actual = [dict(sample) for sample in actual]
         """The run's outputs, without extra leading ones."""
         self._pairs: list[tuple[Array, Array]] = []
         names = dict.fromkeys(name for sample in standard.expected for name in sample)
-        self.findings = [self._compare(name, actual) for name in names]
+        found = {name: self._compare(name, actual) for name in names}
+        doubted = tuple(self._doubted)
+        found.update({name: self._by_budget(name, *self._doubted[name], doubted) for name in doubted})
+        self.findings = list(found.values())
 
     @property
     def worst(self) -> Finding:
@@ -108,40 +112,40 @@ class Comparison:
             return limits.by_tolerance(name, arrays, expected, tolerance)
         return limits.by_float_floor(name, arrays, expected) or self._by_budget(name, arrays, Target(expected))
 
-    def _by_budget(self, name: str, arrays: Sequence[Array], target: Target) -> Finding:
-        for thorough in (False, True):
-            noise = self._noise(name, target, thorough=thorough)
-            finding = by_budget(name, arrays, target, noise, self._standard.slack)
-            if not finding.failed or finding.certain:
-                break
+    def _by_budget(self, name: str, arrays: Sequence[Array], target: Target, doubted: tuple[str, ...] = ()) -> Finding:
+        """A failure that more simulations could clear is noted, to be judged again with the others like it."""
+        noise = self._noise(name, target, doubted)
+        finding = by_budget(name, arrays, target, noise, self._standard.slack)
+        if finding.failed and not finding.certain:
+            self._doubted[name] = (arrays, target)
         if finding.failed and noise.shape_varies:
             return Finding(name, blind=True, noisy=True)
         return dataclasses.replace(finding, noisy=False) if self._float32 and not finding.failed else finding
 
-    def _noise(self, name: str, target: Target, *, thorough: bool) -> Noise:
-        noise = self._budget(thorough=thorough).get(name)
+    def _noise(self, name: str, target: Target, doubted: tuple[str, ...]) -> Noise:
+        noise = self._budget(doubted).get(name)
         if noise is not None and noise.spread.size == target.size:
             return noise
         model, precision = self._case.model, coarsest_of(self._standard.numerics)
         precision = coarsest(precision, Precision.BFLOAT16) if uses_bfloat16(model) else precision
         return estimated_noise(target, precision, len(model.index.live_nodes))
 
-    def _budget(self, *, thorough: bool) -> Budget:
+    def _budget(self, doubted: tuple[str, ...]) -> Budget:
         """Empty if the model cannot be simulated."""
-        if thorough not in self._known:
+        if doubted not in self._known:
             try:
-                self._known[thorough] = self._budgets.of(self._case, self._standard.numerics, thorough=thorough)
+                self._known[doubted] = self._budgets.of(self._case, self._standard.numerics, doubted)
             except NoBudget as error:
                 self._notes.append(f"the budget is a rough one, from the number of nodes: {error}")
-                self._known[thorough] = {}
-        return self._known[thorough]
+                self._known[doubted] = {}
+        return self._known[doubted]
 
     def _misshapen(self, finding: Finding) -> Finding:
         """The number of boxes or non-zeros that a model returns can hang on a near tie."""
         standard, name = self._standard, finding.output
         if finding.symptom is not Symptom.SHAPE or standard.exact or not _has_counted_shapes(self._case):
             return finding
-        noise = self._budget(thorough=True).get(name)
+        noise = self._budget((name,)).get(name)
         if not (noise and noise.shape_varies):
             return finding
         self._notes.append(f"{name} {finding.problem}, and rounding alone changes its shape")

@@ -150,7 +150,8 @@ class Target:
 def sizes_of(error: Array) -> dict[str, float]:
     """By the statistic's name. The typical error, a squared mean of roots, hardly feels a few clipped values."""
     squares = roots = 0.0
-    for (part,) in blocks([error]):
+    for start in range(0, error.size, _BLOCK):
+        part = error[start : start + _BLOCK].astype(np.float64)
         squares, roots = squares + dot(part, part), roots + float(np.sqrt(part).sum())
     count = error.size or 1
     return {"largest": float(error.max(initial=0)), "RMS": math.sqrt(squares / count), "typical": (roots / count) ** 2}

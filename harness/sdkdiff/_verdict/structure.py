@@ -26,7 +26,7 @@ def aligned(name: str, actual: Sequence[Sample], expected: Sequence[Array]) -> l
         if number >= len(actual) or name not in actual[number]:
             return Finding(name, symptom=Symptom.MISSING, problem=f"is missing{where}")
         got = actual[number][name]
-        if _type_name(got) != _type_name(want):
+        if got.dtype != want.dtype and _type_name(got) != _type_name(want):
             return Finding(name, symptom=Symptom.TYPE, problem=f"is {_type_name(got)}{where}, not {_type_name(want)}")
         if got.shape != (1,) * (got.ndim - want.ndim) + want.shape:
             problem = f"has shape {list(got.shape)}{where}, not {list(want.shape)}"

@@ -1,4 +1,4 @@
-"""The driver that runs simulations in a worker. Its reply has one row for each output of the model: its noise."""
+"""The driver that runs simulations in a worker. Its reply has one row for each output asked for: its noise."""
 
 import json
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ def run(job: Job) -> list[dict[str, Any]]:
     encodings = {name: Encoding(**fields) for name, fields in job.encodings.items()}
     inputs, calibration = ([to_arrays(sample) for sample in samples] for samples in (job.inputs, job.calibration))
     with np.errstate(all="ignore"):
-        network = Network(onnx.ModelProto.FromString(job.model_bytes()))
+        network = Network(onnx.ModelProto.FromString(job.model_bytes()), json.loads(job.options["outputs"]))
         seen = FloatPass(network, inputs)
         simulator = Simulator(network, seen, calibration, numerics, encodings)
         targets = {name: Target([sample[name] for sample in seen.outputs]) for name in network.outputs}
@@ -54,7 +54,7 @@ def run(job: Job) -> list[dict[str, Any]]:
         for number in range(_AMPLIFIED if tipping and job.options["thorough"] else 0):
             scheme = replace(scheme_of(number), stretch=scheme_of(number).stretch * _AMPLIFICATION)
             _observe(simulator, scheme, inputs, targets, tipping, 1 / MARGIN)
-    return [noises[name].to_arrays() for name in job.output_names]
+    return [noises[name].to_arrays() for name in network.outputs]
 
 
 def _observe(

@@ -27,8 +27,8 @@ class RunFailed(Exception):
 
 
 class Network:
-    def __init__(self, proto: onnx.ModelProto) -> None:
-        """Keeps no reference to `proto`, whose memory is freed only as a whole."""
+    def __init__(self, proto: onnx.ModelProto, outputs: Sequence[str]) -> None:
+        """Only the nodes that `outputs` need. Keeps no reference to `proto`, whose memory is freed only as a whole."""
         if proto.functions:  # Each node of a function has its own rounding.
             proto = inliner.inline_local_functions(proto)
         self.constants: dict[str, Array] = {}
@@ -38,7 +38,8 @@ class Network:
         graph = onnx.GraphProto()
         for tensor in proto.graph.initializer:
             self._add_constant(graph, tensor.name, tensor)
-        for node in proto.graph.node:
+        whole = GraphIndex(proto.graph)
+        for node in (whole.nodes[at] for at in whole.ancestors(outputs)):
             if node.op_type == "Constant" and node.attribute[0].name == "value":
                 self._add_constant(graph, node.output[0], node.attribute[0].t)
             else:
@@ -46,7 +47,7 @@ class Network:
         graph.sparse_initializer.extend(proto.graph.sparse_initializer)
         stored = {tensor.name for tensor in proto.graph.initializer}
         graph.input.extend(value for value in proto.graph.input if value.name not in stored)
-        self.outputs = [value.name for value in proto.graph.output]
+        self.outputs = list(outputs)
         self.index = GraphIndex(graph)
         self.activations = signal_tensors(self.index)
         typed = onnx.shape_inference.infer_shapes(self.assemble(self.index.nodes, {})).graph
