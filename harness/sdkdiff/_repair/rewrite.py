@@ -1,0 +1,143 @@
+"""What a rewrite is, and applying one at some nodes of a case."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import onnx
+from onnx import numpy_helper
+
+from sdkdiff._cases.case import Case
+from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.model import Model
+from sdkdiff._reduce.draft import keep_only, replace_all
+from sdkdiff._repair.graph import Graph
+from sdkdiff._repair.site import NotApplicable, Site, is_standard, require
+
+_FIRST_IR_WITH_FREE_INITIALIZERS = 4
+_FIRST_OPSET_THAT_BROADCASTS = 7
+
+Build = Callable[[Site], str | list[str]]
+"""Adds nodes to the site, and returns the tensors that equal the old node's outputs. Raises NotApplicable."""
+
+
+class Price(IntEnum):
+    """What a rewrite costs when the model runs, besides the nodes that it adds."""
+
+    NONE = 0
+    ARITHMETIC = 1
+    """It multiplies by zeros that the original skips."""
+    FLOAT = 2
+    """Something quantised is now computed in float."""
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """It replaces one node, and perhaps some that only feed it. Every tensor that stays keeps its name and value."""
+
+    name: str
+    operators: tuple[str, ...]
+    """Of the node that it replaces. Empty for any."""
+    build: Build
+    price: Price = Price.NONE
+    separates: bool = False
+    """It parts a node from the one before, which can help only if both are needed for the fault."""
+
+    def at(self, graph: Graph, position: int) -> Site | None:
+        """None if a precondition does not hold."""
+        site = Site(graph, position)
+        if self.operators and not (site.node.op_type in self.operators and is_standard(site.node)):
+            return None
+        try:
+            require(graph.opset >= _FIRST_OPSET_THAT_BROADCASTS)
+            results = self.build(site)
+            _name_results(site, [results] if isinstance(results, str) else results)
+        except NotApplicable:
+            return None
+        return site
+
+
+LIBRARY: dict[str, Rewrite] = {}
+"""Filled by importing `rewrites`."""
+
+
+def rewrite(name: str, *operators: str, price: Price = Price.NONE, separates: bool = False) -> Callable[[Build], Build]:
+    def register(build: Build) -> Build:
+        LIBRARY[name] = Rewrite(name, operators, build, price, separates)
+        return build
+
+    return register
+
+
+def compatible(sites: Iterable[Site]) -> list[Site]:
+    """Without those that stand for a node which an earlier one does too."""
+    chosen: list[Site] = []
+    taken: set[int] = set()
+    for site in sites:
+        if taken.isdisjoint(nodes := (site.position, *site.absorbed)):
+            chosen.append(site)
+            taken.update(nodes)
+    return chosen
+
+
+def applied(case: Case, sites: Sequence[Site]) -> Case:
+    """The case with the nodes of compatible `sites` replaced. Its inputs, outputs and metadata stay as they are."""
+    proto, by_position = case.model.copy(), {site.position: site for site in sites}
+    graph, old = proto.graph, case.model.index
+    nodes = [
+        new for at, node in enumerate(old.nodes) for new in (by_position[at].nodes if at in by_position else [node])
+    ]
+    replace_all(graph.node, nodes)
+    for site in sites:
+        graph.initializer.extend(numpy_helper.from_array(values, name) for name, values in site.weights.items())
+    proto.ir_version = max(proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS)
+    gone = _remove_what_is_no_longer_read(graph, old)
+    encodings = {name: encoding for name, encoding in case.encodings.items() if name not in gone}
+    inherited = _hand_names_down(graph, sites, gone)
+    encodings.update({inherited.get(name, name): item for site in sites for name, item in site.encodings.items()})
+    return dataclasses.replace(case, model=Model.from_proto(proto), encodings=encodings, tflite=None)
+
+
+def _name_results(site: Site, results: list[str]) -> None:
+    outputs = [name for name in site.node.output if name]
+    require(len(results) == len(outputs))
+    for result, name in zip(results, outputs, strict=True):
+        if not any(result in node.output for node in site.nodes):
+            result = site.add("Identity", result)
+        site.encodings.pop(result, None)
+        for node in site.nodes:
+            for names in (node.input, node.output):
+                names[:] = [name if each == result else each for each in names]
+    site.heirs.setdefault(site.node.name, site.nodes[-1].name if site.nodes[-1].name not in site.heirs.values() else "")
+
+
+def _remove_what_is_no_longer_read(graph: onnx.GraphProto, old: GraphIndex) -> set[str]:
+    """Returns the tensors that went. What the original never read is not ours to remove."""
+    index = GraphIndex(graph)
+    ends = [value.name for value in graph.output]
+    ends += [name for node in old.nodes if not old.consumers.keys() & node.output for name in node.output]
+    needed = set(index.ancestors(ends))
+    read = {name for position in needed for name in index.reads[position]}.union(ends)
+    gone = {name for at, node in enumerate(index.nodes) if at not in needed for name in node.output}
+    gone.update(name for name in index.initializers if name not in read and name in old.consumers)
+    replace_all(graph.node, [node for at, node in enumerate(index.nodes) if at in needed])
+    for field in (graph.initializer, graph.input, graph.value_info):
+        keep_only(field, lambda item: item.name not in gone)
+    return gone
+
+
+def _hand_names_down(graph: onnx.GraphProto, sites: Sequence[Site], gone: set[str]) -> dict[str, str]:
+    """Returns the constants' changes of name."""
+    heirs = {old: new for site in reversed(sites) for old, new in site.heirs.items() if old and new}
+    standing = {node.name for node in graph.node}
+    constants = {tensor.name for tensor in graph.initializer}
+    of_nodes = {new: old for old, new in heirs.items() if old not in standing}
+    of_constants = {new: old for old, new in heirs.items() if old in gone and new in constants}
+    for node in graph.node:
+        if node.name in of_nodes:
+            node.name = of_nodes[node.name]
+        node.input[:] = [of_constants.get(name, name) for name in node.input]
+    for tensor in graph.initializer:
+        tensor.name = of_constants.get(tensor.name, tensor.name)
+    return of_constants

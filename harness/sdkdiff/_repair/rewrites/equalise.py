@@ -1,0 +1,36 @@
+"""Cross-layer equalisation (Nagel et al., 2019), for quantisers with one scale for all of a layer's weights."""
+
+import numpy as np
+
+from sdkdiff._repair.rewrite import rewrite
+from sdkdiff._repair.rewrites._layers import LAYERS, Layer
+from sdkdiff._repair.site import Site, require
+
+_COMMUTE_WITH_A_SCALE = ("Relu", "LeakyRelu", "MaxPool", "AveragePool")
+
+
+@rewrite("equalise-weights", *LAYERS)
+def equalise_weights(site: Site) -> str:
+    """Each channel is scaled down in one layer and up in the next, so that their weights have the same range."""
+    second, between = Layer.of(site, site.node), []
+    source = site.absorb(site.node.input[0], *LAYERS, *_COMMUTE_WITH_A_SCALE)
+    while source.op_type in _COMMUTE_WITH_A_SCALE:
+        between.append(source)
+        source = site.absorb(source.input[0], *LAYERS, *_COMMUTE_WITH_A_SCALE)
+    first = Layer.of(site, source)
+    require(first.channel_axis(site) == second.channel_axis(site))
+    require(first.node.op_type == "Conv" or not any(node.op_type.endswith("Pool") for node in between))
+    written = np.moveaxis(site.floats(source.input[1]), first.output_axis, 0).reshape(first.outputs, -1)
+    weights = np.moveaxis(site.floats(site.node.input[1]), second.output_axis, 0)
+    by_group = weights.reshape(second.groups, second.outputs // second.groups, second.inputs, -1)
+    before, after = np.abs(written).max(axis=1), np.abs(by_group).max(axis=(1, 3)).ravel()
+    used = (before > 0) & (after > 0)
+    # Powers of two change no rounding.
+    factors = 2.0 ** np.round(np.log2(np.divide(before, after, np.ones_like(before), where=used)) / 2)
+    require(np.ptp(factors) > 0)
+    x = first.folded(site, 1 / factors, np.zeros(1))
+    for node in reversed(between):
+        x = site.again(node, x)
+    scaled = (by_group * factors.reshape(second.groups, 1, -1, 1)).reshape(weights.shape)
+    stored = site.store(site.typed(np.moveaxis(scaled, 0, second.output_axis)), like=site.node.input[1])
+    return site.again(site.node, x, stored, second.bias)

@@ -1,0 +1,86 @@
+"""Normalisations and other composite operators, written out."""
+
+import numpy as np
+import onnx
+import onnx.inliner
+from onnx import helper
+
+from sdkdiff._repair.rewrite import Price, rewrite
+from sdkdiff._repair.rewrites._operators import reduced
+from sdkdiff._repair.site import Site, attribute, is_standard, known, operand, require
+
+
+@rewrite("expand-normalisation", "LayerNormalization", "InstanceNormalization")
+def expand_normalisation(site: Site) -> str:
+    """LayerNormalization and InstanceNormalization become ReduceMean and arithmetic."""
+    node, x = site.node, site.node.input[0]
+    rank, is_layer = len(site.shape(x)), node.op_type == "LayerNormalization"
+    require(site.dtype(x) != np.float16)  # The operator squares in float32, where float16 would overflow.
+    axes = list(range(attribute(node, "axis", -1) % rank if is_layer else 2, rank))
+    centred = site.add("Sub", x, reduced(site, "ReduceMean", x, axes))
+    variance = reduced(site, "ReduceMean", site.add("Mul", centred, centred), axes)
+    spread = site.add("Sqrt", site.add("Add", variance, site.typed(attribute(node, "epsilon", 1e-5))))
+    result = site.add("Div", centred, spread)
+    for operator, name in (("Mul", node.input[1]), ("Add", operand(node, 2))):
+        if name and not is_layer:
+            name = site.store(site.constant(name).reshape(-1, *[1] * len(axes)), like=name)
+        result = site.add(operator, result, name) if name else result
+    return result
+
+
+@rewrite("expand-softmax", "Softmax", "LogSoftmax")
+def expand_softmax(site: Site) -> str:
+    """Softmax and LogSoftmax become Exp, reductions and arithmetic."""
+    x = site.node.input[0]
+    rank, is_modern = len(site.shape(x)), site.graph.opset >= 13
+    first = attribute(site.node, "axis", -1 if is_modern else 1) % rank
+    axes = [first] if is_modern else list(range(first, rank))
+    shifted = site.add("Sub", x, reduced(site, "ReduceMax", x, axes))
+    powers = site.add("Exp", shifted)
+    total = reduced(site, "ReduceSum", powers, axes)
+    if site.node.op_type == "Softmax":
+        return site.add("Div", powers, total)
+    return site.add("Sub", shifted, site.add("Log", total))
+
+
+@rewrite("inline-function", price=Price.ARITHMETIC)
+def inline_function(site: Site) -> list[str]:
+    """A function of the model's own, or an operator that ONNX defines by one, becomes its body."""
+    node, proto = site.node, site.graph.case.model.proto
+    local = any((item.domain, item.name) == (node.domain, node.op_type) for item in proto.functions)
+    require(local or (is_standard(node) and node.op_type != "Constant" and _has_body(node.op_type, site.graph.opset)))
+
+    def declared(name: str) -> onnx.ValueInfoProto:
+        element = helper.np_dtype_to_tensor_dtype(site.dtype(name))
+        return helper.make_tensor_value_info(name, element, site.graph.shape(name))
+
+    inputs, outputs = (list(dict.fromkeys(filter(None, names))) for names in (node.input, node.output))
+    graph = helper.make_graph([node], "call", list(map(declared, inputs)), list(map(declared, outputs)))
+    alone = helper.make_model(graph, opset_imports=proto.opset_import, functions=proto.functions)
+    called = [(node.domain, node.op_type)]
+    try:
+        body = onnx.inliner.inline_selected_functions(alone, called, inline_schema_functions=not local).graph.node
+    except RuntimeError:
+        body = None
+    names = {name: name for name in ("", *inputs)}
+    for inner in known(body):
+        # A subgraph's captures would need renaming too.
+        require((inner.domain, inner.op_type) not in called and not any(item.HasField("g") for item in inner.attribute))
+        name = site.new_name(inner.op_type)
+        names.update({old: f"{name}_output{at or ''}" for at, old in enumerate(inner.output) if old})
+        copy = helper.make_node(
+            inner.op_type, *([names[old] for old in side] for side in (inner.input, inner.output)), name
+        )
+        copy.domain = inner.domain
+        copy.attribute.extend(inner.attribute)
+        site.nodes.append(copy)
+    return [names[name] for name in outputs]
+
+
+def _has_body(operator: str, opset: int) -> bool:
+    if not onnx.defs.has(operator, opset):
+        return False
+    schema = onnx.defs.get_schema(operator, opset)
+    return any(
+        at <= opset for at in (*schema.function_opset_versions, *schema.context_dependent_function_opset_versions)
+    )

@@ -1,0 +1,75 @@
+"""Doing ahead of time what an SDK's own optimiser would."""
+
+from collections.abc import Callable
+
+import onnx
+
+from sdkdiff._core.outcome import Array
+from sdkdiff._repair.rewrite import Price, rewrite
+from sdkdiff._repair.rewrites._operators import reshaped, setting
+from sdkdiff._repair.site import Operand, Site, attribute, is_standard, require
+
+_ONLY_RESHAPE = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
+"""The value on every axis that means the same as leaving the attribute out."""
+
+
+@rewrite("fold-constants")
+def fold_constants(site: Site) -> str:
+    """Inputs that are computed from constants are stored."""
+    return _with_stored(site, lambda name: not site.graph.is_quantised_constant(name))
+
+
+@rewrite("dequantise-weights", price=Price.FLOAT)
+def dequantise_weights(site: Site) -> str:
+    """Quantised weights are stored as the floats that they stand for."""
+    require(site.node.op_type != "DequantizeLinear")
+    return _with_stored(site, site.graph.is_quantised_constant)
+
+
+@rewrite("fix-reshape", *_ONLY_RESHAPE)
+def fix_reshape(site: Site) -> str:
+    """A computed shape, or a chain of Reshapes, becomes one Reshape to a constant shape."""
+    x, shape = site.node.input[0], site.shape(site.node.output[0])
+    require(shape.count(None) <= 1 and 0 not in shape)
+    while (source := site.graph.producer(x)) and source.op_type in _ONLY_RESHAPE and site.graph.only_reader(x):
+        x = site.absorb(x, *_ONLY_RESHAPE).input[0]
+    require(site.absorbed or site.node.op_type != "Reshape" or site.node.input[1] not in site.graph.index.constants)
+    return reshaped(site, x, [size or -1 for size in shape])
+
+
+@rewrite("drop-default-attributes")
+def drop_default_attributes(site: Site) -> str:
+    """Attributes that only spell out their defaults go."""
+    node = site.node
+    require(is_standard(node) and onnx.defs.has(node.op_type, site.graph.opset) and node.op_type != "Pad")
+    neutral = [item.name for item in node.attribute if item.ints and set(item.ints) == {_NEUTRAL.get(item.name)}]
+    require(neutral)
+    return site.again(node, *node.input, **dict.fromkeys(neutral))
+
+
+@rewrite("drop-empty-reduction", *(f"Reduce{name}" for name in ("Max", "Mean", "Min", "Prod", "Sum")))
+def drop_empty_reduction(site: Site) -> str:
+    """A reduction over no axes goes, and one over axes of size 1 becomes a Reshape."""
+    node, x = site.node, site.node.input[0]
+    axes = setting(site, node, "axes", 1)
+    if axes is None or not axes.size:
+        require(attribute(node, "noop_with_empty_axes"))
+        return x
+    require(all(site.shape(x)[axis] == 1 for axis in axes))
+    return x if attribute(node, "keepdims", 1) else reshaped(site, x, site.fixed_shape(node.output[0]))
+
+
+def _with_stored(site: Site, wanted: Callable[[str], bool]) -> str:
+    graph = site.graph
+
+    def value(name: str) -> Array | None:
+        source = graph.producer(name)
+        is_computed = source is not None and source.op_type != "Constant" and name in graph.index.constants
+        return graph.constant(name) if is_computed and wanted(name) else None
+
+    inputs: list[Operand] = [
+        name if (values := value(name)) is None else site.store(values, like=name) for name in site.node.input
+    ]
+    require(site.weights)
+    return site.again(site.node, *inputs)
