@@ -19,7 +19,7 @@ EXIT_INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 """At Python's own 700, start-up keeps collecting among modules that never become garbage."""
 _COMMANDS = (
-    *("compare", "matrix", "explain", "bisect", "reduce", "bundle", "replay", "fuzz"),
+    *("compare", "matrix", "explain", "repair", "bisect", "reduce", "bundle", "replay", "fuzz"),
     *("merge", "history", "accept", "rejudge", "toolchains", "cases"),
 )
 

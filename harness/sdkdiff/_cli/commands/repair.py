@@ -1,0 +1,147 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from sdkdiff._cli.check_flags import CheckFlags, Out, Variant
+from sdkdiff._cli.groups import with_flag_groups
+from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.reduce_flags import read_arguments, say
+from sdkdiff._core.errors import UsageError
+
+if TYPE_CHECKING:
+    from sdkdiff._cases.case import Case
+    from sdkdiff._check.checker import Checker
+    from sdkdiff._check.oracle import Oracle
+    from sdkdiff._repair.result import Repair
+    from sdkdiff._toolchains.toolchain import Toolchain
+
+
+def register(app: Typer) -> None:
+    app.command()(with_flag_groups(repair))
+
+
+def repair(
+    words: Annotated[
+        list[str],
+        Argument(
+            metavar="[A] B CASE",
+            help="The toolchain that you upgrade from, the one that fails, and a built-in case, an .onnx file or a "
+            "case folder. With --apply the case alone will do.",
+        ),
+    ],
+    *,
+    out: Out = None,
+    variant: Variant = None,
+    apply: Annotated[
+        Path | None, Option(metavar="repair.json", help="Do not search: repeat this repair, on a retrained model.")
+    ] = None,
+    max_runs: Annotated[int, Option(min=1, metavar="N", help="Give up after this many compiles on B.")] = 100,
+    inputs: InputFlags,
+    checks: CheckFlags,
+) -> None:
+    """Write a model that computes the same as yours and is right on B, with B's options unchanged.
+
+    Exits 0 with a model, 1 if none was found, and 2 if nothing fails.
+    """
+    from sdkdiff._cases.discover import load_case
+    from sdkdiff._check.checker import Checker
+    from sdkdiff._cli.repair_screen import repair_lines
+    from sdkdiff._core.outdir import OutDir
+    from sdkdiff._repair.result import FILE_NAMES, write_result
+
+    only_a_case = apply and len(words) == 1
+    toolchains, case = ([], load_case(words[0], inputs.options())) if only_a_case else read_arguments(words, inputs)
+    if not case.has_onnx:
+        raise UsageError(f"{case.name} has no ONNX model, and only those can be rewritten.")
+    if toolchains and not toolchains[-1].profile.takes_any_model:
+        raise UsageError(
+            f"{toolchains[-1].profile.name} cannot run a model that sdkdiff writes, so none can be proved."
+        )
+    _refuse_to_replace_the_original(out, words[-1])
+    say(*(f"Note: {note}" for note in case.notes))
+    folder = OutDir(out, "repair", FILE_NAMES)
+    try:
+        with Checker(checks.settings()) as checker:
+            oracle = _oracle(checker, toolchains, case, variant) if toolchains else None
+            found = _apply(checker, oracle, case, apply) if apply else oracle and _search(oracle, max_runs)
+        with folder.writing() as staging:
+            sides = (oracle.a, oracle.b) if oracle else (None, None)
+            write_result(staging, case, *sides, oracle.runs if oracle else 0, found)
+    finally:
+        folder.discard_if_empty()
+    if found is None:
+        raise Exit(1)
+    say(*repair_lines(case, found, oracle, folder.path))
+
+
+def _refuse_to_replace_the_original(out: Path | None, typed: str) -> None:
+    """The folder's own guard would let an earlier repair's model go."""
+    given = Path(typed).resolve()
+    if out and given.exists() and out.resolve() in (given, given.parent if given.name == "model.onnx" else None):
+        raise UsageError(f"--out {out} holds the model to be repaired, which is never touched. Choose another folder.")
+
+
+def _oracle(checker: "Checker", toolchains: list["Toolchain"], case: "Case", variant: str | None) -> "Oracle":
+    from sdkdiff._check.pair import choose_variant
+    from sdkdiff._toolchains.sweeps import variants_matching
+
+    choice = choose_variant(checker, variants_matching(toolchains, variant), case)
+    if choice.variant.name:
+        say(f"Variant: {choice.variant.name}{'' if variant else ' (--variant chooses another)'}")
+    return choice.oracle
+
+
+def _search(oracle: "Oracle", max_runs: int) -> "Repair | None":
+    from sdkdiff._core.progress import activity
+    from sdkdiff._core.status import Status
+    from sdkdiff._repair.search import can_be_repaired, find_repair
+    from sdkdiff._report.formats import counted, shorten
+
+    seen, name, label = oracle.seen, oracle.case.name, oracle.b.label
+    if seen.b.status.passing and not seen.regressed:
+        raise UsageError(f"{name} does not fail on {label}. There is nothing to repair.")
+    if seen.b.status is Status.BROKEN and not seen.regressed:
+        raise UsageError(f"{name} cannot be judged on {label}: {seen.reason.rstrip('.')}.")
+    say(shorten(f"{name} fails on {label}: {seen.headline}: {seen.reason}", 400))
+    if not can_be_repaired(oracle):
+        say("No repair: a rewrite cannot be proved to cure a failure that comes and goes.")
+        return None
+    tried: dict[str, None] = {}
+    with activity(f"Repairing {name}", max_runs) as update:
+        oracle.counter.on_run = lambda runs: update(
+            runs, f"trying {next(reversed(tried))}" if tried else "finding nodes"
+        )
+        found = find_repair(oracle, most_runs=max_runs, on_trial=tried.setdefault)
+    if found is None:
+        say(
+            f"No repair was found in {counted(oracle.runs, 'run')} of B. Tried: {', '.join(tried) or 'no rewrite applies'}."
+        )
+        say(
+            "Raise --max-runs to try more."
+            if oracle.runs >= max_runs
+            else "`sdkdiff explain` looks for an option instead."
+        )
+    return found
+
+
+def _apply(checker: "Checker", oracle: "Oracle | None", case: "Case", path: Path) -> "Repair | None":
+    from sdkdiff._repair.proof import Proof
+    from sdkdiff._repair.recipe import read_steps, with_steps
+    from sdkdiff._repair.result import Repair
+
+    steps, proof = read_steps(path), Proof(checker, case)
+    try:
+        rewritten = with_steps(case, steps, checker.reference)
+    except UsageError as error:
+        raise UsageError(f"{path} does not fit {case.name}: {error}. Run it without --apply to search anew.") from error
+    if objection := proof.objection(rewritten.model):
+        say(f"No repair: with these rewrites the model computes something else: {objection}")
+        return None
+    answer = oracle and oracle.ask(rewritten, confirm=True, layerwise=True)
+    if answer and not (answer.cured and answer.b.status.passing):
+        say(f"No repair: it still fails on {answer.b.toolchain.label}: {answer.headline}: {answer.reason}")
+        say("Run it without --apply to search anew.")
+        return None
+    nodes = tuple(dict.fromkeys(place.node for step in steps for place in step.at))
+    return Repair(rewritten, steps, nodes, proof.samples, answer.b if answer else None)

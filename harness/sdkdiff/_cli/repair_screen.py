@@ -1,0 +1,43 @@
+"""What `repair` prints, and what `explain` says of a repair."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from sdkdiff._cases.case import Case
+from sdkdiff._check.offload import offload_of
+from sdkdiff._check.oracle import Oracle
+from sdkdiff._core.status import Status
+from sdkdiff._repair.recipe import Step
+from sdkdiff._repair.result import ENCODINGS_FILE, MODEL_FILE, SUMMARY_FILE, Repair
+from sdkdiff._report.formats import counted
+
+_NODES_NAMED = 3
+
+
+def repair_lines(original: Case, repair: Repair, oracle: Oracle | None, folder: Path) -> Iterator[str]:
+    yield from (f"Rewrote: {step_text(step)}" for step in repair.steps)
+    before, after = (len(case.model.index.live_nodes) for case in (original, repair.case))
+    yield f"Proved:  it equals the original in float on {counted(repair.samples, 'sample')}, your own and random ones"
+    if oracle and repair.checked:
+        yield f"         it passes on {oracle.b.label}, with no option changed, after {counted(oracle.runs, 'run')}"
+    yield f"Cost:    {counted(after, 'node')} for {before}{_offload_text(repair, oracle)}"
+    if not repair.checked:
+        yield "Note: it was not run on a toolchain. Name B before the case to prove it there too."
+    elif repair.checked.status is Status.INCONCLUSIVE:
+        yield f"Note: that pass is inconclusive: {repair.checked.verdict.reason}"
+    beside = f"{ENCODINGS_FILE} and {SUMMARY_FILE}" if repair.case.encodings else SUMMARY_FILE
+    yield f"Model:   {folder / MODEL_FILE}, beside {beside}"
+
+
+def step_text(step: Step) -> str:
+    names = [place.node for place in step.at]
+    more = f" and {len(names) - _NODES_NAMED} more" * (len(names) > _NODES_NAMED)
+    return f"{step.rewrite} at {', '.join(names[:_NODES_NAMED])}{more}"
+
+
+def _offload_text(repair: Repair, oracle: Oracle | None) -> str:
+    if oracle is None or repair.offloaded is None:
+        return ""
+    earlier = offload_of(oracle.b, oracle.case, oracle.seen.b.outcome)
+    was = f" (before: {earlier.share:.0%})" if earlier and f"{earlier.share:.0%}" != f"{repair.offloaded:.0%}" else ""
+    return f", and {repair.offloaded:.0%} of the work is offloaded{was}"

@@ -1,0 +1,80 @@
+"""The rewrites that could get round some nodes, with the cheapest first."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from sdkdiff._graph import topology
+from sdkdiff._repair.graph import Graph
+from sdkdiff._repair.rewrite import Rewrite, compatible
+from sdkdiff._repair.rewrites import LIBRARY
+from sdkdiff._repair.site import Site
+
+Group = tuple[int, ...]
+"""The positions of nodes that fail together, in order."""
+
+_LONGEST_TRIED_NODE_BY_NODE = 12
+"""A longer group is a model in which nothing was narrowed down. There a rewrite is tried at all its nodes at once."""
+_REACH = 2
+"""A rewrite of a later node can take a faulty one in: Conv, Relu, Conv is the longest such chain that is common."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One rewrite, in the same role in each of some groups."""
+
+    rewrite: Rewrite
+    role: str
+    sites: dict[Group, list[Site]]
+
+    @property
+    def all_sites(self) -> list[Site]:
+        return compatible(site for sites in self.sites.values() for site in sites)
+
+    @property
+    def rank(self) -> tuple[float, ...]:
+        sites = self.all_sites
+        added = sum(len(site.nodes) - len(site.absorbed) - 1 for site in sites)
+        return -len(self.sites), self.rewrite.price, added / len(self.sites), self.role == "after"
+
+
+def candidates(graph: Graph, groups: Sequence[Group]) -> list[Candidate]:
+    """For groups of the same operators. Those that apply to the most groups come first, then the smallest changes."""
+    found = []
+    for rewrite in LIBRARY.values():
+        by_role: dict[str, dict[Group, list[Site]]] = defaultdict(lambda: defaultdict(list))
+        for group in groups:
+            for role, site in _sites(graph, rewrite, group):
+                by_role[role][group].append(site)
+        found += [Candidate(rewrite, role, dict(sites)) for role, sites in by_role.items()]
+    return sorted(found, key=lambda candidate: candidate.rank)
+
+
+def at_every_lookalike(graph: Graph, candidate: Candidate) -> Candidate:
+    """Also at the groups of the same operators and attributes that were not seen to fail."""
+    index, sites = graph.index, dict(candidate.sites)
+    for group in candidate.sites:
+        free = sorted(set(index.live_nodes).difference(*sites))
+        for chain in topology.lookalikes(index, group, free):
+            other = tuple(chain)
+            if found := [site for role, site in _sites(graph, candidate.rewrite, other) if role == candidate.role]:
+                sites[other] = found
+    return Candidate(candidate.rewrite, candidate.role, sites)
+
+
+def _sites(graph: Graph, rewrite: Rewrite, group: Group) -> Iterator[tuple[str, Site]]:
+    index, members = graph.index, set(group)
+    for slot, position in enumerate(group):
+        node = index.nodes[position]
+        # Quantised weights are part of a group without being in it.
+        is_fed = members.intersection(topology.producers(index, position)) or any(
+            map(graph.is_quantised_constant, node.input)
+        )
+        if (is_fed or not rewrite.separates) and (site := rewrite.at(graph, position)):
+            yield str(slot) if len(group) <= _LONGEST_TRIED_NODE_BY_NODE else node.op_type, site
+    later = members
+    for _ in range(_REACH):
+        later = {reader for position in later for reader in topology.consumers(index, position)} - members
+        for position in sorted(later) if rewrite.operators else ():
+            if (site := rewrite.at(graph, position)) and members.intersection(site.absorbed):
+                yield "after", site

@@ -1,0 +1,117 @@
+"""Checking that a rewritten model computes what the original does, in float, on inputs that the search never saw."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import onnx
+
+from sdkdiff._cases.case import Case
+from sdkdiff._check.checker import Checker
+from sdkdiff._core.errors import CaseError
+from sdkdiff._core.outcome import Array, Outcome, Sample
+from sdkdiff._core.status import Status
+from sdkdiff._graph.model import Model
+from sdkdiff._reduce import made_up
+from sdkdiff._reduce.draft import shape_of
+from sdkdiff._verdict.verdict import Policy
+
+_PLAINLY_ROUNDING = 1e-5
+"""As a share of an output's largest value: about 80 float32 roundings. Only a larger difference needs a noise budget."""
+_MOST_OWN_SAMPLES = 16
+"""An evaluation set has thousands, and a rewrite that is wrong is wrong on nearly all."""
+
+
+class Proof:
+    """Raises CaseError if the reference cannot run the original."""
+
+    def __init__(self, checker: Checker, original: Case) -> None:
+        # The user's tolerances are for B. A rewrite gets none.
+        self._checker = checker.with_policy(Policy(checker.settings.policy.reference))
+        self._original = original
+
+    @property
+    def samples(self) -> int:
+        return sum(len(case.inputs) for case in self._references)
+
+    def objection(self, model: Model) -> str:
+        """How `model` differs from the original; empty if by no more than rounding."""
+        if (problem := _invalidity(model)) and not _invalidity(self._original.model):
+            return f"it is not valid ONNX: {problem}"
+        for case in self._references:
+            try:
+                outputs = self._checker.reference.outputs(Case(case.name, model, case.inputs))
+            except CaseError as error:
+                return str(error)
+            if not all(map(_is_plainly_equal, outputs, case.expected)):
+                verdict = self._checker.judged(self._checker.reference.toolchain, case, Outcome(outputs)).verdict
+                if verdict.status is not Status.PASS:
+                    return verdict.reason or str(verdict.status)
+        return ""
+
+    @cached_property
+    def _references(self) -> list[Case]:
+        """The original with its outputs: on its own samples, and on such fresh ones as it can run."""
+        cases = [self._with_outputs(self._original.inputs[:_MOST_OWN_SAMPLES])]
+        for alternatives in _fresh_samples(self._original):
+            for sample in alternatives:
+                with contextlib.suppress(CaseError):
+                    cases.append(self._with_outputs((sample,)))
+                    break
+        return cases
+
+    def _with_outputs(self, samples: tuple[Sample, ...]) -> Case:
+        case = Case(self._original.name, self._original.model, samples)
+        return dataclasses.replace(case, expected=self._checker.reference.outputs(case))
+
+
+def _fresh_samples(case: Case) -> Iterator[list[Sample]]:
+    """For each kind of sample, the boldest form first: a model may refuse other integers or other sizes."""
+    random, first = np.random.default_rng(0), case.inputs[0]
+
+    def like(sample: Sample, kinds: str) -> Sample:
+        return {
+            name: made_up.seeded(array, random) if array.dtype.kind in kinds and array.size else array
+            for name, array in sample.items()
+        }
+
+    def of_both_signs(array: Array) -> Array:
+        largest = np.abs(array[np.isfinite(array)]).max(initial=0) or 1
+        return np.asarray(random.uniform(-1, 1, array.shape) * largest).astype(array.dtype)
+
+    yield [like(first, "fiub"), like(first, "f")]
+    yield [{name: of_both_signs(array) if array.dtype.kind == "f" else array for name, array in first.items()}]
+    shapes = {value.name: shape_of(value) or () for value in case.model.index.inputs}
+    dynamic = {name: [axis for axis, size in enumerate(shape) if size is None] for name, shape in shapes.items()}
+    if any(dynamic.values()):
+        choices = (slice(None), slice(-1, None), slice(1))
+        yield [
+            like({name: _doubled(array, dynamic.get(name, [])[which]) for name, array in first.items()}, "f")
+            for which in choices
+        ]
+
+
+def _doubled(array: Array, axes: list[int]) -> Array:
+    return np.tile(array, [2 if axis in axes else 1 for axis in range(array.ndim)])
+
+
+def _is_plainly_equal(got: Sample, wanted: Sample) -> bool:
+    def equal(actual: Array, right: Array) -> bool:
+        if (actual.shape, actual.dtype) != (right.shape, right.dtype):
+            return False
+        if right.dtype.kind != "f":
+            return np.array_equal(actual, right)
+        limit = _PLAINLY_ROUNDING * float(np.abs(right[np.isfinite(right)]).max(initial=0))
+        return np.allclose(actual, right, rtol=0, atol=limit, equal_nan=True)
+
+    return got.keys() == wanted.keys() and all(equal(got[name], wanted[name]) for name in wanted)
+
+
+def _invalidity(model: Model) -> str:
+    try:
+        onnx.checker.check_model(model.to_bytes())
+    except onnx.checker.ValidationError as error:
+        return str(error)
+    return ""

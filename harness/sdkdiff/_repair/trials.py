@@ -1,0 +1,106 @@
+"""Trying rewrites on the faulty nodes alone, where a run is quick and a deep network's noise hides nothing."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from sdkdiff._cases.case import Case
+from sdkdiff._check.offload import offload_of
+from sdkdiff._check.oracle import Oracle
+from sdkdiff._check.subgraphs import Prober
+from sdkdiff._core.errors import CaseError
+from sdkdiff._core.status import Worse
+from sdkdiff._repair.candidates import Candidate, Group, candidates
+from sdkdiff._repair.graph import Graph
+from sdkdiff._repair.rewrite import applied
+
+_MOST_GROUPS_IN_A_TRIAL = 8
+"""SDKs limit their subgraphs, and the whole model is checked afterwards anyway."""
+
+
+@dataclass(frozen=True)
+class Cure:
+    candidate: Candidate
+    offloaded: float
+    """The share of the trial's work; 1 where B has no accelerator."""
+    nodes_lost: int
+    """How many more nodes than before run on the host."""
+
+
+class Trials:
+    """For one model that fails. No model is run twice."""
+
+    def __init__(self, oracle: Oracle, may_run: Callable[[], bool], on_trial: Callable[[str], None]) -> None:
+        self.graph = Graph(oracle.case, oracle.reference)
+        self._oracle, self._prober = oracle, Prober(oracle)
+        self._may_run, self._on_trial = may_run, on_trial
+        self._results: dict[str, tuple[float, int] | None] = {}
+        self._refuted: set[tuple[str, str, Group]] = set()
+
+    def cures_for(self, groups: Sequence[Group], *, cut_out: bool) -> list[Candidate]:
+        """For groups of the same operators: the best candidate, then the best for the groups that it leaves, and so on."""
+        chosen: list[Candidate] = []
+        while groups and (best := self._best(groups, cut_out)):
+            chosen.append(best)
+            groups = [group for group in groups if group not in best.sites]
+        return chosen
+
+    def refute(self, candidate: Candidate) -> None:
+        """It passed its trial, and then did not mend the whole model."""
+        self._refuted.update((candidate.rewrite.name, candidate.role, group) for group in candidate.sites)
+
+    def _best(self, groups: Sequence[Group], cut_out: bool) -> Candidate | None:
+        cures: list[Cure] = []
+        for candidate in candidates(self.graph, groups):
+            if any((candidate.rewrite.name, candidate.role, group) in self._refuted for group in candidate.sites):
+                continue
+            if cure := self._try(candidate, cut_out):
+                # The later candidates change more, so they can win only by offloading more.
+                if cure.nodes_lost <= 0:
+                    return candidate
+                cures.append(cure)
+        return max(cures, key=lambda cure: (cure.offloaded, -cure.nodes_lost)).candidate if cures else None
+
+    def _try(self, candidate: Candidate, cut_out: bool) -> Cure | None:
+        oracle, (case, labels) = self._prober.oracle, (cut_out and self._subgraph(candidate)) or (None, [])
+        if case is None:
+            oracle, case, labels = self._oracle, applied(self.graph.case, candidate.all_sites), self.graph.index.labels
+        if case.run_digest not in self._results and self._may_run():
+            self._on_trial(candidate.rewrite.name)
+            self._results[case.run_digest] = self._offload_if_cured(oracle, case, labels)
+        result = self._results.get(case.run_digest)
+        return Cure(candidate, *result) if result else None
+
+    def _subgraph(self, candidate: Candidate) -> tuple[Case, list[str]] | None:
+        """Rewritten, and held to the original's outputs. Also the labels that its nodes had."""
+        index, parts, anchors = self.graph.index, [], []
+        taken: set[int] = set()
+        for group, sites in candidate.sites.items():
+            nodes = set(group).union(*((site.position, *site.absorbed) for site in sites))
+            if taken.isdisjoint(nodes) and len(parts) < _MOST_GROUPS_IN_A_TRIAL:
+                taken |= nodes
+                parts.append(sorted(nodes))
+                anchors += [site.node.output[0] for site in sites]
+        if taken.issuperset(index.live_nodes):
+            return None
+        with contextlib.suppress(CaseError, KeyError):
+            original = self._prober.settled(self._prober.pieces.side_by_side(parts)[0])
+            graph = Graph(original, self.graph.reference)
+            found = [candidate.rewrite.at(graph, graph.index.producer[name]) for name in anchors]
+            if all(found):
+                cut = dataclasses.replace(candidate, sites={(): list(filter(None, found))})
+                return applied(original, cut.all_sites), [index.labels[position] for position in taken]
+        return None
+
+    def _offload_if_cured(self, oracle: Oracle, case: Case, labels: list[str]) -> tuple[float, int] | None:
+        answer = oracle.ask(case)
+        if not (answer.cured and answer.b.status.passing):
+            return None
+        offload = offload_of(oracle.b, case, answer.b.outcome)
+        if offload is None or offload.denied == 1:
+            return 1.0, 0
+        failure = self._oracle.failure
+        before = (failure.a if failure.a and Worse.OFFLOAD in failure.worse else failure.b).placement
+        on_host = sum(not before[label].offloaded for label in labels if label in before)
+        return offload.share, sum(not place.offloaded for place in answer.b.placement.values()) - on_host
