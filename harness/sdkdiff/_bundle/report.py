@@ -1,7 +1,6 @@
 """REPORT.md: a message to the vendor, ready to paste. All text that reaches here has been scrubbed."""
 
 import math
-import shlex
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,7 +8,8 @@ import onnx
 
 from sdkdiff._bundle.findings import Findings
 from sdkdiff._bundle.manifest import CHECKSUMS_FILE, MANIFEST_FILE, Manifest, Side
-from sdkdiff._bundle.script import PREPARED_MODEL, SCRIPT_FILE, Script
+from sdkdiff._bundle.script import SCRIPT_FILE, Script
+from sdkdiff._bundle.shipped_driver import ARTEFACT_FOLDER, DRIVER_FOLDER, PREPARED_MODEL
 from sdkdiff._bundle.specimen import Specimen
 from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._core.status import Status
@@ -124,10 +124,8 @@ def _wrong_values(specimen: Specimen) -> Iterator[str]:
 
 def _reproduction(manifest: Manifest, script: Script) -> Iterator[str]:
     yield "## To reproduce"
-    if script.packages:
-        # Releases built against numpy 1 do not all say so.
-        old = manifest.b.version.startswith(tuple(f"1.{minor}." for minor in range(19)))
-        install = shlex.join(["pip", "install", "numpy<2" if old else "numpy", *script.packages])
+    if script.install:
+        install = "\n".join(script.install)
         yield "Unpack the zip, and in its folder run:"
         yield code_block(f"{install}\npython {SCRIPT_FILE}    # exits 1 when the fault shows, 0 when it does not", "sh")
     else:
@@ -188,9 +186,12 @@ def _options_text(side: Side) -> str:
 
 def _files(specimen: Specimen, script: Script) -> Iterator[str]:
     yield "## Files"
+    has_artefact = any(name.startswith(f"{ARTEFACT_FOLDER}/") for name in script.files)
     files = {
         "`case/`": "the model, with its inputs and expected outputs as ONNX test data",
         f"`{PREPARED_MODEL}`": "the model as the SDK was given it" * (PREPARED_MODEL in script.files),
+        f"`{DRIVER_FOLDER}/`": f"the code through which `{SCRIPT_FILE}` calls the SDK" * bool(script.install),
+        f"`{ARTEFACT_FOLDER}/`": "what the other release compiled" * has_artefact,
         "`inputs/`, `calibration/`, `expected/`": "one `.npz` file per sample, keyed by tensor name",
         "`actual/`": "the wrong outputs, likewise" * bool(specimen.b.outcome.outputs),
         "`logs/`": "what each toolchain printed, without times and paths",

@@ -16,7 +16,6 @@ import numpy as np
 from sdkdiff._bundle.disclosure import Disclosure, private_words
 from sdkdiff._bundle.scrub import Scrubber
 from sdkdiff._bundle.shipped_driver import ARTEFACT_FOLDER, shipped_driver
-from sdkdiff._bundle.shipped_driver import PREPARED_MODEL as PREPARED_MODEL
 from sdkdiff._bundle.specimen import Specimen
 from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._cases.case import Case
@@ -42,10 +41,6 @@ class Script:
     files: Mapping[str, bytes]
     install: tuple[str, ...] = ()
     """Shell lines that install what it needs to run the SDK. Empty if it only compares a file."""
-
-    @property
-    def packages(self) -> list[str]:
-        return [word.strip("'") for line in self.install for word in line.split() if "==" in word]
 
 
 def running_script(checker: Checker, specimen: Specimen, b: Disclosure) -> Script | None:
