@@ -19,7 +19,7 @@ from sdkdiff._reduce.draft import shape_of
 from sdkdiff._verdict.verdict import Policy
 
 _PLAINLY_ROUNDING = 1e-5
-"""As a share of an output's largest value: about 80 float32 roundings. Only a larger difference needs a noise budget."""
+"""As a share of an output's largest value: about 80 float32 roundings. A larger difference needs a noise budget."""
 _MOST_OWN_SAMPLES = 16
 """An evaluation set has thousands, and a rewrite that is wrong is wrong on nearly all."""
 

@@ -39,7 +39,7 @@ class Trials:
         self._refuted: set[tuple[str, str, Group]] = set()
 
     def cures_for(self, groups: Sequence[Group], *, cut_out: bool) -> list[Candidate]:
-        """For groups of the same operators: the best candidate, then the best for the groups that it leaves, and so on."""
+        """For groups of the same operators: the best candidate, then the best for those that it leaves, and so on."""
         chosen: list[Candidate] = []
         while groups and (best := self._best(groups, cut_out)):
             chosen.append(best)
