@@ -18,7 +18,7 @@ def run(job):
             os.kill(os.getpid(), signal.SIGSEGV)
         if node.op_type in listed["refuse"]:
             job.refuse(f"no kernel for {node.op_type}")
-        job.placement[node.name or node.output[0]] = {"core": "CPU" if node.op_type in listed["host"] else "NPU"}
+        job.placement[node.name or node.output[0]] = ("CPU" if node.op_type in listed["host"] else "NPU", "")
         nodes.append(node)
         if node.op_type in listed["wrong"]:
             result, node.output[0] = node.output[0], f"{node.output[0]}/healthy"
