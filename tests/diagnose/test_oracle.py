@@ -22,8 +22,13 @@ PACKAGE = Path(sdkdiff.__file__).parent
 
 def test_no_search_reaches_past_the_oracle():
     """import-linter sees imports only, and a Checker hands out its runner and its judge as attributes."""
-    searches = [path for name in ("_diagnose", "_reduce", "_fuzz") for path in (PACKAGE / name).rglob("*.py")]
-    commands = [PACKAGE / "_cli/commands" / f"{name}.py" for name in ("explain", "bisect", "reduce", "fuzz")]
+    searches = [
+        path for name in ("_diagnose", "_reduce", "_repair", "_fuzz") for path in (PACKAGE / name).rglob("*.py")
+    ]
+    commands = [
+        PACKAGE / "_cli/commands" / f"{name}.py"
+        for name in ("explain", "bisect", "reduce", "repair", "bundle", "replay", "fuzz")
+    ]
     reached = [
         f"{path.name}:{node.lineno}"
         for path in (*searches, *commands)

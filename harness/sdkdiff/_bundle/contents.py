@@ -13,17 +13,18 @@ from sdkdiff._bundle.anonymise import new_names
 from sdkdiff._bundle.consent import Consent, audit
 from sdkdiff._bundle.disclosure import Disclosure, disclose, private_words
 from sdkdiff._bundle.findings import Findings
-from sdkdiff._bundle.manifest import MANIFEST_FILE, Manifest, Side
+from sdkdiff._bundle.manifest import BUNDLE_FORMAT, FORMAT_OF_ONE_SIDE, MANIFEST_FILE, Manifest, Side, Workaround
 from sdkdiff._bundle.report import REPORT_FILE, report_text
+from sdkdiff._bundle.reproducer import Reproducer
 from sdkdiff._bundle.scrub import Scrubber, is_distinctive
-from sdkdiff._bundle.specimen import Specimen
 from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._cases.arrays import npz_bytes
 from sdkdiff._cases.write import case_files
 from sdkdiff._check.checker import Checked, Checker
-from sdkdiff._check.signature import Signature
+from sdkdiff._check.observation import run_unjudged
 from sdkdiff._core.machine import cpu_description
 from sdkdiff._core.outcome import Sample
+from sdkdiff._core.status import Worse
 from sdkdiff._reduce.target import Target
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._worker.values import select
@@ -38,63 +39,73 @@ class Contents:
 
 
 def contents_of(
-    checker: Checker, target: Target, specimen: Specimen, findings: Findings, consent: Consent, *, reduced: bool
+    checker: Checker, target: Target, reproducer: Reproducer, findings: Findings, consent: Consent, *, reduced: bool
 ) -> Contents:
     """Raises UsageError if their bytes hold more of the user's than `consent` allows."""
-    scrubber = _scrubber(target, specimen)
-    public = _disclose(specimen.b, specimen, scrubber)
-    files = dict(_data_files(checker, specimen))
-    script, script_check = _checked_script(checker, specimen, public, files)
-    for name, checked in (("a", specimen.a), ("b", specimen.b)):
+    scrubber, seen = _scrubber(target, reproducer), reproducer.seen
+    public = _disclose(reproducer.b, reproducer, scrubber)
+    files = dict(_data_files(checker, reproducer))
+    script, script_check = _checked_script(checker, reproducer, public, files)
+    for name, checked in (("a", reproducer.a), ("b", reproducer.b)):
         if checked:
-            files[f"logs/{name}.log"] = _log(checker, specimen, checked, scrubber).encode()
+            files[f"logs/{name}.log"] = _log(checker, reproducer, checked, scrubber).encode()
     manifest = Manifest(
+        format=BUNDLE_FORMAT if seen.worse else FORMAT_OF_ONE_SIDE,
         sdkdiff=version("sdkdiff"),
-        emulated=any(side.toolchain.emulated for side in (specimen.a, specimen.b) if side),
-        a=_side(specimen.a, _disclose(specimen.a, specimen, scrubber), scrubber) if specimen.a else None,
-        b=_side(specimen.b, public, scrubber),
-        kind=Signature.of(specimen.case, specimen.b).kind,
+        emulated=any(side.toolchain.emulated for side in (reproducer.a, reproducer.b) if side),
+        a=_side(reproducer.a, _disclose(reproducer.a, reproducer, scrubber), scrubber) if reproducer.a else None,
+        b=_side(reproducer.b, public, scrubber).model_copy(update={"reason": scrubber.text(seen.reason)}),
+        kind=seen.signature.kind,
+        worse=seen.worse,
+        workaround=_scrubbed(findings.workaround, scrubber),
         first_bad=findings.first_bad,
         reference=_reference_text(checker, target, reduced),
         cpu=cpu_description(),
         os=_os_description(),
         reduced=reduced,
-        verified=not is_recorded(specimen.b.toolchain),
-        real_values=specimen.has_real_values or (consent.values and not reduced),
-        real_names=specimen.has_real_names,
+        verified=not any(side and is_recorded(side.toolchain) for side in (seen.b, seen.a if seen.worse else None)),
+        real_values=reproducer.has_real_values or (consent.values and not reduced),
+        real_names=reproducer.has_real_names,
     )
     findings = dataclasses.replace(
         findings,
         pattern=scrubber.text(findings.pattern),
         cause=scrubber.text(findings.cause),
-        workaround={key: scrubber.text(value) for key, value in findings.workaround.items()},
     )
 
     def described_by(manifest: Manifest) -> Contents:
         first = {
-            REPORT_FILE: report_text(manifest, specimen, findings, script).encode(),
+            REPORT_FILE: report_text(manifest, reproducer, findings, script).encode(),
             MANIFEST_FILE: f"{manifest.model_dump_json(indent=2)}\n".encode(),
         }
         return Contents(manifest, {**first, **script.files, **files}, script_check)
 
     sides = [side for side in (target.a, target.b) if side]
-    found = audit(described_by(manifest).files, target.case, sides, set(specimen.names.values()), consent)
+    found = audit(described_by(manifest).files, target.case, sides, set(reproducer.names.values()), consent)
     real = {"real_values": manifest.real_values or found.values, "real_names": manifest.real_names or found.names}
     return described_by(manifest.model_copy(update=real))
 
 
-def _scrubber(target: Target, specimen: Specimen) -> Scrubber:
+def _scrubber(target: Target, reproducer: Reproducer) -> Scrubber:
     case = target.case
     names = {*new_names(case.model), case.model.proto.graph.name, *([] if case.builtin else [case.name])}
     names.update(word for item in case.model.proto.functions for word in (item.name, item.domain, *item.attribute))
     private = set(filter(is_distinctive, names))
     private.update(word for side in (target.a, target.b) if side for word in private_words(side))
-    words = [word for word in private.difference(specimen.names.values()) if not onnx.defs.has(word)]
+    words = [word for word in private.difference(reproducer.names.values()) if not onnx.defs.has(word)]
     return Scrubber(words, [case.folder.absolute()] if case.folder else [])
 
 
-def _disclose(checked: Checked, specimen: Specimen, scrubber: Scrubber) -> Disclosure:
-    return disclose(checked.toolchain, checked.outcome.sdk_version, scrubber, set(specimen.names.values()))
+def _scrubbed(workaround: Workaround | None, scrubber: Scrubber) -> Workaround | None:
+    if workaround is None:
+        return None
+    return workaround.model_copy(
+        update={"options": {key: scrubber.text(text) for key, text in workaround.options.items()}}
+    )
+
+
+def _disclose(checked: Checked, reproducer: Reproducer, scrubber: Scrubber) -> Disclosure:
+    return disclose(checked.toolchain, checked.outcome.sdk_version, scrubber, set(reproducer.names.values()))
 
 
 def _side(checked: Checked, public: Disclosure, scrubber: Scrubber) -> Side:
@@ -111,14 +122,14 @@ def _side(checked: Checked, public: Disclosure, scrubber: Scrubber) -> Side:
     )
 
 
-def _data_files(checker: Checker, specimen: Specimen) -> Iterator[tuple[str, bytes]]:
-    case = specimen.case
+def _data_files(checker: Checker, reproducer: Reproducer) -> Iterator[tuple[str, bytes]]:
+    case = reproducer.case
     yield from ((f"{BUNDLE_CASE}/{name}", content) for name, content in case_files(case))
     folders: dict[str, Sequence[Sample]] = {
         "inputs": case.inputs,
         "calibration": case.calibration_samples,
         "expected": checker.reference.outputs(case),
-        "actual": specimen.b.outcome.outputs,
+        "actual": reproducer.b.outcome.outputs,
     }
     for folder, samples in folders.items():
         for number, sample in enumerate(samples):
@@ -128,30 +139,35 @@ def _data_files(checker: Checker, specimen: Specimen) -> Iterator[tuple[str, byt
 
 
 def _checked_script(
-    checker: Checker, specimen: Specimen, public: Disclosure, files: dict[str, bytes]
+    checker: Checker, reproducer: Reproducer, public: Disclosure, files: dict[str, bytes]
 ) -> tuple[scripts.Script, str]:
     """A script that runs the SDK is handed over only if it was seen to show the fault, or could not be tried."""
-    script, timeout = scripts.running_script(checker, specimen, public), checker.settings.timeout
+    if reproducer.seen.worse and Worse.VALUES not in reproducer.seen.worse:
+        return scripts.Script(
+            {}
+        ), "is left out: only A and B side by side show this fault, as `sdkdiff replay` runs them"
+    script, timeout = scripts.running_script(checker, reproducer, public), checker.settings.timeout
     if script is None:
-        return scripts.comparing_script(checker, specimen), "compares an output file with the expected one"
+        return scripts.comparing_script(checker, reproducer), "compares an output file with the expected one"
     files = {**files, **script.files}
-    code = scripts.exit_code(files, specimen.b.toolchain, timeout)
+    code = scripts.exit_code(files, reproducer.b.toolchain, timeout)
     if code is None:
         return script, "runs the SDK; it was not tried, since B is in a container"
     if code != 1:
-        return scripts.comparing_script(checker, specimen), "only compares a file: run alone, the SDK hid the fault"
-    a, b = specimen.a, specimen.b.toolchain
+        why = "run alone, the SDK hid the fault" if code == 0 else "the SDK could not be run alone"
+        return scripts.comparing_script(checker, reproducer), f"only compares a file: {why}"
+    a, b = reproducer.a, reproducer.b.toolchain
     if a and a.status.passing and (a.toolchain.profile.driver, a.toolchain.options) == (b.profile.driver, b.options):
         return script, f"exits 1 on B and {scripts.exit_code(files, a.toolchain, timeout)} on A"
     return script, "exits 1 on B"
 
 
-def _log(checker: Checker, specimen: Specimen, checked: Checked, scrubber: Scrubber) -> str:
+def _log(checker: Checker, reproducer: Reproducer, checked: Checked, scrubber: Scrubber) -> str:
     """From two fresh workers: what an old one prints depends on what it ran before."""
     if is_recorded(checked.toolchain):
         return ""
-    first = checker.runner.run(checked.toolchain, specimen.case, fresh=True)
-    again = checker.runner.run(checked.toolchain, specimen.case, fresh=True) if first.log else first
+    first = run_unjudged(checker, checked.toolchain, reproducer.case, fresh=True)
+    again = run_unjudged(checker, checked.toolchain, reproducer.case, fresh=True) if first.log else first
     ending = f"{first.failure.status}: {scrubber.text(first.failure.message)}\n" if first.failure else ""
     return scrubber.log(first.log, again.log) + ending
 
@@ -159,6 +175,8 @@ def _log(checker: Checker, specimen: Specimen, checked: Checked, scrubber: Scrub
 def _reference_text(checker: Checker, target: Target, reduced: bool) -> str:
     if chosen := checker.settings.policy.reference:
         return f"the outputs of {disclose(chosen, chosen.version, Scrubber(()), ()).name.partition(':')[0]}"
+    if target.oracle.a_is_reference:
+        return "the outputs of the release that was right"
     if not reduced and (target.case.expected or target.case.source_model):
         return "the outputs that the reporter expects"
     return f"onnxruntime {version('onnxruntime')} on the CPU, without optimisation"

@@ -4,10 +4,12 @@ from typing import Any
 
 from pydantic import ConfigDict
 
-from sdkdiff._core.status import Status
+from sdkdiff._core.status import Status, Worse
 from sdkdiff._core.textfiles import Schema
 
-BUNDLE_FORMAT = 1
+BUNDLE_FORMAT = 2
+FORMAT_OF_ONE_SIDE = 1
+"""For a fault that B shows by itself. A release that knows only this format would replay any other as a pass."""
 MANIFEST_FILE = "bundle.json"
 CHECKSUMS_FILE = "SHA256SUMS"
 
@@ -37,6 +39,15 @@ class Side(_Growing):
         return f"{self.toolchain} (emulated)" if self.emulated else self.toolchain
 
 
+class Workaround(_Growing):
+    """It was seen to cure the bundle's own model."""
+
+    options: dict[str, str]
+    """In the vendor's spelling."""
+    cures_original: bool
+    """Whether it also cures the reporter's model, on which it was tried too."""
+
+
 class Manifest(_Growing):
     format: int = BUNDLE_FORMAT
     sdkdiff: str
@@ -45,6 +56,9 @@ class Manifest(_Growing):
     b: Side
     kind: str = ""
     """The symptom of a mismatch, or the stage of another failure."""
+    worse: tuple[Worse, ...] = ()
+    """How B is worse than A, if the fault shows only side by side."""
+    workaround: Workaround | None = None
     first_bad: str | None = None
     reference: str
     cpu: str
@@ -54,3 +68,7 @@ class Manifest(_Growing):
     """The case in this bundle was seen to fail on B."""
     real_values: bool
     real_names: bool
+
+    @property
+    def headline(self) -> str:
+        return f"regressed ({'+'.join(self.worse)})" if self.worse else self.b.status

@@ -1,10 +1,12 @@
-"""Choosing the toolchain for a stranger's bundle. What the bundle names is data, and may be hostile."""
+"""Choosing the toolchains for a stranger's bundle. What the bundle names is data, and may be hostile."""
 
 import contextlib
 import re
 from pathlib import Path
 
-from sdkdiff._bundle.manifest import Side
+from sdkdiff._bundle.manifest import Manifest, Side
+from sdkdiff._check.observation import Observation
+from sdkdiff._check.signature import Signature
 from sdkdiff._core.errors import UsageError
 from sdkdiff._toolchains import catalogue
 from sdkdiff._toolchains.options import HOST_OPTIONS, Option, OptionValue
@@ -16,12 +18,17 @@ _PLAIN_WORD = re.compile(r"\w[\w.-]*")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
-def own_toolchain(side: Side, path: Path) -> Toolchain:
+def shows_fault(manifest: Manifest, seen: Observation) -> bool:
+    """A bundle keeps the kind of an error but not all its words, so those are not compared."""
+    return seen.has(Signature(manifest.b.status, manifest.kind, Signature.of(seen.case, seen.b).words, manifest.worse))
+
+
+def own_toolchain(side: Side, path: Path, flag: str = "--on") -> Toolchain:
     """The toolchain that the bundle names, if it is a known release with harmless options. Raises UsageError."""
     base = side.toolchain.partition(":")[0]
 
     def refusal(why: str) -> UsageError:
-        return UsageError(f"{path}: {why}. Choose the toolchain yourself, with --on TOOLCHAIN.")
+        return UsageError(f"{path}: {why}. Choose the toolchain yourself, with {flag} TOOLCHAIN.")
 
     profile = _shipped_profile(base)
     if profile is None or not (profile.emulated or profile.install):

@@ -8,11 +8,11 @@ import onnx
 
 from sdkdiff._bundle.findings import Findings
 from sdkdiff._bundle.manifest import CHECKSUMS_FILE, MANIFEST_FILE, Manifest, Side
+from sdkdiff._bundle.reproducer import Reproducer
 from sdkdiff._bundle.script import SCRIPT_FILE, Script
 from sdkdiff._bundle.shipped_driver import ARTEFACT_FOLDER, DRIVER_FOLDER, PREPARED_MODEL
-from sdkdiff._bundle.specimen import Specimen
 from sdkdiff._check.discrepancy import comparable, error_of
-from sdkdiff._core.status import Status
+from sdkdiff._core.status import Status, Worse
 from sdkdiff._graph.model import Model
 from sdkdiff._reduce.draft import keep_only
 from sdkdiff._report.formats import ACCURACY_HEADINGS, TextTable, accuracy_cells, counted, shorten
@@ -30,29 +30,35 @@ _HEADLINES = {
     Status.TIMEOUT: "hang on",
     Status.UNSUPPORTED: "no support for",
 }
+_HEADLINES_BESIDE_A = {
+    Worse.VALUES: "less accurate result from",
+    Worse.TASK: "lower task score from",
+    Worse.OFFLOAD: "no longer offloads",
+}
 
 
-def report_text(manifest: Manifest, specimen: Specimen, findings: Findings, script: Script) -> str:
+def report_text(manifest: Manifest, reproducer: Reproducer, findings: Findings, script: Script) -> str:
     blocks = [
-        *_opening(manifest, specimen, findings),
-        *_symptom(manifest, specimen),
+        *_opening(manifest, reproducer, findings),
+        *_symptom(manifest, reproducer),
         *_reproduction(manifest, script),
         "## Model",
         _provenance(manifest),
-        code_block(_model_text(specimen.case.model), "text"),
-        *_inputs(specimen),
+        code_block(_model_text(reproducer.case.model), "text"),
+        *_inputs(reproducer),
         *_environment(manifest),
-        *_files(specimen, script),
+        *_files(reproducer, script),
     ]
     return "\n\n".join(blocks) + "\n"
 
 
-def _opening(manifest: Manifest, specimen: Specimen, findings: Findings) -> Iterator[str]:
-    a, b, index = manifest.a, manifest.b, specimen.case.model.index
+def _opening(manifest: Manifest, reproducer: Reproducer, findings: Findings) -> Iterator[str]:
+    a, b, index = manifest.a, manifest.b, reproducer.case.model.index
     operators = {label: node.op_type for label, node in zip(index.labels, index.nodes, strict=True)}
     nodes = [node for node in findings.nodes if node in operators][:_MOST_NODES_NAMED]
     subject = " + ".join(operators[node] for node in nodes) or f"a model of {counted(len(operators), 'node')}"
-    title = escape(f"{_base(b)}: {_HEADLINES.get(b.status, b.status)} {subject}")
+    what = _HEADLINES_BESIDE_A[manifest.worse[0]] if manifest.worse else _HEADLINES.get(b.status, b.status)
+    title = escape(f"{_base(b)}: {what} {subject}")
     if manifest.emulated:
         yield f"# EMULATED, not a result of the real SDK. {title}"
         yield "sdkdiff's emulation of this SDK produced these results. Check them on the real SDK first."
@@ -60,27 +66,36 @@ def _opening(manifest: Manifest, specimen: Specimen, findings: Findings) -> Iter
         yield f"# {title}"
     if not manifest.verified:
         yield "**Unverified:** the outputs were recorded elsewhere, and the model was not run again for this report."
-    workaround = ", ".join(f"{key}={value}" for key, value in findings.workaround.items())
     facts = {
-        "Fails on": b.label,
-        "Passes on": a.label if a and a.status.passing else "",
+        "Worse on" if manifest.worse else "Fails on": b.label,
+        "Better on" if manifest.worse else "Passes on": a.label if a and (manifest.worse or a.status.passing) else "",
         "First bad version": findings.first_bad and f"{findings.first_bad} (last good: {findings.last_good})",
         "Layer": ", ".join(f"{operators[node]} {node}" for node in nodes) or "not narrowed down",
-        "Pattern": findings.pattern if b.status is Status.MISMATCH else "",
+        "Pattern": findings.pattern if b.status is Status.MISMATCH or manifest.worse else "",
         "Cause": findings.cause if not findings.cause.endswith(subject) else "",
-        "Workaround": f"{workaround} (checked on this model)" if workaround else "none found",
+        "Workaround": workaround_text(manifest),
     }
     yield "\n".join(f"- **{name}:** {escape(text)}" for name, text in facts.items() if text)
 
 
-def _symptom(manifest: Manifest, specimen: Specimen) -> Iterator[str]:
+def workaround_text(manifest: Manifest) -> str:
+    if not (found := manifest.workaround):
+        return "none found"
+    options = ", ".join(f"{key}={value}" for key, value in found.options.items())
+    if found.cures_original:
+        return f"{options} (checked on this model and on the reporter's original)"
+    return f"{options} (cures only this model: on the reporter's original it was tried and is not enough)"
+
+
+def _symptom(manifest: Manifest, reproducer: Reproducer) -> Iterator[str]:
     yield "## Symptom"
-    if failure := specimen.b.outcome.failure:
+    if failure := reproducer.b.outcome.failure:
         yield escape(f"The run ends with status {failure.status}, at the {failure.stage} stage:")
         yield code_block(manifest.b.reason, "text")
         return
-    yield escape(f"Output {manifest.b.reason.rstrip('.')}." if specimen.b.verdict.output else manifest.b.reason)
-    sides = [(manifest.a, specimen.a), (manifest.b, specimen.b)]
+    of_an_output = reproducer.b.verdict.output and not manifest.worse
+    yield escape(f"Output {manifest.b.reason.rstrip('.')}." if of_an_output else manifest.b.reason)
+    sides = [(manifest.a, reproducer.a), (manifest.b, reproducer.b)]
     rows = [
         [_base(side) if _bases_differ(manifest) else side.label, side.status, *accuracy_cells(checked.verdict.metrics)]
         for side, checked in sides
@@ -91,12 +106,13 @@ def _symptom(manifest: Manifest, specimen: Specimen) -> Iterator[str]:
         footnote += " The noise budget is how far ideal rounding at this precision could be off on these inputs."
     if rows:
         yield table(TextTable("", ["toolchain", "status", *ACCURACY_HEADINGS], rows, 2, footnote))
-    yield from _wrong_values(specimen)
+    if not manifest.worse or Worse.VALUES in manifest.worse:
+        yield from _wrong_values(reproducer)
 
 
-def _wrong_values(specimen: Specimen) -> Iterator[str]:
-    name = specimen.b.verdict.output
-    pairs = comparable(specimen.b.outcome.outputs, specimen.case.expected, name)
+def _wrong_values(reproducer: Reproducer) -> Iterator[str]:
+    name = reproducer.b.verdict.output
+    pairs = comparable(reproducer.b.outcome.outputs, reproducer.case.expected, name)
     if not pairs:
         return
     errors = [
@@ -124,7 +140,11 @@ def _wrong_values(specimen: Specimen) -> Iterator[str]:
 
 def _reproduction(manifest: Manifest, script: Script) -> Iterator[str]:
     yield "## To reproduce"
-    if script.install:
+    if not script.files:
+        shown = "where the nodes run" if Worse.OFFLOAD in manifest.worse else "the outputs"
+        yield f"Compile `case/model.onnx` with both releases, run it on `inputs/`, and compare {shown}. Or:"
+        yield code_block("sdkdiff replay BUNDLE.zip    # exits 1 when the fault shows, 0 when it does not", "sh")
+    elif script.install:
         install = "\n".join(script.install)
         yield "Unpack the zip, and in its folder run:"
         yield code_block(f"{install}\npython {SCRIPT_FILE}    # exits 1 when the fault shows, 0 when it does not", "sh")
@@ -157,8 +177,8 @@ def _model_text(model: Model) -> str:
     return "\n".join(lines[:_MOST_MODEL_LINES] + [f"# and {more} more lines"] * (more > 0))
 
 
-def _inputs(specimen: Specimen) -> Iterator[str]:
-    first, *others = specimen.case.inputs
+def _inputs(reproducer: Reproducer) -> Iterator[str]:
+    first, *others = reproducer.case.inputs
     if not others and 0 < sum(array.size for array in first.values()) <= _MOST_VALUES_PRINTED:
         yield "Input, in row-major order:"
         yield code_block(
@@ -184,7 +204,7 @@ def _options_text(side: Side) -> str:
     return "; ".join(filter(None, [options, f"withheld: {', '.join(side.withheld)}" if side.withheld else ""]))
 
 
-def _files(specimen: Specimen, script: Script) -> Iterator[str]:
+def _files(reproducer: Reproducer, script: Script) -> Iterator[str]:
     yield "## Files"
     has_artefact = any(name.startswith(f"{ARTEFACT_FOLDER}/") for name in script.files)
     files = {
@@ -193,7 +213,7 @@ def _files(specimen: Specimen, script: Script) -> Iterator[str]:
         f"`{DRIVER_FOLDER}/`": f"the code through which `{SCRIPT_FILE}` calls the SDK" * bool(script.install),
         f"`{ARTEFACT_FOLDER}/`": "what the other release compiled" * has_artefact,
         "`inputs/`, `calibration/`, `expected/`": "one `.npz` file per sample, keyed by tensor name",
-        "`actual/`": "the wrong outputs, likewise" * bool(specimen.b.outcome.outputs),
+        "`actual/`": "the outputs of the release at fault, likewise" * bool(reproducer.b.outcome.outputs),
         "`logs/`": "what each toolchain printed, without times and paths",
         f"`{MANIFEST_FILE}`, `{CHECKSUMS_FILE}`": "versions, options and checksums, which `sdkdiff replay` reads",
     }

@@ -14,9 +14,9 @@ import jinja2
 import numpy as np
 
 from sdkdiff._bundle.disclosure import Disclosure, private_words
+from sdkdiff._bundle.reproducer import Reproducer
 from sdkdiff._bundle.scrub import Scrubber
 from sdkdiff._bundle.shipped_driver import ARTEFACT_FOLDER, shipped_driver
-from sdkdiff._bundle.specimen import Specimen
 from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.write import write_files
@@ -43,10 +43,10 @@ class Script:
     """Shell lines that install what it needs to run the SDK. Empty if it only compares a file."""
 
 
-def running_script(checker: Checker, specimen: Specimen, b: Disclosure) -> Script | None:
+def running_script(checker: Checker, reproducer: Reproducer, b: Disclosure) -> Script | None:
     """One that calls the SDK through B's own driver, or None if that cannot be shipped."""
-    toolchain, outcome = specimen.b.toolchain, specimen.b.outcome
-    driver = shipped_driver(checker.runner, toolchain, b, specimen.case, outcome.sdk_version)
+    toolchain, outcome = reproducer.b.toolchain, reproducer.b.outcome
+    driver = shipped_driver(checker.runner, toolchain, b, reproducer.case, outcome.sdk_version)
     if driver is None:
         return None
     failure = outcome.failure
@@ -54,16 +54,16 @@ def running_script(checker: Checker, specimen: Specimen, b: Disclosure) -> Scrip
     values = {
         "driver": driver,
         "artefact": ARTEFACT_FOLDER if toolchain.compiler else None,
-        "calibration": len(specimen.case.calibration_samples),
+        "calibration": len(reproducer.case.calibration_samples),
         "seconds": f"{checker.settings.timeout:g}",
         "message": " ".join(re.sub(r"<\w+>|\S*\d\S*", " ", message).split()),
         **({"kind": str(failure.status)} if failure else {}),
     }
-    return Script({SCRIPT_FILE: _render(checker, specimen, values), **driver.files}, tuple(driver.install_lines))
+    return Script({SCRIPT_FILE: _render(checker, reproducer, values), **driver.files}, tuple(driver.install_lines))
 
 
-def comparing_script(checker: Checker, specimen: Specimen) -> Script:
-    return Script({SCRIPT_FILE: _render(checker, specimen, {"driver": None})})
+def comparing_script(checker: Checker, reproducer: Reproducer) -> Script:
+    return Script({SCRIPT_FILE: _render(checker, reproducer, {"driver": None})})
 
 
 def exit_code(files: Mapping[str, bytes], toolchain: Toolchain, timeout: float) -> int | None:
@@ -84,13 +84,13 @@ def exit_code(files: Mapping[str, bytes], toolchain: Toolchain, timeout: float) 
     return 2 if done.returncode == 1 and b"The fault shows." not in done.stdout else done.returncode
 
 
-def _render(checker: Checker, specimen: Specimen, values: Mapping[str, Any]) -> bytes:
-    case, b = specimen.case, specimen.b
+def _render(checker: Checker, reproducer: Reproducer, values: Mapping[str, Any]) -> bytes:
+    case, b = reproducer.case, reproducer.b
     expected = checker.reference.outputs(case)
     output = b.verdict.output
     if output not in expected[0]:
         output = max(
-            expected[0], key=lambda name: _error(checker, case, b, name) - _error(checker, case, specimen.a, name)
+            expected[0], key=lambda name: _error(checker, case, b, name) - _error(checker, case, reproducer.a, name)
         )
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters["literal"] = ascii
@@ -100,7 +100,7 @@ def _render(checker: Checker, specimen: Specimen, values: Mapping[str, Any]) -> 
         "case_model": f"{BUNDLE_CASE}/model.onnx",
         "samples": len(case.inputs),
         "output": output,
-        "tolerance": _tolerance(checker, specimen, output),
+        "tolerance": _tolerance(checker, reproducer, output),
         "kind": _KINDS.get(b.verdict.symptom, "values"),
         "is_text": expected[0][output].dtype.kind in "OUS",
     }
@@ -112,10 +112,10 @@ def _error(checker: Checker, case: Case, checked: Checked | None, output: str) -
     return max((float(np.abs(error_of(*pair)).max()) for pair in pairs), default=0.0)
 
 
-def _tolerance(checker: Checker, specimen: Specimen, output: str) -> str:
+def _tolerance(checker: Checker, reproducer: Reproducer, output: str) -> str:
     """As source code: the geometric mean of a healthy run's error and the fault's."""
-    verdict = specimen.b.verdict
-    wrong, healthy = (_error(checker, specimen.case, side, output) for side in (specimen.b, specimen.a))
+    verdict = reproducer.b.verdict
+    wrong, healthy = (_error(checker, reproducer.case, side, output) for side in (reproducer.b, reproducer.a))
     only_worse_than_a = verdict.symptom is None and healthy < wrong
     if not wrong or not (only_worse_than_a or verdict.symptom in (Symptom.VALUES, Symptom.TASK)):
         return _NO_LIMIT

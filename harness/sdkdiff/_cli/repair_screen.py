@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.offload import offload_of
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.status import Status
 from sdkdiff._repair.recipe import Step
@@ -38,6 +37,6 @@ def step_text(step: Step) -> str:
 def _offload_text(repair: Repair, oracle: Oracle | None) -> str:
     if oracle is None or repair.offloaded is None:
         return ""
-    earlier = offload_of(oracle.b, oracle.case, oracle.seen.b.outcome)
+    earlier = oracle.seen.b.offload
     was = f" (before: {earlier.share:.0%})" if earlier and f"{earlier.share:.0%}" != f"{repair.offloaded:.0%}" else ""
     return f", and {repair.offloaded:.0%} of the work is offloaded{was}"

@@ -41,7 +41,7 @@ class Graph:
         return self.index.nodes[self.index.producer[tensor]] if tensor in self.index.producer else None
 
     def only_reader(self, tensor: str) -> onnx.NodeProto | None:
-        readers = self.index.consumers.get(tensor, ())
+        readers = self.index.consumers.get(tensor, [])
         is_inner = len(readers) == 1 and tensor not in self.case.model.output_names
         return self.index.nodes[readers[0]] if is_inner else None
 

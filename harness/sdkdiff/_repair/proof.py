@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from sdkdiff._cases.case import Case
+from sdkdiff._check.at_hand import observe_outcomes
 from sdkdiff._check.checker import Checker
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Outcome, Sample
@@ -46,7 +47,9 @@ class Proof:
             except CaseError as error:
                 return str(error)
             if not all(map(_is_plainly_equal, outputs, case.expected)):
-                verdict = self._checker.judged(self._checker.reference.toolchain, case, Outcome(outputs)).verdict
+                verdict = observe_outcomes(
+                    self._checker, case, (self._checker.reference.toolchain, Outcome(outputs))
+                ).b.verdict
                 if verdict.status is not Status.PASS:
                     return verdict.reason or str(verdict.status)
         return ""

@@ -7,10 +7,9 @@ from typing import Any
 
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.encodings import encodings_text
-from sdkdiff._check.checker import Checked
-from sdkdiff._check.offload import offload_of
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.oracle import Oracle
 from sdkdiff._repair.recipe import REPAIR_FORMAT, Step
-from sdkdiff._toolchains.toolchain import Toolchain
 
 MODEL_FILE, ENCODINGS_FILE, SUMMARY_FILE = FILE_NAMES = ("model.onnx", "model.encodings", "repair.json")
 
@@ -34,8 +33,7 @@ class Repair:
     @property
     def offloaded(self) -> float | None:
         """The share of the work, if B says where nodes ran."""
-        offload = self.checked and offload_of(self.checked.toolchain, self.case, self.checked.outcome)
-        return offload.share if offload else None
+        return self.checked.offload.share if self.checked and self.checked.offload else None
 
     def to_data(self) -> dict[str, Any]:
         return {
@@ -48,9 +46,7 @@ class Repair:
         }
 
 
-def write_result(
-    folder: Path, case: Case, a: Toolchain | None, b: Toolchain | None, runs: int, repair: Repair | None
-) -> None:
+def write_result(folder: Path, case: Case, oracle: Oracle | None, repair: Repair | None) -> None:
     """With no repair there is only the summary, which says so."""
     if repair:
         (folder / MODEL_FILE).write_bytes(repair.case.model.to_bytes())
@@ -60,10 +56,10 @@ def write_result(
     summary = {
         "format": REPAIR_FORMAT,
         "case": case.name,
-        "a": a and a.name,
-        "b": b and b.name,
-        "emulated": bool(b and b.emulated),
-        "runs": runs,
+        "a": oracle and oracle.a and oracle.a.name,
+        "b": oracle and oracle.b.name,
+        "emulated": bool(oracle and oracle.b.emulated),
+        "runs": oracle.runs if oracle else 0,
         **(repair.to_data() if repair else {"rewrites": [], "nodes": [], "steps": []}),
     }
     (folder / SUMMARY_FILE).write_text(json.dumps(summary, indent=1) + "\n")

@@ -129,7 +129,8 @@ class Site:
             self.heirs.setdefault(like, name)
         if encoding := self.encoding(like):
             if channels is not None and len(encoding.scales) > 1:
-                scales, zeros = (tuple(all_[at] for at in channels) for all_ in (encoding.scales, encoding.zero_points))
+                scales = tuple(encoding.scales[at] for at in channels)
+                zeros = tuple(encoding.zero_points[at] for at in channels)
                 encoding = dataclasses.replace(encoding, scales=scales, zero_points=zeros)
             self.encodings[name] = encoding
         return name

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.offload import offload_of
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.subgraphs import Prober
 from sdkdiff._core.errors import CaseError
@@ -63,8 +62,9 @@ class Trials:
         return max(cures, key=lambda cure: (cure.offloaded, -cure.nodes_lost)).candidate if cures else None
 
     def _try(self, candidate: Candidate, cut_out: bool) -> Cure | None:
-        oracle, (case, labels) = self._prober.oracle, (cut_out and self._subgraph(candidate)) or (None, [])
-        if case is None:
+        if cut_out and (subgraph := self._subgraph(candidate)):
+            oracle, (case, labels) = self._prober.oracle, subgraph
+        else:
             oracle, case, labels = self._oracle, applied(self.graph.case, candidate.all_sites), self.graph.index.labels
         if case.run_digest not in self._results and self._may_run():
             self._on_trial(candidate.rewrite.name)
@@ -74,7 +74,8 @@ class Trials:
 
     def _subgraph(self, candidate: Candidate) -> tuple[Case, list[str]] | None:
         """Rewritten, and held to the original's outputs. Also the labels that its nodes had."""
-        index, parts, anchors = self.graph.index, [], []
+        index, anchors = self.graph.index, []
+        parts: list[list[int]] = []
         taken: set[int] = set()
         for group, sites in candidate.sites.items():
             nodes = set(group).union(*((site.position, *site.absorbed) for site in sites))
@@ -97,7 +98,7 @@ class Trials:
         answer = oracle.ask(case)
         if not (answer.cured and answer.b.status.passing):
             return None
-        offload = offload_of(oracle.b, case, answer.b.outcome)
+        offload = answer.b.offload
         if offload is None or offload.denied == 1:
             return 1.0, 0
         failure = self._oracle.failure

@@ -86,13 +86,21 @@ def bundle(
 
 
 def _show(contents: "Contents", path: Path) -> None:
+    from sdkdiff._bundle.report import workaround_text
+
     manifest = contents.manifest
     if manifest.emulated:
         say("Emulated: the bundle says so. Check the fault on the real SDK before you report it.")
     if manifest.verified:
-        say("Checked: read back from the zip, the case fails on B in the same way.")
+        say(
+            "Checked: read back from the zip, the case "
+            + ("is worse on B" if manifest.worse else "fails on B")
+            + " in the same way."
+        )
     else:
         say("Unverified: recorded outputs cannot be run again, and the bundle says so.")
+    if manifest.workaround:
+        say(f"Workaround: {workaround_text(manifest)}.")
     say(f"repro.py {contents.script_check}.")
     real = [
         what for what, held in (("weights or inputs", manifest.real_values), ("names", manifest.real_names)) if held
@@ -100,4 +108,6 @@ def _show(contents: "Contents", path: Path) -> None:
     say(f"It holds real {' and real '.join(real)}." if real else "It holds none of your weights, inputs or names.")
     if manifest.b.withheld:
         say(f"Left out of B's name: {', '.join(manifest.b.withheld)}. Replaying it needs --on.")
+    if manifest.worse and manifest.a and manifest.a.withheld:
+        say(f"Left out of A's name: {', '.join(manifest.a.withheld)}. Replaying it needs --against.")
     say(f"Bundle: {path} ({path.stat().st_size:,} bytes). Read its REPORT.md and logs before you send it.")

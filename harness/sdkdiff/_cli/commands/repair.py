@@ -64,10 +64,9 @@ def repair(
     try:
         with Checker(checks.settings()) as checker:
             oracle = _oracle(checker, toolchains, case, variant) if toolchains else None
-            found = _apply(checker, oracle, case, apply) if apply else oracle and _search(oracle, max_runs)
+            found = _apply(checker, oracle, case, apply) if apply else _search(oracle, max_runs) if oracle else None
         with folder.writing() as staging:
-            sides = (oracle.a, oracle.b) if oracle else (None, None)
-            write_result(staging, case, *sides, oracle.runs if oracle else 0, found)
+            write_result(staging, case, oracle, found)
     finally:
         folder.discard_if_empty()
     if found is None:
@@ -114,9 +113,7 @@ def _search(oracle: "Oracle", max_runs: int) -> "Repair | None":
         )
         found = find_repair(oracle, most_runs=max_runs, on_trial=tried.setdefault)
     if found is None:
-        say(
-            f"No repair was found in {counted(oracle.runs, 'run')} of B. Tried: {', '.join(tried) or 'no rewrite applies'}."
-        )
+        say(f"No repair was found in {counted(oracle.runs, 'run')} of B. Tried: {', '.join(tried) or 'nothing'}.")
         say(
             "Raise --max-runs to try more."
             if oracle.runs >= max_runs
@@ -138,7 +135,7 @@ def _apply(checker: "Checker", oracle: "Oracle | None", case: "Case", path: Path
     if objection := proof.objection(rewritten.model):
         say(f"No repair: with these rewrites the model computes something else: {objection}")
         return None
-    answer = oracle and oracle.ask(rewritten, confirm=True, layerwise=True)
+    answer = oracle.ask(rewritten, confirm=True, layerwise=True) if oracle else None
     if answer and not (answer.cured and answer.b.status.passing):
         say(f"No repair: it still fails on {answer.b.toolchain.label}: {answer.headline}: {answer.reason}")
         say("Run it without --apply to search anew.")

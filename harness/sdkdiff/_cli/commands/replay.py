@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
@@ -7,6 +7,10 @@ from sdkdiff._cli.check_flags import CheckFlags
 from sdkdiff._cli.groups import with_flag_groups
 from sdkdiff._cli.reduce_flags import say
 from sdkdiff._core.errors import UsageError
+
+if TYPE_CHECKING:
+    from sdkdiff._bundle.manifest import Side
+    from sdkdiff._toolchains.toolchain import Toolchain
 
 
 def register(app: Typer) -> None:
@@ -22,6 +26,12 @@ def replay(
             metavar="TOOLCHAIN", help="Run it here instead, with those of the bundle's options that you leave open."
         ),
     ] = None,
+    against: Annotated[
+        str | None,
+        Option(
+            metavar="TOOLCHAIN", help="For a fault that shows only beside another release: that release, as for --on."
+        ),
+    ] = None,
     checks: CheckFlags,
 ) -> None:
     """Run a bundle again, on the release that failed or on another.
@@ -30,35 +40,55 @@ def replay(
     that a bundle names is ever run: such a bundle needs --on.
     """
     from sdkdiff._bundle.packing import read_manifest
-    from sdkdiff._bundle.replay import own_toolchain, with_bundled_options
+    from sdkdiff._bundle.replay import shows_fault
     from sdkdiff._cases.archive import load_archive
     from sdkdiff._check.checker import Checker
-    from sdkdiff._check.signature import Signature
-    from sdkdiff._core.status import Status
+    from sdkdiff._check.observation import observe
+    from sdkdiff._core.status import Change, Status
     from sdkdiff._report.formats import printable, shorten
-    from sdkdiff._toolchains.toolchain import parse_toolchain
 
     manifest = read_manifest(bundle)
-    made_with = manifest.b
-    left_out: list[str] = []
-    if on is None:
-        toolchain = own_toolchain(made_with, bundle)
-    else:
-        toolchain, left_out = with_bundled_options(parse_toolchain(on), made_with)
+    if against and not manifest.worse:
+        raise UsageError(
+            f"{bundle}: its fault shows on one release alone, so --against would do nothing. Leave it out."
+        )
+    if manifest.worse and not manifest.a:
+        raise UsageError(f"{bundle}: is damaged: it does not say what B is worse than. Ask for the bundle again.")
+    b = _toolchain(manifest.b, on, bundle, "--on")
+    a = _toolchain(manifest.a, against, bundle, "--against") if manifest.worse and manifest.a else None
     case = load_archive(bundle)
-    say(shorten(f"Reported on {made_with.label}: {made_with.status}: {made_with.reason}", 400))
-    if left_out:
-        say(f"Note: these options of the bundle were not applied: {', '.join(left_out)}.")
+    say(shorten(f"Reported on {manifest.b.label}: {manifest.headline}: {manifest.b.reason}", 400))
     say(*(f"Note: {note}" for note in case.notes))
     with Checker(checks.settings()) as checker:
-        checked = checker.check(toolchain, case)
-    outcome = f"{toolchain.label}: {checked.status}{': ' * bool(checked.verdict.reason)}{checked.verdict.reason}"
-    same = (checked.status, Signature.of(case, checked).kind) == (made_with.status, manifest.kind)
-    if not (same or checked.status.passing or checked.status.faulty):
+        seen = observe(checker, a, b, case)
+    outcome = f"{b.label}{f' beside {a.label}' if a else ''}: {seen.headline}{': ' * bool(seen.reason)}{seen.reason}"
+    same = shows_fault(manifest, seen)
+    if seen.a and (failure := seen.a.outcome.failure):
+        raise UsageError(
+            printable(f"whether the fault shows cannot be told, as {seen.a.toolchain.label} gave {failure.status}")
+        )
+    no_worse = (
+        seen.change in (Change.SAME, Change.DRIFTED, Change.FIXED, Change.STILL_FAILING) if a else seen.b.status.passing
+    )
+    if not (same or no_worse or seen.fails):
         raise UsageError(printable(f"whether the fault shows cannot be told on {outcome}"))
+    if no_worse and "offload" in manifest.worse and not all(side and side.placement for side in (seen.a, seen.b)):
+        raise UsageError("whether the fault shows cannot be told: one of the two does not say where nodes run.")
     say(f"Now on {outcome}")
-    if checked.status.passing:
+    if no_worse:
         say("The fault does not show.")
         return
-    say("The fault shows." if same or checked.status is Status.FLAKY else "It still fails, but in a different way.")
+    say("The fault shows." if same or seen.b.status is Status.FLAKY else "It still fails, but in a different way.")
     raise Exit(1)
+
+
+def _toolchain(side: "Side", typed: str | None, bundle: Path, flag: str) -> "Toolchain":
+    from sdkdiff._bundle.replay import own_toolchain, with_bundled_options
+    from sdkdiff._toolchains.toolchain import parse_toolchain
+
+    if typed is None:
+        return own_toolchain(side, bundle, flag)
+    toolchain, left_out = with_bundled_options(parse_toolchain(typed), side)
+    if left_out:
+        say(f"Note: these options of the bundle were not applied: {', '.join(left_out)}.")
+    return toolchain

@@ -19,7 +19,7 @@ def dilation_as_zeros(site: Site) -> str:
     spans = [axis.span for axis in window]
     require(any(axis.dilation > 1 for axis in window) and np.prod([*layer.weight_shape[:2], *spans]) <= _MOST_WEIGHTS)
     weights = np.zeros((*layer.weight_shape[:2], *spans), site.dtype(old))
-    weights[(..., *(slice(None, None, axis.dilation) for axis in window))] = site.constant(old)
+    weights[tuple(slice(None, None, step) for step in (1, 1, *(axis.dilation for axis in window)))] = site.constant(old)
     stored = site.store(weights, like=old)
     return site.again(site.node, site.node.input[0], stored, layer.bias, dilations=None, kernel_shape=spans)
 

@@ -1,5 +1,7 @@
 """Normalisations and other composite operators, written out."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 import onnx.inliner
@@ -68,10 +70,8 @@ def inline_function(site: Site) -> list[str]:
         require((inner.domain, inner.op_type) not in called and not any(item.HasField("g") for item in inner.attribute))
         name = site.new_name(inner.op_type)
         names.update({old: f"{name}_output{at or ''}" for at, old in enumerate(inner.output) if old})
-        copy = helper.make_node(
-            inner.op_type, *([names[old] for old in side] for side in (inner.input, inner.output)), name
-        )
-        copy.domain = inner.domain
+        reads, writes = ([names[old] for old in side] for side in (inner.input, inner.output))
+        copy = helper.make_node(inner.op_type, reads, writes, name, domain=inner.domain or None)
         copy.attribute.extend(inner.attribute)
         site.nodes.append(copy)
     return [names[name] for name in outputs]
@@ -80,7 +80,6 @@ def inline_function(site: Site) -> list[str]:
 def _has_body(operator: str, opset: int) -> bool:
     if not onnx.defs.has(operator, opset):
         return False
-    schema = onnx.defs.get_schema(operator, opset)
-    return any(
-        at <= opset for at in (*schema.function_opset_versions, *schema.context_dependent_function_opset_versions)
-    )
+    schema: Any = onnx.defs.get_schema(operator, opset)  # Its stubs lack these two.
+    versions = (*schema.function_opset_versions, *schema.context_dependent_function_opset_versions)
+    return any(version <= opset for version in versions)

@@ -6,7 +6,7 @@ import onnx
 from sdkdiff._repair.rewrite import rewrite
 from sdkdiff._repair.rewrites._operators import integers, padded, setting
 from sdkdiff._repair.rewrites._windows import Axis, overhangs_counted_padding, pads_of, window_of
-from sdkdiff._repair.site import Site, attribute, known, operand, require
+from sdkdiff._repair.site import Operand, Site, attribute, known, operand, require
 
 _WINDOWED = ("Conv", "MaxPool", "AveragePool")
 
@@ -58,7 +58,7 @@ def pad_as_concat(site: Site) -> str:
     for axis, widths in enumerate(zip(before, after, strict=True)):
         if any(widths):
             first, last = (np.full([*shape[:axis], width, *shape[axis + 1 :]], value, dtype) for width in widths)
-            parts = [*[first] * bool(widths[0]), x, *[last] * bool(widths[1])]
+            parts: list[Operand] = [*[first] * bool(widths[0]), x, *[last] * bool(widths[1])]
             x = site.add("Concat", *parts, like=site.node.output[0], axis=axis)
             shape[axis] += sum(widths)
     return x

@@ -1,0 +1,143 @@
+"""The case that goes into a bundle: anonymised, and seen to fail all the same."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sdkdiff._bundle.anonymise import anonymised, new_names, renamed
+from sdkdiff._bundle.consent import Consent, require_consent_for_values
+from sdkdiff._bundle.disclosure import with_new_names
+from sdkdiff._bundle.stand_ins import with_stand_ins
+from sdkdiff._cases.case import Case, Tolerance
+from sdkdiff._check.at_hand import observe_outcomes
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.checker import Checker
+from sdkdiff._check.observation import Observation, observe
+from sdkdiff._check.oracle import Oracle
+from sdkdiff._core.errors import CaseError, UsageError
+from sdkdiff._core.outcome import Outcome
+from sdkdiff._reduce.folder import with_expected
+from sdkdiff._reduce.privacy import data_tensors
+from sdkdiff._reduce.reduce import Reduction
+from sdkdiff._reduce.subsets import apply_most
+from sdkdiff._toolchains.recorded import is_recorded
+from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._worker.values import select
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    seen: Observation
+    """What `compare` makes of it. Its stored outputs are A's if nothing else could vouch for the original."""
+    names: Mapping[str, str]
+    """From the user's names to the public ones. A name that had to stay maps to itself."""
+    has_real_names: bool = False
+    has_real_values: bool = False
+
+    @property
+    def case(self) -> Case:
+        return self.seen.case
+
+    @property
+    def a(self) -> Checked | None:
+        return self.seen.a
+
+    @property
+    def b(self) -> Checked:
+        return self.seen.b
+
+
+def make_reproducer(checker: Checker, oracle: Oracle, reduction: Reduction, consent: Consent) -> Reproducer:
+    """Raises UsageError if that takes more than the user has agreed to."""
+    maker = _Maker(checker, oracle, reduction)
+    require_consent_for_values(maker.make_up_embedded_values(), reduction.stopped, consent)
+    case, names = reduction.case, new_names(reduction.case.model)
+    if case.has_onnx and (reproducer := maker.attempt(names)):
+        return reproducer
+    attached = "task, source model or .tflite file" if case.task or case.source_model or case.tflite else ""
+    if not consent.names:
+        raise UsageError(
+            f"the fault does not show once the names of nodes and tensors are replaced{attached and ' and the '}"
+            f"{attached}{attached and ' left out'}. If you may share those that it needs, add --keep-names."
+        )
+    return maker.with_fewest_names(names, keep_attachments=bool(attached))
+
+
+class _Maker:
+    def __init__(self, checker: Checker, oracle: Oracle, reduction: Reduction) -> None:
+        self._checker, self._oracle = checker, oracle
+        # Recorded outputs of A still belong to a case that was left whole.
+        self._a = oracle.a if oracle.a and (reduction.case is oracle.case or not is_recorded(oracle.a)) else None
+        self._case = with_expected(_with_tolerances(reduction.case, checker), oracle.reference)
+        self._old_names = new_names(oracle.case.model)
+        self._private = list(reduction.private)
+        self._can_be_rerun = not any(side and is_recorded(side) for side in (self._a, oracle.b))
+
+    def make_up_embedded_values(self) -> list[str]:
+        """Returns what holds real values all the same."""
+        if self._oracle.b.profile.takes_any_model and self._can_be_rerun and not self._case.source_model:
+            case, made_up = with_stand_ins(self._case, self._still_fails)
+            self._case = with_expected(case, self._oracle.reference)
+            # A function may use the name of one of the main graph's tensors.
+            self._private = [name for name in self._private if name not in made_up or name in data_tensors(case)]
+        return self._private
+
+    def attempt(self, names: Mapping[str, str], *, keep_attachments: bool = False) -> Reproducer | None:
+        case = anonymised(self._case, names, keep_attachments=keep_attachments)
+        seen = self._rerun(case, names) if self._can_be_rerun else self._rejudge(case, names)
+        return Reproducer(seen, names, has_real_values=bool(self._private)) if seen else None
+
+    def with_fewest_names(self, new: Mapping[str, str], *, keep_attachments: bool) -> Reproducer:
+        best = self.attempt({name: name for name in new}, keep_attachments=keep_attachments)
+        if best is None:
+            raise UsageError("the fault does not show once the model's metadata is removed, so no bundle was made.")
+        reproducers = [best]
+
+        def rename(some: list[str]) -> bool:
+            names = {**reproducers[-1].names, **{name: new[name] for name in some}}
+            distinct = len(set(names.values())) == len(names)
+            found = self.attempt(names, keep_attachments=keep_attachments) if distinct else None
+            reproducers.extend(filter(None, [found]))
+            return found is not None
+
+        # An attachment refers to the model by its names.
+        apply_most([] if keep_attachments else list(new), rename)
+        return dataclasses.replace(reproducers[-1], has_real_names=True)
+
+    def _still_fails(self, case: Case) -> bool:
+        try:
+            return self._oracle.ask(with_expected(case, self._oracle.reference), layerwise=True).shows
+        except CaseError:
+            return False
+
+    def _rerun(self, case: Case, names: Mapping[str, str]) -> Observation | None:
+        a, b = self._a and self._renamed(self._a, names), self._renamed(self._oracle.b, names)
+        answer = self._oracle.ask(case, a=a, b=b, confirm=True, layerwise=True)
+        if not answer.shows:
+            return None
+        # The vendor has only the stored outputs to judge by, and is also told how A does where it is no better.
+        if self._oracle.a_is_reference or (a and not answer.a):
+            seen = observe(self._checker, a, b, case)
+            return seen if seen.fails else None
+        return answer
+
+    def _rejudge(self, case: Case, names: Mapping[str, str]) -> Observation | None:
+        def outcome_on(toolchain: Toolchain) -> tuple[Toolchain, Outcome]:
+            if not is_recorded(toolchain):
+                return (public := self._renamed(toolchain, names)), self._oracle.run(public, case)
+            outcome = self._oracle.run(toolchain, self._case)
+            outputs = tuple(renamed(select(sample, names), names) for sample in outcome.outputs)
+            return toolchain, dataclasses.replace(outcome, outputs=outputs, placement=renamed(outcome.placement, names))
+
+        seen = observe_outcomes(self._checker, case, *map(outcome_on, filter(None, (self._a, self._oracle.b))))
+        return seen if seen.has(self._oracle.signature) else None
+
+    def _renamed(self, toolchain: Toolchain, names: Mapping[str, str]) -> Toolchain:
+        return toolchain if is_recorded(toolchain) else with_new_names(toolchain, names, self._old_names)
+
+
+def _with_tolerances(case: Case, checker: Checker) -> Case:
+    """Limits given on the command line move into the case, so that a replay judges as this run did."""
+    policy = checker.settings.policy
+    given = {"*": Tolerance()} if policy.exact else policy.tolerances
+    return dataclasses.replace(case, tolerances={**given, **case.tolerances}) if given else case
