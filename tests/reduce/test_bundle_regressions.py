@@ -17,15 +17,14 @@ from tests.reduce.bundles import bundled, members
 OLD, NEW = f"{SDK}@1", f"{SDK}@7"
 
 
-def test_lost_offload_is_bundled_and_replayed_beside_a(checker, sdkdiff, tmp_path):
+def test_lost_offload_is_bundled(checker, tmp_path):
     path = bundled(checker, [OLD, NEW], chain(between="Softsign"), tmp_path / "x.zip")
     manifest, files = read_manifest(path), members(path)
     assert (manifest.format, manifest.worse, manifest.b.status) == (2, ("offload",), "pass")
     assert b"no longer offloads Softsign" in files["REPORT.md"]
-    assert sdkdiff("replay", path, "--on", NEW, "--against", OLD).returncode == 1
-    assert sdkdiff("replay", path, "--on", OLD, "--against", OLD).returncode == 0
 
 
+@pytest.mark.slow
 def test_values_that_are_only_worse_than_on_a_are_bundled(checker, tmp_path):
     sides = [sdk(precision="int8"), sdk("7", precision="int8")]
     path = bundled(checker, sides, COARSE, tmp_path / "x.zip", Consent(names=True))
@@ -35,7 +34,7 @@ def test_values_that_are_only_worse_than_on_a_are_bundled(checker, tmp_path):
 
 
 def test_a_workaround_that_cures_only_the_reduced_model_is_called_so(checker, tmp_path):
-    b = sdk(rules=("fuse",), rule_at="second", halves=("last",))
+    b = sdk(rules=("fuse",), rule_at="second", first_channel=("last",))
     path = bundled(checker, [sdk(), b], chain(), tmp_path / "x.zip", Consent(names=True))
     workaround = json.loads(members(path)["bundle.json"])["workaround"]
     assert workaround == {"options": {"disable": "fuse"}, "cures_original": False}
@@ -51,6 +50,15 @@ def test_a_stands_in_for_a_reference_that_collapses_with_b(checker, sdkdiff, tmp
     assert [sdkdiff("replay", path, *on).returncode for on in ((), ("--on", "onnxruntime@1.16.3"))] == [1, 0]
 
 
-def test_a_stored_bundle_of_format_2(sdkdiff):
-    done = sdkdiff("replay", Path(__file__).parents[1] / "formats/bundle-2.zip")
-    assert (done.returncode, "The fault shows." in done.stdout) == (1, True)
+@pytest.mark.parametrize(
+    ("flags", "code", "said"),
+    [
+        (("--on", NEW, "--against", OLD), 1, "The fault shows."),
+        pytest.param(("--on", OLD, "--against", OLD), 0, "does not show", marks=pytest.mark.slow),
+        pytest.param(("--on", NEW), 2, "--against TOOLCHAIN", marks=pytest.mark.slow),
+        pytest.param(("--on", "onnxruntime", "--against", OLD), 2, "cannot be told", marks=pytest.mark.slow),
+    ],
+)
+def test_a_stored_bundle_of_lost_offload_is_replayed_beside_a(sdkdiff, flags, code, said):
+    done = sdkdiff("replay", Path(__file__).parents[1] / "formats/bundle-2.zip", *flags)
+    assert (done.returncode, said in done.stdout + done.stderr) == (code, True)

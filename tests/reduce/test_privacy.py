@@ -9,7 +9,7 @@ from sdkdiff._bundle import contents
 from sdkdiff._bundle.anonymise import anonymised, new_names
 from sdkdiff._bundle.audit import leaked_names, leaked_values, words_of
 from sdkdiff._bundle.consent import Consent
-from sdkdiff._bundle.disclosure import private_words
+from sdkdiff._bundle.disclosure import disclose, private_words
 from sdkdiff._bundle.packing import read_manifest
 from sdkdiff._bundle.scrub import Scrubber
 from sdkdiff._bundle.stand_ins import with_stand_ins
@@ -198,3 +198,10 @@ def test_hosts_of_the_command_line_and_the_environment_are_hidden(monkeypatch):
     monkeypatch.setenv("LM_LICENSE_FILE", "27000@kestrel")
     words = private_words(parse_toolchain("command:run=ssh ann@falcon run"))
     assert Scrubber(words).text("falcon asked kestrel") == "<hidden> asked <hidden>"
+
+
+def test_free_text_in_the_users_own_profile_is_withheld(tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        'driver = "onnxruntime"\n[options]\nrig = { default = "falcon" }\nbits = { type = "int", default = 8 }'
+    )
+    assert disclose(parse_toolchain(str(tmp_path / "mine.toml")), "1.0", Scrubber(()), ()).options == {"bits": 8}

@@ -110,6 +110,7 @@ def test_a_damaged_recipe_is_refused(tmp_path, change, message):
         read_steps(tmp_path / "repair.json")
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_model_and_says_when_there_is_none(sdkdiff, npu, tmp_path):
     write_case(network(), tmp_path / "case")
     before = (tmp_path / "case/model.onnx").read_bytes()
@@ -144,7 +145,7 @@ def test_pad_and_pool_are_repaired_on_a_real_release(checker):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", network_faults(), ids=lambda fault: fault.name)
+@pytest.mark.parametrize("fault", list(network_faults()), ids=lambda fault: fault.name)
 def test_networks_are_repaired_with_no_offload_lost(checker, fault):
     repair, _ = repaired(checker, fault.a, fault.b, fault.load())
     assert repair.offloaded in (None, 1)

@@ -112,9 +112,11 @@ def _is_public(
     items = value if isinstance(value, tuple) else str(value).split("+")
     if declared and (declared.choices or declared.type in ("int", "float")):
         return True
-    if declared is None:
-        # Nothing is known of such an option, so free text is taken to be private.
-        plain = [_NUMBER_OR_SWITCH.fullmatch(item) or item in public_names or onnx.defs.has(item) for item in items]
+    if declared is None or not _is_shipped(toolchain):
+        # Nothing is known of what such an option holds, so free text is taken to be private.
+        plain = [
+            _NUMBER_OR_SWITCH.fullmatch(item) or item in ("", *public_names) or onnx.defs.has(item) for item in items
+        ]
         return all(plain) and not _SECRET_KEY.search(key)
     return all(item in public_names or (_HARMLESS_TEXT.fullmatch(item) and scrubber.is_clean(item)) for item in items)
 
