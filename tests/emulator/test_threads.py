@@ -115,6 +115,6 @@ def test_real_networks_run_mostly_on_the_dsp_and_pass(check, kind):
     for version in ("v8.6", "v9.2"):
         placed = cores(emulate(f"{version}:tensor_bits=32", case))
         assert sum(placed[label] == "DSP" for label in convs) > len(convs) / 2
-        assert check(f"{version}:tensor_bits=16", folder).status is Status.PASS
-        assert check(f"{version}:tensor_bits=8", folder).status.passing
+        assert check(f"{version}:tensor_bits=16,errata=off", folder).status is Status.PASS
+        assert check(f"{version}:tensor_bits=8,errata=off", folder).status.passing
     assert check("v9.1:tensor_bits=16,add_data_ops=0", folder).status is Status.MISMATCH

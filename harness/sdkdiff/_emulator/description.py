@@ -46,11 +46,16 @@ def facts(network: Network) -> list[str]:
     return [fact for fact, true in holds.items() if true]
 
 
+def precision_of(weight_bits: int, bits: int) -> Precision:
+    """Wide weights do not make a narrow result any finer."""
+    if bits < 16:
+        return Precision.INT8
+    return Precision.INT16 if weight_bits >= 16 else Precision.W8A16
+
+
 def node_precisions(network: Network, labels: Iterable[str], usual: Precision) -> dict[str, str]:
-    """Of the nodes in `labels`, those not computed at the `usual` precision. A layer counts as its narrowest part."""
+    """Of the nodes in `labels`, those not computed at the `usual` precision."""
     found = dict.fromkeys(labels, Precision.FLOAT32)
     for layer, bits in network.output_bits.items():
-        narrowest = min(bits, layer.weight_bits) if layer.kind and layer.kind.has_weights else bits
-        precision = Precision.INT16 if narrowest >= 16 else Precision.INT8
-        found.update(dict.fromkeys((node.label for node in layer.nodes), precision))
+        found.update(dict.fromkeys((node.label for node in layer.nodes), precision_of(layer.weight_bits, bits)))
     return {label: precision.value for label, precision in found.items() if precision is not usual}

@@ -137,7 +137,7 @@ def compile_job(job: Job) -> Network:
     labels = [node.label for node in graph.nodes]
     target = _FAMILIES[family](job, graph)
     network = Network(graph, target, job.calibration, job.inputs)
-    precision = Precision.INT16 if target.scheme.bits == 16 else Precision.INT8
+    precision = description.precision_of(target.scheme.weight_bits, target.scheme.bits)
     precision = Precision.FLOAT32 if target.in_float else precision
     job.placement.update(description.placement(network))
     job.facts.extend(description.facts(network))
