@@ -1,13 +1,17 @@
 """Qualcomm's real HTP simulator."""
 
 import csv
+import dataclasses
 import platform
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 from sdkdiff._cases.case import Case, Encoding
+from sdkdiff._cases.encodings import read_encodings
+from sdkdiff._core.numerics import Precision
 from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.quantiser import Quantiser
@@ -16,11 +20,15 @@ from tests.helpers import case_of, model_from_text, normal
 from tests.toolchains.samples import conv_case, cores
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the simulator is for x86-64")
+AIMET = Path(__file__).with_name("aimet")
+"""One small network, with what aimet-onnx 2.42 exports for it, named by format and version."""
 EIGHT_BITS = {"bits": 8, "per_channel": False, "widen": []}
 
 
 @pytest.mark.parametrize(
-    "options", ["", "precision=int16", "precision=float16", "per_channel=1", "tensors_16bit=c+r"], ids=str
+    "options",
+    ["", *(f"precision={it}" for it in ("int16", "w8a16", "w4a16", "float16")), "per_channel=1", "tensors_16bit=c+r"],
+    ids=str,
 )
 def test_a_healthy_model_passes_and_its_fallback_is_recorded(checker, options):
     checked = checker.check(parse_toolchain(f"qnn@2.4.0:{options}"), conv_case())
@@ -57,6 +65,29 @@ def test_encodings_override_calibration(run):
     values = run("qnn@2.4.0", case).outputs[0]["y"]
     assert values.min() == -1
     np.testing.assert_array_equal(values, np.rint(values * 2) / 2)
+
+
+@pytest.mark.parametrize("export", sorted(path.stem for path in AIMET.glob("*.encodings")))
+def test_aimets_exports_pass_at_their_own_precision(checker, export):
+    samples = tuple({"x": np.load(path)} for path in sorted(AIMET.glob("inputs/*")))
+    case = Case(export, Model(AIMET / "model.onnx"), samples, encodings=read_encodings(AIMET / f"{export}.encodings"))
+    checked = checker.check(parse_toolchain("qnn@2.4.0"), case)
+    precision = Precision(export.partition("-")[0])
+    assert (checked.status, checked.outcome.offloaded_share) == (Status.PASS, 1)
+    assert (checked.outcome.numerics.precision, checked.outcome.numerics.node_precisions) == (precision, {})
+    assert bool(checked.outcome.notes) == (precision is not Precision.INT8)
+
+
+@pytest.mark.parametrize(("encoding", "error"), [(Encoding(16), 1e-3), (Encoding(16, is_float=True), 1e-2)])
+def test_tensors_that_aimet_leaves_out_are_not_rounded_to_8_bits(run, encoding, error):
+    text = """g (float[1,64] x) => (float[8,8] y) <int64[2] s = {8,8}> {
+        a = Add (x, x)  r = Relu (a)  t = Transpose (r)  u = Transpose (t)  m = Add (u, x)  y = Reshape (m, s)
+    }"""
+    case = case_of(model_from_text(text), encodings=dict.fromkeys("xrm", encoding))
+    x = case.inputs[0]["x"].reshape(8, 8)
+    assert np.abs(run("qnn@2.4.0", case).outputs[0]["y"] - np.maximum(2 * x, 0) - x).max() < error
+    coarse = run("qnn@2.4.0", dataclasses.replace(case, encodings={}))
+    assert np.abs(coarse.outputs[0]["y"] - np.maximum(2 * x, 0) - x).max() > error
 
 
 def test_per_channel_encodings_become_the_weights_scales(checker):
@@ -96,8 +127,9 @@ def test_selu_and_gridsample_regressed_in_2_4(sdkdiff, tmp_path):
 def test_a_chip_named_for_one_run_does_not_stay_for_the_next(checker):
     selu = case_of(model_from_text("g (float[1,4,4,4] x) => (float[1,4,4,4] y) { y = Selu(x) }"))
     names = ("qnn@2.4.0:precision=float16,soc_model=57", "qnn@2.4.0:precision=float16")
-    statuses = [checker.check(parse_toolchain(name), selu, confirm=False).status for name in names]
-    assert statuses == [Status.PASS, Status.ERROR]
+    runs = [checker.check(parse_toolchain(name), selu, confirm=False) for name in names]
+    assert [checked.status for checked in runs] == [Status.PASS, Status.ERROR]
+    assert "Try soc_model=57" in runs[1].outcome.notes[0]
 
 
 def test_16_bit_weights_stay_below_where_the_dsp_saturates(checker):

@@ -1,6 +1,7 @@
 """A case as a worker's request, with its model in the form that the profile declares."""
 
 import dataclasses
+import statistics
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,6 @@ from sdkdiff._toolchains.options import Form
 from sdkdiff._toolchains.quantiser import Quantiser
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._worker.job import form_key, is_quantised_op
-
-_QDQ_BITS = {"int8": 8, "int16": 16}
 
 
 class NotSent(Exception):
@@ -112,17 +111,22 @@ def _static(case: Case) -> Model:
 def _as_qdq(toolchain: Toolchain, case: Case, quantiser: Quantiser) -> tuple[bytes, dict[str, Any]]:
     """The model, and the start of the job's report."""
     options = toolchain.options
-    bits = _QDQ_BITS.get(str(options.get("precision", toolchain.numerics.precision)))
-    if bits is None:
-        return _static(case).to_bytes(), {}
+    asked = toolchain.numerics.precision
+    if not asked.is_fixed_point:
+        return _static(case).to_bytes(), {"numerics": {"uses_encodings": False}}
     if any(is_quantised_op(node.op_type) for node in case.model.index.nodes):
         return _static(case).to_bytes(), {"notes": ["the model is quantised already, so it ran as it is"]}
     widened = listed if isinstance(listed := options.get("tensors_16bit"), tuple) else ()
-    answer = quantiser.quantise(case, {"bits": bits, "per_channel": bool(options.get("per_channel")), "widen": widened})
+    widths = {"bits": asked.activations.bits, "weight_bits": asked.weights.bits}
+    answer = quantiser.quantise(case, {**widths, "per_channel": bool(options.get("per_channel")), "widen": widened})
     if "status" in answer:
         status = Status(answer["status"])
         raise NotSent(Failure(status, "quantise", answer["message"], transient=status is Status.BROKEN))
-    index = case.model.index
-    wide = [label for label, node in zip(index.labels, index.nodes, strict=True) if set(node.output) & set(widened)]
-    precisions = dict.fromkeys(answer["float_nodes"], "float32") | dict.fromkeys(wide, "int16")
-    return answer["model"], {"numerics": {"node_precisions": precisions}}
+    found = answer["precisions"]
+    used, notes = asked.value, []
+    if case.encodings and found and used not in found.values():
+        # An accelerator's float is float16. The driver says which nodes stay on the CPU.
+        used = statistics.mode([it for it in found.values() if it != "float32"] or ["float16"])
+        notes = [f"it ran with precision={used}, not {asked}: the case's encodings say so"]
+    others = {label: precision for label, precision in found.items() if precision != used}
+    return answer["model"], {"numerics": {"precision": used, "node_precisions": others}, "notes": notes}

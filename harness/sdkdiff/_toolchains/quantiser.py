@@ -27,7 +27,7 @@ class Quantiser:
         self._lock = threading.Lock()
 
     def quantise(self, case: Case, options: Mapping[str, Any]) -> Mapping[str, Any]:
-        """`model` and the labels of its `float_nodes`, or else the `status` and `message` that end the job."""
+        """`model`, `precisions` and `float_nodes`, by label; or the `status` and `message` that end the job."""
         key = digest(case.run_digest, options)
         with self._lock:
             if key in self._recent:
@@ -41,9 +41,11 @@ class Quantiser:
             status = Status.BROKEN if failure.transient else Status.UNSUPPORTED
             return {"status": status, "message": f"onnxruntime's quantiser cannot take the model: {failure.message}"}
         (result,) = outcome.outputs
-        in_float = set(result["float_nodes"])
-        labels = [node["label"] for node in describe_nodes(case.model) if node["name"] in in_float]
-        answer = {"model": result["model"].tobytes(), "float_nodes": labels}
+        by_name = dict(zip(result["nodes"], result["precisions"], strict=True))
+        nodes = [node for node in describe_nodes(case.model) if node["name"] in by_name]
+        precisions = {node["label"]: by_name[node["name"]] for node in nodes if not node["constant"]}
+        in_float = [node["label"] for node in nodes if by_name[node["name"]] == "float32"]
+        answer = {"model": result["model"].tobytes(), "precisions": precisions, "float_nodes": in_float}
         self._keep(key, answer)
         return answer
 

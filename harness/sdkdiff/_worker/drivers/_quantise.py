@@ -1,6 +1,6 @@
 """Not an SDK: onnxruntime's quantiser, set up for Qualcomm's DSP. It runs only in sdkdiff's own interpreter.
 
-Its one output sample holds `model`, the bytes of a QDQ graph, and `float_nodes`, the nodes that it left in float.
+Its one output sample holds `model`, the bytes of a QDQ graph, and the `precisions` of its `nodes`.
 """
 
 import logging
@@ -15,11 +15,15 @@ from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
 from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 
 from ..job import Job, Sample
+from ._quantise_widths import FLOAT, LAYERS, activation_widths, node_precisions, width_of
 
-_UNSIGNED = {8: QuantType.QUInt8, 16: QuantType.QUInt16}
-_SIGNED = {8: QuantType.QInt8, 16: QuantType.QInt16}
+_UNSIGNED = {4: QuantType.QUInt4, 8: QuantType.QUInt8, 16: QuantType.QUInt16}
+_SIGNED = {4: QuantType.QInt4, 8: QuantType.QInt8, 16: QuantType.QInt16}
 _WITH_FLOAT_GEOMETRY = ("Upsample", "Range", "OneHot")
 """The quantiser would round the operands that set these operators' shapes."""
+_LARGEST_CODES = {4: 7, 16: 0x7F7F}
+"""Of symmetric weights, by width. The DSP saturates 16-bit weights above 0x7F7F."""
+_FIRST_OPSET_WITH_AXES, _FIRST_OPSET_WITH_OTHER_WIDTHS = 13, 21
 _Overrides = Dict[str, List[Dict[str, Any]]]
 
 
@@ -41,11 +45,36 @@ def run(job: Job) -> List[Sample]:
     model = onnx.load_from_string(job.model_bytes())
     _lift_constants(model.graph)
     model = onnx.shape_inference.infer_shapes(model)
-    names = {node.name for node in model.graph.node}
-    if any(value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT for value in _values(model.graph)):
-        model = _quantised(job, model)
-    result = np.frombuffer(model.SerializeToString(deterministic=True), np.uint8)
-    return [{"model": result, "float_nodes": np.array(sorted(_float_nodes(model.graph) & names), dtype=object)}]
+    widths = _widths(job, model.graph)
+    precisions = node_precisions(model.graph, widths, _weight_bits(job), job.options["bits"])
+    in_float = [node.name for node in model.graph.node if FLOAT in map(widths.get, [*node.input, *node.output])]
+    has_floats = any(value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT for value in _values(model.graph))
+    if has_floats and len(in_float) < len(model.graph.node):
+        model = _quantised(job, model, widths, in_float)
+    precisions.update(dict.fromkeys(precisions.keys() & {*in_float, *_float_nodes(model.graph)}, "float32"))
+    return [
+        {
+            "model": np.frombuffer(model.SerializeToString(deterministic=True), np.uint8),
+            "nodes": np.array(list(precisions), dtype=object),
+            "precisions": np.array(list(precisions.values()), dtype=object),
+        }
+    ]
+
+
+def _weight_bits(job: Job) -> int:
+    return int(job.options.get("weight_bits", job.options["bits"]))
+
+
+def _widths(job: Job, graph: onnx.GraphProto) -> Dict[str, int]:
+    """Of the tensors whose width the user chose. A bias is left out: its scale follows from the other operands'."""
+    weights = {tensor.name for tensor in graph.initializer}
+    known = weights.union(value.name for value in _values(graph))
+    biases = {name for node in graph.node if node.op_type in LAYERS for name in node.input[2:] if name in weights}
+    encodings = {name: it for name, it in job.encodings.items() if name in known - biases}
+    encodings = {name: it for name, it in encodings.items() if it["is_float"] or it["bits"] <= 16}
+    widths = {name: 16 for name in job.options["widen"] if name in known}
+    widths.update((name, width_of(encoding)) for name, encoding in encodings.items() if name in weights)
+    return {**widths, **activation_widths(graph, encodings)}
 
 
 def _values(graph: onnx.GraphProto) -> List[onnx.ValueInfoProto]:
@@ -63,20 +92,25 @@ def _lift_constants(graph: onnx.GraphProto) -> None:
             del graph.node[position]
 
 
-def _quantised(job: Job, model: onnx.ModelProto) -> onnx.ModelProto:
+def _quantised(job: Job, model: onnx.ModelProto, widths: Dict[str, int], in_float: List[str]) -> onnx.ModelProto:
     """The steps of `quantize_static`, less its change of opset, which can change what a model computes."""
     bits, per_channel = job.options["bits"], bool(job.options["per_channel"])
+    stored_bits = max(_weight_bits(job), 8)  # Only layers' weights get 4 bits, through overrides.
     config = get_qnn_qdq_config(
         model,
         None,
         activation_type=_UNSIGNED[bits],
-        weight_type=_SIGNED[bits] if per_channel or bits == 16 else _UNSIGNED[bits],
+        weight_type=(_SIGNED if per_channel or bits == 16 else _UNSIGNED)[stored_bits],
         per_channel=per_channel,
-        init_overrides=_overrides(job, model.graph),
+        init_overrides=_overrides(job, model.graph, widths),
+        nodes_to_exclude=in_float,
     )
     config.op_types_to_quantize = [kind for kind in config.op_types_to_quantize if kind not in _WITH_FLOAT_GEOMETRY]
-    if any(entry.domain in ("", "ai.onnx") and entry.version < 13 for entry in model.opset_import):
-        config.extra_options["UseQDQContribOps"] = True  # These opsets have no Q and DQ, or none per channel.
+    # Older opsets have no Q and DQ for these. onnxruntime's own check looks only at the first override.
+    only_bytes = {bits, _weight_bits(job), *widths.values()} <= {8, FLOAT}
+    needed = _FIRST_OPSET_WITH_AXES if only_bytes else _FIRST_OPSET_WITH_OTHER_WIDTHS
+    if any(entry.domain in ("", "ai.onnx") and entry.version < needed for entry in model.opset_import):
+        config.extra_options["UseQDQContribOps"] = True
     path = os.path.join(job.folder, "float.onnx")
     onnx.save(model, path)
     augmented = os.path.join(job.folder, "augmented.onnx")
@@ -90,7 +124,7 @@ def _quantised(job: Job, model: onnx.ModelProto) -> onnx.ModelProto:
         config.activation_type,
         calibrator.compute_data(),
         [],
-        [],
+        in_float,
         config.op_types_to_quantize,
         config.extra_options,
     )
@@ -100,36 +134,37 @@ def _quantised(job: Job, model: onnx.ModelProto) -> onnx.ModelProto:
     return result
 
 
-def _overrides(job: Job, graph: onnx.GraphProto) -> _Overrides:
+def _overrides(job: Job, graph: onnx.GraphProto, widths: Dict[str, int]) -> _Overrides:
     weights = {tensor.name for tensor in graph.initializer}
-    known = weights.union(value.name for value in _values(graph))
-    overrides: _Overrides = {name: [{"quant_type": _UNSIGNED[16]}] for name in job.options["widen"] if name in known}
-    if job.options["bits"] == 16:
-        overrides.update(_wide_weights(graph, bool(job.options["per_channel"])))
-    for name, encoding in job.encodings.items():
-        # Wider ones are biases, whose scale follows from the input's and the weight's.
-        if name in known and not encoding["is_float"] and encoding["bits"] <= 16:
-            overrides[name] = _override(encoding, name in weights, _channel_axis(graph, name))
+    overrides = _symmetric_weights(graph, _weight_bits(job), bool(job.options["per_channel"]))
+    for name, bits in widths.items():
+        if bits == FLOAT:
+            overrides.pop(name, None)
+        elif name in job.encodings:
+            overrides[name] = _override(job.encodings[name], name in weights, _channel_axis(graph, name))
+        else:
+            overrides[name] = [{"quant_type": _UNSIGNED[bits]}]
     return overrides
 
 
-def _wide_weights(graph: onnx.GraphProto, per_channel: bool) -> _Overrides:
-    """The DSP saturates 16-bit weights above 0x7F7F, so their grids leave the codes beyond that unused."""
-    layers = {node.input[1] for node in graph.node if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul")}
+def _symmetric_weights(graph: onnx.GraphProto, bits: int, per_channel: bool) -> _Overrides:
+    """The grids of layers' weights at the widths for which the quantiser's own will not do."""
+    layers = {node.input[1] for node in graph.node if node.op_type in LAYERS and bits in _LARGEST_CODES}
     convolutions = {node.input[1] for node in graph.node if node.op_type.startswith("Conv")}
     overrides = {}
     for tensor in graph.initializer:
         if tensor.name in layers and tensor.data_type == onnx.TensorProto.FLOAT:
             sizes, axis = np.abs(onnx.numpy_helper.to_array(tensor)), _channel_axis(graph, tensor.name)
             rows = np.moveaxis(sizes, axis, 0) if per_channel and tensor.name in convolutions else [sizes]
-            scales = [(float(row.max(initial=0)) or 1.0) / 0x7F7F for row in rows]
-            encoding = {"bits": 16, "symmetric": True, "scales": scales, "zero_points": [2**15] * len(scales)}
-            overrides[tensor.name] = _override(encoding, True, axis)
+            scales = [(float(row.max(initial=0)) or 1.0) / _LARGEST_CODES[bits] for row in rows]
+            grid = {"scales": scales, "zero_points": [2 ** (bits - 1)] * len(scales)}
+            overrides[tensor.name] = _override({"bits": bits, "symmetric": True, "is_float": False, **grid}, True, axis)
     return overrides
 
 
 def _override(encoding: Dict[str, Any], is_weight: bool, axis: int) -> List[Dict[str, Any]]:
-    bits = 8 if encoding["bits"] <= 8 else 16
+    # The DSP takes a 4-bit type only for weights with a scale per channel. Other 4-bit codes are stored in bytes.
+    bits = width_of(encoding) if is_weight and len(encoding["scales"]) > 1 else max(width_of(encoding), 8)
     signed = is_weight and (encoding["symmetric"] or len(encoding["scales"]) > 1)
     kind = (_SIGNED if signed else _UNSIGNED)[bits]
     if not encoding["scales"]:

@@ -55,17 +55,25 @@ def _open(job: Job, model: Any, options: Any) -> Any:
         # The CPU's fused integer kernels saturate on some processors; without them it computes what the graph says.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
         arguments = {"providers": [_ort.CPU_PROVIDER]}
-    with _ort.reporting_failures(job):
-        return _ort.open_session(job, model, options, **arguments)
+    try:
+        with _ort.reporting_failures(job):
+            return _ort.open_session(job, model, options, **arguments)
+    except job.Ended as ended:
+        precisions = [job.options["precision"], *job.numerics.get("node_precisions", {}).values()]
+        has_floats = any(precision.startswith("float") for precision in precisions)
+        if ended.status == "error" and has_floats and not arguments and "soc_model" not in job.options:
+            job.notes.append("many float operators do not compile for the default chip. Try soc_model=57")
+        raise
 
 
 def _declare_float_nodes(job: Job) -> None:
     """Float is 16 bits on the DSP and 32 on the CPU."""
     declared = job.numerics.setdefault("node_precisions", {})
+    usual = job.numerics.get("precision", job.options["precision"])
     for label, (core, _) in job.placement.items():
-        if declared.get(label, job.options["precision"]).startswith("float"):
+        if declared.get(label, usual).startswith("float"):
             declared[label] = "float32" if core == "CPU" else "float16"
-        if declared.get(label) == job.options["precision"]:
+        if declared.get(label) == usual:
             del declared[label]
 
 
@@ -78,6 +86,6 @@ def _devices() -> List[Any]:
 
 def _provider_options(job: Job) -> Dict[str, str]:
     chosen = {name: str(job.options[name]) for name in _PROVIDER_OPTIONS if name in job.options}
-    if job.options["precision"] == "int16" and "soc_model" not in chosen:
+    if job.numerics.get("precision", job.options["precision"]) == "int16" and "soc_model" not in chosen:
         chosen.setdefault("htp_arch", _FIRST_ARCH_WITH_16_BIT_WEIGHTS)
     return {"backend_path": onnxruntime_qnn.get_qnn_htp_path(), **chosen, **job.key_values("provider_options")}
