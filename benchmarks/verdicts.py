@@ -32,6 +32,7 @@ from sdkdiff._verdict.verdict import Policy, Verdict
 
 _VISIBLE = 3
 _FAULTS_PER_RUN = 2
+_TOY_QUANTISERS = ("asymmetric", "per-channel", "symmetric", "asymmetric-16", "symmetric-16", "float")
 _SIZES = [2.0**-power for power in range(1, 21)]
 
 
@@ -51,18 +52,25 @@ class Subject:
     def __init__(self, judge: Judge, case: Case, group: str = "", *, fold: bool = True) -> None:
         self._judge, self._case, self._group = judge, case, group
         self._float = faulty_sdk.prepared(case.model.copy()) if fold else case.model.copy()
-        self._compiled: dict[str, onnx.ModelProto] = {}
+        self._compiled: dict[tuple[str, str], onnx.ModelProto] = {}
         self._layers: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self.layers = faulty_sdk.layers(self._float)
 
     def run(self, quantiser: str, fault: str | None = None, layer: str = "", size: float = SIZE) -> Run:
-        if quantiser not in self._compiled:
-            self._compiled[quantiser] = faulty_sdk.quantised(self._float, self._case.calibration_samples, quantiser)
-        model = self.planted(self._compiled[quantiser], fault, layer, size) if fault else self._compiled[quantiser]
+        outcome = self.outcome(self._case, quantiser, fault, layer, size)
+        verdict = self._judge.judge(self._case, outcome)
+        return Run(f"{self._group}, {outcome.numerics.precision}", fault, verdict, self.allclose(outcome.outputs))
+
+    def outcome(self, case: Case, quantiser: str, fault: str | None, layer: str, size: float = SIZE) -> Outcome:
+        """`case` is the subject's own, or subgraphs of it."""
+        key = (quantiser, "" if case is self._case else case.run_digest)
+        if key not in self._compiled:
+            model = self._float if case is self._case else case.model.copy()
+            self._compiled[key] = faulty_sdk.quantised(model, case.calibration_samples, quantiser)
+        model = self.planted(self._compiled[key], fault, layer, size) if fault else self._compiled[key]
         precision = Precision(faulty_sdk.QUANTISERS[quantiser]["precision"])
-        outputs = faulty_sdk.run(model, self._case.inputs, optimise=precision is Precision.FLOAT32 and not fault)
-        verdict = self._judge.judge(self._case, Outcome(tuple(outputs), numerics=Numerics(precision)))
-        return Run(f"{self._group}, {precision}", fault, verdict, self.allclose(outputs))
+        outputs = faulty_sdk.run(model, case.inputs, optimise=precision is Precision.FLOAT32 and not fault)
+        return Outcome(tuple(outputs), numerics=Numerics(precision))
 
     def allclose(self, outputs: Sequence[Sample]) -> bool:
         pairs = zip(outputs, self._judge.reference.outputs(self._case), strict=True)
@@ -90,9 +98,9 @@ def toy_runs(judge: Judge, seeds: range) -> Iterator[Run]:
     for seed in seeds:
         subject = Subject(judge, toy_case(seed), "toy networks")
         places = subject.places(faults, random.Random(seed))
-        healthy = {quantiser: subject.run(quantiser) for quantiser in faulty_sdk.QUANTISERS}
+        healthy = {quantiser: subject.run(quantiser) for quantiser in _TOY_QUANTISERS}
         yield from healthy.values()
-        for quantiser in faulty_sdk.QUANTISERS:
+        for quantiser in _TOY_QUANTISERS:
             for fault, layer in itertools.islice(places, _FAULTS_PER_RUN):
                 run = subject.run(quantiser, fault, layer)
                 noise = max(other.verdict.metrics.rms_error for other in healthy.values() if other.group == run.group)
@@ -115,7 +123,7 @@ def _minilm(judge: Judge) -> Subject:
 
 
 def ppocr_runs(checker: Checker, store: Path, seed: int, count: int) -> Iterator[Run]:
-    """Behind a `command` toolchain, and so in pieces too. Each model has its faults under one of the quantisers."""
+    """Behind a `command` toolchain, and so layer-wise too. Each model has its faults under one of the quantisers."""
     quantisers = [name for name, settings in faulty_sdk.QUANTISERS.items() if settings["precision"] == "int8"]
     faults = itertools.cycle(FAULTS)
     for kind, faulty_quantiser in zip(real_models.PPOCR_SIZES, quantisers, strict=True):
@@ -191,7 +199,7 @@ def main() -> None:
     parser.add_argument("--ppocr-faults", type=int, default=16, help="faults in each PP-OCR model")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Checker(Settings(use_cache=False, timeout=3600)) as checker:
-        # A cache of its own, so that the pieces of one model share their budgets and nothing outlives the run.
+        # A cache of its own, so that the subgraphs of one model share their budgets and nothing outlives the run.
         checker.judge = judge = Judge(checker.runner, Cache(Path(folder, "cache")), Policy())
         seeds = range(arguments.seed * 10_000, arguments.seed * 10_000 + arguments.toys)
         sets = {

@@ -5,6 +5,9 @@ import onnx
 import pytest
 
 from benchmarks import faulty_sdk
+from benchmarks.formats import format_runs
+from benchmarks.toy_networks import toy_case
+from benchmarks.verdicts import Subject
 from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import Numerics, Precision
@@ -123,3 +126,15 @@ def test_a_pair_is_coarser_if_either_half_is():
     plain, mixed = Numerics(Precision.INT8), Numerics(Precision.INT8, {"first": Precision.W8A16})
     assert (plain.coarser_than(mixed), mixed.coarser_than(plain), plain.same_formats(mixed)) == (True, False, False)
     assert plain.same_formats(Numerics(Precision.INT8, {"first": Precision.INT8}, bias_bits=16))
+
+
+@pytest.mark.parametrize(("seed", "quantiser"), [(12, "per-channel-w4a8"), (38, "w4a8"), (38, "w8a16")])
+def test_a_real_quantiser_passes_though_it_rounds_the_weights_unlike_any_scheme(checker, seed, quantiser):
+    assert Subject(checker.judge, toy_case(seed)).run(quantiser).verdict.status.passing
+
+
+@pytest.mark.slow
+def test_fresh_networks_meet_the_goals_in_every_format(checker):
+    runs = list(format_runs(checker.judge, range(700, 712)))
+    assert not any(run.failed for run in runs if not run.fault)
+    assert np.mean([run.failed for run in runs if run.visible]) >= 0.98
