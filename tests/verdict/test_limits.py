@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from sdkdiff._cases.case import Case
-from sdkdiff._core.numerics import Precision
 from sdkdiff._core.status import Status
 from tests.helpers import case_of, model_from_text, normal
-from tests.verdict.judging import judged
+from tests.verdict.judging import judged, on_grid
 
 
 @pytest.fixture(scope="module")
@@ -53,13 +52,10 @@ def test_noise_that_moves_edges_may_strike_another_row(checker):
     assert judged(checker, case, with_error(0.4, (9, 1)), "int8").status is Status.PASS
 
 
-def test_behind_a_step_function_a_small_error_everywhere_is_no_fault(checker):
-    """The host's float kernels may follow an accelerator's comparison, and most values are then exact in simulation."""
-    graph = "net (float[999] x) => (float[999] y) { [step] a = Sign (x) y = Tanh (a) }"
-    x = np.float32([1e-6, *[1, -1] * 499])
-    case = Case("signs", model_from_text(graph), ({"x": x},))
-    verdict = judged(checker, case, lambda y: y + np.float32(2e-5), node_precisions={"step": Precision.W8A16})
-    assert verdict.status is Status.PASS
+def test_a_function_may_be_as_coarse_as_its_declared_table(checker):
+    case = case_of(model_from_text("net (float[999] x) => (float[999] y) { y = Sigmoid (x) }"))
+    for bits, status in (({}, Status.MISMATCH), ({"Sigmoid": 12}, Status.PASS), ({"Tanh": 12}, Status.MISMATCH)):
+        assert judged(checker, case, lambda y: on_grid(y, 13), "w8a16", function_bits=bits).status is status
 
 
 def test_among_many_near_ties_a_few_labels_may_change_that_no_simulation_did(checker):

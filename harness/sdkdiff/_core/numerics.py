@@ -123,6 +123,8 @@ class Numerics:
     """Only the first so many calibration samples are used."""
     uses_encodings: bool = False
     """A case's encodings override calibration."""
+    function_bits: Mapping[str, int] = field(default_factory=dict)
+    """By operator type, the bits that are right in a fixed-point result, where a table gives fewer than it has."""
 
     def precision_of(self, label: str) -> Precision:
         return self.node_precisions.get(label, self.precision)

@@ -74,8 +74,7 @@ class _Limits:
             # That of rounding every value, or of one value that is a step off.
             "RMS": step / math.sqrt(min(target.size or 1, 12)) + rounding,
         }
-        # Behind a step function most values may stay put in every simulation, and so have no typical error.
-        if noise.quantised and "typical" in noise.worst and not noise.discontinuous:
+        if noise.quantised and "typical" in noise.worst:
             floors["typical"] = step / 2 + rounding
         self.of = {name: slack * max(MARGIN * noise.worst.get(name, 0.0), floor) for name, floor in floors.items()}
 

@@ -21,6 +21,9 @@ from sdkdiff._verdict.quantsim.float_noise import Disturbance
 from sdkdiff._verdict.quantsim.network import Network
 from sdkdiff._verdict.quantsim.weights import as_short_float, stored_slots
 
+_WIDEST = 16
+"""The most bits that QuantizeLinear takes."""
+
 
 @dataclass(frozen=True)
 class Rounding:
@@ -52,6 +55,7 @@ class FakeQuantGraph:
         self._network = network
         self._seen = seen
         self._encodings = encodings
+        self._function_bits = numerics.function_bits
         self._build = Builder()
         self.roundings: list[Rounding] = []
         self.layers: list[Layer] = []
@@ -118,7 +122,7 @@ class FakeQuantGraph:
             self.rounding_of[tensor] = self.rounding_of[node.input[0]]
             return tensor
         if own.is_quantised or node.op_type.startswith("Cast") or self._counts_exactly(node, own):
-            return self._rounded(tensor, tensor, own)
+            return self._rounded(tensor, tensor, own, self._function_bits.get(node.op_type, _WIDEST))
         if node.op_type in operators.EXACT:
             return tensor
         computed_in = float_noise.format_of(self._seen.dtypes[tensor], own)
@@ -136,7 +140,7 @@ class FakeQuantGraph:
         if slots and stored_in.is_quantised:
             self.layers.append(Layer(original, stored_in, slots, first_input))
 
-    def _rounded(self, name: str, tensor: str, own: NumberFormat) -> str:
+    def _rounded(self, name: str, tensor: str, own: NumberFormat, most_bits: int = _WIDEST) -> str:
         if own is NumberFormat.FLOAT32:
             return name
         build, dtype, encoding = self._build, self._seen.dtypes[tensor], self._encodings.get(tensor)
@@ -145,7 +149,11 @@ class FakeQuantGraph:
         name = build.cast(name, dtype, np.float32)
         if own is NumberFormat.BFLOAT16:
             return build.cast(build.to_bfloat16(name), np.float32, dtype)
-        bits, scale, zero_point = min((encoding or own).bits, 16), build.input(np.ones((), np.float32)), ""
+        bits, scale, zero_point = (
+            min((encoding or own).bits, most_bits, _WIDEST),
+            build.input(np.ones((), np.float32)),
+            "",
+        )
         if own.is_fixed_point:
             zero_point = build.input(np.zeros((), np.uint16 if bits > 8 else np.uint8))
         name = build.to_fixed_point(name, scale, zero_point) if zero_point else build.to_float8(name, scale)
