@@ -9,9 +9,11 @@ from pathlib import Path
 import pandas as pd
 
 from sdkdiff._cases.discover import InputOptions
+from sdkdiff._cases.input_keys import InputKeys
 from sdkdiff._check.checker import Settings
 from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._core.errors import UsageError
+from sdkdiff._core.textfiles import validate
 from sdkdiff._report.content import Content
 from sdkdiff._report.files import publish_run
 from sdkdiff._runs.execute import Request, execute
@@ -56,6 +58,13 @@ def compare(
     strict: bool = False,
     measure: bool = False,
     cost_limits: Mapping[str, str] | None = None,
+    inputs: _PathLike | None = None,
+    calibration: _PathLike | None = None,
+    outputs: _PathLike | None = None,
+    images: Mapping[str, object] | None = None,
+    labels: _PathLike | None = None,
+    classes: _PathLike | None = None,
+    max_score_drop: float | str | None = None,
 ) -> Comparison:
     """Run `cases` (default: the built-in corpus) on toolchains `a` and `b`, as `sdkdiff compare` does.
 
@@ -68,16 +77,22 @@ def compare(
         for key, values in (vary or {}).items()
     ]
     shape_flags = [f"{name}={'x'.join(map(str, shape))}" for name, shape in (shapes or {}).items()]
+    paths = {"inputs": inputs, "calibration": calibration, "outputs": outputs, "labels": labels, "classes": classes}
+    keys = {key: os.fspath(path) for key, path in paths.items() if path is not None}
+    given = {**keys, "images": images or {}, "max_score_drop": max_score_drop}
+    flags = validate(InputKeys, given, Path("sdkdiff.compare")).as_flags(Path())
+    typed = {key: str(value) for key, value in flags.items()}
+    pairs = [*(("shape", flag) for flag in shape_flags), *typed.items()]
     request = Request(
         plan=Plan((Group.of([a, b], sweeps),)),
         case_arguments=tuple(map(str, [cases] if isinstance(cases, str | os.PathLike) else cases)),
-        inputs=InputOptions(shapes=tuple(shape_flags)),
+        inputs=InputOptions(shapes=tuple(shape_flags), **flags),
         settings=Settings(timeout=timeout, use_cache=cache),
         known=KnownIssues(Path(known) if known else None),
         strict=strict,
         cost_limits=CostLimits.parse((cost_limits or {}).items()) if measure else None,
-        input_flags={"shape": shape_flags} if shape_flags else {},
-        repeat_flags=tuple(word for flag in shape_flags for word in ("--shape", flag)),
+        input_flags={"shape": shape_flags, **typed} if shape_flags else typed,
+        repeat_flags=tuple(word for key, text in pairs for word in (f"--{key.replace('_', '-')}", text)),
     )
     with contextlib.closing(executor_for(request.settings, jobs)) as executor:
         if out is None:

@@ -18,7 +18,7 @@ def conv(steps=None):
     return conv_tflite(normal(4, 3, 3, 3, scale=0.2), normal(4, seed=1), 8, 8, steps=steps)
 
 
-@pytest.mark.parametrize("steps", [None], ids=["float"])
+@pytest.mark.parametrize("steps", [None, (0.02, 0.005, 0.05)], ids=["float", "int8"])
 def test_it_is_judged_against_literts_reference_kernels(checker, tmp_path, steps):
     case = load(put(tmp_path / "net.tflite", conv(steps)))
     assert [node.op_type for node in case.model.index.nodes] == ["CONV_2D"]

@@ -55,7 +55,7 @@ def test_detection_f1(scored, settings, score, counts):
     lost[0, 3] = 0.2
     task = {"kind": "detection", "boxes": "b", "scores": "s", **settings}
     verdict = scored(task, {"b": BOXES, "s": lost}, {"b": BOXES, "s": SCORES})
-    assert verdict.task_score == pytest.approx(score)
+    assert verdict.task_score == pytest.approx(score), verdict.reason
     assert counts in " ".join((verdict.reason, *verdict.notes))
 
 

@@ -19,11 +19,6 @@ from sdkdiff._cases.signature import kind_of
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 
-HEADERLESS, read_headerless, to_channels_first = (
-    headerless.SUFFIXES,
-    headerless.read_headerless,
-    headerless.to_channels_first,
-)
 SUFFIXES = (".pb", ".npy", ".npz", *headerless.SUFFIXES)
 ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError, ValueError)
 HEADER_ROOM = 1 << 16

@@ -1,18 +1,24 @@
 """A case: a model, its samples, and whatever else is known about the right answer."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from sdkdiff._core.digest import digest
-from sdkdiff._core.outcome import Sample
+from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._core.textfiles import printable
 from sdkdiff._graph.model import Model
 
 NOT_USED = "Not used: "
 """Opens each note on a file or setting that the user gave and that had no effect. Reports never leave these out."""
 TFLITE_DOMAIN = "tflite"
+UNLABELLED_PIXEL = 255
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,28 @@ class Tolerance:
 
     atol: float = 0.0
     rtol: float = 0.0
+
+
+class LabelKind(StrEnum):
+    CLASSES = "classes"
+    TEXT = "text"
+    MASKS = "masks"
+    BOXES = "boxes"
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """The truth about a case's inputs."""
+
+    kind: LabelKind
+    samples: tuple[Array | None, ...]
+    """For each input sample, None or: a string for each row of its batch; masks as [rows, height, width]; or a row
+    for each box, of x1, y1, x2, y2 in the input's pixels, its class, and whether it is a crowd."""
+    classes: tuple[str, ...] = ()
+    """Their names in the model's order, if known."""
+    of_pictures: bool = False
+    max_drop: float | None = None
+    """The user's own limit on how far the score may fall, in place of the paired test."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +92,40 @@ class Case:
     link: str = ""
     """A public report of the fault that the case shows."""
     made_up_inputs: bool = False
+    labels: Labels | None = None
+    origins: tuple[Path, ...] = ()
+    """The file or folder that each input sample came from, if the case has labels."""
+
+    def sample_name(self, number: int) -> str:
+        return self._sample_names[number]
+
+    @cached_property
+    def _sample_names(self) -> list[str]:
+        """By their files, from the folder that holds them all."""
+        if len(self.origins) != len(self.inputs):
+            return [f"sample {number}" for number in range(len(self.inputs))]
+        top = os.path.commonpath([os.path.abspath(path.parent) for path in self.origins])
+        names = [printable(os.path.relpath(path, top)) for path in self.origins]
+        counts, seen = Counter(names), Counter[str]()
+        for at, name in enumerate(names):
+            names[at] += f"[{seen[name]}]" * (counts[name] > 1)
+            seen[name] += 1
+        return names
+
+    def with_samples(self, numbers: Sequence[int]) -> "Case":
+        """Only those input samples, with their stored outputs and labels. Calibration stays as it was."""
+
+        def chosen(items: Sequence[_Item]) -> tuple[_Item, ...]:
+            return tuple(items[number] for number in numbers) if len(items) == len(self.inputs) else ()
+
+        return replace(
+            self,
+            inputs=chosen(self.inputs),
+            calibration=self.calibration_samples,
+            expected=chosen(self.expected),
+            labels=self.labels and replace(self.labels, samples=chosen(self.labels.samples)),
+            origins=chosen(self.origins),
+        )
 
     @property
     def has_onnx(self) -> bool:

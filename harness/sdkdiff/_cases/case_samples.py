@@ -6,12 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from sdkdiff._cases.case import Labels
 from sdkdiff._cases.guessed_shapes import GuessedShapes
+from sdkdiff._cases.labels.reading import LabelReader, read_classes
 from sdkdiff._cases.noise_scales import noise_scales
+from sdkdiff._cases.sample_files import Read
 from sdkdiff._cases.samples import SampleReader
 from sdkdiff._cases.seeded import seeded_inputs
 from sdkdiff._cases.settings import CaseSettings
 from sdkdiff._cases.signature import UNNAMED, input_ports, output_ports
+from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Sample
 from sdkdiff._graph.model import Model
@@ -24,8 +28,9 @@ class CaseSamples:
     def __init__(
         self, model: Model, settings: CaseSettings, notes: list[str], subject: Path, within: Path | None
     ) -> None:
-        self._model, self._notes, self._subject = model, notes, subject
+        self._model, self._settings, self._notes, self._subject = model, settings, notes, subject
         self.made_up = False
+        self.origins: tuple[Path, ...] = ()
         self.inputs = SampleReader(input_ports(model), "input", settings, notes, within, model.output_names)
         ports = output_ports(model)
         if any(port.shape is None for port in self.inputs.ports):
@@ -39,6 +44,7 @@ class CaseSamples:
         inputs = self.inputs.read_data_sets(data_sets)
         if not inputs and "inputs" in paths:
             inputs = self.inputs.read(paths["inputs"])
+        self.origins = tuple(sample.origin for sample in inputs if isinstance(sample, Read))
         outputs_at = paths.get("outputs")
         expected = self._outputs.read(outputs_at) if outputs_at else self._outputs.read_data_sets(data_sets)
         if not self.inputs.ports:
@@ -50,7 +56,22 @@ class CaseSamples:
             )
         if lacking := [name for name in self._model.output_names if any(name not in row for row in expected)]:
             self._notes.append(f"No answer is stored for {', '.join(lacking)}, so the reference has to give it.")
-        return inputs or self._made_up(), expected
+        return tuple(map(dict, inputs)) or self._made_up(), tuple(map(dict, expected))
+
+    def labels(self, paths: Mapping[str, Path], inputs: Sequence[Sample]) -> Labels | None:
+        limit = self._settings.max_score_drop
+        if "labels" not in paths:
+            idle = [str(paths["classes"])] if "classes" in paths else []
+            self._notes.extend(
+                not_used(idle + ["the limit on the score"] * (limit is not None), "There are no labels.")
+            )
+            return None
+        if not self.origins:
+            raise CaseError(f"{paths['labels']}: labels need the samples that they describe. Give --inputs.")
+        classes = read_classes(paths["classes"]) if "classes" in paths else ()
+        first = [sample[self._model.input_names[0]] for sample in inputs]
+        labels = LabelReader(paths["labels"], first, self.origins, self._settings, classes, self._notes).read()
+        return dataclasses.replace(labels, max_drop=limit)
 
     def _made_up(self) -> tuple[Sample, ...]:
         try:

@@ -51,6 +51,12 @@ def load_case(argument: str, options: InputOptions | None = None) -> Case:
     return refs[0].load()
 
 
+def cases_in_folder(folder: Path, options: InputOptions) -> dict[Path, CaseRef]:
+    """By their models' files, for a caller that walks the folders itself."""
+    found = cases_under(folder, deep=False)
+    return {item.model: _printable(_reference(item, options, alone=False)) for item in found}
+
+
 def _references(items: Sequence[_Found], options: InputOptions) -> list[CaseRef]:
     found = _distinct(items)
     own = sum(isinstance(item, Location) for item in found)
@@ -173,7 +179,7 @@ def _tagged(wanted: Sequence[str], refs: Sequence[CaseRef]) -> list[CaseRef]:
 
 def _at(path: Path, options: InputOptions) -> Iterator[_Found]:
     name, suffix = folded(path.name), path.suffix.lower()
-    sources = [options.source_model.expanduser()] if options.source_model else []
+    sources = [source] if (source := options.paths().get("source_model")) else []
     if path.is_dir():
         is_corpus = path.resolve() == data_dir("cases").resolve()
         yield from builtin_cases() if is_corpus else cases_under(path, sources)

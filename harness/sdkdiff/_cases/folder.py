@@ -53,7 +53,7 @@ def _load(location: Location, options: InputOptions, alone: bool) -> Case:
             location.name,
             model,
             inputs,
-            calibration=samples.inputs.read(paths["calibration"]) if "calibration" in paths else (),
+            calibration=tuple(map(dict, samples.inputs.read(paths["calibration"]))) if "calibration" in paths else (),
             expected=expected,
             encodings=_encodings(encodings, model, notes) if encodings else {},
             source_model=_source_model(paths["source_model"], notes) if "source_model" in paths else None,
@@ -65,6 +65,8 @@ def _load(location: Location, options: InputOptions, alone: bool) -> Case:
             link=settings.link,
             folder=location.model.parent if location.owns_folder else None,
             made_up_inputs=samples.made_up,
+            labels=samples.labels(paths, inputs),
+            origins=samples.origins if "labels" in paths else (),
         )
     notes = [*location.notes, *leftovers(location, paths, settings, options, ledger), *notes]
     return dataclasses.replace(case, notes=tuple(dict.fromkeys(notes)))
@@ -111,7 +113,8 @@ def _paths(
     for path in paths.values():
         check_within(path, folder if location.confined else None)
     if options.inputs:
-        paths.pop("outputs", None)  # They belong to the inputs that were replaced.
+        for key in ("outputs", "labels"):  # They belong to the inputs that were replaced.
+            paths.pop(key, None)
     return {**paths, **options.paths()}
 
 
@@ -126,6 +129,8 @@ def _source_model(path: Path, notes: list[str]) -> Model | bytes:
 
 def _encodings(path: Path, model: Model, notes: list[str]) -> dict[str, Encoding]:
     encodings = read_encodings(path)
+    if not encodings:
+        notes.extend(unread.not_used([path], "It lists no tensor: AIMET's version 2.0.0 leaves float16 out."))
     tensors = dict.fromkeys([*model.input_names, *model.index.producer, *model.index.initializers])
     unknown = [name for name in encodings if name not in tensors]
     if unknown and len(unknown) == len(encodings):

@@ -1,6 +1,6 @@
 """Pictures as input tensors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,7 +24,7 @@ _WHITE = 255
 def read_images(path: Path, port: Port, settings: ImageSettings) -> list[Array]:
     """One for each page or frame. What the settings leave open is taken from the input's declared shape and type."""
     arrays: list[Array] = []
-    for page in _pages(path):
+    for page in pages(path):
         arrays.append(_as_tensor(page, path, port, settings))
         limits.check_size(path, len(arrays) * arrays[-1].nbytes, limits.SAMPLES_BYTES, "one set of samples")
     return arrays
@@ -35,7 +35,7 @@ def _as_tensor(page: "Image", path: Path, port: Port, settings: ImageSettings) -
     dims = port.dims if port.dims is not None else ("?",) * 4
     if len(dims) not in (3, 4) or port.dtype is None or kind_of(port.dtype) not in ("float", "integer"):
         raise CaseError(f"{path}: a picture cannot feed the input {port}. Give that input as .npy files.")
-    channels_last = settings.layout == "nhwc" if settings.layout else dims[-1] in (1, 3) and dims[-3] not in (1, 3)
+    channels_last = _is_channels_last(dims, settings)
     channels, height, width = (dims[-1], dims[-3], dims[-2]) if channels_last else dims[-3:]
     order = settings.channels or ("gray" if channels == 1 else "rgb")
     picture = page.convert("L" if order == "gray" else "RGB")
@@ -54,6 +54,14 @@ def _as_tensor(page: "Image", path: Path, port: Port, settings: ImageSettings) -
     return values
 
 
+def _is_channels_last(dims: Sequence[Dim], settings: ImageSettings) -> bool:
+    return settings.layout == "nhwc" if settings.layout else dims[-1] in (1, 3) and dims[-3] not in (1, 3)
+
+
+def height_and_width(shape: Sequence[int], settings: ImageSettings) -> tuple[int, int]:
+    return (shape[-3], shape[-2]) if _is_channels_last(shape, settings) else (shape[-2], shape[-1])
+
+
 def assumption(port: Port, settings: ImageSettings) -> str | None:
     """What the user should be told if the pictures' preprocessing was left to chance or looks mistaken."""
     if port.dtype is None or kind_of(port.dtype) != "float":
@@ -65,7 +73,7 @@ def assumption(port: Port, settings: ImageSettings) -> str | None:
     return None
 
 
-def _pages(path: Path) -> Iterator["Image"]:
+def pages(path: Path) -> Iterator["Image"]:
     from PIL import Image, ImageOps, ImageSequence
 
     checked_size(path, limits.TENSOR_BYTES, "one picture")

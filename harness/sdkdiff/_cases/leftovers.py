@@ -27,12 +27,11 @@ def leftovers(
     given = [paths[key] for key in _SAMPLE_KEYS if key in paths and paths[key].is_dir()]
     among_samples = ledger.unread(path for folder in given for path in _all_but_prose(folder))
     notes = not_used(among_samples, f"Samples end in {', '.join(SUFFIXES)}, and one folder holds them in one way.")
-    if options.paths():  # The folder's own parts were set aside on purpose.
-        unread = location.stray_parts() if not options.inputs else []
-    else:
-        unread = [*location.stray_parts(), *ledger.unread(_data_in_folder(location))]
+    # With --inputs, the folder's own samples were set aside on purpose.
+    unread = [] if options.inputs else [*location.stray_parts(), *ledger.unread(_data_in_folder(location))]
+    named = set(among_samples)
     why = f"No part of the case is read from there: name it in a {CASE_FILE} beside a {MODEL_FILE}, or with a flag."
-    notes += not_used([path for path in unread if path not in set(among_samples)], why)
+    notes += not_used([path for path in unread if path not in named], why)
     if settings.images != ImageSettings() and not ledger.any_ending_in(images.SUFFIXES):
         notes += not_used(["the settings for pictures"], "No sample is a picture, and arrays are fed as they are.")
     is_raw = ledger.any_ending_in((*headerless.SUFFIXES, *input_list.SUFFIXES))

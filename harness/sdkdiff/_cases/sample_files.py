@@ -21,6 +21,12 @@ SUFFIXES = (*arrays.SUFFIXES, *images.SUFFIXES)
 _UNNAMED_ARRAY = re.compile(r"arr_[0-9]+")
 
 
+class Read(dict[str, Array]):
+    """A sample, with the file or folder that it came from."""
+
+    origin: Path
+
+
 @dataclass(frozen=True)
 class FileReader:
     """For a model's inputs or outputs. A sample needs every input, but only one of the outputs."""
@@ -57,7 +63,8 @@ class FileReader:
         if len(self.ports) == 1 and held and all(map(_UNNAMED_ARRAY.fullmatch, held)):
             # numpy.savez(file, *samples)
             (port,), order = self.ports, sorted(held, key=natural_key)
-            return [row for key in order for row in self._rows_of(held[key], port, f"{path}: {key}")]
+            rows = [row for key in order for row in self._rows_of(held[key], port, f"{path}: {key}")]
+            return self.joined({port.name: rows}, path)
         keys = self.keys(held, path)
         self.notes.extend(
             not_used(self._spare(held, keys), f"{path} holds them, and the model has no such {self.role}.")
@@ -71,15 +78,21 @@ class FileReader:
             if name not in files and (self.role == "input" or not files):
                 raise CaseError(f"{subject}: has no {self.role}_{position}.pb for the {self.role} {name}.")
         ports = [port for port in self.ports if port.name in files]
-        return self.joined({port.name: self._file_rows(files[port.name], port, listed) for port in ports}, subject)
+        columns = {port.name: self._file_rows(files[port.name], port, listed) for port in ports}
+        return self.joined(columns, subject, files[ports[0].name] if listed else subject)
 
-    def joined(self, columns: Mapping[str, Sequence[Sample]], subject: Path) -> list[Sample]:
+    def joined(
+        self, columns: Mapping[str, Sequence[Sample]], subject: Path, origin: Path | None = None
+    ) -> list[Sample]:
         """Whole samples, from each tensor's own."""
         if len({len(column) for column in columns.values()}) > 1:
             counts = ", ".join(f"{len(column)} for {name}" for name, column in columns.items())
             raise CaseError(f"{subject}: the {self.role}s have different numbers of samples: {counts}.")
-        rows = zip(*columns.values(), strict=True)
-        return [{name: array for part in row for name, array in part.items()} for row in rows]
+        samples: list[Sample] = []
+        for row in zip(*columns.values(), strict=True):
+            samples.append(sample := Read((name, array) for part in row for name, array in part.items()))
+            sample.origin = origin or getattr(row[0], "origin", subject)
+        return samples
 
     def _held_rows(self, held: Mapping[str, Array], key: str, port: Port, path: Path) -> list[Sample]:
         subject, parts = f"{path}: {key}", values.select(held, [key])

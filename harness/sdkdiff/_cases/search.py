@@ -35,14 +35,14 @@ def is_own_output(folder: Path) -> bool:
     return os.path.lexists(folder / MANIFEST)
 
 
-def cases_under(top: Path, source_models: Iterable[Path] = ()) -> list[Location]:
+def cases_under(top: Path, source_models: Iterable[Path] = (), *, deep: bool = True) -> list[Location]:
     """A case's source model is part of it. What looks like a case and is not taken for one is named in a note."""
     sources = set(map(os.path.realpath, source_models))
     in_a_case: set[Path] = set()
     found: list[Location] = []
     left_out: list[Path] = []
     # What sdkdiff wrote into a case's folder, such as a reduced copy, is not another model of the user's.
-    for listed in walk(top, lambda folder: not (folder.parent in in_a_case and is_own_output(folder))):
+    for listed in walk(top, lambda folder: deep and not (folder.parent in in_a_case and is_own_output(folder))):
         sources.update(_source_named_in(listed))
         models = [path for path in listed.files if _is_model(path, sources)]
         own = _own_model(listed, models)

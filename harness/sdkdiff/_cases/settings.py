@@ -18,7 +18,7 @@ CASE_FILE = "case.toml"
 CASE_FORMAT = 1
 PLUGIN_KEY = "postprocess"
 """The key of `[task]` that names the user's own code."""
-PATH_KEYS = ("inputs", "calibration", "outputs", "encodings", "source_model")
+PATH_KEYS = ("inputs", "calibration", "outputs", "encodings", "source_model", "labels", "classes")
 _QUOTED_PATH = re.compile(rf'^[ \t]*({"|".join((*PATH_KEYS, PLUGIN_KEY))})[ \t]*=[ \t]*"[^"\n]*"', re.MULTILINE)
 
 
@@ -45,6 +45,15 @@ def _fraction(item: object) -> object:
         return float(numerator) / float(denominator or 1)
     except (ValueError, ZeroDivisionError):
         raise ValueError(f"{item!r} is not a number or a fraction such as 1/255") from None
+
+
+def _share(value: object) -> object:
+    """`0.01` or `1%`. A bare 1 would allow any drop at all, and most likely means one point."""
+    if isinstance(value, str) and value.strip().endswith("%"):
+        return float(value.strip().removesuffix("%")) / 100
+    if isinstance(value, str | int | float) and float(value) >= 1:
+        raise ValueError(f"scores run from 0 to 1, so write {value} point(s) as {value}%")
+    return value
 
 
 _Lowered = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -107,6 +116,9 @@ class CaseSettings(Schema):
     outputs: str | None = None
     encodings: str | None = None
     source_model: str | None = None
+    labels: str | None = None
+    classes: str | None = None
+    max_score_drop: Annotated[float, BeforeValidator(_share), Field(ge=0, le=1)] | None = None
     raw_layout: Layout = "nchw"
     raw_type: Annotated[Literal["native", "float32"], _Lowered] | None = None
     shapes: dict[str, Annotated[tuple[PositiveInt, ...], BeforeValidator(_shape)]] = {}
@@ -140,9 +152,12 @@ class InputOptions:
     channels: str | None = None
     layout: str | None = None
     resize: str | None = None
+    labels: Path | None = None
+    classes: Path | None = None
+    max_score_drop: str | float | None = None
 
     def paths(self) -> dict[str, Path]:
-        return {key: path.expanduser() for key in PATH_KEYS if (path := getattr(self, key)) is not None}
+        return {key: Path(path).expanduser() for key in PATH_KEYS if (path := getattr(self, key)) is not None}
 
     def parsed_shapes(self) -> dict[str, Shape]:
         shapes: dict[str, Shape] = {}
@@ -161,11 +176,12 @@ class InputOptions:
         """`settings` with the preprocessing flags applied. Raises UsageError for a flag that makes no sense."""
         typed = {key: getattr(self, "image_size" if key == "size" else key) for key in ImageSettings.model_fields}
         images = {key: value for key, value in typed.items() if value is not None}
-        if not images and self.raw_layout is None:
+        if not images and self.raw_layout is None and self.max_score_drop is None:
             return settings
         changes = {
             "images": {**settings.images.model_dump(), **images},
             "raw_layout": self.raw_layout or settings.raw_layout,
+            "max_score_drop": settings.max_score_drop if self.max_score_drop is None else self.max_score_drop,
         }
         try:
             checked = CaseSettings.model_validate(changes)
@@ -174,5 +190,5 @@ class InputOptions:
             key = [part for part in problem["loc"] if isinstance(part, str)][-1]
             flag = "image-size" if key == "size" else key.replace("_", "-")
             reason = "give HEIGHTxWIDTH" if key == "size" else problem["msg"].removeprefix("Value error, ")
-            raise UsageError(f"--{flag} {images.get(key, self.raw_layout)}: {reason}.") from error
-        return settings.model_copy(update={"images": checked.images, "raw_layout": checked.raw_layout})
+            raise UsageError(f"--{flag} {images[key] if key in images else getattr(self, key)}: {reason}.") from error
+        return settings.model_copy(update={key: getattr(checked, key) for key in changes})

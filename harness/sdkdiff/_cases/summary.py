@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sdkdiff._cases.case import Case
+from sdkdiff._cases.case import Case, LabelKind, Labels
 from sdkdiff._cases.signature import describe_type, input_ports, kind_of, output_ports
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import Model
+
+_LABELS_SHOWN = 8
 
 
 def summary_lines(case: Case) -> Iterator[str]:
@@ -25,6 +27,7 @@ def summary_lines(case: Case) -> Iterator[str]:
         *(("samples", text) for text in _described(case.inputs)),
         *(("calibration", text) for text in _described(case.calibration) or ["the input samples"]),
         *(("expected", text) for text in _described(case.expected)),
+        ("labels", _labelled(case.labels) if case.labels else ""),
         ("encodings", f"{len(case.encodings)} tensor(s)" if case.encodings else ""),
         ("source", source),
         ("tflite", f"{len(case.tflite)} bytes" if case.tflite else ""),
@@ -33,6 +36,19 @@ def summary_lines(case: Case) -> Iterator[str]:
         *(("note", note) for note in case.notes),
     ]
     yield from (f"  {label:12} {text}" for label, text in rows if text)
+
+
+def _labelled(labels: Labels) -> str:
+    given = [own for own in labels.samples if own is not None]
+    text = f"{labels.kind} for {len(given)} of {len(labels.samples)} sample(s)"
+    if labels.kind is LabelKind.BOXES:
+        return f"{text}: {sum(map(len, given))} of {len(labels.classes)} class(es)"
+    if labels.kind is LabelKind.MASKS:
+        present = sorted({int(number) for own in given for number in np.unique(own)})
+        return f"{text}, with the classes {', '.join(map(str, present))}"
+    items = [label for own in given for label in own]
+    more = ", ..." * (len(items) > _LABELS_SHOWN)
+    return f"{text}, {len(set(items))} distinct: {', '.join(items[:_LABELS_SHOWN])}{more}"
 
 
 def _described(samples: Sequence[Sample]) -> list[str]:

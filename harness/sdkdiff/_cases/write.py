@@ -10,6 +10,7 @@ from sdkdiff._cases.arrays import npz_bytes
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.containers import port_bytes
 from sdkdiff._cases.encodings import encodings_text
+from sdkdiff._cases.labels.stored import LABELS_FILE, labels_bytes
 from sdkdiff._cases.location import MODEL_FILE, SOURCE_TFLITE
 from sdkdiff._cases.settings import CASE_FILE, CASE_FORMAT, PLUGIN_KEY, tolerance_table
 from sdkdiff._cases.signature import Port, input_ports, output_ports
@@ -57,6 +58,10 @@ def model_files(case: Case, extra_settings: Mapping[str, Any]) -> Iterator[tuple
     elif source is not None:
         yield (source_name := SOURCE_TFLITE), source
     yield from _plugin(case)
+    if case.labels and len(case.labels.samples) == len(case.inputs):
+        yield LABELS_FILE, labels_bytes(case.labels)
+        limit = {} if case.labels.max_drop is None else {"max_score_drop": case.labels.max_drop}
+        extra_settings = {"labels": LABELS_FILE, **limit, **extra_settings}
     settings = {"format": CASE_FORMAT, **descriptive_keys(case, source_name), **extra_settings}
     yield CASE_FILE, tomli_w.dumps(settings).encode()
 

@@ -40,7 +40,10 @@ class CaseCheck:
             compiles[at] += cost
             return found
 
-        runs = [Evidence(run.outcome, run.verdict, run.offload, partial(layers, at)) for at, run in enumerate(wholes)]
+        runs = [
+            Evidence(run.outcome, run.verdict, run.offload, partial(layers, at), run.marks)
+            for at, run in enumerate(wholes)
+        ]
         results = settle(runs, len(self._case.model.index.live_nodes), strict=strict)
         return [
             dataclasses.replace(run, **vars(result), runs=run.runs + cost)

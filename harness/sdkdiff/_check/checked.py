@@ -10,6 +10,7 @@ from sdkdiff._core.outcome import NodePlacement, Outcome
 from sdkdiff._core.status import Change, Status
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.layers import Layers
+from sdkdiff._verdict.tasks.marks import Marks
 from sdkdiff._verdict.verdict import Verdict
 
 
@@ -27,6 +28,8 @@ class Checked:
     layers: Layers | None = None
     difference: Difference | None = None
     """From the run before it, if it was compared with one."""
+    marks: Marks | None = None
+    """On the case's labels."""
 
     @property
     def status(self) -> Status:

@@ -13,6 +13,7 @@ from sdkdiff._check.checked import Checked, Compared
 from sdkdiff._check.offload import offload_of
 from sdkdiff._check.outcome_cache import OutcomeCache, Stored
 from sdkdiff._check.repeats import repeated
+from sdkdiff._check.scoring import Scorer
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Outcome
@@ -47,6 +48,7 @@ class Checker:
         self.runner = Runner(self.settings.timeout, self.cache)
         self.judge = Judge(self.runner, self.cache, self.settings.policy)
         self.reference = self.judge.reference
+        self.scorer = Scorer(self.runner, self.reference)
 
     def __enter__(self) -> Self:
         return self
@@ -64,6 +66,7 @@ class Checker:
         view.settings = dataclasses.replace(self.settings, policy=policy)
         view.judge = Judge(self.runner, self.cache, policy)
         view.reference = view.judge.reference
+        view.scorer = Scorer(self.runner, view.reference)
         return view
 
     def check(self, toolchain: Toolchain, case: Case, *, confirm: bool = True, pieces: bool = True) -> Checked:
@@ -83,7 +86,8 @@ class Checker:
     def judged(self, toolchain: Toolchain, case: Case, outcome: Outcome) -> Checked:
         """An outcome that was had elsewhere, judged whole."""
         verdict = self.judge.judge(case, outcome)
-        return Checked(toolchain, outcome, verdict, offload=offload_of(toolchain, case, outcome))
+        checked = Checked(toolchain, outcome, verdict, offload=offload_of(toolchain, case, outcome))
+        return self.scorer.scored(case, checked)
 
     def whole(self, toolchain: Toolchain, case: Case, *, confirm: bool = True) -> Checked:
         """One run, judged by the model's outputs alone."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sdkdiff._check.costs.records import CostComparison, Standing
 from sdkdiff._core.status import Agreement, Worse
+from sdkdiff._verdict.tasks.paired import ScoreChange
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,8 @@ class Difference:
     """Nothing can vouch for either side, but B's outputs are A's to within their precision."""
     costs: CostComparison | None = None
     """None unless they were measured."""
+    score: ScoreChange | None = None
+    """On labelled data."""
 
     @property
     def worse(self) -> tuple[Worse, ...]:

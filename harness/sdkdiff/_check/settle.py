@@ -17,6 +17,8 @@ from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Agreement, Status, Worse
 from sdkdiff._verdict.error_size import collapse
 from sdkdiff._verdict.layers import Layers
+from sdkdiff._verdict.tasks.marks import Marks
+from sdkdiff._verdict.tasks.paired import score_change
 from sdkdiff._verdict.verdict import Unvouched, Verdict
 
 LayersOnDemand = Callable[[bool], Layers | None]
@@ -29,6 +31,7 @@ class Evidence:
     verdict: Verdict
     offload: Offload | None = None
     layers: LayersOnDemand = lambda thorough: None
+    marks: Marks | None = None
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,10 @@ def settle(runs: Sequence[Evidence], nodes: int, *, strict: bool = False) -> lis
 
 def _as_wholes(a: Evidence, b: Evidence, nodes: int) -> Difference:
     apart = agreement(a.outcome.outputs, b.outcome.outputs, nodes)
-    found = apart.with_losses(worse_values(a, b, apart, nodes), lost_offload(a, b))
+    score = score_change(a.marks, b.marks)
+    lower_score = Loss(Worse.TASK, score.summary, score.drop) if score and score.regressed else None
+    found = dataclasses.replace(apart, score=score)
+    found = found.with_losses(worse_values(a, b, apart, nodes), lower_score, lost_offload(a, b))
     return dataclasses.replace(found, settled_by_a=True) if _a_vouches(a, b, apart, nodes) else found
 
 

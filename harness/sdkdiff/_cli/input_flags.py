@@ -38,6 +38,15 @@ class InputFlags:
     resize: Annotated[
         str | None, Option(metavar="stretch|crop|pad", help="Images: how to reach the size. Default: stretch.")
     ] = None
+    labels: Annotated[
+        Path | None, Option(metavar="PATH", help="True labels for the inputs: a CSV of file,label, COCO JSON, masks...")
+    ] = None
+    classes: Annotated[
+        Path | None, Option(metavar="FILE", help="The classes' names, one a line, in the order of the model's scores.")
+    ] = None
+    max_score_drop: Annotated[
+        str | None, Option(metavar="1%", help="How far the score on labels may fall. Default: what sampling explains.")
+    ] = None
 
     def options(self) -> "InputOptions":
         from sdkdiff._cases.settings import InputOptions

@@ -2,6 +2,11 @@
 
 import pytest
 
+INPUT_FLAGS = (
+    *("inputs", "calibration", "outputs", "labels", "classes", "max-score-drop"),
+    *("image-size", "mean", "scale", "channels", "layout", "resize"),
+)
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("sdkdiff")
@@ -25,6 +30,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="CASES",
         help="Also test these, given as to `sdkdiff compare --cases`. Repeatable.",
     )
+    for flag in INPUT_FLAGS:
+        group.addoption(f"--sdkdiff-{flag}", metavar="VALUE", help=f"As `sdkdiff compare --{flag}`.")
 
 
 def pytest_configure(config: pytest.Config) -> None:

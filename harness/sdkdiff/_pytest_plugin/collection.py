@@ -1,6 +1,7 @@
 """Turning cases into pytest items: one per case and variant."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,12 @@ from typing import Any
 import pytest
 
 from sdkdiff._cases.case import CaseRef
-from sdkdiff._cases.discover import find_cases
+from sdkdiff._cases.discover import InputOptions, cases_in_folder, find_cases
+from sdkdiff._cases.location import MODEL_SUFFIXES
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._core.errors import UsageError
+from sdkdiff._pytest_plugin import INPUT_FLAGS
 from sdkdiff._runs.as_tests import Result, result_of
 from sdkdiff._runs.known import KnownIssues
 from sdkdiff._runs.measuring import CostWork
@@ -24,12 +27,15 @@ class CaseCollection:
     def __init__(self, config: pytest.Config) -> None:
         known = config.getoption("sdkdiff_known")
         arguments = config.getoption("sdkdiff_cases")
+        names = [flag.replace("-", "_") for flag in INPUT_FLAGS]
+        options = InputOptions(**{name: config.getoption(f"sdkdiff_{name}") for name in names})
+        self.cases_in = functools.cache(functools.partial(cases_in_folder, options=options))
         try:
             self.group = Group.of(config.getoption("sdkdiff"))
             self.known = KnownIssues(Path(known) if known else None)
             self.known.check_options(Plan((self.group,)))
             self.cost_limits = _cost_limits(config)
-            self._extra = find_cases(arguments) if arguments else []
+            self._extra = find_cases(arguments, options) if arguments else []
         except UsageError as error:
             raise pytest.UsageError(f"sdkdiff: {error}") from error
         self.checker = Checker()
@@ -37,10 +43,7 @@ class CaseCollection:
         config.add_cleanup(self.checker.close)
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-        if file_path.suffix.lower() != ".onnx":
-            return None
-        # Other models in a case folder, such as its source model, are not cases.
-        if file_path.name.lower() != "model.onnx" and (file_path.parent / "model.onnx").exists():
+        if file_path.suffix.lower() not in MODEL_SUFFIXES:
             return None
         return CaseFile.from_parent(parent, path=file_path, collection=self)
 
@@ -71,8 +74,8 @@ class CaseFile(pytest.File):
         self._collection = collection
 
     def collect(self) -> Iterator["CaseItem"]:
-        path = self.path.parent if self.path.name.lower() == "model.onnx" else self.path
-        for ref in find_cases([str(path)]):
+        # A source model, or the .tflite form of an ONNX model, is part of another case.
+        if ref := self._collection.cases_in(self.path.parent).get(self.path):
             yield from self._collection.items(self, ref)
 
 

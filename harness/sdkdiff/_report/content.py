@@ -10,6 +10,7 @@ from sdkdiff._cases.case import NOT_USED
 from sdkdiff._core.status import Change, Status
 from sdkdiff._report.costs import cost_notices, costs_by_case, measuring_flags
 from sdkdiff._report.formats import ACCURACY_HEADINGS, TextTable, accuracy_cells, command_line, counted, number
+from sdkdiff._report.scores import scores_by_case
 from sdkdiff._runs.causes import Cause, causes, urgency
 from sdkdiff._runs.records import Side
 from sdkdiff._runs.run import Run, Step
@@ -173,6 +174,9 @@ class Content:
 
     def costs(self) -> TextTable:
         return _without_empty_columns(costs_by_case(self.run))
+
+    def scores(self) -> TextTable:
+        return _without_empty_columns(scores_by_case(self.run))
 
     def by_cause(self) -> TextTable:
         rows = []

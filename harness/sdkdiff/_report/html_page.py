@@ -12,6 +12,7 @@ from sdkdiff._check.change import moved_nodes
 from sdkdiff._report import pictures
 from sdkdiff._report.content import Content
 from sdkdiff._report.formats import counted, number, printable, shorten
+from sdkdiff._report.scores import scored_steps
 from sdkdiff._runs.causes import worth_drawing
 from sdkdiff._runs.records import Detail
 from sdkdiff._runs.run import EXIT_OK, Step
@@ -33,6 +34,7 @@ def html_page(content: Content) -> str:
     anchors = {id(step): f"failure-{at}" for at, step in enumerate(worth_drawing(run)) if step.detail}
     focused = focus and focus.run.verdict.metrics and len(run.cases) > 1
     tables = [
+        content.scores(),
         *([content.accuracy(focus.case.name)] if focus and focused else []),
         *(content.accuracy(), content.costs(), content.common(_MOST_FACTORS), content.moves()),
     ]
@@ -47,6 +49,7 @@ def html_page(content: Content) -> str:
         grid=_grid(content, anchors),
         anchor=lambda step: anchors.get(id(step)),
         figures=lambda step: list(_figures(content, step)),
+        scored=scored_steps(run),
         most_listed=_MOST_LISTED,
     )
 

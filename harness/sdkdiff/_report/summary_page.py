@@ -17,6 +17,7 @@ def summary_page(content: Content) -> str:
     parts = [f"# {markdown.escape(content.title)}", f"**{markdown.escape(content.conclusion)}**"]
     parts += map(markdown.escape, (content.tally, *content.notices))
     parts += _table(content.findings(), "changes.csv")
+    parts += _table(content.scores(), "changes.csv")
     if focus and focus.run.verdict.metrics and len(content.run.cases) > 1:
         parts += _table(content.accuracy(focus.case.name), "runs.csv")
     parts += _table(content.accuracy(), "accuracy.csv")

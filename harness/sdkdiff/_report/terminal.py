@@ -37,6 +37,7 @@ def print_run(content: Content, folder: Path) -> None:
     print_lines(out, [content.tally, *content.notices], style="dim")
     new = sum(step.new_trouble for step in run.troubles)
     print_table(out, content.findings(), max(_FINDINGS_SHOWN, min(new, _NEW_FINDINGS_SHOWN)), "changes.csv")
+    print_table(out, content.scores(), _ROWS_SHOWN, "changes.csv")
     if focus is None:
         print_table(out, content.accuracy(), _ACCURACY_ROWS_SHOWN, "accuracy.csv")
     elif focus.run.verdict.metrics and len(focus.run.faults) > len(focus.costs.worse):

@@ -4,14 +4,14 @@ import dataclasses
 import itertools
 import shutil
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from sdkdiff._check.settle import Evidence, settle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._runs.folder import HEADER_FILE, read_run
-from sdkdiff._runs.kept import read_outcome
+from sdkdiff._runs.kept import read_marks, read_outcome
 from sdkdiff._runs.parts import refuse_leftovers
 from sdkdiff._runs.records import CaseRecord, Header, RunRecord
 from sdkdiff._runs.run import Run
@@ -33,18 +33,21 @@ def merge_runs(folders: Sequence[Path], destination: Path) -> Run:
             pieces[case.position].append(case)
         _copy_outcomes(part, folder, destination)
     header = _joined_header([part.header for _, part in parts])
-    cases = [_joined_case(pieces[position], header) for position in sorted(pieces)]
     # Format 1 kept no outputs of passes, so its parts can be compared by their verdicts alone.
-    apart = {part.header.only for _, part in parts if part.header.format > 1} - {None}
-    return Run(header, [_compared(case, header, apart, destination) for case in cases])
+    can_compare = all(part.header.format > 1 for _, part in parts)
+    cases = []
+    for _, found in sorted(pieces.items()):
+        joined = _joined_case(found, header)
+        cases.append(_compared(joined, header, destination) if len(found) > 1 and can_compare else joined)
+    return Run(header, cases)
 
 
-def _compared(case: CaseRecord, header: Header, apart: Set[int | None], folder: Path) -> CaseRecord:
+def _compared(case: CaseRecord, header: Header, folder: Path) -> CaseRecord:
     """With the differences between the toolchains that ran apart."""
     runs: list[RunRecord] = []
     for _, grouped in itertools.groupby(case.runs, lambda run: (header.sides[run.side].group, run.variant)):
         row = list(grouped)
-        if len(row) > 1 and row[0].side in apart:
+        if len(row) > 1:
             results = settle([_evidence(run, folder) for run in row], len(case.operators), strict=header.strict)
             row = [dataclasses.replace(run, **vars(result)) for run, result in zip(row, results, strict=True)]
         runs += row
@@ -56,7 +59,8 @@ def _evidence(run: RunRecord, folder: Path) -> Evidence:
         return run.layers if thorough or not run.layers else run.layers.singly
 
     outcome = read_outcome(folder / run.outcome_file) if run.outcome_file else Outcome()
-    return Evidence(outcome, run.verdict, run.offload, layers)
+    marks = None if run.score is None else read_marks(folder / run.outcome_file)
+    return Evidence(outcome, run.verdict, run.offload, layers, marks)
 
 
 def _parts_in(folder: Path) -> list[Path]:
@@ -125,7 +129,7 @@ def _joined_case(pieces: Sequence[CaseRecord], header: Header) -> CaseRecord:
 
     runs = sorted((run for piece in pieces for run in piece.runs), key=lambda run: place(run.variant, run.side))
     return dataclasses.replace(
-        max(pieces, key=lambda piece: bool(piece.digest)),
+        max(pieces, key=lambda piece: (bool(piece.digest), bool(piece.metric))),
         runs=tuple(runs),
         explained=tuple(item for piece in pieces for item in piece.explained),
         details=tuple(item for piece in pieces for item in piece.details),

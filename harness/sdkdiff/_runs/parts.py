@@ -27,7 +27,10 @@ def _case_digest(ref: CaseRef) -> str:
     if ref.builtin:
         return ""
     try:
-        return (ref.fingerprint and ref.fingerprint()) or ref.load().run_digest
+        if quick := ref.fingerprint and ref.fingerprint():
+            return quick
+        case = ref.load()
+        return digest(case.run_digest, case.labels) if case.labels else case.run_digest
     except UsageError:
         return ""
 

@@ -1,10 +1,13 @@
 """The project file, `sdkdiff.toml`: a matrix that is kept beside the models instead of typed as flags."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
+from sdkdiff._cases.input_keys import InputKeys
 from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.textfiles import Schema, check_format, read_toml, validate
@@ -19,7 +22,7 @@ class _Matrix(Schema):
     vary: dict[str, tuple[int | float | str, ...]] = {}
 
 
-class _ProjectFile(_Matrix):
+class _ProjectFile(_Matrix, InputKeys):
     format: int = _PROJECT_FORMAT
     matrix: tuple[_Matrix, ...] = ()
     cases: str | tuple[str, ...] = ()
@@ -39,6 +42,7 @@ class Project:
     strict: bool = False
     measure: bool = False
     cost_limits: CostLimits = field(default_factory=CostLimits)
+    input_flags: Mapping[str, Any] = field(default_factory=dict)
 
 
 def read_project(path: Path, vary: tuple[str, ...] = ()) -> Project:
@@ -64,7 +68,7 @@ def read_project(path: Path, vary: tuple[str, ...] = ()) -> Project:
     cases = (file.cases,) if isinstance(file.cases, str) else file.cases
     known = path.parent / file.known.replace("\\", "/") if file.known else None
     beside = tuple(_beside(path.parent, case) for case in cases)
-    return Project(groups, beside, known, file.timeout, file.strict, file.measure, limits)
+    return Project(groups, beside, known, file.timeout, file.strict, file.measure, limits, file.as_flags(path.parent))
 
 
 def _groups(matrices: list[_Matrix], vary: tuple[str, ...], folder: Path) -> tuple[Group, ...]:

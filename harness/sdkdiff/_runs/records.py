@@ -87,6 +87,8 @@ class RunRecord:
     layers: Layers | None = None
     difference: Difference | None = None
     """From the run of the toolchain before it."""
+    score: float | None = None
+    """On the case's labels."""
 
     @property
     def status(self) -> Status:
@@ -174,3 +176,8 @@ class CaseRecord:
     """By node label, for the nodes that constant folding leaves."""
     explained: tuple[Explained, ...] = ()
     details: tuple[Detail, ...] = ()
+    metric: str = ""
+    float_score: float | None = None
+    """The reference's score on the case's labels."""
+    pictures: Mapping[str, str] = field(default_factory=dict)
+    """Of the labelled items whose results changed, by name: small JPEG files in base 64."""

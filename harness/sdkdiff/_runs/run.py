@@ -76,6 +76,8 @@ class Step:
             return f"it is refused: {run.verdict.reason}"
         if run.offload and run.offload.accelerator_idle:
             return f"only {run.offload.share:.0%} of its work ran on the accelerator"
+        if self.difference.score and self.difference.score.warning:
+            return self.difference.score.warning
         inconclusive = (side for side in self.sides if side.status is Status.INCONCLUSIVE)
         return next((f"it is inconclusive: {side.verdict.reason}" for side in inconclusive), "")
 

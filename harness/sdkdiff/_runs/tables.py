@@ -22,12 +22,14 @@ _MEASURES = ["elements", *WITHIN, *_SIMILARITY, "max_error", "rms_error"]
 _RUN_COLUMNS = [
     *("case", "variant", "side", "toolchain", "status", "known", "reason", "budget_ratio", "steps", *_MEASURES),
     *("symptom", "stage", "output", "precision", "offloaded_share", "emulated", "sdk_version", "notes"),
-    *("task_metric", "task_score", "offloaded_work", "outputs_digest"),
+    *("task_metric", "task_score", "offloaded_work", "outputs_digest", "metric", "score", "float_score"),
 ]
+_SCORE_COLUMNS = ["score_a", "score_b", "score_change_low", "score_change_high"]
 _CHANGE_COLUMNS = [
     *("case", "variant", "a", "b", "status_a", "status_b", "change", "known", "detail", "known_reason", "link"),
     *("cause", "nodes", "workaround", "outputs", "difference", "worse"),
     *RATIO_COLUMNS.values(),
+    *_SCORE_COLUMNS,
 ]
 _COMMON_COLUMNS = [
     "toolchain",
@@ -50,7 +52,7 @@ class Tables:
     def runs(self) -> pd.DataFrame:
         """One row per case, variant and toolchain."""
         table = pd.DataFrame([self._run_row(step) for step in self.run.steps], columns=_RUN_COLUMNS)
-        numbers = ["budget_ratio", "steps", "offloaded_share", "task_score", "offloaded_work"]
+        numbers = ["budget_ratio", "steps", "offloaded_share", "task_score", "offloaded_work", "score", "float_score"]
         return table.astype(dict.fromkeys(numbers, float) | {"elements": "Int64"})
 
     @cached_property
@@ -58,7 +60,7 @@ class Tables:
         """One row per case, variant and pair of neighbouring toolchains."""
         rows = [self._change_row(step) for step in self.run.steps if step.before]
         return pd.DataFrame(rows, columns=_CHANGE_COLUMNS).astype(
-            dict.fromkeys(["difference", *RATIO_COLUMNS.values()], float)
+            dict.fromkeys(["difference", *RATIO_COLUMNS.values(), *_SCORE_COLUMNS], float)
         )
 
     @cached_property
@@ -170,6 +172,7 @@ class Tables:
             *(verdict.budget_ratio, verdict.steps, *measures, str(verdict.symptom or ""), run.stage, verdict.output),
             *(run.precision, run.offloaded_share, side.emulated, side.sdk_version, "; ".join(step.notes)),
             *(verdict.task_metric, verdict.task_score, run.offload and run.offload.share, run.outputs_digest),
+            *(step.case.metric, run.score, step.case.float_score),
         )
 
     def _change_row(self, step: Step) -> tuple[Any, ...]:
@@ -183,4 +186,5 @@ class Tables:
             *(explained.cause if explained else "", " ".join(nodes), (explained and explained.workaround) or ""),
             *(str(found.outputs or ""), found.size, "+".join(found.worse)),
             *map(step.costs.ratio, Cost),
+            *(step.before.score, run.score, found.score and found.score.low, found.score and found.score.high),
         )

@@ -12,6 +12,7 @@ from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import OUR_BUG, CaseError, SetupError, UsageError
 from sdkdiff._core.outcome import Outcome, Sample
 from sdkdiff._core.status import Status
+from sdkdiff._runs.flipped import flipped_pictures
 from sdkdiff._runs.kept import pack_outcome
 from sdkdiff._runs.plan import Plan, Slot
 from sdkdiff._runs.records import CaseRecord, Explained, RunRecord
@@ -109,6 +110,14 @@ class CaseWork:
             notes=case.notes,
             operators={index.labels[at]: index.nodes[at].op_type for at in index.live_nodes},
         )
+        if marks := next((checked.marks for checked in wholes.values() if checked.marks), None):
+            right = checker.scorer.of_reference(case)
+            record = dataclasses.replace(
+                record,
+                metric=marks.metric,
+                float_score=right.score if right else None,
+                pictures=flipped_pictures(case, runs),
+            )
         if self.explain:
             troubles = [step for step in steps_of(record, self.plan.sides) if step.trouble]
             record = dataclasses.replace(record, explained=tuple(self._explain(checker, case, s) for s in troubles))
@@ -131,7 +140,9 @@ class CaseWork:
         if self._keeps_all or not checked.status.passing or (checked.difference and checked.difference.losses):
             outcome_file = f"outcomes/{digest(case.name, slot.side, slot.swept.name)[:16]}.npz"
             if outcome_file not in files:
-                files[outcome_file] = pack_outcome(outcome, _expected(checker, case) if outcome.outputs else ())
+                files[outcome_file] = pack_outcome(
+                    outcome, _expected(checker, case) if outcome.outputs else (), checked.marks
+                )
         options = slot.swept.pinned.items()
         return RunRecord(
             variant=slot.variant,
@@ -150,6 +161,7 @@ class CaseWork:
             offload=checked.offload,
             layers=checked.layers,
             difference=checked.difference,
+            score=checked.marks.score if checked.marks else None,
         )
 
     def _explain(self, checker: Checker, case: Case, step: Step) -> Explained:

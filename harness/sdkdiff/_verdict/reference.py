@@ -63,9 +63,8 @@ class Reference:
             return self.computed(case)
         if not case.unanswered or self.unvouched(case):
             return case.expected
-        names = case.model.output_names
         return tuple(
-            {key: array for name in names for key, array in values.select(own if name in own else ours, [name]).items()}
+            {**own, **values.select(ours, (name for name in case.model.output_names if name not in own))}
             for own, ours in zip(case.expected, self.computed(case), strict=True)
         )
 

@@ -67,7 +67,7 @@ def _parts(value: Any) -> Dict[str, Any]:
 
 def _tensor(value: Any) -> Any:
     array = np.asarray(value)
-    if array.dtype.name == "bfloat16":
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # The kind is far quicker to get.
         return array.astype(np.float32)
     return array.astype(object) if array.dtype.kind == "U" else array
 

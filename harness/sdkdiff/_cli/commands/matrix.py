@@ -45,6 +45,7 @@ def matrix(
         known=flags.known or file.known,
         strict=flags.strict or file.strict,
     )
+    inputs = dataclasses.replace(inputs, **{k: v for k, v in file.input_flags.items() if getattr(inputs, k) is None})
     if file.timeout and checks.timeout == CheckFlags.timeout:
         checks = dataclasses.replace(checks, timeout=file.timeout)
     plan = Plan(groups, parse_shard(flags.shard), side_called(groups, only) if only else None)

@@ -1,1 +1,1 @@
-"""Task metrics: whether a run gives the same answers as the reference, as the model's user would count them."""
+"""Task metrics: a run's answers as the model's user would count them, against the reference's or true labels."""

@@ -17,9 +17,7 @@ def top_k_agreement(pairs: Pairs, task: TopK) -> float:
     """The share of the run's k best classes that are among the reference's. Tied classes count either way."""
     shares = []
     for actual, expected in pairs:
-        longer = [axis for axis, size in enumerate(expected.shape) if size > 1]
-        axis = checked_axis(max(longer, default=-1) if task.axis is None else task.axis, expected)
-        got, want = (np.moveaxis(array, axis, -1).astype(np.float64) for array in (actual, expected))
+        got, want = class_rows(actual, task), class_rows(expected, task)
         k = min(task.k, want.shape[-1])
         best = np.argsort(-got, axis=-1, kind="stable")[..., :k]
         kth_best = np.sort(want, axis=-1)[..., -k, None]
@@ -27,15 +25,22 @@ def top_k_agreement(pairs: Pairs, task: TopK) -> float:
     return float(np.concatenate(shares).mean())
 
 
+def class_rows(scores: Array, task: TopK) -> Array:
+    """With the classes along the last axis."""
+    longer = [axis for axis, size in enumerate(scores.shape) if size > 1]
+    axis = checked_axis(max(longer, default=-1) if task.axis is None else task.axis, scores)
+    return np.moveaxis(scores, axis, -1).astype(np.float64)
+
+
 def mean_iou(pairs: Pairs, task: Segmentation) -> float:
     """The mean, over the classes that either side has, of intersection over union. A mask has just its foreground."""
-    got, want = (np.concatenate([_classes(pair[side], task).ravel() for pair in pairs]) for side in (0, 1))
+    got, want = (np.concatenate([pixel_classes(pair[side], task).ravel() for pair in pairs]) for side in (0, 1))
     present = [True] if want.dtype == bool else np.union1d(got, want)
     counts = [(np.sum((got == each) & (want == each)), np.sum((got == each) | (want == each))) for each in present]
     return float(np.mean([both / either if either else 1.0 for both, either in counts]))
 
 
-def _classes(array: Array, task: Segmentation) -> Array:
+def pixel_classes(array: Array, task: Segmentation) -> Array:
     if array.dtype.kind != "f":
         return array
     if array.ndim < 3 or array.shape[checked_axis(task.axis, array)] == 1:

@@ -19,6 +19,7 @@ class Detections:
 
     corners: Array
     classes: Array
+    confidences: Array
 
 
 def f1(actual: Sequence[Sample], expected: Sequence[Sample], task: Detection) -> tuple[float, str]:
@@ -78,7 +79,7 @@ def _select(rows: Array, scores: Array, given_classes: Array | None, task: Detec
         if kept[best]:
             rest = slice(best + 1, None)
             kept[rest] &= (classes[rest] != classes[best]) | ~(_iou(corners[best], corners[rest]) > task.nms_iou)
-    return Detections(corners[kept], classes[kept])
+    return Detections(corners[kept], classes[kept], scores[box, column][order][kept])
 
 
 def _corners(boxes: Array, box_format: str) -> Array:

@@ -35,6 +35,8 @@ class Detection(Task):
     classes: str = ""
     axis: int | None = None
     box_format: Literal["xyxy", "xywh", "cxcywh"] = "xyxy"
+    normalised: bool = False
+    """The boxes are in fractions of the picture, not in pixels. Only true boxes make that matter."""
     confidence: float = 0.3
     top_k: int = Field(200, ge=1)
     nms_iou: float = Field(0.45, ge=0, le=1)

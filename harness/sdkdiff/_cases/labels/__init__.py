@@ -1,0 +1,1 @@
+"""True labels for a case's inputs, in the forms that people have them."""

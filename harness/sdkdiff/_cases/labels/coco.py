@@ -1,0 +1,77 @@
+"""COCO's JSON for object detection."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, FiniteFloat, PositiveFloat
+
+from sdkdiff._cases.labels.geometry import Frame
+from sdkdiff._cases.labels.matching import by_file
+from sdkdiff._core.errors import CaseError, UsageError
+from sdkdiff._core.outcome import Array
+from sdkdiff._core.textfiles import validate
+
+_LONGEST_MESSAGE = 400
+
+
+class _Image(BaseModel):
+    id: int | str
+    file_name: str
+    width: PositiveFloat
+    height: PositiveFloat
+
+
+class _Annotation(BaseModel):
+    image_id: int | str
+    category_id: int
+    bbox: tuple[FiniteFloat, FiniteFloat, FiniteFloat, FiniteFloat]
+    iscrowd: bool = False
+
+
+class _Category(BaseModel):
+    id: int
+    name: str
+
+
+class _File(BaseModel):
+    images: list[_Image]
+    annotations: list[_Annotation]
+    categories: list[_Category]
+
+
+def read_boxes(
+    data: Mapping[str, Any],
+    path: Path,
+    origins: Sequence[Path],
+    frames: Sequence[Frame],
+    classes: Sequence[str],
+    notes: list[str],
+) -> tuple[list[Array | None], tuple[str, ...]]:
+    """Each sample's boxes, and the classes' names. Without `classes`, they are numbered in the order of their ids."""
+    try:
+        file = validate(_File, data, path)
+    except UsageError as error:
+        raise CaseError(str(error)[:_LONGEST_MESSAGE]) from error
+    categories = sorted(file.categories, key=lambda category: category.id)
+    for category in (category for category in categories if classes and category.name not in classes):
+        raise CaseError(f"{path}: has the category {category.name}, which the list of classes lacks.")
+    numbers = {each.id: classes.index(each.name) if classes else at for at, each in enumerate(categories)}
+    images = {image.id for image in file.images}
+    rows = defaultdict(list)
+    for at, box in enumerate(file.annotations, start=1):
+        if box.category_id not in numbers or box.image_id not in images:
+            raise CaseError(f"{path}: annotation {at} has a category_id or an image_id that the file does not list.")
+        x, y, width, height = box.bbox
+        rows[box.image_id].append((x, y, x + width, y + height, numbers[box.category_id], box.iscrowd))
+
+    def boxes(image: _Image, frame: Frame) -> Array:
+        table = np.array(rows[image.id], np.float64).reshape(-1, 6)
+        table[:, :4] = frame.corners(table[:, :4], image.height, image.width)
+        return table[(table[:, 2:4] > table[:, :2]).all(axis=1)] if frame.resize == "crop" else table
+
+    matched = by_file([(image.file_name, image) for image in file.images], origins, path, notes)
+    samples = [None if image is None else boxes(image, frame) for image, frame in zip(matched, frames, strict=True)]
+    return samples, tuple(classes) or tuple(category.name for category in categories)

@@ -1,0 +1,123 @@
+"""Marking predicted classes, and predicted text."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from sdkdiff._cases.case import Labels
+from sdkdiff._core.errors import CaseError, suggest
+from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._verdict.tasks.agreement import class_rows
+from sdkdiff._verdict.tasks.settings import TopK
+from sdkdiff._worker import values
+
+_NUMBER = re.compile(r"\+?([0-9]{1,9})([.,]0*)?")
+"""A spreadsheet may save 7 as 7.0."""
+
+
+def class_output(sample: Sample, task: TopK) -> str:
+    """Of a classifier's outputs, its own decision if it gives one, as scikit-learn's do, and else its scores."""
+    names = [name for name in sample if values.owner(name) == name]
+    decisions = [name for name in names if sample[name].dtype.kind != "f" and _is_column(sample[name])]
+    scores = [name for name in names if sample[name].dtype.kind == "f"]
+    chosen = [task.output] if task.output else (decisions if task.k == 1 else []) or scores or names
+    if len(chosen) != 1:
+        raise CaseError(
+            f'say which output holds the classes: in [task], kind = "top-k" and output = one of {", ".join(chosen)}.'
+        )
+    return chosen[0]
+
+
+def _is_column(array: Array) -> bool:
+    return array.size == (len(array) if array.ndim else 1)
+
+
+class Classifier:
+    """Marks one output against labels that are classes' numbers or names."""
+
+    def __init__(self, labels: Labels, task: TopK, name: str) -> None:
+        self._task, self._name, self._given = task, name, labels.classes
+        self._distinct = sorted({label for own in labels.samples if own is not None for label in own})
+        self._numbers: dict[tuple[object, ...], dict[str, int]] = {}
+        self.class_count = len(self._distinct)
+
+    def rows(self, sample: Sample) -> Array:
+        """For each row of the batch, its scores or its decision."""
+        output = sample[self._name]
+        if output.dtype.kind != "f" and _is_column(output):
+            return output.reshape(-1)
+        if output.dtype.kind in "OUS" or not output.size or (_is_column(output) and output.ndim != 1):
+            shape = list(output.shape)
+            raise CaseError(f"{self._name}, of shape {shape}, has no score for each class. Give [task] a postprocess.")
+        rows = class_rows(output, self._task)
+        return rows.reshape(-1, rows.shape[-1])
+
+    def hits(self, rows: Array, truth: Sequence[str], sample: Sample) -> Array:
+        if rows.dtype.kind in "OUS":
+            return np.array([str(got).strip() == self.shown(label) for got, label in zip(rows, truth, strict=True)])
+        keys = tuple(map(str, sample.get(self._name + values.KEYS, ())))
+        width = rows.shape[1] if rows.ndim > 1 else None
+        if (keys, width) not in self._numbers:
+            self._numbers[keys, width] = self._numbering(keys, width)
+        wanted = np.array([self._numbers[keys, width][label] for label in truth])
+        if width is None:
+            return np.asarray(rows == wanted)
+        self.class_count = width
+        own = rows[np.arange(len(rows)), wanted][:, None]
+        # Of equal scores the first wins, as with argmax. A NaN anywhere is no answer.
+        ahead = (rows > own) | ((rows == own) & (np.arange(width) < wanted[:, None]))
+        return np.asarray((ahead.sum(axis=1) < self._task.k) & ~np.isnan(rows).any(axis=1))
+
+    def shown(self, label: str) -> str:
+        if label in self._given or not (match := _NUMBER.fullmatch(label)):
+            return label
+        return self._given[int(match[1])] if int(match[1]) < len(self._given) else match[1]
+
+    def _numbering(self, keys: Sequence[str], width: int | None) -> dict[str, int]:
+        if keys:
+            return _positions(self._distinct, [self.shown(key) for key in keys], self.shown)
+        matches = [_NUMBER.fullmatch(label) for label in self._distinct]
+        if self._given and width not in (None, len(self._given)):
+            raise CaseError(f"the list of classes has {len(self._given)}, and {self._name} has {width} scores.")
+        if self._given:
+            return _positions(self._distinct, self._given, self.shown)
+        if all(matches):
+            numbers = {label: int(match[1]) for label, match in zip(self._distinct, matches, strict=True) if match}
+            if width is not None and (highest := max(numbers.values())) >= width:
+                raise CaseError(f"a label is {highest}, and {self._name} has scores for the classes 0 to {width - 1}.")
+            return numbers
+        if any(matches) or width not in (None, len(self._distinct)):
+            odd = next(label for label, match in zip(self._distinct, matches, strict=True) if not match)
+            raise CaseError(
+                f"labels such as {odd!r} are names, and nothing says which of {self._name}'s scores each is. "
+                "Give numbers, or the names in order with --classes."
+            )
+        # As torchvision and Keras number the folders of a data set.
+        return {label: number for number, label in enumerate(self._distinct)}
+
+
+def _positions(labels: Sequence[str], names: Sequence[str], shown: Callable[[str], str]) -> dict[str, int]:
+    """A line of ImageNet's list, such as `n01440764 tench`, also answers to its first word."""
+    first_words = {name.split()[0]: at for at, name in enumerate(names) if name.split()}
+    known = {**first_words, **{name: at for at, name in reversed(list(enumerate(names)))}}
+    positions = {}
+    for label in labels:
+        number = _NUMBER.fullmatch(label)
+        if number and label not in known and int(number[1]) < len(names) and shown(label) == names[int(number[1])]:
+            positions[label] = int(number[1])
+        elif shown(label) in known:
+            positions[label] = known[shown(label)]
+        else:
+            raise CaseError(f"the label {label!r} is not one of the classes. {suggest(label, names)}")
+    return positions
+
+
+def edit_distance(first: str, second: str) -> int:
+    """The fewest characters to insert, delete or replace."""
+    codes, steps = np.array(list(map(ord, second)), np.int64), np.arange(len(second) + 1)
+    row = steps
+    for count, character in enumerate(first, start=1):
+        row = np.append(count, np.minimum(row[:-1] + (codes != ord(character)), row[1:] + 1))
+        row = np.minimum.accumulate(row - steps) + steps
+    return int(row[-1])

@@ -1,0 +1,59 @@
+"""Marking a segmenter's masks and a detector's boxes, one picture at a time."""
+
+import numpy as np
+
+from sdkdiff._cases.case import UNLABELLED_PIXEL
+from sdkdiff._cases.labels.geometry import Frame
+from sdkdiff._core.errors import CaseError
+from sdkdiff._core.outcome import Array
+from sdkdiff._verdict.tasks.detection import Detections
+from sdkdiff._verdict.tasks.marks import IGNORED, RIGHT, WRONG
+
+OVERLAPS = np.linspace(0.5, 0.95, 10)
+_MOST_BOXES_OF_A_CLASS = 100
+"""Both are COCO's."""
+_MOST_CLASSES = 4096
+"""Bounds the memory that a run's garbage can take."""
+
+
+def pixel_counts(predicted: Array, mask: Array) -> Array:
+    """[2, classes]: each class's intersection and union. A yes-or-no prediction has just its foreground."""
+    if predicted.ndim != 2 or not predicted.size:
+        raise CaseError(f"the output gives classes of shape {list(predicted.shape)} for a picture. Set axis in [task].")
+    truth = Frame(predicted.shape[0], predicted.shape[1], "stretch").masks(mask[None])[0]
+    got, want = (array[truth != UNLABELLED_PIXEL].astype(np.int64) for array in (predicted, truth))
+    if predicted.dtype == bool:
+        return np.array([[0, np.sum((got > 0) & (want > 0))], [0, np.sum((got > 0) | (want > 0))]])
+    possible = got[(got >= 0) & (got < _MOST_CLASSES)]
+    size = max(possible.max(initial=0), want.max(initial=0)) + 1
+    both, ours, theirs = (np.bincount(part, minlength=size) for part in (want[got == want], possible, want))
+    return np.stack([both, ours + theirs - both])
+
+
+def box_results(found: Detections, truth: Array) -> Array:
+    """For each box that counts: its class and confidence, and its result at each of `OVERLAPS`, by COCO's rules."""
+    rows = []
+    for number in np.unique(found.classes[np.isfinite(found.classes)]):
+        ours = np.flatnonzero(found.classes == number)[:_MOST_BOXES_OF_A_CLASS]
+        theirs = truth[truth[:, 4] == number]
+        crowd = theirs[:, 5] > 0
+        free = np.tile(~crowd, (len(OVERLAPS), 1))
+        for box in ours:
+            overlaps = _overlaps(found.corners[box], theirs[:, :4], crowd)
+            enough = overlaps >= OVERLAPS[:, None]
+            results = np.where((enough & crowd).any(axis=1), IGNORED, WRONG)
+            for level in np.flatnonzero((enough & free).any(axis=1)):
+                candidates = np.where(free[level], overlaps, -1.0)
+                free[level, len(candidates) - 1 - candidates[::-1].argmax()] = False
+                results[level] = RIGHT
+            rows.append([number, found.confidences[box], *results])
+    return np.array(rows, np.float64).reshape(-1, 2 + len(OVERLAPS))
+
+
+def _overlaps(box: Array, others: Array, crowd: Array) -> Array:
+    """Intersection over union; for a crowd, over the box's own area."""
+    with np.errstate(all="ignore"):
+        shared = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(axis=1)
+        own = (box[2:] - box[:2]).prod()
+        union = np.where(crowd, own, own + (others[:, 2:] - others[:, :2]).prod(axis=1) - shared)
+        return np.asarray(np.nan_to_num(shared / union))

@@ -1,0 +1,140 @@
+"""A run's outputs against the case's true labels."""
+
+import dataclasses
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sdkdiff._cases.case import Case, LabelKind, Labels
+from sdkdiff._cases.images import height_and_width
+from sdkdiff._cases.settings import ImageSettings
+from sdkdiff._core.errors import CaseError
+from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._toolchains.runner import Runner
+from sdkdiff._verdict.tasks import agreement, detection
+from sdkdiff._verdict.tasks.mark_classes import Classifier, class_output, edit_distance
+from sdkdiff._verdict.tasks.mark_pictures import OVERLAPS, box_results, pixel_counts
+from sdkdiff._verdict.tasks.marks import Marks, Rule
+from sdkdiff._verdict.tasks.outputs import column, numbers, only_output, postprocessed
+from sdkdiff._verdict.tasks.settings import Detection, Match, Segmentation, Task, TopK, task_of
+
+_TASK_KINDS = {
+    LabelKind.CLASSES: "top-k",
+    LabelKind.TEXT: "match",
+    LabelKind.MASKS: "segmentation",
+    LabelKind.BOXES: "detection",
+}
+
+
+def marks_of(runner: Runner, case: Case, outputs: Sequence[Sample]) -> Marks | None:
+    """None if the case has no labels, or the run no outputs. Raises CaseError if the labels do not fit the outputs."""
+    labels = case.labels
+    # A search's case with other samples has outlived its labels.
+    if labels is None or not len(labels.samples) == len(case.inputs) == len(outputs):
+        return None
+    kind = _TASK_KINDS[labels.kind]
+    task = task_of(case if case.task else dataclasses.replace(case, task={"kind": kind}))
+    try:
+        if task.kind != kind:
+            raise CaseError(f'they are {labels.kind}, which [task] must score as kind = "{kind}".')
+        marks = _Marker(case, labels, postprocessed(runner, case, task, outputs)).marks(task)
+    except CaseError as error:
+        raise CaseError(f"{case.name}: labels: {error}") from error
+    return dataclasses.replace(marks, max_drop=labels.max_drop)
+
+
+@dataclass
+class _Marker:
+    case: Case
+    labels: Labels
+    outputs: Sequence[Sample]
+    items: list[tuple[str, int]] = dataclasses.field(default_factory=list)
+
+    def marks(self, task: Task) -> Marks:
+        if isinstance(task, TopK):
+            return self._classes(task)
+        if isinstance(task, Segmentation):
+            return self._masks(task)
+        if isinstance(task, Detection):
+            return self._boxes(task)
+        assert isinstance(task, Match)
+        return self._text(task)
+
+    def _batches(self, rows_of: Callable[[int], Sequence[object] | Array]) -> Iterator[tuple[int, Any, Any]]:
+        """Each labelled sample's number, rows and labels, as many of the one as of the other."""
+        for number, truth in enumerate(self.labels.samples):
+            if truth is None:
+                continue
+            rows = rows_of(number)
+            truth = truth[None] if self.labels.kind is LabelKind.BOXES else truth
+            if len(truth) == 1 and self.labels.of_pictures:  # The other rows are copies that fill a fixed batch.
+                rows = rows[:1]
+            elif len(truth) == 1 and self.labels.kind is LabelKind.CLASSES:
+                truth = truth.repeat(max(len(rows), 1))
+            name = self.case.sample_name(number)
+            if len(rows) != len(truth):
+                raise CaseError(f"{name} has {len(truth)} label(s), and the output has {len(rows)} row(s) for it.")
+            self.items += [(f"{name}[{row}]" if len(rows) > 1 else name, number) for row in range(len(rows))]
+            yield number, rows, truth
+
+    def _made(self, metric: str, rule: Rule, counts: Sequence[Array], classes: Sequence[str] = ()) -> Marks:
+        table = np.zeros((len(counts), 2, max(own.shape[1] for own in counts)))
+        for row, own in zip(table, counts, strict=True):
+            row[:, : own.shape[1]] = own
+        names, samples = zip(*self.items, strict=True)
+        return Marks(metric, rule, names, np.array(samples), table, tuple(classes))
+
+    def _classes(self, task: TopK) -> Marks:
+        column(self.outputs, name := class_output(self.outputs[0], task))
+        classifier = Classifier(self.labels, task, name)
+        hits: list[bool] = []
+        classes: list[str] = []
+        for number, rows, truth in self._batches(lambda number: classifier.rows(self.outputs[number])):
+            hits += classifier.hits(rows, truth, self.outputs[number]).tolist()
+            classes += map(classifier.shown, truth)
+        marks = self._made(f"top-{task.k} accuracy", "share", [np.array([[hit], [1]]) for hit in hits], classes)
+        return dataclasses.replace(marks, chance=min(task.k / classifier.class_count, 1))
+
+    def _text(self, task: Match) -> Marks:
+        results = column(self.outputs, name := task.output or only_output(self.outputs, "output"))
+        if any(result.dtype.kind == "f" for result in results):
+            raise CaseError(f"{name} holds scores, not text. Give [task] a postprocess that decodes them.")
+        counts = []
+        for _, rows, truth in self._batches(lambda number: results[number].reshape(-1)):
+            for pair in zip(rows, truth, strict=True):
+                got, want = (unicodedata.normalize("NFC", str(text).strip()) for text in pair)
+                counts.append(np.array([[len(want) - edit_distance(got, want)], [len(want)]]))
+        return self._made("1 - character error rate", "share", counts)
+
+    def _masks(self, task: Segmentation) -> Marks:
+        outputs = numbers(self.outputs, task.output or only_output(self.outputs, "output"))
+
+        def planes(number: int) -> Array:
+            classes = agreement.pixel_classes(outputs[number], task)
+            classes = classes[..., 0] if classes.ndim == 4 and classes.shape[-1] == 1 else classes
+            return classes.reshape(-1, *classes.shape[-2:]) if classes.size else classes[None]
+
+        counts = [pixel_counts(*pair) for _, *batch in self._batches(planes) for pair in zip(*batch, strict=True)]
+        return self._made("mIoU", "mean of classes", counts, self.labels.classes)
+
+    def _boxes(self, task: Detection) -> Marks:
+        task = task.model_copy(update={"boxes": task.boxes or only_output(self.outputs, "boxes")})
+        for name in filter(None, (task.boxes, task.scores, task.classes)):
+            numbers(self.outputs, name)
+        counts: list[Array] = []
+        tables = []
+        for number, (found,), (truth,) in self._batches(lambda number: detection.detect(self.outputs[number], task)):
+            if task.normalised:
+                picture = self.case.inputs[number][self.case.model.input_names[0]]
+                height, width = height_and_width(picture.shape, ImageSettings())
+                found = dataclasses.replace(found, corners=found.corners * [width, height, width, height])
+            results = box_results(found, truth)
+            tables.append(np.column_stack([np.full(len(results), len(counts)), results]))
+            true_boxes = np.bincount(truth[truth[:, 5] == 0, 4].astype(int), minlength=len(self.labels.classes))
+            counts.append(np.stack([0 * true_boxes, true_boxes]))
+        metric = f"mAP at IoU {OVERLAPS[0]:g} to {OVERLAPS[-1]:g}"
+        marks = self._made(metric, "average precision", counts, self.labels.classes)
+        return dataclasses.replace(marks, detections=np.concatenate(tables))

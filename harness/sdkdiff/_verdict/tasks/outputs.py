@@ -1,0 +1,51 @@
+"""Getting at the outputs that a task reads. Each function raises CaseError if they are not there."""
+
+from collections.abc import Sequence
+
+from sdkdiff._cases.case import Case
+from sdkdiff._core.errors import CaseError, suggest
+from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._toolchains.runner import Runner
+from sdkdiff._verdict import workers
+from sdkdiff._verdict.tasks.settings import Task
+from sdkdiff._worker.values import owner
+
+
+def only_output(samples: Sequence[Sample], key: str) -> str:
+    names = [name for name in samples[0] if owner(name) == name]
+    if len(names) != 1:
+        raise CaseError(f"set {key} to one of {', '.join(names)}.")
+    return names[0]
+
+
+def column(samples: Sequence[Sample], name: str) -> list[Array]:
+    for sample in samples:
+        if name not in sample:
+            raise CaseError(f"there is no output called {name}. {suggest(name, sample)}")
+    return [sample[name] for sample in samples]
+
+
+def numbers(samples: Sequence[Sample], name: str) -> list[Array]:
+    arrays = column(samples, name)
+    if any(array.dtype.kind in "OUS" for array in arrays):
+        raise CaseError(f'{name} holds text. Use kind = "match".')
+    return arrays
+
+
+def postprocessed(runner: Runner, case: Case, task: Task, samples: Sequence[Sample]) -> Sequence[Sample]:
+    if not task.postprocess:
+        return samples
+    file, _, function = task.postprocess.replace("\\", "/").rpartition(":")
+    if not file or not function.strip().isidentifier():
+        raise CaseError(f'postprocess = "{task.postprocess}" is not FILE.py:FUNCTION.')
+    if case.folder is None:
+        raise CaseError(f"postprocess needs a case folder that holds {file}.")
+    path = (case.folder / file.strip()).absolute()
+    if not path.is_file() or not path.resolve().is_relative_to(case.folder.resolve()):
+        raise CaseError(f"postprocess: {path} is not a file inside the case's folder.")
+    options = {"file": str(path), "function": function.strip()}
+    toolchain = workers.own_toolchain("postprocess", "tasks/postprocess.py", options)
+    outcome = runner.run(toolchain, Case(case.name, workers.NO_MODEL, tuple(samples)), fresh=True)
+    if outcome.failure:
+        raise CaseError(f"{task.postprocess} failed: {outcome.failure.message}")
+    return outcome.outputs

@@ -1,0 +1,140 @@
+"""Scores on labelled data, and the paired test.
+
+The fixed values are what scikit-learn 1.9.1, pycocotools 2.0.11, jiwer 4.0.0 and SciPy 1.17.1 give for the same data.
+"""
+
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+
+from sdkdiff._cases.case import Case, LabelKind, Labels
+from sdkdiff._core.errors import CaseError
+from sdkdiff._verdict.tasks.marking import marks_of
+from sdkdiff._verdict.tasks.marks import Marks
+from sdkdiff._verdict.tasks.paired import score_change
+from tests.cases.support import load, put
+from tests.helpers import model_from_text, save_model
+from tests.verdict import labelled_data
+
+MODEL = model_from_text("g (float[1,3,32,32] x) => (float[1,3,32,32] y) { y = Relu (x) }")
+
+
+def strings(items):
+    return np.array(list(map(str, items)), object)
+
+
+def marked(outputs, truths, kind=LabelKind.CLASSES, classes=(), max_drop=None):
+    labels = Labels(kind, tuple(truths), classes, max_drop=max_drop)
+    case = Case("c", MODEL, ({},) * len(outputs), labels=labels)
+    return marks_of(None, case, [own if isinstance(own, dict) else {"y": own} for own in outputs])
+
+
+@pytest.mark.parametrize(("k", "accuracy"), [(1, 0.6466666666666666), (3, 0.8833333333333333)])
+def test_top_k(k, accuracy):
+    scores, truth = labelled_data.classification()
+    case = Case("c", MODEL, ({},), labels=Labels(LabelKind.CLASSES, (strings(truth),)), task={"kind": "top-k", "k": k})
+    assert marks_of(None, case, [{"y": scores}]).score == pytest.approx(accuracy)
+
+
+def test_mean_iou():
+    scores, truth = labelled_data.segmentation()
+    twice_the_size = truth.repeat(2, axis=1).repeat(2, axis=2)
+    assert marked(scores[:, None], twice_the_size[:, None], LabelKind.MASKS).score == pytest.approx(0.5239145012706874)
+
+
+def test_character_error_rate():
+    got, want = labelled_data.texts()
+    assert marked([strings(got)], [strings(want)], LabelKind.TEXT).score == pytest.approx(0.68)
+
+
+@pytest.fixture
+def detector(tmp_path):
+    rows, coco = labelled_data.detection()
+    save_model(MODEL, tmp_path / "model.onnx"), put(tmp_path / "coco.json", json.dumps(coco))
+    for number in range(len(rows)):
+        put(tmp_path / f"inputs/{number}.npy", np.zeros((3, 32, 32), np.float32))
+    put(tmp_path / "case.toml", 'labels = "coco.json"\n[task]\nkind = "detection"\naxis = -1\nnms_iou = 1')
+    return load(tmp_path), rows[:, None]
+
+
+def test_mean_average_precision(detector):
+    case, rows = detector
+    marks = marks_of(None, case, [{"y": own} for own in rows])
+    assert marks.score == pytest.approx(0.5860503959251775)
+    assert Marks.from_data(marks.to_data()).score == marks.score
+    in_fractions = dataclasses.replace(case, task={**case.task, "normalised": True})
+    assert marks_of(None, in_fractions, [{"y": own / ([32] * 4 + [1] * 3)} for own in rows]).score == marks.score
+
+
+def test_shifted_boxes_regress_and_one_lost_picture_does_not(detector):
+    case, rows = detector
+    one_lost = rows * (np.arange(len(rows)) != 3)[:, None, None, None]
+    a, shifted, lost = (
+        marks_of(None, case, [{"y": own} for own in each])
+        for each in (rows, rows + np.array([2, 2, 2, 2, 0, 0, 0]), one_lost)
+    )
+    assert score_change(a, shifted).regressed
+    assert (score_change(a, lost).lost, score_change(a, lost).regressed) == (("3.npy",), False)
+
+
+SCORES = np.array([[1, 0, 0], [0, 1, 0], [0, 1, 0]], np.float32)
+
+
+@pytest.mark.parametrize(
+    ("output", "truth", "classes"),
+    [
+        ({"y": SCORES}, ["ant", "bee", "cow"], ()),
+        ({"y": SCORES}, ["n3", "n1", "2.0"], ("n3 cow", "n1 ant", "n2 bee")),
+        ({"y": SCORES, "y#keys": np.array([5, 6, 7])}, [5, 6, 7], ()),
+        ({"p": SCORES * 0, "label": np.array([5, 6, 6])}, [5, 6, 7], ()),
+        ({"p": SCORES * 0, "label": strings(["a", "b", "b"])}, ["a", "b", "c"], ()),
+        ({"y": (SCORES * 255 - 128).astype(np.int8)[..., None, None]}, [0, 1, 2], ()),
+        ({"y": np.array([[1, 0], [0, 0], [np.nan, 1]], np.float32)}, [0, 0, 1], ()),
+    ],
+)
+def test_classes_by_name_number_or_the_models_own_decision(output, truth, classes):
+    assert marked([output], [strings(truth)], classes=classes).item_scores().tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("truth", "expected"), [([1, 2, 3], "classes 0 to 2"), (["a", "b", "b"], "--classes"), ([0, 1], "has 2 label")]
+)
+def test_labels_that_do_not_fit_the_scores_are_refused(truth, expected):
+    with pytest.raises(CaseError, match=expected):
+        marked([SCORES], [strings(truth)])
+
+
+def flipped(lost, gained, max_drop=None):
+    truth = np.arange(1000) % 10
+    a, b = truth.copy(), truth.copy()
+    b[3 : 10 * lost : 10], a[5 : 10 * gained : 10] = 0, 0
+    return score_change(*(marked([own], [strings(truth)], max_drop=max_drop) for own in (a, b)))
+
+
+@pytest.mark.parametrize(
+    ("lost", "gained", "mcnemar"),
+    [(0, 0, 1), (5, 0, 0.0625), (6, 0, 0.0312), (7, 1, 0.0703), (8, 1, 0.0391), (25, 15, 0.1539), (30, 14, 0.0226)],
+)
+def test_the_paired_test_is_mcnemars(lost, gained, mcnemar):
+    change = flipped(lost, gained)
+    assert change.regressed is (mcnemar < 0.05)
+    assert (change.lost_count, change.gained_count) == (lost, gained)
+    assert change.low <= (gained - lost) / 1000 + 1e-12
+    assert not flipped(gained, lost).regressed
+
+
+def test_the_users_limit_overrides_it_either_way_and_the_losses_are_named():
+    assert not flipped(10, 0, max_drop=0.01).regressed
+    change = flipped(2, 0, max_drop=0.001)
+    assert change.regressed
+    assert change.lost == ("sample 0[3]", "sample 0[13]")
+    assert change.classes == (("3", pytest.approx(-0.02)),)
+    assert not change.warning
+
+
+def test_scores_at_chance_get_a_warning():
+    scores, truth = labelled_data.classification()
+    marks = marked([scores], [strings((truth + 1) % 7)])
+    assert "guessing" in score_change(marks, marks).warning
