@@ -63,13 +63,22 @@ def test_a_fault_that_another_hid_is_repaired_too_and_also_where_a_fails(checker
     assert with_steps(network(), repair.steps, checker.reference).model.digest == repair.case.model.digest
 
 
+def test_a_fault_inside_a_function_takes_two_rewrites(checker, npu):
+    proto = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 16, "my": 1]>
+        g (float[8] x) => (float[8] y) { y = my.Block (x) }
+        <domain: "my", opset_import: ["": 16]> Block (a) => (b) { t = Neg (a) b = Selu (t) }""")
+    case = Case("toy", Model.from_proto(proto), ({"x": normal(8)},))
+    repair, _ = repaired(checker, None, f"{npu}:wrong=Block+Selu", case)
+    assert repair.rewrites == ["inline-function", "selu-as-elu"]
+
+
 def test_a_rewrite_that_is_right_only_on_the_samples_is_not_a_repair(checker, npu, monkeypatch):
     monkeypatch.setitem(LIBRARY, "drop-abs", Rewrite("drop-abs", ("Abs",), lambda site: site.node.input[0]))
     model = model_from_text("g (float[16] x) => (float[16] y) { y = Abs (x) }")
     tried = []
     case = Case("toy", model, ({"x": np.abs(normal(16))},))
     assert repaired(checker, None, f"{npu}:wrong=Abs", case, on_trial=tried.append)[0] is None
-    assert tried == ["drop-abs"]
+    assert set(tried) == {"drop-abs"}
 
 
 def test_the_proof_tries_other_sizes_of_a_dynamic_axis(checker):

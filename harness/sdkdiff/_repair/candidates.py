@@ -32,6 +32,11 @@ class Candidate:
         return compatible(site for sites in self.sites.values() for site in sites)
 
     @property
+    def trades(self) -> bool:
+        """It leaves no node of the operator that it replaces."""
+        return all(node.op_type != site.node.op_type for site in self.all_sites for node in site.nodes)
+
+    @property
     def rank(self) -> tuple[float, ...]:
         sites = self.all_sites
         added = sum(len(site.nodes) - len(site.absorbed) - 1 for site in sites)

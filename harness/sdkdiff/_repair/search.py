@@ -5,7 +5,7 @@ and the search goes on from there. If they are the same, the trial misled, and t
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
@@ -13,19 +13,18 @@ from sdkdiff._check.oracle import Answer, Oracle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose.explain import Effort, Explanation, explain_failure
-from sdkdiff._repair.candidates import Candidate, Group, at_every_lookalike
+from sdkdiff._repair.candidates import Candidate, Group, candidates
+from sdkdiff._repair.extents import Rewritten, extents
 from sdkdiff._repair.graph import Graph
 from sdkdiff._repair.proof import Proof
-from sdkdiff._repair.recipe import Place, Step
 from sdkdiff._repair.result import Repair
-from sdkdiff._repair.rewrite import applied, compatible
-from sdkdiff._repair.trials import Trials
+from sdkdiff._repair.trials import Trials, is_cured
 
 DEFAULT_MOST_RUNS = 100
 _RUNS_TO_FIND_NODES = (8, 50)
 """A few runs find some of the wrong nodes, and their lookalikes stand in for the rest. A crash takes a bisection."""
-_GROUPS_THAT_MAKE_A_PATTERN = 3
-"""A fault seen at so many nodes of one kind is taken to threaten them all, after retraining if not now."""
+_MOST_DETOURS = 3
+"""Each costs a search of its own."""
 
 
 @dataclass(frozen=True)
@@ -35,11 +34,7 @@ class _Suspects:
     """So a rewrite can be tried on them cut out."""
 
 
-@dataclass(frozen=True)
-class _Rewritten:
-    case: Case
-    steps: tuple[Step, ...] = ()
-    nodes: tuple[str, ...] = ()
+_Result = tuple[Rewritten, Answer]
 
 
 def find_repair(
@@ -68,36 +63,60 @@ class _Search:
         self._proof = Proof(oracle.checker, oracle.case)
 
     def run(self, explanation: Explanation | None) -> Repair | None:
-        oracle, so_far = self._oracle, _Rewritten(self._oracle.case)
-        samples = self._proof.samples
+        oracle, samples = self._oracle, self._proof.samples
         suspects = _suspects_in(oracle, explanation) if explanation else self._locate(oracle)
+        if found := self._mend(oracle, Rewritten(oracle.case), suspects, may_detour=True):
+            rewritten, answer = found
+            return Repair(rewritten.case, rewritten.steps, rewritten.nodes, samples, answer.b)
+        return None
+
+    def _mend(self, oracle: Oracle, so_far: Rewritten, suspects: _Suspects, *, may_detour: bool) -> _Result | None:
         trials = Trials(oracle, self._may_run, self._on_trial)
         while plan := _plan(trials, suspects):
-            failed: list[tuple[_Rewritten, Answer]] = []
-            for rewritten in self._extents(trials.graph, so_far, plan):
-                answer = self._oracle.ask(rewritten.case, confirm=True, layerwise=True)
-                if answer.cured and answer.b.status.passing:
-                    return Repair(rewritten.case, rewritten.steps, rewritten.nodes, samples, answer.b)
-                failed.append((rewritten, answer))
+            results = self._check(trials.graph, so_far, plan)
+            if results and is_cured(results[-1][1]):
+                return results[-1]
             if not self._may_run():
-                break
+                return None
             to_blame = plan
-            if failed and can_be_repaired(after := self._oracle_about(failed[0][1])):
-                remaining = self._locate(after)
-                to_blame = [candidate for candidate in plan if _is_among(candidate, after.case, remaining)]
+            if results and (left := self._what_is_left(results[0][1])):
+                to_blame = [candidate for candidate in plan if _is_among(candidate, left[0].case, left[1])]
                 if not to_blame:
-                    so_far, suspects, trials = failed[0][0], remaining, Trials(after, self._may_run, self._on_trial)
+                    return self._mend(left[0], results[0][0], left[1], may_detour=may_detour)
             for candidate in to_blame:
                 trials.refute(candidate)
+        return self._detour(trials.graph, so_far, suspects) if may_detour else None
+
+    def _detour(self, graph: Graph, so_far: Rewritten, suspects: _Suspects) -> _Result | None:
+        """No rewrite cures it, but one may trade the faulty operator for others whose fault a second gets round."""
+        trades = [one for groups in _by_operators(graph, suspects) for one in candidates(graph, groups) if one.trades]
+        for candidate in trades[:_MOST_DETOURS]:
+            results = self._check(graph, so_far, [candidate]) if self._may_run() else []
+            if results and is_cured(results[-1][1]):
+                return results[-1]
+            left = self._what_is_left(results[0][1]) if results else None
+            if left and (found := self._mend(left[0], results[0][0], left[1], may_detour=False)):
+                return found
         return None
+
+    def _check(self, graph: Graph, so_far: Rewritten, plan: list[Candidate]) -> list[_Result]:
+        """What B makes of the whole model, for each extent of the plan up to the first that is cured."""
+        results = []
+        for rewritten in extents(graph, so_far, plan):
+            if self._proof.objection(rewritten.case.model):
+                continue
+            results.append((rewritten, self._oracle.ask(rewritten.case, confirm=True, layerwise=True)))
+            if is_cured(results[-1][1]) or not self._may_run():
+                break
+        return results
+
+    def _what_is_left(self, answer: Answer) -> tuple[Oracle, _Suspects] | None:
+        oracle = Oracle(self._oracle.checker, answer)
+        oracle.counter = self._oracle.counter
+        return (oracle, self._locate(oracle)) if can_be_repaired(oracle) and self._may_run() else None
 
     def _may_run(self) -> bool:
         return self._oracle.runs < self._most_runs
-
-    def _oracle_about(self, answer: Answer) -> Oracle:
-        oracle = Oracle(self._oracle.checker, answer)
-        oracle.counter = self._oracle.counter
-        return oracle
 
     def _locate(self, oracle: Oracle) -> _Suspects:
         found = None
@@ -112,17 +131,6 @@ class _Search:
                 break
         return _suspects_in(oracle, found)
 
-    def _extents(self, graph: Graph, so_far: _Rewritten, plan: list[Candidate]) -> list[_Rewritten]:
-        """The plan carried out at the faulty nodes and at all like them, the likelier first; those that are proved."""
-        wide = [at_every_lookalike(graph, candidate) for candidate in plan]
-        likely = [
-            everywhere if len(candidate.sites) >= _GROUPS_THAT_MAKE_A_PATTERN else candidate
-            for candidate, everywhere in zip(plan, wide, strict=True)
-        ]
-        results = (_carried_out(graph, so_far, each) for each in (likely, wide, plan))
-        distinct = {result.case.run_digest: result for result in results}
-        return [result for result in distinct.values() if not self._proof.objection(result.case.model)]
-
 
 def _suspects_in(oracle: Oracle, explanation: Explanation | None) -> _Suspects:
     """Where no node is named, or the fault goes wherever a cut goes, the whole model is one group."""
@@ -135,30 +143,16 @@ def _suspects_in(oracle: Oracle, explanation: Explanation | None) -> _Suspects:
     return _Suspects((tuple(index.live_nodes),), fail_alone=False)
 
 
-def _plan(trials: Trials, suspects: _Suspects) -> list[Candidate]:
-    by_operators: dict[tuple[str, ...], list[Group]] = defaultdict(list)
+def _by_operators(graph: Graph, suspects: _Suspects) -> list[list[Group]]:
+    alike: dict[tuple[str, ...], list[Group]] = defaultdict(list)
     for group in suspects.groups:
-        by_operators[tuple(trials.graph.index.nodes[position].op_type for position in group)].append(group)
-    return [cure for groups in by_operators.values() for cure in trials.cures_for(groups, cut_out=suspects.fail_alone)]
+        alike[tuple(graph.index.nodes[position].op_type for position in group)].append(group)
+    return list(alike.values())
 
 
-def _carried_out(graph: Graph, so_far: _Rewritten, plan: Sequence[Candidate]) -> _Rewritten:
-    """One candidate after the other, as `with_steps` will repeat it. A node keeps its output's name throughout."""
-    case, steps, nodes, labels = so_far.case, list(so_far.steps), list(so_far.nodes), graph.index.labels
-    for candidate in plan:
-        now = graph if case is graph.case else Graph(case, graph.reference)
-        positions = [now.index.producer.get(site.node.output[0]) for site in candidate.all_sites]
-        sites = compatible(
-            filter(None, (candidate.rewrite.at(now, at) for at in sorted(at for at in positions if at is not None)))
-        )
-        if sites:
-            steps.append(
-                Step(rewrite=candidate.rewrite.name, at=tuple(Place.at(now.index, site.position) for site in sites))
-            )
-            touched = set().union(*candidate.sites, *((site.position, *site.absorbed) for site in candidate.all_sites))
-            nodes += [labels[position] for position in sorted(touched)]
-            case = applied(case, sites)
-    return _Rewritten(case, tuple(steps), tuple(dict.fromkeys(nodes)))
+def _plan(trials: Trials, suspects: _Suspects) -> list[Candidate]:
+    kinds = _by_operators(trials.graph, suspects)
+    return [cure for groups in kinds for cure in trials.cures_for(groups, cut_out=suspects.fail_alone)]
 
 
 def _is_among(candidate: Candidate, rewritten: Case, suspects: _Suspects) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.oracle import Oracle
+from sdkdiff._check.oracle import Answer, Oracle
 from sdkdiff._check.subgraphs import Prober
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.status import Worse
@@ -25,6 +25,11 @@ class Cure:
     """The share of the trial's work; 1 where B has no accelerator."""
     nodes_lost: int
     """How many more nodes than before run on the host."""
+
+
+def is_cured(answer: Answer) -> bool:
+    """To be no worse than a failing A is not enough: a repair must be right."""
+    return answer.cured and answer.b.status.passing
 
 
 class Trials:
@@ -96,7 +101,7 @@ class Trials:
 
     def _offload_if_cured(self, oracle: Oracle, case: Case, labels: list[str]) -> tuple[float, int] | None:
         answer = oracle.ask(case)
-        if not (answer.cured and answer.b.status.passing):
+        if not is_cured(answer):
             return None
         offload = answer.b.offload
         if offload is None or offload.denied == 1:

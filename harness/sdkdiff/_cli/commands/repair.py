@@ -126,6 +126,7 @@ def _apply(checker: "Checker", oracle: "Oracle | None", case: "Case", path: Path
     from sdkdiff._repair.proof import Proof
     from sdkdiff._repair.recipe import read_steps, with_steps
     from sdkdiff._repair.result import Repair
+    from sdkdiff._repair.trials import is_cured
 
     steps, proof = read_steps(path), Proof(checker, case)
     try:
@@ -136,7 +137,7 @@ def _apply(checker: "Checker", oracle: "Oracle | None", case: "Case", path: Path
         say(f"No repair: with these rewrites the model computes something else: {objection}")
         return None
     answer = oracle.ask(rewritten, confirm=True, layerwise=True) if oracle else None
-    if answer and not (answer.cured and answer.b.status.passing):
+    if answer and not is_cured(answer):
         say(f"No repair: it still fails on {answer.b.toolchain.label}: {answer.headline}: {answer.reason}")
         say("Run it without --apply to search anew.")
         return None

@@ -22,9 +22,10 @@ def selu_as_elu(site: Site) -> str:
 def elu_as_exp(site: Site) -> str:
     """Elu, Selu and Celu become Relu, Exp and arithmetic."""
     x, alpha, factor = _as_elu(site)
-    positive = site.add("Relu", x)
+    require(alpha)
     below = site.add("Sub", site.add("Exp", site.add("Min", x, _scalar(site, 0))), site.typed(1))
-    return _times(site, site.add("Add", positive, _times(site, below, alpha)), factor)
+    # No two operations with a scalar in a row: compilers fuse those into a kernel that not every chip has.
+    return _times(site, site.add("Add", _times(site, site.add("Relu", x), 1 / alpha), below), alpha * factor)
 
 
 @rewrite("leaky-as-relu", "LeakyRelu", "PRelu")
