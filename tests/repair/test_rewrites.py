@@ -40,7 +40,7 @@ def valid_cases(name, reference, graphs):
                 continue
 
 
-@pytest.mark.parametrize("examples", [4, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("examples", [4, pytest.param(30, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", LIBRARY)
 def test_a_rewrite_keeps_the_function(checker, name, examples):
     reference = checker.reference

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
+from sdkdiff._cli.repair_screen import repair_answers
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose.bisect import Bisection
 from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault
 from sdkdiff._diagnose.layers import LayerError
 from sdkdiff._diagnose.timeline import Release
 from sdkdiff._diagnose.trials import Knob, Trial
+from sdkdiff._repair.ranking import RankedRepair
 from sdkdiff._report.formats import TextTable, counted, printable, shorten
 from sdkdiff._report.terminal import print_lines, print_table
 
@@ -40,13 +42,13 @@ def announce(sentence: str) -> None:
     print(printable(shorten(sentence, _LONGEST_ANNOUNCEMENT)), file=sys.stderr, flush=True)
 
 
-def print_explanation(out: Console, found: Explanation) -> None:
+def print_explanation(out: Console, found: Explanation, ranked: RankedRepair | None = None) -> None:
     out.print(printable(f"{found.case}: {found.headline} on {found.b.label}"), style="bold")
     out.print()
-    previous = ""
-    for heading, text in _answers(found):
+    previous, advice = "", "Repair" if ranked and ranked.comes_first else "Workaround"
+    for heading, text in _answers(found, ranked):
         out.print(f"  {heading * (heading != previous):<12}", style="dim", end="")
-        out.print(printable(text), style="bold" if heading in ("Blame", "Workaround") else "")
+        out.print(printable(text), style="bold" if heading in ("Blame", advice) else "")
         previous = heading
     table = _growth_table(found) if found.differences else _layer_table(found)
     print_table(out, table, _LAYERS_SHOWN, "explain.json")
@@ -56,7 +58,7 @@ def print_explanation(out: Console, found: Explanation) -> None:
     print_lines(out, [f"Note: {note}" for note in found.notes], "dim")
 
 
-def _answers(found: Explanation) -> Iterator[tuple[str, str]]:
+def _answers(found: Explanation, ranked: RankedRepair | None) -> Iterator[tuple[str, str]]:
     yield "Blame", f"{_BLAME[found.blame]}: {found.cause}"
     if found.border:
         yield "Where", _BORDERS[found.border]
@@ -73,12 +75,16 @@ def _answers(found: Explanation) -> Iterator[tuple[str, str]]:
         return
     if (found.blame is not Blame.SDK or found.headline != found.status) and found.reason != found.pattern:
         yield "Fails as", found.reason
+    if ranked and ranked.comes_first:
+        yield from repair_answers(ranked.repair)
     if cure := found.best_trial:
         yield "Workaround", _options(cure)
         yield "", f"proved by a run of {cure.toolchain.name}"
         yield "Cost", _cost(found.trials[0], cure)
     else:
         yield "Workaround", "none of the options tried cures it" if len(found.trials) > 1 else "none"
+    if ranked and not ranked.comes_first:
+        yield from repair_answers(ranked.repair)
 
 
 def _fault_line(fault: NamedFault, found: Explanation) -> str:

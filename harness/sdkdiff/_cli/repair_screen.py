@@ -28,6 +28,14 @@ def repair_lines(original: Case, repair: Repair, oracle: Oracle | None, folder: 
     yield f"Model:   {folder / MODEL_FILE}, beside {beside}"
 
 
+def repair_answers(repair: Repair) -> Iterator[tuple[str, str]]:
+    """As rows of `explain`'s screen."""
+    yield from (("Repair", step_text(step)) for step in repair.steps)
+    yield "Repair", "a model that computes the same, proved by a run of B with no option changed"
+    offloaded = "" if repair.offloaded is None else f", and {repair.offloaded:.0%} of the work is offloaded"
+    yield "Cost", f"a changed model at the same precision{offloaded}"
+
+
 def step_text(step: Step) -> str:
     names = [place.node for place in step.at]
     more = f" and {len(names) - _NODES_NAMED} more" * (len(names) > _NODES_NAMED)

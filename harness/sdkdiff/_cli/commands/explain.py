@@ -29,6 +29,9 @@ def explain(
         list[str] | None, Option("--try", metavar="KEY=A,B", help="More values of an option of B to try as cures.")
     ] = None,
     max_runs: Annotated[int, Option(min=1, help="Stop looking for more nodes after this many runs of B.")] = 60,
+    no_repair: Annotated[
+        bool, Option("--no-repair", help="Do not try rewrites of the model when no option cures it for free.")
+    ] = False,
 ) -> None:
     """Name the nodes at fault, the pattern of the error, and the smallest change of options that cures it.
 
@@ -46,6 +49,7 @@ def explain(
     from sdkdiff._diagnose.costs.explain import explain_cost
     from sdkdiff._diagnose.option_search import options_to_try
     from sdkdiff._diagnose.progress import Progress
+    from sdkdiff._repair.ranking import ranked_repair
     from sdkdiff._report.formats import command_line
     from sdkdiff._report.terminal import console, print_lines
     from sdkdiff._toolchains.sweeps import variants_matching
@@ -72,24 +76,22 @@ def explain(
                 announce(f"{loaded.name} on {oracle.b.label}: {oracle.seen.headline}: {oracle.seen.reason}")
             with hint_at_measuring(limits):
                 found = diagnosis.explain_failure(oracle, effort, progress)
+            progress.stage = "looking for a repair"
+            ranked = None if no_repair else ranked_repair(oracle, found)
+        repair = ranked and {**ranked.repair.to_data(), "comes_first": ranked.comes_first}
         with folder.writing() as staging:
-            (staging / _RESULT).write_text(
-                json.dumps({**found.to_data(), "variant": choice.variant.name}, indent=1) + "\n"
-            )
+            data = {**found.to_data(), "runs": oracle.runs, "repair": repair, "variant": choice.variant.name}
+            (staging / _RESULT).write_text(json.dumps(data, indent=1) + "\n")
     finally:
         folder.discard_if_empty()
     screen = console()
-    print_explanation(screen, found)
+    print_explanation(screen, found, ranked)
     if choice.variant.name and not variant:
         why = "regressed" if oracle.seen.regressed else "drifted" if found.blame == "none" else "fails"
         print_lines(screen, [f"Variant: {choice.variant.name}, the first that {why}. --variant picks another."], "dim")
-    print_lines(screen, [runs_line(found.runs, folder.path / _RESULT)])
+    print_lines(screen, [runs_line(oracle.runs, folder.path / _RESULT)])
+    words = [*(side.name for side in choice.variant.sides), case, *repeated_flags(checks, inputs)]
+    if ranked:
+        print_lines(screen, [f"For the repaired model: {command_line('repair', *words, '--out', 'repaired')}"])
     if found.blame == "SDK" and found.status != "flaky":
-        words = [
-            *(side.name for side in choice.variant.sides),
-            case,
-            *repeated_flags(checks, inputs),
-            "--out",
-            "reproducer.zip",
-        ]
-        print_lines(screen, [f"Next: {command_line('bundle', *words)}"])
+        print_lines(screen, [f"Next: {command_line('bundle', *words, '--out', 'reproducer.zip')}"])

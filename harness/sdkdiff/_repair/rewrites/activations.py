@@ -22,10 +22,11 @@ def selu_as_elu(site: Site) -> str:
 def elu_as_exp(site: Site) -> str:
     """Elu, Selu and Celu become Relu, Exp and arithmetic."""
     x, alpha, factor = _as_elu(site)
-    require(alpha)
+    require(alpha * factor)
     below = site.add("Sub", site.add("Exp", site.add("Min", x, _scalar(site, 0))), site.typed(1))
-    # No two operations with a scalar in a row: compilers fuse those into a kernel that not every chip has.
-    return _times(site, site.add("Add", _times(site, site.add("Relu", x), 1 / alpha), below), alpha * factor)
+    # Divs, because Qualcomm's compiler fails on a Mul by a constant after most other arithmetic.
+    total = site.add("Add", _over(site, site.add("Relu", x), alpha), below)
+    return _over(site, total, 1 / (alpha * factor))
 
 
 @rewrite("leaky-as-relu", "LeakyRelu", "PRelu")
@@ -106,6 +107,10 @@ def _as_elu(site: Site) -> tuple[str, float, float]:
 
 def _times(site: Site, x: str, factor: float) -> str:
     return x if factor == 1 else site.add("Mul", x, site.typed(factor))
+
+
+def _over(site: Site, x: str, divisor: float) -> str:
+    return x if divisor == 1 else site.add("Div", x, site.typed(divisor))
 
 
 def _scalar(site: Site, value: float) -> Operand:

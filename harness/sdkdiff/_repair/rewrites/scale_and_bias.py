@@ -7,13 +7,13 @@ from sdkdiff._repair.rewrites._layers import LAYERS, Layer
 from sdkdiff._repair.rewrites._operators import reshaped
 from sdkdiff._repair.site import Site, attribute, operand, require
 
+_INVERSES = {"Add": "Sub", "Sub": "Add", "Mul": "Div", "Div": "Mul"}
 
-@rewrite("fold-scale-or-bias", "Add", "Sub", "Mul", "Div")
+
+@rewrite("fold-scale-or-bias", *_INVERSES)
 def fold_scale_or_bias(site: Site) -> str:
     """Arithmetic with a constant for each channel goes into the layer before it."""
-    operator, (x, other) = site.node.op_type, site.node.input
-    if operator in ("Add", "Mul") and x in site.graph.index.constants:
-        x, other = other, x
+    operator, (x, other) = site.node.op_type, _constant_last(site)
     layer, values = Layer.of(site, site.absorb(x, *LAYERS)), site.floats(other)
     rank = len(site.shape(x))
     require(values.ndim <= rank and (operator in ("Mul", "Div") or layer.node.op_type != "MatMul"))
@@ -24,6 +24,18 @@ def fold_scale_or_bias(site: Site) -> str:
         return layer.folded(site, np.ones(1), values if operator == "Add" else -values)
     require(operator == "Mul" or values.all())
     return layer.folded(site, values if operator == "Mul" else 1 / values, np.zeros(1))
+
+
+@rewrite("inverse-arithmetic", *_INVERSES)
+def inverse_arithmetic(site: Site) -> str:
+    """Mul by a constant becomes Div and Add becomes Sub, or the reverse."""
+    operator, (x, other) = site.node.op_type, _constant_last(site)
+    values = site.floats(other)
+    require(operator in ("Add", "Sub") or (values.all() and np.isfinite(values).all()))
+    inverse = site.typed(-values if operator in ("Add", "Sub") else 1 / values)
+    # A subnormal number has lost digits.
+    require(operator in ("Add", "Sub") or (np.abs(inverse) >= np.finfo(inverse.dtype).tiny).all())
+    return site.add(_INVERSES[operator], x, inverse)
 
 
 @rewrite("fold-gemm-factors", "Gemm")
@@ -59,3 +71,9 @@ def unfold_scale(site: Site) -> str:
     site.encodings.pop(scaled, None)
     trailing = len(layer.weight_shape) - 2
     return site.add("Mul", scaled, site.typed(factors.reshape(-1, *[1] * trailing)))
+
+
+def _constant_last(site: Site) -> tuple[str, str]:
+    first, second = site.node.input
+    commutes = site.node.op_type in ("Add", "Mul")
+    return (second, first) if commutes and first in site.graph.index.constants else (first, second)
