@@ -4,7 +4,7 @@ import argparse
 import subprocess
 import sys
 
-BENCHMARKS = ("speed", "emulator", "verdicts", "upgrades", "costs", "qualcomm", "explain", "reduce", "fuzz")
+BENCHMARKS = ("speed", "emulator", "verdicts", "upgrades", "costs", "qualcomm", "explain", "reduce", "repair", "fuzz")
 
 
 def main() -> int:

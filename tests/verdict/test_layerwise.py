@@ -14,7 +14,9 @@ from sdkdiff._core.outcome import Failure, NodePlacement, Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from sdkdiff._verdict.tiling import Tiling
 from tests.helpers import case_of, model_from_text, normal
+from tests.runs.support import deep_model
 from tests.verdict.judging import outcome_of
 
 
@@ -35,7 +37,8 @@ def chaotic():
 class Sdk:
     """onnxruntime's quantiser, with a fault in `layer` whenever `also` is read straight from it."""
 
-    def __init__(self, layer=None, also=None, most_inputs=None):
+    def __init__(self, layer=None, also=None, most_inputs=None, size=0.1):
+        self.size = 0.5 if also else size
         self.layer, self.also, self.most_inputs, self.cases = layer, also, most_inputs, []
 
     def __call__(self, case):
@@ -47,7 +50,7 @@ class Sdk:
         joined = not self.also or (self.also in nodes and nodes[self.also].input[0] in case.model.index.producer)
         if self.layer in nodes and joined:
             healthy = faulty_sdk.healthy_layer(case.model.copy(), self.layer, case.inputs[0])
-            model = faulty_sdk.with_fault(model, self.layer, healthy, "wrong-scale", 0.5 if self.also else 0.1)
+            model = faulty_sdk.with_fault(model, self.layer, healthy, "wrong-scale", self.size)
         return outcome_of(faulty_sdk.run(model, case.inputs), "int8")
 
 
@@ -100,6 +103,28 @@ def test_a_run_equal_to_one_that_passed_in_pieces_needs_no_more(checker, chaotic
         assert layerwise(checker, case, run, sdk, kept).status is Status.PASS
         compiles.append(len(sdk.cases))
     assert compiles == [3, 3, 6]
+
+
+def test_a_fault_that_the_whole_model_cannot_have_is_a_note(checker):
+    case, sdk = case_of(deep_model(2)), Sdk("layer0", size=0.5)
+    verdict = layerwise(checker, case, Sdk()(case), sdk)
+    assert (verdict.status, "when that is cut out" in verdict.notes[0]) == (Status.PASS, True)
+
+
+def test_a_qdq_layer_keeps_the_quantisers_on_both_sides(checker):
+    case = case_of(deep_model(2))
+    case = dataclasses.replace(
+        case, model=Model.from_proto(faulty_sdk.quantised(case.model.copy(), case.inputs, "asymmetric"))
+    )
+    tiling = Tiling(case, checker.reference)
+    batches = list(tiling.batches(fused=False))
+    assert [[tiling.labels(nodes) for nodes in batch] for batch in batches] == [
+        [("layer0",), ("layer1",)],
+        [("tanh0",), ("tanh1",)],
+    ]
+    index = tiling.side_by_side(batches[0][1:]).case.model.index
+    pair = ["QuantizeLinear", "DequantizeLinear"]
+    assert [index.nodes[node].op_type for node in index.live_nodes] == [*pair, "MatMul", *pair]
 
 
 def test_a_board_that_goes_away_halfway_is_no_pass(checker, chaotic):

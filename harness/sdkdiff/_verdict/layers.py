@@ -28,10 +28,12 @@ class Subgraph:
     """So noisy that its pass means nothing."""
     fell_back: bool = False
     """It ran on the host, though the whole model had it on the accelerator."""
+    wrong_only_alone: bool = False
+    """It failed, by so much that the whole model's outputs could not be what they are if it did there too."""
 
     @property
     def vouches(self) -> bool:
-        return not (self.failure or self.blind or self.fell_back)
+        return not (self.failure or self.blind or self.fell_back or self.wrong_only_alone)
 
     @property
     def place(self) -> str:
@@ -76,6 +78,8 @@ class Layers:
             return Verdict(Status.BROKEN, f"the layer-wise comparison was cut short: {self.outage}")
         if self.obstacle:
             return whole.noted(f"it could not be compared layer-wise: {self.obstacle}")
+        if apart := next((each for each in self.subgraphs if each.wrong_only_alone), None):
+            whole = whole.noted(f"the SDK is wrong at {apart.place} when that is cut out, but not in the whole model")
         passed = [each for each in self.subgraphs if each.vouches]
         covered = {node for each in passed for node in each.nodes}
         if unchecked := [node for node in self.nodes if node not in covered]:

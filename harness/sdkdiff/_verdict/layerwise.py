@@ -12,7 +12,7 @@ from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._verdict.budget import Budgets
 from sdkdiff._verdict.comparison import Comparison, Standard
-from sdkdiff._verdict.error_size import error_size, paired
+from sdkdiff._verdict.error_size import ErrorSize, error_size, paired
 from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.layers import Layers, Subgraph
 from sdkdiff._verdict.precisions import coarsest
@@ -26,6 +26,13 @@ _FEW_SUBGRAPHS = 8
 """Within TIDL's limit of 16 on subgraphs, even if each is split in two."""
 _MOST_RETRIES = 24
 """Bounds the compiles that are spent on an SDK that refuses nearly everything."""
+_MOST_REFUTATIONS = 12
+"""Each costs a run of the reference. An SDK that fails in more places than this is taken at its word."""
+_FAR_MORE = 4.0
+_MOST_ERROR_THAT_REFUTES = 0.1
+"""Later layers saturate, so an output that is further off than this may hide an error of any size."""
+_FEWEST_VALUES_THAT_REFUTE = 8
+"""A fault and the noise of the other layers can cancel in fewer."""
 
 
 class _Outage(Exception):
@@ -41,7 +48,7 @@ class Layerwise:
         self._budgets = budgets
         self._run = run
         self.compiles = 0
-        self._retries = 0
+        self._retries = self._refutations = 0
         self._started: set[bool] = set()
         self._found: dict[Nodes, Subgraph] = {}
         self._layers = Layers(tiling.labels(tiling.order))
@@ -92,15 +99,39 @@ class Layerwise:
             if (pairs := paired(finding.output, run.outputs, joined.expected))
         }
         offloaded = _offloaded(labels, run)
+        failure = max((each for each in findings if each.failed), key=lambda each: each.gravity, default=None)
+        if failure and self._is_refuted([finding.output for finding in findings], run, joined):
+            return Subgraph(labels, {}, precisions, offloaded, wrong_only_alone=True)
         return Subgraph(
             labels,
             errors,
             precisions,
             offloaded,
-            failure=max((each for each in findings if each.failed), key=lambda each: each.gravity, default=None),
+            failure,
             blind=any(finding.blind for finding in findings),
             fell_back=bool(run.placement and not offloaded and _offloaded(labels, self._whole)),
         )
+
+    def _is_refuted(self, tensors: Sequence[str], run: Outcome, joined: SideBySide) -> bool:
+        """An SDK can be wrong in a subgraph only when that is cut out. Then the whole model is far too right."""
+        pairs = {name: paired(name, run.outputs, joined.expected) for name in tensors}
+        self._refutations += 1
+        if self._refutations > _MOST_REFUTATIONS or not all(pairs.values()):
+            return False
+        wrong = {
+            name: [got.reshape(want.shape).astype(want.dtype) for got, want in zip(*pair, strict=True)]
+            for name, pair in pairs.items()
+            if pair
+        }
+        try:
+            right, implied = self._tiling.outputs_with(wrong)
+        except CaseError:
+            return False
+        for name in implied[0]:
+            seen, would_be = (paired(name, outputs, right) for outputs in (self._whole.outputs, implied))
+            if seen and would_be and _rules_out(error_size(*seen), error_size(*would_be)):
+                return True
+        return False
 
     def _retry(self, missed: Sequence[Nodes], tried_together: int) -> None:
         """SDKs limit a model's inputs and subgraphs, so what did not run beside many others may run beside a few."""
@@ -109,6 +140,11 @@ class Layerwise:
             if self._retries < _MOST_RETRIES:
                 self._retries += 1
                 self._run_batch(missed[start : start + size])
+
+
+def _rules_out(seen: ErrorSize, implied: ErrorSize) -> bool:
+    is_telling = seen.rms < _MOST_ERROR_THAT_REFUTES and implied.count >= _FEWEST_VALUES_THAT_REFUTE
+    return is_telling and implied.rms > _FAR_MORE * seen.rms
 
 
 def _offloaded(labels: Sequence[str], run: Outcome) -> tuple[str, ...]:

@@ -32,10 +32,13 @@ class Pieces:
     def side_by_side(self, groups: Sequence[Sequence[int]]) -> tuple[Case, list[tuple[str, ...]]]:
         """Groups that share no node, each fed the reference's activations, and the outputs of each."""
         regions = [region_of(self.index, group) for group in groups]
+        return self.joined(regions), [region.outputs for region in regions]
+
+    def joined(self, regions: Sequence[Region]) -> Case:
         fed = {node: region.inputs for region in regions for node in region.nodes}
         outputs = [name for region in regions for name in region.outputs]
         case = self._rewired(sorted(fed), outputs, lambda node, name: name in fed[node], self.slicer.values)
-        return self._with_shapes_fixed(case), [region.outputs for region in regions]
+        return self._with_shapes_fixed(case)
 
     def each_on(self, given: Mapping[str, Sequence[Array]]) -> Case:
         """Computes each tensor in `given` from the given values of the tensors before it."""

@@ -4,14 +4,16 @@ Subgraphs that share no node go side by side in one model, so a whole network ta
 """
 
 import dataclasses
+import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from sdkdiff._cases.case import Case
-from sdkdiff._core.outcome import Sample
+from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.qdq_groups import QdqGroups
 from sdkdiff._graph.topology import branch_by_branch, windows
 from sdkdiff._verdict.operators import signal_tensors
 from sdkdiff._verdict.pieces import Pieces
@@ -33,9 +35,10 @@ _MOST_SUBGRAPHS_PER_RUN = 500
 
 
 def computing_nodes(index: GraphIndex) -> list[int]:
-    """Branch by branch, the nodes that compute on the inputs' values."""
-    signal = signal_tensors(index)
-    return [node for node in branch_by_branch(index) if not signal.isdisjoint(index.nodes[node].output)]
+    """Branch by branch, the layers that compute on the inputs' values."""
+    signal, attached = signal_tensors(index), QdqGroups(index).attached
+    order = (node for node in branch_by_branch(index) if node not in attached)
+    return [node for node in order if not signal.isdisjoint(index.nodes[node].output)]
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,7 @@ class Tiling:
         self._reference = reference
         self._kept: dict[tuple[Nodes, ...], SideBySide] = {}
         self._room = _BYTES_KEPT
+        self._region = functools.cache(QdqGroups(case.model.index).region)
 
     @cached_property
     def order(self) -> list[int]:
@@ -92,28 +96,44 @@ class Tiling:
     def side_by_side(self, batch: Sequence[Nodes]) -> SideBySide:
         if found := self._kept.get(tuple(batch)):
             return found
-        case, outputs = Pieces(self._few_samples, self._reference).side_by_side(batch)
-        found = SideBySide(case, self._reference.computed(case), outputs)
+        regions = list(map(self._region, batch))
+        case = Pieces(self._few_samples, self._reference).joined(regions)
+        found = SideBySide(case, self._reference.computed(case), [region.outputs for region in regions])
         if (cost := sum(map(self._cost, batch))) <= self._room:
             self._kept[tuple(batch)], self._room = found, self._room - cost
         return found
 
+    def outputs_with(self, tensors: Mapping[str, Sequence[Array]]) -> tuple[Sequence[Sample], Sequence[Sample]]:
+        """The model's right outputs, and those that it would give if only these tensors were other than right."""
+        right, names = self._reference.computed(self._few_samples), self._case.model.output_names
+        given = {**{name: [sample[name] for sample in right] for name in names}, **tensors}
+        then = self._reference.computed(Pieces(self._few_samples, self._reference).each_on(given))
+        return right, [
+            {name: tensors[name][number] if name in tensors else sample[name] for name in names}
+            for number, sample in enumerate(then)
+        ]
+
     def _batched(self, subgraphs: Sequence[Nodes]) -> Iterator[list[Nodes]]:
-        batch: list[Nodes] = []
-        total = 0
-        for nodes in subgraphs:
-            cost = self._cost(nodes)
-            if batch and (total + cost > _BYTES_PER_RUN or len(batch) == _MOST_SUBGRAPHS_PER_RUN):
-                yield batch
-                batch, total = [], 0
-            batch.append(nodes)
-            total += cost
-        if batch:
+        """Subgraphs that share a quantiser go into different models."""
+        live_nodes = set(self._case.model.index.live_nodes)
+        while subgraphs:
+            batch: list[Nodes] = []
+            later, taken, total = [], set[int](), 0
+            for nodes in subgraphs:
+                cost, live = self._cost(nodes), live_nodes.intersection(self._region(nodes).nodes)
+                is_full = batch and (total + cost > _BYTES_PER_RUN or len(batch) == _MOST_SUBGRAPHS_PER_RUN)
+                if is_full or not taken.isdisjoint(live):
+                    later.append(nodes)
+                else:
+                    batch.append(nodes)
+                    taken.update(live)
+                    total += cost
             yield batch
+            subgraphs = later
 
     def _cost(self, nodes: Nodes) -> int:
         index, samples = self._case.model.index, len(self._few_samples.inputs)
-        weights = (index.initializers.get(name) for node in nodes for name in index.reads[node])
+        weights = (index.initializers.get(name) for node in self._region(nodes).nodes for name in index.reads[node])
         activations = sum(self._sizes[node] for node in nodes)
         return sum(4 * math.prod(tensor.dims) for tensor in weights if tensor) + activations * samples
 
