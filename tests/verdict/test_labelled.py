@@ -86,7 +86,7 @@ SCORES = np.array([[1, 0, 0], [0, 1, 0], [0, 1, 0]], np.float32)
     ("output", "truth", "classes"),
     [
         ({"y": SCORES}, ["ant", "bee", "cow"], ()),
-        ({"y": SCORES}, ["n3", "n1", "2.0"], ("n3 cow", "n1 ant", "n2 bee")),
+        ({"y": SCORES}, ["n3", "n1", "2"], ("n3 cow", "n1 ant", "n2 bee")),
         ({"y": SCORES, "y#keys": np.array([5, 6, 7])}, [5, 6, 7], ()),
         ({"p": SCORES * 0, "label": np.array([5, 6, 6])}, [5, 6, 7], ()),
         ({"p": SCORES * 0, "label": strings(["a", "b", "b"])}, ["a", "b", "c"], ()),

@@ -53,7 +53,8 @@ def by_file(
 
 
 def _parts(written: str) -> _Parts:
-    return tuple(part for part in folded(written).replace("\\", "/").split("/") if part not in ("", ".", ".."))
+    parts = (" ".join(part.split()) for part in folded(written).replace("\\", "/").split("/"))
+    return tuple(part for part in parts if part not in ("", ".", ".."))
 
 
 def _stem(name: str) -> str:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +23,7 @@ from sdkdiff._core.outcome import Array
 from sdkdiff._core.textfiles import check_depth, nested_too_deeply
 
 _Samples = Sequence[Array | None]
+_AS_FLOAT = re.compile(r"[0-9]+([.,][0-9]*([eE][-+][0-9]+)?|[eE][-+][0-9]+)")
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ class LabelReader:
 
     def _labels(self, samples: _Samples, kind: LabelKind | None = None, classes: Sequence[str] = ()) -> Labels:
         kind = kind or (LabelKind.TEXT if self._is_text else LabelKind.CLASSES)
+        if kind is LabelKind.CLASSES:
+            samples = [None if own is None else np.array(list(map(_plain, own)), object) for own in samples]
         pictures = all(origin.suffix.lower() in images.SUFFIXES for origin in self.origins)
         return Labels(kind, tuple(samples), tuple(classes) or self.classes, pictures)
 
@@ -157,9 +162,16 @@ class LabelReader:
         return [Frame(*size, self.settings.images.resize) for size in sizes]
 
 
+def _plain(label: str) -> str:
+    """A class as it was meant: spreadsheets and numpy.savetxt write 7 as 7.0, 7,0 or 7.000e+00."""
+    text = unicodedata.normalize("NFKC", label).strip()
+    number = float(text.replace(",", ".")) if _AS_FLOAT.fullmatch(text) else None
+    return str(int(number)) if number is not None and number.is_integer() else text
+
+
 def read_classes(path: Path) -> tuple[str, ...]:
     """The classes' names, one a line, in the order of the model's scores."""
-    names = tuple(line.strip() for line in read_limited_text(path).strip().split("\n"))
+    names = tuple(map(_plain, read_limited_text(path).strip().split("\n")))
     if not all(names):
         raise CaseError(f"{path}: is empty or has an empty line, which would shift the classes after it. Name each.")
     return names

@@ -12,8 +12,7 @@ from sdkdiff._verdict.tasks.agreement import class_rows
 from sdkdiff._verdict.tasks.settings import TopK
 from sdkdiff._worker import values
 
-_NUMBER = re.compile(r"\+?([0-9]{1,9})([.,]0*)?")
-"""A spreadsheet may save 7 as 7.0."""
+_NUMBER = re.compile(r"\+?([0-9]{1,9})")
 
 
 def class_output(sample: Sample, task: TopK) -> str:
@@ -89,8 +88,9 @@ class Classifier:
             return numbers
         if any(matches) or width not in (None, len(self._distinct)):
             odd = next(label for label, match in zip(self._distinct, matches, strict=True) if not match)
+            problem = "among numbers" if any(matches) else f"one of {len(self._distinct)}, for {width} scores"
             raise CaseError(
-                f"labels such as {odd!r} are names, and nothing says which of {self._name}'s scores each is. "
+                f"the label {odd!r} is a name, {problem}, so nothing says which class each is. "
                 "Give numbers, or the names in order with --classes."
             )
         # As torchvision and Keras number the folders of a data set.
