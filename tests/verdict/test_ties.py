@@ -93,14 +93,22 @@ def test_a_code_near_zero_may_be_dequantised_from_the_end_of_its_range(checker):
     """As OpenVINO does it."""
     graph = """net (float[40] x) => (float[40] y) {
         q = QuantizeLinear (x, scale, zero) y = DequantizeLinear (q, scale, zero) }"""
-    scale, zero = np.float32(0.0123), np.uint8(201)
-    case = Case("near-zero", model_from_text(graph, scale=scale, zero=zero), ({"x": normal(40, scale=0.008)},))
+    scale, zero = np.float32(0.0171), np.uint8(247)
+    case = Case("near-zero", model_from_text(graph, scale=scale, zero=zero), ({"x": normal(40, scale=0.005)},))
 
     def from_the_end(y):
         return np.float32((np.rint(y / scale) + zero) * np.float64(scale) - np.float32(zero * scale))
 
     assert judged(checker, case, from_the_end).status is Status.PASS
     assert judged(checker, case, lambda y: y + scale / 100).status is Status.MISMATCH
+
+
+def test_a_value_may_be_quantised_from_the_end_of_its_range(checker):
+    graph = "net (float[2] x) => (uint16[2] y) { y = QuantizeLinear (x, scale, zero) }"
+    model = model_from_text(graph, 21, scale=np.float32(1), zero=np.uint16(60000))
+    case = Case("wide", model, ({"x": np.float32([0.501, 0.55])},))
+    assert judged(checker, case, with_value(0, np.rint(np.float32(0.501) + np.float32(60000)))).status is Status.PASS
+    assert judged(checker, case, with_value(1, 60000)).status is Status.MISMATCH
 
 
 def test_a_correct_quantiser_may_tip_a_tie_that_is_just_beyond_the_simulations(checker):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import TensorProto
+from onnx import NodeProto, TensorProto
 
 from sdkdiff._core.numerics import Numerics, RangeRule
 from sdkdiff._core.outcome import Array, Sample
@@ -72,13 +72,12 @@ class FloatPass:
             return math.prod(first[2:])
         return math.prod(first) / max(math.prod(shapes[tensor]), 1)
 
-    def dequantised_range(self, tensor: str) -> float:
-        """The width of the range that its codes can stand for, if `tensor` comes from a DequantizeLinear. Else 0."""
-        index = self._network.index
-        node = index.nodes[index.producer[tensor]]
-        if node.op_type != "DequantizeLinear" or node.input[1] not in self.constants:
+    def coded_range(self, node: NodeProto) -> float:
+        """The width of the range that the codes of a QuantizeLinear or DequantizeLinear stand for. Else 0."""
+        side = {"QuantizeLinear": node.output, "DequantizeLinear": node.input}.get(node.op_type)
+        if not side or node.input[1] not in self.constants:
             return 0.0
-        codes = self._network.types.get(node.input[0], TensorProto.UINT8)
+        codes = self._network.types.get(side[0], TensorProto.UINT8)
         return _CODES.get(codes, 0) * float(np.abs(self.constants[node.input[1]]).max(initial=0))
 
     def ranges(self, calibration: Sequence[Sample], numerics: Numerics) -> dict[str, Range]:

@@ -24,11 +24,13 @@ from sdkdiff._worker.values import to_arrays
 
 _ASYMMETRIC = Scheme(symmetric=False)
 _THOROUGH = 4 * len(COMMON_SCHEMES)
-"""Simulations before a failure is believed: the common schemes, and a round for each mix of tight and wide ranges."""
+"""Simulations before a failure is believed: an output of a few values needs so many to meet its worst."""
 _AMPLIFIED = 3 * len(COMMON_SCHEMES)
 """More for an output behind a step function. A margin on the error does nothing there, so it goes on the noise."""
 _AMPLIFICATION = 2.0
 """The least above MARGIN that keeps a power-of-two scale one."""
+_AMPLIFIED_WEIGHT = 1.1 / MARGIN
+"""Their errors get no margin again, but for a tenth: the jump that they show is itself rounded."""
 
 
 def version(settings: dict[str, Any]) -> str:
@@ -53,7 +55,7 @@ def run(job: Job) -> list[dict[str, Any]]:
         tipping = {name: noise for name, noise in noises.items() if noise.discontinuous and noise.quantised}
         for number in range(_AMPLIFIED if tipping and job.options["thorough"] else 0):
             scheme = replace(scheme_of(number), stretch=scheme_of(number).stretch * _AMPLIFICATION)
-            _observe(simulator, scheme, inputs, targets, tipping, 1 / MARGIN)
+            _observe(simulator, scheme, inputs, targets, tipping, _AMPLIFIED_WEIGHT)
     return [noises[name].to_arrays() for name in network.outputs]
 
 

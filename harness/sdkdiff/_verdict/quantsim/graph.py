@@ -111,7 +111,7 @@ class FakeQuantGraph:
         if own.is_quantised or self._counts_exactly(reader, own):
             return name
         computed_in = float_noise.format_of(self._seen.dtypes[tensor], own)
-        return self._disturbed(name, tensor, float_noise.on_reading(reader, computed_in))
+        return self._disturbed(name, tensor, float_noise.on_reading(reader, computed_in), self._coding_noise(reader))
 
     def _write(self, tensor: str, node: onnx.NodeProto, own: NumberFormat) -> str:
         if (
@@ -127,9 +127,13 @@ class FakeQuantGraph:
             return tensor
         computed_in = float_noise.format_of(self._seen.dtypes[tensor], own)
         relative, absolute = float_noise.on_writing(node, computed_in, self._seen.terms(tensor))
-        # An SDK may dequantise as `code * scale + lowest`, and both terms are as large as the whole range.
-        absolute += float_noise.NOISE_NEAR_ONE[NumberFormat.FLOAT32] * self._seen.dequantised_range(tensor)
-        return self._rounded(self._disturbed(tensor, tensor, relative, absolute), tensor, own)
+        return self._rounded(
+            self._disturbed(tensor, tensor, relative, absolute + self._coding_noise(node)), tensor, own
+        )
+
+    def _coding_noise(self, node: onnx.NodeProto) -> float:
+        """OpenVINO, for one, counts codes from the end of their range, and so with terms that are as large as that."""
+        return float_noise.NOISE_NEAR_ONE[NumberFormat.FLOAT32] * self._seen.coded_range(node)
 
     def _store_constants(self, original: onnx.NodeProto, node: onnx.NodeProto, stored_in: NumberFormat) -> None:
         slots, first_input = {}, self.rounding_of.get(node.input[0]) if node.input else None

@@ -17,8 +17,6 @@ _SMALLEST_SCALE = 1e-30
 """For a tensor of zeros. Its products with other scales are still above zero."""
 _JITTER = 0.04
 """Enough to move most 8-bit values to another code, and too little to matter to the size of the noise."""
-_TIGHT_SHARES = (0.25, None, 0.0, 0.5)
-"""For each round of the common schemes: from none of the inner tensors to half of them."""
 
 
 @dataclass(frozen=True)
@@ -50,17 +48,6 @@ class Scheme:
     """Per-channel factors that follow a layer are folded into its weights before those are rounded."""
     stretch: float = 1.0
     """Multiplies every scale. Just above 1, it draws other rounding errors of the same size."""
-    tight_share: float | None = None
-    """The model's inputs, and this share of the other tensors, get a scale that fits their range with no room to spare.
-
-    Real toolchains clip one tensor and spare the next. Clipping all or none hides the errors that then do not cancel.
-    """
-
-    def for_tensor(self, name: str, *, is_input: bool) -> "Scheme":
-        if self.tight_share is None:
-            return self
-        tight = is_input or random.Random(f"{self.stretch} {name}").random() < self.tight_share
-        return replace(self, symmetric=False, ladder=None) if tight else self
 
     def for_range(self, low: float, high: float, bits: int, *, floating: bool = False) -> Quantiser:
         if not (self.symmetric or floating):
@@ -124,5 +111,4 @@ def scheme_of(simulation: int) -> Scheme:
         return scheme
     draw = random.Random(simulation)
     ladder = scheme.ladder if scheme.ladder in (None, 1.0) else 2 ** draw.random()
-    tight_share = _TIGHT_SHARES[rounds % len(_TIGHT_SHARES)] if ladder else None
-    return replace(scheme, ladder=ladder, stretch=1 + _JITTER * draw.random(), tight_share=tight_share)
+    return replace(scheme, ladder=ladder, stretch=1 + _JITTER * draw.random())

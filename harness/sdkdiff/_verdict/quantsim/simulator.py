@@ -85,6 +85,5 @@ class Simulator:
             low, high = FIXED_RANGES.get(node.op_type, (low, high))
         if high == low:
             high = 1.0  # Calibration saw only zeros, and quantisers fall back on a range of about one.
-        scheme = scheme.for_tensor(rounding.tensor, is_input=rounding.tensor not in self._index.producer)
         high = max(high, low + self._numerics.min_range)
         return scheme.for_range(low, high, rounding.bits, floating=not rounding.zero_point)
