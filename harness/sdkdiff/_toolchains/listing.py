@@ -2,10 +2,12 @@
 
 import textwrap
 
-from sdkdiff._toolchains import catalogue
+from sdkdiff._core.errors import UsageError
+from sdkdiff._toolchains import catalogue, packages
 from sdkdiff._toolchains.environments import Environment
 from sdkdiff._toolchains.options import FILE_OPTION, HOST_OPTIONS, Option, option_text
 from sdkdiff._toolchains.profile import Profile
+from sdkdiff._toolchains.toolchain import releases_of
 
 _SHARED_OPTIONS = {**FILE_OPTION, **HOST_OPTIONS}
 _LABEL_WIDTH = 13
@@ -13,9 +15,12 @@ _LABEL_WIDTH = 13
 
 def overview(width: int) -> list[str]:
     lines = []
-    for name in catalogue.names():
-        profile = catalogue.shipped_profile(name, None)
-        releases = {release: catalogue.shipped_profile(name, release) for release in catalogue.releases(name)}
+    for name in dict.fromkeys([*catalogue.names(), *packages.names()]):
+        try:
+            profile, releases = catalogue.named_profile(name, None), releases_of(name)
+        except UsageError as error:  # One broken package must not hide the other toolchains.
+            lines += [*textwrap.wrap(f"{name}: {error}", width), ""]
+            continue
         lines += _summary(profile, releases, width)
         lines += [*_field("options", ", ".join(_own_options(profile)), width), ""]
     shared = f"They also take {', '.join(_SHARED_OPTIONS)}. `sdkdiff toolchains NAME` explains the options of one."
@@ -48,7 +53,8 @@ def _installed(profile: Profile, releases: dict[str, Profile]) -> str:
     if profile.install is None:
         return "part of sdkdiff" if profile.emulated else "not by sdkdiff: you provide it"
     ready = [version for version, release in releases.items() if (found := Environment.of(release)) and found.ready]
-    return ", ".join(ready) or "none yet; a version is installed when it is first used"
+    size = f" (about {profile.install.size_mb} MB)" if profile.install.size_mb else ""
+    return ", ".join(ready) or f"none yet; a version is installed when it is first used{size}"
 
 
 def _own_options(profile: Profile) -> list[str]:

@@ -1,7 +1,8 @@
-"""A placeholder for torch, for SDKs that import it for PyTorch models and never call it for an ONNX one.
+"""A placeholder for torch, for SDKs that import it for PyTorch models and do no arithmetic with it on an ONNX one.
 
 PyPI's torch for Linux is a CUDA build of several GB. The placeholder gives out names, so that imports and class
-definitions go through. It computes nothing: a call ends the run as `broken`.
+definitions go through. It can also rearrange a list of positions, which is how RKNN works out the indices of a Gather.
+Any other call ends the run as `broken`.
 """
 
 import contextlib
@@ -9,7 +10,9 @@ import importlib.machinery
 import importlib.util
 import sys
 import types
-from typing import Any, Iterator, List
+from typing import Any, Iterator, List, NoReturn, Sequence
+
+import numpy as np
 
 from ..job import Job
 
@@ -51,8 +54,40 @@ class _Name(type):
             return super().__call__(*arguments, **keywords)
         if cls.__name__ in _DECORATORS:
             return arguments[0] if arguments and callable(arguments[0]) else _Unchanged()
-        _called.append(vars(cls)["_torch_name"])
-        raise RuntimeError("torch is not installed")
+        return _lack(vars(cls)["_torch_name"])
+
+
+def _lack(name: str) -> NoReturn:
+    _called.append(name)
+    raise RuntimeError("torch is not installed")
+
+
+class _Positions:
+    """What `torch.arange` gives."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        self.shape = array.shape
+
+    def __getattr__(self, name: str) -> NoReturn:
+        _lack("torch.Tensor." + name)
+
+    def reshape(self, *shape: Any) -> "_Positions":
+        return _Positions(self.array.reshape(*shape))
+
+    def permute(self, *axes: Any) -> "_Positions":
+        return _Positions(self.array.transpose(*axes))
+
+    def split(self, sizes: Any, dim: int = 0) -> List["_Positions"]:
+        cuts = np.cumsum(sizes)[:-1] if np.ndim(sizes) else np.arange(sizes, self.shape[dim], sizes)
+        return [_Positions(part) for part in np.split(self.array, cuts, dim)]
+
+    def tolist(self) -> Any:
+        return self.array.tolist()
+
+
+def _cat(parts: Sequence[_Positions], dim: int = 0) -> _Positions:
+    return _Positions(np.concatenate([part.array for part in parts], dim))
 
 
 class _Unchanged(contextlib.suppress):
@@ -82,4 +117,5 @@ class _Importer:
         return _Module(spec.name)
 
     def exec_module(self, module: types.ModuleType) -> None:
-        pass
+        if module.__name__ == "torch":
+            vars(module).update(arange=lambda end: _Positions(np.arange(end)), split=_Positions.split, cat=_cat)

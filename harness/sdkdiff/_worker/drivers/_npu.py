@@ -13,6 +13,12 @@ from ..job import Job
 from ..processes import flush_c_streams
 
 
+def installed_version(distribution: str) -> str:
+    from importlib import metadata  # Python 3.8, which every release in the profiles has.
+
+    return metadata.version(distribution)
+
+
 def work_in_job_folder(job: Job) -> None:
     """These SDKs leave copies of the model in the working folder and, when they abort, in the temporary one."""
     before = tempfile.tempdir

@@ -9,7 +9,7 @@ _NAME = re.compile(r"'([^']*)'")
 # The columns are ID, OpType, DataType, Target, shapes, Cycles(DDR/NPU/Total), RW(KB) and FullName. A fused layer's
 # name ends in its type.
 _LAYER = re.compile(
-    r"^D RKNN: \S+ \d+ +(\w+) +(\w+) +([NCG]PU) .*? \d+/\d+/(\d+) [^:\n]*(?::(.*?)(?:_\1)?)? *$", re.MULTILINE
+    r"^D RKNN: \S+ \d+ +(\w+) +\w+ +([NCG]PU) .*? \d+/\d+/(\d+) [^:\n]*(?::(.*?)(?:_\1)?)? *$", re.MULTILINE
 )
 _MEMORY = re.compile(r"Total (?:Internal|Weight) Memory Size: ([\d.e+]+)KB")
 _NOISE = re.compile(r"^D RKNN: \S+ (>>>>|<<<<|finish |-----)")
@@ -18,7 +18,6 @@ _LAYOUT_OPS = ("Reshape", "Transpose")
 
 class Layer(NamedTuple):
     op_type: str
-    data_type: str
     core: str
     cycles: int
     name: str
@@ -31,7 +30,7 @@ def fired_rules(log: str) -> List[str]:
 
 def layers(log: str) -> List[Layer]:
     rows = [row for row in _LAYER.findall(log) if row[0] not in ("InputOperator", "OutputOperator")]
-    return [Layer(op_type, data_type, core, int(cycles), name) for op_type, data_type, core, cycles, name in rows]
+    return [Layer(op_type, core, int(cycles), name) for op_type, core, cycles, name in rows]
 
 
 def memory_bytes(log: str) -> int:

@@ -4,12 +4,12 @@ import contextlib
 import os
 import re
 import sys
-from importlib import metadata
 from typing import Any, Dict, Iterator
 
 import numpy as np
 
-from ..job import Infer, Job, Sample
+from ..job import Infer, Job, Sample, is_quantised_op
+from ..messages import one_line
 from ..placement import place_nodes
 from . import _no_torch, _npu, _rknn_log
 
@@ -19,14 +19,14 @@ import onnxruntime  # noqa: E402, F401  The simulator's engine, which each fork 
 from rknn.api import RKNN  # type: ignore[import-not-found]  # noqa: E402
 
 _PASSED_ON = ("target_platform", "quantized_algorithm", "quantized_method", "optimization_level", "disable_rules")
-_PRECISIONS = {"INT8": "int8", "INT16": "int16", "FLOAT16": "float16"}
-_REFUSAL = re.compile(r"not support|unsupport|only support|no support|Invalid \w+ '\w+', expect", re.IGNORECASE)
+_REFUSAL = re.compile(r"not support|unsupport|only support|No Op registered|Invalid \w+ '\w+', expect", re.IGNORECASE)
+_TRACEBACK = re.compile(r"\A.*^  File [^\n]*\n(?:    [^\n]*\n)*", re.DOTALL | re.MULTILINE)
 _RULES_LOG = "rules.log"
 _LOG = "compiler.log"
 
 
 def version(settings: Dict[str, Any]) -> str:
-    return metadata.version("rknn-toolkit2")
+    return _npu.installed_version("rknn-toolkit2")
 
 
 def compile(job: Job) -> str:
@@ -34,7 +34,10 @@ def compile(job: Job) -> str:
     quantises = job.options["precision"] != "float16" and not job.is_quantised
     if job.is_quantised:
         job.notes.append("the model is quantised already, so it ran as it is")
-        job.numerics["precision"] = "float16"
+        rounds_activations = any(
+            node["op_type"] != "DequantizeLinear" and is_quantised_op(node["op_type"]) for node in job.nodes
+        )
+        job.numerics["precision"] = "int8" if rounds_activations else "float16"
     try:
         with _reporting_failures(job):
             job.compiled = sdk = RKNN(verbose=True, verbose_file=_RULES_LOG)
@@ -58,7 +61,9 @@ def load(job: Job, artefact: str) -> Infer:
         inputs = [np.array(sample[name]) for name in job.input_names]
         with _reporting_failures(job):
             outputs = job.compiled.inference(inputs, data_format=["nchw"] * len(inputs))
-        named = zip(job.output_names, outputs or ())
+        if outputs is None:
+            job.fail("inference returned nothing")
+        named = zip(job.output_names, outputs)
         return {name: _npu.in_declared_type(array, declared[name]["dtype"]) for name, array in named}
 
     return infer
@@ -93,12 +98,6 @@ def _report_build(job: Job, log: str) -> None:
     job.placement = dict(place_nodes(job.nodes, ((name, layer.core) for name, layer in layers.items())))
     job.estimates["cycles"] = sum(layer.cycles for layer in _rknn_log.layers(log))
     job.estimates["memory_bytes"] = _rknn_log.memory_bytes(log)
-    usual = job.numerics.get("precision", job.options["precision"])
-    if usual in ("int8", "w8a8", "float16"):  # In the other formats, a layer's one type does not tell its weights'.
-        used = {node["label"]: layers[node["name"]].data_type for node in job.nodes if node["name"] in layers}
-        job.numerics["node_precisions"] = {
-            label: _PRECISIONS[kind] for label, kind in used.items() if _PRECISIONS.get(kind, usual) != usual
-        }
 
 
 def _check(job: Job, call: str, code: int) -> None:
@@ -114,8 +113,7 @@ def _reporting_failures(job: Job) -> Iterator[None]:
         with _no_torch.without_calling_torch(job), _npu.stdout_to(_LOG):
             yield
     except ValueError as error:
-        lines = [line for line in str(error).splitlines() if not line.startswith(("Traceback", "  File "))]
-        message = " ".join(" ".join(lines).split())
+        message = one_line(ValueError(_TRACEBACK.sub("", str(error))))
         (job.refuse if _REFUSAL.search(message) else job.fail)(message)
     finally:
         sys.stderr.write(_rknn_log.without_noise(_npu.read_log(_LOG)[start:]))

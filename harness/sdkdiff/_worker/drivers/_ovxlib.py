@@ -1,0 +1,107 @@
+"""Building the C that acuitylite exports, and running it in the OpenVX simulator that its wheel holds."""
+
+import glob
+import os
+import re
+import shutil
+import sys
+import tarfile
+import tempfile
+from typing import Any, List, Optional, Sequence
+
+import numpy as np
+
+from ..job import Job, JobEnded
+from . import _npu
+
+_MAIN = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_ovxlib_main.c")
+_IN_ARCHIVE = "vsi_sdk/prebuilt-sdk/x86_64_linux"
+_LOG = "simulator.log"
+_VARIABLES = {
+    # Without a size, the simulator clears 4 GB for every run.
+    "VSIMULATOR_CONTIGUOUS_SIZE": "0x10000000",
+    # These print each operation's engine and predicted cycles.
+    "VIV_VX_DEBUG_LEVEL": "1",
+    "CNN_PERF": "1",
+    "NN_EXT_SHOW_PERF": "1",
+}
+_SOFTWARE_LAYER = re.compile(r"^layer.id: *\d+ layer.name:(\S+).*target:VXNNE_OPERATION_TARGET_SW", re.MULTILINE)
+_CYCLES = re.compile(r"^CycleCount: (\d+)", re.MULTILINE)
+_COMPLAINT = re.compile(r"^(?:E \[[^\]]*\]|failed: ) *(.+)", re.MULTILINE)
+_REFUSAL = re.compile(r"not support|unsupport", re.IGNORECASE)
+
+
+def simulator_folder(package: str) -> str:
+    """Unpacked once, into the environment. The HAL headers are marked confidential, and nothing here needs them."""
+    folder = os.path.join(sys.prefix, "vsi_sdk")
+    if not os.path.isdir(folder):
+        with tempfile.TemporaryDirectory(dir=sys.prefix) as unpacked:
+            with tarfile.open(os.path.join(package, "vsi_sdk.tar.gz")) as archive:
+                wanted = (each for each in archive if _IN_ARCHIVE in each.name and "/HAL" not in each.name)
+                archive.extractall(unpacked, wanted)
+            try:
+                os.rename(os.path.join(unpacked, _IN_ARCHIVE), folder)
+            except OSError:
+                if not os.path.isdir(folder):  # Otherwise another worker was first.
+                    raise
+    return folder
+
+
+def build(job: Job, sdk: str, exported: str) -> str:
+    """The program's path."""
+    if not shutil.which("gcc"):
+        job.give_up("the simulator needs gcc (Debian's build-essential). Install it, or use inference=host")
+    program, headers, libraries = (
+        os.path.join(job.folder, "net"),
+        os.path.join(sdk, "include"),
+        os.path.join(sdk, "lib"),
+    )
+    command = ["gcc", "-w", "-o", program, "-I", exported, "-I", headers, "-I", os.path.join(headers, "ovxlib"), _MAIN]
+    command += glob.glob(os.path.join(glob.escape(exported), "vnn_net*.c"))
+    code, printed = job.capture(
+        [*command, "-L", libraries, "-Wl,-rpath-link," + libraries, "-lovxlib", "-lOpenVX", "-lm"]
+    )
+    if code:
+        job.fail("the exported C does not compile: " + "".join(re.findall(r"error: (.*)", printed)[:1]))
+    return program
+
+
+def simulate(job: Job, sdk: str, program: str, weights: str, samples: Sequence[Sequence[Any]]) -> str:
+    """Returns the log. An 8-bit array holds codes, which go in as they are; the graph quantises any other."""
+    for number, sample in enumerate(samples):
+        for position, array in enumerate(sample):
+            suffix = "f32" if array.dtype == np.float32 else "raw"
+            array.tofile("in{}_{}.{}".format(number, position, suffix))
+    variables = {**_VARIABLES, **os.environ, "VSIMULATOR_CONFIG": job.options["target"], "VIVANTE_SDK_DIR": sdk}
+    variables["LD_LIBRARY_PATH"] = os.path.join(sdk, "lib")
+    try:
+        with open(_LOG, "wb") as file:
+            code = job.call([program, weights, str(len(samples))], env=variables, stdout=file, stderr=file)
+    except JobEnded:
+        sys.stderr.write(_npu.read_log(_LOG))
+        raise
+    log = _npu.read_log(_LOG)
+    if code:
+        sys.stderr.write(log)
+        complaints = _COMPLAINT.findall(log) or ["the simulator exited with {}".format(code)]
+        (job.refuse if any(map(_REFUSAL.search, complaints)) else job.fail)(" ".join(complaints[0].split()))
+    return log
+
+
+def read_output(number: int, position: int, codes: Optional[str]) -> Any:
+    """As floats, or else as the codes of an 8-bit type."""
+    stem = "out{}_{}.".format(number, position)
+    shape = np.fromfile(stem + "shape", np.int64)
+    if codes and os.path.getsize(stem + "raw") == shape.prod():
+        return np.fromfile(stem + "raw", codes).reshape(shape)
+    return np.fromfile(stem + "f32", np.float32).reshape(shape)
+
+
+def layers_on_the_cpu(log: str) -> List[str]:
+    """Their OpenVX kernels' names. The log does not say which node a layer came from."""
+    return sorted(set(_SOFTWARE_LAYER.findall(log)))
+
+
+def cycles(log: str) -> int:
+    """The architecture model's prediction, which covers the NN and TP engines and not the shader."""
+    return sum(map(int, _CYCLES.findall(log)))

@@ -1,0 +1,140 @@
+"""Canaan's nncase, for the K230. Its simulator runs the compiled `.kmodel`."""
+
+import functools
+import os
+import re
+import sysconfig
+from typing import Any, Callable, Dict, List, Optional
+
+import numpy as np
+
+from ..job import Infer, Job, JobEnded, Sample
+from . import _child, _nncase_ir, _npu
+
+_KMODEL = "model.kmodel"
+_DUMP = "dump"
+_QUANT_TYPES = {"int8": "uint8", "w8a16": "int16"}
+_PTQ_OPTIONS = ("quant_type", "w_quant_type", "calibrate_method", "finetune_weights_method")
+# How .NET and C++ name an exception. The innermost is named last.
+_EXCEPTION = re.compile(r"(?:Unhandled exception\.| --->) (?:[\w`]+\.)*(\w+: .*)|what\(\): +(.*)")
+_ASSERTION = re.compile(r"Process terminated\..*?^ +at (Nncase[^(]+)", re.DOTALL | re.MULTILINE)
+_REFUSAL = re.compile(r"NotSupported|NotImplemented|not support|unsupport|only support", re.IGNORECASE)
+_LONGEST_MESSAGE = 300
+
+
+def version(settings: Dict[str, Any]) -> str:
+    return _npu.installed_version("nncase")
+
+
+def compile(job: Job) -> str:
+    _npu.work_in_job_folder(job)
+    ptq = _ptq_options(job)
+    options = {"target": job.options["target"], "dump_ir": bool(job.options["dump_ir"]), "dump_dir": _DUMP}
+    options.update(dump_asm=False, **_npu.keyword_arguments(job, "compile_options"))
+    calibration = [[np.array(sample[name]) for sample in job.calibration] for name in job.input_names]
+    kmodel = _in_child(job, _compile, job.model_bytes(), options, ptq, calibration if ptq else [])
+    with open(os.path.join(job.artefact_folder, _KMODEL), "wb") as file:
+        file.write(kmodel)
+    ir = _nncase_ir.final_ir(_DUMP) if ptq and options["target"] != "cpu" else ""
+    if ir is not None:
+        job.placement = dict(_nncase_ir.placement(job.nodes, ir))
+    return job.artefact_folder
+
+
+def load(job: Job, artefact: str) -> Infer:
+    _npu.work_in_job_folder(job)
+    with open(os.path.join(artefact, _KMODEL), "rb") as file:
+        _in_child(job, _load, file.read())
+
+    def infer(sample: Sample) -> Sample:
+        outputs = _in_child(job, _simulate, [np.array(sample[name]) for name in job.input_names])
+        return dict(zip(job.output_names, outputs))
+
+    return infer
+
+
+def _ptq_options(job: Job) -> Optional[Dict[str, Any]]:
+    """None if nothing is to be quantised."""
+    if job.is_quantised:
+        job.notes.append("the model is quantised already, so it ran as it is")
+    if job.is_quantised or job.options["precision"] == "float32":
+        job.numerics["precision"] = "float32"
+        return None
+    chosen = {"quant_type": _QUANT_TYPES[job.options["precision"]], "samples_count": len(job.calibration)}
+    chosen.update({name: job.options[name] for name in _PTQ_OPTIONS if name in job.options})
+    job.numerics["precision"] = "w8a16" if chosen["quant_type"] == "int16" else "int8"
+    return {**chosen, **_npu.keyword_arguments(job, "ptq_options")}
+
+
+@functools.lru_cache(maxsize=None)
+def _started_child() -> _child.Child:
+    child = _child.Child()
+    try:
+        child.call(_start)
+    except (_child.Died, RuntimeError) as error:
+        reason = " ".join(getattr(error, "printed", str(error)).split())[:_LONGEST_MESSAGE]
+        raise JobEnded("broken", "nncase needs .NET 7 at DOTNET_ROOT, and cannot start: " + reason) from None
+    return child
+
+
+def _in_child(job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return _started_child().call(function, *arguments)
+    except _child.Died as death:
+        _started_child.cache_clear()
+        reason = _last_words(death.printed)
+        if function is _compile and _REFUSAL.search(reason):
+            job.refuse(reason)  # It has no other way to say so than to abort.
+        status = "broken" if str(death).endswith("SIGKILL") else "crash"
+        raise JobEnded(status, ": ".join(filter(None, (str(death), reason)))) from None
+
+
+def _last_words(printed: str) -> str:
+    exceptions = ["".join(groups).strip() for groups in _EXCEPTION.findall(printed)]
+    assertions = ["an assertion failed in " + function for function in _ASSERTION.findall(printed)]
+    return ["", *exceptions, *assertions][-1][:_LONGEST_MESSAGE]
+
+
+# The rest runs in the child. Importing nncase starts .NET's threads, after which a process cannot fork.
+_loaded: Dict[str, Any] = {}
+
+
+def _start() -> None:
+    # The simulator starts a program that the wheel puts beside its modules.
+    os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("platlib"), os.environ.get("PATH", os.defpath)])
+    import nncase  # type: ignore[import-not-found]
+
+    _loaded["sdk"] = nncase
+
+
+def _compile(model: bytes, options: Dict[str, Any], ptq: Optional[Dict[str, Any]], calibration: Any) -> Any:
+    sdk = _loaded["sdk"]
+    compiler = sdk.Compiler(_with_fields(sdk.CompileOptions(), options))
+    compiler.import_onnx(model, sdk.ImportOptions())
+    if ptq:
+        quantisation = _with_fields(sdk.PTQTensorOptions(), ptq)
+        quantisation.set_tensor_data(calibration)
+        compiler.use_ptq(quantisation)
+    compiler.compile()
+    return compiler.gencode_tobytes()
+
+
+def _with_fields(options: Any, values: Dict[str, Any]) -> Any:
+    for name, value in values.items():
+        if not hasattr(options, name):  # It would be set, and ignored.
+            raise ValueError("this release's {} has no {}".format(type(options).__name__, name))
+        setattr(options, name, value)
+    return options
+
+
+def _load(kmodel: bytes) -> None:
+    _loaded.update(simulator=_loaded["sdk"].Simulator(), kmodel=kmodel)  # The simulator keeps no copy of the bytes.
+    _loaded["simulator"].load_model(kmodel)
+
+
+def _simulate(inputs: List[Any]) -> List[Any]:
+    simulator = _loaded["simulator"]
+    for position, array in enumerate(inputs):
+        simulator.set_input_tensor(position, _loaded["sdk"].RuntimeTensor.from_numpy(array))
+    simulator.run()
+    return [np.array(simulator.get_output_tensor(position).to_numpy()) for position in range(simulator.outputs_size)]

@@ -1,0 +1,63 @@
+"""Arm's Vela, which compiles a quantised TFLite model for an Ethos-U and runs nothing."""
+
+import csv
+import glob
+import os
+import re
+import sys
+from typing import Any, Dict, List
+
+from ethosu.vela.tflite import Model  # type: ignore[import-not-found]
+
+from ..job import Job
+from . import _npu
+
+_FLAGS = ("accelerator_config", "optimise", "config", "system_config", "memory_mode", "arena_cache_size")
+_NPU_OPERATOR = b"ethos-u"
+_MEMORIES = ("sram", "dram", "on_chip_flash", "off_chip_flash")
+_REFUSAL = re.compile(r"not support|unsupport", re.IGNORECASE)
+
+
+def version(settings: Dict[str, Any]) -> str:
+    return _npu.installed_version("ethos-u-vela")
+
+
+def compile(job: Job) -> str:
+    source = os.path.join(job.folder, "model.tflite")
+    with open(source, "wb") as file:
+        file.write(job.model_bytes())
+    flags = ["--{}={}".format(name.replace("_", "-"), job.options[name]) for name in _FLAGS if name in job.options]
+    command = [sys.executable, "-m", "ethosu.vela", source, "--output-dir", job.folder, *flags, *job.words("arguments")]
+    code, printed = job.capture(command)
+    compiled = os.path.join(job.folder, "model_vela.tflite")
+    if code or not os.path.exists(compiled):
+        reason = (printed.strip().splitlines() or ["vela exited with {}".format(code)])[-1]
+        (job.refuse if _REFUSAL.search(reason) else job.fail)(reason)
+    with open(compiled, "rb") as file:
+        on_cpu = set(_operators(file.read()))
+    job.placement = {name: ("CPU" if name in on_cpu else "NPU", "") for name in _operators(job.model_bytes())}
+    _read_estimates(job)
+    os.replace(compiled, os.path.join(job.artefact_folder, os.path.basename(compiled)))
+    return job.artefact_folder
+
+
+def _operators(flatbuffer: bytes) -> List[str]:
+    """Each by the name of its first output, which Vela keeps. Those that stand for a run on the NPU are left out."""
+    model = Model.Model.GetRootAsModel(bytearray(flatbuffer), 0)
+    names = []
+    for graph in map(model.Subgraphs, range(model.SubgraphsLength())):
+        for operator in map(graph.Operators, range(graph.OperatorsLength())):
+            if operator.OutputsLength() and model.OperatorCodes(operator.OpcodeIndex()).CustomCode() != _NPU_OPERATOR:
+                names.append((graph.Tensors(operator.Outputs(0)).Name() or b"").decode("utf-8", "replace"))
+    return names
+
+
+def _read_estimates(job: Job) -> None:
+    """They cover the NPU's operators alone."""
+    for path in glob.glob(os.path.join(glob.escape(job.folder), "model_summary_*.csv")):
+        with open(path, newline="") as file:
+            summary = next(csv.DictReader(file))
+        job.estimates["cycles"] = float(summary["cycles_total"])
+        job.estimates["latency_seconds"] = float(summary["inference_time"])
+        kibibytes = sum(float(summary.get(memory + "_memory_used", 0)) for memory in _MEMORIES)
+        job.estimates["memory_bytes"] = round(kibibytes * 1024)

@@ -1,0 +1,104 @@
+"""Rockchip's, Canaan's, VeriSilicon's and Arm's real compilers. Each fault here was also seen with the bare SDK."""
+
+import dataclasses
+import json
+
+import pytest
+
+from sdkdiff._cases.corpus import builtin_cases
+from sdkdiff._core.status import Status
+from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.helpers import case_of, model_from_text, normal
+from tests.toolchains.samples import conv_case, cores
+from tests.toolchains.tflite_models import conv_tflite
+
+pytestmark = pytest.mark.slow
+
+
+def corpus_case(name):
+    return next(ref for ref in builtin_cases() if ref.name == name).load()
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "case", "change"),
+    [
+        ("rknn@2.3.2", "rknn@2.5.0", "fuse-pad-zeros-padded-avgpool", "regressed"),
+        ("rknn@2.3.2", "rknn@2.5.0", "pad-avgpool-divisor", "regressed"),
+        ("rknn@2.2.0", "rknn@2.3.2", "resize-linear-asymmetric", "fixed"),
+        ("rknn@2.2.0", "rknn@2.3.2", "upsample-linear", "fixed"),
+        ("rknn@2.3.2", "rknn@2.5.0", "batchnorm-large-epsilon", "fixed"),
+        ("rknn@2.2.0", "rknn@2.5.0", "channel-shuffle", "still-failing"),
+        ("rknn@2.2.0", "rknn@2.5.0", "residual-block", "same"),
+        # 2.5.0 has a rule that rearranges indices with torch, and moves layout nodes to other cores.
+        ("rknn@2.2.0", "rknn@2.5.0", "detector-ssd-heads", "drifted"),
+        ("nncase@2.4.0", "nncase@2.11.0", "attention-heads", "regressed"),
+        ("nncase@2.4.0", "nncase@2.11.0", "avgpool-ceil", "fixed"),
+        ("nncase@2.4.0", "nncase@2.11.0", "maxpool-ceil", "still-failing"),
+        ("nncase@2.4.0", "nncase@2.11.0:compiled_by=2.4.0", "detector-yolo-decode", "regressed"),
+        ("acuity@6.27.0", "acuity@6.57.1", "residual-block", "fixed"),
+        ("acuity@6.27.0:inference=host", "acuity@6.57.1:inference=host", "pad-value", "fixed"),
+        ("acuity@6.27.0:inference=host", "acuity@6.57.1:inference=host", "fuse-transposes-resize", "still-failing"),
+        ("acuity@6.27.0", "acuity@6.57.1", "conv-same-lower", "still-failing"),
+        ("acuity@6.27.0", "acuity@6.57.1", "pad-maxpool-negative-border", "still-failing"),
+    ],
+)
+def test_a_real_fault_gets_its_change(checker, a, b, case, change):
+    assert checker.compare(parse_toolchain(a), parse_toolchain(b), corpus_case(case)).change == change
+
+
+def test_explain_names_the_rknn_rule_and_bisect_the_release(sdkdiff, tmp_path):
+    case = "fuse-pad-zeros-padded-avgpool"
+    assert "disable_rules=fuse_pad_into_avgpool" in sdkdiff("explain", "rknn@2.3.2", "rknn@2.5.0", case).stdout
+    sdkdiff("bisect", "rknn@2.2.0", "rknn@2.5.0", case, "--out", "bisected")
+    assert json.loads((tmp_path / "bisected" / "bisect.json").read_text())["first_bad"] == "2.5.0"
+
+
+@pytest.mark.parametrize(("name", "core"), [("rknn@2.5.0", "NPU"), ("nncase@2.4.0", "KPU"), ("nncase@2.11.0", "KPU")])
+def test_a_node_that_the_accelerator_lacks_is_placed_on_the_cpu(run, name, core):
+    placed = cores(run(name, corpus_case("border-host-between")))
+    assert [placed[node] for node in ("conv_p", "softsign_b", "conv_q")] == [core, "CPU", core]
+
+
+@pytest.mark.parametrize("name", ["rknn@2.5.0", "acuity@6.57.1"])
+def test_the_cycle_estimate_grows_with_the_work(run, name):
+    def cycles(side):
+        graph = (
+            f"g (float[1,16,{side},{side}] x) => (float[1,16,{side},{side}] y) {{ y = Conv <pads = [1,1,1,1]> (x, w) }}"
+        )
+        return run(name, case_of(model_from_text(graph, w=normal(16, 16, 3, 3, scale=0.1)))).estimates["cycles"]
+
+    assert cycles(48) > 4 * cycles(8)
+
+
+@pytest.mark.parametrize("name", ["rknn@2.5.0", "nncase@2.11.0", "acuity@6.57.1", "acuity@6.57.1:inference=host"])
+@pytest.mark.parametrize("case", ["sub-tensors", "qdq-add"])
+def test_inputs_keep_their_order_in_float_and_qdq_models(checker, name, case):
+    assert checker.check(parse_toolchain(name), corpus_case(case)).status is Status.PASS
+
+
+def test_nncase_tells_a_refusal_from_a_crash_though_both_abort(run):
+    refused, crashed = (run("nncase@2.11.0", corpus_case(name)).failure for name in ("gridsample", "attention-heads"))
+    assert (refused.status, crashed.status) == (Status.UNSUPPORTED, Status.CRASH)
+    assert "GridSample" in refused.message
+    assert "EGraphRewriteProvider" in crashed.message
+
+
+def test_an_rknn_option_that_needs_torch_says_so(run):
+    failure = run(
+        "rknn@2.5.0:quantized_algorithm=gdq,precision=w4a16,target_platform=rk3576", corpus_case("classifier")
+    ).failure
+    assert failure.status is Status.BROKEN
+    assert "python=PATH" in failure.message
+
+
+@pytest.mark.parametrize("release", ["3.10.0", "5.2.0"])
+def test_vela_places_and_estimates_and_never_passes(checker, release):
+    def checked(steps):
+        tflite = conv_tflite(normal(4, 3, 3, 3, scale=0.2), normal(4), 6, 5, steps=steps)
+        return checker.check(parse_toolchain(f"vela@{release}"), dataclasses.replace(conv_case(), tflite=tflite))
+
+    quantised, in_float = checked((0.03, 0.01, 0.05)), checked(None)
+    assert [list(cores(each.outcome).values()) for each in (quantised, in_float)] == [["NPU"], ["CPU"]]
+    assert quantised.outcome.estimates["cycles"] > in_float.outcome.estimates["cycles"]
+    assert quantised.outcome.estimates["memory_bytes"] > 0
+    assert quantised.status is Status.INCONCLUSIVE
