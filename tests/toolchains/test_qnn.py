@@ -67,7 +67,13 @@ def test_encodings_override_calibration(run):
     np.testing.assert_array_equal(values, np.rint(values * 2) / 2)
 
 
-@pytest.mark.parametrize("export", sorted(path.stem for path in AIMET.glob("*.encodings")))
+@pytest.mark.parametrize(
+    "export",
+    [
+        pytest.param(path.stem, marks=[] if path.stem in ("w8a16-2.0.0", "fp16-1.0.0") else pytest.mark.slow)
+        for path in sorted(AIMET.glob("*.encodings"))
+    ],
+)
 def test_aimets_exports_pass_at_their_own_precision(checker, export):
     samples = tuple({"x": np.load(path)} for path in sorted(AIMET.glob("inputs/*")))
     case = Case(export, Model(AIMET / "model.onnx"), samples, encodings=read_encodings(AIMET / f"{export}.encodings"))

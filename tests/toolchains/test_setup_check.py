@@ -1,9 +1,14 @@
 """`sdkdiff toolchains check`, on set-ups that are broken in one known way each."""
 
+import os
+import sys
+from pathlib import Path
+
 import pytest
 
 from sdkdiff._diagnose.setup_check import Result, check_setup
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.toolchains.samples import ROOT
 from tests.toolchains.vendor_sdks import install_snpe, install_tidl
 
 DRIVER = """
@@ -104,3 +109,13 @@ def test_the_vendors_stand_ins_pass_until_they_are_broken(checker, tmp_path):
     assert faults(checker, f"{snpe}:runtime=dsp") == faults(checker, install_tidl(tmp_path)) == {}
     assert "takes inputs as NHWC" in faults(checker, f"{snpe}:nhwc=y")["layout, 4 axes"][1]
     assert list(faults(checker, install_tidl(tmp_path / "other", fault="no_dsp"))) == ["accelerator"]
+
+
+@pytest.mark.slow
+def test_a_board_on_its_cpu_is_at_fault_only_if_more_was_asked_of_it(checker, monkeypatch):
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    board = f"command:run={ROOT}/examples/board/on-board.sh sh -c"
+    assert faults(checker, board) == {}
+    assert faults(checker, f"{board},precision=int8") == {
+        "accelerator": (Result.SETUP, "everything fell back to the CPU")
+    }

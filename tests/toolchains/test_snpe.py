@@ -42,7 +42,9 @@ def sdks(tmp_path_factory):
 
 @pytest.fixture
 def check(checker, sdks):
-    return lambda options, case: checker.check(parse_toolchain(f"{sdks['2.25']}:{options}"), case, confirm=False)
+    return lambda options, case: checker.check(
+        parse_toolchain(f"{sdks['2.25']}:{options}"), case, confirm=False, pieces=False
+    )
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -77,7 +79,7 @@ def test_a_qdq_model_keeps_its_scales(check, checker, runtime):
         ("runtime=gpu,precision=float32", Precision.FLOAT16, 1, "it ran with precision=float16"),
         ("runtime=dsp,precision=float32", Precision.INT8, 1, "it ran with precision=int8"),
         ("run_args=--use_dsp,precision=w8a16", Precision.W8A16, 1, "it ran with runtime=dsp"),
-        ("runtime=cpu_fxp,quantise_args=--act_bitwidth 16", Precision.W8A16, 0, "it ran with precision=w8a16"),
+        ("runtime=cpu_fxp,quantise_args=--act_bitwidth 16", Precision.W8A16, None, "it ran with precision=w8a16"),
         ("runtime=cpu,precision=int16", Precision.INT16, 0, "only the weights were quantised"),
         ("runtime=dsp,run_args=--enable_cpu_fallback", Precision.INT8, None, "not known what the accelerator ran"),
     ],

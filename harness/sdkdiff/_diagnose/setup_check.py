@@ -111,6 +111,9 @@ def _precision_option(toolchain: Toolchain) -> str:
 
 
 def _wants_accelerator(toolchain: Toolchain) -> bool:
+    if toolchain.profile.open_options is True:  # Only what a script is told says what it should do.
+        told = [str(value) for name, value in toolchain.pinned.items() if name not in toolchain.profile.options]
+        return toolchain.numerics.precision is not Precision.FLOAT32 or any("cpu" not in it.lower() for it in told)
     host_only = toolchain.profile.diagnosis.host_only
     return not host_only or toolchain.with_options(host_only).options != toolchain.options
 
@@ -121,7 +124,7 @@ def _accelerator(toolchain: Toolchain, ran: list[tuple[Probe, Checked]]) -> Find
     )
     shares = [checked.outcome.offloaded_share for _, checked in ran if checked.placement]
     if not _wants_accelerator(toolchain):
-        return Finding("accelerator", Result.SKIPPED, "these options ask for the CPU")
+        return Finding("accelerator", Result.SKIPPED, "these options ask for none")
     if any(shares):
         return Finding("accelerator", Result.OK, f"it ran {sum(map(bool, shares))} of {len(ran)} cases")
     if shares:

@@ -8,7 +8,7 @@ import onnxruntime
 import onnxruntime_qnn
 
 from ..job import Infer, Job
-from . import _ort
+from . import _htp, _ort
 
 _ARTEFACT = "model_ctx.onnx"
 _FIRST_ARCH_WITH_16_BIT_WEIGHTS = "73"
@@ -37,6 +37,8 @@ def compile(job: Job) -> str:
     job.compiled = _open(job, job.model, options)
     _ort.record_placement(job, job.compiled, "DSP")
     _declare_float_nodes(job)
+    if job.options["runtime"] == "dsp":
+        job.numerics["function_bits"] = _htp.FUNCTION_BITS
     if job.exports and not os.path.exists(path):  # With nothing on the DSP, the model itself is deployed.
         os.replace(job.model_file(), path)
     return job.artefact_folder

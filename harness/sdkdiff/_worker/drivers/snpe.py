@@ -11,7 +11,7 @@ from typing import Any, Dict, List, Mapping, Tuple
 
 from ..advisories import note_advisories
 from ..job import Job, Sample
-from . import _snpe_inputs, _snpe_ports
+from . import _htp, _snpe_inputs, _snpe_ports
 from . import _snpe_tools as tools
 from ._snpe_ports import Ports
 
@@ -134,11 +134,13 @@ def _declare(job: Job) -> None:
         job.numerics["uses_encodings"] = False
         job.facts.append("quantised at load")
     job.numerics["precision"] = job.options["precision"]
+    if runtime == "dsp":
+        job.numerics["function_bits"] = _htp.FUNCTION_BITS
     live = [node for node in job.nodes if not node["constant"]]
     if re.search("--enable_cpu_fallback|--runtime_order", job.options.get("run_args", "")):
         job.notes.append("warning: run_args lets layers fall back, so it is not known what the accelerator ran")
-    else:
-        job.placement = {node["label"]: (runtime[:3].upper(), "runtime=" + runtime) for node in live}
+    elif runtime != "cpu_fxp":  # It stands in for the DSP, so it is no fallback.
+        job.placement = {node["label"]: (runtime.upper(), "runtime=" + runtime) for node in live}
     note_advisories(job, live)
 
 

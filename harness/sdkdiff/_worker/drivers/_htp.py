@@ -1,0 +1,4 @@
+"""What holds for Qualcomm's HTP, whichever SDK drives it."""
+
+FUNCTION_BITS = {"Sigmoid": 13, "Tanh": 13, "Softmax": 8}
+"""At 16 bits these are approximated. On the simulator they are up to 5, 4 and 180 steps off."""
