@@ -16,7 +16,8 @@ from sdkdiff._runs.records import CaseRecord, Detail, Explained, Header, RunReco
 EXIT_OK = 0
 EXIT_REGRESSION = 1
 EXIT_UNJUDGED = 2
-_GAVE_OUTPUTS = (Status.PASS, Status.INCONCLUSIVE, Status.MISMATCH, Status.FLAKY)
+_GAVE_OUTPUTS = (Status.PASS, Status.MISMATCH, Status.FLAKY)
+"""An `inconclusive` run may be a compile that ran nothing."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,7 @@ class Step:
     @property
     def gave_outputs(self) -> bool:
         """On both sides."""
-        return all(side.outputs_digest or side.status in _GAVE_OUTPUTS for side in self.sides)
+        return all(side.outputs_digest or side.verdict.metrics or side.status in _GAVE_OUTPUTS for side in self.sides)
 
     @property
     def costs(self) -> CostComparison:

@@ -93,8 +93,10 @@ class Layerwise:
     def _subgraph(self, nodes: Nodes, findings: Sequence[Finding], run: Outcome, joined: SideBySide) -> Subgraph:
         labels = self._tiling.labels(nodes)
         precisions = tuple(map(run.numerics.precision_of, labels))
+        stored_as = coarsest(*precisions).activations
         errors = {
-            finding.output: error_size(*pairs, coarsest(*precisions).activations, joined.span_averaged(finding.output))
+            # A symmetric range can be twice as wide as the values'.
+            finding.output: error_size(*pairs, stored_as, 2 * joined.span_of_input(finding.output))
             for finding in findings
             if (pairs := paired(finding.output, run.outputs, joined.expected))
         }

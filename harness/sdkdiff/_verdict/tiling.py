@@ -21,7 +21,9 @@ from sdkdiff._verdict.reference import Reference
 
 Nodes = tuple[int, ...]
 
-_AVERAGING = ("AveragePool", "GlobalAveragePool", "ReduceMean")
+_AT_THE_MERCY_OF_THEIR_INPUT = ("AveragePool", "GlobalAveragePool", "ReduceMean", "Clip", "Relu")
+"""An average removes the noise of rounding and keeps its bias. An activation is fused in the whole model, so the range
+that its input gets when it is cut out is any SDK's own choice."""
 _LENGTH = 6
 """In nodes. Staggered by half, it keeps together every chain of four, such as Pad, Conv, BatchNormalization, Relu."""
 _MOST_SAMPLES = 4
@@ -48,14 +50,11 @@ class SideBySide:
     outputs: Sequence[Sequence[str]]
     """Of each subgraph."""
 
-    def span_averaged(self, output: str) -> float:
-        """The range of the values whose mean `output` is, or 0 if it is none.
-
-        Averaging removes the noise of rounding and keeps its bias, so how ties are rounded can decide the error.
-        """
+    def span_of_input(self, output: str) -> float:
+        """For a lone layer whose error is decided by how its input is rounded, the range of that input. Else 0."""
         index = self.case.model.index
         node = index.nodes[index.producer[output]]
-        if node.op_type not in _AVERAGING or node.input[0] not in self.case.inputs[0]:
+        if node.op_type not in _AT_THE_MERCY_OF_THEIR_INPUT or node.input[0] not in self.case.inputs[0]:
             return 0.0
         arrays = [sample[node.input[0]] for sample in self.case.inputs]
         return max(float(array.max(initial=0)) for array in arrays) - min(
