@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from benchmarks import networks
+from sdkdiff._cases.case import Case
 from sdkdiff._cases.discover import load_case
 from sdkdiff._core.errors import UsageError
 from sdkdiff._diagnose.bisect import versions_between
 from sdkdiff._diagnose.explain import QUICK, explain
 from sdkdiff._diagnose.option_search import options_to_try
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from tests.helpers import normal, save_model
+from tests.helpers import case_of, model_from_text, normal, save_model
 from tests.runs.support import BAD, GOOD, two_node_model
 
 
@@ -111,3 +112,21 @@ def test_the_next_command_repeats_the_flags_that_the_failure_needs(sdkdiff, tmp_
     np.save(tmp_path / "x.npy", normal(1, 3, 4, 4))
     done = sdkdiff("explain", GOOD, BAD, "my net.onnx", "--inputs", "x.npy", "--atol", "0.01")
     assert "'my net.onnx' --inputs x.npy --atol 0.01 --out" in done.stdout.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_a_model_that_the_reference_cannot_run_is_explained_against_a(checker):
+    graph = """g (float[3,3,2] x) => (float[3,1,2] y) { [gru] "", y = GRU <hidden_size = 2, layout = 1> (x, w, r) }"""
+    case = case_of(model_from_text(graph, opset=14, w=normal(1, 6, 2), r=normal(1, 6, 2, seed=1)))
+    found = explain(checker, parse_toolchain("openvino@2026.5.1"), parse_toolchain("openvino@2025.4.1"), case, QUICK)
+    assert (found.nodes, found.pattern) == (("gru",), "shape 1x3x2 instead of 3x1x2")
+
+
+def test_a_collapse_that_the_reference_shares_is_explained_against_a(checker):
+    graph = """g (float[2,8] x) => (float[2,8] y) {
+        s = Mul (x, x)  [down] low = Cast <to = 10> (s)  [up] high = Cast <to = 1> (low)
+        m = ReduceMean <axes = [1]> (high)  r = Sqrt (m)  y = Div (x, r) }"""
+    case = Case("toy", model_from_text(graph), ({"x": normal(2, 8, scale=400)},))
+    found = explain(checker, parse_toolchain("onnxruntime@1.16.3"), parse_toolchain("onnxruntime@1.22.1"), case, QUICK)
+    assert (found.status, found.change, found.nodes) == ("pass", "regressed", ("down", "up"))
+    assert "A served as the reference" in found.notes[0]

@@ -1,17 +1,26 @@
 """Regressions that B's own status does not show, drifts, and nodes that only seem to be at fault."""
 
 import dataclasses
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
+from benchmarks import real_models
 from sdkdiff._cases.case import Tolerance
+from sdkdiff._cases.discover import load_case
+from sdkdiff._check.difference import Loss
+from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle
+from sdkdiff._core.status import Change, Worse
 from sdkdiff._diagnose.bisect import bisect
 from sdkdiff._diagnose.explain import QUICK, explain, explain_failure
 from sdkdiff._diagnose.progress import Progress
+from sdkdiff._graph.model import Model
 from sdkdiff._reduce.reduce import reduce_case
 from sdkdiff._toolchains.sweeps import Variant
+from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.diagnose.upgrades import NORMALISED, chain, sdk
 from tests.helpers import case_of, model_from_text, normal
 
@@ -123,3 +132,23 @@ def test_a_fault_in_an_output_that_is_constant(checker):
 def test_a_pass_that_takes_the_place_of_a_guilty_one_is_turned_off_too(checker):
     found = explain(checker, sdk(), sdk(rules=("fold", "merge"), rule_at="second"), chain(), QUICK)
     assert found.passes == ("fold", "merge")
+
+
+def test_a_lower_score_is_traced_to_the_first_layer_that_differs(checker):
+    seen = observe(checker, sdk(), sdk(scales="second", by=1.01), dataclasses.replace(chain(), tolerances=LENIENT))
+    difference = seen.difference.with_losses(Loss(Worse.TASK, "top-1 fell from 0.9 to 0.8"))
+    oracle = Oracle(checker, dataclasses.replace(seen, change=Change.REGRESSED, difference=difference))
+    found = explain_failure(oracle, dataclasses.replace(QUICK, cures=False))
+    assert (found.nodes, found.cause) == (("second",), "a lower score, from a drift that starts in Conv")
+
+
+@pytest.mark.slow
+def test_minilm_at_8_bits_drifts_from_a_fused_layer_normalisation(checker):
+    from huggingface_hub import hf_hub_download
+
+    quantised = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+    model = Model.from_proto(onnx.load(quantised, format="protobuf"))
+    case = dataclasses.replace(load_case(str(real_models.minilm_case())), model=model)
+    found = explain(checker, parse_toolchain("onnxruntime@1.20.1"), parse_toolchain("onnxruntime@1.32.0"), case)
+    assert (found.change, found.nodes) == ("drifted", ("/embeddings/LayerNorm/Add_1",))
+    assert found.differences[0].difference < 1e-6 < 1e-3 < found.differences[-1].difference

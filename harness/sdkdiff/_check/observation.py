@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.checker import Checked, Checker, Compared
 from sdkdiff._check.difference import Difference
 from sdkdiff._check.signature import Signature
 from sdkdiff._core.outcome import Outcome
@@ -80,11 +80,18 @@ class Observation:
 def observe(
     checker: Checker, a: Toolchain | None, b: Toolchain, case: Case, *, confirm: bool = True, layerwise: bool = True
 ) -> Observation:
-    """By default just what `compare` sees, repeats included, so that no command disagrees with it."""
-    if a is None:
-        return Observation(case, checker.check(b, case, confirm=confirm, pieces=layerwise))
-    compared = checker.compare(a, b, case, confirm=confirm, pieces=layerwise)
-    return Observation(case, compared.b, compared.a, compared.change, compared.difference)
+    """By default just what `compare` sees, repeats included, so that no command disagrees with it.
+
+    Where the outputs alone show B to fail and A to pass, a layer-wise comparison could only add where. That is the
+    searches' own job, so it is left out.
+    """
+    wholes = [checker.whole(side, case, confirm=confirm) for side in (a, b) if side]
+    plain = not wholes[-1].status.passing and all(side.status.passing for side in wholes[:-1])
+    *before, after = checker.of_case(case).settled(wholes, layerwise=layerwise and not plain)
+    if not before:
+        return Observation(case, after)
+    compared = Compared(before[0], after)
+    return Observation(case, after, compared.a, compared.change, compared.difference)
 
 
 def run_unjudged(checker: Checker, toolchain: Toolchain, case: Case, *, fresh: bool = False) -> Outcome:

@@ -4,7 +4,7 @@ One run with every tensor exposed gives suspects. Only a group of nodes that fai
 the search goes on until what is left of the model passes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from sdkdiff._check.subgraphs import Probe, Prober
 from sdkdiff._core.outcome import Outcome
@@ -67,8 +67,8 @@ class _FaultSearch:
             border = self._follow_suspects()
         if not border:
             self._follow_the_comparison()
-            # A comparison with A has been through every layer already.
-            while self._left and not (prober.oracle.failure.worse and self._faults) and self._find_more():
+            # A comparison that names nodes has been through all the others already.
+            while self._left and not (prober.oracle.failure.nodes and self._faults) and self._find_more():
                 pass
             self._last_resorts()
         faults = sorted(self._faults, key=lambda fault: fault.positions)
@@ -112,13 +112,18 @@ class _FaultSearch:
                 self._left = rest
 
     def _follow_the_comparison(self) -> None:
-        """A layer-wise comparison names either one subgraph that is beyond its budget, or each layer worse than A's."""
-        failure = self._prober.oracle.failure
-        named = [node for node in self._left if self._index.labels[node] in failure.nodes]
+        """A layer-wise comparison names the layers that are worse than A's, and the subgraphs beyond their budgets."""
+        failure, positions = self._prober.oracle.failure, {self._index.labels[node]: node for node in self._left}
+
+        def left_of(subgraphs: Iterable[Sequence[str]]) -> list[Group]:
+            groups = [[positions.get(label, -1) for label in labels] for labels in subgraphs]
+            return [group for group in groups if group and self._is_left(group)]
+
         if failure.worse:
-            self._blame(self._failing([[node] for node in named]))
-        if named and not self._faults and not self._fused:
-            self._blame_smallest(self._failing([named]))
+            self._blame(self._failing(left_of([label] for label in failure.nodes)))
+        beyond = [each.nodes for each in failure.b.layers.subgraphs if each.failure] if failure.b.layers else []
+        self._blame_smallest(self._failing(left_of(labels for labels in beyond if len(labels) == 1)))
+        self._blame_smallest(self._failing(left_of(dict.fromkeys([*beyond, failure.nodes]))))
 
     def _find_more(self) -> bool:
         """Look at what is not yet blamed. False when there is no more to find."""
