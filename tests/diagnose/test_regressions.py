@@ -8,17 +8,16 @@ import onnx
 import pytest
 
 from benchmarks import real_models
-from sdkdiff._cases.case import Tolerance
+from sdkdiff._cases.case import LabelKind, Labels, Tolerance
 from sdkdiff._cases.discover import load_case
-from sdkdiff._check.difference import Loss
-from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle
-from sdkdiff._core.status import Change, Worse
 from sdkdiff._diagnose.bisect import bisect
 from sdkdiff._diagnose.explain import QUICK, explain, explain_failure
 from sdkdiff._diagnose.progress import Progress
 from sdkdiff._graph.model import Model
+from sdkdiff._reduce.folder import write_reduction
 from sdkdiff._reduce.reduce import reduce_case
+from sdkdiff._reduce.target import Target
 from sdkdiff._toolchains.sweeps import Variant
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.diagnose.upgrades import NORMALISED, chain, sdk
@@ -134,12 +133,29 @@ def test_a_pass_that_takes_the_place_of_a_guilty_one_is_turned_off_too(checker):
     assert found.passes == ("fold", "merge")
 
 
-def test_a_lower_score_is_traced_to_the_first_layer_that_differs(checker):
-    seen = observe(checker, sdk(), sdk(scales="second", by=1.01), dataclasses.replace(chain(), tolerances=LENIENT))
-    difference = seen.difference.with_losses(Loss(Worse.TASK, "top-1 fell from 0.9 to 0.8"))
-    oracle = Oracle(checker, dataclasses.replace(seen, change=Change.REGRESSED, difference=difference))
-    found = explain_failure(oracle, dataclasses.replace(QUICK, cures=False))
+@pytest.fixture
+def lower_score(checker):
+    graph = """g (float[1,4,1,1] x) => (float[1,4] y) {
+        [first] a = Conv (x, u)  [act] b = Tanh (a)  [second] c = Conv (b, u)  [flat] y = Flatten (c) }"""
+    case = case_of(model_from_text(graph, u=normal(4, 4, 1, 1)), samples=120, tolerances={"*": Tolerance(atol=100)})
+    truth = tuple(np.array([str(sample["y"].argmax())], object) for sample in checker.reference.outputs(case))
+    case = dataclasses.replace(case, labels=Labels(LabelKind.CLASSES, truth))
+    oracle = Oracle.about(checker, sdk(), sdk(first_channel="second"), case)
+    assert oracle.seen.worse == ("task",)
+    return oracle
+
+
+def test_a_lower_score_is_traced_to_the_first_layer_that_differs(lower_score):
+    found = explain_failure(lower_score, QUICK)
     assert (found.nodes, found.cause) == (("second",), "a lower score, from a drift that starts in Conv")
+
+
+def test_a_lower_score_is_reduced_to_a_case_on_disk_that_still_regresses(checker, lower_score, tmp_path):
+    reduction = reduce_case(lower_score)
+    write_reduction(Target(lower_score, ""), reduction, checker.reference, tmp_path)
+    reduced = load_case(str(tmp_path))
+    assert len(reduced.inputs) <= 20
+    assert checker.compare(lower_score.a, lower_score.b, reduced).change == "regressed"
 
 
 @pytest.mark.slow

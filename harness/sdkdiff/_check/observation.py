@@ -64,6 +64,12 @@ class Observation:
         """Where a layer-wise comparison has already seen the failure."""
         return self.difference.nodes if self.difference and self.worse else self.b.verdict.piece
 
+    @property
+    def lost_samples(self) -> tuple[int, ...]:
+        """If the score fell, the numbers of a few samples that B newly gets wrong."""
+        score = self.difference.score if self.difference and Worse.TASK in self.worse else None
+        return tuple(dict.fromkeys(score.lost_samples)) if score else ()
+
     def has(self, signature: Signature) -> bool:
         """Whether B fails in that way here. It does not ask whether A does too."""
         if not signature.worse:

@@ -50,13 +50,16 @@ class _Runs:
 
 
 def trace_drift(oracle: Oracle, progress: Progress) -> Location:
-    """It takes two to nine runs on each side."""
+    """It takes up to nine runs on each side. If the score fell, it looks only at samples that B newly gets wrong."""
     before, after = oracle.seen.a, oracle.seen.b
     if not before or not all(side.toolchain.profile.takes_any_model for side in (before, after)):
         return Location(notes=("Only toolchains that run any ONNX model can be compared layer by layer.",))
     progress.stage = "comparing layers"
+    case, outputs = oracle.case, [side.outcome.outputs for side in (before, after)]
+    if lost := oracle.seen.lost_samples:
+        case, outputs = case.with_samples(lost), [tuple(side[number] for number in lost) for side in outputs]
     try:
-        return _Trace(oracle, _Runs(before.outcome.outputs, after.outcome.outputs), progress).run()
+        return _Trace(oracle, case, _Runs(*outputs), progress).run()
     except CaseError as error:
         return Location(notes=(f"The layers could not be compared: {error}",))
 
@@ -64,9 +67,9 @@ def trace_drift(oracle: Oracle, progress: Progress) -> Location:
 class _Trace:
     """`_tensors` are those seen to exist in both real sessions, in running order, and `_runs` holds their values."""
 
-    def __init__(self, oracle: Oracle, real: _Runs, progress: Progress) -> None:
+    def __init__(self, oracle: Oracle, case: Case, real: _Runs, progress: Progress) -> None:
         self._oracle, self._real, self._progress = oracle, real, progress
-        self._case = case = oracle.case
+        self._case = case
         self._index = case.model.index
         self._slicer = Slicer(case, oracle.reference)
         signal = signal_tensors(self._index)

@@ -22,8 +22,9 @@ from sdkdiff._graph.index import GraphIndex
 _CONTEXT = 12
 """The nodes kept around a group: enough for the nine of a LayerNormalization, from any one of them."""
 _NEGLIGIBLE = 0.1
-_MOST_OF_THE_ERROR = 0.5
-"""Both are shares of an error, by which exposing a tensor moved the outputs."""
+_MOST_OF_THE_ERROR = 0.8
+"""Both are shares of an error, by which exposing a tensor moved the outputs. An error that only exposure makes gives 1.
+A real fault of PP-OCR at 8 bits gave 0.5, since exposure moves the quantiser's ranges too."""
 
 _InContext = tuple[Sequence[int], set[int]]
 

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 from sdkdiff._cases.case import Case
+from sdkdiff._cases.labels.stored import LABELS_FILE
 from sdkdiff._cases.write import write_case
 from sdkdiff._reduce.reduce import Reduction
 from sdkdiff._reduce.target import Target
@@ -16,6 +17,7 @@ OTHERS_FOLDER = "other-failures"
 FILE_NAMES = (
     SUMMARY_FILE,
     OTHERS_FOLDER,
+    LABELS_FILE,
     "model.onnx",
     "model.encodings",
     "case.toml",

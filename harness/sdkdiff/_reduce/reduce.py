@@ -104,8 +104,8 @@ def reduce_case(
             "No simpler case fails. Those are judged against the reference's outputs, "
             "and not by this case's stored outputs, source model or task.",
         )
-    if search.best is not case and Worse.TASK in oracle.signature.worse:
-        notes += ("A smaller model has no task, so the result is one in which B's error is larger than A's.",)
+    if search.best is not case and not search.best.labels and Worse.TASK in oracle.signature.worse:
+        notes += ("A smaller model has no labels, so the result is one in which B's error is larger than A's.",)
     best, private = search.steps[-1], tuple(private_values(search.best, search.real))
     found = (best.case, best.checked, oracle.runs, unreduced.a, private, tuple(search.others))
     return Reduction(*found, stopped, interrupted, notes, best.reason)
@@ -139,6 +139,7 @@ def keep_whole(oracle: Oracle) -> Reduction:
 
 
 def _run_passes(search: Search) -> None:
+    samples.keep_lost_samples(search)
     nodes.cut_to_named_nodes(search)
     constants.make_static(search)
     nodes.isolate(search)

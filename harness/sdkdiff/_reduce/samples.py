@@ -16,6 +16,12 @@ from sdkdiff._reduce.subsets import halve, remove_chunks
 _BITS = {Precision.INT8: 8, Precision.INT16: 16}
 
 
+def keep_lost_samples(search: Search) -> None:
+    """A lower score shows on the few samples that B newly gets wrong, so no other check need run thousands."""
+    if search.lost_samples:
+        search.attempt_graph(search.best.with_samples(search.lost_samples))
+
+
 def keep_one_sample(search: Search) -> None:
     case = search.best
     if len(case.inputs) + len(case.calibration) == 1:
