@@ -39,7 +39,7 @@ def test_a_simulator_gives_its_estimate_or_nothing(costs, priced):
     assert found.reason == "latency by the compiler's estimate 1 k cycles -> 1.3 k cycles (1.30x)"
     found = costs(simulator, f"{simulator}:ms=30,megabytes=60")
     assert [figure.cost for figure in found.figures] == [Cost.COMPILE_TIME, Cost.SIZE]
-    assert "latency was not measured" in found.notes[0]
+    assert "latency, memory not measured" in found.notes[0]
 
 
 def test_an_estimate_is_never_compared_with_a_time(costs, priced):
@@ -50,7 +50,7 @@ def test_an_estimate_is_never_compared_with_a_time(costs, priced):
 
 def test_the_emulator_has_no_costs(costs):
     found = costs("v8.2", "v8.6")
-    assert (found.figures, found.failure, len(found.notes)) == ((), "", 4)
+    assert (found.figures, found.failure, len(found.notes)) == ((), "", 1)
 
 
 def test_a_crash_on_a_later_inference_is_reported(costs, priced):

@@ -33,7 +33,9 @@ def measure(
 ) -> CostComparison:
     """For a case that both sides run. Call it while nothing else of sdkdiff's is running. Raises SetupError."""
     if is_recorded(a) or is_recorded(b):
-        return CostComparison(notes=("recorded outputs have no costs to measure",))
+        return CostComparison(notes=("costs were not measured: recorded outputs have none",))
+    if a.emulated or b.emulated:
+        return CostComparison(notes=("costs were not measured: an emulation says nothing about the real SDK's",))
     measurement = _Measurement(runner, a, b, with_few_samples(case), limits, cases_in_run)
     failure = ""
     try:
@@ -41,7 +43,8 @@ def measure(
     except MeasuringFailed as error:
         failure = str(error)
     figures = tuple(measurement.figures[cost] for cost in Cost if cost in measurement.figures)
-    return CostComparison(figures, tuple(measurement.notes), failure)
+    missing = [f"{', '.join(names)} not measured: {why}" for why, names in measurement.not_measured.items()]
+    return CostComparison(figures, (*measurement.notes, *missing), failure)
 
 
 def with_few_samples(case: Case) -> Case:
@@ -59,6 +62,8 @@ class _Measurement:
         self._limits, self._cases_in_run = limits, cases_in_run
         self.figures: dict[Cost, Figure] = {}
         self.notes: list[str] = []
+        self.not_measured: dict[str, list[Cost]] = {}
+        """By the reason."""
 
     def run(self, costs: Collection[Cost], most_trials: int) -> None:
         deadline = time.monotonic() + self._runner.timeout
@@ -115,11 +120,11 @@ class _Measurement:
     def _compare_artefacts(self) -> bool:
         sizes = []
         for side in (self._a, self._b):
-            artefact = None if side.emulated else self._runner.compile(side, self._case)
-            if artefact and artefact.outcome.failure:
+            artefact = self._runner.compile(side, self._case)
+            if artefact.outcome.failure:
                 # Running needs no file, so a model that an SDK cannot save may be in good order.
                 self.notes.append(f"{side.label} saves no artefact: {artefact.outcome.failure.message}")
-            if not artefact or not artefact.size:
+            if not artefact.size:
                 return False
             sizes.append(artefact.size)
         self._enter_exact(Cost.SIZE, Reading(sizes[0], Unit.BYTES, Source.MEASURED), sizes[1])
@@ -131,7 +136,7 @@ class _Measurement:
         if before and before.source is Source.REPORTED and not after:
             raise MeasuringFailed(f"{self._b.label} gave no {cost}, though A did")
         if lacking := next((process for process in processes if cost not in process.readings), None):
-            self.notes.append(f"{cost} was not measured: {_why_not(lacking, cost)}")
+            self.not_measured.setdefault(_why_not(lacking, cost), []).append(cost)
             return False
         kinds = {(item.readings[cost].unit, item.readings[cost].source is Source.ESTIMATED) for item in processes}
         if len(kinds) > 1:
@@ -155,10 +160,8 @@ class _Measurement:
 
 def _why_not(process: Process, cost: Cost) -> str:
     toolchain = process.toolchain
-    if toolchain.emulated:
-        return f"{toolchain.label} says nothing about the real SDK's costs"
     if cost in (Cost.LATENCY, Cost.MEMORY) and (toolchain.simulated or process.held.outcome.compile_only):
-        return f"{toolchain.label} does not run on the real device, and its compiler gives no estimate"
+        return f"{toolchain.base} does not run on the real device, and its compiler gives no estimate"
     if process.warmed or toolchain.simulated:
-        return f"{toolchain.label} {'saves no artefact' if cost is Cost.SIZE else 'does not say when it has compiled'}"
-    return f"{toolchain.label} did not report it"
+        return f"{toolchain.base} {'saves no artefact' if cost is Cost.SIZE else 'does not say when it has compiled'}"
+    return f"{toolchain.base} did not report it"

@@ -81,8 +81,8 @@ def run_trial(
 def _read(process: Process) -> None:
     toolchain, own = process.toolchain, process.call("own_figures")
     outcome, measured = process.held.outcome, {}
-    if own["reported"] or toolchain.emulated:
-        pass  # The time of a script is mostly its connection's, and that of the emulator is not the SDK's.
+    if own["reported"]:
+        pass  # This process only talks to whatever runs the model.
     elif toolchain.simulated or outcome.compile_only:
         measured = {"compile_seconds": own["compile_seconds"]}
     else:

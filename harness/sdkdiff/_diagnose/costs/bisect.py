@@ -24,7 +24,7 @@ def bisect_cost(oracle: CostOracle, *, scan: bool, on_run: Callable[[int, str], 
             return Release(version, Status.BROKEN, str(error), Mark.SKIPPED)
         figure = found.figure(oracle.figure.cost)
         if figure is None or found.failure:
-            return Release(version, Status.BROKEN, found.failure or found.notes[0], Mark.SKIPPED)
+            return Release(version, Status.BROKEN, found.failure or found.notes[-1], Mark.SKIPPED)
         return Release(version, Status.PASS, figure.text, _MARKS[figure.standing])
 
     timeline = search(versions_between(oracle.a, oracle.b), run, scan=scan)
