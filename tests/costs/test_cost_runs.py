@@ -8,11 +8,15 @@ import pytest
 from junitparser import JUnitXml
 
 import sdkdiff as api
+from sdkdiff._check.difference import Loss
+from sdkdiff._core.status import Status, Worse
 from sdkdiff._report.cost_history import cost_series, history_page
 from sdkdiff._runs.accept import accept
 from sdkdiff._runs.folder import read_run
 from sdkdiff._runs.history import read_history
+from sdkdiff._runs.listing import Listing
 from sdkdiff._runs.merge import merge_runs
+from sdkdiff._verdict.verdict import Verdict
 from tests.helpers import save_model
 
 
@@ -54,6 +58,7 @@ def test_a_cost_regresses_only_when_it_is_measured(simulated, tmp_path):
     assert "--measure" in (tmp_path / "o" / "report.html").read_text().partition('class="commands"')[2]
 
 
+@pytest.mark.slow
 def test_an_accepted_cost_is_known_until_its_rise_doubles(simulated, tmp_path):
     simulated(1300, out=tmp_path / "o")
     known = tmp_path / "known.toml"
@@ -63,25 +68,37 @@ def test_an_accepted_cost_is_known_until_its_rise_doubles(simulated, tmp_path):
     assert simulated(1300, ",size=99000", known=known).exit_code == 1
 
 
+@pytest.mark.parametrize(
+    ("kind", "ratio", "covered"),
+    [(Worse.LATENCY, 1.59, True), (Worse.LATENCY, 1.61, False), (Worse.MEMORY, 1.3, False)],
+)
+def test_a_known_issue_covers_one_cost_up_to_twice_its_rise(kind, ratio, covered):
+    listing = Listing("known.toml 1", "", worse=(Worse.LATENCY,), size=1.3)
+    assert listing.covers(Loss(kind, "", ratio), Verdict(Status.PASS), "") is covered
+
+
 def test_a_failure_while_measuring_is_never_a_pass(priced, model):
     found = api.compare(priced(), f"{priced()}:dies_at=9", cases=model, jobs=1, measure=True)
     assert (found.exit_code, list(found.changes["change"])) == (2, ["unknown"])
     assert "SIGABRT" in found.changes["detail"][0]
 
 
+@pytest.mark.slow
 def test_strict_fails_when_no_cost_can_be_measured(model):
     sides = "v8.6:tensor_bits=32", "v9.1:tensor_bits=32"
     found = api.compare(*sides, cases=model, jobs=1, measure=True, strict=True)
     assert (found.exit_code, len(found.costs)) == (2, 0)
 
 
+@pytest.mark.slow
 def test_junit_gives_the_latency_of_b(priced, model, tmp_path):
     api.compare(f"{priced()}:ms=30", f"{priced()}:ms=5", cases=model, jobs=1, measure=True, out=tmp_path / "o")
     ((test,),) = JUnitXml.fromfile(str(tmp_path / "o" / "junit.xml"))
     assert test.time == pytest.approx(float(rows(tmp_path / "o" / "costs.csv")[0]["value_b"]), abs=1e-6)
-    assert test.time > 0.005
+    assert 0.003 < test.time < 0.02
 
 
+@pytest.mark.slow
 def test_history_plots_each_ratio(simulated, tmp_path):
     simulated(1500, out=tmp_path / "runs" / "monday", cost_limits={"latency": "60%"})
     simulated(1500, out=tmp_path / "runs" / "tuesday<b>")

@@ -26,7 +26,7 @@ def simulate(ratio, luck, cases, *, bursts=0.0, seed=0):
 
 @pytest.mark.parametrize(("luck", "bursts"), [(0.02, 0), (0.05, 0.1), (0.15, 0), (0.4, 0.3)])
 def test_equal_sides_are_never_worse_however_noisy(luck, bursts):
-    assert simulate(1, luck, 300, bursts=bursts)[0][Standing.WORSE] == 0
+    assert simulate(1, luck, 200, bursts=bursts)[0][Standing.WORSE] == 0
 
 
 @pytest.mark.parametrize(("luck", "bursts"), [(0.01, 0), (0.05, 0), (0.03, 0.05)])

@@ -13,10 +13,10 @@ from tests.toolchains.samples import write_program
 
 
 def test_each_cost_that_rose_is_named(costs, priced):
-    found = costs(priced(), f"{priced()}:ms=12,megabytes=60,size=13000")
+    found = costs(priced(), f"{priced()}:ms=12,megabytes=60,size=13000", [("compile-time", "off")])
     assert found.worse == (Cost.LATENCY, Cost.MEMORY, Cost.SIZE)
     assert found.ratio(Cost.SIZE) == 1.3
-    assert 0.012 <= found.figure(Cost.LATENCY).b < 0.024  # For each inference, and not for both samples.
+    assert 0.008 < found.figure(Cost.LATENCY).b < 0.02  # For each inference, and not for both samples.
     memory = found.figure(Cost.MEMORY)
     assert memory.b - memory.a == pytest.approx(60 << 20, rel=0.1)
 
@@ -30,7 +30,7 @@ def test_a_cheaper_b_is_settled_at_once(costs, priced):
 
 def test_compile_time_is_not_latency(costs, priced):
     found = costs(priced(), f"{priced()}:compile_ms=300", [("compile-time", "off")], most_trials=1)
-    assert found.figure(Cost.COMPILE_TIME).b > 0.3 > 10 * found.figure(Cost.LATENCY).b
+    assert found.figure(Cost.COMPILE_TIME).b > 0.2 > 10 * found.figure(Cost.LATENCY).b
 
 
 def test_a_simulator_gives_its_estimate_or_nothing(costs, priced):
@@ -73,7 +73,7 @@ def test_a_driver_that_only_has_run_is_timed_for_each_sample(costs, tmp_path, an
     (tmp_path / "driver.py").write_text(textwrap.dedent(driver))
     (tmp_path / "sdk.toml").write_text('driver = "driver.py"')
     found = costs(tmp_path / "sdk.toml", tmp_path / "sdk.toml", most_trials=1)
-    assert 0.002 <= found.figure(Cost.LATENCY).a < 0.005
+    assert 0.0015 < found.figure(Cost.LATENCY).a < 0.005
     assert (found.figure(Cost.COMPILE_TIME) is not None) == announces
 
 

@@ -17,6 +17,7 @@ from sdkdiff._bundle.manifest import BUNDLE_FORMAT, FORMAT_OF_ONE_SIDE, MANIFEST
 from sdkdiff._bundle.report import REPORT_FILE, report_text
 from sdkdiff._bundle.reproducer import Reproducer
 from sdkdiff._bundle.scrub import Scrubber, is_distinctive
+from sdkdiff._bundle.timing_script import timing_script
 from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._cases.arrays import npz_bytes
 from sdkdiff._cases.write import case_files
@@ -45,7 +46,12 @@ def contents_of(
     scrubber, seen = _scrubber(target, reproducer), reproducer.seen
     public = _disclose(reproducer.b, reproducer, scrubber)
     files = dict(_data_files(checker, reproducer))
-    script, script_check = _checked_script(checker, reproducer, public, files)
+    dearer = seen.difference.costs.figures[0] if seen.difference and seen.difference.costs else None
+    if dearer and reproducer.a:
+        sides_shown = [_disclose(reproducer.a, reproducer, scrubber), public]
+        script, script_check = timing_script(checker, reproducer, dearer, sides_shown, files)
+    else:
+        script, script_check = _checked_script(checker, reproducer, public, files)
     for name, checked in (("a", reproducer.a), ("b", reproducer.b)):
         if checked:
             files[f"logs/{name}.log"] = _log(checker, reproducer, checked, scrubber).encode()
@@ -54,9 +60,12 @@ def contents_of(
         sdkdiff=version("sdkdiff"),
         emulated=any(side.toolchain.emulated for side in (reproducer.a, reproducer.b) if side),
         a=_side(reproducer.a, _disclose(reproducer.a, reproducer, scrubber), scrubber) if reproducer.a else None,
-        b=_side(reproducer.b, public, scrubber).model_copy(update={"reason": scrubber.text(seen.reason)}),
+        b=_side(reproducer.b, public, scrubber).model_copy(
+            update={"reason": dearer.text if dearer else scrubber.text(seen.reason)}
+        ),
         kind=seen.signature.kind,
         worse=seen.worse,
+        cost_limit=dearer.limit if dearer else None,
         workaround=_scrubbed(findings.workaround, scrubber),
         first_bad=findings.first_bad,
         reference=_reference_text(checker, target, reduced),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._core.textfiles import Schema
@@ -58,6 +58,8 @@ class Manifest(_Growing):
     """The symptom of a mismatch, or the stage of another failure."""
     worse: tuple[Worse, ...] = ()
     """How B is worse than A, if the fault shows only side by side."""
+    cost_limit: float | None = Field(default=None, gt=1, allow_inf_nan=False)
+    """If that is a cost: the ratio that B was allowed."""
     workaround: Workaround | None = None
     first_bad: str | None = None
     reference: str

@@ -34,6 +34,10 @@ _HEADLINES_BESIDE_A = {
     Worse.VALUES: "less accurate result from",
     Worse.TASK: "lower task score from",
     Worse.OFFLOAD: "no longer offloads",
+    Worse.LATENCY: "slower on",
+    Worse.MEMORY: "more memory for",
+    Worse.COMPILE_TIME: "slower to compile",
+    Worse.SIZE: "larger artefact for",
 }
 
 
@@ -104,7 +108,7 @@ def _symptom(manifest: Manifest, reproducer: Reproducer) -> Iterator[str]:
     footnote = f"The percentages are the share of output elements within each margin of {manifest.reference}."
     if manifest.b.status is Status.MISMATCH and "noise" in manifest.b.reason:
         footnote += " The noise budget is how far ideal rounding at this precision could be off on these inputs."
-    if rows:
+    if rows and not manifest.cost_limit:
         yield table(TextTable("", ["toolchain", "status", *ACCURACY_HEADINGS], rows, 2, footnote))
     if not manifest.worse or Worse.VALUES in manifest.worse:
         yield from _wrong_values(reproducer)
@@ -142,12 +146,14 @@ def _reproduction(manifest: Manifest, script: Script) -> Iterator[str]:
     yield "## To reproduce"
     if not script.files:
         shown = "where the nodes run" if Worse.OFFLOAD in manifest.worse else "the outputs"
+        shown = f"the {manifest.worse[0]}" if manifest.cost_limit else shown
         yield f"Compile `case/model.onnx` with both releases, run it on `inputs/`, and compare {shown}. Or:"
         yield code_block("sdkdiff replay BUNDLE.zip    # exits 1 when the fault shows, 0 when it does not", "sh")
     elif script.install:
         install = "\n".join(script.install)
         yield "Unpack the zip, and in its folder run:"
-        yield code_block(f"{install}\npython {SCRIPT_FILE}    # exits 1 when the fault shows, 0 when it does not", "sh")
+        command = f"python {SCRIPT_FILE}" + " PYTHON_OF_A" * bool(manifest.cost_limit)
+        yield code_block(f"{install}\n{command}    # exits 1 when the fault shows, 0 when it does not", "sh")
     else:
         calibration = ", calibrating on `calibration/`" * _calibrates(manifest.b)
         yield f"Unpack the zip. Compile `case/model.onnx`{calibration}, run it on `inputs/`, and check the result:"

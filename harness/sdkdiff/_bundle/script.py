@@ -66,7 +66,7 @@ def comparing_script(checker: Checker, reproducer: Reproducer) -> Script:
     return Script({SCRIPT_FILE: _render(checker, reproducer, {"driver": None})})
 
 
-def exit_code(files: Mapping[str, bytes], toolchain: Toolchain, timeout: float) -> int | None:
+def exit_code(files: Mapping[str, bytes], toolchain: Toolchain, timeout: float, *arguments: str) -> int | None:
     """What the script returns in the toolchain's own interpreter. None if that is in a container."""
     spec = worker_spec(toolchain)
     if not isinstance(spec.host, PythonHost):
@@ -74,7 +74,7 @@ def exit_code(files: Mapping[str, bytes], toolchain: Toolchain, timeout: float) 
     with tempfile.TemporaryDirectory(prefix="sdkdiff-bundle-") as folder:
         write_files(iter(files.items()), Path(folder))
         environment = {**os.environ, **dict(spec.environment)}
-        command = [str(spec.host.python), *["-E"] * spec.host.built, SCRIPT_FILE]
+        command = [str(spec.host.python), *["-E"] * spec.host.built, SCRIPT_FILE, *arguments]
         try:
             done = subprocess.run(
                 command, cwd=folder, env=environment, capture_output=True, timeout=timeout + _SECONDS_TO_START

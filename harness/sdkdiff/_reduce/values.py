@@ -34,6 +34,11 @@ def replace_values(search: Search) -> None:
         stubborn = apply_most(stubborn, functools.partial(replace, attempt=attempt))
 
 
+def with_made_up_values(case: Case) -> Case:
+    """All at once, with no search: for a fault that is unlikely to depend on them."""
+    return _replaced(case, [name for name in data_tensors(case) if not _is_plain_scalar(case, name)], 0)[0]
+
+
 def round_encodings(search: Search) -> None:
     """Encodings were measured on the user's data."""
     draft = Draft(search.best)

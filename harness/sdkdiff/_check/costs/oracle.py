@@ -1,14 +1,16 @@
 """Answers "is B still dearer than A?" for the searches, about one cost of one case."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Collection, Sequence
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._check.costs.measure import measure, with_few_samples
-from sdkdiff._check.costs.records import CostComparison, Figure
+from sdkdiff._check.costs.records import Cost, CostComparison, Figure
 from sdkdiff._check.costs.statistics import MOST_TRIALS
-from sdkdiff._check.observation import observe
+from sdkdiff._check.observation import Observation, observe
+from sdkdiff._core.status import Change, Worse
 from sdkdiff._toolchains.sweeps import Variant
 from sdkdiff._toolchains.toolchain import Toolchain
 
@@ -41,6 +43,11 @@ class CostOracle:
         """A quick reading. None if a side cannot run the model."""
         return self._measured(a or self.a, b or self.b, case, _TRIALS_OF_A_PROBE).figure(self.figure.cost)
 
+    def observed(self, case: Case, a: Toolchain, b: Toolchain) -> Observation | None:
+        """What `compare --measure` sees, if that is this cost regression and no other."""
+        seen = observe_costs(self._checker, a, b, case, self.limits, [self.figure.cost])
+        return seen if seen.worse == (Worse(self.figure.cost),) else None
+
     def keeps_values(self, b: Toolchain) -> bool:
         self.runs += 1
         seen = observe(self._checker, self.a, b, self.case)
@@ -50,6 +57,21 @@ class CostOracle:
         found = measure(self._checker.runner, a, b, case, self.limits, costs=[self.figure.cost], most_trials=trials)
         self.runs += max((figure.trials for figure in found.figures), default=1)
         return found
+
+
+def observe_costs(
+    checker: Checker, a: Toolchain, b: Toolchain, case: Case, limits: CostLimits, costs: Collection[Cost]
+) -> Observation:
+    seen = observe(checker, a, b, case)
+    if not _ran_on_both(seen) or seen.difference is None:
+        return seen
+    found = measure(checker.runner, a, b, case, limits, costs=costs)
+    change = Change.REGRESSED if found.worse else seen.change
+    return dataclasses.replace(seen, change=change, difference=seen.difference.with_costs(found))
+
+
+def _ran_on_both(seen: Observation) -> bool:
+    return seen.a is not None and not seen.a.outcome.failure and not seen.b.outcome.failure
 
 
 def look_at_costs(checker: Checker, variants: Sequence[Variant], case: Case, limits: CostLimits) -> CostOracle | None:
@@ -62,7 +84,7 @@ def look_at_costs(checker: Checker, variants: Sequence[Variant], case: Case, lim
         seen = observe(checker, variant.sides[0], variant.sides[-1], case)
         if seen.regressed:
             return None
-        if seen.a and not seen.a.outcome.failure and not seen.b.outcome.failure:
+        if _ran_on_both(seen):
             running.append(variant)
     oracle = None
     for variant in running:

@@ -69,7 +69,7 @@ def estimate(trials: Sequence[Trial]) -> Estimate:
     squares += 0.75 * sum(min(gap, apart[-1 - cut]) ** 2 for gap in apart)
     freedom = 2 * kept - 1
     error = max(math.sqrt(squares / freedom / kept), _LEAST_ERROR)
-    typical_a = median(value for trial in trials for value in (trial.a, trial.a_again))
+    typical_a = math.exp(median(math.log(value) for trial in trials for value in (trial.a, trial.a_again)))
     return Estimate(typical_a, fmean(middle), error, freedom, math.expm1(median(apart)))
 
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option, Typer
 
 from sdkdiff._cli.check_flags import CheckFlags, Variant
+from sdkdiff._cli.cost_flags import CostFlags
 from sdkdiff._cli.groups import with_flag_groups
 from sdkdiff._cli.input_flags import InputFlags
 from sdkdiff._cli.reduce_flags import (
@@ -15,6 +16,7 @@ from sdkdiff._cli.reduce_flags import (
     show_reduction,
     show_target,
 )
+from sdkdiff._core.errors import UsageError
 
 if TYPE_CHECKING:
     from sdkdiff._bundle.contents import Contents
@@ -44,6 +46,7 @@ def bundle(
     budget: BudgetFlags,
     inputs: InputFlags,
     checks: CheckFlags,
+    costs: CostFlags,
 ) -> None:
     """Reduce a failure and pack it for the vendor, without your weights, inputs, names or paths.
 
@@ -52,14 +55,19 @@ def bundle(
     """
     from sdkdiff._bundle.bundle import make_bundle
     from sdkdiff._bundle.consent import Consent, require_consent_for_whole
+    from sdkdiff._bundle.costs import make_cost_bundle
     from sdkdiff._bundle.packing import check_destination
     from sdkdiff._check.checker import Checker
+    from sdkdiff._cli.cost_screens import cost_regression
     from sdkdiff._core.outdir import OutDir
     from sdkdiff._core.progress import activity
     from sdkdiff._reduce.reduce import keep_whole
+    from sdkdiff._toolchains.sweeps import variants_matching
 
     toolchains, case = read_arguments(words, inputs)
-    consent = Consent(keep_values, keep_names)
+    consent, limits = Consent(keep_values, keep_names), costs.limits()
+    if limits and len(toolchains) == 1:
+        raise UsageError("--measure compares two toolchains. Name A as well.")
     whole = no_reduce or not toolchains[-1].profile.takes_any_model
     if whole:
         require_consent_for_whole(case, toolchains[-1], consent)
@@ -68,6 +76,14 @@ def bundle(
     try:
         check_destination(path)
         with Checker(checks.settings()) as checker:
+            if limits and (dearer := cost_regression(checker, variants_matching(toolchains, variant), case, limits)):
+                if budget.seconds is not None:
+                    say("Note: --seconds does not limit the search for a cost; --max-checks does.")
+                runs = 0 if whole else budget.max_checks
+                with activity("Reducing, anonymising and measuring"):
+                    contents = make_cost_bundle(checker, dearer, consent, path, most_runs=runs, search_releases=bisect)
+                _show(contents, path)
+                return
             target = show_target(checker, toolchains, case, variant)
             if whole:
                 reduction = keep_whole(target.oracle)

@@ -10,6 +10,7 @@ from sdkdiff._core.errors import UsageError
 
 if TYPE_CHECKING:
     from sdkdiff._bundle.manifest import Side
+    from sdkdiff._check.observation import Observation
     from sdkdiff._toolchains.toolchain import Toolchain
 
 
@@ -43,6 +44,9 @@ def replay(
     from sdkdiff._bundle.replay import shows_fault
     from sdkdiff._cases.archive import load_archive
     from sdkdiff._check.checker import Checker
+    from sdkdiff._check.costs.limits import CostLimits
+    from sdkdiff._check.costs.oracle import observe_costs
+    from sdkdiff._check.costs.records import Cost
     from sdkdiff._check.observation import observe
     from sdkdiff._core.status import Change, Status
     from sdkdiff._report.formats import printable, shorten
@@ -60,7 +64,11 @@ def replay(
     say(shorten(f"Reported on {manifest.b.label}: {manifest.headline}: {manifest.b.reason}", 400))
     say(*(f"Note: {note}" for note in case.notes))
     with Checker(checks.settings()) as checker:
-        seen = observe(checker, a, b, case)
+        dearer = [Cost(kind) for kind in manifest.worse if kind in map(str, Cost)]
+        limits = CostLimits(dict.fromkeys(dearer, manifest.cost_limit) if manifest.cost_limit else {})
+        seen = observe_costs(checker, a, b, case, limits, dearer) if a and dearer else observe(checker, a, b, case)
+    if dearer and not seen.fails:
+        say(_cost_within_limit(seen))
     outcome = f"{b.label}{f' beside {a.label}' if a else ''}: {seen.headline}{': ' * bool(seen.reason)}{seen.reason}"
     same = shows_fault(manifest, seen)
     if seen.a and (failure := seen.a.outcome.failure):
@@ -80,6 +88,15 @@ def replay(
         return
     say("The fault shows." if same or seen.b.status is Status.FLAKY else "It still fails, but in a different way.")
     raise Exit(1)
+
+
+def _cost_within_limit(seen: "Observation") -> str:
+    """Raises UsageError unless it was shown to be."""
+    costs = seen.difference.costs if seen.difference else None
+    if not costs or not costs.figures or costs.reason:
+        why = costs.reason or "; ".join(costs.notes) if costs else "one of the two does not run the model"
+        raise UsageError(f"whether the fault shows cannot be told: {why}.")
+    return f"Measured: {costs.figures[0].text}"
 
 
 def _toolchain(side: "Side", typed: str | None, bundle: Path, flag: str) -> "Toolchain":

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sdkdiff._cases.case import Case
 from sdkdiff._check.costs.oracle import CostOracle
 from sdkdiff._check.costs.records import Figure
 from sdkdiff._core.errors import CaseError
@@ -42,6 +43,8 @@ class CostLocation:
     share: float | None = None
     """Of the whole model's rise, as far as these nodes show it. Noise can take it past 1."""
     by_operator: tuple[OperatorCost, ...] = ()
+    subgraph: Case | None = None
+    """The nodes cut out, if that is less than the whole model."""
 
 
 def locate_cost(oracle: CostOracle, most_runs: int) -> CostLocation:
@@ -67,14 +70,24 @@ class _Search:
         self._layers = [node for node in live if self._operator(node) not in _QUANTISERS] or live
 
     def run(self) -> CostLocation:
-        if unfolded := self._unfolded_constants():
-            return unfolded
+        if not self._is_spent and (unfolded := self._unfolded_constants()):
+            return self._with_subgraph(unfolded)
         table = self._by_operator()
         found = self._dearer_alone(table) or self._dearer_together()
         if self._is_spent and not found:
             found = CostLocation("the search ran out of runs; raise --max-runs")
         found = found or CostLocation("no part of the model shows the rise when it is cut out")
-        return dataclasses.replace(found, by_operator=tuple(table))
+        return self._with_subgraph(dataclasses.replace(found, by_operator=tuple(table)))
+
+    def _with_subgraph(self, found: CostLocation) -> CostLocation:
+        """A constant is cut out with the layers that read it."""
+        readers = {
+            reader for node in found.nodes if node not in self._layers for reader in consumers(self._index, node)
+        }
+        layers = [node for node in self._layers if node in readers or node in found.nodes]
+        if not 0 < len(layers) < len(self._layers):
+            return found
+        return dataclasses.replace(found, subgraph=self._slicer.piece(self._with_quantisers(layers)))
 
     @property
     def _is_spent(self) -> bool:
