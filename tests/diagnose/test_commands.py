@@ -6,6 +6,7 @@ import pytest
 from benchmarks import networks
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.discover import load_case
+from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._diagnose.bisect import versions_between
 from sdkdiff._diagnose.explain import QUICK, explain
@@ -127,6 +128,9 @@ def test_a_collapse_that_the_reference_shares_is_explained_against_a(checker):
         s = Mul (x, x)  [down] low = Cast <to = 10> (s)  [up] high = Cast <to = 1> (low)
         m = ReduceMean <axes = [1]> (high)  r = Sqrt (m)  y = Div (x, r) }"""
     case = Case("toy", model_from_text(graph), ({"x": normal(2, 8, scale=400)},))
-    found = explain(checker, parse_toolchain("onnxruntime@1.16.3"), parse_toolchain("onnxruntime@1.22.1"), case, QUICK)
+    a, b = parse_toolchain("onnxruntime@1.16.3"), parse_toolchain("onnxruntime@1.22.1")
+    oracle = Oracle.about(checker, a, b, case)
+    assert not oracle.ask(Case("merely rounded", case.model, ({"x": normal(2, 8)},))).shows
+    found = explain(checker, a, b, case, QUICK)
     assert (found.status, found.change, found.nodes) == ("pass", "regressed", ("down", "up"))
     assert "A served as the reference" in found.notes[0]

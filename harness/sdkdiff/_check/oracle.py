@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.checker import Checked, Checker, Compared
 from sdkdiff._check.discrepancy import discrepancy_in, errors_agree
 from sdkdiff._check.observation import Observation, observe, run_unjudged
 from sdkdiff._check.signature import Signature
@@ -52,7 +52,7 @@ class Oracle:
 
     def __init__(self, checker: Checker, seen: Observation, runs: int | None = None) -> None:
         """`runs` are those spent so far, if that is more than `seen` took."""
-        self.checker = checker
+        self.checker = self._as_given = checker
         self.seen = seen
         """The case as `compare` saw it."""
         self.failure = seen
@@ -107,7 +107,7 @@ class Oracle:
         if a and not seen.a and case is not self.case and not seen.b.status.passing:
             seen = dataclasses.replace(seen, a=self.checker.check(a, case, confirm=confirm, pieces=False))
         holds = self._control_holds(seen)
-        shows = holds and seen.has(self.signature) and not self._is_another_error(seen)
+        shows = holds and seen.has(self.signature) and not self._is_another_error(seen) and self._still_regresses(seen)
         return Answer(case, seen.b, seen.a, seen.change, seen.difference, shows, self._is_cured(seen), holds)
 
     def for_subgraphs(self) -> "Oracle":
@@ -160,6 +160,14 @@ class Oracle:
             discrepancy_in(self.reference, self.case, side.outcome, first.verdict.output) for side in (first, now)
         )
         return not errors_agree(*discrepancy)
+
+    def _still_regresses(self, seen: Observation) -> bool:
+        """With A as the reference every difference is B's fault, even one that `compare` would call a drift."""
+        if not (self.a_is_reference and seen.a):
+            return True
+        sides = [self._as_given.judged(side.toolchain, seen.case, side.outcome) for side in (seen.a, seen.b)]
+        compared = Compared(*self._as_given.of_case(seen.case).settled(sides, layerwise=False))
+        return Worse.VALUES in compared.difference.worse
 
     def _take_as_reference(self, a: Checked) -> None:
         checker = self.checker.with_policy(dataclasses.replace(self.checker.settings.policy, reference=a.toolchain))
