@@ -42,6 +42,8 @@ class Issue(Schema):
     nodes: str | tuple[str, ...] = ()
     size: float | None = Field(default=None, ge=0)
     reason: str = ""
+    workaround: str = ""
+    """Options under which the case passes. It is for people to read, and changes no verdict."""
     link: str = ""
 
 
@@ -167,7 +169,7 @@ def _entries(file: KnownFile, path: Path, *, builtin: bool) -> Iterator[_Entry]:
     for number, issue in enumerate(file.issue, 1):
         try:
             base, _, options = issue.toolchain.partition(":")
-            family, versions = _family_and_range(base.strip() or "*")
+            family, versions = family_and_range(base.strip() or "*")
             _assignments(issue.variant)
             listing = _listing(f"{path.name} {number}", issue)
             yield _Entry(f"{path}: issue {number}", issue, builtin, family, versions, _assignments(options), listing)
@@ -175,7 +177,7 @@ def _entries(file: KnownFile, path: Path, *, builtin: bool) -> Iterator[_Entry]:
             raise UsageError(f"{path}: issue {number}: {error}") from error
 
 
-def _family_and_range(base: str) -> tuple[str, SpecifierSet | None]:
+def family_and_range(base: str) -> tuple[str, SpecifierSet | None]:
     """From `v9.1`, `onnxruntime`, `onnxruntime@1.20.1`, `onnxruntime@>=1.19,<1.21` or `onnxruntime@1.19..1.20.1`."""
     if base in catalogue.aliases():
         base = "@".join(catalogue.aliases()[base])

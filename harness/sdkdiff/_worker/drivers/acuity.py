@@ -4,13 +4,14 @@ import contextlib
 import multiprocessing.dummy
 import os
 import re
+import traceback
 from typing import Any, Dict, Iterator, List, Optional
 from unittest import mock
 
 import numpy as np
 import onnx
 
-from ..job import Job, Sample
+from ..job import Job, JobEnded, Sample
 from ..placement import place_nodes
 from . import _no_torch, _npu, _ovxlib
 
@@ -23,8 +24,9 @@ with mock.patch("multiprocessing.Manager", multiprocessing.dummy.Manager):
 
 _QUANTISERS = {"int8": ("asymmetric_affine", "uint8"), "int16": ("dynamic_fixed_point", "int16")}
 _SCALE_POSITION = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6}
-_REFUSAL = re.compile(r"not support|unsupport|un-?implement|not implement|Not match tensor", re.IGNORECASE)
+_REFUSAL = re.compile(r"not support|unsupp?ort|un-?implement|not implement|Not match tensor", re.IGNORECASE)
 _ERROR_LINE = re.compile(r"^(?:\x1b\[\d+m)?E (?:[\d:]+ )?([^-\x1b\n][^\x1b\n]*)", re.MULTILINE)
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _LOG = "acuity.log"
 
 
@@ -134,8 +136,12 @@ def _reporting_failures(job: Job) -> Iterator[None]:
     try:
         with _no_torch.without_calling_torch(job), _npu.stdout_to(_LOG):
             yield
-    except (ValueError, NotImplementedError, SystemExit) as error:
-        message = " ".join((_ERROR_LINE.findall(_npu.read_log(_LOG)) or [repr(error)])[0].split())
+    except (JobEnded, OSError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        raised = "{}: {}".format(type(error).__name__, _ADDRESS.sub("", str(error)))
+        message = " ".join([*_ERROR_LINE.findall(_npu.read_log(_LOG)), raised][0].split())
         (job.refuse if _REFUSAL.search(message) else job.fail)(message)
     finally:
         print(_npu.read_log(_LOG))

@@ -18,7 +18,7 @@ _PTQ_OPTIONS = ("quant_type", "w_quant_type", "calibrate_method", "finetune_weig
 # How .NET and C++ name an exception. The innermost is named last.
 _EXCEPTION = re.compile(r"(?:Unhandled exception\.| --->) (?:[\w`]+\.)*(\w+: .*)|what\(\): +(.*)")
 _ASSERTION = re.compile(r"Process terminated\..*?^ +at (Nncase[^(]+)", re.DOTALL | re.MULTILINE)
-_REFUSAL = re.compile(r"NotSupported|NotImplemented|not support|unsupport|only support", re.IGNORECASE)
+_REFUSAL = re.compile(r"NotSupported|NotImplemented|not (yet )?support|unsupport|only support", re.IGNORECASE)
 _LONGEST_MESSAGE = 300
 
 

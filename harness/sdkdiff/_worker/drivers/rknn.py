@@ -19,7 +19,9 @@ import onnxruntime  # noqa: E402, F401  The simulator's engine, which each fork 
 from rknn.api import RKNN  # type: ignore[import-not-found]  # noqa: E402
 
 _PASSED_ON = ("target_platform", "quantized_algorithm", "quantized_method", "optimization_level", "disable_rules")
-_REFUSAL = re.compile(r"not support|unsupport|only support|No Op registered|Invalid \w+ '\w+', expect", re.IGNORECASE)
+_REFUSAL = re.compile(
+    r"not support|unsupport|only support|No Op registered|No opset import|Invalid \w+ '\w+', expect", re.IGNORECASE
+)
 _TRACEBACK = re.compile(r"\A.*^  File [^\n]*\n(?:    [^\n]*\n)*", re.DOTALL | re.MULTILINE)
 _RULES_LOG = "rules.log"
 _LOG = "compiler.log"
