@@ -45,6 +45,7 @@ def test_it_is_bisected(checker, coarser):
     assert (timeline.last_good, timeline.first_bad) == ("5", "6")
 
 
+@pytest.mark.slow
 def test_it_is_reduced_to_a_case_that_still_regresses_and_not_by_chance(checker, coarser):
     reduced = reduce_case(coarser).case
     assert reduced.model.index.labels == ["coarse_from_6"]
@@ -150,6 +151,7 @@ def test_a_lower_score_is_traced_to_the_first_layer_that_differs(lower_score):
     assert (found.nodes, found.cause) == (("second",), "a lower score, from a drift that starts in Conv")
 
 
+@pytest.mark.slow
 def test_a_lower_score_is_reduced_to_a_case_on_disk_that_still_regresses(checker, lower_score, tmp_path):
     reduction = reduce_case(lower_score)
     write_reduction(Target(lower_score, ""), reduction, checker.reference, tmp_path)

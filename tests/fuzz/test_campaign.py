@@ -109,7 +109,7 @@ def test_a_fault_in_quantising_is_one_finding_whatever_stands_next_to_it(checker
 
 
 def test_causes_that_share_a_culprit_are_one_finding():
-    ledger, suspect = Ledger(), Suspect(None, variants([parse_toolchain("v8.6")])[0], None)
+    ledger, suspect = Ledger(), Suspect(variants([parse_toolchain("v8.6")])[0], None)
     for passes in (["Transposer", "LateTransposer"], ["Transposer"], ["Folder"]):
         ledger.record(Cause(" and ".join(passes), frozenset(passes)), suspect, None, 1)
     found = [(finding.name, finding.models) for finding in ledger.findings()]
