@@ -43,7 +43,7 @@ def _is_free(found: Explanation) -> bool:
 
 def _offloads_more(found: Explanation, repair: Repair) -> bool:
     """The options do, at B's own precision."""
-    best, share = found.best_trial, repair.checked and repair.checked.outcome.offloaded_share
+    best, share = found.best_trial, repair.checked.outcome.offloaded_share if repair.checked else None
     if best is None or best.precision is not found.trials[0].precision or best.offloaded is None or share is None:
         return False
     return best.offloaded > share
