@@ -9,7 +9,8 @@ import pytest
 from sdkdiff._bundle.consent import Consent
 from sdkdiff._bundle.packing import read_manifest
 from sdkdiff._cases.case import Case
-from tests.diagnose.test_regressions import COARSE
+from sdkdiff._core.errors import UsageError
+from tests.diagnose.test_regressions import COARSE, lower_score  # noqa: F401
 from tests.diagnose.upgrades import SDK, chain, sdk
 from tests.helpers import model_from_text
 from tests.reduce.bundles import bundled, members
@@ -31,6 +32,15 @@ def test_values_that_are_only_worse_than_on_a_are_bundled(checker, tmp_path):
     manifest = read_manifest(path)
     assert (manifest.worse, manifest.reduced, manifest.real_values) == (("values",), True, False)
     assert (manifest.workaround.options, manifest.workaround.cures_original) == ({"calibrator": "old"}, True)
+
+
+@pytest.mark.slow
+def test_a_lower_score_is_bundled_with_its_labels_only_if_allowed(checker, lower_score, tmp_path):  # noqa: F811
+    sides, path = [lower_score.a, lower_score.b], tmp_path / "x.zip"
+    with pytest.raises(UsageError, match=r"the labels.*--keep-values"):
+        bundled(checker, sides, lower_score.case, path, Consent(names=True), whole=True)
+    manifest = read_manifest(bundled(checker, sides, lower_score.case, path, Consent(values=True, names=True)))
+    assert (manifest.worse, manifest.real_values, "case/labels.npz" in members(path)) == (("task",), True, True)
 
 
 def test_a_workaround_that_cures_only_the_reduced_model_is_called_so(checker, tmp_path):

@@ -1,5 +1,6 @@
 """Wherever its preconditions hold, a rewrite keeps the model's function and interface."""
 
+import contextlib
 import itertools
 
 import numpy as np
@@ -24,6 +25,12 @@ def everywhere(name, case, reference):
     return applied(case, sites) if sites else None
 
 
+def fits(declared, array):
+    """Before opset 22, shape inference gives a pool with ceil_mode a window that runtimes leave out."""
+    dims = declared.type.tensor_type.shape.dim
+    return all(dim.dim_value in (0, size) for dim, size in zip(dims, array.shape, strict=False))
+
+
 def valid_cases(name, reference, graphs):
     for seed in range(graphs):
         case = generated(LIBRARY[name].operators, f"{name} {seed}")
@@ -34,10 +41,10 @@ def valid_cases(name, reference, graphs):
             continue
         case = Case(f"seed {seed}", Model.from_proto(typed), case.inputs)
         if rewritten := everywhere(name, case, reference):
-            try:
-                yield case, reference.computed(case), rewritten
-            except CaseError:
-                continue
+            with contextlib.suppress(CaseError):
+                expected = reference.computed(case)
+                if all(fits(value, expected[0][value.name]) for value in typed.graph.output):
+                    yield case, expected, rewritten
 
 
 @pytest.mark.parametrize("examples", [4, pytest.param(30, marks=pytest.mark.slow)])

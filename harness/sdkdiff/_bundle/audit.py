@@ -65,6 +65,9 @@ def words_of(case: Case) -> set[str]:
     words = {word for model in models for word in _strings(model.proto)}
     for sample in (*case.inputs, *case.calibration, *case.expected):
         words.update(str(item) for array in sample.values() if array.dtype.kind in "OU" for item in array.flat)
+    if labels := case.labels:
+        texts = [array for array in labels.samples if array is not None and array.dtype.kind in "OU"]
+        words.update(labels.classes, (str(item) for array in texts for item in array.flat))
     words.update(case.encodings, case.tolerances)
     words.update([] if case.builtin else [case.name, case.description, case.link, *case.tags])
     return words

@@ -16,6 +16,7 @@ from sdkdiff._check.observation import Observation, observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.status import Worse
 from sdkdiff._reduce.folder import with_expected
 from sdkdiff._reduce.privacy import data_tensors
 from sdkdiff._reduce.reduce import Reduction
@@ -70,7 +71,8 @@ class _Maker:
         self._a = oracle.a if oracle.a and (reduction.case is oracle.case or not is_recorded(oracle.a)) else None
         self._case = with_expected(_with_tolerances(reduction.case, checker), oracle.reference)
         self._old_names = new_names(oracle.case.model)
-        self._private = list(reduction.private)
+        self._labels = reduction.case.labels if Worse.TASK in oracle.signature.worse else None
+        self._private = [*reduction.private, *["the labels"] * bool(self._labels)]
         self._can_be_rerun = not any(side and is_recorded(side) for side in (self._a, oracle.b))
 
     def make_up_embedded_values(self) -> list[str]:
@@ -84,6 +86,7 @@ class _Maker:
 
     def attempt(self, names: Mapping[str, str], *, keep_attachments: bool = False) -> Reproducer | None:
         case = anonymised(self._case, names, keep_attachments=keep_attachments)
+        case = dataclasses.replace(case, labels=self._labels)
         seen = self._rerun(case, names) if self._can_be_rerun else self._rejudge(case, names)
         return Reproducer(seen, names, has_real_values=bool(self._private)) if seen else None
 
