@@ -34,7 +34,6 @@ RELEASES = {
     "rknn": ("2.3.2", "2.5.0"),
     "nncase": ("2.4.0", "2.11.0"),
 }
-_RKNN_REGRESSIONS = ("fuse-pad-zeros-padded-avgpool", "pad-avgpool-divisor")
 GROUPS = ("regressions", "other faults", "networks")
 
 
@@ -49,8 +48,6 @@ class Fault:
 
 def corpus_faults() -> Iterator[Fault]:
     cases = builtin_cases()
-    for ref in (ref for ref in cases if ref.name in _RKNN_REGRESSIONS):
-        yield Fault(GROUPS[0], ref.name, ref.load, "rknn@2.3.2", "rknn@2.5.0")
     for issue in read_known_file(builtin_path()).issue:
         base, _, pinned = issue.toolchain.partition(":")
         family, _, versions = base.partition("@")
