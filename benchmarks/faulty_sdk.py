@@ -131,16 +131,16 @@ def compiled(
 ) -> tuple[onnx.ModelProto, onnx.ModelProto]:
     """The float and the quantised model. Quantising takes seconds and is the same for every fault, so it is kept."""
     calibration = calibration[slice(*(int(end) if end else None for end in options.get("samples", ":").split(":")))]
+    # Ranges come from the extremes, so neither the order of the samples nor a repeat matters.
+    distinct = {zlib.crc32(b"".join(array.tobytes() for array in sample.values())): sample for sample in calibration}
     key = zlib.crc32(source)
     folded_path = Path(options["store"], f"{key}-{len(source)}.onnx")
-    for array in (array for sample in calibration for array in sample.values()):
-        key = zlib.crc32(array.tobytes(), key)
-    path = folded_path.with_suffix(f".{key}-{options['quantiser']}.onnx")
+    path = folded_path.with_suffix(f".{sum(distinct)}-{options['quantiser']}.onnx")
     if not folded_path.exists():
         onnx.save(prepared(onnx.ModelProto.FromString(source)), folded_path)
     folded = onnx.load(folded_path)
     if not path.exists():
-        onnx.save(quantised(onnx.load(folded_path), calibration, options["quantiser"]), path)
+        onnx.save(quantised(onnx.load(folded_path), list(distinct.values()), options["quantiser"]), path)
     model = onnx.load(path)
     _change_harmlessly(model, options)
     if options.get("layer") in layers(folded):

@@ -29,12 +29,13 @@ from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
 Options = dict[str, str]
 
 _NETWORKS = {
-    "resnet": ("ResNet-18", lambda: real_models.resnet18_case(size=128), "per-channel"),
-    "cls": ("PP-OCR classifier", lambda: real_models.ppocr_case("cls"), "asymmetric"),
-    "det": ("PP-OCR detector", lambda: real_models.ppocr_case("det"), "per-channel"),
-    "minilm": ("MiniLM", real_models.minilm_case, "symmetric"),
+    "resnet": ("ResNet-18", lambda: real_models.resnet18_case(size=128), "per-channel", 18, 10),
+    "cls": ("PP-OCR classifier", lambda: real_models.ppocr_case("cls"), "asymmetric", 24, 16),
+    "det": ("PP-OCR detector", lambda: real_models.ppocr_case("det"), "per-channel", 18, 10),
+    "minilm": ("MiniLM", real_models.minilm_case, "per-channel", 12, 5),
 }
-_FINER = {"symmetric": ["asymmetric", "per-channel"], "asymmetric": ["per-channel"], "per-channel": []}
+"""With A's quantiser, and the numbers of faulty and harmless upgrades. Those of MiniLM take the longest."""
+_FINER = {"asymmetric": ["per-channel"], "per-channel": []}
 _FAULT_SIZES = ("0.02", "0.05", "0.1", "0.25")
 _FIVE_PERCENT = {"fault": "wrong-scale", "size": "-0.05"}
 _POLYGRAPHY = """
@@ -173,8 +174,7 @@ def print_table(upgrades: Sequence[Upgrade]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--networks", nargs="+", choices=_NETWORKS, default=list(_NETWORKS))
-    parser.add_argument("--faults", type=int, default=24, help="in each network")
-    parser.add_argument("--harmless", type=int, default=16, help="upgrades of each network")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the number of upgrades")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -191,10 +191,11 @@ def main() -> None:
             return bool(int(peer.stdout.readline()))
 
         for key in arguments.networks:
-            name, case, quantiser = _NETWORKS[key]
+            name, case, quantiser, *counts = _NETWORKS[key]
+            faults, others = (round(count * arguments.scale) for count in counts)
             network, draw = Network(checker, Path(folder), case(), quantiser), random.Random(arguments.seed)
-            healthy = (("harmless", each) for each in itertools.islice(harmless(quantiser, draw), arguments.harmless))
-            for kind, options in itertools.chain(healthy, planted(network, arguments.faults, draw)):
+            healthy = (("harmless", each) for each in itertools.islice(harmless(quantiser, draw), others))
+            for kind, options in itertools.chain(healthy, planted(network, faults, draw)):
                 upgrades.append(network.upgrade(name, kind, options, polygraphy))
     print_table(upgrades)
 

@@ -66,6 +66,7 @@ class Pieces:
         for node, name in cuts:
             read_instead(copies[node], name, name + self._suffix)
         cut = list(dict.fromkeys(name for _, name in cuts))
+        self.slicer.fetch(cut)
         for name in cut:
             proto.graph.input.append(self.slicer.declaration(name))
             proto.graph.input[-1].name += self._suffix
