@@ -24,8 +24,9 @@ with mock.patch("multiprocessing.Manager", multiprocessing.dummy.Manager):
 
 _QUANTISERS = {"int8": ("asymmetric_affine", "uint8"), "int16": ("dynamic_fixed_point", "int16")}
 _SCALE_POSITION = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6}
-_REFUSAL = re.compile(r"not support|unsupp?ort|un-?implement|not implement|Not match tensor", re.IGNORECASE)
+_REFUSAL = re.compile(r"not support|unsupp?ort|un-?implement|not implement", re.IGNORECASE)
 _ERROR_LINE = re.compile(r"^(?:\x1b\[\d+m)?E (?:[\d:]+ )?([^-\x1b\n][^\x1b\n]*)", re.MULTILINE)
+_NO_RULE = re.compile(r"Not match tensor (\S+):out\d")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _LOG = "acuity.log"
 
@@ -140,6 +141,8 @@ def _reporting_failures(job: Job) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         traceback.print_exc()
+        for tensor in _NO_RULE.findall(_npu.read_log(_LOG)):
+            job.refuse("the importer has no rule for the node that gives " + tensor)
         raised = "{}: {}".format(type(error).__name__, _ADDRESS.sub("", str(error)))
         message = " ".join([*_ERROR_LINE.findall(_npu.read_log(_LOG)), raised][0].split())
         (job.refuse if _REFUSAL.search(message) else job.fail)(message)
