@@ -29,18 +29,18 @@ def work_in_job_folder(job: Job) -> None:
 
 
 @contextlib.contextmanager
-def stdout_to(path: str) -> Iterator[None]:
-    """Python's and native code's alike. The standard error, where a crash is explained, still reaches the log."""
+def printing_to(path: str, descriptor: int) -> Iterator[None]:
+    """Sends the standard output (1) or error (2) to a file, Python's and native code's alike."""
     sys.stdout.flush()
-    saved = os.dup(1)
+    saved = os.dup(descriptor)
     with open(path, "ab") as file:
-        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), descriptor)
     try:
         yield
     finally:
         sys.stdout.flush()
         flush_c_streams()
-        os.dup2(saved, 1)
+        os.dup2(saved, descriptor)
         os.close(saved)
 
 

@@ -135,7 +135,7 @@ def _as_codes(graph: Any, tensor: str, values: Any) -> Any:
 def _reporting_failures(job: Job) -> Iterator[None]:
     """It logs why it stops, and then raises an exception that says less."""
     try:
-        with _no_torch.without_calling_torch(job), _npu.stdout_to(_LOG):
+        with _no_torch.without_calling_torch(job), _npu.printing_to(_LOG, 2):
             yield
     except (JobEnded, OSError, MemoryError):
         raise

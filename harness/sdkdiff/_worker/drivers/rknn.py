@@ -112,7 +112,7 @@ def _reporting_failures(job: Job) -> Iterator[None]:
     """Every exception arrives as a ValueError that holds the traceback of the first, perhaps several deep."""
     start = len(_npu.read_log(_LOG)) if os.path.exists(_LOG) else 0
     try:
-        with _no_torch.without_calling_torch(job), _npu.stdout_to(_LOG):
+        with _no_torch.without_calling_torch(job), _npu.printing_to(_LOG, 1):
             yield
     except ValueError as error:
         message = one_line(ValueError(_TRACEBACK.sub("", str(error))))
