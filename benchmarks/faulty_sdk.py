@@ -142,18 +142,20 @@ def compiled(
     if not path.exists():
         onnx.save(quantised(onnx.load(folded_path), list(distinct.values()), options["quantiser"]), path)
     model = onnx.load(path)
-    _change_harmlessly(model, options)
+    _change_harmlessly(model, folded, options)
     if options.get("layer") in layers(folded):
         healthy = healthy_layer(folded, options["layer"], inputs[0])
         model = with_fault(model, options["layer"], healthy, options["fault"], float(options.get("size", SIZE)))
     return folded, model
 
 
-def _change_harmlessly(model: onnx.ModelProto, options: dict[str, str]) -> None:
+def _change_harmlessly(model: onnx.ModelProto, folded: onnx.ModelProto, options: dict[str, str]) -> None:
     graph = model.graph
     stored = {tensor.name: tensor for tensor in graph.initializer}
     quantisers = [(at, node) for at, node in enumerate(graph.node) if node.op_type == "QuantizeLinear"]
-    for name in {node.input[1] for _, node in quantisers} if "widen" in options else ():
+    # The quantiser drops a Clip and lets the range do its work, so that range may not grow.
+    clipped = {node.output[0] + "_scale" for node in folded.graph.node if node.op_type == "Clip"}
+    for name in {node.input[1] for _, node in quantisers} - clipped if "widen" in options else ():
         share = np.random.default_rng([int(options.get("seed", 0)), *name.encode()]).uniform(0, float(options["widen"]))
         wider = np.asarray(numpy_helper.to_array(stored[name]) * (1 + share), np.float32)
         stored[name].CopyFrom(numpy_helper.from_array(wider, name))

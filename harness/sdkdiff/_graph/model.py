@@ -18,6 +18,12 @@ class Model:
 
     def __init__(self, source: bytes | Path) -> None:
         self.source = source
+        self._stamp = _stamp(source)
+
+    @property
+    def was_replaced(self) -> bool:
+        """Its file is no longer the one that was read, so its digest names another model."""
+        return _stamp(self.source) != self._stamp
 
     @classmethod
     def from_proto(cls, proto: onnx.ModelProto) -> "Model":
@@ -57,3 +63,10 @@ class Model:
     def opset(self) -> int:
         """The version of the default operator set, or 0 if the model uses none."""
         return max((entry.version for entry in self.proto.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+
+
+def _stamp(source: bytes | Path) -> tuple[int, int] | None:
+    if isinstance(source, bytes) or not source.exists():
+        return None
+    status = source.stat()
+    return status.st_size, status.st_mtime_ns

@@ -11,6 +11,7 @@ from typing import Any, Self
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
+from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._toolchains import recorded
 from sdkdiff._toolchains.artefacts import Artefact, read_deployed
@@ -85,7 +86,10 @@ class Runner:
         if recorded.is_recorded(toolchain):
             return recorded.read_outcome(toolchain, case)
         with self._job(toolchain, case, {}, fresh=fresh, timeout=timeout) as sent:
-            return self._outcome(toolchain, sent.reply)
+            outcome = self._outcome(toolchain, sent.reply)
+        if case.model.was_replaced:
+            raise CaseError(f"{case.model.source!s}: it changed while it was being run. Run it again.")
+        return outcome
 
     def sessions(self, toolchain: Toolchain, case: Case, count: int) -> list[Outcome]:
         """The same job `count` times in one new process, or fewer if that dies or the job cannot be sent."""

@@ -12,6 +12,7 @@ from sdkdiff._verdict.statistics import dot, flat
 
 _CHUNK = 1 << 18
 """In elements. Working in float64 on a whole large tensor would take several times its memory."""
+_SAMPLED_VALUES = 4096
 _FEWEST_VALUES_TO_COLLAPSE = 3
 _FRACTION_BITS = {NumberFormat.FLOAT32: 23, NumberFormat.FLOAT16: 10, NumberFormat.BFLOAT16: 7, NumberFormat.FLOAT8: 3}
 
@@ -69,8 +70,19 @@ def error_size(
         return ErrorSize(0.0, rounding=rounding)
     if not (signal and math.isfinite(noise + signal)):
         return ErrorSize(math.inf)
-    count = noise / fourth * noise if 0 < fourth < math.inf else 1.0
+    count = min(noise / fourth * noise, _distinct_errors(actual, expected)) if 0 < fourth < math.inf else 1.0
     return ErrorSize(math.sqrt(noise / signal), along / signal, count, rounding)
+
+
+def _distinct_errors(actual: Sequence[Array], expected: Sequence[Array]) -> float:
+    """The plain background of a picture is one value many times over, and so is its error: that counts as one."""
+    stride = sum(array.size for array in expected) // _SAMPLED_VALUES | 1
+    pairs = zip(actual, expected, strict=True)
+    with np.errstate(all="ignore"):
+        errors = np.concatenate([got.flat[::stride].astype(np.float64) - want.flat[::stride] for got, want in pairs])
+        values, repeats = np.unique(errors[np.isfinite(errors)], return_counts=True)
+        energies = repeats * values**2
+        return float(energies.sum()) ** 2 / spread if 0 < (spread := dot(energies, energies)) < math.inf else math.inf
 
 
 def _chunks(actual: Sequence[Array], expected: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
