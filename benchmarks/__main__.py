@@ -4,7 +4,19 @@ import argparse
 import subprocess
 import sys
 
-BENCHMARKS = ("speed", "emulator", "verdicts", "upgrades", "costs", "qualcomm", "explain", "reduce", "repair", "fuzz")
+BENCHMARKS = (
+    "speed",
+    "emulator",
+    "verdicts",
+    "formats",
+    "upgrades",
+    "costs",
+    "qualcomm",
+    "explain",
+    "reduce",
+    "repair",
+    "fuzz",
+)
 
 
 def main() -> int:

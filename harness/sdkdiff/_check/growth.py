@@ -15,8 +15,8 @@ _STANDARD_ERRORS = 3.0
 """The log of the ratio of two RMS errors over n values scatters by 1/sqrt(n). For even noise, `count` is n/3."""
 _HEAVY_TAIL = 6.0
 """Over a handful of values the ratio has far longer tails than that: this follows the F distribution's."""
-_DEEP, _MOVING_TOGETHER = 24, 4
-"""After so many nodes, the errors of neighbouring values have the same few causes, and count as one."""
+_MOVING_TOGETHER = 4
+"""After several layers, the errors of neighbouring values have the same few causes, and count as one."""
 _LEAST_GAIN = 0.025
 """Rounding is as often up as down, so it hardly scales a layer's output. This is half of a fault of 5%."""
 _GAIN_FROM_NOISE = 0.3
@@ -38,12 +38,12 @@ def is_exact(error: ErrorSize) -> bool:
     return error.rms <= min(_EXACT, error.rounding / 8)
 
 
-def growth(before: ErrorSize, after: ErrorSize, factor: float, nodes: int = 1) -> Growth | None:
+def growth(before: ErrorSize, after: ErrorSize, factor: float, *, correlated: bool = False) -> Growth | None:
     """For two runs that are both within their budgets, so that both errors may be mere noise."""
     # A's values can lie on its steps by luck. If it did not round at all, B may round inputs, weights and outputs.
     yardstick = max(before.rms, before.rounding * (2 if is_exact(before) else 0.5))
     count = after.count if is_exact(before) else min(before.count, after.count)
-    count = max(count / (_MOVING_TOGETHER if nodes > _DEEP else 1), 1)
+    count = max(count / (_MOVING_TOGETHER if correlated else 1), 1)
     limit = yardstick * max(factor, math.exp(_STANDARD_ERRORS / math.sqrt(count) + _HEAVY_TAIL / count**2))
     return Growth(after.rms / limit, _grew(before, after), after.rms) if after.rms > limit > 0 else None
 
@@ -56,9 +56,10 @@ def fault_growth(before: ErrorSize, after: ErrorSize) -> Growth | None:
 
 def layer_growth(before: ErrorSize, after: ErrorSize) -> Growth | None:
     """For one layer alone. A wrong scale shows in its gain even when it is smaller than the noise."""
-    gained, luck = abs(after.gain) - abs(before.gain), _STANDARD_ERRORS / math.sqrt(max(before.count, 1))
-    limit = max(_LEAST_GAIN, before.rms * max(_GAIN_FROM_NOISE, luck), _STANDARD_ERRORS * before.rounding * luck)
-    if gained > limit and abs(after.gain) > after.rms * _STANDARD_ERRORS / math.sqrt(max(after.count, 1)):
+    gained = abs(after.gain - before.gain) if abs(after.gain) > abs(before.gain) else 0.0
+    luck = max(_GAIN_FROM_NOISE, _STANDARD_ERRORS / math.sqrt(max(before.count, 1)))
+    limit = max(_LEAST_GAIN, max(before.rms, before.rounding) * luck)
+    if gained > limit and gained > _GAIN_FROM_NOISE * after.rms:
         wrong_way = "large" if after.gain > 0 else "small"
         reason = f"is {abs(after.gain):.1%} too {wrong_way}, and {_grew(before, after)}"
         return Growth(gained / limit, reason, after.rms)

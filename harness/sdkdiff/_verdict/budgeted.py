@@ -131,7 +131,7 @@ class _Limits:
 
         def limit(got: Array, right: Array, spread: Array) -> Array:
             # Floating point keeps small values however large their neighbours are, so a zero needs its own excuse.
-            return margin * (spread + np.where(got == 0, self._step + SMALLEST_NORMAL, floor(right)))
+            return np.asarray(margin * (spread + np.where(got == 0, self._step + SMALLEST_NORMAL, floor(right))))
 
         ends = np.cumsum([array.size for array in arrays])[:-1]
         samples = zip(arrays, target.arrays, np.split(noise.spread, ends), np.split(error, ends), strict=True)

@@ -24,6 +24,8 @@ class Subgraph:
     """Of each node."""
     offloaded: tuple[str, ...] = ()
     failure: Finding | None = None
+    averages: bool = False
+    """It holds an average, after which how the SDK rounds ties can decide the error."""
     blind: bool = False
     """So noisy that its pass means nothing."""
     fell_back: bool = False

@@ -95,8 +95,7 @@ class Layerwise:
         precisions = tuple(map(run.numerics.precision_of, labels))
         stored_as = coarsest(*precisions).activations
         errors = {
-            # A symmetric range can be twice as wide as the values'.
-            finding.output: error_size(*pairs, stored_as, 2 * joined.span_of_input(finding.output))
+            finding.output: error_size(*pairs, stored_as, joined.least_span(finding.output))
             for finding in findings
             if (pairs := paired(finding.output, run.outputs, joined.expected))
         }
@@ -110,6 +109,7 @@ class Layerwise:
             precisions,
             offloaded,
             failure,
+            averages=self._tiling.averages(nodes),
             blind=any(finding.blind for finding in findings),
             fell_back=bool(run.placement and not offloaded and _offloaded(labels, self._whole)),
         )

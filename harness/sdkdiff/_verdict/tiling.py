@@ -5,6 +5,7 @@ Subgraphs that share no node go side by side in one model, so a whole network ta
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,15 +16,18 @@ from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.qdq_groups import QdqGroups
 from sdkdiff._graph.topology import branch_by_branch, windows
-from sdkdiff._verdict.operators import signal_tensors
+from sdkdiff._verdict.operators import WITH_WEIGHTS, signal_tensors
 from sdkdiff._verdict.pieces import Pieces
 from sdkdiff._verdict.reference import Reference
 
 Nodes = tuple[int, ...]
 
-_AT_THE_MERCY_OF_THEIR_INPUT = ("AveragePool", "GlobalAveragePool", "ReduceMean", "Clip", "Relu")
-"""An average removes the noise of rounding and keeps its bias. An activation is fused in the whole model, so the range
-that its input gets when it is cut out is any SDK's own choice."""
+_AVERAGING = ("AveragePool", "GlobalAveragePool", "ReduceMean")
+"""They remove the noise of rounding and keep its bias, which is any SDK's own choice."""
+_FUSED_ACTIVATIONS = ("Clip", "Relu")
+"""Their input has no range in the whole model, so the one that it gets when they are cut out means nothing."""
+_THREE_ROUNDINGS = 2 * math.sqrt(3)
+"""As a multiple of a range, of whose rounding error half is always allowed."""
 _LENGTH = 6
 """In nodes. Staggered by half, it keeps together every chain of four, such as Pad, Conv, BatchNormalization, Relu."""
 _MOST_SAMPLES = 4
@@ -50,16 +54,22 @@ class SideBySide:
     outputs: Sequence[Sequence[str]]
     """Of each subgraph."""
 
-    def span_of_input(self, output: str) -> float:
-        """For a lone layer whose error is decided by how its input is rounded, the range of that input. Else 0."""
+    def least_span(self, output: str) -> float:
+        """For a lone layer with no weights, the range whose rounding is always allowed. Else 0.
+
+        Its inputs and output can happen to have the same steps on A, so that only one of three roundings shows.
+        """
         index = self.case.model.index
         node = index.nodes[index.producer[output]]
-        if node.op_type not in _AT_THE_MERCY_OF_THEIR_INPUT or node.input[0] not in self.case.inputs[0]:
+        if node.op_type in WITH_WEIGHTS or any(
+            name in index.producer for name in node.input if name not in index.constants
+        ):
             return 0.0
-        arrays = [sample[node.input[0]] for sample in self.case.inputs]
-        return max(float(array.max(initial=0)) for array in arrays) - min(
-            float(array.min(initial=0)) for array in arrays
-        )
+        arrays = [sample[output] for sample in self.expected]
+        if node.op_type in (*_AVERAGING, *_FUSED_ACTIVATIONS):
+            arrays += [sample[node.input[0]] for sample in self.case.inputs if node.input[0] in sample]
+        ends = [float(end(initial=0)) for array in arrays if array.dtype.kind == "f" for end in (array.min, array.max)]
+        return _THREE_ROUNDINGS * (max(ends) - min(ends)) if ends and math.isfinite(sum(ends)) else 0.0
 
     @cached_property
     def for_toolchain(self) -> Case:
@@ -83,6 +93,9 @@ class Tiling:
 
     def labels(self, nodes: Iterable[int]) -> tuple[str, ...]:
         return tuple(self._case.model.index.labels[node] for node in nodes)
+
+    def averages(self, nodes: Nodes) -> bool:
+        return any(self._case.model.index.nodes[node].op_type in _AVERAGING for node in nodes)
 
     def batches(self, fused: bool) -> Iterator[list[Nodes]]:
         """Every node alone or, with `fused`, longer subgraphs that overlap. One batch goes into one model."""
@@ -141,10 +154,16 @@ class Tiling:
         """Calibrated on the very samples that it is judged on, a subgraph clips nothing, and its noise is least."""
         total = sum(self._sizes.values())
         count = _MOST_SAMPLES if total <= _SMALL_NETWORK else 2 if 2 * total <= _BYTES_PER_RUN else 1
-        return dataclasses.replace(self._case, inputs=self._case.inputs[:count], calibration=())
+        inputs, shapes = self._case.inputs, _shapes(self._case.inputs[0])
+        more = (sample for sample in self._case.calibration if _shapes(sample) == shapes)
+        return dataclasses.replace(self._case, inputs=(*inputs, *itertools.islice(more, count))[:count], calibration=())
 
     @cached_property
     def _sizes(self) -> dict[int, int]:
         written = {node: next(filter(None, self._case.model.index.nodes[node].output)) for node in self.order}
         (values,) = self._reference.activations(self._case.model, list(written.values()), self._case.inputs[:1])
         return {node: values[name].nbytes for node, name in written.items()}
+
+
+def _shapes(sample: Sample) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in sample.items()}
