@@ -85,6 +85,7 @@ def quantised(model: onnx.ModelProto, calibration: Sequence[Sample], quantiser: 
             per_channel=settings.get("per_channel", False),
             extra_options={"ActivationSymmetric": settings.get("symmetric", False)},
         )
+        logging.disable(logging.NOTSET)
         return onnx.load(f"{folder}/qdq.onnx")
 
 

@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LONG_TO_RUN = ("ci.md", "diagnosis.md", "fuzzing.md", "reproducers.md", "threads.md")
 
 
 def examples(page):
@@ -21,7 +22,14 @@ def examples(page):
             yield command, int(exit_code[1]) if exit_code else 0, lines
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name in LONG_TO_RUN), id=page.name)
+        for page in PAGES
+        if any(examples(page))
+    ],
+)
 def test_examples_run_as_written(page, tmp_path):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = {**os.environ, "PATH": path, "COLUMNS": "400"}

@@ -36,7 +36,8 @@ def test_the_same_fault_in_a_users_model_is_new(sdkdiff, tmp_path):
     assert (done.returncode, "1 new regression" in done.stdout, "emulated" in done.stdout) == (1, True, True)
 
 
-@pytest.mark.parametrize(("a", "b"), [pytest.param("v8.6", "v9.2", marks=pytest.mark.slow), ("v9.1", "v9.1")])
+@pytest.mark.slow
+@pytest.mark.parametrize(("a", "b"), [("v8.6", "v9.2"), ("v9.1", "v9.1")])
 def test_healthy_upgrades_show_no_worse_values(a, b):
     assert set(api.compare(a, b).changes["worse"]) <= {"", "offload"}
 
@@ -54,9 +55,8 @@ def test_real_releases_of_onnxruntime():
     assert {row.case: (row.status_a, row.status_b, row.change) for row in changes.itertuples()} == expected
 
 
-@pytest.mark.parametrize(
-    "kind", ["cls", pytest.param("det", marks=pytest.mark.slow), pytest.param("rec", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["cls", "det", "rec"])
 def test_a_real_network_at_16_bits(kind):
     options = ":tensor_bits=16,add_data_ops=0,deny_list=Softmax"
     healthy = api.compare(f"v8.6{options}", f"v9.2{options}", cases=ppocr_case(kind), strict=True).runs

@@ -75,6 +75,7 @@ def summary_in(folder):
     return json.loads((folder / "fuzz.json").read_text())
 
 
+@pytest.mark.slow
 def test_findings_are_reduced_merged_and_regress_under_compare(sdkdiff, planted, few, tmp_path):
     a, b = planted("good"), planted("bad", f"{WRONG_TANH}; node.op_type == 'Neg' and os.abort()")
     done = sdkdiff("fuzz", a, b, "--like", few, "--models", 20, "--seconds", 600, "-j", 1, "--out", "out")

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.runs.support import BAD, GOOD
 
 
@@ -15,6 +17,7 @@ def test_cases_become_tests(models, tmp_path):
     assert "tanh.onnx::tanh - Failed" in output
 
 
+@pytest.mark.slow
 def test_known_issues_are_xfails_under_xdist(models, tmp_path):
     (tmp_path / "known.toml").write_text("[[issue]]\ncase = 'tanh'\nreason = 'reported'\n")
     output = run_pytest(tmp_path, "-n", "2", "--sdkdiff", GOOD, BAD, "--sdkdiff-known", "known.toml", "models")

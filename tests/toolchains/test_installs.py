@@ -52,10 +52,11 @@ def test_the_listing_says_what_is_emulated_and_what_never_met_its_sdk(sdkdiff):
 
 
 def test_one_toolchain_is_explained(sdkdiff):
-    assert "precision=int8|int16|float16  (default int8)" in sdkdiff("toolchains", "qnn").stdout
+    assert "precision=int8|int16|w8a16|w4a16|w4a8|float16  (default int8)" in sdkdiff("toolchains", "qnn").stdout
     assert "Did you mean qnn?" in sdkdiff("toolchains", "qnm").stderr
 
 
+@pytest.mark.slow
 def test_two_installs_at_once_then_removal(sdkdiff, home):
     with ThreadPoolExecutor() as threads:
         both = list(threads.map(lambda _: sdkdiff("toolchains", "install", "sdk.toml@1.16.0"), range(2)))
@@ -67,6 +68,7 @@ def test_two_installs_at_once_then_removal(sdkdiff, home):
     assert not [path for path in (home / "envs").iterdir() if path.is_dir()]
 
 
+@pytest.mark.slow
 def test_a_killed_install_is_not_taken_for_a_finished_one(sdkdiff, home, tmp_path):
     (tmp_path / "hold").touch()
     with subprocess.Popen([sys.executable, "-m", "sdkdiff", "toolchains", "install", "sdk.toml"], cwd=tmp_path) as main:
@@ -82,6 +84,7 @@ def test_a_killed_install_is_not_taken_for_a_finished_one(sdkdiff, home, tmp_pat
     assert installed(sdkdiff) == "1.17.0"
 
 
+@pytest.mark.slow
 def test_only_installing_needs_the_network(sdkdiff, home):
     assert sdkdiff("toolchains", "install", "sdk.toml@1.17.0").returncode == 0
     with socket.socket() as closed_port:

@@ -56,7 +56,7 @@ def fault_growth(before: ErrorSize, after: ErrorSize) -> Growth | None:
 
 def layer_growth(before: ErrorSize, after: ErrorSize) -> Growth | None:
     """For one layer alone. A wrong scale shows in its gain even when it is smaller than the noise."""
-    gained = abs(after.gain - before.gain) if abs(after.gain) > abs(before.gain) else 0.0
+    gained = min(abs(after.gain - before.gain), abs(after.gain)) if abs(after.gain) > abs(before.gain) else 0.0
     luck = max(_GAIN_FROM_NOISE, _STANDARD_ERRORS / math.sqrt(max(before.count, 1)))
     limit = max(_LEAST_GAIN, max(before.rms, before.rounding) * luck)
     if gained > limit and gained > _GAIN_FROM_NOISE * after.rms:

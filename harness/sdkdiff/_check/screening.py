@@ -16,8 +16,7 @@ from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.verdict import Verdict
 
-_STEADY_RUNS = 2
-_STEADY_RUNS_AGAINST_FLAKY = 12
+_STEADY_RUNS = 12
 """An A that fails a third of its runs passes this many less than once in a hundred times."""
 
 
@@ -61,7 +60,7 @@ def confirmed(checker: Checker, a: Toolchain | None, b: Toolchain, case: Case) -
     if not (seen.fails and is_new_fault(seen)):
         return None
     if seen.a and seen.a.status.passing:
-        for _ in range(_STEADY_RUNS_AGAINST_FLAKY if seen.b.status is Status.FLAKY else _STEADY_RUNS):
+        for _ in range(_STEADY_RUNS):
             again = checker.runner.run(seen.a.toolchain, case, fresh=True)
             if not (_same(again, seen.a.outcome) or checker.judged(seen.a.toolchain, case, again).status.passing):
                 return None

@@ -1,4 +1,4 @@
-"""A model as sdkdiff's own onnxruntime gets it: for the reference, the twins and the emulator's host."""
+"""A model as sdkdiff's own onnxruntime gets it: for the reference, the noise budget and the emulator's host."""
 
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.opsets import with_lowest_opset

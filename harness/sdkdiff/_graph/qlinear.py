@@ -1,6 +1,6 @@
 """Rewriting quantised operators as DequantizeLinear, the float operator, and QuantizeLinear.
 
-That is how ONNX defines them. onnxruntime's integer kernels saturate on some CPUs, and hide their rounding from twins.
+That is how ONNX defines them. onnxruntime's integer kernels saturate on some CPUs, and hide their rounding.
 """
 
 from collections.abc import Sequence
