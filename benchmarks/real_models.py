@@ -22,6 +22,7 @@ PPOCR_SIZES = {"det": (96, 192), "cls": (48, 192), "rec": (48, 192)}
 
 _RAPIDOCR = "rapidocr-onnxruntime==1.4.4"
 _SCIKIT_IMAGE = "scikit-image==0.25.2"
+_SILERO = "silero-vad==6.3"
 _PHOTOGRAPHS = {
     "inputs": ("chelsea.png", "coffee.png"),
     "calibration": (
@@ -74,14 +75,17 @@ def resnet18_case(stages: int = 4, size: int = 224) -> Path:
     return _once(f"resnet18-{stages}-{size}", build)
 
 
-def minilm_case() -> Path:
-    """The sentence encoder Xenova/all-MiniLM-L6-v2 from Hugging Face, fed two tokenised sentences."""
+def minilm_case(variant: str = "model") -> Path:
+    """The sentence encoder Xenova/all-MiniLM-L6-v2 from Hugging Face, fed two tokenised sentences.
+
+    The variant `model_quantized` is dynamically quantised to 8 bits.
+    """
 
     def build(folder: Path) -> None:
         from huggingface_hub import hf_hub_download
 
         repository = "Xenova/all-MiniLM-L6-v2"
-        shutil.copyfile(hf_hub_download(repository, "onnx/model.onnx"), folder / "model.onnx")
+        shutil.copyfile(hf_hub_download(repository, f"onnx/{variant}.onnx"), folder / "model.onnx")
         vocabulary = json.loads(Path(hf_hub_download(repository, "tokenizer.json")).read_bytes())["model"]["vocab"]
         (folder / "inputs").mkdir()
         for number, text in enumerate(("the upgrade changed eight of forty outputs .", "rounding is not a fault .")):
@@ -91,7 +95,23 @@ def minilm_case() -> Path:
             arrays = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": np.zeros_like(ids)}
             np.savez(folder / "inputs" / f"{number}.npz", **arrays)
 
-    return _once("minilm", build)
+    return _once(f"minilm{variant.removeprefix('model')}", build)
+
+
+def silero_case(variant: str = "silero_vad_16k_op15") -> Path:
+    """Silero's voice activity detector, whose work is inside If nodes, fed 36 ms of a hummed note and of noise."""
+
+    def build(folder: Path) -> None:
+        (model,) = _once("silero-vad", partial(_unpack, _SILERO)).rglob(f"{variant}.onnx")
+        shutil.copyfile(model, folder / "model.onnx")
+        (folder / "inputs").mkdir()
+        seconds, noise = np.arange(576) / 16000, np.random.default_rng(0).standard_normal(576)
+        note = sum(np.sin(2 * np.pi * 140 * harmonic * seconds) / harmonic for harmonic in range(1, 12))
+        for number, sound in enumerate((0.2 * note + 0.01 * noise, 0.1 * noise)):
+            arrays = {"input": np.float32([sound]), "state": np.zeros((2, 1, 128), np.float32), "sr": np.int64(16000)}
+            np.savez(folder / "inputs" / f"{number}.npz", **arrays)
+
+    return _once(variant, build)
 
 
 def render_text(text: str, height: int, width: int) -> Image.Image:

@@ -73,3 +73,22 @@ jobs:
             .sdkdiff-home/cache
             reports/*-merge
           key: results-${{ github.run_id }}-${{ github.run_attempt }}
+
+  # These install every real SDK, about 8 GB, and fetch the pretrained networks.
+  slow-tests:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 180
+    env:
+      ORT_DISABLE_TELEMETRY: "1"
+    steps:
+      - uses: actions/checkout@v4
+
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+
+      # For the Python 3.10 and .NET that nncase and acuity need.
+      - uses: mamba-org/setup-micromamba@v2
+
+      - name: Run every test
+        run: make test-all

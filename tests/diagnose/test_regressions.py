@@ -1,10 +1,8 @@
 """Regressions that B's own status does not show, drifts, and nodes that only seem to be at fault."""
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 from benchmarks import real_models
@@ -14,7 +12,6 @@ from sdkdiff._check.oracle import Oracle
 from sdkdiff._diagnose.bisect import bisect
 from sdkdiff._diagnose.explain import QUICK, explain, explain_failure
 from sdkdiff._diagnose.progress import Progress
-from sdkdiff._graph.model import Model
 from sdkdiff._reduce.folder import write_reduction
 from sdkdiff._reduce.reduce import reduce_case
 from sdkdiff._reduce.target import Target
@@ -162,11 +159,7 @@ def test_a_lower_score_is_reduced_to_a_case_on_disk_that_still_regresses(checker
 
 @pytest.mark.slow
 def test_minilm_at_8_bits_drifts_from_a_fused_layer_normalisation(checker):
-    from huggingface_hub import hf_hub_download
-
-    quantised = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
-    model = Model.from_proto(onnx.load(quantised, format="protobuf"))
-    case = dataclasses.replace(load_case(str(real_models.minilm_case())), model=model)
+    case = load_case(str(real_models.minilm_case("model_quantized")))
     found = explain(checker, parse_toolchain("onnxruntime@1.20.1"), parse_toolchain("onnxruntime@1.32.0"), case)
     assert (found.change, found.nodes) == ("drifted", ("/embeddings/LayerNorm/Add_1",))
     assert found.differences[0].difference < 1e-6 < 1e-3 < found.differences[-1].difference
