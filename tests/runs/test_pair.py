@@ -93,6 +93,12 @@ def test_one_layer_that_is_worse_than_a_is_named_though_it_is_within_the_budget(
     assert (found.status_b, found.change, found.worse, found.nodes) == ("pass", "regressed", "values", "layer2")
 
 
+def test_a_deep_noisy_network_goes_layerwise_in_floating_point_too(checker):
+    a = "precision=float16,noise=0.0002"
+    found = row(checker, a, f"{a},seed=1,at=layer11,gain=1.005", case_of(deep_model(13)))
+    assert (found.change, found.nodes) == ("regressed", "layer11")
+
+
 def test_a_fault_in_one_layer_does_not_hide_a_new_one_in_another(checker):
     found = row(checker, f"{INT8},at=layer1,gain=1.06", f"{INT8},at=layer4,gain=1.06", DEEP)
     assert (found.status_a, found.change, found.nodes) == ("mismatch", "regressed", "layer4")

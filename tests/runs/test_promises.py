@@ -102,13 +102,13 @@ def test_the_cache_knows_the_calibration_samples(caching):
 
 @pytest.mark.parametrize("policy", [Policy(exact=True), Policy(tolerances={"*": Tolerance(atol=1e-12)})])
 def test_a_remembered_pass_knows_the_rules(caching, tmp_path, policy):
-    model = save_model(SMALL.model, tmp_path / "model.onnx")
+    model = save_model(SMALL.model, tmp_path / "small.onnx")
     sides = [scripted(), scripted("does=last-bit")]
     assert [run_of(each, sides, model).exit_code for each in (caching, caching.with_policy(policy))] == [0, 1]
 
 
 def test_a_remembered_pass_knows_strictness(caching, tmp_path):
-    model = save_model(DEEP.model, tmp_path / "model.onnx")
+    model = save_model(DEEP.model, tmp_path / "deep.onnx")
     sides = [scripted(f"{INT8},at=layer2,gain=1.06")] * 2
     statuses = [run_of(caching, sides, model, strict=strict).steps[1].run.status for strict in (False, True)]
     assert [status.passing for status in statuses] == [True, False]
