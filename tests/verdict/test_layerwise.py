@@ -69,6 +69,27 @@ def test_it_is_inconclusive_whole_and_passes_layerwise_with_three_runs(checker, 
     assert all(array.dtype == np.float32 for case in sdk.cases for array in case.inputs[0].values())
 
 
+@pytest.mark.parametrize(("gain", "status"), [(0.9, Status.PASS), (0.6, Status.INCONCLUSIVE)])
+def test_a_layer_with_too_wide_a_budget_passes_only_if_it_is_near_the_reference(checker, gain, status):
+    """One huge weight, whose input is always zero, leaves no step for the others in a quantiser with one scale."""
+    weights = normal(32, 32)
+    weights[0, 0] = 2000
+    graph = "g (float[4,32] x) => (float[4,32] y) { [layer] m = MatMul (x, w) y = Neg (m) }"
+    case = case_of(model_from_text(graph, w=weights))
+    case = dataclasses.replace(
+        case, inputs=tuple({"x": np.where(np.arange(32) > 0, each["x"], 0)} for each in case.inputs)
+    )
+
+    def sdk(subgraphs):
+        model = subgraphs.model.copy()
+        for stored in (tensor for tensor in model.graph.initializer if tensor.dims == [32, 32]):
+            stored.CopyFrom(onnx.numpy_helper.from_array(weights * np.float32(gain), stored.name))
+        return outcome_of(faulty_sdk.run(model, subgraphs.inputs), "int8")
+
+    assert checker.judge.judge(case, sdk(case)).status is Status.INCONCLUSIVE
+    assert layerwise(checker, case, sdk(case), sdk).status is status
+
+
 def test_a_piece_finds_a_small_fault_and_names_its_node(checker, chaotic):
     sdk = Sdk("layer6")
     verdict = layerwise(checker, chaotic, sdk(chaotic), sdk)

@@ -28,6 +28,8 @@ _MOST_RETRIES = 24
 """Bounds the compiles that are spent on an SDK that refuses nearly everything."""
 _MOST_REFUTATIONS = 12
 """Each costs a run of the reference. An SDK that fails in more places than this is taken at its word."""
+_TELLING_ERROR = 0.25
+"""Half the error of the reference halved. A run that is nearer would pass a budget that tells the two apart."""
 _FAR_MORE = 4.0
 _MOST_ERROR_THAT_REFUTES = 0.1
 """Later layers saturate, so an output that is further off than this may hide an error of any size."""
@@ -110,7 +112,7 @@ class Layerwise:
             offloaded,
             failure,
             averages=self._tiling.averages(nodes),
-            blind=any(finding.blind for finding in findings),
+            blind=any(finding.blind and not _is_near(errors.get(finding.output)) for finding in findings),
             fell_back=bool(run.placement and not offloaded and _offloaded(labels, self._whole)),
         )
 
@@ -142,6 +144,10 @@ class Layerwise:
             if self._retries < _MOST_RETRIES:
                 self._retries += 1
                 self._run_batch(missed[start : start + size])
+
+
+def _is_near(error: ErrorSize | None) -> bool:
+    return error is not None and error.rms < _TELLING_ERROR
 
 
 def _rules_out(seen: ErrorSize, implied: ErrorSize) -> bool:
