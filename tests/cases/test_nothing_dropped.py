@@ -2,6 +2,7 @@
 
 import io
 import os
+import time
 
 import numpy as np
 import onnx
@@ -229,3 +230,14 @@ def test_deeply_nested_folders_cost_only_their_case(door):
     put(door.joinpath("inputs", *["d"] * 100, "0.npy"), rows(1))
     assert names(door) == ["door"]
     assert "nested over 64 deep" in refusal(door)
+
+
+@pytest.mark.parametrize("name", ["inputs/0.npy", "inputs/1.npy"])
+def test_a_fingerprint_knows_when_a_file_was_written_or_added_since(tmp_path, name):
+    folder = net(tmp_path / "model.onnx").parent
+    put(folder / "inputs/0.npy", rows(0))
+    taken = find_cases([str(folder)])[0].fingerprint()
+    assert taken.still_holds()
+    time.sleep(0.02)  # The clock of a file system moves in ticks.
+    put(folder / name, rows(1))
+    assert not taken.still_holds()

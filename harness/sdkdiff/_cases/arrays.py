@@ -1,5 +1,6 @@
 """Array files: `.npy`, `.npz` and ONNX's `.pb`. Nothing is ever unpickled."""
 
+import functools
 import io
 import math
 import tokenize
@@ -15,7 +16,7 @@ from onnx import numpy_helper
 
 from sdkdiff._cases import headerless, limits
 from sdkdiff._cases.files import checked_size, read_bytes
-from sdkdiff._cases.signature import kind_of
+from sdkdiff._cases.signature import DType, kind_of
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 
@@ -44,11 +45,19 @@ def read_npz(path: Path) -> dict[str, Array]:
         raise CaseError(f"{path}: is damaged or not an .npz file ({error}). Write it with numpy.savez.") from error
 
 
+@functools.lru_cache(maxsize=64)
+def _parsed_header(header: bytes, length_bytes: int) -> tuple[tuple[int, ...], bool, DType]:
+    """Parsing takes longer than reading a small array, and the samples of a set have the same header."""
+    read_header = np.lib.format.read_array_header_1_0 if length_bytes == 2 else np.lib.format.read_array_header_2_0
+    return read_header(io.BytesIO(header))
+
+
 def _parse_npy(file: IO[bytes], subject: object) -> Array:
     try:
-        first_version = np.lib.format.read_magic(file) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
-        shape, column_major, dtype = read_header(file)
+        length_bytes = 2 if np.lib.format.read_magic(file) == (1, 0) else 4
+        length = file.read(length_bytes)
+        header = length + file.read(min(int.from_bytes(length, "little"), HEADER_ROOM))
+        shape, column_major, dtype = _parsed_header(header, length_bytes)
     except (ValueError, TypeError, SyntaxError, IndexError, tokenize.TokenError) as error:
         raise CaseError(f"{subject}: is empty, damaged or not an .npy file. Write it with numpy.save.") from error
     if dtype.hasobject:

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sdkdiff._core.digest import digest
+from sdkdiff._core.digest import Stamp, digest, stamp_of
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.textfiles import printable
 from sdkdiff._graph.model import Model
@@ -148,6 +148,18 @@ class Case:
 
 
 @dataclass(frozen=True)
+class Fingerprint:
+    """A quick digest of a case's content."""
+
+    digest: str
+    stamps: Mapping[str, Stamp] = field(compare=False)
+    """Of each file and folder that it was taken from."""
+
+    def still_holds(self) -> bool:
+        return all(stamp_of(path) == stamp for path, stamp in self.stamps.items())
+
+
+@dataclass(frozen=True)
 class CaseRef:
     """A case that was found but not yet read, so that ten thousand of them cost no memory."""
 
@@ -160,5 +172,5 @@ class CaseRef:
     description: str = ""
     tags: tuple[str, ...] = ()
     """Both are known before loading only for cases written as text."""
-    fingerprint: Callable[[], str | None] | None = None
-    """A quick digest of its content, where one can be had without loading it."""
+    fingerprint: Callable[[], Fingerprint | None] | None = None
+    """Where one can be had without loading it."""

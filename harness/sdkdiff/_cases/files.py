@@ -24,12 +24,25 @@ def natural_key(name: str) -> tuple[list[tuple[str, int]], str]:
 
 def listing(folder: Path) -> dict[str, Path]:
     """A folder's entries by name, in natural order, without hidden files and what file managers leave behind."""
-    try:
-        names = os.listdir(folder)
-    except OSError as error:
-        raise CaseError(f"{folder}: cannot be read ({error.strerror}). Check the path.") from error
-    kept = [name for name in names if not name.startswith(".") and name.lower() not in _CLUTTER]
-    return {name: folder / name for name in sorted(kept, key=natural_key)}
+    return {path.name: path for path in entries_of(folder)}
+
+
+def entries_of(folder: Path) -> dict[Path, bool]:
+    """The same entries, and whether each is a folder."""
+    known = unread.listings()
+    if folder not in known:
+        try:
+            with os.scandir(folder) as found:
+                kept = [each for each in found if not each.name.startswith(".") and each.name.lower() not in _CLUTTER]
+        except OSError as error:
+            raise CaseError(f"{folder}: cannot be read ({error.strerror}). Check the path.") from error
+        kept.sort(key=lambda entry: natural_key(entry.name))
+        known[folder] = {folder / entry.name: _is_folder(entry) for entry in kept}
+    return known[folder]
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
 def leads_back(path: Path, trail: Iterable[Path]) -> bool:
@@ -51,12 +64,12 @@ def walk(top: Path, enters: Callable[[Path], bool]) -> Iterator[Listed]:
     while pending:
         trail = pending.pop()
         try:
-            is_folder = {path: os.path.isdir(path) for path in listing(trail[-1]).values()}
+            found = entries_of(trail[-1]).items()
         except CaseError:
             yield Listed(trail[-1], [], [], readable=False)
             continue
-        inner = [path for path in is_folder if is_folder[path]]
-        yield Listed(trail[-1], [path for path in is_folder if not is_folder[path]], inner)
+        inner = [path for path, is_folder in found if is_folder]
+        yield Listed(trail[-1], [path for path, is_folder in found if not is_folder], inner)
         pending.extend((*trail, path) for path in reversed(inner) if not leads_back(path, trail) and enters(path))
 
 
@@ -105,9 +118,8 @@ def checked_size(path: Path, limit: int, what: str) -> int:
     if not os.path.isfile(path):
         raise CaseError(f"{path}: is not a regular file." if os.path.exists(path) else no_such_path(path))
     try:
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            start = file.read(len(_LFS_START))
+        with open(path, "rb", buffering=0) as file:
+            size, start = os.fstat(file.fileno()).st_size, file.read(len(_LFS_START))
     except OSError as error:
         raise CaseError(f"{path}: cannot be read ({error.strerror}).") from error
     unread.record(path)

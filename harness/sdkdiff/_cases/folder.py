@@ -22,6 +22,7 @@ from sdkdiff._graph.model import Model
 
 _SAMPLE_FOLDERS = ("inputs", "calibration")
 _MOST_NAMES_SHOWN = 3
+_NO_SETTINGS = CaseSettings()
 
 
 def load_location(location: Location, options: InputOptions, *, alone: bool = True) -> Case:
@@ -40,7 +41,7 @@ def _load(location: Location, options: InputOptions, alone: bool) -> Case:
     notes: list[str] = []
     with unread.recording() as ledger:
         entries = location.entries()
-        settings = options.over(read_settings(entries[CASE_FILE]) if CASE_FILE in entries else CaseSettings())
+        settings = options.over(read_settings(entries[CASE_FILE]) if CASE_FILE in entries else _NO_SETTINGS)
         paths = _paths(location, entries, settings, options)
         model, tflite = _models(location, entries, notes)
         model = _shaped(model, settings, options, location.model, notes, alone=alone)
@@ -68,7 +69,7 @@ def _load(location: Location, options: InputOptions, alone: bool) -> Case:
             labels=samples.labels(paths, inputs),
             origins=samples.origins if "labels" in paths else (),
         )
-    notes = [*location.notes, *leftovers(location, paths, settings, options, ledger), *notes]
+        notes = [*location.notes, *leftovers(location, paths, settings, options, ledger), *notes]
     return dataclasses.replace(case, notes=tuple(dict.fromkeys(notes)))
 
 

@@ -1,5 +1,6 @@
 """Notes on the files and settings of a case that had no effect on it."""
 
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -17,6 +18,7 @@ AIMET_TWIN = "_torch.encodings"
 _DATA = (*SUFFIXES, ".encodings", ".csv", ".wav", ".dat", ".list", ".lst", "_list.txt")
 """What in a case's folder was most likely meant to be read. In a folder of samples, everything but prose was."""
 _PROSE = ("readme", "licen", "notice")
+_NO_IMAGE_SETTINGS = ImageSettings()
 _SAMPLE_KEYS = ("inputs", "calibration", "outputs")
 
 
@@ -32,7 +34,7 @@ def leftovers(
     named = set(among_samples)
     why = f"No part of the case is read from there: name it in a {CASE_FILE} beside a {MODEL_FILE}, or with a flag."
     notes += not_used([path for path in unread if path not in named], why)
-    if settings.images != ImageSettings() and not ledger.any_ending_in(images.SUFFIXES):
+    if settings.images != _NO_IMAGE_SETTINGS and not ledger.any_ending_in(images.SUFFIXES):
         notes += not_used(["the settings for pictures"], "No sample is a picture, and arrays are fed as they are.")
     is_raw = ledger.any_ending_in((*headerless.SUFFIXES, *input_list.SUFFIXES))
     if (settings.raw_layout == "nhwc" or settings.raw_type) and not is_raw:
@@ -65,4 +67,5 @@ def _data_in_folder(location: Location) -> Iterator[Path]:
 
 
 def _is_another_case(folder: Path, location: Location) -> bool:
-    return not location.confined and any((folder / name).exists() for name in (MODEL_FILE, TFLITE_FILE, CASE_FILE))
+    names = (MODEL_FILE, TFLITE_FILE, CASE_FILE)
+    return not location.confined and any(os.access(f"{folder}/{name}", os.F_OK) for name in names)

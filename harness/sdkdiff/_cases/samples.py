@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sdkdiff._cases import arrays, input_list, limits
-from sdkdiff._cases.files import leads_back, listing, no_such_path
+from sdkdiff._cases.files import entries_of, leads_back, no_such_path
 from sdkdiff._cases.sample_files import SUFFIXES, FileReader
 from sdkdiff._cases.tensor_files import match_names, tensor_files
 from sdkdiff._core.errors import CaseError
@@ -83,9 +83,9 @@ class SampleReader(FileReader):
     def _samples_in_folder(self, folder: Path, above: tuple[Path, ...]) -> Iterator[Sample]:
         if len(trail := (*above, folder)) > limits.FOLDER_DEPTH:
             raise CaseError(f"{trail[0]}: has folders nested over {limits.FOLDER_DEPTH} deep. Give the one to read.")
-        entries = list(listing(folder).values())
-        folders = dict.fromkeys(path for path in entries if path.is_dir() and not leads_back(path, trail))
-        files = dict.fromkeys(path for path in entries if path.suffix.lower() in SUFFIXES and not path.is_dir())
+        entries = entries_of(folder)
+        folders = dict.fromkeys(path for path in entries if entries[path] and not leads_back(path, trail))
+        files = dict.fromkeys(path for path in entries if path.suffix.lower() in SUFFIXES and not entries[path])
         lists = [path for path in entries if path.suffix.lower() in input_list.SUFFIXES]
         several = len(self.ports) > 1
         if data_sets := [path for path in folders if DATA_SET.fullmatch(path.name)]:

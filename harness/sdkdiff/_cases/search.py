@@ -32,7 +32,7 @@ _CASE_TABLE = re.compile(r"^\s*\[\[\s*case\s*\]\]", re.MULTILINE)
 
 
 def is_own_output(folder: Path) -> bool:
-    return os.path.lexists(folder / MANIFEST)
+    return os.access(f"{folder}/{MANIFEST}", os.F_OK, follow_symlinks=False)
 
 
 def cases_under(top: Path, source_models: Iterable[Path] = (), *, deep: bool = True) -> list[Location]:

@@ -1,5 +1,6 @@
 """What a model declares about its inputs and outputs, and fitting arrays to that."""
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -87,12 +88,17 @@ def inner_tensor(declared: onnx.TypeProto) -> onnx.TypeProto.Tensor | onnx.TypeP
     return declared.tensor_type
 
 
+@functools.cache
+def _dtype_of(element_type: int) -> DType | None:
+    try:
+        return onnx.helper.tensor_dtype_to_np_dtype(element_type)
+    except KeyError:
+        return None
+
+
 def port_of(value: onnx.ValueInfoProto) -> Port:
     tensor = inner_tensor(value.type)
-    try:
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-    except KeyError:
-        dtype = None
+    dtype = _dtype_of(tensor.elem_type)
     # Some exporters write -1 for a dynamic axis.
     dims = tuple(
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or UNNAMED

@@ -9,15 +9,19 @@ from pathlib import Path
 from sdkdiff._cases.case import NOT_USED
 
 _MOST_NAMED = 5
-_opened: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar("opened", default=None)
+_ledger: contextvars.ContextVar["Ledger | None"] = contextvars.ContextVar("ledger", default=None)
 
 
 class Ledger:
     def __init__(self) -> None:
         self.opened: set[str] = set()
+        self.listings: dict[Path, dict[Path, bool]] = {}
 
     def unread(self, files: Iterable[Path]) -> list[Path]:
-        return [path for path in dict.fromkeys(files) if os.path.realpath(path) not in self.opened]
+        """A file that was opened by another name, such as through a link, was read."""
+        doubtful = [path for path in dict.fromkeys(files) if str(path) not in self.opened]
+        real = set(map(os.path.realpath, self.opened)) if doubtful else set()
+        return [path for path in doubtful if os.path.realpath(path) not in real]
 
     def any_ending_in(self, suffixes: Sequence[str]) -> bool:
         return any(path.lower().endswith(tuple(suffixes)) for path in self.opened)
@@ -27,16 +31,21 @@ class Ledger:
 def recording() -> Iterator[Ledger]:
     """Keeps count of the files that this thread opens meanwhile."""
     ledger = Ledger()
-    token = _opened.set(ledger.opened)
+    token = _ledger.set(ledger)
     try:
         yield ledger
     finally:
-        _opened.reset(token)
+        _ledger.reset(token)
 
 
 def record(path: Path) -> None:
-    if (opened := _opened.get()) is not None:
-        opened.update((os.path.realpath(path), str(path)))
+    if ledger := _ledger.get():
+        ledger.opened.add(str(path))
+
+
+def listings() -> dict[Path, dict[Path, bool]]:
+    """The folders listed so far while recording. So all who read a case see the same files, and list them once."""
+    return ledger.listings if (ledger := _ledger.get()) else {}
 
 
 def not_used(things: Sequence[object], why: str) -> list[str]:

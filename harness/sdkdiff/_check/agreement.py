@@ -44,10 +44,10 @@ def _of_output(name: str, a: Sequence[Sample], b: Sequence[Sample], rounding: fl
     return Difference(Agreement.CLOSE if close else Agreement.CHANGED, size, name)
 
 
-def _form(array: Array) -> tuple[str, tuple[int, ...]]:
+def _form(array: Array) -> tuple[object, tuple[int, ...]]:
     """Leading ones do not count: TIDL pads every output to six dimensions."""
     first = next((axis for axis, size in enumerate(array.shape) if size != 1), array.ndim)
-    return "text" if array.dtype.kind in "OUS" else array.dtype.name, array.shape[first:]
+    return "text" if array.dtype.kind in "OUS" else (array.dtype.kind, array.itemsize), array.shape[first:]
 
 
 def _same_bits(old: Array, new: Array) -> bool:

@@ -59,7 +59,7 @@ class CaseCheck:
             return whole.layers if thorough else whole.layers.singly, 0
         if not whole.toolchain.profile.takes_any_model:
             return Layers(obstacle=f"{whole.toolchain.profile.name} has the outputs of the whole model only"), 0
-        key = _computation(whole.outcome) or digest(whole.toolchain.name, whole.outcome.outputs)
+        key = _computation(whole.outcome) or digest(whole.toolchain.name, whole.outcome.outputs_digest)
         if key not in self._layerwise:
             self._layerwise[key] = self._judge.layerwise(
                 self._tiling, whole.outcome, partial(self._run_subgraphs, whole)
@@ -75,4 +75,5 @@ def _computation(outcome: Outcome) -> str:
     distinct = sum(np.unique(array.flat[:_SAMPLED_VALUES]).size for array in arrays)
     if not outcome.placement or distinct < _FEWEST_TELLING_VALUES:
         return ""
-    return digest(outcome.outputs, outcome.numerics, {node: place.core for node, place in outcome.placement.items()})
+    cores = {node: place.core for node, place in outcome.placement.items()}
+    return digest(outcome.outputs_digest, outcome.numerics, cores)

@@ -123,7 +123,7 @@ class Checker:
 
     def _key(self, toolchain: Toolchain, case: Case) -> str:
         identity = self.runner.identity(toolchain) if self.cache.enabled else None
-        return digest("outcome", identity, case.run_digest) if identity else ""
+        return digest(f"outcome {identity} {case.run_digest}") if identity else ""
 
     def _run_subgraphs(self, whole: Checked, subgraphs: Case) -> Outcome:
         key = whole.cache_key and self._key(whole.toolchain, subgraphs)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from sdkdiff._core.cache import Cache
-from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.outcome_codec import outcome_from_data, outcome_to_data
 
@@ -33,9 +32,9 @@ class OutcomeCache:
     def distrust(self, key: str, reason: str) -> None:
         """From now on this case is run every time, so that a lucky pass is not served for ever."""
         if key:
-            self._cache.put(digest("distrusted", key), reason)
+            self._cache.put(f"{key}.distrusted", reason)
             self._cache.drop(key)
 
     def distrusted(self, key: str) -> str:
         """The failure that was seen, or nothing."""
-        return str((key and self._cache.get(digest("distrusted", key))) or "")
+        return str((key and self._cache.get(f"{key}.distrusted")) or "")

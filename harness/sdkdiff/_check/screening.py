@@ -9,7 +9,6 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checked, Checker
 from sdkdiff._check.observation import Observation, observe
 from sdkdiff._check.worse import is_new_failure
-from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT
@@ -71,4 +70,4 @@ def _same(first: Outcome, second: Outcome) -> bool:
     """At another precision the same bits are held to another budget."""
     if first.failure or second.failure:
         return False
-    return first.numerics == second.numerics and digest(first.outputs) == digest(second.outputs)
+    return first.numerics == second.numerics and first.outputs_digest == second.outputs_digest

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import traceback
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -16,7 +17,7 @@ from sdkdiff._core.errors import OUR_BUG, UsageError
 
 EXIT_USAGE = 2
 EXIT_INTERRUPTED = 130
-_OBJECTS_BETWEEN_COLLECTIONS = 10_000
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 """At Python's own 700, start-up keeps collecting among modules that never become garbage."""
 _COMMANDS = (
     *("compare", "matrix", "explain", "repair", "bisect", "reduce", "bundle", "replay", "fuzz"),
@@ -24,10 +25,11 @@ _COMMANDS = (
 )
 
 
-def build_app() -> typer.Typer:
+def build_app(arguments: Sequence[str]) -> typer.Typer:
+    """With just the command that `arguments` start with, if they do: making all the others' flags takes time."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
-    for name in _COMMANDS:
+    for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
         importlib.import_module(f"sdkdiff._cli.commands.{name}").register(app)
     return app
 
@@ -56,7 +58,7 @@ def main() -> None:
     logging.basicConfig(format="sdkdiff: %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled CI job is treated like Ctrl-C.
     try:
-        build_app()(prog_name="sdkdiff")
+        build_app(sys.argv[1:])(prog_name="sdkdiff")
     except UsageError as error:
         print(f"sdkdiff: {error}", file=sys.stderr)
         sys.exit(EXIT_USAGE)

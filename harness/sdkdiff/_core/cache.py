@@ -7,14 +7,16 @@ import contextlib
 import io
 import logging
 import os
-import tempfile
+import secrets
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.paths import home_dir
 from sdkdiff._worker import wire
+from sdkdiff._worker.packets import packets
 
 _LOG = logging.getLogger(__name__)
 _DEFAULT_MEGABYTES = 2048
@@ -46,13 +48,13 @@ class Cache:
     def get(self, key: str) -> Any | None:
         if self._folder is None:
             return None
-        path = self._folder / key
+        path = f"{self._folder}/{key}"
         try:
-            with path.open("rb") as file:
-                checksum, body = file.read(_CHECKSUM_BYTES), file.read()
+            with open(path, "rb", buffering=0) as file:
+                checksum, body = file.read(_CHECKSUM_BYTES), file.readall()
         except OSError:
             return None
-        if not body or checksum != _checksum(body):
+        if not body or checksum != _checksum([body]):
             return None
         with contextlib.suppress(OSError):
             os.utime(path)  # Pruning goes by last use.
@@ -61,17 +63,18 @@ class Cache:
     def put(self, key: str, value: object) -> None:
         if self._folder is None:
             return
-        body = b"".join(wire.encode_message(value))
-        if len(body) > self._max_bytes * (1 - _KEPT_SHARE):
+        chunks = packets(value)
+        size = sum(map(len, chunks))
+        if size > self._max_bytes * (1 - _KEPT_SHARE):
             return
         try:
-            _write_atomically(self._folder / key, _checksum(body), body)
+            _write_atomically(f"{self._folder}/{key}", _checksum(chunks), *chunks)
         except OSError as error:
             if not self._warned:
                 self._warned = True
                 _LOG.warning("Results are not being cached: %s: %s.", self._folder, error.strerror)
             return
-        self._unpruned_bytes += max(len(body), _DISK_BLOCK)
+        self._unpruned_bytes += max(size, _DISK_BLOCK)
         if self._unpruned_bytes > self._max_bytes * (1 - _KEPT_SHARE):
             self.prune()
 
@@ -100,16 +103,21 @@ class Cache:
             excess -= size
 
 
-def _checksum(body: bytes) -> bytes:
-    return zlib.crc32(body).to_bytes(_CHECKSUM_BYTES)
+def _checksum(chunks: Iterable[bytes]) -> bytes:
+    checksum = 0
+    for chunk in chunks:
+        checksum = zlib.crc32(chunk, checksum)
+    return checksum.to_bytes(_CHECKSUM_BYTES)
 
 
-def _write_atomically(path: Path, *chunks: bytes) -> None:
+def _write_atomically(path: str, *chunks: bytes) -> None:
+    partial = f"{path}.{secrets.token_hex(4)}.partial"
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     try:
-        descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
+        descriptor = os.open(partial, flags, 0o600)
     except FileNotFoundError:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        descriptor = os.open(partial, flags, 0o600)
     try:
         with open(descriptor, "wb") as file:
             file.writelines(chunks)

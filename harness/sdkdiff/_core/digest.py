@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from sdkdiff._core.paths import PACKAGE_DIR
 
+Stamp = tuple[int, ...]
 _SCALARS = (str, int, float, type(None), np.generic, Path)
 
 
@@ -25,10 +27,25 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def stamp_of(path: str | Path) -> Stamp:
+    """It changes when the file is written or replaced, or a folder's entries change. Empty if there is none."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
 @functools.cache
 def code_digest(*packages: str) -> str:
     """A digest of our own source in the named sub-packages, so that cached results die with the code."""
     return digest([path.read_bytes() for name in packages for path in sorted((PACKAGE_DIR / name).rglob("*.py"))])
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[np.generic]) -> str:
+    """numpy works it out anew each time, which takes longer than digesting a small array."""
+    return str(dtype)
 
 
 def _feed(hasher: "hashlib._Hash", part: object) -> None:
@@ -38,14 +55,14 @@ def _feed(hasher: "hashlib._Hash", part: object) -> None:
         hasher.update(b"bytes%d;" % len(part))
         hasher.update(part)
     elif isinstance(part, np.ndarray):
-        hasher.update(f"{part.dtype}{part.shape};".encode())
+        hasher.update(f"{_name_of(part.dtype)}{part.shape};".encode())
         is_plain = not part.dtype.hasobject
         hasher.update(part.ravel().view(np.uint8).data if is_plain and part.size else repr(part.tolist()).encode())
     elif isinstance(part, (list, tuple)):
         hasher.update(b"list%d;" % len(part))
         for item in part:
             _feed(hasher, item)
-    elif isinstance(part, Mapping):
+    elif isinstance(part, (dict, Mapping)):
         _feed(hasher, sorted(part.items(), key=lambda item: str(item[0])))
     elif dataclasses.is_dataclass(part):
         _feed(hasher, [getattr(part, field.name) for field in dataclasses.fields(part)])

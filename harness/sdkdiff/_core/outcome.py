@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from sdkdiff._core.digest import digest
 from sdkdiff._core.numerics import Numerics
 from sdkdiff._core.status import Status
 
@@ -61,6 +63,10 @@ class Outcome:
     """The optimiser passes that fired, in order, where the compiler names them."""
     compile_only: bool = False
     """The toolchain runs nothing, so there are no outputs even without a failure."""
+
+    @cached_property
+    def outputs_digest(self) -> str:
+        return digest(self.outputs)
 
     @property
     def offloaded_share(self) -> float | None:

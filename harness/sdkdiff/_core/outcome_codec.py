@@ -10,7 +10,7 @@ from sdkdiff._core.status import Status
 
 def outcome_to_data(outcome: Outcome) -> dict[str, Any]:
     return {
-        **vars(outcome),
+        **{name: getattr(outcome, name) for name in outcome.__dataclass_fields__},
         "outputs": [dict(sample) for sample in outcome.outputs],
         "failure": vars(outcome.failure) if outcome.failure else None,
         "numerics": vars(outcome.numerics),

@@ -8,7 +8,6 @@ from enum import StrEnum
 import numpy as np
 
 from sdkdiff._check.checker import Checked, Checker
-from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import SetupError
 from sdkdiff._core.numerics import Numerics, Precision
 from sdkdiff._core.status import Status
@@ -170,7 +169,7 @@ def _without_effect(checker: Checker, probe: Probe, checked: Checked) -> Iterato
         if value != toolchain.options.get(name):
             other = _check(checker, toolchain.with_options({name: value}), probe).outcome
             differs = other.numerics.precision is not checked.outcome.numerics.precision
-            if differs and digest(other.outputs) == digest(checked.outcome.outputs):
+            if differs and other.outputs_digest == checked.outcome.outputs_digest:
                 what = f"{name} has no effect: {value} and {toolchain.options.get(name)} give the same bits"
                 yield Finding("options", Result.SETUP, what, remedy)
             break

@@ -28,7 +28,7 @@ def _case_digest(ref: CaseRef) -> str:
         return ""
     try:
         if quick := ref.fingerprint and ref.fingerprint():
-            return quick
+            return quick.digest
         case = ref.load()
         return digest(case.run_digest, case.labels) if case.labels else case.run_digest
     except UsageError:

@@ -23,7 +23,7 @@ class PastPass:
         self._ref = ref
         rules = _rules(checker, plan) if ref.fingerprint else None
         self._content = ref.fingerprint() if rules and ref.fingerprint else None
-        self._key = self._content and digest("passed", rules, self._content, strict)
+        self._key = self._content and digest(f"passed {rules} {self._content.digest} {strict}")
 
     def recall(self, position: int) -> tuple[CaseRecord, dict[int, str]] | None:
         """The record, and the version that each side's SDK reported."""
@@ -36,27 +36,24 @@ class PastPass:
         return record, dict(stored["versions"])
 
     def remember(self, record: CaseRecord, versions: Mapping[int, str]) -> None:
-        if not (self._key and self._ref.fingerprint and all(run.cache_key and not run.faults for run in record.runs)):
+        if not (self._key and all(run.cache_key and not run.faults for run in record.runs)):
             return
-        if self._ref.fingerprint() == self._content:  # Or else its files changed while it ran.
+        if self._content and self._content.still_holds():  # Or else its files changed while it ran.
             runs = tuple(dataclasses.replace(run, cached=True) for run in record.runs)
             text = case_to_json(dataclasses.replace(record, runs=runs))
             self._cache.put(self._key, {"record": text, "versions": list(versions.items())})
 
 
 def _rules(checker: Checker, plan: Plan) -> str | None:
-    """A digest of all that decides a record besides the case. None if that cannot be known."""
+    """All that decides a record besides the case. None if that cannot be known."""
     settings, policy = checker.settings, checker.settings.policy
     if not checker.cache.enabled or settings.repeat > 1:
         return None
     toolchains = [*(slot.swept for slot in plan.slots), *filter(None, [policy.reference])]
     identities = [checker.runner.identity(toolchain) for toolchain in toolchains]
     slots = [(slot.variant, slot.side, plan.sides[slot.side].group) for slot in plan.slots]
-    return (
-        digest(identities, slots, policy.exact, policy.tolerances, settings.timeout, _own_code())
-        if all(identities)
-        else None
-    )
+    rules = (identities, slots, policy.exact, sorted(policy.tolerances.items()), settings.timeout, _own_code())
+    return repr(rules) if all(identities) else None
 
 
 @functools.cache

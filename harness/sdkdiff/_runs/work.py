@@ -157,7 +157,7 @@ class CaseWork:
             cache_key=checked.cache_key,
             outcome_file=outcome_file,
             cached=checked.cached,
-            outputs_digest=digest(outcome.outputs)[:_DIGEST_LENGTH] if outcome.outputs else "",
+            outputs_digest=outcome.outputs_digest[:_DIGEST_LENGTH] if outcome.outputs else "",
             offload=checked.offload,
             layers=checked.layers,
             difference=checked.difference,

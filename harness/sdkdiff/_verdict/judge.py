@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
-from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.numerics import Numerics
 from sdkdiff._core.outcome import Failure, Outcome, Sample
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.runner import Runner
@@ -31,6 +31,8 @@ _WIDE_BUDGET = 0.01
 _DEEP = 24
 """In nodes. In floating point, a fault in a shorter model stands out from the noise at its outputs."""
 
+_Judged = tuple[tuple[str, Numerics], Verdict]
+
 
 class Judge:
     """Safe to share between threads."""
@@ -41,7 +43,7 @@ class Judge:
         self._budgets = Budgets(runner, cache)
         self._sources = Sources(self.reference)
         self._policy = policy
-        self._verdicts: weakref.WeakKeyDictionary[Case, dict[str, Verdict]] = weakref.WeakKeyDictionary()
+        self._verdicts: weakref.WeakKeyDictionary[Case, list[_Judged]] = weakref.WeakKeyDictionary()
 
     def judge(self, case: Case, outcome: Outcome) -> Verdict:
         """Of the model as a whole."""
@@ -50,15 +52,16 @@ class Judge:
         if outcome.compile_only:
             return Verdict(Status.INCONCLUSIVE, "this toolchain compiles and runs nothing, so no value was checked")
         # Most versions and variants give the very same outputs.
-        verdicts, key = self._verdicts.setdefault(case, {}), digest(outcome.outputs, repr(outcome.numerics))
+        known, key = self._verdicts.setdefault(case, []), (outcome.outputs_digest, outcome.numerics)
         try:
-            if key not in verdicts:
-                verdicts[key] = self._ran(case, outcome)
+            verdict = next((verdict for other, verdict in known if other == key), None)
+            if verdict is None:
+                known.append((key, verdict := self._ran(case, outcome)))
         except NoReference as error:
             return Verdict(Status.BROKEN, f"{error}. Stored outputs would settle it", unvouched=Unvouched.NO_REFERENCE)
         except CaseError as error:
             return Verdict(Status.BROKEN, str(error))
-        return verdicts[key].noted(*remarks(case, outcome, verdicts[key].status))
+        return verdict.noted(*remarks(case, outcome, verdict.status))
 
     def layerwise(self, tiling: Tiling, outcome: Outcome, run: RunSubgraphs) -> Layerwise:
         """`run` runs another case on the toolchain that gave `outcome`."""

@@ -1,5 +1,6 @@
 """The right answer for a case, and for any tensor inside it."""
 
+import functools
 import sys
 import weakref
 from collections.abc import Sequence
@@ -159,6 +160,7 @@ class Reference:
         return self._runner.run(toolchain, Case(case.name, model, case.inputs), timeout=timeout)
 
 
+@functools.cache
 def _own_identity() -> str:
     """The second opinion's kernels are numpy's, and a worker's own code converts what goes in and out."""
     return digest(workers.identity(), np.__version__, code_digest("_worker", "_toolchains"))
