@@ -33,7 +33,7 @@ def test_the_readme_command_shows_known_regressions_and_what_they_share():
 def test_the_same_fault_in_a_users_model_is_new(sdkdiff, tmp_path):
     assert sdkdiff("cases", "export", "t1-add-conv-relu", "--out", "mine").returncode == 0
     done = sdkdiff("compare", "v8.6", "v9.1", "--cases", "mine")
-    assert (done.returncode, "1 new regression" in done.stdout, "emulated" in done.stdout) == (1, True, True)
+    assert (done.returncode, "Do not ship" in done.stdout, "emulated" in done.stdout) == (1, True, True)
 
 
 @pytest.mark.slow
@@ -99,7 +99,7 @@ def test_installed_outside_the_checkout(source, tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     command = [tmp_path / "env/bin/sdkdiff", "compare", "v8.6", "v9.1", "--cases", "t1-*"]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert (done.returncode, "1 known regression" in done.stdout) == (0, True), done.stderr
+    assert (done.returncode, "accept 1 known issue" in done.stdout) == (0, True), done.stderr
     assert len(list(tmp_path.glob("reports/*/report.html"))) == 1
 
 

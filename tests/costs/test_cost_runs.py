@@ -45,7 +45,7 @@ def simulated(priced, model):
 def test_a_cost_regresses_only_when_it_is_measured(simulated, tmp_path):
     plain = simulated(1500, measure=False, out=tmp_path / "o")
     assert (plain.exit_code, list(plain.changes["change"]), len(plain.costs)) == (0, ["same"], 0)
-    assert "Costs were not measured" in (tmp_path / "o" / "report.md").read_text()
+    assert "(add --measure)" in (tmp_path / "o" / "report.md").read_text()
     found = simulated(1500, out=tmp_path / "o")  # Its pass is in the cache by now.
     (change,) = found.changes.to_dict("records")
     assert (found.exit_code, change["change"], change["worse"], change["latency_ratio"]) == (
@@ -55,7 +55,10 @@ def test_a_cost_regresses_only_when_it_is_measured(simulated, tmp_path):
         1.5,
     )
     assert rows(tmp_path / "o" / "costs.csv")[0]["source"] == "estimated"
-    assert "--measure" in (tmp_path / "o" / "report.html").read_text().partition('class="commands"')[2]
+    assert (
+        "--measure"
+        in (tmp_path / "o" / "report.html").read_text().partition('class="command"')[2].partition("</pre>")[0]
+    )
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ def test_a_regression_exits_1_and_is_in_every_file(sdkdiff, models, tmp_path):
     done = sdkdiff("compare", GOOD, BAD, "--cases", models, "--out", "out")
     out = tmp_path / "out"
     assert done.returncode == 1
-    assert "1 new regression, in 1 of 4 cases." in done.stdout
+    assert "Do not ship: 1 of 4 models is worse." in done.stdout
     assert column(out / "changes.csv", "change") == {
         "abs": "same",
         "relu": "same",
@@ -35,7 +35,7 @@ def test_a_regression_exits_1_and_is_in_every_file(sdkdiff, models, tmp_path):
     suites = JUnitXml.fromfile(str(out / "junit.xml"))
     assert (suites.tests, suites.failures) == (4, 1)
     assert [test.name for suite in suites for test in suite if not test.is_passed] == ["tanh"]
-    assert "| tanh | pass | mismatch | regressed |" in (out / "report.md").read_text()
+    assert "| tanh | worse | pass → mismatch | moved 1 |" in (out / "report.md").read_text()
     assert len(list((out / "outcomes").iterdir())) == 1, "tensors are kept only for the failure"
 
 
@@ -88,10 +88,7 @@ def test_a_broken_case_is_unknown_and_the_others_run(models):
 def test_a_run_in_which_nothing_ran_is_not_green(models):
     refusing = f"{GOOD}:fault=refuse"
     result = api.compare(refusing, refusing, cases=models / "tanh.onnx")
-    assert (result.exit_code, result.conclusion) == (
-        2,
-        "No case gave outputs on both sides, of 1; 1 run not really compared.",
-    )
+    assert (result.exit_code, result.conclusion) == (2, "Cannot tell: no model gave outputs on both sides.")
 
 
 def test_a_sweep_applies_to_the_sides_that_do_not_pin_it(models, tmp_path):
@@ -120,7 +117,7 @@ def test_an_unchanged_rerun_runs_nothing(sdkdiff, models, tmp_path):
 
 def test_one_toolchain_is_judged_against_the_reference(sdkdiff, models):
     done = sdkdiff("matrix", BAD, "--cases", models)
-    assert (done.returncode, "1 new failure" in done.stdout) == (1, True)
+    assert (done.returncode, "1 of 4 models fails" in done.stdout) == (1, True)
     assert sdkdiff("matrix", f"{GOOD}:fault=refuse", "--cases", models).returncode == 0
 
 

@@ -52,7 +52,7 @@ def test_a_drop_is_a_task_regression_in_every_report(project, sdkdiff):
     assert change_in(project / "o") == ("regressed", "task", 1.0, 0.8)
     assert "100.00% → 80.00%" in done.stdout
     page = (project / "o" / "report.html").read_text()
-    assert page.count('<img src="data:image/jpeg') == 8
+    assert page.count("data:image/jpeg") == 8
     assert "7&lt;b&gt;.png" in page
 
 

@@ -187,4 +187,4 @@ def test_strict_fails_on_what_was_not_really_compared(checker, options):
     for strict, exit_code in ((False, 0), (True, 2)):
         run = run_of(checker, [scripted(options)] * 2, DEEP, strict=strict)
         assert (run.exit_code, junit_xml(run).count(b"<error")) == (exit_code, int(strict))
-        assert "1 run not really compared" in Content(Tables(run)).conclusion
+        assert Content(Tables(run)).tallies[0].endswith("1 not compared")

@@ -30,7 +30,7 @@ def test_shards_and_single_toolchains_merge(sdkdiff, models, tmp_path):
         assert sdkdiff(*run, "--shard", "2/2", "--only", name, "--out", f"parts/2-{number}").returncode == 0
     assert sdkdiff("merge", "parts", "--out", "merged").returncode == 1
     assert tables(tmp_path / "merged") == tables(tmp_path / "whole")
-    assert 'class="failure"' in (tmp_path / "merged/report.html").read_text()
+    assert "Expected against actual values" in (tmp_path / "merged/report.html").read_text()
 
     sdkdiff(*MATRIX, "--cases", models, "--shard", "2/2", "--out", "other")
     refusals = {
@@ -51,7 +51,7 @@ def test_a_project_file_holds_several_matrices(sdkdiff, models, tmp_path):
         f"[[matrix]]\ntoolchains = ['{BAD}', '{GOOD}']\n"
     )
     done = sdkdiff("matrix", "--project", "../sdkdiff.toml", cwd=models)
-    assert (done.returncode, "1 fixed, 11 same" in done.stdout) == (0, True), done.stdout
+    assert (done.returncode, "#3 → #4: 3 identical, 1 changed" in done.stdout) == (0, True), done.stdout
 
 
 def test_tox_has_an_environment_for_each_nightly_toolchain():

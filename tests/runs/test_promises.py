@@ -79,7 +79,7 @@ def test_a_refuted_pass_leaves_the_cache_and_an_outage_never_enters_it(caching, 
     assert run_of(caching, [scripted(), script("outage")], SMALL).exit_code == 2
     assert run_of(caching, [scripted(), script("right")], SMALL).exit_code == 0
     cached = run_of(caching, [scripted(), script("zeros")], SMALL)
-    assert "2 of 2 results came from the cache." in Content(Tables(cached)).notices
+    assert "2 of 2 results came from the cache." in Content(Tables(cached)).from_cache
     assert run_of(repeating(caching, 2), [scripted(), script("zeros")], SMALL).exit_code == 1
     assert run_of(caching, [scripted(), script("zeros")], SMALL).exit_code == 1
     healed = run_of(caching, [scripted(), script("right")], SMALL)

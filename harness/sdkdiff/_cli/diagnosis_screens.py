@@ -179,7 +179,7 @@ def print_bisection(out: Console, found: Bisection) -> None:
     if fixes := timeline.fixed_in_one_of:
         out.print(printable(f"Fixed in {f'one of {fixes[0]} to ' * (len(fixes) > 1)}{fixes[-1]}"), style="bold")
     stretches = [list(group) for _, group in itertools.groupby(timeline.releases, _result)]
-    table = TextTable("Timeline", ("releases", "result", "why"), list(map(_stretch_row, stretches)), 3)
+    table = TextTable("Timeline", ("releases", "result", "why"), list(map(_stretch_row, stretches)), 3, wraps=True)
     print_table(out, table, len(stretches), "bisect.json")
     out.print()
     if any(release.status is None for release in timeline.releases):

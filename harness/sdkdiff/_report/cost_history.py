@@ -4,13 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path
 
-import jinja2
 import pandas as pd
 
 from sdkdiff._check.costs.records import Cost
 from sdkdiff._report import pictures
+from sdkdiff._report.html_page import page_template
 from sdkdiff._runs.cost_table import RATIO_COLUMNS
 from sdkdiff._runs.history import KEYS
 
@@ -46,8 +45,6 @@ def cost_series(history: pd.DataFrame, pattern: str | None) -> list[CostSeries]:
 
 
 def history_page(series: Sequence[CostSeries]) -> str:
-    loader = jinja2.FileSystemLoader(Path(__file__).parent / "page")
-    template = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True).get_template("history.html")
-    return template.render(
+    return page_template("history.html").render(
         series=series[:_MOST_PLOTTED], left_out=len(series[_MOST_PLOTTED:]), plot=pictures.ratio_plot
     )

@@ -5,24 +5,19 @@ from collections import defaultdict
 
 from sdkdiff._check.costs.records import Cost, Figure, Source, Standing
 from sdkdiff._report.formats import TextTable, counted
+from sdkdiff._report.sides import Sides
 from sdkdiff._runs.run import Run, Step
 
 _MARKS = {Source.MEASURED: "", Source.REPORTED: " (reported)", Source.ESTIMATED: " (estimated)"}
 _ORDER = (Standing.WORSE, Standing.UNRESOLVED, Standing.WITHIN)
 
 
-def cost_notices(run: Run) -> list[str]:
-    if not any(step.before for step in run.steps):
-        return []
+def costs_not_measured(run: Run) -> list[str]:
     if run.header.cost_limits is None:
-        return ["Costs were not measured: --measure compares latency, memory, compile time and size."]
-    ratios = defaultdict(list)
-    for _, figure in _figures(run):
-        ratios[figure.cost].append(figure.ratio)
-    typical = [f"{cost} {statistics.median(ratios[cost]):.2f}x" for cost in Cost if cost in ratios]
-    said = [f"Costs, B over A, at the median: {', '.join(typical)}."] * bool(typical)
-    missing = [cost for cost in Cost if cost not in ratios]
-    return [" ".join(said + [f"Not measured: {', '.join(missing)}."] * bool(missing))]
+        return ["latency, memory, compile time and size (add --measure)"]
+    measured = {figure.cost for _, figure in _figures(run)}
+    missing = [cost.replace("-", " ") for cost in Cost if cost not in measured]
+    return [f"{', '.join(missing)} (no figure from both sides)"] * bool(missing)
 
 
 def costs_by_case(run: Run) -> TextTable:
@@ -30,15 +25,20 @@ def costs_by_case(run: Run) -> TextTable:
     figures = sorted(_figures(run), key=lambda item: (_ORDER.index(item[1].standing), -_nearness(item[1])))
     rows = [
         [
-            *(step.case.name, step.run.variant, run.side(step.run).name * (len(run.header.sides) > 2)),
+            *(step.case.name, step.run.variant, Sides(run.header).pair(step)),
             *(figure.cost + _MARKS[figure.source], figure.standing, *map(figure.unit.text, (figure.a, figure.b))),
             *(f"{figure.ratio:.2f}", f"{figure.limit:.2f}" if figure.limit else "off", f"{figure.noise:.1%}"),
         ]
         for step, figure in figures
     ]
-    headings = ["case", "variant", "on", "cost", "result", "A", "B", "B / A", "limit", "A against A"]
-    cases = counted(len({step.case.position for step, _ in figures}), "case")
-    return TextTable(f"Costs of {cases}", headings, rows, 5)
+    headings = ["model", "variant", "pair", "cost", "result", "A", "B", "B / A", "limit", "A against A"]
+    ratios = defaultdict(list)
+    for _, figure in figures:
+        ratios[figure.cost].append(figure.ratio)
+    typical = [f"{cost} {statistics.median(ratios[cost]):.2f}x" for cost in Cost if cost in ratios]
+    title = f"Costs of {counted(len({step.case.position for step, _ in figures}), 'model')}"
+    footnote = f"B over A at the median: {', '.join(typical)}." * (len(rows) > len(typical))
+    return TextTable(title, headings, rows, 5, footnote, optional_columns=2)
 
 
 def measuring_flags(run: Run, step: Step) -> list[str]:

@@ -1,5 +1,6 @@
 """Numbers and names as people read them, the same in every report."""
 
+import dataclasses
 import math
 import re
 import shlex
@@ -21,6 +22,21 @@ class TextTable:
     text_columns: int = 1
     """So many columns on the left hold text, and the rest numbers."""
     footnote: str = ""
+    optional_columns: int = 0
+    """So many on the right may be left out of a narrow screen."""
+    wraps: bool = False
+    """The last text column is prose."""
+
+    def without_empty_columns(self) -> "TextTable":
+        kept = [column for column in range(len(self.headings)) if any(row[column] for row in self.rows)]
+        return dataclasses.replace(
+            self,
+            headings=[self.headings[column] for column in kept],
+            rows=[[row[column] for column in kept] for row in self.rows],
+            text_columns=sum(column < self.text_columns for column in kept),
+            optional_columns=sum(column >= len(self.headings) - self.optional_columns for column in kept),
+            wraps=self.wraps and self.text_columns - 1 in kept,
+        )
 
 
 def printable(text: str) -> str:
@@ -34,6 +50,10 @@ def shorten(text: str, width: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def first_and_more(names: Sequence[str], most: int = 1) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
 def number(value: float | None, form: str = ".3g") -> str:

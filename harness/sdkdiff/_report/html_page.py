@@ -1,103 +1,95 @@
 """`report.html`: one file that works offline."""
 
+import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
-from sdkdiff._check.change import moved_nodes
-from sdkdiff._report import pictures
+from sdkdiff._core.status import Agreement
+from sdkdiff._report.answer import tally
 from sdkdiff._report.content import Content
-from sdkdiff._report.formats import counted, number, printable, shorten
-from sdkdiff._report.scores import scored_steps
-from sdkdiff._runs.causes import worth_drawing
-from sdkdiff._runs.records import Detail
-from sdkdiff._runs.run import EXIT_OK, Step
+from sdkdiff._report.formats import counted
+from sdkdiff._report.model_details import model_details
+from sdkdiff._report.model_table import OUTPUTS_LEGEND
+from sdkdiff._report.ratings import Rated, Rating
+from sdkdiff._runs.run import Step
 
 _MOST_FACTORS = 8
 _MOST_LISTED = 200
-_LONGEST_REASON = 300
+_MOST_WITH_PICTURES = 500
+_SHADED_FROM = (0.001, 0.01, 0.1)
+"""How far outputs must move, as a share of their RMS, for each darker shade."""
+_FILTERS = {
+    Rating.WORSE: "worse new",
+    Rating.KNOWN: "worse known",
+    Rating.BLOCKING: "not-compared",
+    Rating.NOT_COMPARED: "not-compared",
+    Rating.FIXED: "changed fixed",
+    Rating.CHANGED: "changed",
+    Rating.IDENTICAL: "identical",
+}
+"""Also the rows' CSS classes."""
 
 
-@dataclass(frozen=True)
-class _Figure:
-    caption: str
-    picture: Markup
-    wide: bool = False
+def page_template(name: str) -> jinja2.Template:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent / "page")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters.update(counted=counted)
+    return environment.get_template(name)
 
 
 def html_page(content: Content) -> str:
-    run, focus = content.run, content.focus
-    anchors = {id(step): f"failure-{at}" for at, step in enumerate(worth_drawing(run)) if step.detail}
-    focused = focus and focus.run.verdict.metrics and len(run.cases) > 1
-    tables = [
-        content.scores(),
-        *([content.accuracy(focus.case.name)] if focus and focused else []),
-        *(content.accuracy(), content.costs(), content.common(_MOST_FACTORS), content.moves()),
-    ]
-    loader = jinja2.FileSystemLoader(Path(__file__).parent / "page")
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(counted=counted, number=number, printable=printable)
-    return environment.get_template("report.html").render(
+    models = content.model_table
+    tables = [content.scores(), content.costs(), content.common(_MOST_FACTORS), content.moves()]
+    if len(content.models) > 1:  # A lone model's row is open, and has them.
+        tables.insert(2, content.margins())
+    one_tally = content.models and not content.sides.is_matrix
+    return page_template("report.html").render(
         content=content,
-        header=run.header,
-        ok=run.exit_code == EXIT_OK,
+        header=content.run.header,
+        counts=[(_FILTERS[rating].split()[0], text) for rating, text in tally(content.models)] if one_tally else [],
+        causes=content.cause_texts(_MOST_LISTED),
+        models=models,
+        filters={name for model in content.models for name in _FILTERS[model.rating].split()},
+        legend=OUTPUTS_LEGEND,
+        rows=_as_script_data(list(_rows(content))),
         tables=[table for table in tables if table.rows],
-        grid=_grid(content, anchors),
-        anchor=lambda step: anchors.get(id(step)),
-        figures=lambda step: list(_figures(content, step)),
-        scored=scored_steps(run),
         most_listed=_MOST_LISTED,
+        most_with_pictures=_MOST_WITH_PICTURES,
     )
 
 
-def _grid(content: Content, anchors: dict[int, str]) -> list[dict[str, Any]]:
-    """The heat map as data, the rows that matter most first. The page draws only those that fit its filter."""
-    rows: dict[tuple[int, str], dict[str, Any]] = {}
-    for step in content.run.steps:
-        run = step.run
-        blank = {"case": step.case.name, "variant": run.variant, "cells": [None] * len(content.run.header.sides)}
-        row = rows.setdefault((step.case.position, run.variant), {**blank, "about": step.case.description, "flags": []})
-        reason = shorten("; ".join(filter(None, (step.remark or run.verdict.reason, *step.notes))), _LONGEST_REASON)
-        change = f"{step.change or ''}{', known' * run.known}".removeprefix(", ").replace("same", "")
-        ratio = number(run.verdict.budget_ratio, ".2g") if run.verdict.budget_ratio else ""
-        row["cells"][run.side] = [run.status, ratio, change, reason, anchors.get(id(step), "")]
-        flags = {"new": step.new_trouble, "trouble": step.trouble, "failing": not run.status.passing}
-        row["flags"] += [flag for flag, raised in flags.items() if raised] + [run.status, *filter(None, [step.change])]
-    return sorted(rows.values(), key=lambda row: [flag not in row["flags"] for flag in ("new", "trouble", "failing")])
+def _rows(content: Content) -> Iterator[dict[str, Any]]:
+    """Each with its details as HTML, which the page parses only when the row is opened."""
+    macros: Any = page_template("model.html").module
+    for at, (model, cells) in enumerate(zip(content.models, content.model_table.rows, strict=True)):
+        details = model_details(content.run, model, with_pictures=at < _MOST_WITH_PICTURES or _has_detail(model))
+        texts = (text for section in details.sections for _, text in section.facts)
+        yield {
+            "id": f"model-{model.lead.case.position}",
+            "kinds": _FILTERS[model.rating],
+            "cells": cells,
+            "shade": _shade(model.lead),
+            "text": " ".join((model.lead.case.description, model.lead.run.variant, *texts)),
+            "details": str(macros.details(model.lead.case, details)),
+        }
 
 
-def _figures(content: Content, step: Step) -> Iterator[_Figure]:
-    detail = step.detail
-    assert detail
-    if detail.expected:
-        yield from _value_figures(detail, step.run.verdict.output)
-    if detail.by_layer:
-        ends = detail.by_layer[0][0], detail.by_layer[-1][0]
-        caption = "Error by layer, relative to the layer's values, with what it inherits"
-        yield _Figure(caption, pictures.bar_chart("Error by layer", detail.by_layer, ends))
-    moved = moved_nodes(step.before.placement, step.run.placement) if step.before else []
-    placed = [run for run in (step.before, step.run) if run and run.placement] or [step.run]
-    more = f", without its last {counted(detail.nodes_not_drawn, 'node')}" * bool(detail.nodes_not_drawn)
-    for run in placed if detail.graph else ():
-        legend = f": filled nodes are offloaded{', heavy borders moved' * bool(moved)}" * bool(run.placement)
-        caption = f"The graph on {content.run.side(run).label}{more}{legend}"
-        yield _Figure(caption, pictures.placement_graph(detail.graph, run.placement, moved), wide=True)
+def _has_detail(model: Rated) -> bool:
+    return bool(model.lead.case.details)
 
 
-def _value_figures(detail: Detail, output: str) -> Iterator[_Figure]:
-    shape = "x".join(map(str, detail.shape)) or "a scalar"
-    yield _Figure(
-        f"Expected (line) and actual (crosses) in {output} ({shape}), flattened", pictures.values_plot(detail)
-    )
-    if detail.channels > 1:
-        per_bar = -(-detail.channels // len(detail.by_channel))
-        bars = [(f"channel {at * per_bar}", error) for at, error in enumerate(detail.by_channel)]
-        yield _Figure(
-            "Largest error by channel", pictures.bar_chart("Error by channel", bars, ("0", str(detail.channels - 1)))
-        )
-    if sum(map(len, detail.by_position)) > 1:
-        yield _Figure("Largest error by position: darker is worse", pictures.position_map(detail.by_position))
+def _shade(step: Step) -> int:
+    found = step.difference
+    if found.outputs is not Agreement.CHANGED:
+        return 0
+    return sum(found.size is None or not found.size < limit for limit in _SHADED_FROM)
+
+
+def _as_script_data(data: object) -> Markup:
+    """Only `</` and `<!` can end a script early. To escape every bracket would double the page."""
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+    return Markup(text.replace("</", "<\\/").replace("<!", "\\u003c!"))

@@ -1,18 +1,15 @@
 """Small SVG pictures of a failure. Shape and lightness carry the meaning, so they read without colour vision."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from markupsafe import Markup
 
-from sdkdiff._core.outcome import NodePlacement
 from sdkdiff._report.formats import number, printable, shorten
-from sdkdiff._runs.records import Detail, GraphNode
+from sdkdiff._runs.records import Detail
 
-_WIDTH, _HEIGHT = 360, 120
+_WIDTH, _HEIGHT = 340, 120
 _LEFT, _TOP, _BOTTOM = 66, 8, 20
-_BOX_WIDTH, _BOX_HEIGHT, _BOX_GAP_X, _BOX_GAP_Y = 104, 30, 18, 8
 _SHADES = 8
 
 
@@ -84,43 +81,6 @@ def position_map(rows: Sequence[Sequence[float]]) -> Markup:
         '<svg role="img" aria-label="Error by position" class="map" width="{:.0f}" height="{:.0f}" '
         'viewBox="0 0 {} {}" shape-rendering="crispEdges">{}</svg>'
     ).format(size * len(rows[0]), size * len(rows), len(rows[0]), len(rows), body)
-
-
-def placement_graph(nodes: Sequence[GraphNode], placement: Mapping[str, NodePlacement], moved: Sequence[str]) -> Markup:
-    """Left to right. Offloaded nodes are filled, the host's are hollow, and those that moved have a heavy border."""
-    depths: list[int] = []
-    corners, in_column = [], Counter[int]()
-    for node in nodes:
-        depths.append(depth := 1 + max((depths[source] for source in node.reads), default=-1))
-        corners.append((2 + depth * (_BOX_WIDTH + _BOX_GAP_X), 2 + in_column[depth] * (_BOX_HEIGHT + _BOX_GAP_Y)))
-        in_column[depth] += 1
-    edges = "".join(_edge(corners[source], corners[at]) for at, node in enumerate(nodes) for source in node.reads)
-    boxes = Markup().join(
-        _box(node, corner, placement.get(node.label), node.label in moved)
-        for node, corner in zip(nodes, corners, strict=True)
-    )
-    width, height = (max(corner[axis] for corner in corners) for axis in (0, 1))
-    return Markup(
-        '<svg role="img" aria-label="The graph by core" width="{}" height="{}"><path class="edge" d="{}"/>{}</svg>'
-    ).format(width + _BOX_WIDTH + 4, height + _BOX_HEIGHT + 14, edges, boxes)
-
-
-def _edge(source: tuple[int, int], target: tuple[int, int]) -> str:
-    x1, y1, x2, y2 = source[0] + _BOX_WIDTH, source[1] + _BOX_HEIGHT // 2, target[0], target[1] + _BOX_HEIGHT // 2
-    if x2 - x1 <= _BOX_GAP_X:
-        return f"M{x1} {y1}L{x2} {y2}"
-    below = max(y1, y2) + _BOX_HEIGHT // 2 + _BOX_GAP_Y // 2  # A skip passes under the boxes between.
-    return f"M{x1} {y1}L{x1 + _BOX_GAP_X // 2} {below}H{x2 - _BOX_GAP_X // 2}L{x2} {y2}"
-
-
-def _box(node: GraphNode, corner: tuple[int, int], place: NodePlacement | None, moved: bool) -> Markup:
-    classes = ["node", "offloaded" * bool(place and place.offloaded), "moved" * moved]
-    tip = printable(f"{node.label}: {place.reason}" if place and place.reason else node.label)
-    lines = shorten(printable(node.operator), 16), shorten(printable(place.core if place else node.label), 16)
-    return Markup(
-        '<g class="{}" transform="translate({} {})"><title>{}</title><rect width="{}" height="{}" rx="4"/>'
-        '<text x="6" y="13">{}</text><text x="6" y="25" class="small">{}</text></g>'
-    ).format(" ".join(filter(None, classes)), *corner, tip, _BOX_WIDTH, _BOX_HEIGHT, *lines)
 
 
 def _chart(title: str, body: Markup, limits: tuple[float, float], ends: tuple[str, str]) -> Markup:

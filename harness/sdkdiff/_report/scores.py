@@ -1,6 +1,7 @@
 """What the reports say about scores on labelled data."""
 
 from sdkdiff._report.formats import TextTable, number
+from sdkdiff._report.sides import Sides
 from sdkdiff._runs.run import Run, Step
 
 
@@ -15,7 +16,7 @@ def scores_by_case(run: Run) -> TextTable:
     alone = [step for step in run.steps if step.run.score is not None and len(run.header.sides) == 1]
     for step in (*scored_steps(run), *alone):
         score = step.difference.score
-        on = run.side(step.run).name * (len(run.header.sides) > 2)
+        on = Sides(run.header).pair(step)
         start = [step.case.name, step.run.variant, on, step.case.metric, number(step.case.float_score, ".2%")]
         if score is None:
             rows.append([*start, number(step.run.score, ".2%"), *[""] * 5])
@@ -23,5 +24,17 @@ def scores_by_case(run: Run) -> TextTable:
         interval = f"{score.low * 100:+.2f} to {score.high * 100:+.2f}"
         counts = (f"{count:,}" for count in (score.lost_count, score.gained_count, score.items))
         rows.append([*start, "", f"{score.score_a:.2%} → {score.score_b:.2%}", interval, *counts])
-    headings = ["case", "variant", "on", "metric", "float", "score", "A → B", "95% interval", "worse", "better", "of"]
-    return TextTable("Scores on labelled data", headings, rows, 4, "The interval is of B - A, in points.")
+    headings = [
+        "model",
+        "variant",
+        "pair",
+        "metric",
+        "float",
+        "score",
+        "A → B",
+        "95% interval",
+        "worse",
+        "better",
+        "of",
+    ]
+    return TextTable("Scores on labelled data", headings, rows, 4, "The interval is of B - A, in points.", 3)

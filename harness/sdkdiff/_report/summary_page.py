@@ -5,45 +5,59 @@ from collections.abc import Sequence
 
 from sdkdiff._report import markdown
 from sdkdiff._report.content import Content
-from sdkdiff._report.formats import TextTable, shorten
+from sdkdiff._report.formats import TextTable, counted, shorten
+from sdkdiff._report.model_table import OUTPUTS_LEGEND
 
 _MOST_ROWS = 100
+_MOST_MODELS = 30
+_MOST_CAUSES = 30
 _MOST_FACTORS = 8
 _LONGEST_CELL = 200
+_LONGEST_LINE = 600
 
 
 def summary_page(content: Content) -> str:
-    header, focus = content.run.header, content.focus
-    parts = [f"# {markdown.escape(content.title)}", f"**{markdown.escape(content.conclusion)}**"]
-    parts += map(markdown.escape, (content.tally, *content.notices))
-    parts += _table(content.findings(), "changes.csv")
+    parts = [f"# {markdown.escape(content.conclusion)}"]
+    parts.append("\n".join(f"- **{mark}** = {markdown.escape(label)}" for mark, label in content.sides.named))
+    parts += (f"**{markdown.escape(tally)}**" for tally in content.tallies)
+    parts += _list("Not checked", content.not_checked)
+    parts += _causes(content)
+    parts += _table(dataclasses.replace(content.model_table, footnote=OUTPUTS_LEGEND), "report.html", _MOST_MODELS)
     parts += _table(content.scores(), "changes.csv")
-    if focus and focus.run.verdict.metrics and len(content.run.cases) > 1:
-        parts += _table(content.accuracy(focus.case.name), "runs.csv")
-    parts += _table(content.accuracy(), "accuracy.csv")
     parts += _table(content.costs(), "costs.csv")
+    parts += _table(content.margins(), "runs.csv")
     parts += _table(content.common(_MOST_FACTORS), "common.csv")
     parts += _table(content.moves(), "moves.csv")
-    parts += _table(content.by_cause(), "report.html")
-    parts += _list("Not judged", content.unjudged)
-    parts += _list("Not really compared", content.uncompared)
     parts += _list("Known issues that no longer fail", content.no_longer_failing)
+    parts += _list("Fixed", content.fixed)
+    parts += _list("Not compared, in one variant or more", content.gaps)
     parts += _list("Notes", content.notes)
-    if focus:
-        parts += ["## Next", markdown.code_block("\n".join(content.commands(focus)), "sh")]
-    parts.append(markdown.escape(f"Reference: stored outputs, else {header.reference}. CPU: {header.cpu}."))
+    parts += map(markdown.escape, (*content.from_cache, content.provenance))
     return "\n\n".join(parts) + "\n"
 
 
-def _table(table: TextTable, rest_is_in: str) -> list[str]:
+def _causes(content: Content) -> list[str]:
+    parts = [f"## {content.causes_title}"] * bool(content.causes)
+    for cause in content.cause_texts(_MOST_CAUSES):
+        parts.append(f"**{_line(cause.heading)}**")
+        parts += [*map(_line, cause.lines), markdown.code_block(cause.command, "sh")]
+    more = len(content.causes) - _MOST_CAUSES
+    return parts + [f"`report.html` has {counted(more, 'more cause')}."] * (more > 0)
+
+
+def _table(table: TextTable, rest_is_in: str, most: int = _MOST_ROWS) -> list[str]:
     if not table.rows:
         return []
-    rows = [[shorten(cell, _LONGEST_CELL) for cell in row] for row in table.rows[:_MOST_ROWS]]
+    rows = [[shorten(cell, _LONGEST_CELL) for cell in row] for row in table.rows[:most]]
     more = [f"{len(table.rows) - len(rows):,} more rows are in `{rest_is_in}`."] * (len(table.rows) > len(rows))
     return [f"## {markdown.escape(table.title)}", markdown.table(dataclasses.replace(table, rows=rows)), *more]
 
 
 def _list(title: str, lines: Sequence[str]) -> list[str]:
-    items = [f"- {markdown.escape(line)}" for line in lines[:_MOST_ROWS]]
+    items = [f"- {_line(line)}" for line in lines[:_MOST_ROWS]]
     more = [f"- {len(lines) - len(items):,} more are in `runs.csv`."] * (len(lines) > len(items))
     return [f"## {title}", "\n".join(items + more)] if lines else []
+
+
+def _line(text: str) -> str:
+    return markdown.escape(shorten(text.strip(), _LONGEST_LINE))

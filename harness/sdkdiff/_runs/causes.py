@@ -1,25 +1,60 @@
-"""Grouping failures by cause: the one that `--explain` found, or else what they have in common."""
+"""Grouping failures by cause: their known issue, what `--explain` found, or else what they have in common."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
-from sdkdiff._runs.factors import factor_members, judged_steps, rank_factors
-from sdkdiff._runs.run import Run, Step, failure_kind
+from sdkdiff._check.failure import COLLAPSED, symptom_of
+from sdkdiff._core.status import Status, Worse
+from sdkdiff._runs.factors import factor_members, rank_factors
+from sdkdiff._runs.run import Run, Step
+from sdkdiff._verdict.verdict import Symptom
 
 MOST_DRAWN = 50
 _MOST_FACTORS_PER_TOOLCHAIN = 12
 _MOST_OPERATORS_NAMED = 4
+_IN_WORDS: dict[str, str] = {
+    Symptom.VALUES: "wrong values",
+    COLLAPSED: "a constant output",
+    Symptom.SHAPE: "a wrong shape",
+    Symptom.TYPE: "a wrong type",
+    Symptom.MISSING: "a missing output",
+    Symptom.NOT_FINITE: "NaN or Inf",
+    Symptom.TASK: "a lower score",
+    Status.UNSUPPORTED: "a refusal",
+    Status.ERROR: "an error",
+    Status.CRASH: "a crash",
+    Status.TIMEOUT: "a timeout",
+    Status.FLAKY: "a failure that comes and goes",
+    Worse.OFFLOAD: "less work on the accelerator",
+    Worse.LATENCY: "higher latency",
+    Worse.MEMORY: "more memory",
+    Worse.COMPILE_TIME: "a slower compile",
+    Worse.SIZE: "a larger artefact",
+}
+
+
+class Basis(Enum):
+    """What a cause's title rests on."""
+
+    KNOWN_ISSUE = auto()
+    EXPLAINED = auto()
+    RESEMBLANCE = auto()
 
 
 @dataclass(frozen=True)
 class Cause:
     side: int
     title: str
+    basis: Basis
     steps: tuple[Step, ...]
     """The most urgent first."""
-    proved: bool
+
+    @property
+    def cases(self) -> list[str]:
+        return list(dict.fromkeys(step.case.name for step in self.steps))
 
 
 def urgency(step: Step) -> tuple[bool, ...]:
@@ -29,48 +64,68 @@ def urgency(step: Step) -> tuple[bool, ...]:
 
 
 def causes(run: Run) -> list[Cause]:
-    groups: dict[tuple[int, str, bool], list[Step]] = defaultdict(list)
-    for side in range(len(run.header.sides)):
-        for step, title, proved in _titled_failures(judged_steps(run.steps, side)):
-            groups[side, title, proved].append(step)
-    for step in run.troubles:
-        if not step.run.status.faulty:  # It is refused now, or is right by itself and still worse than before.
-            title = step.explained.cause if step.explained else _symptom_in_model(step)
-            groups[step.run.side, title, bool(step.explained)].append(step)
-    found = [
-        Cause(side, title, tuple(sorted(steps, key=urgency)), proved) for (side, title, proved), steps in groups.items()
-    ]
-    return sorted(found, key=lambda cause: (urgency(cause.steps[0])[:2], -len(cause.steps), cause.side, cause.title))
+    """Of the run's troubles: the new first, and among those the one that hits most."""
+    return _grouped(run, run.troubles)
 
 
 def worth_drawing(run: Run) -> list[Step]:
-    """The failures to show in detail: one for each cause, then a second for each, and so on."""
-    rounds = itertools.zip_longest(*(cause.steps for cause in causes(run)))
-    return list(itertools.islice((step for steps in rounds for step in steps if step), MOST_DRAWN))
+    """One trouble for each cause, then a second for each, and so on. Other failures get the room that is left."""
+    others = [step for step in run.tested_steps if step.run.status.faulty and not step.trouble]
+    in_turn = (
+        step
+        for group in (run.troubles, others)
+        for steps in itertools.zip_longest(*(cause.steps for cause in _grouped(run, group)))
+        for step in filter(None, steps)
+    )
+    return list(itertools.islice(in_turn, MOST_DRAWN))
 
 
-def _titled_failures(steps: list[Step]) -> Iterator[tuple[Step, str, bool]]:
-    failed = {position for position, step in enumerate(steps) if step.run.status.faulty}
-    if not failed:
-        return
-    passed = set(range(len(steps))) - failed
-    for position in sorted(failed):
-        if explained := steps[position].explained:
-            failed.remove(position)
-            yield steps[position], explained.cause, True
-    members = factor_members(steps)
+def _grouped(run: Run, steps: Sequence[Step]) -> list[Cause]:
+    groups: dict[tuple[int, str, Basis], list[Step]] = defaultdict(list)
+    unexplained: dict[int, list[Step]] = defaultdict(list)
+    for step in steps:
+        if listing := step.run.listing:
+            groups[step.run.side, listing.reason or _symptom(step), Basis.KNOWN_ISSUE].append(step)
+        elif step.explained:
+            groups[step.run.side, step.explained.cause, Basis.EXPLAINED].append(step)
+        else:
+            unexplained[step.run.side].append(step)
+    for side, failures in unexplained.items():
+        passes = [step for step in run.steps if step.run.side == side and not step.run.faults]
+        for step, title in _titled_by_resemblance(failures, passes):
+            groups[side, title, Basis.RESEMBLANCE].append(step)
+    found = [Cause(*key, tuple(sorted(members, key=urgency))) for key, members in groups.items()]
+    return sorted(found, key=lambda cause: (urgency(cause.steps[0])[0], -len(cause.cases), cause.side, cause.title))
+
+
+def _titled_by_resemblance(failures: list[Step], passes: list[Step]) -> Iterator[tuple[Step, str]]:
+    failed = set(range(len(failures)))
+    passed = set(range(len(failures), len(failures) + len(passes)))
+    members = factor_members([*failures, *passes]) if len(failures) > 1 else {}
     for _ in range(_MOST_FACTORS_PER_TOOLCHAIN):
         ranked = rank_factors(members, failed, failed | passed) if failed else []
         shared = next((factor for factor in ranked if factor.telling), None)
         if shared is None:
             break
         for position in sorted(failed & shared.members):
-            yield steps[position], f"{steps[position].run.status} with {shared.name}", False
+            yield failures[position], f"{_symptom(failures[position])} with {shared.name}"
         failed.difference_update(shared.members)
     for position in sorted(failed):
-        yield steps[position], _symptom_in_model(steps[position]), False
+        yield failures[position], _symptom(failures[position]) + _place(failures[position])
 
 
-def _symptom_in_model(step: Step) -> str:
-    operators = list(dict.fromkeys(step.case.operators.values()))
-    return failure_kind(step.run) + f" in {', '.join(operators)}" * (0 < len(operators) <= _MOST_OPERATORS_NAMED)
+def _symptom(step: Step) -> str:
+    """Of its first fault, which is about values if any is."""
+    run, kind = step.run, next((fault.kind for fault in step.run.faults), Worse.VALUES)
+    if kind is not Worse.VALUES:
+        return _IN_WORDS[kind]
+    if run.status.passing or run.status is Status.BROKEN:
+        return "more error than on A" if run.status.passing else "other outputs than A's"
+    return _IN_WORDS.get(symptom_of(run.verdict) or run.status, run.status) + f" at {run.stage}" * bool(run.stage)
+
+
+def _place(step: Step) -> str:
+    known = step.case.operators
+    nodes = next((fault.nodes for fault in step.run.faults if fault.nodes), known)
+    operators = list(dict.fromkeys(known[node] for node in nodes if node in known))
+    return f" in {', '.join(operators)}" * (0 < len(operators) <= _MOST_OPERATORS_NAMED)

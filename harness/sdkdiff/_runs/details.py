@@ -13,12 +13,12 @@ from sdkdiff._check.checker import Checker
 from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.errors import OUR_BUG, UsageError
 from sdkdiff._core.outcome import Array, Outcome
-from sdkdiff._core.status import Status
+from sdkdiff._core.status import Worse
 from sdkdiff._diagnose.layers import layer_errors
 from sdkdiff._diagnose.patterns import describe_error
-from sdkdiff._graph.index import GraphIndex
 from sdkdiff._runs.kept import read_outcome
-from sdkdiff._runs.records import Detail, GraphNode, RunRecord
+from sdkdiff._runs.plan import Plan
+from sdkdiff._runs.records import Detail, RunRecord
 from sdkdiff._runs.run import Step
 from sdkdiff._toolchains.toolchain import Toolchain
 
@@ -28,7 +28,6 @@ _VALUES_SHOWN = 96
 _MOST_CHANNELS = 128
 _MOST_PIXELS = 48
 _MOST_LAYERS = 400
-_MOST_NODES = 60
 
 
 @dataclass(frozen=True)
@@ -37,37 +36,32 @@ class DetailWork:
     ref: CaseRef
     run: RunRecord
     outcome: Outcome
-    toolchain: Toolchain | None
-    """None if it cannot be run again."""
+    to_trace: tuple[tuple[Toolchain, str], ...]
+    """The toolchains whose layers are to be drawn, B last, each with the cache key of its run."""
 
     @classmethod
-    def of(cls, step: Step, ref: CaseRef, folder: Path, toolchain: Toolchain | None) -> "DetailWork":
+    def of(cls, step: Step, ref: CaseRef, folder: Path, plan: Plan | None) -> "DetailWork":
+        """Without a plan, no toolchain is run again."""
         kept = step.run.outcome_file  # None is kept for a run that only got dearer.
-        return cls(step.case.position, ref, step.run, read_outcome(folder / kept) if kept else Outcome(), toolchain)
+        outcome = read_outcome(folder / kept) if kept else Outcome()
+        sides = [(plan.swept(run.variant, run.side), run.cache_key) for run in step.sides] if plan else []
+        usable = all(toolchain.profile.takes_any_model for toolchain, _ in sides) and _needs_tracing(step)
+        return cls(step.case.position, ref, step.run, outcome, tuple(sides) if usable else ())
 
     def __call__(self, checker: Checker) -> tuple[int, Detail]:
         detail = Detail(self.run.variant, self.run.side, log=self.outcome.log[-_LOG_CHARACTERS:])
         # A picture is not worth failing a finished run for, so whatever cannot be had is left out.
         try:
             case = self.ref.load()
-            detail = _with_graph(detail, case.model.index)
             detail = self._with_values(detail, checker, case)
-            if self.toolchain and self.run.status is Status.MISMATCH and len(case.model.index.live_nodes) > 1:
-                detail = dataclasses.replace(detail, by_layer=self._by_layer(checker, self.toolchain, case))
+            if self.to_trace:
+                *before, after = (_by_layer(checker, case, *side) for side in self.to_trace)
+                detail = dataclasses.replace(detail, by_layer=after, by_layer_before=before[0] if before else ())
         except UsageError:
             pass
         except Exception:
             _LOG.exception("The pictures of %s are missing; %s.", self.ref.name, OUR_BUG)
         return self.position, detail
-
-    def _by_layer(self, checker: Checker, toolchain: Toolchain, case: Case) -> tuple[tuple[str, float], ...]:
-        key = self.run.cache_key and digest("layers", self.run.cache_key, code_digest("_diagnose", "_verdict"))
-        layers = checker.cache.get(key) if key else None
-        if layers is None:
-            layers = [(layer.node, layer.accumulated) for layer in layer_errors(checker, toolchain, case)]
-            if key:
-                checker.cache.put(key, layers)
-        return tuple((node, error) for node, error in layers[:: math.ceil(len(layers) / _MOST_LAYERS) or 1])
 
     def _with_values(self, detail: Detail, checker: Checker, case: Case) -> Detail:
         name = self.run.verdict.output or case.model.output_names[0]
@@ -96,6 +90,23 @@ class DetailWork:
         )
 
 
+def _needs_tracing(step: Step) -> bool:
+    """B's values are wrong, and the layer-wise comparison has not already measured each layer."""
+    worse_values = any(fault.kind is Worse.VALUES for fault in step.run.faults) and step.run.verdict.metrics
+    measured = all(run.layers and run.layers.subgraphs for run in step.sides)
+    return bool(worse_values) and not measured and len(step.case.operators) > 1
+
+
+def _by_layer(checker: Checker, case: Case, toolchain: Toolchain, run_key: str) -> tuple[tuple[str, float], ...]:
+    key = run_key and digest("layers", run_key, code_digest("_diagnose", "_verdict"))
+    layers = checker.cache.get(key) if key else None
+    if layers is None:
+        layers = [(layer.node, layer.accumulated) for layer in layer_errors(checker, toolchain, case)]
+        if key:
+            checker.cache.put(key, layers)
+    return tuple((node, error) for node, error in layers[:: math.ceil(len(layers) / _MOST_LAYERS) or 1])
+
+
 def _absolute_error(actual: Array, expected: Array) -> Array:
     got, want = actual.astype(np.float64), expected.astype(np.float64)
     with np.errstate(all="ignore"):
@@ -119,16 +130,3 @@ def _pooled(values: Array, most: int) -> Array:
 
 def _rounded(values: Array) -> tuple[float, ...]:
     return tuple(float(f"{value:.5g}") for value in values.astype(np.float64))
-
-
-def _with_graph(detail: Detail, index: GraphIndex) -> Detail:
-    drawn = {position: number for number, position in enumerate(index.live_nodes[:_MOST_NODES])}
-    graph = tuple(
-        GraphNode(
-            index.labels[position],
-            index.nodes[position].op_type,
-            tuple(drawn[source] for name in index.reads[position] if (source := index.producer.get(name, -1)) in drawn),
-        )
-        for position in drawn
-    )
-    return dataclasses.replace(detail, graph=graph, nodes_not_drawn=len(index.live_nodes) - len(drawn))

@@ -201,10 +201,8 @@ def _with_details(run: Run, request: Request, executor: Executor, folder: Path) 
     def tasks() -> Iterator[DetailWork]:
         for step in worth_drawing(run):
             ref = request.refs[step.case.position]
-            toolchain = request.plan.swept(step.run.variant, step.run.side)
-            may_run = request.given is None and toolchain.profile.takes_any_model
             ref = _portable(ref)[0] if executor.remote else ref
-            yield DetailWork.of(step, ref, folder, toolchain if may_run else None)
+            yield DetailWork.of(step, ref, folder, request.plan if request.given is None else None)
 
     cases = {case.position: case for case in run.cases}
     for position, detail in executor.results(tasks()):

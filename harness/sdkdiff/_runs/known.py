@@ -213,6 +213,7 @@ def _listing(entry: str, issue: Issue) -> Listing:
         _as_tuple(issue.outputs),
         _as_tuple(issue.nodes),
         issue.size,
+        workaround=issue.workaround,
     )
 
 

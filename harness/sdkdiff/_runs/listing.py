@@ -30,6 +30,7 @@ class Listing:
     size: float | None = None
     expects_failure: bool = False
     """A pass of this run would show that the issue is fixed."""
+    workaround: str = ""
 
     def covers(self, fault: Loss, verdict: Verdict, stage: str) -> bool:
         if fault.kind not in self.worse or (self.statuses and verdict.status not in self.statuses):

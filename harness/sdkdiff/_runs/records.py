@@ -129,14 +129,8 @@ class Explained:
     nodes: tuple[str, ...] = ()
     pattern: str = ""
     workaround: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class GraphNode:
-    label: str
-    operator: str
-    reads: tuple[int, ...]
-    """The positions, among the nodes drawn, of those that feed it."""
+    repair: str = ""
+    """The rewrites that were seen to make it pass."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,8 +150,9 @@ class Detail:
     by_channel: tuple[float, ...] = ()
     by_position: tuple[tuple[float, ...], ...] = ()
     by_layer: tuple[tuple[str, float], ...] = ()
-    graph: tuple[GraphNode, ...] = ()
-    nodes_not_drawn: int = 0
+    """Each layer's relative error with what it inherits, unless the run has the layers' own errors."""
+    by_layer_before: tuple[tuple[str, float], ...] = ()
+    """The same on A."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property
 
 from sdkdiff._check.change import change_between, moved_nodes
@@ -18,6 +19,19 @@ EXIT_REGRESSION = 1
 EXIT_UNJUDGED = 2
 _GAVE_OUTPUTS = (Status.PASS, Status.MISMATCH, Status.FLAKY)
 """An `inconclusive` run may be a compile that ran nothing."""
+
+
+class Gap(Enum):
+    """The ways in which a result that is no regression is no proof either."""
+
+    UNJUDGED = auto()
+    FAILS_ON_BOTH = auto()
+    REFUSED = auto()
+    NO_RIGHT_ANSWER = auto()
+    IDLE_ACCELERATOR = auto()
+    INCONCLUSIVE = auto()
+    SCORE_AT_CHANCE = auto()
+    UNSETTLED_COST = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,27 +74,37 @@ class Step:
         return ""
 
     @property
-    def not_compared(self) -> str:
-        """Why a result that is no regression is no proof either. `--strict` fails on it."""
+    def gap(self) -> tuple[Gap, str] | None:
+        """With its reason. A known issue excuses a gap, and does not close it."""
         run = self.run
+        if self.not_judged:
+            return Gap.UNJUDGED, self.not_judged
         if self.costs.unresolved and not self.new_trouble:
-            return self.costs.reason
+            return Gap.UNSETTLED_COST, self.costs.reason
         if self.difference.costs and not self.costs.figures and not self.new_trouble:
-            return "no cost could be measured"
-        if self.trouble or run.known:
-            return ""
+            return Gap.UNSETTLED_COST, "no cost could be measured"
+        if self.trouble:
+            return None
         if self.difference.settled_by_a:
-            return f"B gives A's outputs, but {run.verdict.reason}"
+            return Gap.NO_RIGHT_ANSWER, f"B gives A's outputs, but {run.verdict.reason}"
         if self.change is Change.STILL_FAILING:
-            return f"it fails on both sides: {run.verdict.reason}"
+            return Gap.FAILS_ON_BOTH, f"it fails on both sides: {run.verdict.reason}"
         if run.status is Status.UNSUPPORTED:
-            return f"it is refused: {run.verdict.reason}"
+            return Gap.REFUSED, f"it is refused: {run.verdict.reason}"
         if run.offload and run.offload.accelerator_idle:
-            return f"only {run.offload.share:.0%} of its work ran on the accelerator"
+            return Gap.IDLE_ACCELERATOR, f"only {run.offload.share:.0%} of its work ran on the accelerator"
         if self.difference.score and self.difference.score.warning:
-            return self.difference.score.warning
-        inconclusive = (side for side in self.sides if side.status is Status.INCONCLUSIVE)
-        return next((f"it is inconclusive: {side.verdict.reason}" for side in inconclusive), "")
+            return Gap.SCORE_AT_CHANCE, self.difference.score.warning
+        reasons = {side.status: side.verdict.reason for side in reversed(self.sides)}
+        if Status.INCONCLUSIVE in reasons:
+            return Gap.INCONCLUSIVE, f"it is inconclusive: {reasons[Status.INCONCLUSIVE]}"
+        return (Gap.UNJUDGED, reasons[Status.BROKEN]) if Status.BROKEN in reasons else None
+
+    @property
+    def not_compared(self) -> str:
+        """The reason for a gap that `--strict` fails on."""
+        kind, reason = self.gap or (None, "")
+        return "" if kind is Gap.UNJUDGED or (self.run.known and kind is not Gap.UNSETTLED_COST) else reason
 
     @property
     def explained(self) -> Explained | None:

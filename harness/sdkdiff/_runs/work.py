@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 
 from sdkdiff._cases.case import Case, CaseRef
 from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.observation import observe
+from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import OUR_BUG, CaseError, SetupError, UsageError
 from sdkdiff._core.outcome import Outcome, Sample
@@ -165,15 +167,19 @@ class CaseWork:
         )
 
     def _explain(self, checker: Checker, case: Case, step: Step) -> Explained:
-        from sdkdiff._diagnose.explain import QUICK, explain
+        from sdkdiff._diagnose.explain import QUICK, explain_failure
+        from sdkdiff._repair.ranking import ranked_repair
 
         variant, side = step.run.variant, step.run.side
         before = self.plan.swept(variant, step.before.side) if step.before else None
         try:
-            found = explain(checker, before, self.plan.swept(variant, side), case, effort=QUICK)
+            oracle = Oracle(checker, observe(checker, before, self.plan.swept(variant, side), case, confirm=False))
+            found = explain_failure(oracle, QUICK)
+            ranked = ranked_repair(oracle, found)
         except UsageError as error:
             return Explained(variant, side, f"not explained: {error}")
-        return Explained(variant, side, found.cause, tuple(found.nodes), found.pattern, found.workaround)
+        repair = ", ".join(ranked.repair.rewrites) if ranked else ""
+        return Explained(variant, side, found.cause, tuple(found.nodes), found.pattern, found.workaround, repair)
 
 
 def _expected(checker: Checker, case: Case) -> tuple[Sample, ...]:

@@ -1,0 +1,125 @@
+"""The first screen: the verdict, the count of models, what was not checked, and the regressions by cause."""
+
+import dataclasses
+import itertools
+import re
+import subprocess
+
+import pytest
+
+from sdkdiff._core.status import Status
+from sdkdiff._report.content import Content
+from sdkdiff._report.summary_page import summary_page
+from sdkdiff._report.terminal import print_run
+from sdkdiff._runs.run import Run
+from sdkdiff._runs.tables import Tables
+from tests.helpers import case_of
+from tests.runs.support import BAD, GOOD, run_of, scripted, two_node_model
+
+UPGRADES = {
+    "identical": ("", ""),
+    "close": ("", "does=last-bit"),
+    "fixed": ("does=far-off", ""),
+    "worse": ("", "does=far-off"),
+    "known": ("", "does=far-off"),
+    "unjudged": ("", "does=outage"),
+    "refused": ("does=refuse", "does=refuse"),
+    "known-on-both": ("does=far-off", "does=far-off"),
+    "idle": ("host=Neg+Tanh", "host=Neg+Tanh"),
+}
+COMPARED = {"identical", "close", "fixed"}
+
+
+@pytest.fixture(scope="module")
+def content_of(checker, tmp_path_factory):
+    """A run of one model for each of the named upgrades."""
+    known = tmp_path_factory.mktemp("known") / "known.toml"
+    known.write_text('[[issue]]\ncase = "known*"\nreason = "Reported"\nworkaround = "does=right"')
+    runs = {
+        name: run_of(checker, list(map(scripted, sides)), case_of(two_node_model("Tanh"), name=name), known=known)
+        for name, sides in UPGRADES.items()
+    }
+
+    def content(*names, **header):
+        cases = [dataclasses.replace(runs[name].cases[0], position=at) for at, name in enumerate(names)]
+        return Content(Tables(Run(dataclasses.replace(runs[names[0]].header, **header), cases)))
+
+    return content
+
+
+@pytest.mark.parametrize(
+    ("models", "exit_code", "conclusion"),
+    [
+        ("identical close fixed", 0, "OK to ship: 3 models compared, and none is worse."),
+        ("identical refused idle", 0, "OK to ship 1 of 3 models: none is worse. 2 were not compared."),
+        ("identical known-on-both", 0, "OK to ship 1 of 2 models: none is worse. 1 was not compared."),
+        ("identical known", 0, "Ship only if you accept 1 known issue: 1 of 2 models is worse."),
+        ("idle", 0, "Cannot tell: no model was compared. Only --strict makes that exit 2."),
+        ("known worse unjudged", 1, "Do not ship: 1 of 3 models is worse, besides 1 with a known issue."),
+        ("identical known unjudged", 2, "Cannot tell: 1 of 3 models was not compared."),
+        ("refused", 2, "Cannot tell: no model gave outputs on both sides."),
+    ],
+)
+def test_the_verdict(content_of, models, exit_code, conclusion):
+    content = content_of(*models.split())
+    assert (content.run.exit_code, content.conclusion) == (exit_code, conclusion)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_no_headline_counts_a_model_that_was_not_compared_as_no_worse(content_of, strict):
+    for names in itertools.combinations(UPGRADES, 3):
+        content, compared = content_of(*names, strict=strict), len(COMPARED.intersection(names))
+        counts = [int(count) for count in re.findall(r"[:,] (\d+) ", content.tallies[0])]
+        assert (sum(counts), counts[0] + counts[1]) == (3, compared), names
+        if cleared := re.match(r"OK to ship:? (\d+)", content.conclusion):
+            assert int(cleared[1]) == compared, names
+        assert content.conclusion.startswith("Do not ship") == (content.run.exit_code == 1)
+        assert content.conclusion.startswith("Cannot tell") or content.run.exit_code != 2
+        assert (content.light == "green") == (compared == 3)
+
+
+def test_a_shard_never_says_to_ship(content_of):
+    assert content_of("identical", shard=(1, 2)).conclusion.startswith("Nothing new in shard 1/2")
+
+
+def test_noise_hides_whether_a_model_is_right_and_not_whether_it_is_identical(content_of):
+    def noisy(name, **header):
+        run = content_of(name, **header).run
+        (case,) = run.cases
+        verdict = dataclasses.replace(case.runs[0].verdict, status=Status.INCONCLUSIVE)
+        runs = tuple(dataclasses.replace(each, verdict=verdict) for each in case.runs)
+        return Content(Tables(Run(run.header, [dataclasses.replace(case, runs=runs)])))
+
+    words = [each.models[0].word for each in (noisy("identical"), noisy("close"), noisy("identical", strict=True))]
+    assert words == ["identical", "not compared", "not compared"]
+    assert noisy("identical").not_checked[0].startswith("Whether both sides are right")
+
+
+def test_the_terminal_and_markdown_give_the_same_answer_in_order(content_of, capsys, tmp_path):
+    content = content_of(*UPGRADES)
+    print_run(content, tmp_path)
+    for text in (capsys.readouterr().out, summary_page(content)):
+        expected = [
+            "Do not ship: 1 of 9 models is worse",
+            "9 models: 1 identical, 2 changed but no worse (1 fixed), 2 worse (1 known), 4 not compared",
+            *("Not checked", "unjudged: outage", "2 models failed on both sides", "idle: only 0% of its work"),
+            *("(add --measure)", "Regressions by cause", "New, in 1 model: wrong values in Neg, Tanh"),
+            *("sdkdiff explain", "Known, in 1 model: Reported", "Workaround: does=right", "sdkdiff explain"),
+        ]
+        assert re.search(".*".join(map(re.escape, expected)), text, re.DOTALL), text
+
+
+def test_each_pair_of_a_matrix_is_counted_by_itself(checker):
+    run = run_of(checker, [scripted(), scripted("does=far-off"), scripted()], case_of(two_node_model("Tanh")))
+    assert Content(Tables(run)).tallies == [
+        "#1 → #2: 0 identical, 0 changed but no worse, 1 worse, 0 not compared",
+        "#2 → #3: 0 identical, 1 changed but no worse (fixed), 0 worse, 0 not compared",
+    ]
+
+
+def test_a_command_that_was_wrapped_to_fit_still_runs(sdkdiff, models, tmp_path):
+    model = (models / "tanh.onnx").rename(models / "it's a model.onnx")
+    screen = sdkdiff("compare", GOOD, BAD, "--cases", model, "--atol", "0.01", env={"COLUMNS": "60"}).stdout
+    command = re.search(r"sdkdiff explain (.*\\\n)+.*", screen)[0]
+    words = subprocess.run(["sh", "-c", f"printf '%s\\n' {command}"], capture_output=True, text=True).stdout
+    assert words.splitlines() == ["sdkdiff", "explain", GOOD, BAD, str(model), "--atol", "0.01"]
