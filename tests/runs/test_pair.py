@@ -82,6 +82,19 @@ def test_identical_outputs_need_no_further_compile_unless_strict(checker, tmp_pa
     assert (strict.status_b, strict.change, strict.exit_code) == ("mismatch", "still-failing", 2)
 
 
+def test_strict_finds_a_worse_layer_behind_outputs_that_saturate(checker):
+    proto = deep_model(13).copy()
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([9, -9] * 16), "sure"))
+    proto.graph.node.append(onnx.helper.make_node("Add", ["t13", "sure"], ["logits"]))
+    proto.graph.node.append(onnx.helper.make_node("Sign", ["logits"], ["y"]))
+    proto.graph.output[0].name = "y"
+    case, sides = case_of(Model.from_proto(proto)), (INT8, f"{INT8},at=layer2,gain=1.01")
+    run = run_of(checker, list(map(scripted, sides)), case)
+    assert (run.exit_code, "a fault could hide" in " ".join(run.steps[1].run.verdict.notes)) == (0, True)
+    strict = row(checker, *sides, case, strict=True)
+    assert (strict.outputs, strict.change, strict.nodes) == ("identical", "regressed", "layer2")
+
+
 def test_other_noise_of_the_same_size_is_a_drift(checker):
     found = row(checker, INT8, f"{INT8},seed=1", DEEP)
     assert (found.change, found.outputs, found.worse, found.nodes) == ("drifted", "changed", "", "")

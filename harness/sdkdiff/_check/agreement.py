@@ -14,6 +14,7 @@ from sdkdiff._verdict.precisions import FLOAT_NOISE
 from sdkdiff._verdict.statistics import flat
 
 _VALUES_FOR_A_MEDIAN = 4096
+_VALUES_COUNTED = 1 << 16
 
 
 def agreement(a: Sequence[Sample], b: Sequence[Sample], nodes: int) -> Difference:
@@ -30,6 +31,12 @@ def agreement(a: Sequence[Sample], b: Sequence[Sample], nodes: int) -> Differenc
         key=lambda found: (order.index(found.outputs), math.inf if found.size is None else found.size),
         default=Difference(),
     )
+
+
+def distinct_values(outputs: Sequence[Sample], kinds: str = "biuf") -> int:
+    """How much two runs agree on if they agree on these. `kinds` are numpy's letters for the types that count."""
+    arrays = (array for sample in outputs for array in sample.values() if array.dtype.kind in kinds)
+    return sum(np.unique(array.flat[:_VALUES_COUNTED]).size for array in arrays)
 
 
 def _of_output(name: str, a: Sequence[Sample], b: Sequence[Sample], rounding: float) -> Difference:

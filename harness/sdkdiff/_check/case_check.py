@@ -4,9 +4,8 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import numpy as np
-
 from sdkdiff._cases.case import Case
+from sdkdiff._check.agreement import distinct_values
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.settle import Evidence, settle
 from sdkdiff._core.digest import digest
@@ -18,7 +17,6 @@ from sdkdiff._verdict.tiling import Tiling
 
 _FEWEST_TELLING_VALUES = 100
 """Two runs that agree on so many different values did the same arithmetic. Fewer could agree by chance."""
-_SAMPLED_VALUES = 1 << 16
 
 
 class CaseCheck:
@@ -71,9 +69,7 @@ class CaseCheck:
 
 def _computation(outcome: Outcome) -> str:
     """Equal for runs that did the same arithmetic on the same cores. Empty if too little is known to tell."""
-    arrays = [array for sample in outcome.outputs for array in sample.values() if array.dtype.kind == "f"]
-    distinct = sum(np.unique(array.flat[:_SAMPLED_VALUES]).size for array in arrays)
-    if not outcome.placement or distinct < _FEWEST_TELLING_VALUES:
+    if not outcome.placement or distinct_values(outcome.outputs, "f") < _FEWEST_TELLING_VALUES:
         return ""
     cores = {node: place.core for node, place in outcome.placement.items()}
     return digest(outcome.outputs_digest, outcome.numerics, cores)

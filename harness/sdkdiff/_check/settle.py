@@ -9,10 +9,10 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from sdkdiff._check.agreement import agreement
+from sdkdiff._check.agreement import agreement, distinct_values
 from sdkdiff._check.difference import Difference, Loss
 from sdkdiff._check.offload import Offload
-from sdkdiff._check.worse import is_new_failure, lost_offload, within_precision, worse_layers, worse_values
+from sdkdiff._check.worse import DEEP, is_new_failure, lost_offload, within_precision, worse_layers, worse_values
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Agreement, Status, Worse
 from sdkdiff._verdict.error_size import collapse
@@ -23,6 +23,10 @@ from sdkdiff._verdict.verdict import Unvouched, Verdict
 
 LayersOnDemand = Callable[[bool], Layers | None]
 """Takes `thorough`. None if the toolchain cannot run subgraphs."""
+
+_TOO_LITTLE = "the outputs are identical, but take so few values that a fault could hide: add samples, or use --strict"
+_FEWEST_VALUES_TO_AGREE_ON = 8
+"""A quantised classifier that is sure of every sample gives only 0 and 1, whatever went wrong on the way."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,10 @@ def settle(runs: Sequence[Evidence], nodes: int, *, strict: bool = False) -> lis
     layers = _layers(runs, differences, everywhere=strict or not pairs)
     verdicts = [own.applied_to(run.verdict) if own else run.verdict for run, own in zip(runs, layers, strict=True)]
     for at, found in enumerate(differences):
-        differences[at] = found.with_losses(_with_layers(found, verdicts[at : at + 2], layers[at : at + 2]))
+        loss = _with_layers(found, verdicts[at : at + 2], layers[at : at + 2], strict=strict)
+        differences[at] = found.with_losses(loss)
+        if not strict and _agree_on_too_little(runs[at + 1], found, nodes):
+            verdicts[at + 1] = verdicts[at + 1].noted(_TOO_LITTLE)
     return list(map(Settled, verdicts, layers, [None, *differences]))
 
 
@@ -70,6 +77,11 @@ def _a_vouches(a: Evidence, b: Evidence, apart: Difference, nodes: int) -> bool:
     outputs = b.outcome.outputs
     says_nothing = all(collapse([sample[name] for sample in outputs if name in sample]) for name in outputs[0])
     return not says_nothing and (Unvouched.REFERENCES_DISAGREE in reasons or within_precision(a, b, apart, nodes))
+
+
+def _agree_on_too_little(b: Evidence, found: Difference, nodes: int) -> bool:
+    is_deep = found.outputs is Agreement.IDENTICAL and b.verdict.hides_layers and nodes > DEEP
+    return is_deep and distinct_values(b.outcome.outputs) < _FEWEST_VALUES_TO_AGREE_ON
 
 
 def _layers(runs: Sequence[Evidence], differences: Sequence[Difference], *, everywhere: bool) -> list[Layers | None]:
@@ -99,10 +111,11 @@ def _worse_in_one_layer(a: Evidence, b: Evidence) -> bool:
     return bool(old and new and worse_layers(old, new))
 
 
-def _with_layers(found: Difference, verdicts: Sequence[Verdict], layers: Sequence[Layers | None]) -> Loss | None:
+def _with_layers(
+    found: Difference, verdicts: Sequence[Verdict], layers: Sequence[Layers | None], *, strict: bool
+) -> Loss | None:
     (before, after), (old, new) = verdicts, layers
-    changed = found.outputs is Agreement.CHANGED
-    layerwise = worse_layers(old, new) if old and new and changed else None
+    layerwise = worse_layers(old, new) if old and new and (strict or found.outputs is Agreement.CHANGED) else None
     loss = next((loss for loss in found.losses if loss.kind is Worse.VALUES), None)
     if not loss and after.status is not Status.BROKEN and is_new_failure(before.status, after.status):
         loss = Loss(Worse.VALUES, after.reason, after.fault_size)

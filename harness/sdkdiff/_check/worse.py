@@ -18,7 +18,7 @@ from sdkdiff._verdict.verdict import Symptom, Unvouched, Verdict
 
 _OFFLOAD_LIMIT = 0.1
 """As a share of all the work. Releases move a few light nodes to and fro."""
-_DEEP = 24
+DEEP = 24
 """In nodes. A shorter model is held to A as tightly as its values allow, since `recorded` has nothing else."""
 _REAL_CHANGE = 0.1
 """Where the right answer is itself nearly constant, a run that is quite constant differs from A by less."""
@@ -88,7 +88,7 @@ def _grown_outputs(a: Judged, b: Judged, nodes: int) -> Iterator[tuple[str, Grow
             continue  # In the last case the right answer may be A's own, which says nothing of its noise.
         else:
             found = layer_growth(before, after.error) if nodes == 1 else None
-            found = found or growth(before, after.error, MODEL_FACTOR, correlated=nodes > _DEEP)
+            found = found or growth(before, after.error, MODEL_FACTOR, correlated=nodes > DEEP)
         if found:
             yield name, found
 
