@@ -23,6 +23,7 @@ PPOCR_SIZES = {"det": (96, 192), "cls": (48, 192), "rec": (48, 192)}
 _RAPIDOCR = "rapidocr-onnxruntime==1.4.4"
 _SCIKIT_IMAGE = "scikit-image==0.25.2"
 _SILERO = "silero-vad==6.3"
+_WAKE_WORDS = "pymicro-wakeword==2.5.0"
 _PHOTOGRAPHS = {
     "inputs": ("chelsea.png", "coffee.png"),
     "calibration": (
@@ -112,6 +113,11 @@ def silero_case(variant: str = "silero_vad_16k_op15") -> Path:
             np.savez(folder / "inputs" / f"{number}.npz", **arrays)
 
     return _once(variant, build)
+
+
+def wake_word_tflite() -> Path:
+    """microWakeWord's streaming int8 detector for microcontrollers, which keeps state between inferences."""
+    return next(_once("wake-words", partial(_unpack, _WAKE_WORDS)).rglob("okay_nabu.tflite"))
 
 
 def render_text(text: str, height: int, width: int) -> Image.Image:

@@ -69,3 +69,15 @@ def test_float_noise_of_openvino_is_no_alarm(upgrade, variant):
 def test_a_network_that_hardly_reaches_the_dsp_fails_strict(upgrade):
     sides = [f"qnn@{release}:precision=float16" for release in ("2.3.0", "2.7.0")]
     assert upgrade(*sides, real_models.silero_case("silero_vad"), "--strict").exit_code == 2
+
+
+def test_a_lone_tflite_file_is_judged_on_litert(upgrade):
+    found = upgrade("litert@1.0.1", "litert@2.4.1", real_models.wake_word_tflite())
+    assert (found.status_b, found.change, found.exit_code) == ("pass", "same", 0)
+
+
+def test_vela_estimates_its_cycles_and_passes_no_value(upgrade):
+    found = upgrade(
+        "vela@3.10.0", "vela@5.2.0", real_models.wake_word_tflite(), "--measure", "--cost-limit=latency=10%"
+    )
+    assert (found.status_b, found.worse, found.exit_code) == ("inconclusive", "latency", 1)
