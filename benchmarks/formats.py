@@ -66,7 +66,7 @@ def _judged(
     verdict = judge.judge(case, outcome)
     failed = verdict.status is Status.MISMATCH
     if not failed:
-        layers = judge.layerwise(tiling, outcome, compile_and_run).layers(thorough=False)
+        layers, _ = judge.layerwise(tiling, outcome, compile_and_run).layers(thorough=False)
         failed = any(subgraph.failure for subgraph in layers.subgraphs)
     return Run(outcome.numerics.precision, fault, verdict.status, failed, verdict.metrics.rms_error)
 

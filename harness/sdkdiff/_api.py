@@ -16,7 +16,7 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.textfiles import validate
 from sdkdiff._report.content import Content
 from sdkdiff._report.files import publish_run
-from sdkdiff._runs.execute import Request, execute
+from sdkdiff._runs.execute import INTERRUPTED, Request, execute
 from sdkdiff._runs.executors import executor_for
 from sdkdiff._runs.known import KnownIssues
 from sdkdiff._runs.plan import Group, Plan
@@ -54,6 +54,7 @@ def compare(
     out: _PathLike | None = None,
     jobs: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    time_limit: float | None = None,
     cache: bool = True,
     strict: bool = False,
     measure: bool = False,
@@ -69,6 +70,7 @@ def compare(
     """Run `cases` (default: the built-in corpus) on toolchains `a` and `b`, as `sdkdiff compare` does.
 
     Reports are written only if `out` names a folder. Bad input raises `UsageError`; a toolchain's failure is a row.
+    Ctrl-C is raised once the reports of what had finished are written.
     """
     if cost_limits and not measure:
         raise UsageError("cost_limits does nothing unless costs are measured. Add measure=True.")
@@ -87,18 +89,20 @@ def compare(
         plan=Plan((Group.of([a, b], sweeps),)),
         case_arguments=tuple(map(str, [cases] if isinstance(cases, str | os.PathLike) else cases)),
         inputs=InputOptions(shapes=tuple(shape_flags), **flags),
-        settings=Settings(timeout=timeout, use_cache=cache),
+        settings=Settings(timeout=timeout, use_cache=cache, jobs=jobs, time_limit=time_limit),
         known=KnownIssues(Path(known) if known else None),
         strict=strict,
         cost_limits=CostLimits.parse((cost_limits or {}).items()) if measure else None,
         input_flags={"shape": shape_flags, **typed} if shape_flags else typed,
         repeat_flags=tuple(word for key, text in pairs for word in (f"--{key.replace('_', '-')}", text)),
     )
-    with contextlib.closing(executor_for(request.settings, jobs)) as executor:
+    with contextlib.closing(executor_for(request.settings)) as executor:
         if out is None:
             content = Content(Tables(execute(request, executor, None)))
         else:
             content, _ = publish_run(Path(out), "compare", lambda folder: execute(request, executor, folder))
+    if content.run.header.stopped == INTERRUPTED:
+        raise KeyboardInterrupt
     tables = content.tables
     return Comparison(
         conclusion=content.conclusion,

@@ -19,11 +19,11 @@ REGRESSED = {"abs": "same", "relu": "same", "sigmoid": "same", "tanh": "regresse
 def start(tmp_path, models):
     """Starts a comparison with a cache of its own. B notes each of its runs in `journal`."""
 
-    def run(out, delay=0.0):
+    def run(out, *flags, delay=0.0):
         b = f"{BAD},delay={delay},journal=>{tmp_path / 'journal'}"
         command = [sys.executable, "-m", "sdkdiff", "compare", GOOD, b, "--cases", models, "--jobs", "1", "--out", out]
         environment = {**os.environ, "SDKDIFF_HOME": str(tmp_path / "home")}
-        return subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.DEVNULL)
+        return subprocess.Popen([*command, *flags], cwd=tmp_path, env=environment, stdout=subprocess.DEVNULL)
 
     (tmp_path / "journal").touch()
     return run
@@ -43,6 +43,32 @@ def test_a_killed_run_resumes_and_leaves_no_litter(start, tmp_path, number):
     cases = [json.loads(line) for line in (tmp_path / "out/results.jsonl").read_text().splitlines()]
     assert [all(run.get("cached") for run in case["runs"]) for case in cases[:2]] == [True, True]
     assert not list(tmp_path.glob("out/.sdkdiff-staging-*"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+def test_an_interrupted_run_reports_what_finished(start, tmp_path, number):
+    with start("out", delay=0.4) as run:
+        assert eventually(lambda: runs_of_b(tmp_path) >= 3)
+        run.send_signal(number)
+    assert run.returncode == 2
+    changes = column(tmp_path / "out/changes.csv", "change")
+    assert (changes["abs"], changes["tanh"]) == ("same", "unknown")
+    assert "Stopped early, as it was interrupted" in (tmp_path / "out/report.md").read_text()
+
+
+def test_the_time_limit_ends_a_compile_and_no_known_issue_excuses_it(start, tmp_path):
+    (tmp_path / "known.toml").write_text('[[issue]]\ncase = "*"\nstatus = "broken"\nreason = "anything"')
+    assert start("out", "--time-limit", "1", "--known", "known.toml", delay=200).wait(60) == 2
+    assert set(column(tmp_path / "out/changes.csv", "change").values()) == {"unknown"}
+    assert "the time limit of 1 s was reached" in (tmp_path / "out/junit.xml").read_text()
+
+
+def test_explain_stops_at_its_time_limit(models, sdkdiff, tmp_path):
+    done = sdkdiff(
+        "explain", GOOD, f"{BAD},delay=200", models / "tanh.onnx", "--time-limit", "1", "--out", tmp_path / "o"
+    )
+    assert done.returncode == 2
+    assert "time limit" in json.loads((tmp_path / "o/explain.json").read_text())["stopped"]
 
 
 @pytest.mark.parametrize("second_folder", ["one", "other"])

@@ -78,7 +78,7 @@ def test_ending_sdkdiff_leaves_no_process_and_no_file(tmp_path, number):
     with started_sdkdiff(f"{UNRULY}:fault=children+hang,pids={pids}", tmp_path, then_send=number) as main:
         assert eventually(lambda: pids.exists() and len(pids.read_text().split()) == 4)
         assert list(tmp_path.glob("sdkdiff-worker-*"))
-    assert main.returncode == (-number if number == signal.SIGKILL else 130)
+    assert main.returncode == (-number if number == signal.SIGKILL else 2)
     assert eventually(lambda: not any(map(is_running, pids.read_text().split())))
     assert eventually(lambda: not list(tmp_path.glob("sdkdiff-worker-*")))
 

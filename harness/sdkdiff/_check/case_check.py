@@ -10,6 +10,7 @@ from sdkdiff._check.checked import Checked
 from sdkdiff._check.settle import Evidence, settle
 from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.threads import Cores, Once
 from sdkdiff._verdict.judge import Judge
 from sdkdiff._verdict.layers import Layers
 from sdkdiff._verdict.layerwise import Layerwise
@@ -22,12 +23,15 @@ _FEWEST_TELLING_VALUES = 100
 class CaseCheck:
     """Keeps what was found layer-wise, so that the variants and neighbours of a run need not repeat it."""
 
-    def __init__(self, case: Case, judge: Judge, run_subgraphs: Callable[[Checked, Case], Outcome]) -> None:
+    def __init__(
+        self, case: Case, judge: Judge, run_subgraphs: Callable[[Checked, Case], Outcome], cores: Cores
+    ) -> None:
+        self._cores = cores
         self._case = case
         self._judge = judge
         self._run_subgraphs = run_subgraphs
         self._tiling = Tiling(case, judge.reference)
-        self._layerwise: dict[str, Layerwise] = {}
+        self._layerwise: Once[Layerwise] = Once()
 
     def settled(self, wholes: Sequence[Checked], *, layerwise: bool = True, strict: bool = False) -> list[Checked]:
         """Each run compared with the one before it."""
@@ -42,7 +46,7 @@ class CaseCheck:
             Evidence(run.outcome, run.verdict, run.offload, partial(layers, at), run.marks)
             for at, run in enumerate(wholes)
         ]
-        results = settle(runs, len(self._case.model.index.live_nodes), strict=strict)
+        results = settle(runs, len(self._case.model.index.live_nodes), strict=strict, cores=self._cores)
         return [
             dataclasses.replace(run, **vars(result), runs=run.runs + cost)
             for run, result, cost in zip(wholes, results, compiles, strict=True)
@@ -58,13 +62,9 @@ class CaseCheck:
         if not whole.toolchain.profile.takes_any_model:
             return Layers(obstacle=f"{whole.toolchain.profile.name} has the outputs of the whole model only"), 0
         key = _computation(whole.outcome) or digest(whole.toolchain.name, whole.outcome.outputs_digest)
-        if key not in self._layerwise:
-            self._layerwise[key] = self._judge.layerwise(
-                self._tiling, whole.outcome, partial(self._run_subgraphs, whole)
-            )
-        layerwise = self._layerwise[key]
-        before = layerwise.compiles
-        return layerwise.layers(thorough=thorough), layerwise.compiles - before
+        run, title = partial(self._run_subgraphs, whole), f"{self._case.name} on {whole.toolchain.label}"
+        start = partial(self._judge.layerwise, self._tiling, whole.outcome, run, title, self._cores)
+        return self._layerwise.get(key, start).layers(thorough=thorough)
 
 
 def _computation(outcome: Outcome) -> str:

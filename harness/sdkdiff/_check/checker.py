@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from types import TracebackType
@@ -16,8 +18,12 @@ from sdkdiff._check.repeats import repeated
 from sdkdiff._check.scoring import Scorer
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
+from sdkdiff._core.errors import UsageError
+from sdkdiff._core.machine import default_jobs
 from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.progress import stage
 from sdkdiff._core.status import Status
+from sdkdiff._core.threads import Cores
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT, Runner
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -27,6 +33,8 @@ from sdkdiff._verdict.verdict import Policy
 __all__ = ["Checked", "Checker", "Compared", "Settings"]
 
 _REPEATS_ONCE_DISTRUSTED = 4
+_LARGE_MODEL_BYTES = 1 << 20
+_LARGE_MODEL_NODES = 100
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,14 @@ class Settings:
     repeat: int = 1
     """Run every case this many times, to find toolchains that fail only now and then."""
     policy: Policy = field(default_factory=Policy)
+    jobs: int | None = None
+    """None for one on each core."""
+    time_limit: float | None = None
+    """In seconds, for all the work. After it, whatever needs a worker raises PoolClosed."""
+
+    def __post_init__(self) -> None:
+        if self.time_limit is not None and not 0 < self.time_limit < threading.TIMEOUT_MAX:
+            raise UsageError(f"the time limit must be a positive number of seconds, not {self.time_limit:g}.")
 
 
 class Checker:
@@ -49,6 +65,11 @@ class Checker:
         self.judge = Judge(self.runner, self.cache, self.settings.policy)
         self.reference = self.judge.reference
         self.scorer = Scorer(self.runner, self.reference)
+        self.cores = Cores(self.settings.jobs or default_jobs())
+        self._timer = threading.Timer(self.settings.time_limit or 0, self.runner.close)
+        if self.settings.time_limit:
+            self._timer.daemon = True
+            self._timer.start()
 
     def __enter__(self) -> Self:
         return self
@@ -57,6 +78,7 @@ class Checker:
         self.close()
 
     def close(self) -> None:
+        self._timer.cancel()
         self.runner.close()
         self.cache.prune()
 
@@ -74,14 +96,26 @@ class Checker:
 
         Searches turn `confirm` and `pieces` (the layer-wise comparison) off, so that one check is one run.
         """
-        return self.of_case(case).settled([self.whole(toolchain, case, confirm=confirm)], layerwise=pieces)[0]
+        whole = self.whole(toolchain, case, confirm=confirm)
+        return self.of_case(case, self.cores_for(case, [toolchain])).settled([whole], layerwise=pieces)[0]
 
     def compare(self, a: Toolchain, b: Toolchain, case: Case, *, confirm: bool = True, pieces: bool = True) -> Compared:
         wholes = [self.whole(side, case, confirm=confirm) for side in (a, b)]
         return Compared(*self.of_case(case).settled(wholes, layerwise=pieces))
 
-    def of_case(self, case: Case) -> CaseCheck:
-        return CaseCheck(case, self.judge, self._run_subgraphs)
+    def of_case(self, case: Case, cores: Cores | None = None) -> CaseCheck:
+        return CaseCheck(case, self.judge, self._run_subgraphs, cores or Cores())
+
+    def cores_for(self, case: Case, toolchains: Iterable[Toolchain]) -> Cores:
+        """Those that the parts of this case may be spread over.
+
+        A small case is done before another worker has started. And one board may be behind both sides, so the user's
+        own programs and drivers run side by side only if `--jobs` says so.
+        """
+        is_large = case.model.size > _LARGE_MODEL_BYTES or len(case.model.index.nodes) > _LARGE_MODEL_NODES
+        if is_large and (self.settings.jobs or all(each.emulated or _is_installed(each) for each in toolchains)):
+            return self.cores
+        return Cores()
 
     def judged(self, toolchain: Toolchain, case: Case, outcome: Outcome) -> Checked:
         """An outcome that was had elsewhere, judged whole."""
@@ -111,14 +145,17 @@ class Checker:
 
     def _run(self, toolchain: Toolchain, case: Case, stored: Stored | None, repeats: int, confirm: bool) -> Checked:
         judged = partial(self.judged, toolchain, case)
-        first = judged(stored.outcome if stored else self.runner.run(toolchain, case))
+        with stage(f"{case.name} on {toolchain.label}: compiling and running"):
+            outcome = stored.outcome if stored else self.runner.run(toolchain, case)
+        first = judged(outcome)
         # Recorded outputs cannot be run again, and the emulator gives the same bits every time.
         if first.status.faulty and not ((stored and stored.confirmed) or is_recorded(toolchain) or toolchain.emulated):
             repeats = max(repeats, 1)
             if not stored:
                 self.runner.retire(toolchain)
         if confirm and repeats:
-            return repeated(self.runner, first, case, repeats, judged)
+            with stage(f"{case.name} on {toolchain.label}: running it again"):
+                return repeated(self.runner, first, case, repeats, judged)
         return dataclasses.replace(first, cached=stored is not None)
 
     def _key(self, toolchain: Toolchain, case: Case) -> str:
@@ -133,3 +170,10 @@ class Checker:
         if not outcome.failure or outcome.failure.status is Status.UNSUPPORTED:  # Nothing confirms any other failure.
             self.outcomes.put(key, Stored(outcome))
         return outcome
+
+
+def _is_installed(toolchain: Toolchain) -> bool:
+    """By sdkdiff, to run on this machine's CPU."""
+    profile = toolchain.profile
+    is_own = profile.driver.endswith(".py") or not {"python", "image", "provider"}.isdisjoint(toolchain.pinned)
+    return bool(profile.install) and not is_own

@@ -91,9 +91,11 @@ def observe(
     Where the outputs alone show B to fail and A to pass, a layer-wise comparison could only add where. That is the
     searches' own job, so it is left out.
     """
-    wholes = [checker.whole(side, case, confirm=confirm) for side in (a, b) if side]
+    sides = [side for side in (a, b) if side]
+    cores = checker.cores_for(case, sides)
+    wholes = cores.map(lambda side: checker.whole(side, case, confirm=confirm), sides)
     plain = not wholes[-1].status.passing and all(side.status.passing for side in wholes[:-1])
-    *before, after = checker.of_case(case).settled(wholes, layerwise=layerwise and not plain)
+    *before, after = checker.of_case(case, cores).settled(wholes, layerwise=layerwise and not plain)
     if not before:
         return Observation(case, after)
     compared = Compared(before[0], after)

@@ -15,11 +15,14 @@ from sdkdiff._check.offload import Offload
 from sdkdiff._check.worse import DEEP, is_new_failure, lost_offload, within_precision, worse_layers, worse_values
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Agreement, Status, Worse
+from sdkdiff._core.threads import Cores
 from sdkdiff._verdict.error_size import collapse
 from sdkdiff._verdict.layers import Layers
 from sdkdiff._verdict.tasks.marks import Marks
 from sdkdiff._verdict.tasks.paired import score_change
 from sdkdiff._verdict.verdict import Unvouched, Verdict
+
+_ONE_CORE = Cores()
 
 LayersOnDemand = Callable[[bool], Layers | None]
 """Takes `thorough`. None if the toolchain cannot run subgraphs."""
@@ -46,11 +49,11 @@ class Settled:
     """From the run before it."""
 
 
-def settle(runs: Sequence[Evidence], nodes: int, *, strict: bool = False) -> list[Settled]:
+def settle(runs: Sequence[Evidence], nodes: int, *, strict: bool = False, cores: Cores = _ONE_CORE) -> list[Settled]:
     """`nodes` is the size of the model. With `strict`, or a run alone, every status is settled layer-wise."""
     pairs = list(itertools.pairwise(runs))
     differences = [_as_wholes(a, b, nodes) for a, b in pairs]
-    layers = _layers(runs, differences, everywhere=strict or not pairs)
+    layers = _layers(runs, differences, cores, everywhere=strict or not pairs)
     verdicts = [own.applied_to(run.verdict) if own else run.verdict for run, own in zip(runs, layers, strict=True)]
     for at, found in enumerate(differences):
         loss = _with_layers(found, verdicts[at : at + 2], layers[at : at + 2], strict=strict)
@@ -84,20 +87,22 @@ def _agree_on_too_little(b: Evidence, found: Difference, nodes: int) -> bool:
     return is_deep and distinct_values(b.outcome.outputs) < _FEWEST_VALUES_TO_AGREE_ON
 
 
-def _layers(runs: Sequence[Evidence], differences: Sequence[Difference], *, everywhere: bool) -> list[Layers | None]:
+def _layers(
+    runs: Sequence[Evidence], differences: Sequence[Difference], cores: Cores, *, everywhere: bool
+) -> list[Layers | None]:
     wanted = {at: True for at, run in enumerate(runs) if everywhere and run.verdict.status.passing}
     for at, found in enumerate(differences):
         a, b = runs[at : at + 2]
         if found.outputs is Agreement.CHANGED and b.verdict.hides_layers:
             # Once B is known to be worse, it only remains to say where, and single layers do that.
-            undecided = Worse.VALUES not in found.worse and not _worse_in_one_layer(a, b)
+            undecided = Worse.VALUES not in found.worse and not _worse_in_one_layer(a, b, cores)
             for side in (at, at + 1):
                 wanted[side] = wanted.get(side, False) or undecided
         elif found.outputs is None and b.verdict.status.passing:
             wanted[at + 1] = True
-    layers = [
-        run.layers(wanted[at]) if at in wanted and run.verdict.hides_layers else None for at, run in enumerate(runs)
-    ]
+    asked = [at for at in wanted if runs[at].verdict.hides_layers]
+    found_in = dict(zip(asked, cores.map(lambda at: runs[at].layers(wanted[at]), asked), strict=True))
+    layers = [found_in.get(at) for at in range(len(runs))]
     # A fault that is found in one run is also in its neighbour, if that gave the same outputs.
     unchanged = [at for at, found in enumerate(differences) if found.outputs in (Agreement.IDENTICAL, Agreement.CLOSE)]
     for source, target in [*((at, at + 1) for at in unchanged), *((at + 1, at) for at in reversed(unchanged))]:
@@ -106,8 +111,8 @@ def _layers(runs: Sequence[Evidence], differences: Sequence[Difference], *, ever
     return layers
 
 
-def _worse_in_one_layer(a: Evidence, b: Evidence) -> bool:
-    old, new = (run.layers(False) if run.verdict.hides_layers else None for run in (a, b))
+def _worse_in_one_layer(a: Evidence, b: Evidence, cores: Cores) -> bool:
+    old, new = cores.map(lambda run: run.layers(False) if run.verdict.hides_layers else None, (a, b))
     return bool(old and new and worse_layers(old, new))
 
 

@@ -16,6 +16,9 @@ ToolchainA = Annotated[str, Argument(metavar="A", help="The toolchain that you t
 ToolchainB = Annotated[str, Argument(metavar="B", help="The toolchain in question, such as onnxruntime@1.22.1.")]
 OneCase = Annotated[str, Argument(metavar="CASE", help="A built-in case, an .onnx file or a case folder.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: a new folder in reports/.")]
+TimeLimit = Annotated[
+    float | None, Option(metavar="SECONDS", help="Stop after this long, write what has finished, and exit 2.")
+]
 Variant = Annotated[
     str | None, Option(metavar="KEY=VALUE,...", help="The swept options to use. Default: the first that regressed.")
 ]
@@ -23,7 +26,7 @@ Variant = Annotated[
 
 @dataclass(frozen=True)
 class CheckFlags:
-    jobs: Annotated[int | None, Option("--jobs", "-j", min=1, help="Cases run at once. Default: one per core.")] = None
+    jobs: Annotated[int | None, Option("--jobs", "-j", min=1, help="Runs made at once. Default: one per core.")] = None
     timeout: Annotated[float, Option(metavar="SECONDS", help="The time allowed for one compile and its runs.")] = 300
     no_cache: Annotated[bool, Option("--no-cache", help="Neither use nor store cached results.")] = False
     repeat: Annotated[int, Option(min=1, help="Run every case this many times, to find flaky toolchains.")] = 1
@@ -42,7 +45,7 @@ class CheckFlags:
     def job_count(self) -> int:
         return self.jobs or default_jobs()
 
-    def settings(self) -> "Settings":
+    def settings(self, time_limit: float | None = None) -> "Settings":
         from sdkdiff._cases.case import Tolerance
         from sdkdiff._check.checker import Settings
         from sdkdiff._toolchains.toolchain import parse_toolchain
@@ -56,7 +59,7 @@ class CheckFlags:
             for name in {**absolute, **relative}
         }
         policy = Policy(parse_toolchain(self.reference) if self.reference else None, self.exact, tolerances)
-        return Settings(self.timeout, not self.no_cache, self.repeat, policy)
+        return Settings(self.timeout, not self.no_cache, self.repeat, policy, self.jobs, time_limit)
 
 
 def _by_output(flag: str, values: list[str] | None) -> dict[str, float]:

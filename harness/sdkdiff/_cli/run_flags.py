@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Exit, Option
 
-from sdkdiff._cli.check_flags import CheckFlags, Out
+from sdkdiff._cli.check_flags import CheckFlags, Out, TimeLimit
 from sdkdiff._cli.input_flags import InputFlags
 from sdkdiff._cli.repeated_flags import given, repeated_flags
 
@@ -36,6 +36,7 @@ class RunFlags:
     out: Out = None
     known: Known = None
     strict: Strict = False
+    time_limit: TimeLimit = None
     explain: Annotated[bool, Option("--explain", help="Find each regression's cause, and group them by it.")] = False
     keep_tensors: Annotated[bool, Option("--keep-tensors", help="Keep the outputs of passing runs too.")] = False
     shard: Annotated[str | None, Option(metavar="I/N", help="Run one part of the cases, for `sdkdiff merge`.")] = None
@@ -61,7 +62,7 @@ def request_for(
         plan=plan,
         case_arguments=tuple(flags.cases or ()),
         inputs=inputs.options(),
-        settings=checks.settings(),
+        settings=checks.settings(flags.time_limit),
         known=KnownIssues(flags.known),
         strict=flags.strict,
         explain=flags.explain,
@@ -74,15 +75,15 @@ def request_for(
     )
 
 
-def run_and_exit(command: str, request: "Request", flags: RunFlags, checks: CheckFlags) -> NoReturn:
-    report_and_exit(command, flags.out, lambda folder: carry_out(request, flags, checks, folder))
+def run_and_exit(command: str, request: "Request", flags: RunFlags) -> NoReturn:
+    report_and_exit(command, flags.out, lambda folder: carry_out(request, flags, folder))
 
 
-def carry_out(request: "Request", flags: RunFlags, checks: CheckFlags, folder: Path) -> "Run":
+def carry_out(request: "Request", flags: RunFlags, folder: Path) -> "Run":
     from sdkdiff._runs.execute import execute
     from sdkdiff._runs.executors import executor_for
 
-    with contextlib.closing(executor_for(request.settings, checks.jobs, flags.scheduler)) as executor:
+    with contextlib.closing(executor_for(request.settings, flags.scheduler)) as executor:
         return execute(request, executor, folder)
 
 

@@ -32,6 +32,11 @@ class Model:
         model.__dict__["proto"] = proto
         return model
 
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return len(self.source) if isinstance(self.source, bytes) else self._stamp[0] if self._stamp else 0
+
     def to_bytes(self) -> bytes:
         return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
 

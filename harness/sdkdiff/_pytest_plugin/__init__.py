@@ -14,6 +14,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--sdkdiff-known", metavar="FILE", help="The known-issues file; what it lists is an xfail.")
     group.addoption("--sdkdiff-strict", action="store_true", help="Also fail a case that was not really compared.")
     group.addoption(
+        "--sdkdiff-time-limit", type=float, metavar="SECONDS", help="Fail the cases that have not finished by then."
+    )
+    group.addoption(
         "--sdkdiff-measure", action="store_true", help="Also compare latency, memory, compile time and size."
     )
     group.addoption(

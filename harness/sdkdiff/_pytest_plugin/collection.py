@@ -11,7 +11,7 @@ import pytest
 from sdkdiff._cases.case import CaseRef
 from sdkdiff._cases.discover import InputOptions, cases_in_folder, find_cases
 from sdkdiff._cases.location import MODEL_SUFFIXES
-from sdkdiff._check.checker import Checker
+from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._core.errors import UsageError
 from sdkdiff._pytest_plugin import INPUT_FLAGS
@@ -21,6 +21,7 @@ from sdkdiff._runs.measuring import CostWork
 from sdkdiff._runs.plan import Group, Plan
 from sdkdiff._runs.run import steps_of
 from sdkdiff._runs.work import CaseWork
+from sdkdiff._toolchains.pool import PoolClosed
 
 
 class CaseCollection:
@@ -36,9 +37,9 @@ class CaseCollection:
             self.known.check_options(Plan((self.group,)))
             self.cost_limits = _cost_limits(config)
             self._extra = find_cases(arguments, options) if arguments else []
+            self.checker = Checker(Settings(time_limit=config.getoption("sdkdiff_time_limit")))
         except UsageError as error:
             raise pytest.UsageError(f"sdkdiff: {error}") from error
-        self.checker = Checker()
         self._strict = config.getoption("sdkdiff_strict")
         config.add_cleanup(self.checker.close)
 
@@ -86,6 +87,12 @@ class CaseItem(pytest.Item):
         self._collection = collection
 
     def runtest(self) -> None:
+        try:
+            self._check()
+        except PoolClosed:
+            pytest.fail("not finished: --sdkdiff-time-limit was reached", pytrace=False)
+
+    def _check(self) -> None:
         plan = self._work.plan
         try:
             record = self._collection.known.applied_to(self._work(self._collection.checker).record, plan)

@@ -27,9 +27,12 @@ from sdkdiff._runs.parts import content_digest
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import CaseRecord, Header
 from sdkdiff._runs.run import Run
-from sdkdiff._runs.work import CaseWork, Given
+from sdkdiff._runs.work import CaseWork, Given, not_judged
 from sdkdiff._toolchains import recorded
+from sdkdiff._toolchains.pool import PoolClosed
 from sdkdiff._toolchains.toolchain import Toolchain
+
+INTERRUPTED = "it was interrupted"
 
 GivenOutcomes = Callable[[CaseRef], Mapping[tuple[str, int], Given]]
 
@@ -67,31 +70,48 @@ class Request:
 
 
 def execute(request: Request, executor: Executor, folder: Path | None) -> Run:
-    """Run every case. With a `folder`, the outcomes worth keeping go there, and failures get their details."""
+    """Run every case. With a `folder`, the outcomes worth keeping go there, and failures get their details.
+
+    After Ctrl-C or the time limit it returns what has finished, and the header says so.
+    """
     request.known.check_options(request.plan)
     _check_tolerances(request)
     if request.cost_limits:
         check_measurable(request.plan)
     header = _header(request)
     refs = {position: ref for position, ref in enumerate(request.refs) if request.plan.takes(position)}
-    if request.given is None:
-        _prepare(request, executor)
-    cases: list[CaseRecord] = []
+    cases: dict[int, CaseRecord] = {}
     versions: dict[int, str] = {}
-    with activity("Running", total=len(refs)) as update:
-        for done in executor.results(_case_work(request, *item, executor.remote) for item in refs.items()):
-            cases.append(request.known.applied_to(done.record, request.plan))
-            versions.update({side: found for side, found in done.sdk_versions.items() if found})
-            for name, content in done.files.items() if folder else ():
-                assert folder
-                (folder / name).parent.mkdir(exist_ok=True)
-                (folder / name).write_bytes(content)
-            update(len(cases), f"{len(cases)} of {len(refs)} cases")
-    sides = [dataclasses.replace(side, sdk_version=versions.get(at, "")) for at, side in enumerate(header.sides)]
-    run = Run(dataclasses.replace(header, sides=tuple(sides)), sorted(cases, key=lambda case: case.position))
-    if request.cost_limits:
-        run = _with_costs(run, request, request.cost_limits, executor)
-    return _with_details(run, request, executor, folder) if folder else run
+
+    def so_far(stopped: str = "") -> Run:
+        sides = [dataclasses.replace(side, sdk_version=versions.get(at, "")) for at, side in enumerate(header.sides)]
+        unfinished = f"not finished: {stopped}"
+        records = [cases.get(at) or not_judged(request.plan, at, ref, unfinished) for at, ref in refs.items()]
+        return Run(dataclasses.replace(header, sides=tuple(sides), stopped=stopped), records)
+
+    try:
+        if request.given is None:
+            _prepare(request, executor)
+        with activity("Running", total=len(refs)) as update:
+            update(0, f"0 of {len(refs)} cases")
+            for done in executor.results(_case_work(request, *item, executor.remote) for item in refs.items()):
+                versions.update({side: found for side, found in done.sdk_versions.items() if found})
+                for name, content in done.files.items() if folder else ():
+                    assert folder
+                    (folder / name).parent.mkdir(exist_ok=True)
+                    (folder / name).write_bytes(content)
+                cases[done.record.position] = request.known.applied_to(done.record, request.plan)
+                update(len(cases), f"{len(cases)} of {len(refs)} cases")
+        if request.cost_limits:
+            _add_costs(cases, request, request.cost_limits, executor)
+        with contextlib.suppress(PoolClosed):  # Every verdict is in, and only pictures would be missing.
+            if folder:
+                _add_details(cases, so_far(), request, executor, folder)
+    except KeyboardInterrupt:
+        return so_far(INTERRUPTED)
+    except PoolClosed:
+        return so_far(f"the time limit of {request.settings.time_limit:g} s was reached")
+    return so_far()
 
 
 def _check_tolerances(request: Request) -> None:
@@ -184,28 +204,28 @@ def _loaded(case: Case | CaseError) -> Case:
     return case
 
 
-def _with_costs(run: Run, request: Request, limits: CostLimits, executor: Executor) -> Run:
-    pairs = run.header.case_count * pairs_per_case(request.plan)
-    cases: list[CaseRecord] = []
-    with activity("Measuring", total=len(run.cases)) as update:
-        for case in run.cases:
-            ref = request.refs[case.position]
-            ref = _portable(ref)[0] if executor.remote else ref
+def _add_costs(cases: dict[int, CaseRecord], request: Request, limits: CostLimits, executor: Executor) -> None:
+    pairs = len(request.refs) * pairs_per_case(request.plan)
+    with activity("Measuring", total=len(cases)) as update:
+        for count, position in enumerate(sorted(cases), start=1):
+            ref = _portable(request.refs[position])[0] if executor.remote else request.refs[position]
             # One task at a time, so that nothing else of ours is running.
-            cases += executor.results([CostWork(request.plan, ref, case, limits, pairs, request.explain)])
-            update(len(cases), f"{len(cases)} of {len(run.cases)} cases")
-    return Run(run.header, cases)
+            work = CostWork(request.plan, ref, cases[position], limits, pairs, request.explain)
+            (cases[position],) = executor.results([work])
+            update(count, f"{count} of {len(cases)} cases")
 
 
-def _with_details(run: Run, request: Request, executor: Executor, folder: Path) -> Run:
+def _add_details(cases: dict[int, CaseRecord], run: Run, request: Request, executor: Executor, folder: Path) -> None:
+    steps = list(worth_drawing(run))
+
     def tasks() -> Iterator[DetailWork]:
-        for step in worth_drawing(run):
+        for step in steps:
             ref = request.refs[step.case.position]
             ref = _portable(ref)[0] if executor.remote else ref
             yield DetailWork.of(step, ref, folder, request.plan if request.given is None else None)
 
-    cases = {case.position: case for case in run.cases}
-    for position, detail in executor.results(tasks()):
-        details = sorted((*cases[position].details, detail), key=lambda item: (item.variant, item.side))
-        cases[position] = dataclasses.replace(cases[position], details=tuple(details))
-    return Run(run.header, list(cases.values()))
+    with activity("Drawing the failures", total=len(steps)) as update:
+        for count, (position, detail) in enumerate(executor.results(tasks()), start=1):
+            details = sorted((*cases[position].details, detail), key=lambda item: (item.variant, item.side))
+            cases[position] = dataclasses.replace(cases[position], details=tuple(details))
+            update(count, f"{count} of {len(steps)}")

@@ -1,18 +1,22 @@
 """Where work is done: threads of this process, each driving worker processes, or a Dask cluster."""
 
+import dataclasses
 import itertools
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol, TypeVar
 
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._core.errors import UsageError
-from sdkdiff._core.machine import default_jobs
+from sdkdiff._core.progress import stopped_by
+from sdkdiff._toolchains.pool import PoolClosed
 
 Result = TypeVar("Result")
 _TASKS_PER_THREAD = 4
 _CONNECT_SECONDS = 20
+_SHORTEST_WAIT_SECONDS = 0.001
 _WAIT_FOR_WORKER_SECONDS = 120
 
 
@@ -22,7 +26,10 @@ class Executor(Protocol):
         """Tasks are pickled, and cannot read this machine's files."""
 
     def results(self, tasks: Iterable[Callable[[Checker], Result]]) -> Iterator[Result]:
-        """In any order. `tasks` is drawn on only as there is room, so memory stays flat."""
+        """In any order. `tasks` is drawn on only as there is room, so memory stays flat.
+
+        Raises PoolClosed at the time limit.
+        """
 
     def close(self) -> None: ...
 
@@ -30,18 +37,30 @@ class Executor(Protocol):
 class LocalExecutor:
     remote = False
 
-    def __init__(self, settings: Settings, jobs: int) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._checker = Checker(settings)
+        jobs = self._checker.cores.count
         self._threads = ThreadPoolExecutor(jobs)
         self._room = jobs * _TASKS_PER_THREAD
 
     def results(self, tasks: Iterable[Callable[[Checker], Result]]) -> Iterator[Result]:
-        submitted = (self._threads.submit(task, self._checker) for task in tasks)
+        submitted = map(self._submit, tasks)
         pending = set(itertools.islice(submitted, self._room))
         while pending:
             done, pending = wait(pending, return_when=FIRST_COMPLETED)
             pending.update(itertools.islice(submitted, len(done)))
-            yield from (future.result() for future in done)
+            yield from (future.result() for future in sorted(done, key=lambda future: bool(future.exception())))
+
+    def _submit(self, task: Callable[[Checker], Result]) -> Future[Result]:
+        self._checker.cores.claim()
+        return self._threads.submit(self._carry_out, task)
+
+    def _carry_out(self, task: Callable[[Checker], Result]) -> Result:
+        try:
+            with stopped_by(self._checker.runner.check_open):
+                return task(self._checker)
+        finally:
+            self._checker.cores.claim(-1)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -60,7 +79,8 @@ class DaskExecutor:
         except ImportError as error:
             raise UsageError("--scheduler needs Dask. Install sdkdiff with its `dask` extra.") from error
         self._distributed: Any = distributed
-        self._settings = settings
+        self._settings = dataclasses.replace(settings, jobs=1, time_limit=None)  # Dask has the cores, and we the clock.
+        self._deadline = settings.time_limit and time.monotonic() + settings.time_limit
         try:
             self._client = self._distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -77,10 +97,16 @@ class DaskExecutor:
         client = self._client
         submitted = (client.submit(_run_on_cluster, client.id, self._settings, task, pure=False) for task in tasks)
         room = max(sum(client.nthreads().values()), 1) * _TASKS_PER_THREAD
-        pending = self._distributed.as_completed(list(itertools.islice(submitted, room)), loop=client.loop)
-        for future in pending:
-            yield future.result()
-            pending.update(list(itertools.islice(submitted, 1)))
+        pending = set(itertools.islice(submitted, room))
+        while pending:
+            left = self._deadline and max(self._deadline - time.monotonic(), _SHORTEST_WAIT_SECONDS)
+            try:
+                with client.as_current():
+                    done, pending = self._distributed.wait(pending, left, return_when="FIRST_COMPLETED")
+            except TimeoutError:
+                raise PoolClosed from None
+            pending.update(itertools.islice(submitted, len(done)))
+            yield from (future.result() for future in done)
 
     def close(self) -> None:
         try:
@@ -89,8 +115,8 @@ class DaskExecutor:
             self._client.close()
 
 
-def executor_for(settings: Settings, jobs: int | None, scheduler: str | None = None) -> Executor:
-    return DaskExecutor(settings, scheduler) if scheduler else LocalExecutor(settings, jobs or default_jobs())
+def executor_for(settings: Settings, scheduler: str | None = None) -> Executor:
+    return DaskExecutor(settings, scheduler) if scheduler else LocalExecutor(settings)
 
 
 _cluster_checkers: dict[str, Checker] = {}

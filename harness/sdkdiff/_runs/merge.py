@@ -113,7 +113,8 @@ def _joined_header(headers: Sequence[Header]) -> Header:
     )
     started = min(header.started for header in headers)
     cpu = " and ".join(sorted({header.cpu for header in headers}))
-    return dataclasses.replace(headers[0], sides=sides, started=started, cpu=cpu, shard=(1, 1), only=None)
+    whole = dataclasses.replace(headers[0], shard=(1, 1), only=None, stopped=max(each.stopped for each in headers))
+    return dataclasses.replace(whole, sides=sides, started=started, cpu=cpu)
 
 
 def _joined_case(pieces: Sequence[CaseRecord], header: Header) -> CaseRecord:

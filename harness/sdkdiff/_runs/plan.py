@@ -1,5 +1,6 @@
 """What a run will do: its toolchains in groups, their variants, and the part of it that falls to this process."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -43,6 +44,21 @@ class Plan:
     @cached_property
     def slots(self) -> tuple[Slot, ...]:
         return tuple(slot for slot in self._all_slots() if self.only in (None, slot.side))
+
+    @cached_property
+    def distinct_slots(self) -> tuple[Slot, ...]:
+        """A side that lacks the swept options is run once for all the variants."""
+        first: dict[tuple[int, str], Slot] = {}
+        for slot in self.slots:
+            first.setdefault((slot.side, slot.swept.name), slot)
+        return tuple(first.values())
+
+    @cached_property
+    def rows(self) -> tuple[tuple[int, ...], ...]:
+        """`slots` by group and variant, as positions in `distinct_slots`. Each is compared with the one before it."""
+        places = {(slot.side, slot.swept.name): at for at, slot in enumerate(self.distinct_slots)}
+        grouped = itertools.groupby(self.slots, lambda slot: (self.sides[slot.side].group, slot.variant))
+        return tuple(tuple(places[slot.side, slot.swept.name] for slot in row) for _, row in grouped)
 
     @property
     def is_apart(self) -> bool:

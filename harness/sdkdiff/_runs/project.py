@@ -28,6 +28,7 @@ class _ProjectFile(_Matrix, InputKeys):
     cases: str | tuple[str, ...] = ()
     known: str | None = None
     timeout: float | None = Field(default=None, gt=0)
+    time_limit: float | None = Field(default=None, gt=0)
     strict: bool = False
     measure: bool = False
     cost_limits: dict[str, str | float] = {}
@@ -43,6 +44,7 @@ class Project:
     measure: bool = False
     cost_limits: CostLimits = field(default_factory=CostLimits)
     input_flags: Mapping[str, Any] = field(default_factory=dict)
+    time_limit: float | None = None
 
 
 def read_project(path: Path, vary: tuple[str, ...] = ()) -> Project:
@@ -68,7 +70,8 @@ def read_project(path: Path, vary: tuple[str, ...] = ()) -> Project:
     cases = (file.cases,) if isinstance(file.cases, str) else file.cases
     known = path.parent / file.known.replace("\\", "/") if file.known else None
     beside = tuple(_beside(path.parent, case) for case in cases)
-    return Project(groups, beside, known, file.timeout, file.strict, file.measure, limits, file.as_flags(path.parent))
+    flags = file.as_flags(path.parent)
+    return Project(groups, beside, known, file.timeout, file.strict, file.measure, limits, flags, file.time_limit)
 
 
 def _groups(matrices: list[_Matrix], vary: tuple[str, ...], folder: Path) -> tuple[Group, ...]:

@@ -60,6 +60,8 @@ class Header:
     """When the run that this one overwrote had started."""
     cost_limits: Mapping[str, float | None] | None = None
     """The ratios that the user set, by cost. None if costs were not measured."""
+    stopped: str = ""
+    """Why it ended before all its work was done, if it did."""
     format: int = RUN_FORMAT
 
 

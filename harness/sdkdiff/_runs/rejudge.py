@@ -30,7 +30,7 @@ class StoredOutcomes:
         self.plan = _plan_of(run)
         self._cases = {case.name: case for case in run.cases}
         self._folder = folder
-        self._cost_limits = run.header.cost_limits
+        self._earlier = run.header
         self._cache = OutcomeCache(Cache.in_home())
         self.lost = {case.name: (case.position, CaseRef(case.name, _not_found, case.argument)) for case in run.cases}
 
@@ -52,7 +52,8 @@ class StoredOutcomes:
 
     def carried_over(self, run: Run, destination: Path) -> Run:
         """The new run, with the earlier one's costs and every outcome that it kept: it may be about to replace it."""
-        header = dataclasses.replace(run.header, cost_limits=self._cost_limits)
+        stopped = run.header.stopped or self._earlier.stopped
+        header = dataclasses.replace(run.header, cost_limits=self._earlier.cost_limits, stopped=stopped)
         return Run(header, [self._with_kept(case, destination) for case in run.cases])
 
     def _with_kept(self, case: CaseRecord, destination: Path) -> CaseRecord:

@@ -220,6 +220,8 @@ class Run:
 
     @property
     def exit_code(self) -> int:
+        if self.header.stopped:
+            return EXIT_UNJUDGED
         if self.header.only is not None or (not self.cases and self.header.case_count):
             return EXIT_OK  # A part that cannot be judged alone, or a shard that had nothing to do.
         if any(step.new_trouble for step in self.troubles):

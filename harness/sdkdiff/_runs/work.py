@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sdkdiff._cases.case import Case, CaseRef
@@ -69,8 +69,7 @@ class CaseWork:
             # It keeps its traceback and fails the run, but does not cost the results of all the other cases.
             _LOG.exception("%s was not judged; %s.", self.ref.name, OUR_BUG)
             reason = f"{type(error).__name__}: {error}; {OUR_BUG}"
-        broken = tuple(RunRecord(slot.variant, slot.side, Verdict(Status.BROKEN, reason)) for slot in self.plan.slots)
-        return CaseDone(dataclasses.replace(record, runs=broken), {}, {})
+        return CaseDone(not_judged(self.plan, self.position, self.ref, reason), {}, {})
 
     @property
     def _keeps_all(self) -> bool:
@@ -87,21 +86,19 @@ class CaseWork:
         return done
 
     def _run(self, checker: Checker, case: Case, record: CaseRecord) -> CaseDone:
-        wholes: dict[tuple[int, str], Checked] = {}
-        for slot in self.plan.slots:
-            if (key := (slot.side, slot.swept.name)) not in wholes:  # A side that lacks the swept options is run once.
-                wholes[key] = self._whole(checker, slot, case)
+        plan = self.plan
+        cores = checker.cores_for(case, (slot.swept for slot in plan.distinct_slots))
+        wholes = cores.map(lambda slot: self._whole(checker, slot, case), plan.distinct_slots)
+        of_case = checker.of_case(case, cores)
+
+        def settled(row: Sequence[int]) -> list[Checked]:
+            if plan.is_apart:
+                return [dataclasses.replace(wholes[at], layers=of_case.layers(wholes[at])) for at in row]
+            return of_case.settled([wholes[at] for at in row], strict=self.strict)
+
         files: dict[str, bytes] = {}
-        runs: list[RunRecord] = []
-        of_case, sides = checker.of_case(case), self.plan.sides
-        for _, grouped in itertools.groupby(self.plan.slots, lambda slot: (sides[slot.side].group, slot.variant)):
-            slots = list(grouped)
-            checks = [wholes[slot.side, slot.swept.name] for slot in slots]
-            if self.plan.is_apart:
-                checks = [dataclasses.replace(check, layers=of_case.layers(check)) for check in checks]
-            else:
-                checks = of_case.settled(checks, strict=self.strict)
-            runs += [self._record(checker, slot, case, check, files) for slot, check in zip(slots, checks, strict=True)]
+        checks = itertools.chain.from_iterable(cores.map(settled, plan.rows))
+        runs = [self._record(checker, *each, case, files) for each in zip(plan.slots, checks, strict=True)]
         index = case.model.index
         record = dataclasses.replace(
             record,
@@ -112,7 +109,7 @@ class CaseWork:
             notes=case.notes,
             operators={index.labels[at]: index.nodes[at].op_type for at in index.live_nodes},
         )
-        if marks := next((checked.marks for checked in wholes.values() if checked.marks), None):
+        if marks := next((checked.marks for checked in wholes if checked.marks), None):
             right = checker.scorer.of_reference(case)
             record = dataclasses.replace(
                 record,
@@ -123,7 +120,8 @@ class CaseWork:
         if self.explain:
             troubles = [step for step in steps_of(record, self.plan.sides) if step.trouble]
             record = dataclasses.replace(record, explained=tuple(self._explain(checker, case, s) for s in troubles))
-        return CaseDone(record, files, {side: checked.outcome.sdk_version for (side, _), checked in wholes.items()})
+        versions = {slot.side: each.outcome.sdk_version for slot, each in zip(plan.distinct_slots, wholes, strict=True)}
+        return CaseDone(record, files, versions)
 
     def _whole(self, checker: Checker, slot: Slot, case: Case) -> Checked:
         given = self.given.get((slot.variant, slot.side))
@@ -137,7 +135,7 @@ class CaseWork:
         verdict = earlier.verdict if flaky else checked.verdict
         return dataclasses.replace(checked, verdict=verdict, layers=layers, cache_key=earlier.cache_key)
 
-    def _record(self, checker: Checker, slot: Slot, case: Case, checked: Checked, files: dict[str, bytes]) -> RunRecord:
+    def _record(self, checker: Checker, slot: Slot, checked: Checked, case: Case, files: dict[str, bytes]) -> RunRecord:
         outcome, outcome_file = checked.outcome, ""
         if self._keeps_all or not checked.status.passing or (checked.difference and checked.difference.losses):
             outcome_file = f"outcomes/{digest(case.name, slot.side, slot.swept.name)[:16]}.npz"
@@ -180,6 +178,11 @@ class CaseWork:
             return Explained(variant, side, f"not explained: {error}")
         repair = ", ".join(ranked.repair.rewrites) if ranked else ""
         return Explained(variant, side, found.cause, tuple(found.nodes), found.pattern, found.workaround, repair)
+
+
+def not_judged(plan: Plan, position: int, ref: CaseRef, reason: str) -> CaseRecord:
+    runs = tuple(RunRecord(slot.variant, slot.side, Verdict(Status.BROKEN, reason)) for slot in plan.slots)
+    return CaseRecord(position, ref.name, ref.argument, runs, builtin=ref.builtin)
 
 
 def _expected(checker: Checker, case: Case) -> tuple[Sample, ...]:

@@ -23,7 +23,7 @@ class WorkerPool:
     def borrow(self, spec: WorkerSpec, start: Callable[[], Worker], *, new: bool = False) -> Iterator[Worker]:
         """With `new`, one that is started for this use and stopped after it."""
         with self._lock:
-            self._check_open()
+            self.check_open()
             worker = next((idle for idle in reversed(self._idle) if idle.spec == spec and not new), None)
             if worker:
                 self._idle.remove(worker)
@@ -31,9 +31,9 @@ class WorkerPool:
         try:
             with self._lock:
                 self._busy.add(worker)
-                self._check_open()
+                self.check_open()
             yield worker
-            self._check_open()
+            self.check_open()
         finally:
             self._take_back(worker, keep=not new)
 
@@ -52,7 +52,7 @@ class WorkerPool:
         for worker in idle:
             worker.stop()
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         if self._closed:
             raise PoolClosed
 

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -24,11 +25,18 @@ class Quantiser:
     def __init__(self, run: Callable[[Toolchain, Case], Outcome]) -> None:
         self._run = run
         self._recent: OrderedDict[str, dict[str, Any]] = OrderedDict()
+        self._turns: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
 
     def quantise(self, case: Case, options: Mapping[str, Any]) -> Mapping[str, Any]:
         """`model`, `precisions` and `float_nodes`, by label; or the `status` and `message` that end the job."""
         key = digest(case.run_digest, options)
+        with self._lock:
+            turn = self._turns.setdefault(key, threading.Lock())
+        with turn:  # A and B may ask at once.
+            return self._quantise(case, options, key)
+
+    def _quantise(self, case: Case, options: Mapping[str, Any], key: str) -> Mapping[str, Any]:
         with self._lock:
             if key in self._recent:
                 self._recent.move_to_end(key)

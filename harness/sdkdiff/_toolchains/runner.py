@@ -65,6 +65,10 @@ class Runner:
     def close(self) -> None:
         self._pool.close()
 
+    def check_open(self) -> None:
+        """Raises PoolClosed."""
+        self._pool.check_open()
+
     def prepare(self, toolchain: Toolchain) -> str:
         """Install and start the toolchain now, and return the version that its SDK reports. Raises SetupError."""
         if recorded.is_recorded(toolchain):

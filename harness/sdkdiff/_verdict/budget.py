@@ -5,6 +5,7 @@ import json
 import math
 import weakref
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
 from sdkdiff._core.numerics import NumberFormat, Numerics, Precision
+from sdkdiff._core.progress import stage
+from sdkdiff._core.threads import Once
 from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.value_types import uses_bfloat16
 from sdkdiff._toolchains.runner import Runner
@@ -39,7 +42,7 @@ class Budgets:
     def __init__(self, runner: Runner, cache: Cache) -> None:
         self._runner = runner
         self._cache = cache
-        self._known: weakref.WeakKeyDictionary[Case, dict[str, Budget | str]] = weakref.WeakKeyDictionary()
+        self._known: weakref.WeakKeyDictionary[Case, Once[Budget | str]] = weakref.WeakKeyDictionary()
 
     def of(self, case: Case, numerics: Numerics, doubted: Sequence[str] = ()) -> Budget:
         """A few simulations clear most outputs. Those `doubted` alone get many more. Raises NoBudget."""
@@ -50,10 +53,8 @@ class Budgets:
             "outputs": json.dumps(outputs),
             "thorough": bool(doubted),
         }
-        known, key = self._known.setdefault(case, {}), digest(settings)
-        if key not in known:
-            known[key] = self._work_out(case, outputs, settings, uses_encodings=numerics.uses_encodings)
-        budget = known[key]
+        work_out = partial(self._work_out, case, outputs, settings, uses_encodings=numerics.uses_encodings)
+        budget = self._known.setdefault(case, Once()).get(tuple(settings.values()), work_out)
         if isinstance(budget, str):
             raise NoBudget(budget)
         return budget
@@ -73,7 +74,8 @@ class Budgets:
             encodings = case.encodings if uses_encodings else {}
             job = Case(case.name, cpu_form(case.model), case.inputs, case.calibration, encodings=encodings)
             toolchain = workers.own_toolchain("quantsim", "quantsim/driver.py", settings)
-            outcome = self._runner.run(toolchain, job, timeout=self._runner.timeout * _TIME_FOR_SIMULATIONS)
+            with stage(f"{case.name}: simulating the noise of a correct toolchain"):
+                outcome = self._runner.run(toolchain, job, timeout=self._runner.timeout * _TIME_FOR_SIMULATIONS)
             if outcome.failure:
                 return f"the fake-quantised model cannot be run: {outcome.failure.message}"
             rows = list(outcome.outputs)

@@ -11,6 +11,7 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.numerics import Numerics
 from sdkdiff._core.outcome import Failure, Outcome, Sample
 from sdkdiff._core.status import Status
+from sdkdiff._core.threads import Cores
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict.budget import Budgets
 from sdkdiff._verdict.comparison import Comparison, Standard
@@ -20,7 +21,7 @@ from sdkdiff._verdict.precisions import coarsest, coarsest_of
 from sdkdiff._verdict.reference import NoReference, Reference
 from sdkdiff._verdict.remarks import remarks
 from sdkdiff._verdict.source import Sources
-from sdkdiff._verdict.tasks.score import score
+from sdkdiff._verdict.tasks.score import Score, score
 from sdkdiff._verdict.tiling import Tiling, computing_nodes
 from sdkdiff._verdict.verdict import OutputVerdict, Policy, Symptom, Unvouched, Verdict
 
@@ -63,9 +64,11 @@ class Judge:
             return Verdict(Status.BROKEN, str(error))
         return verdict.noted(*remarks(case, outcome, verdict.status))
 
-    def layerwise(self, tiling: Tiling, outcome: Outcome, run: RunSubgraphs) -> Layerwise:
+    def layerwise(
+        self, tiling: Tiling, outcome: Outcome, run: RunSubgraphs, title: str = "", cores: Cores | None = None
+    ) -> Layerwise:
         """`run` runs another case on the toolchain that gave `outcome`."""
-        return Layerwise(tiling, outcome, self._budgets, run)
+        return Layerwise(tiling, outcome, self._budgets, run, title, cores or Cores())
 
     def output_ratios(self, case: Case, outcome: Outcome) -> dict[str, float]:
         """Each output's error as a multiple of its limit: above 1 fails. Raises CaseError."""
@@ -106,7 +109,7 @@ class Judge:
         if verdict.status is Status.MISMATCH and not (stored or self._policy.reference):
             verdict = self._with_second_opinion(case, outcome, standard, verdict)
         if case.task and verdict.status is not Status.BROKEN:
-            verdict = self._with_task(case, comparison, standard, verdict)
+            verdict = with_task_score(verdict, score(self._runner, case, comparison.actual, standard.expected))
         if verdict.status is Status.PASS and (unchecked := self.reference.unvouched(case)):
             reason = f"{', '.join(unchecked)} went unchecked: no answer is stored, and the reference cannot give one"
             verdict = dataclasses.replace(verdict, status=Status.INCONCLUSIVE, reason=reason).noted(reason)
@@ -118,14 +121,13 @@ class Judge:
 
     def _standard(self, case: Case, outcome: Outcome) -> Standard:
         policy = self._policy
-        tolerances = case.tolerances if "*" in case.tolerances else {**policy.tolerances, **case.tolerances}
         numerics, slack = outcome.numerics, 1.0
         if policy.reference:
             other = self.reference.outcome_on(policy.reference, case).numerics
             ours, theirs = coarsest_of(numerics), coarsest_of(other)
             slack = _BOTH_NOISY if ours is theirs else 1.0
             numerics = numerics if coarsest(ours, theirs) is ours else other
-        return Standard(self.reference.outputs(case), numerics, slack, policy.exact, tolerances)
+        return Standard(self.reference.outputs(case), numerics, slack, policy.exact, policy.tolerances_for(case))
 
     def _against_source(self, case: Case, outputs: Sequence[Sample], run: Outcome | None = None) -> Comparison:
         source = self._sources.of(case)
@@ -169,13 +171,13 @@ class Judge:
         unvouched = Unvouched.REFERENCES_DISAGREE
         return dataclasses.replace(verdict, status=Status.BROKEN, reason=reason, symptom=None, unvouched=unvouched)
 
-    def _with_task(self, case: Case, comparison: Comparison, standard: Standard, verdict: Verdict) -> Verdict:
-        result = score(self._runner, case, comparison.actual, standard.expected)
-        verdict = dataclasses.replace(verdict, task_metric=result.metric, task_score=result.value)
-        if result.met or verdict.symptom not in (None, Symptom.VALUES):
-            return verdict.noted(str(result))
-        reason = f"{result}; {verdict.reason}" if verdict.symptom else str(result)
-        return dataclasses.replace(verdict, status=Status.MISMATCH, reason=reason, symptom=Symptom.TASK)
+
+def with_task_score(verdict: Verdict, result: Score) -> Verdict:
+    verdict = dataclasses.replace(verdict, task_metric=result.metric, task_score=result.value)
+    if result.met or verdict.symptom not in (None, Symptom.VALUES):
+        return verdict.noted(str(result))
+    reason = f"{result}; {verdict.reason}" if verdict.symptom else str(result)
+    return dataclasses.replace(verdict, status=Status.MISMATCH, reason=reason, symptom=Symptom.TASK)
 
 
 def _with_sizes(verdict: Verdict, comparison: Comparison, standard: Standard) -> Verdict:

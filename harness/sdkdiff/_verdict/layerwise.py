@@ -4,12 +4,15 @@ Rounding errors grow from layer to layer, and faults do not grow faster. In a su
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.progress import stage
 from sdkdiff._core.status import Status
+from sdkdiff._core.threads import Cores
 from sdkdiff._verdict.budget import Budgets
 from sdkdiff._verdict.comparison import Comparison, Standard
 from sdkdiff._verdict.error_size import ErrorSize, error_size, paired
@@ -42,50 +45,74 @@ class _Outage(Exception):
 
 
 class Layerwise:
-    """One model on one toolchain. It runs nothing until asked, and nothing twice."""
+    """One model on one toolchain. It runs nothing until asked, and nothing twice. Safe to share between threads."""
 
-    def __init__(self, tiling: Tiling, whole: Outcome, budgets: Budgets, run: RunSubgraphs) -> None:
+    def __init__(
+        self, tiling: Tiling, whole: Outcome, budgets: Budgets, run: RunSubgraphs, title: str, cores: Cores
+    ) -> None:
+        self._title, self._cores = title, cores
+        self._lock = threading.Lock()
         self._tiling = tiling
         self._whole = whole
         self._budgets = budgets
         self._run = run
-        self.compiles = 0
+        self._compiles = 0
         self._retries = self._refutations = 0
         self._started: set[bool] = set()
         self._found: dict[Nodes, Subgraph] = {}
         self._layers = Layers(tiling.labels(tiling.order))
 
-    def layers(self, *, thorough: bool) -> Layers:
-        """Single nodes show the smallest faults. `thorough` adds longer subgraphs, for the faults of fused nodes."""
-        try:
-            for fused in sorted({False, thorough} - self._started):
-                self._started.add(fused)
-                for batch in self._tiling.batches(fused) if not (self._layers.outage or self._layers.obstacle) else ():
-                    self._run_batch(batch)
-        except CaseError as error:
-            self._layers = dataclasses.replace(self._layers, obstacle=str(error))
-        except _Outage as outage:
-            self._layers = dataclasses.replace(self._layers, outage=str(outage))
-        layers = dataclasses.replace(self._layers, subgraphs=tuple(self._found.values()))
-        return layers if thorough else layers.singly
+    def layers(self, *, thorough: bool) -> tuple[Layers, int]:
+        """Single nodes show the smallest faults. `thorough` adds longer subgraphs, for the faults of fused nodes.
 
-    def _run_batch(self, batch: Sequence[Nodes]) -> None:
+        Also returns the number of compiles that this call took.
+        """
+        with self._lock:
+            before = self._compiles
+            try:
+                for fused in sorted({False, thorough} - self._started):
+                    self._started.add(fused)
+                    if not (self._layers.outage or self._layers.obstacle):
+                        self._run_all(fused)
+            except CaseError as error:
+                self._layers = dataclasses.replace(self._layers, obstacle=str(error))
+            except _Outage as outage:
+                self._layers = dataclasses.replace(self._layers, outage=str(outage))
+            layers = dataclasses.replace(self._layers, subgraphs=tuple(self._found.values()))
+            return layers if thorough else layers.singly, self._compiles - before
+
+    def _run_all(self, fused: bool) -> None:
+        """Several may run at once. They are taken in in order, so the result does not depend on `--jobs`."""
+        batches, what = list(self._tiling.batches(fused)), "groups of layers" if fused else "single layers"
+        with stage(f"{self._title}: comparing {what}", len(batches)) as update:
+            for start in range(0, len(batches), self._cores.count):
+                update(start, f"{start} of {len(batches)} compiles")
+                together = batches[start : start + self._cores.count]
+                for batch, tried in zip(together, self._cores.map(self._tried, together), strict=True):
+                    self._take_in(batch, *tried)
+
+    def _tried(self, batch: Sequence[Nodes]) -> tuple[SideBySide, Outcome, Mapping[str, Finding]]:
         joined = self._tiling.side_by_side(batch)
-        self.compiles += 1
-        outcome, outputs = self._run(joined.for_toolchain), joined.outputs
+        outcome = self._run(joined.for_toolchain)
+        if outcome.failure:
+            return joined, outcome, {}
+        if not all(name in outcome.outputs[0] for names in joined.outputs for name in names):
+            raise CaseError("the toolchain does not give the outputs of the model that it is sent")
+        slack = _SLACK_OF_LONG_SUBGRAPHS if any(len(nodes) > 1 for nodes in batch) else 1.0
+        standard = Standard(joined.expected, outcome.numerics, slack)
+        comparison = Comparison(self._budgets, joined.case, outcome.outputs, standard)
+        return joined, outcome, {each.output: each for each in comparison.findings}
+
+    def _take_in(
+        self, batch: Sequence[Nodes], joined: SideBySide, outcome: Outcome, findings: Mapping[str, Finding]
+    ) -> None:
+        self._compiles += 1
         if (failure := outcome.failure) and failure.status is Status.BROKEN and failure.transient:
             raise _Outage(failure.message)
         if failure:
             self._retry(batch, len(batch))
             return
-        if not all(name in outcome.outputs[0] for names in outputs for name in names):
-            raise CaseError("the toolchain does not give the outputs of the model that it is sent")
-        slack = _SLACK_OF_LONG_SUBGRAPHS if any(len(nodes) > 1 for nodes in batch) else 1.0
-        standard = Standard(joined.expected, outcome.numerics, slack)
-        findings = {
-            each.output: each for each in Comparison(self._budgets, joined.case, outcome.outputs, standard).findings
-        }
-        for nodes, names in zip(batch, outputs, strict=True):
+        for nodes, names in zip(batch, joined.outputs, strict=True):
             self._found[nodes] = self._subgraph(nodes, [findings[name] for name in names], outcome, joined)
         missed = [nodes for nodes in batch if self._found[nodes].fell_back]
         # If not one of a few was offloaded, it is not their number that is refused.
@@ -143,7 +170,8 @@ class Layerwise:
         for start in range(0, len(missed), size) if size else ():
             if self._retries < _MOST_RETRIES:
                 self._retries += 1
-                self._run_batch(missed[start : start + size])
+                batch = missed[start : start + size]
+                self._take_in(batch, *self._tried(batch))
 
 
 def _is_near(error: ErrorSize | None) -> bool:

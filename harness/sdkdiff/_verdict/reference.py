@@ -14,6 +14,7 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Failure, Outcome, Sample
 from sdkdiff._core.outcome_codec import outcome_from_data, outcome_to_data
 from sdkdiff._core.status import Status
+from sdkdiff._core.threads import Once
 from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.cut import with_outputs
 from sdkdiff._graph.model import Model
@@ -53,7 +54,7 @@ class Reference:
         self._second = workers.own_toolchain(
             "onnx.reference", "second_opinion.py", {"seconds": _SECONDS_FOR_A_SECOND_OPINION}
         )
-        self._outcomes: weakref.WeakKeyDictionary[Case, dict[str, Outcome]] = weakref.WeakKeyDictionary()
+        self._outcomes: weakref.WeakKeyDictionary[Case, Once[Outcome]] = weakref.WeakKeyDictionary()
         self._repeats: weakref.WeakKeyDictionary[Case, bool] = weakref.WeakKeyDictionary()
 
     def outputs(self, case: Case) -> tuple[Sample, ...]:
@@ -106,8 +107,7 @@ class Reference:
         """What `onnx.reference` makes of the case."""
         if not case.has_onnx:
             return Outcome(failure=Failure(Status.UNSUPPORTED, "load", "the model is not ONNX"))
-        source = case.model.source
-        if (len(source) if isinstance(source, bytes) else source.stat().st_size) > _LARGEST_MODEL_FOR_A_SECOND_OPINION:
+        if case.model.size > _LARGEST_MODEL_FOR_A_SECOND_OPINION:
             return Outcome(failure=Failure(Status.UNSUPPORTED, "load", "the model is too big for it"))
         return self._once(self._second, case)
 
@@ -126,10 +126,7 @@ class Reference:
         return _outputs(self._cached(self.toolchain, Case("reference", model, tuple(samples))))
 
     def _once(self, toolchain: Toolchain, case: Case) -> Outcome:
-        known = self._outcomes.setdefault(case, {})
-        if toolchain.name not in known:
-            known[toolchain.name] = self._cached(toolchain, case)
-        return known[toolchain.name]
+        return self._outcomes.setdefault(case, Once()).get(toolchain.name, lambda: self._cached(toolchain, case))
 
     def _cached(self, toolchain: Toolchain, case: Case) -> Outcome:
         key = self._key(toolchain, case)

@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -81,6 +82,7 @@ class Tiling:
     """Raises CaseError if the reference cannot cut the model."""
 
     def __init__(self, case: Case, reference: Reference) -> None:
+        self._lock = threading.Lock()
         self._case = case
         self._reference = reference
         self._kept: dict[tuple[Nodes, ...], SideBySide] = {}
@@ -106,6 +108,10 @@ class Tiling:
             yield from self._batched([nodes for nodes in subgraphs if 1 < len(nodes) < len(self.order)])
 
     def side_by_side(self, batch: Sequence[Nodes]) -> SideBySide:
+        with self._lock:  # So that A and B get the very same one, and share its budget.
+            return self._side_by_side(batch)
+
+    def _side_by_side(self, batch: Sequence[Nodes]) -> SideBySide:
         if found := self._kept.get(tuple(batch)):
             return found
         regions = list(map(self._region, batch))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from sdkdiff._cases.case import Tolerance
+from sdkdiff._cases.case import Case, Tolerance
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.error_size import ErrorSize
@@ -89,3 +89,6 @@ class Policy:
     exact: bool = False
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
     """By output name, with `*` for the rest. A case's own tolerances come first."""
+
+    def tolerances_for(self, case: Case) -> Mapping[str, Tolerance]:
+        return case.tolerances if "*" in case.tolerances else {**self.tolerances, **case.tolerances}

@@ -22,4 +22,4 @@ def compare(
     from sdkdiff._runs.plan import Group, Plan, parse_shard
 
     plan = Plan((Group.of([a, b], flags.vary or ()),), parse_shard(flags.shard))
-    run_and_exit("compare", request_for(plan, flags, inputs, checks, costs.limits()), flags, checks)
+    run_and_exit("compare", request_for(plan, flags, inputs, checks, costs.limits()), flags)

@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from sdkdiff._cli.check_flags import CheckFlags, OneCase, Out, ToolchainA, ToolchainB, Variant
+from sdkdiff._cli.check_flags import CheckFlags, OneCase, Out, TimeLimit, ToolchainA, ToolchainB, Variant
 from sdkdiff._cli.cost_flags import CostFlags
 from sdkdiff._cli.groups import with_flag_groups
 from sdkdiff._cli.input_flags import InputFlags
@@ -29,6 +29,7 @@ def explain(
         list[str] | None, Option("--try", metavar="KEY=A,B", help="More values of an option of B to try as cures.")
     ] = None,
     max_runs: Annotated[int, Option(min=1, help="Stop looking for more nodes after this many runs of B.")] = 60,
+    time_limit: TimeLimit = None,
     no_repair: Annotated[
         bool, Option("--no-repair", help="Do not try rewrites of the model when no option cures it for free.")
     ] = False,
@@ -43,23 +44,34 @@ def explain(
     from sdkdiff._check.pair import choose_variant
     from sdkdiff._cli.cost_screens import cost_regression, hint_at_measuring, report_cost
     from sdkdiff._cli.diagnosis_screens import announce, print_explanation, runs_line
+    from sdkdiff._core.errors import UsageError
     from sdkdiff._core.outdir import OutDir
     from sdkdiff._core.progress import activity
     from sdkdiff._diagnose import explain as diagnosis
     from sdkdiff._diagnose.costs.explain import explain_cost
+    from sdkdiff._diagnose.explanation import EXPLAIN_FORMAT
     from sdkdiff._diagnose.option_search import options_to_try
     from sdkdiff._diagnose.progress import Progress
     from sdkdiff._repair.ranking import ranked_repair
     from sdkdiff._report.formats import command_line
     from sdkdiff._report.terminal import console, print_lines
+    from sdkdiff._toolchains.pool import PoolClosed
     from sdkdiff._toolchains.sweeps import variants_matching
     from sdkdiff._toolchains.toolchain import parse_toolchain
 
     toolchains = [parse_toolchain(a), parse_toolchain(b)]
     effort = diagnosis.Effort(most_runs=max_runs, extra_options=options_to_try(toolchains[1], also_try or ()))
     variants = variants_matching(toolchains, variant)
-    loaded, settings, limits = load_case(case, inputs.options()), checks.settings(), costs.limits()
+    loaded, settings, limits = load_case(case, inputs.options()), checks.settings(time_limit), costs.limits()
     folder = OutDir(out, "explain", [_RESULT])
+    learnt: list[str] = []
+    found = ranked = None
+    stopped = ""
+
+    def say(sentence: str) -> None:
+        learnt.append(sentence)
+        announce(sentence)
+
     try:
         if limits:
             with Checker(settings) as checker, activity(f"Measuring {loaded.name}"):
@@ -68,22 +80,38 @@ def explain(
             if costly:
                 report_cost(costly, folder, _RESULT, [case, *repeated_flags(checks, inputs), *costs.words])
                 return
-        with Checker(settings) as checker, activity(f"Explaining {loaded.name}", max_runs) as update:
+        with Checker(settings) as checker, activity(f"Explaining {loaded.name}") as update:
             choice = choose_variant(checker, variants, loaded)
-            oracle, progress = choice.oracle, Progress(lambda sentence: announce(f"Found {sentence}"))
-            oracle.counter.on_run = lambda runs: update(runs, progress.stage)
+            oracle, progress = choice.oracle, Progress(lambda sentence: say(f"Found {sentence}"))
+            oracle.counter.on_run = lambda runs: update(runs, f"{progress.stage}, after {runs} runs of B")
             if oracle.seen.fails or oracle.seen.change == "drifted":
-                announce(f"{loaded.name} on {oracle.b.label}: {oracle.seen.headline}: {oracle.seen.reason}")
+                say(f"{loaded.name} on {oracle.b.label}: {oracle.seen.headline}: {oracle.seen.reason}")
             with hint_at_measuring(limits):
                 found = diagnosis.explain_failure(oracle, effort, progress)
+            if found.best_trial and not no_repair:
+                say(f"Workaround: {found.best_trial.toolchain.name}")
             progress.stage = "looking for a repair"
             ranked = None if no_repair else ranked_repair(oracle, found)
-        repair = ranked and {**ranked.repair.to_data(), "comes_first": ranked.comes_first}
-        with folder.writing() as staging:
-            data = {**found.to_data(), "runs": oracle.runs, "repair": repair, "variant": choice.variant.name}
-            (staging / _RESULT).write_text(json.dumps(data, indent=1) + "\n")
+    except KeyboardInterrupt:
+        stopped = "it was interrupted"
+    except PoolClosed:
+        stopped = f"the time limit of {time_limit:g} s was reached"
     finally:
-        folder.discard_if_empty()
+        if not (found or stopped):
+            folder.discard_if_empty()
+
+    data: dict[str, object] = {"format": EXPLAIN_FORMAT, "case": loaded.name, "learnt": learnt}
+    if found:
+        repair = ranked and {**ranked.repair.to_data(), "comes_first": ranked.comes_first}
+        data = {**found.to_data(), "runs": oracle.runs, "repair": repair, "variant": choice.variant.name}
+    with folder.writing() as staging:
+        (staging / _RESULT).write_text(json.dumps({**data, "stopped": stopped}, indent=1) + "\n")
+
+    if stopped:
+        if found:
+            print_explanation(console(), found)
+        raise UsageError(f"stopped early, as {stopped}. What was known by then is in {folder.path / _RESULT}.")
+    assert found
     screen = console()
     print_explanation(screen, found, ranked)
     if choice.variant.name and not variant:

@@ -44,12 +44,11 @@ def matrix(
         cases=flags.cases or list(file.cases),
         known=flags.known or file.known,
         strict=flags.strict or file.strict,
+        time_limit=file.time_limit if flags.time_limit is None else flags.time_limit,
     )
     inputs = dataclasses.replace(inputs, **{k: v for k, v in file.input_flags.items() if getattr(inputs, k) is None})
     if file.timeout and checks.timeout == CheckFlags.timeout:
         checks = dataclasses.replace(checks, timeout=file.timeout)
     plan = Plan(groups, parse_shard(flags.shard), side_called(groups, only) if only else None)
     limits = dataclasses.replace(costs, measure=costs.measure or file.measure).limits()
-    run_and_exit(
-        "matrix", request_for(plan, flags, inputs, checks, limits and limits.over(file.cost_limits)), flags, checks
-    )
+    run_and_exit("matrix", request_for(plan, flags, inputs, checks, limits and limits.over(file.cost_limits)), flags)

@@ -34,4 +34,4 @@ def rejudge(
     input_flags: dict[str, Any] = dict(run.header.input_flags)
     request = request_for(stored.plan, flags, InputFlags(**input_flags), checks)
     request = dataclasses.replace(request, given=stored, lost=stored.lost, run_id=run.header.run_id)
-    report_and_exit("rejudge", out, lambda into: stored.carried_over(carry_out(request, flags, checks, into), into))
+    report_and_exit("rejudge", out, lambda into: stored.carried_over(carry_out(request, flags, into), into))
