@@ -6,6 +6,7 @@ import sys
 
 BENCHMARKS = (
     "speed",
+    "speed_networks",
     "emulator",
     "verdicts",
     "formats",

@@ -65,15 +65,22 @@ def resnet18_case(stages: int = 4, size: int = 224) -> Path:
 
         weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
         onnx.save(resnet18(weights, stages, size), folder / "model.onnx")
-        photographs = _once("scikit-image", partial(_unpack, _SCIKIT_IMAGE)) / "skimage" / "data"
         for name, files in _PHOTOGRAPHS.items():
             (folder / name).mkdir()
             for number, file in enumerate(files):
-                image = ImageOps.fit(Image.open(photographs / file).convert("RGB"), (size, size))
+                image = ImageOps.fit(_photograph(file), (size, size))
                 pixels = (np.asarray(image, np.float32) / 255 - _IMAGENET_MEAN) / _IMAGENET_STD
                 np.save(folder / name / f"{number}.npy", pixels.transpose(2, 0, 1)[None].copy())
 
     return _once(f"resnet18-{stages}-{size}", build)
+
+
+def photographs() -> list[Image.Image]:
+    return [_photograph(file) for files in _PHOTOGRAPHS.values() for file in files]
+
+
+def _photograph(file: str) -> Image.Image:
+    return Image.open(_once("scikit-image", partial(_unpack, _SCIKIT_IMAGE)) / "skimage" / "data" / file).convert("RGB")
 
 
 def minilm_case(variant: str = "model") -> Path:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,26 +24,30 @@ from sdkdiff._toolchains.runner import Runner
 from sdkdiff._toolchains.toolchain import parse_toolchain
 
 A, B = "onnxruntime@1.20.1", "onnxruntime@1.22.1"
-_LOOPS = Path(__file__).with_name("speed_loops.py")
+LOOPS = Path(__file__).with_name("speed_loops.py")
 _REPEATS = 3
+_FIRST_RELEASE = "c3763f2"
 
 
 @dataclass(frozen=True)
 class Cost:
     seconds: float
+    cpu_seconds: float
     peak_megabytes: float
     """Of the largest single process."""
 
 
-def cost_of(*command: object, home: Path | None = None) -> Cost:
-    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", **({"SDKDIFF_HOME": str(home)} if home else {})}
+def cost_of(*command: object, home: Path | None = None, source: Path | None = None) -> Cost:
+    """`source` is a folder to import from first."""
+    variables = {"ORT_DISABLE_TELEMETRY": "1", "SDKDIFF_HOME": home, "PYTHONPATH": source}
+    environment = {**os.environ, **{name: str(value) for name, value in variables.items() if value}}
     start = time.perf_counter()
     process = subprocess.Popen(list(map(str, command)), env=environment, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)  # Its peak covers the descendants that it waited for.
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:
         raise SystemExit(f"{command} exited with {process.returncode}")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / 1024)
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
 def empty_home(scratch: Path) -> Path:
@@ -53,9 +57,28 @@ def empty_home(scratch: Path) -> Path:
     return home
 
 
-def compare(scratch: Path, home: Path, *arguments: object) -> Cost:
-    out = tempfile.mkdtemp(dir=scratch)
-    return cost_of(sys.executable, "-m", "sdkdiff", "compare", *arguments, "--jobs", 2, "--out", out, home=home)
+def compare(scratch: Path, home: Path, *arguments: object, source: Path | None = None) -> Cost:
+    flags = ("--jobs", 2, "--out", tempfile.mkdtemp(dir=scratch))
+    return cost_of(sys.executable, "-m", "sdkdiff", "compare", *arguments, *flags, home=home, source=source)
+
+
+def pythons() -> list[Path]:
+    """Those of A and B."""
+    return [environment.python for name in (A, B) if (environment := Environment.of(parse_toolchain(name).profile))]
+
+
+def first_release(scratch: Path) -> Path | None:
+    """The folder to import it from. None outside a clone that has its commit."""
+    folder, archive = Path(tempfile.mkdtemp(dir=scratch)), scratch / "first.tar"
+    if subprocess.run(["git", "archive", "-o", archive, _FIRST_RELEASE], cwd=LOOPS.parents[1], check=False).returncode:
+        return None
+    subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
+    compile_bytecode(folder / "harness")
+    return folder / "harness"
+
+
+def compile_bytecode(folder: Path) -> None:
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
 
 
 def save_case(
@@ -94,14 +117,13 @@ def small_cases(folder: Path, count: int) -> Path:
 
 def many_models(scratch: Path) -> Iterator[str]:
     cases = small_cases(scratch / "thousand", 1000)
-    pythons = [environment.python for name in (A, B) if (environment := Environment.of(parse_toolchain(name).profile))]
     peers = [polygraphy_python(name.partition("@")[2]) for name in (A, B)]
     bare, polygraphy, cold, warm = [], [], [], []
     for _ in range(_REPEATS):
-        loops = [(pythons[0], "all"), (pythons[1], "all"), (sys.executable, "none")]
-        bare.append(sum(cost_of(python, _LOOPS, "bare", cases, level).seconds for python, level in loops))
+        loops = [*((python, "all") for python in pythons()), (sys.executable, "none")]
+        bare.append(sum(cost_of(python, LOOPS, "bare", cases, level).seconds for python, level in loops))
         steps = zip(peers, ("save", "check"), strict=True)
-        polygraphy.append(sum(cost_of(python, _LOOPS, step, cases, scratch).seconds for python, step in steps))
+        polygraphy.append(sum(cost_of(python, LOOPS, step, cases, scratch).seconds for python, step in steps))
         home = empty_home(scratch)
         cold.append(compare(scratch, home, A, B, "--cases", cases).seconds)
         warm.append(compare(scratch, home, A, B, "--cases", cases).seconds)
@@ -110,6 +132,21 @@ def many_models(scratch: Path) -> Iterator[str]:
     yield f"  {cold_s / peer_s:.2f} x Polygraphy's API ({peer_s:.1f} s; goal 1)"
     yield f"  {cold_s / bare_s:.2f} x a bare loop ({bare_s:.1f} s; goal 3)"
     yield f"  unchanged rerun: {warm_s:.1f} s, {warm_s / cold_s:.2f} of the first (goal 0.2, or 3 s)"
+
+
+def unchanged_night(scratch: Path) -> Iterator[str]:
+    """In CPU time, which a busy machine disturbs less. The two versions take turns."""
+    arguments = (A, B, "--cases", small_cases(scratch / "thousand", 1000))
+    sources = [PACKAGE_DIR.parent, *filter(None, [first_release(scratch)])]
+
+    def two_nights(source: Path) -> list[float]:
+        home = empty_home(scratch)
+        return [compare(scratch, home, *arguments, source=source).cpu_seconds for _ in range(2)]
+
+    (first, second), *earlier = np.median([list(map(two_nights, sources)) for _ in range(_REPEATS)], axis=0)
+    yield f"1,000 models: {first:.1f} CPU-seconds, and {second:.1f} unchanged: {second / first:.2f} of that (goal 0.2)"
+    for before in earlier:
+        yield f"  {first / before[0]:.2f} and {second / before[1]:.2f} x the first release's (goal 1)"
 
 
 def corpus(scratch: Path) -> Iterator[str]:
@@ -154,12 +191,12 @@ def big_models(scratch: Path) -> Iterator[str]:
         yield f"5,000 nodes, {a} against {b}: {seconds:.1f} s"
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (many_models, corpus, scaling, big_models)}
-    parser = argparse.ArgumentParser(description=__doc__)
+def run_parts(description: str | None, *each: Callable[[Path], Iterator[str]]) -> None:
+    parts = {part.__name__: part for part in each}
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--only", choices=parts, action="append")
     chosen = parser.parse_args().only or parts
-    subprocess.run([sys.executable, "-m", "compileall", "-q", str(PACKAGE_DIR)], check=True)
+    compile_bytecode(PACKAGE_DIR)
     with Runner() as runner:
         for name in (A, B):
             runner.prepare(parse_toolchain(name))
@@ -171,4 +208,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, many_models, unchanged_night, corpus, scaling, big_models)

@@ -19,6 +19,20 @@ def bare(cases: list[Path], level: str) -> None:
         session.run(None, {"x": np.load(case / "inputs" / "0.npy")})
 
 
+def pictures(files: list[Path], model: str) -> None:
+    """Read each, and run it through one session."""
+    import onnxruntime
+    from PIL import Image
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    for file in files:
+        pixels = np.asarray(Image.open(file).convert("RGB").resize((224, 224), Image.Resampling.BILINEAR), np.float32)
+        values = (pixels - np.float32([123.7, 116.3, 103.5])) * np.float32(1 / 58)
+        session.run(None, {"image": np.ascontiguousarray(values.transpose(2, 0, 1)[None])})[0].argmax()
+
+
 def polygraphy(cases: list[Path], results: Path, check: bool) -> None:
     """Polygraphy's way across two environments: save one's outputs, then load them in the other and compare."""
     from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
@@ -40,7 +54,9 @@ def polygraphy(cases: list[Path], results: Path, check: bool) -> None:
 if __name__ == "__main__":
     mode, folder, argument = sys.argv[1:]
     folders = sorted(Path(folder).iterdir())
-    if mode == "bare":
-        bare(folders, argument)
+    if mode in ("bare", "one"):
+        bare(folders if mode == "bare" else [Path(folder)], argument)
+    elif mode == "pictures":
+        pictures(folders, argument)
     else:
         polygraphy(folders, Path(argument), check=mode == "check")

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sdkdiff._cases.sample_set import digests_of, evenly_spread, in_memory, is_long, shapes_of, size_of
 from sdkdiff._core.digest import Stamp, digest, stamp_of
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.textfiles import printable
@@ -18,6 +19,9 @@ NOT_USED = "Not used: "
 """Opens each note on a file or setting that the user gave and that had no effect. Reports never leave these out."""
 TFLITE_DOMAIN = "tflite"
 UNLABELLED_PIXEL = 255
+_CALIBRATION_BYTES = 16 << 20
+_FEWEST_TO_CALIBRATE, _MOST_TO_CALIBRATE = 32, 512
+
 _Item = TypeVar("_Item")
 
 
@@ -69,10 +73,11 @@ class Labels:
 class Case:
     name: str
     model: Model
-    inputs: tuple[Sample, ...]
+    inputs: Sequence[Sample]
+    """A tuple, or for a large set a `SampleSet`, which reads each from its file. So may `expected` be."""
     calibration: tuple[Sample, ...] = ()
     """Empty when the inputs serve; `calibration_samples` resolves that."""
-    expected: tuple[Sample, ...] = ()
+    expected: Sequence[Sample] = ()
     """Stored outputs, one per input sample, or empty."""
     encodings: Mapping[str, Encoding] = field(default_factory=dict)
     source_model: Model | bytes | None = None
@@ -94,7 +99,7 @@ class Case:
     made_up_inputs: bool = False
     labels: Labels | None = None
     origins: tuple[Path, ...] = ()
-    """The file or folder that each input sample came from, if the case has labels."""
+    """The file or folder that each input sample came from, if the case has labels or is long."""
 
     def sample_name(self, number: int) -> str:
         return self._sample_names[number]
@@ -120,12 +125,28 @@ class Case:
 
         return replace(
             self,
-            inputs=chosen(self.inputs),
+            inputs=in_memory(chosen(self.inputs)),
             calibration=self.calibration_samples,
-            expected=chosen(self.expected),
+            expected=in_memory(chosen(self.expected)),
             labels=self.labels and replace(self.labels, samples=chosen(self.labels.samples)),
             origins=chosen(self.origins),
         )
+
+    def with_calibration_chosen(self) -> "Case":
+        """A compiler holds all its calibration samples at once, so of a long set of inputs only some can serve."""
+        if self.calibration or not is_long(self.inputs):
+            return self
+        fitting = _CALIBRATION_BYTES * len(self.inputs) // max(size_of(self.inputs), 1)
+        numbers = evenly_spread(min(max(fitting, _FEWEST_TO_CALIBRATE), _MOST_TO_CALIBRATE), len(self.inputs))
+        note = f"A toolchain that quantises calibrates on {len(numbers)} of the inputs. --calibration chooses others."
+        calibration = in_memory([self.inputs[number] for number in numbers])
+        return replace(self, calibration=calibration, notes=(*self.notes, note))
+
+    def in_memory(self) -> "Case":
+        """Raises CaseError if its samples are too large for that."""
+        if isinstance(self.inputs, tuple) and isinstance(self.expected, tuple):
+            return self
+        return replace(self, inputs=in_memory(self.inputs), expected=in_memory(self.expected))
 
     @property
     def has_onnx(self) -> bool:
@@ -135,16 +156,18 @@ class Case:
     @property
     def unanswered(self) -> list[str]:
         """The outputs that lack a stored answer in some sample."""
-        return [name for name in self.model.output_names if any(name not in row for row in self.expected or [{}])]
+        rows = shapes_of(self.expected) or [{}]
+        return [name for name in self.model.output_names if any(name not in row for row in rows)]
 
     @property
     def calibration_samples(self) -> tuple[Sample, ...]:
-        return self.calibration or self.inputs
+        return self.calibration or tuple(self.inputs)
 
     @cached_property
     def run_digest(self) -> str:
         """Covers everything that a toolchain is given."""
-        return digest(self.model.digest, self.inputs, self.calibration, self.encodings, self.tflite)
+        inputs = digests_of(self.inputs) if is_long(self.inputs) else self.inputs
+        return digest(self.model.digest, inputs, self.calibration, self.encodings, self.tflite)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from sdkdiff._cases.case import Labels
 from sdkdiff._cases.guessed_shapes import GuessedShapes
 from sdkdiff._cases.labels.reading import LabelReader, read_classes
 from sdkdiff._cases.noise_scales import noise_scales
-from sdkdiff._cases.sample_files import Read
+from sdkdiff._cases.sample_set import SampleSet, in_memory, origins_of, shapes_of
 from sdkdiff._cases.samples import SampleReader
 from sdkdiff._cases.seeded import seeded_inputs
 from sdkdiff._cases.settings import CaseSettings
@@ -40,11 +40,11 @@ class CaseSamples:
 
     def inputs_and_outputs(
         self, paths: Mapping[str, Path], data_sets: Sequence[Path]
-    ) -> tuple[tuple[Sample, ...], tuple[Sample, ...]]:
+    ) -> tuple[Sequence[Sample], Sequence[Sample]]:
         inputs = self.inputs.read_data_sets(data_sets)
         if not inputs and "inputs" in paths:
             inputs = self.inputs.read(paths["inputs"])
-        self.origins = tuple(sample.origin for sample in inputs if isinstance(sample, Read))
+        self.origins = origins_of(inputs)
         outputs_at = paths.get("outputs")
         expected = self._outputs.read(outputs_at) if outputs_at else self._outputs.read_data_sets(data_sets)
         if not self.inputs.ports:
@@ -54,9 +54,10 @@ class CaseSamples:
             raise CaseError(
                 f"{where}: has outputs for {len(expected)} sample(s), and the case has {len(inputs)} input(s)."
             )
-        if lacking := [name for name in self._model.output_names if any(name not in row for row in expected)]:
+        stored = shapes_of(expected)
+        if lacking := [name for name in self._model.output_names if any(name not in row for row in stored)]:
             self._notes.append(f"No answer is stored for {', '.join(lacking)}, so the reference has to give it.")
-        return tuple(map(dict, inputs)) or self._made_up(), tuple(map(dict, expected))
+        return _plain(inputs) or self._made_up(), _plain(expected)
 
     def labels(self, paths: Mapping[str, Path], inputs: Sequence[Sample]) -> Labels | None:
         limit = self._settings.max_score_drop
@@ -69,7 +70,7 @@ class CaseSamples:
         if not self.origins:
             raise CaseError(f"{paths['labels']}: labels need the samples that they describe. Give --inputs.")
         classes = read_classes(paths["classes"]) if "classes" in paths else ()
-        first = [sample[self._model.input_names[0]] for sample in inputs]
+        first = [shapes[self._model.input_names[0]] for shapes in shapes_of(inputs)]
         labels = LabelReader(paths["labels"], first, self.origins, self._settings, classes, self._notes).read()
         return dataclasses.replace(labels, max_drop=limit)
 
@@ -92,3 +93,7 @@ class CaseSamples:
         if more := dynamic[_MOST_GUESSES_NOTED:]:
             self._notes.append(f"So were {len(more)} more shapes. --shape AXIS=SIZE sets an axis in all that have it.")
         return inputs
+
+
+def _plain(samples: Sequence[Sample]) -> Sequence[Sample]:
+    return samples if isinstance(samples, SampleSet) else in_memory(samples)

@@ -13,6 +13,7 @@ from sdkdiff._cases.input_list import INPUT_LIST
 from sdkdiff._cases.leftovers import AIMET_TWIN, leftovers
 from sdkdiff._cases.location import SOURCE_TFLITE, Location
 from sdkdiff._cases.model_file import read_model
+from sdkdiff._cases.sample_set import in_memory, is_long
 from sdkdiff._cases.samples import DATA_SET
 from sdkdiff._cases.settings import CASE_FILE, PATH_KEYS, CaseSettings, InputOptions, read_settings
 from sdkdiff._cases.shapes import EVERY_INPUT, applicable, with_shapes
@@ -54,7 +55,7 @@ def _load(location: Location, options: InputOptions, alone: bool) -> Case:
             location.name,
             model,
             inputs,
-            calibration=tuple(map(dict, samples.inputs.read(paths["calibration"]))) if "calibration" in paths else (),
+            calibration=in_memory(samples.inputs.read(paths["calibration"])) if "calibration" in paths else (),
             expected=expected,
             encodings=_encodings(encodings, model, notes) if encodings else {},
             source_model=_source_model(paths["source_model"], notes) if "source_model" in paths else None,
@@ -67,10 +68,10 @@ def _load(location: Location, options: InputOptions, alone: bool) -> Case:
             folder=location.model.parent if location.owns_folder else None,
             made_up_inputs=samples.made_up,
             labels=samples.labels(paths, inputs),
-            origins=samples.origins if "labels" in paths else (),
+            origins=samples.origins if "labels" in paths or is_long(inputs) else (),
         )
         notes = [*location.notes, *leftovers(location, paths, settings, options, ledger), *notes]
-    return dataclasses.replace(case, notes=tuple(dict.fromkeys(notes)))
+    return dataclasses.replace(case, notes=tuple(dict.fromkeys(notes))).with_calibration_chosen()
 
 
 def _models(location: Location, entries: Mapping[str, Path], notes: list[str]) -> tuple[Model, bytes | None]:

@@ -1,14 +1,16 @@
 """Reading samples from files that are already known to hold them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from sdkdiff._cases import arrays, headerless, images
 from sdkdiff._cases.containers import read_container
 from sdkdiff._cases.files import check_within, checked_size, natural_key
 from sdkdiff._cases.limits import TENSOR_BYTES
+from sdkdiff._cases.sample_set import Read
 from sdkdiff._cases.settings import CaseSettings
 from sdkdiff._cases.signature import Port, fit, fit_value
 from sdkdiff._cases.tensor_files import match_names
@@ -21,10 +23,11 @@ SUFFIXES = (*arrays.SUFFIXES, *images.SUFFIXES)
 _UNNAMED_ARRAY = re.compile(r"arr_[0-9]+")
 
 
-class Read(dict[str, Array]):
-    """A sample, with the file or folder that it came from."""
-
-    origin: Path
+def rereadable(source: Callable[[], list[Read]]) -> list[Read]:
+    samples = source()
+    for row, sample in enumerate(samples):
+        sample.source, sample.row = source, row
+    return samples
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,14 @@ class FileReader:
     def _spare(self, found: Mapping[str, object], keys: Mapping[str, str]) -> list[str]:
         return [key for key in found if values.owner(key) not in (*keys.values(), *self.other_role)]
 
-    def from_npz(self, path: Path) -> list[Sample]:
+    def from_npz(self, path: Path) -> list[Read]:
+        return rereadable(partial(self._from_npz, path))
+
+    def from_files(self, files: Mapping[str, Path], subject: Path, *, listed: bool = False) -> list[Read]:
+        """`listed` says that an input list names them."""
+        return rereadable(partial(self._from_files, files, subject, listed))
+
+    def _from_npz(self, path: Path) -> list[Read]:
         held = arrays.read_npz(path)
         if len(self.ports) == 1 and held and all(map(_UNNAMED_ARRAY.fullmatch, held)):
             # numpy.savez(file, *samples)
@@ -72,8 +82,7 @@ class FileReader:
         ports = [port for port in self.ports if port.name in keys]
         return self.joined({port.name: self._held_rows(held, keys[port.name], port, path) for port in ports}, path)
 
-    def from_files(self, files: Mapping[str, Path], subject: Path, *, listed: bool = False) -> list[Sample]:
-        """`listed` says that an input list names them."""
+    def _from_files(self, files: Mapping[str, Path], subject: Path, listed: bool) -> list[Read]:
         for position, name in enumerate(self.names):
             if name not in files and (self.role == "input" or not files):
                 raise CaseError(f"{subject}: has no {self.role}_{position}.pb for the {self.role} {name}.")
@@ -81,14 +90,17 @@ class FileReader:
         columns = {port.name: self._file_rows(files[port.name], port, listed) for port in ports}
         return self.joined(columns, subject, files[ports[0].name] if listed else subject)
 
-    def joined(
-        self, columns: Mapping[str, Sequence[Sample]], subject: Path, origin: Path | None = None
-    ) -> list[Sample]:
-        """Whole samples, from each tensor's own."""
+    def count(self, columns: Mapping[str, Sequence[Sample]], subject: Path) -> int:
+        """Of the samples, of which each tensor must have as many."""
         if len({len(column) for column in columns.values()}) > 1:
             counts = ", ".join(f"{len(column)} for {name}" for name, column in columns.items())
             raise CaseError(f"{subject}: the {self.role}s have different numbers of samples: {counts}.")
-        samples: list[Sample] = []
+        return max(map(len, columns.values()), default=0)
+
+    def joined(self, columns: Mapping[str, Sequence[Sample]], subject: Path, origin: Path | None = None) -> list[Read]:
+        """Whole samples, from each tensor's own."""
+        self.count(columns, subject)
+        samples: list[Read] = []
         for row in zip(*columns.values(), strict=True):
             samples.append(sample := Read((name, array) for part in row for name, array in part.items()))
             sample.origin = origin or getattr(row[0], "origin", subject)
@@ -109,7 +121,7 @@ class FileReader:
             raise CaseError(f"{subject}: holds values without keys, and the model expects {port}. {advice}")
         return [{port.name: each} for each in fit(array, port, subject)]
 
-    def _file_rows(self, path: Path, port: Port, listed: bool) -> list[Sample]:
+    def _file_rows(self, path: Path, port: Port, listed: bool) -> Sequence[Sample]:
         check_within(path, self.within)
         suffix = path.suffix.lower()
         if suffix == ".npz":

@@ -1,13 +1,15 @@
 """Finding a set of samples in whatever holds them: a file, folders of files, or an input list."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from sdkdiff._cases import arrays, input_list, limits
 from sdkdiff._cases.files import entries_of, leads_back, no_such_path
-from sdkdiff._cases.sample_files import SUFFIXES, FileReader
+from sdkdiff._cases.sample_files import SUFFIXES, FileReader, rereadable
+from sdkdiff._cases.sample_set import Read, gathered
 from sdkdiff._cases.tensor_files import match_names, tensor_files
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Sample
@@ -18,19 +20,20 @@ _POSITIONAL = re.compile(r"(input|output|arr)_([0-9]{1,9})", re.IGNORECASE)
 
 
 class SampleReader(FileReader):
-    def read(self, path: Path) -> tuple[Sample, ...]:
-        samples = self._within_limit(self._samples_in(path), path)
+    def read(self, path: Path) -> Sequence[Sample]:
+        samples = gathered(self._samples_in(path), path)
         if not samples:
             raise CaseError(f"{path}: holds no samples. Expected files ending in {', '.join(SUFFIXES)}.")
         return samples
 
-    def read_data_sets(self, folders: Sequence[Path]) -> tuple[Sample, ...]:
+    def read_data_sets(self, folders: Sequence[Path]) -> Sequence[Sample]:
         """ONNX's own layout, where inputs and outputs share a folder. Empty if none of them has this role."""
+        return gathered(self._samples_in_data_sets(folders), folders[0].parent) if folders else ()
+
+    def _samples_in_data_sets(self, folders: Sequence[Path]) -> Iterator[Read]:
         found = [self._in_data_set(folder) for folder in folders]
-        if not any(found):
-            return ()
-        samples = (self.from_files(files, folder) for files, folder in zip(found, folders, strict=True))
-        return self._within_limit((sample for group in samples for sample in group), folders[0].parent)
+        for files, folder in zip(found, folders, strict=True) if any(found) else ():
+            yield from self.from_files(files, folder)
 
     def _in_data_set(self, folder: Path) -> dict[str, Path]:
         found = tensor_files(folder, SUFFIXES)
@@ -53,16 +56,7 @@ class SampleReader(FileReader):
         stored = {arrays.read_tensor(path).name: path for path in files.values()}
         return stored if len(stored) == len(files) and stored.keys() <= set(self.names) else files
 
-    def _within_limit(self, samples: Iterable[Sample], subject: Path) -> tuple[Sample, ...]:
-        kept: list[Sample] = []
-        size = 0
-        for sample in samples:
-            size += sum(array.nbytes for array in sample.values())
-            limits.check_size(f"{subject}, by sample {len(kept) + 1}", size, limits.SAMPLES_BYTES, "one set of samples")
-            kept.append(sample)
-        return tuple(kept)
-
-    def _samples_in(self, path: Path) -> Iterator[Sample]:
+    def _samples_in(self, path: Path) -> Iterator[Read]:
         if path.is_dir():
             yield from self._samples_in_folder(path, ())
         elif not path.exists():
@@ -80,7 +74,7 @@ class SampleReader(FileReader):
                 "Give each sample as an .npz file or as a folder with one file for each."
             )
 
-    def _samples_in_folder(self, folder: Path, above: tuple[Path, ...]) -> Iterator[Sample]:
+    def _samples_in_folder(self, folder: Path, above: tuple[Path, ...]) -> Iterator[Read]:
         if len(trail := (*above, folder)) > limits.FOLDER_DEPTH:
             raise CaseError(f"{trail[0]}: has folders nested over {limits.FOLDER_DEPTH} deep. Give the one to read.")
         entries = entries_of(folder)
@@ -89,7 +83,7 @@ class SampleReader(FileReader):
         lists = [path for path in entries if path.suffix.lower() in input_list.SUFFIXES]
         several = len(self.ports) > 1
         if data_sets := [path for path in folders if DATA_SET.fullmatch(path.name)]:
-            yield from self.read_data_sets(data_sets)
+            yield from self._samples_in_data_sets(data_sets)
         elif numbered := [path for path in folders if _SAMPLE_FOLDER.fullmatch(path.name)]:
             yield from (sample for path in numbered for sample in self._from_folder(path))
         elif several and len(lists) == 1 and not any(path.suffix.lower() == ".npz" for path in files):
@@ -116,15 +110,21 @@ class SampleReader(FileReader):
         files = tensor_files(folder, SUFFIXES)
         return self._covers(files) or any(p.parent == folder and p.suffix.lower() != ".npz" for p in files.values())
 
-    def _from_folder(self, folder: Path) -> list[Sample]:
+    def _from_folder(self, folder: Path) -> list[Read]:
         files = tensor_files(folder, SUFFIXES)
         if len(files) == 1 and (only := next(iter(files.values()))).suffix.lower() == ".npz":
             return self.from_npz(only)
         return self.from_files(self._named(files, folder), folder)
 
-    def _from_folder_per_tensor(self, folders: Mapping[str, Path], subject: Path) -> list[Sample]:
+    def _from_folder_per_tensor(self, folders: Mapping[str, Path], subject: Path) -> Iterator[Read]:
         ports = [port for port in self.ports if port.name in folders]
-        return self.joined({port.name: replace(self, ports=[port]).read(folders[port.name]) for port in ports}, subject)
+        columns = {port.name: replace(self, ports=[port]).read(folders[port.name]) for port in ports}
+
+        def read(number: int) -> list[Read]:
+            return self.joined({name: [column[number]] for name, column in columns.items()}, subject)
+
+        for number in range(self.count(columns, subject)):
+            yield from rereadable(partial(read, number))
 
     def _named(self, found: Mapping[str, Path], subject: Path) -> dict[str, Path]:
         if len(found) == len(self.ports) == 1:

@@ -25,12 +25,12 @@ def agreement(a: Sequence[Sample], b: Sequence[Sample], nodes: int) -> Differenc
         return Difference(Agreement.CHANGED)
     names = dict.fromkeys(name for sample in (*a, *b) for name in sample)
     each = [_of_output(name, a, b, 2 * FLOAT_NOISE[Precision.FLOAT32] * math.sqrt(nodes + 1)) for name in names]
-    order = [None, *Agreement]
-    return max(
-        each,
-        key=lambda found: (order.index(found.outputs), math.inf if found.size is None else found.size),
-        default=Difference(),
-    )
+    return max(each, key=rank, default=Difference())
+
+
+def rank(found: Difference) -> tuple[int, float]:
+    """Greater for outputs that are further apart."""
+    return [None, *Agreement].index(found.outputs), math.inf if found.size is None else found.size
 
 
 def distinct_values(outputs: Sequence[Sample], kinds: str = "biuf") -> int:

@@ -7,6 +7,7 @@ from functools import partial
 from sdkdiff._cases.case import Case
 from sdkdiff._check.agreement import distinct_values
 from sdkdiff._check.checked import Checked
+from sdkdiff._check.gaps import most_different
 from sdkdiff._check.settle import Evidence, settle
 from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Outcome
@@ -16,6 +17,8 @@ from sdkdiff._verdict.layers import Layers
 from sdkdiff._verdict.layerwise import Layerwise
 from sdkdiff._verdict.tiling import Tiling
 
+Pairs = Sequence[tuple[Checked, Checked]]
+
 _FEWEST_TELLING_VALUES = 100
 """Two runs that agree on so many different values did the same arithmetic. Fewer could agree by chance."""
 
@@ -24,13 +27,18 @@ class CaseCheck:
     """Keeps what was found layer-wise, so that the variants and neighbours of a run need not repeat it."""
 
     def __init__(
-        self, case: Case, judge: Judge, run_subgraphs: Callable[[Checked, Case], Outcome], cores: Cores
+        self,
+        case: Case,
+        judge: Judge,
+        run_subgraphs: Callable[[Checked, Case], Outcome],
+        cores: Cores | None = None,
+        pairs: Pairs = (),
     ) -> None:
-        self._cores = cores
+        self._cores = cores or Cores()
         self._case = case
         self._judge = judge
         self._run_subgraphs = run_subgraphs
-        self._tiling = Tiling(case, judge.reference)
+        self._tiling = Tiling(case, judge.reference, lambda: most_different((a.outcome, b.outcome) for a, b in pairs))
         self._layerwise: Once[Layerwise] = Once()
 
     def settled(self, wholes: Sequence[Checked], *, layerwise: bool = True, strict: bool = False) -> list[Checked]:

@@ -10,7 +10,8 @@ from types import TracebackType
 from typing import Self
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.case_check import CaseCheck
+from sdkdiff._cases.sample_set import is_long
+from sdkdiff._check.case_check import CaseCheck, Pairs
 from sdkdiff._check.checked import Checked, Compared
 from sdkdiff._check.offload import offload_of
 from sdkdiff._check.outcome_cache import OutcomeCache, Stored
@@ -101,10 +102,12 @@ class Checker:
 
     def compare(self, a: Toolchain, b: Toolchain, case: Case, *, confirm: bool = True, pieces: bool = True) -> Compared:
         wholes = [self.whole(side, case, confirm=confirm) for side in (a, b)]
-        return Compared(*self.of_case(case).settled(wholes, layerwise=pieces))
+        before, after = wholes
+        return Compared(*self.of_case(case, pairs=[(before, after)]).settled(wholes, layerwise=pieces))
 
-    def of_case(self, case: Case, cores: Cores | None = None) -> CaseCheck:
-        return CaseCheck(case, self.judge, self._run_subgraphs, cores or Cores())
+    def of_case(self, case: Case, cores: Cores | None = None, pairs: Pairs = ()) -> CaseCheck:
+        """Layer-wise work includes the sample on which `pairs` of its runs differ most."""
+        return CaseCheck(case, self.judge, self._run_subgraphs, cores, pairs)
 
     def cores_for(self, case: Case, toolchains: Iterable[Toolchain]) -> Cores:
         """Those that the parts of this case may be spread over.
@@ -113,7 +116,9 @@ class Checker:
         own programs and drivers run side by side only if `--jobs` says so.
         """
         is_large = case.model.size > _LARGE_MODEL_BYTES or len(case.model.index.nodes) > _LARGE_MODEL_NODES
-        if is_large and (self.settings.jobs or all(each.emulated or _is_installed(each) for each in toolchains)):
+        if (is_large or is_long(case.inputs)) and (
+            self.settings.jobs or all(each.emulated or _is_installed(each) for each in toolchains)
+        ):
             return self.cores
         return Cores()
 
@@ -123,15 +128,17 @@ class Checker:
         checked = Checked(toolchain, outcome, verdict, offload=offload_of(toolchain, case, outcome))
         return self.scorer.scored(case, checked)
 
-    def whole(self, toolchain: Toolchain, case: Case, *, confirm: bool = True) -> Checked:
-        """One run, judged by the model's outputs alone."""
+    def whole(self, toolchain: Toolchain, case: Case, *, confirm: bool = True, ran: Outcome | None = None) -> Checked:
+        """One run, judged by the model's outputs alone. `ran` is its outcome, if it has been made already."""
         key = self._key(toolchain, case)
         if seen := self.outcomes.distrusted(key):
-            result = self._run(toolchain, case, None, max(self.settings.repeat - 1, _REPEATS_ONCE_DISTRUSTED), confirm)
+            repeats = max(self.settings.repeat - 1, _REPEATS_ONCE_DISTRUSTED)
+            result = self._run(toolchain, case, None, repeats, confirm, ran)
             note = f"an earlier run failed, so it is never cached: {seen}"
             return dataclasses.replace(result, verdict=result.verdict.noted(*[note] * result.status.passing))
         stored, repeats = self.outcomes.get(key), self.settings.repeat - 1
-        result = self._run(toolchain, case, None if repeats else stored, repeats, confirm)
+        is_stale = stored and ran and _gist(ran) != _gist(stored.outcome)
+        result = self._run(toolchain, case, None if repeats or is_stale else stored, repeats, confirm, ran)
         if result.cached:
             return dataclasses.replace(result, cache_key=key)
         refutes = stored and result.status.faulty and self.judge.judge(case, stored.outcome).status.passing
@@ -143,10 +150,12 @@ class Checker:
             self.outcomes.put(key, Stored(result.outcome, confirmed=result.runs > 1))
         return dataclasses.replace(result, cache_key=key)
 
-    def _run(self, toolchain: Toolchain, case: Case, stored: Stored | None, repeats: int, confirm: bool) -> Checked:
+    def _run(
+        self, toolchain: Toolchain, case: Case, stored: Stored | None, repeats: int, confirm: bool, ran: Outcome | None
+    ) -> Checked:
         judged = partial(self.judged, toolchain, case)
         with stage(f"{case.name} on {toolchain.label}: compiling and running"):
-            outcome = stored.outcome if stored else self.runner.run(toolchain, case)
+            outcome = stored.outcome if stored else ran or self.runner.run(toolchain, case)
         first = judged(outcome)
         # Recorded outputs cannot be run again, and the emulator gives the same bits every time.
         if first.status.faulty and not ((stored and stored.confirmed) or is_recorded(toolchain) or toolchain.emulated):
@@ -170,6 +179,10 @@ class Checker:
         if not outcome.failure or outcome.failure.status is Status.UNSUPPORTED:  # Nothing confirms any other failure.
             self.outcomes.put(key, Stored(outcome))
         return outcome
+
+
+def _gist(outcome: Outcome) -> tuple[object, str]:
+    return outcome.failure, outcome.outputs_digest
 
 
 def _is_installed(toolchain: Toolchain) -> bool:

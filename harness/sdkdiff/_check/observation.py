@@ -1,16 +1,18 @@
 """What B did with a case, beside what A did: the one reading of a pair that every search starts from."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from sdkdiff._cases.case import Case
+from sdkdiff._check.case_runs import run_case
 from sdkdiff._check.checker import Checked, Checker, Compared
 from sdkdiff._check.difference import Difference
 from sdkdiff._check.signature import Signature
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Change, Status, Worse
 from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._verdict.verdict import Symptom
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,14 @@ class Observation:
     a: Checked | None = None
     change: Change | None = None
     difference: Difference | None = None
+    long_case: Case | None = field(default=None, kw_only=True)
+    """If `case` holds only samples chosen from a long set, that set."""
+    numbers: tuple[int, ...] = field(default=(), kw_only=True)
+    """Then, their numbers in it."""
+
+    @property
+    def is_about_a_score(self) -> bool:
+        return Worse.TASK in self.worse or self.b.verdict.symptom is Symptom.TASK
 
     @property
     def regressed(self) -> bool:
@@ -68,7 +78,8 @@ class Observation:
     def lost_samples(self) -> tuple[int, ...]:
         """If the score fell, the numbers of a few samples that B newly gets wrong."""
         score = self.difference.score if self.difference and Worse.TASK in self.worse else None
-        return tuple(dict.fromkeys(score.lost_samples)) if score else ()
+        lost = dict.fromkeys(score.lost_samples if score else ())
+        return tuple(self.numbers.index(at) for at in lost if at in self.numbers) if self.long_case else tuple(lost)
 
     def has(self, signature: Signature) -> bool:
         """Whether B fails in that way here. It does not ask whether A does too."""
@@ -92,14 +103,17 @@ def observe(
     searches' own job, so it is left out.
     """
     sides = [side for side in (a, b) if side]
-    cores = checker.cores_for(case, sides)
-    wholes = cores.map(lambda side: checker.whole(side, case, confirm=confirm), sides)
-    plain = not wholes[-1].status.passing and all(side.status.passing for side in wholes[:-1])
-    *before, after = checker.of_case(case, cores).settled(wholes, layerwise=layerwise and not plain)
-    if not before:
-        return Observation(case, after)
-    compared = Compared(before[0], after)
-    return Observation(case, after, compared.a, compared.change, compared.difference)
+    row = range(len(sides))
+    runs = run_case(checker, case, sides, [row], confirm=confirm)
+    plain = not runs.wholes[-1].status.passing and all(side.status.passing for side in runs.wholes[:-1])
+    *before, after = runs.settled(row, layerwise=layerwise and not plain)
+    seen = Observation(runs.case, after, long_case=case if runs.numbers else None, numbers=runs.numbers)
+    if before:
+        compared = Compared(before[0], after)
+        seen = dataclasses.replace(seen, a=compared.a, change=compared.change, difference=compared.difference)
+    if runs.numbers and seen.is_about_a_score:  # Only then, as the worst samples have a far lower score than the set.
+        return dataclasses.replace(seen, case=case.with_samples(runs.numbers))
+    return seen
 
 
 def run_unjudged(checker: Checker, toolchain: Toolchain, case: Case, *, fresh: bool = False) -> Outcome:

@@ -102,13 +102,15 @@ class Oracle:
         a = (a or (self.a if case is self.case else self.control)) if self.failure.regressed else None
         confirm = confirm or self.signature.status is Status.FLAKY
         side_by_side = bool(self.signature.worse) or (layerwise and confirm)
-        seen = observe(self.checker, a if side_by_side else None, b, case, confirm=confirm, layerwise=layerwise)
+        # A score is that of all the samples, and not of those that were chosen for being wrong.
+        asked = self.seen.long_case or case if case is self.case and self.seen.is_about_a_score else case
+        seen = observe(self.checker, a if side_by_side else None, b, asked, confirm=confirm, layerwise=layerwise)
         self.counter.add(seen.b.runs)
         if a and not seen.a and case is not self.case and not seen.b.status.passing:
             seen = dataclasses.replace(seen, a=self.checker.check(a, case, confirm=confirm, pieces=False))
         holds = self._control_holds(seen)
         shows = holds and seen.has(self.signature) and not self._is_another_error(seen) and self._still_regresses(seen)
-        return Answer(case, seen.b, seen.a, seen.change, seen.difference, shows, self._is_cured(seen), holds)
+        return Answer(seen.case, seen.b, seen.a, seen.change, seen.difference, shows, self._is_cured(seen), holds)
 
     def for_subgraphs(self) -> "Oracle":
         """The same oracle, holding models to the noise budget: tolerances and tasks speak only of the whole."""

@@ -57,7 +57,7 @@ class Proof:
     @cached_property
     def _references(self) -> list[Case]:
         """The original with its outputs: on its own samples, and on such fresh ones as it can run."""
-        cases = [self._with_outputs(self._original.inputs[:_MOST_OWN_SAMPLES])]
+        cases = [self._with_outputs(tuple(self._original.inputs[:_MOST_OWN_SAMPLES]))]
         for alternatives in _fresh_samples(self._original):
             for sample in alternatives:
                 with contextlib.suppress(CaseError):

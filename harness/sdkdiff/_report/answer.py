@@ -28,8 +28,8 @@ def conclusion(run: Run, models: Sequence[Rated], causes: Sequence[Cause]) -> st
     header, counts = run.header, Counter(model.rating for model in models)
     everything = counted(len(models), "model")
     if header.stopped:
-        done = len(models) - counts[Rating.UNKNOWN]
-        return f"Stopped early, as {header.stopped}: {done:,} of {everything} judged, {counts[Rating.WORSE]:,} worse."
+        done = len(models) - sum(counts[rating] for rating in _NOT_COMPARED)
+        return f"Stopped early, as {header.stopped}: {done:,} of {everything} compared, {counts[Rating.WORSE]:,} worse."
     if header.only is not None:
         return f"Ran {everything} on {header.sides[header.only].label}; `sdkdiff merge` compares it with the others."
     paired = {step.before is not None for step in run.tested_steps} or {len(header.sides) > 1}

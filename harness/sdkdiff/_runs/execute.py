@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -189,13 +189,17 @@ def _case_work(request: Request, position: int, ref: CaseRef, remote: bool) -> C
 def _portable(ref: CaseRef) -> tuple[CaseRef, Case | None]:
     """The case read into memory, for a machine that does not have its files."""
     try:
-        case = ref.load()
+        case = ref.load().in_memory()
     except UsageError as error:
         return dataclasses.replace(ref, load=functools.partial(_loaded, CaseError(str(error))), fingerprint=None), None
     source = case.source_model
     source = Model(source.to_bytes()) if isinstance(source, Model) else source
     in_memory = dataclasses.replace(case, model=Model(case.model.to_bytes()), source_model=source)
     return dataclasses.replace(ref, load=functools.partial(_loaded, in_memory), fingerprint=None), case
+
+
+def _chosen(ref: CaseRef, numbers: Sequence[int]) -> Case:
+    return dataclasses.replace(ref.load().with_samples(numbers), labels=None, task={})
 
 
 def _loaded(case: Case | CaseError) -> Case:
@@ -221,6 +225,8 @@ def _add_details(cases: dict[int, CaseRecord], run: Run, request: Request, execu
     def tasks() -> Iterator[DetailWork]:
         for step in steps:
             ref = request.refs[step.case.position]
+            if numbers := step.case.samples:
+                ref = dataclasses.replace(ref, load=functools.partial(_chosen, ref, numbers))
             ref = _portable(ref)[0] if executor.remote else ref
             yield DetailWork.of(step, ref, folder, request.plan if request.given is None else None)
 

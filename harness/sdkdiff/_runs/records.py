@@ -178,3 +178,5 @@ class CaseRecord:
     """The reference's score on the case's labels."""
     pictures: Mapping[str, str] = field(default_factory=dict)
     """Of the labelled items whose results changed, by name: small JPEG files in base 64."""
+    samples: tuple[int, ...] = ()
+    """If it is a long set, the numbers of the samples that were judged, in the order of the kept outputs."""

@@ -40,6 +40,9 @@ class StoredOutcomes:
             case = ref.load()
         except UsageError:
             return {}  # It is reported as broken before any toolchain would run.
+        if record and record.samples:
+            few = _not_available("it has many samples, and the outputs of only a few were kept; run it again")
+            return {(slot.variant, slot.side): Given(few) for slot in self.plan.slots}
         if record is None or record.digest != case.run_digest:
             changed = _not_available("the case is new, or has changed, since that run")
             return {(slot.variant, slot.side): Given(changed) for slot in self.plan.slots}

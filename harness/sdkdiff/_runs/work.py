@@ -1,12 +1,14 @@
 """The unit of work: one case on every toolchain of a plan. It needs nothing but its arguments, so it runs anywhere."""
 
 import dataclasses
+import functools
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from sdkdiff._cases.case import Case, CaseRef
+from sdkdiff._check.case_runs import CaseRuns, run_case, run_unstreamed
 from sdkdiff._check.checker import Checked, Checker
 from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle
@@ -86,19 +88,11 @@ class CaseWork:
         return done
 
     def _run(self, checker: Checker, case: Case, record: CaseRecord) -> CaseDone:
-        plan = self.plan
-        cores = checker.cores_for(case, (slot.swept for slot in plan.distinct_slots))
-        wholes = cores.map(lambda slot: self._whole(checker, slot, case), plan.distinct_slots)
-        of_case = checker.of_case(case, cores)
-
-        def settled(row: Sequence[int]) -> list[Checked]:
-            if plan.is_apart:
-                return [dataclasses.replace(wholes[at], layers=of_case.layers(wholes[at])) for at in row]
-            return of_case.settled([wholes[at] for at in row], strict=self.strict)
-
+        plan, made = self.plan, self._runs(checker, case)
+        settled = made.with_layers if plan.is_apart else functools.partial(made.settled, strict=self.strict)
+        checks = zip(plan.slots, itertools.chain.from_iterable(made.cores.map(settled, plan.rows)), strict=True)
         files: dict[str, bytes] = {}
-        checks = itertools.chain.from_iterable(cores.map(settled, plan.rows))
-        runs = [self._record(checker, *each, case, files) for each in zip(plan.slots, checks, strict=True)]
+        runs = [self._record(checker, slot, checked, made.case, files) for slot, checked in checks]
         index = case.model.index
         record = dataclasses.replace(
             record,
@@ -106,22 +100,33 @@ class CaseWork:
             digest=case.run_digest,
             description=case.description,
             tags=case.tags,
-            notes=case.notes,
+            notes=made.case.notes,
+            samples=made.numbers,
             operators={index.labels[at]: index.nodes[at].op_type for at in index.live_nodes},
         )
-        if marks := next((checked.marks for checked in wholes if checked.marks), None):
-            right = checker.scorer.of_reference(case)
+        if marks := next((checked.marks for checked in made.wholes if checked.marks), None):
             record = dataclasses.replace(
                 record,
                 metric=marks.metric,
-                float_score=right.score if right else None,
+                float_score=made.float_score,
                 pictures=flipped_pictures(case, runs),
             )
         if self.explain:
             troubles = [step for step in steps_of(record, self.plan.sides) if step.trouble]
             record = dataclasses.replace(record, explained=tuple(self._explain(checker, case, s) for s in troubles))
-        versions = {slot.side: each.outcome.sdk_version for slot, each in zip(plan.distinct_slots, wholes, strict=True)}
+        versions = {
+            slot.side: each.outcome.sdk_version for slot, each in zip(plan.distinct_slots, made.wholes, strict=True)
+        }
         return CaseDone(record, files, versions)
+
+    def _runs(self, checker: Checker, case: Case) -> CaseRuns:
+        slots, rows = self.plan.distinct_slots, self.plan.rows
+        toolchains = [slot.swept for slot in slots]
+        if self.given or self.plan.is_apart:  # Their outputs are compared whole, so no sample can be left out.
+            return run_unstreamed(
+                checker, case, toolchains, rows, lambda at, held: self._whole(checker, slots[at], held)
+            )
+        return run_case(checker, case, toolchains, rows, strict=self.strict)
 
     def _whole(self, checker: Checker, slot: Slot, case: Case) -> Checked:
         given = self.given.get((slot.variant, slot.side))

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from types import TracebackType
 from typing import Any, Self
 
@@ -91,8 +92,7 @@ class Runner:
             return recorded.read_outcome(toolchain, case)
         with self._job(toolchain, case, {}, fresh=fresh, timeout=timeout) as sent:
             outcome = self._outcome(toolchain, sent.reply)
-        if case.model.was_replaced:
-            raise CaseError(f"{case.model.source!s}: it changed while it was being run. Run it again.")
+        _check_unchanged(case)
         return outcome
 
     def sessions(self, toolchain: Toolchain, case: Case, count: int) -> list[Outcome]:
@@ -135,19 +135,39 @@ class Runner:
         report = {name: reply.body[name] for name in REPORTED if name in reply.body}
         return Artefact(reply.body.get("artefact", {}), report, self._outcome(compiler, reply))
 
-    @contextlib.contextmanager
-    def hold(self, toolchain: Toolchain, case: Case, *, new_worker: bool = False) -> Iterator[Held]:
-        """Like a fresh `run`, but the model stays loaded until the block ends.
+    def hold(self, toolchain: Toolchain, case: Case, *, new_worker: bool = False) -> AbstractContextManager[Held]:
+        """Like a fresh `run`, but the model stays loaded until the block ends, to be measured.
 
         Forks of one worker share its memory layout, and so its luck. With `new_worker` it has its own.
         """
-        with self._job(toolchain, case, {"hold": True}, fresh=True, new_worker=new_worker) as sent:
+        return self._held(toolchain, case, {"hold": True}, None, new_worker)
+
+    def stream(self, toolchain: Toolchain, case: Case, timeout: float) -> AbstractContextManager[Held]:
+        """The same, to run more samples."""
+        return self._held(toolchain, case, {"streams": True}, timeout, False)
+
+    def takes_batches(self, toolchain: Toolchain) -> bool:
+        """Its driver is handed all the samples at once, and not one at a time."""
+        return "load" not in self._prepare(toolchain).steps
+
+    @contextlib.contextmanager
+    def _held(
+        self, toolchain: Toolchain, case: Case, task: Mapping[str, Any], timeout: float | None, new_worker: bool
+    ) -> Iterator[Held]:
+        with self._job(toolchain, case, task, fresh=True, timeout=timeout, new_worker=new_worker) as sent:
             worker = sent.worker if sent.reply.body.get("held") else None
-            held = Held(self._outcome(toolchain, sent.reply), worker, self.timeout)
+            held = Held(sent.reply, functools.partial(self._outcome, toolchain), worker, self.timeout)
             try:
+                _check_unchanged(case)
                 yield held
-            finally:
+            except KeyboardInterrupt:
+                if worker:
+                    worker.interrupt()  # It may be in the middle of a batch, for another thread.
+                raise
+            except BaseException:
                 held.release()
+                raise
+            held.release()
 
     @contextlib.contextmanager
     def _job(
@@ -203,3 +223,8 @@ class Runner:
             with self._pool.borrow(spec, lambda: start_worker(toolchain, spec)) as worker:
                 self._prepared[toolchain.name] = examine(toolchain, worker, self.timeout)
         return self._prepared[toolchain.name]
+
+
+def _check_unchanged(case: Case) -> None:
+    if case.model.was_replaced:
+        raise CaseError(f"{case.model.source!s}: it changed while it was being run. Run it again.")

@@ -158,8 +158,9 @@ class Layerwise:
             right, implied = self._tiling.outputs_with(wrong)
         except CaseError:
             return False
+        whole = [self._whole.outputs[at] for at in self._tiling.sample_numbers if at < len(self._whole.outputs)]
         for name in implied[0]:
-            seen, would_be = (paired(name, outputs, right) for outputs in (self._whole.outputs, implied))
+            seen, would_be = (paired(name, outputs, right) for outputs in (whole, implied))
             if seen and would_be and _rules_out(error_size(*seen), error_size(*would_be)):
                 return True
         return False

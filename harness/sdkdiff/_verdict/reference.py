@@ -64,7 +64,7 @@ class Reference:
         if not case.expected:
             return self.computed(case)
         if not case.unanswered or self.unvouched(case):
-            return case.expected
+            return tuple(case.expected)
         return tuple(
             {**own, **values.select(ours, (name for name in case.model.output_names if name not in own))}
             for own, ours in zip(case.expected, self.computed(case), strict=True)

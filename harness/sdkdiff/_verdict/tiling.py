@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -81,7 +81,9 @@ class SideBySide:
 class Tiling:
     """Raises CaseError if the reference cannot cut the model."""
 
-    def __init__(self, case: Case, reference: Reference) -> None:
+    def __init__(self, case: Case, reference: Reference, telling_sample: Callable[[], int] = lambda: 0) -> None:
+        """`telling_sample` gives the number of an input that must be among the few that are used."""
+        self._telling_sample = telling_sample
         self._lock = threading.Lock()
         self._case = case
         self._reference = reference
@@ -156,13 +158,25 @@ class Tiling:
         return sum(4 * math.prod(tensor.dims) for tensor in weights if tensor) + activations * samples
 
     @cached_property
+    def sample_numbers(self) -> list[int]:
+        """Of the inputs that are used."""
+        count = len(self._case.inputs)
+        if count <= self._sample_count:
+            return list(range(count))
+        return [*range(self._sample_count - 1), max(self._telling_sample(), self._sample_count - 1)]
+
+    @cached_property
+    def _sample_count(self) -> int:
+        total = sum(self._sizes.values())
+        return _MOST_SAMPLES if total <= _SMALL_NETWORK else 2 if 2 * total <= _BYTES_PER_RUN else 1
+
+    @cached_property
     def _few_samples(self) -> Case:
         """Calibrated on the very samples that it is judged on, a subgraph clips nothing, and its noise is least."""
-        total = sum(self._sizes.values())
-        count = _MOST_SAMPLES if total <= _SMALL_NETWORK else 2 if 2 * total <= _BYTES_PER_RUN else 1
-        inputs, shapes = self._case.inputs, _shapes(self._case.inputs[0])
-        more = (sample for sample in self._case.calibration if _shapes(sample) == shapes)
-        return dataclasses.replace(self._case, inputs=(*inputs, *itertools.islice(more, count))[:count], calibration=())
+        inputs = [self._case.inputs[number] for number in self.sample_numbers]
+        more = (sample for sample in self._case.calibration if _shapes(sample) == _shapes(inputs[0]))
+        inputs += itertools.islice(more, self._sample_count - len(inputs))
+        return dataclasses.replace(self._case, inputs=tuple(inputs), calibration=())
 
     @cached_property
     def _sizes(self) -> dict[int, int]:

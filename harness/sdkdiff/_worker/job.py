@@ -75,6 +75,8 @@ class Job:
         """The artefact's files are wanted, so `compile` must write them."""
         self.measuring: bool = request.get("hold", False)
 
+        self.streaming: bool = request.get("streams", False)
+        """More batches will follow: `inputs` is replaced, and the model is run again without another `compile`."""
         # What was found when the model was prepared, or when another release compiled it.
         known = request.get("report", {})
         self.placement: Dict[str, Sequence[str]] = known.get("placement", {})

@@ -81,7 +81,7 @@ def _serve_job(channel: Channel, driver: Any, request: Dict[str, Any], scratch: 
         else:
             loaded = steps.Loaded(driver, job, request.get("artefact"))
             reply["outputs"] = loaded.run_all()
-            held = loaded if job.measuring and not job.not_prepared else None
+            held = loaded if (job.measuring or job.streaming) and not job.not_prepared else None
             del loaded
     reply.update(job.report(), not_prepared=job.not_prepared, held=held is not None)
     if held is None:
@@ -103,6 +103,7 @@ def _serve_calls(channel: Channel, loaded: steps.Loaded) -> None:
             called = getattr(importlib.import_module("." + module, __package__), function)
             reply["result"] = called(loaded, **call["arguments"])
         _send(channel, reply)
+        del call, reply  # A batch of samples is not kept while the next one arrives.
 
 
 def _close(job: Job) -> None:

@@ -87,7 +87,7 @@ class Loaded:
 
     def run_all(self) -> List[Sample]:
         job = self.job
-        if job.measuring and self.infer is None:
+        if (job.measuring or job.streaming) and self.infer is None:
             self._clear_last_run()
         if "run" in self._steps:
             return _as_samples(job, self._driver.run(job), "run()")
@@ -107,6 +107,16 @@ class Loaded:
         with tempfile.TemporaryDirectory(dir=self.job.folder) as spent:
             for name in set(present).difference(self._before_first_run):
                 os.rename(os.path.join(self.job.folder, name), os.path.join(spent, name))
+
+
+def run_samples(loaded: Loaded, inputs: List[Sample]) -> List[Sample]:
+    """Another batch."""
+    job = loaded.job
+    job.inputs = [values.to_values(sample, job.input_types) for sample in inputs]
+    try:
+        return loaded.run_all()
+    finally:
+        job.inputs = []
 
 
 @contextlib.contextmanager

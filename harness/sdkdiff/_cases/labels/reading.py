@@ -29,8 +29,8 @@ _AS_FLOAT = re.compile(r"[0-9]+([.,][0-9]*([eE][-+][0-9]+)?|[eE][-+][0-9]+)")
 @dataclass(frozen=True)
 class LabelReader:
     path: Path
-    inputs: Sequence[Array]
-    """The first input of each sample."""
+    shapes: Sequence[tuple[int, ...]]
+    """Of the first input of each sample."""
     origins: Sequence[Path]
     settings: CaseSettings
     classes: tuple[str, ...]
@@ -72,7 +72,7 @@ class LabelReader:
 
     def _split(self, rows: Array) -> list[Array]:
         """One row for each sample, or for each element of each sample's batch."""
-        batches = [len(array) if array.ndim else 1 for array in self.inputs]
+        batches = [shape[0] if shape else 1 for shape in self.shapes]
         if len(rows) not in (len(batches), sum(batches)):
             rows_too = f", of {sum(batches)} rows in all" * (sum(batches) != len(batches))
             raise CaseError(
@@ -97,7 +97,7 @@ class LabelReader:
 
     def _npz(self, held: Mapping[str, Array]) -> Labels:
         if stored.FORMAT_KEY in held:
-            return stored.stored_labels(held, self.path, len(self.inputs))
+            return stored.stored_labels(held, self.path, len(self.shapes))
         names = [name for name in held if len(held) == 1 or name.lower() in ("labels", "label", "y", "target")]
         if len(names) != 1:
             raise CaseError(f"{self.path}: holds {', '.join(held) or 'nothing'}. Name the one to use labels.")
@@ -156,9 +156,9 @@ class LabelReader:
 
     @property
     def _frames(self) -> list[Frame]:
-        if any(array.ndim < 3 for array in self.inputs):
+        if any(len(shape) < 3 for shape in self.shapes):
             raise CaseError(f"{self.path}: describes pictures, and the model's first input is not one.")
-        sizes = (images.height_and_width(array.shape, self.settings.images) for array in self.inputs)
+        sizes = (images.height_and_width(shape, self.settings.images) for shape in self.shapes)
         return [Frame(*size, self.settings.images.resize) for size in sizes]
 
 

@@ -1,6 +1,7 @@
 """A run's outputs against the case's true labels."""
 
 import dataclasses
+import functools
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 
 from sdkdiff._cases.case import Case, LabelKind, Labels
 from sdkdiff._cases.images import height_and_width
+from sdkdiff._cases.sample_set import shapes_of
 from sdkdiff._cases.settings import ImageSettings
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
@@ -31,25 +33,46 @@ _TASK_KINDS = {
 
 def marks_of(runner: Runner, case: Case, outputs: Sequence[Sample]) -> Marks | None:
     """None if the case has no labels, or the run no outputs. Raises CaseError if the labels do not fit the outputs."""
-    labels = case.labels
     # A search's case with other samples has outlived its labels.
-    if labels is None or not len(labels.samples) == len(case.inputs) == len(outputs):
+    if case.labels is None or not len(case.labels.samples) == len(case.inputs) == len(outputs):
         return None
-    kind = _TASK_KINDS[labels.kind]
-    task = task_of(case if case.task else dataclasses.replace(case, task={"kind": kind}))
-    try:
-        if task.kind != kind:
-            raise CaseError(f'they are {labels.kind}, which [task] must score as kind = "{kind}".')
-        marks = _Marker(case, labels, postprocessed(runner, case, task, outputs)).marks(task)
-    except CaseError as error:
-        raise CaseError(f"{case.name}: labels: {error}") from error
-    return dataclasses.replace(marks, max_drop=labels.max_drop)
+    return Marker(runner, case).marks(range(len(outputs)), outputs)
+
+
+class Marker:
+    """Marks one run of a labelled case, in as many batches as it comes in."""
+
+    def __init__(self, runner: Runner, case: Case) -> None:
+        assert case.labels
+        self._runner, self.case, self.labels = runner, case, case.labels
+        self.classifier = functools.cache(functools.partial(Classifier, self.labels))
+
+    @functools.cached_property
+    def input_shapes(self) -> list[tuple[int, ...]]:
+        return [shapes[self.case.model.input_names[0]] for shapes in shapes_of(self.case.inputs)]
+
+    def marks(self, numbers: range, outputs: Sequence[Sample]) -> Marks | None:
+        """None if none of these samples has a label. Raises CaseError if the labels do not fit the outputs."""
+        case, labels = self.case, self.labels
+        if all(labels.samples[number] is None for number in numbers):
+            return None
+        kind = _TASK_KINDS[labels.kind]
+        task = task_of(case if case.task else dataclasses.replace(case, task={"kind": kind}))
+        try:
+            if task.kind != kind:
+                raise CaseError(f'they are {labels.kind}, which [task] must score as kind = "{kind}".')
+            marks = _Batch(self, labels, numbers, postprocessed(self._runner, case, task, outputs)).marks(task)
+        except CaseError as error:
+            raise CaseError(f"{case.name}: labels: {error}") from error
+        return dataclasses.replace(marks, max_drop=labels.max_drop)
 
 
 @dataclass
-class _Marker:
-    case: Case
+class _Batch:
+    marker: Marker
     labels: Labels
+    numbers: range
+    """Of the samples whose `outputs` these are."""
     outputs: Sequence[Sample]
     items: list[tuple[str, int]] = dataclasses.field(default_factory=list)
 
@@ -64,21 +87,21 @@ class _Marker:
         return self._text(task)
 
     def _batches(self, rows_of: Callable[[int], Sequence[object] | Array]) -> Iterator[tuple[int, Any, Any]]:
-        """Each labelled sample's number, rows and labels, as many of the one as of the other."""
-        for number, truth in enumerate(self.labels.samples):
-            if truth is None:
+        """Each labelled sample's place in `outputs`, its rows and its labels, as many of the one as of the other."""
+        for at, number in enumerate(self.numbers):
+            if (truth := self.labels.samples[number]) is None:
                 continue
-            rows = rows_of(number)
+            rows = rows_of(at)
             truth = truth[None] if self.labels.kind is LabelKind.BOXES else truth
             if len(truth) == 1 and self.labels.of_pictures:  # The other rows are copies that fill a fixed batch.
                 rows = rows[:1]
             elif len(truth) == 1 and self.labels.kind is LabelKind.CLASSES:
                 truth = truth.repeat(max(len(rows), 1))
-            name = self.case.sample_name(number)
+            name = self.marker.case.sample_name(number)
             if len(rows) != len(truth):
                 raise CaseError(f"{name} has {len(truth)} label(s), and the output has {len(rows)} row(s) for it.")
             self.items += [(f"{name}[{row}]" if len(rows) > 1 else name, number) for row in range(len(rows))]
-            yield number, rows, truth
+            yield at, rows, truth
 
     def _made(self, metric: str, rule: Rule, counts: Sequence[Array], classes: Sequence[str] = ()) -> Marks:
         table = np.zeros((len(counts), 2, max(own.shape[1] for own in counts)))
@@ -89,7 +112,7 @@ class _Marker:
 
     def _classes(self, task: TopK) -> Marks:
         column(self.outputs, name := class_output(self.outputs[0], task))
-        classifier = Classifier(self.labels, task, name)
+        classifier = self.marker.classifier(task, name)
         hits: list[bool] = []
         classes: list[str] = []
         for number, rows, truth in self._batches(lambda number: classifier.rows(self.outputs[number])):
@@ -128,8 +151,7 @@ class _Marker:
         tables = []
         for number, (found,), (truth,) in self._batches(lambda number: detection.detect(self.outputs[number], task)):
             if task.normalised:
-                picture = self.case.inputs[number][self.case.model.input_names[0]]
-                height, width = height_and_width(picture.shape, ImageSettings())
+                height, width = height_and_width(self.marker.input_shapes[self.numbers[number]], ImageSettings())
                 found = dataclasses.replace(found, corners=found.corners * [width, height, width, height])
             results = box_results(found, truth)
             tables.append(np.column_stack([np.full(len(results), len(counts)), results]))

@@ -1,7 +1,7 @@
 """A run's marks on labelled data: for each item, all that its score needs. They add up without the outputs."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -74,6 +74,24 @@ class Marks:
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Marks":
         return cls(**{**data, "items": tuple(data["items"]), "classes": tuple(data["classes"])})
+
+
+def joined(parts: Sequence[Marks]) -> Marks:
+    """Of several batches, as one."""
+    width = max(part.counts.shape[2] for part in parts)
+    counts = [np.pad(part.counts, [(0, 0), (0, 0), (0, width - part.counts.shape[2])]) for part in parts]
+    detections = np.concatenate([part.detections for part in parts])
+    starts = np.cumsum([0, *(len(part.items) for part in parts[:-1])])
+    detections[:, ITEM] += np.repeat(starts, [len(part.detections) for part in parts])
+    last = parts[-1]
+    return dataclasses.replace(
+        last,
+        items=tuple(item for part in parts for item in part.items),
+        samples=np.concatenate([part.samples for part in parts]),
+        counts=np.concatenate(counts),
+        classes=tuple(name for part in parts for name in part.classes) if last.rule == "share" else last.classes,
+        detections=detections,
+    )
 
 
 def score_of_totals(totals: Array) -> Array:

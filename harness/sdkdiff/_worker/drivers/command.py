@@ -13,6 +13,8 @@ _EXIT_UNSUPPORTED = 3
 _EXITS_UNREACHABLE = (75, 255)
 """EX_TEMPFAIL of sysexits.h, and what ssh exits with when it cannot connect."""
 _OTHER_NODES = "*"
+_KEPT_FOLDER = "SDKDIFF_KEPT"
+"""Names a folder that lasts from one batch to the next, so that the program need compile only once."""
 
 
 def run(job: Job) -> List[Sample]:
@@ -21,7 +23,8 @@ def run(job: Job) -> List[Sample]:
         job.give_up("run= names no program")
     _write_job(job)
     job.stage("run")
-    code = job.call([*command, job.folder])
+    kept = {_KEPT_FOLDER: job.artefact_folder} if job.streaming else {}
+    code = job.call([*command, job.folder], env={**os.environ, **kept})
     if code == _EXIT_UNSUPPORTED:
         job.refuse("the program exited with 3 (unsupported)")
     if code in _EXITS_UNREACHABLE:

@@ -1,0 +1,120 @@
+"""Time and memory on real networks, each as a ratio to the SDK's own in the same run, with an empty cache."""
+
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from onnx import helper
+from PIL import Image
+
+from benchmarks import real_models
+from benchmarks.speed import LOOPS, A, B, Cost, cost_of, empty_home, first_release, pythons, run_parts, save_case
+from sdkdiff._toolchains.runner import Runner
+from sdkdiff._toolchains.toolchain import parse_toolchain
+
+_SDK = (sys.executable, "-m", "benchmarks.faulty_sdk")
+_PICTURE_FLAGS = ("--mean", "123.7,116.3,103.5", "--scale", "1/58")
+_QNN = ("qnn@2.3.0", "qnn@2.4.0")
+
+
+def sdkdiff(scratch: Path, *arguments: object, source: Path | None = None) -> Cost:
+    flags = ("--jobs", 2, "--out", tempfile.mkdtemp(dir=scratch))
+    return cost_of(sys.executable, "-m", "sdkdiff", *arguments, *flags, home=empty_home(scratch), source=source)
+
+
+def quantising_sdk(scratch: Path, **options: str) -> dict[str, str]:
+    """With a store of its own, so that it really quantises."""
+    return {"precision": "int8", "quantiser": "per-channel", "store": tempfile.mkdtemp(dir=scratch), **options}
+
+
+def behind_command(options: dict[str, str]) -> str:
+    return f"command:run={' '.join(_SDK)}," + ",".join(f"{key}={value}" for key, value in options.items())
+
+
+def bare_sdk_run(scratch: Path, case: Path, options: dict[str, str]) -> Cost:
+    job = Path(tempfile.mkdtemp(dir=scratch))
+    shutil.copyfile(case / "model.onnx", job / "model.onnx")
+    name = "image" if (case / "calibration").is_dir() else "x"
+    for folder in ("inputs", "calibration", "outputs"):
+        (job / folder).mkdir()
+        for path in (case / (folder if (case / folder).is_dir() else "inputs")).iterdir():
+            np.savez(job / folder / path.stem, **{name: np.load(path)})
+    (job / "options.json").write_text(json.dumps(options))
+    return cost_of(*_SDK, job)
+
+
+def quantised(scratch: Path) -> Iterator[str]:
+    case = real_models.resnet18_case()
+    for outputs, change, goal in (("identical", {}, 2), ("changed", {"widen": "0.03"}, 6)):
+        bare = sum(bare_sdk_run(scratch, case, quantising_sdk(scratch, **each)).cpu_seconds for each in ({}, change))
+        sides = [behind_command(quantising_sdk(scratch, **each)) for each in ({}, change)]
+        cost = sdkdiff(scratch, "compare", *sides, "--cases", case)
+        yield f"ResNet-18 at int8, {outputs} outputs: {cost.cpu_seconds:.1f} CPU-seconds, in {cost.seconds:.1f} s"
+        yield f"  {cost.cpu_seconds / bare:.2f} x the two bare SDK runs ({bare:.1f}; goal {goal})"
+
+
+def write_pictures(folder: Path, count: int) -> Path:
+    """Random parts of a few photographs, at ImageNet's usual size. Their labels are made up: only time is measured."""
+    random, photographs = np.random.default_rng(0), real_models.photographs()
+    folder.mkdir()
+    for number in range(count):
+        whole = photographs[number % len(photographs)]
+        corners = random.uniform([0, 0, 0.7, 0.7], [0.3, 0.3, 1, 1]) * (whole.size * 2)
+        whole.resize((500, 375), Image.Resampling.BILINEAR, tuple(corners)).save(folder / f"{number}.jpg")
+    labels = folder.with_suffix(".csv")
+    labels.write_text("file,label\n" + "".join(f"{number}.jpg,{random.integers(1000)}\n" for number in range(count)))
+    return labels
+
+
+def labelled(scratch: Path) -> Iterator[str]:
+    model, costs = real_models.resnet18_case() / "model.onnx", {}
+    for count in (500, 5000):
+        labels = write_pictures(pictures := scratch / str(count), count)
+        flags = ("--inputs", pictures, "--labels", labels, *_PICTURE_FLAGS)
+        costs[count] = sdkdiff(scratch, "compare", A, B, "--cases", shutil.copy(model, scratch), *flags)
+    # The releases' environments have no Pillow, so it is lent from this one.
+    (lent := scratch / "pillow").mkdir()
+    for path in Path(Image.__file__).parents[1].glob("[Pp][Ii][Ll]*"):
+        (lent / path.name).symlink_to(path)
+    bare = sum(cost_of(python, LOOPS, "pictures", pictures, model, source=lent).cpu_seconds for python in pythons())
+    few, many = costs.values()
+    yield f"5,000 labelled pictures through ResNet-18: {many.cpu_seconds:.0f} CPU-seconds, in {many.seconds:.0f} s"
+    yield f"  {many.cpu_seconds / bare:.2f} x a bare loop on each release ({bare:.0f}; goal 1.3)"
+    growth = many.peak_megabytes / few.peak_megabytes
+    yield f"  peak {many.peak_megabytes:.0f} MB, {growth:.2f} x that of 500 (goal 1.1)"
+
+
+def large_output(scratch: Path) -> Iterator[str]:
+    random, case = np.random.default_rng(0), scratch / "wide"
+    weights = {"w": random.standard_normal((49, 3, 3, 3), np.float32)}
+    conv = helper.make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)
+    save_case(case, [conv], weights, random.standard_normal((1, 3, 512, 512), np.float32), 4)
+    int8 = [behind_command(quantising_sdk(scratch, **change)) for change in ({}, {"widen": "0.03"})]
+    for title, sides, bare in (
+        ("float32", (A, B), cost_of(pythons()[0], LOOPS, "one", case, "all")),
+        ("int8, changed", int8, bare_sdk_run(scratch, case, quantising_sdk(scratch))),
+    ):
+        peak = sdkdiff(scratch, "compare", *sides, "--cases", case).peak_megabytes
+        yield f"A 49 MB output, {title}: {peak:.0f} MB in the largest process"
+        own = bare.peak_megabytes
+        yield f"  {(peak - own) / 49:.1f} x the output, beyond the SDK's own {own:.0f} MB (goal 5)"
+
+
+def explain(scratch: Path) -> Iterator[str]:
+    with Runner() as runner:
+        for name in _QNN:
+            runner.prepare(parse_toolchain(name))
+    arguments = ("explain", *_QNN, real_models.ppocr_case("cls"))
+    seconds = sdkdiff(scratch, *arguments, "--no-repair").cpu_seconds  # The first release tried no repair.
+    yield f"explain of PP-OCR's classifier on qnn: {seconds:.0f} CPU-seconds"
+    if source := first_release(scratch):
+        before = sdkdiff(scratch, *arguments, source=source).cpu_seconds
+        yield f"  {seconds / before:.2f} x the first release's ({before:.0f}; goal 0.25)"
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, quantised, labelled, large_output, explain)

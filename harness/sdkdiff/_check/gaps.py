@@ -1,0 +1,57 @@
+"""How far apart two sets of outputs are on one sample, to find the samples that are worth a closer look."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sdkdiff._core.outcome import Array, Outcome, Sample
+from sdkdiff._verdict.limits import SMALLEST_NORMAL
+from sdkdiff._verdict.statistics import Target, blocks, distance, dot, finite_size
+
+
+class Gap(NamedTuple):
+    """Infinite for another shape or type, and for NaN or Inf on one side only."""
+
+    rms: float
+    largest: float
+    relative: float
+    """The largest beside its own value, which shows a fault among small values next to large ones."""
+
+
+_BEYOND_MEASURE = Gap(math.inf, math.inf, math.inf)
+
+
+def gap(got: Array | None, want: Array) -> Gap:
+    if got is None or got.size != want.size or _form(got) != _form(want):
+        return _BEYOND_MEASURE
+    if want.dtype.kind in "OUS":
+        share = float(Target([want]).differs([got]).mean()) if want.size else 0.0
+        return Gap(share, share, share)
+    squares = largest = relative = 0.0
+    typical = Target([want]).median + SMALLEST_NORMAL
+    with np.errstate(over="ignore"):
+        for values, right in blocks([got], [want]):
+            error = distance(values, right)
+            squares, largest = squares + dot(error, error), max(largest, float(error.max(initial=0)))
+            relative = max(relative, float((error / (finite_size(right) + typical)).max(initial=0)))
+    return Gap(math.sqrt(squares / (want.size or 1)), largest, relative)
+
+
+def most_different(pairs: Iterable[tuple[Outcome, Outcome]]) -> int:
+    """The number of the sample on which the outputs of some pair are furthest apart, for their size."""
+    ran = [(before.outputs, after.outputs) for before, after in pairs if before.outputs and after.outputs]
+    return max((_share(before, after, name) for before, after in ran for name in before[0]), default=(0.0, 0))[1]
+
+
+def _share(before: Sequence[Sample], after: Sequence[Sample], name: str) -> tuple[float, int]:
+    """The widest gap in one output as a share of that output's RMS, and its sample."""
+    pairs = [(new.get(name), old.get(name)) for old, new in zip(before, after, strict=False)]
+    gaps = [0.0 if old is None else gap(new, old).rms for new, old in pairs]
+    arrays = [old for _, old in pairs if old is not None and old.dtype.kind not in "OUS"]
+    return max(gaps) / ((arrays and Target(arrays).rms) or 1.0), int(np.argmax(gaps))
+
+
+def _form(array: Array) -> tuple[object, ...]:
+    return "text" if array.dtype.kind in "OUS" else array.dtype, *(size for size in array.shape if size != 1)

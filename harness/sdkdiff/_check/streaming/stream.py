@@ -1,0 +1,231 @@
+"""From a long case to a short one that is judged in its place.
+
+Each batch goes through all the toolchains before the next is read, and only the outputs of shortlisted samples are
+kept. Those very outputs are judged, so a fault that shows only after thousands of inferences is seen too.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from sdkdiff._cases.case import Case
+from sdkdiff._cases.sample_set import evenly_spread, is_long, size_of
+from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.scoring import with_marks
+from sdkdiff._check.streaming.feed import Feed, Samples
+from sdkdiff._check.streaming.scores import Scores
+from sdkdiff._check.streaming.screening import Pair, Screening, Sides
+from sdkdiff._core.errors import CaseError
+from sdkdiff._core.numerics import Precision
+from sdkdiff._core.outcome import Sample
+from sdkdiff._core.progress import stage
+from sdkdiff._core.status import Agreement
+from sdkdiff._core.threads import Cores
+from sdkdiff._toolchains.recorded import is_recorded
+from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._verdict.precisions import coarsest_of
+from sdkdiff._verdict.reference import NoReference
+from sdkdiff._verdict.tasks.paired import score_change
+
+_ORDINARY_SAMPLES = 16
+"""Judged beside the worst, so that the size of an error is not that of its extremes alone."""
+_FIRST_BATCH = 8
+"""It shows how large the outputs are, and whether the model runs at all."""
+_BATCH_BYTES = 16 << 20
+_BOARD_BATCH_BYTES = 128 << 20
+"""Of inputs and outputs. A program that takes a batch at a time connects, and perhaps compiles, for each."""
+_LONGEST_BATCH = 1000
+
+
+@dataclass(frozen=True)
+class Streamed:
+    case: Case
+    """The chosen samples. It has no labels and no task, since those were scored on all the samples."""
+    numbers: tuple[int, ...]
+    """Theirs in the long case."""
+    wholes: list[Checked]
+    float_score: float | None
+    differences: Mapping[Pair, float]
+
+    def with_differences(self, row: Sequence[int], settled: Sequence[Checked]) -> list[Checked]:
+        """Their size is that over all the samples, and not over the worst."""
+        checks = list(settled)
+        for at, pair in enumerate(itertools.pairwise(row), start=1):
+            found = checks[at].difference
+            if found and found.size and found.outputs is not Agreement.IDENTICAL:
+                found = dataclasses.replace(found, size=self.differences[pair])
+                checks[at] = dataclasses.replace(checks[at], difference=found)
+        return checks
+
+
+def streams(case: Case, toolchains: Sequence[Toolchain]) -> bool:
+    """Recorded outputs are numbered as the whole set is, and read whole."""
+    return is_long(case.inputs) and not any(map(is_recorded, toolchains))
+
+
+def stream(
+    checker: Checker,
+    case: Case,
+    toolchains: Sequence[Toolchain],
+    rows: Sequence[Sequence[int]],
+    *,
+    confirm: bool = True,
+    strict: bool = False,
+) -> Streamed:
+    """`rows` are positions in `toolchains`, each to be compared with the one before it. Raises CaseError.
+
+    With `strict` the reference runs every sample, even those on which the toolchains agree.
+    """
+    pairs = list(dict.fromkeys(pair for row in rows for pair in itertools.pairwise(row)))
+    with contextlib.ExitStack() as loaded:
+        run = _Stream(checker, case.with_calibration_chosen(), toolchains, pairs, strict)
+        for feed in run.feeds:
+            loaded.enter_context(feed)
+        run.run()
+    return run.judged(confirm)
+
+
+class _Stream:
+    """`feeds` are the toolchains' and then, if the user named one, the reference's."""
+
+    def __init__(
+        self, checker: Checker, case: Case, toolchains: Sequence[Toolchain], pairs: Sequence[Pair], strict: bool
+    ) -> None:
+        policy = checker.settings.policy
+        self._checker, self._case, self._pairs = checker, case, pairs
+        self._samples = Samples(case)
+        everyone = [*toolchains, *filter(None, [policy.reference])]
+        self.feeds = [Feed(checker, toolchain, self._samples) for toolchain in everyone]
+        self._sides = self.feeds[: len(toolchains)]
+        self._cores: Cores = checker.cores_for(case, everyone)
+        self._screening = Screening(case, policy, pairs)
+        self._scores = [Scores(checker.runner, case) for _ in toolchains]
+        self._float_scores = Scores(checker.runner, case)
+        self._ordinary = evenly_spread(_ORDINARY_SAMPLES, len(case.inputs)) + self._samples.of_varying_axes
+        self._kept: dict[int, Sides] = {}
+        self._checks_all = bool(strict or case.expected or policy.exact or policy.tolerances_for(case))
+        self._reference_runs = True
+        self._stand_ins: set[int] = set()
+
+    def run(self) -> None:
+        count = len(self._case.inputs)
+        batch = range(_FIRST_BATCH)
+        with stage(f"{self._case.name}: running every sample", count) as update:
+            update(0, f"0 of {count:,}")
+            while batch and any(feed.running for feed in self._sides):
+                outputs = self._outputs(batch)
+                self._look_at(batch, outputs)
+                update(batch.stop, f"{batch.stop:,} of {count:,}")
+                size = len(batch) if batch.start else self._batch_size(outputs)
+                batch = range(batch.stop, min(batch.stop + size, count))
+
+    def _batch_size(self, first: Mapping[int, Sequence[Sample]]) -> int:
+        inputs, runner = self._case.inputs, self._checker.runner
+        each = size_of(inputs) / len(inputs) + max(map(size_of, first.values()), default=0) / _FIRST_BATCH
+        room = _BOARD_BATCH_BYTES if any(runner.takes_batches(feed.toolchain) for feed in self.feeds) else _BATCH_BYTES
+        return min(max(int(room / (each + 1)), 1), _LONGEST_BATCH)
+
+    def _outputs(self, batch: range) -> dict[int, Sequence[Sample]]:
+        """Of the feeds that still give any."""
+        running = {at: feed for at, feed in enumerate(self.feeds) if feed.running}
+        outcomes = {at: outcome for at, feed in running.items() if (outcome := feed.recall(batch))}
+        if missing := [at for at in running if at not in outcomes]:
+            inputs = self._samples.read(batch)
+            ran = self._cores.map(lambda at: running[at].run(batch, inputs), missing)
+            outcomes.update(zip(missing, ran, strict=True))
+        return {at: outputs for at, feed in running.items() if (outputs := feed.take_in(batch, outcomes[at]))}
+
+    def _look_at(self, batch: range, outputs: dict[int, Sequence[Sample]]) -> None:
+        named_reference = outputs.pop(len(self._sides), ())
+        by_sample = {number: {at: side[row] for at, side in outputs.items()} for row, number in enumerate(batch)}
+        agreed = {number for number, sides in by_sample.items() if self._screening.compare(number, sides)}
+        in_float = next((at for at in outputs if self._computes_in_float(at)), None)
+        if len(self.feeds) > len(self._sides):
+            right = dict(zip(batch, named_reference, strict=False))
+        else:
+            needs_all = self._checks_all or (in_float is None and bool(self._case.labels or self._case.task))
+            right = self._right(batch, [number for number in batch if needs_all or number not in agreed])
+        for number, sample in right.items():
+            self._screening.hold_to(sample, number, by_sample[number])
+        if in_float is not None and len(self.feeds) == len(self._sides) and not agreed <= right.keys():
+            # Float32 toolchains that agree stand in for the float model, which would take as long again.
+            self._stand_ins.add(in_float)
+            right = {**{number: by_sample[number][in_float] for number in agreed}, **right}
+        self._score(batch, outputs, [right[number] for number in batch] if len(right) == len(batch) else [])
+        wanted = {*self._screening.candidates, *self._ordinary, *self._failing()}
+        self._kept = {number: sides for number, sides in {**self._kept, **by_sample}.items() if number in wanted}
+
+    def _computes_in_float(self, at: int) -> bool:
+        return coarsest_of(self._sides[at].outcome.numerics) is Precision.FLOAT32
+
+    def _right(self, batch: range, numbers: Sequence[int]) -> dict[int, Sample]:
+        """Nothing if the reference cannot run them."""
+        if not (numbers and self._reference_runs):
+            return {}
+        case, inputs = self._case, self._samples.read(batch)
+        part = dataclasses.replace(
+            case,
+            inputs=tuple(inputs[number - batch.start] for number in numbers),
+            expected=tuple(case.expected[number] for number in numbers if case.expected),
+            calibration=(),
+        )
+        try:
+            return dict(zip(numbers, self._checker.reference.outputs(part), strict=True))
+        except NoReference as error:
+            self._reference_runs = not error.refused
+            return {}
+
+    def _score(self, batch: range, outputs: Mapping[int, Sequence[Sample]], right: Sequence[Sample]) -> None:
+        self._screening.note_marks({at: self._scores[at].mark(batch, side) for at, side in outputs.items()})
+        if right:
+            self._float_scores.mark(batch, right)
+            for at, side in outputs.items():
+                self._scores[at].score_task(side, right)
+
+    def _failing(self) -> Iterator[int]:
+        return (number for feed in self.feeds for number in feed.failed_on)
+
+    def judged(self, confirm: bool) -> Streamed:
+        chosen = [*self._failing(), *self._screening.suspects(), *self._lost(), *self._ordinary]
+        numbers = tuple(dict.fromkeys(chosen))
+        notes = (*self._case.notes, *self._notes(len(numbers)))
+        short = dataclasses.replace(self._case.with_samples(numbers), labels=None, task={}, notes=notes)
+
+        def whole(at: int) -> Checked:
+            feed = self._sides[at]
+            outputs = tuple(self._kept[number][at] for number in numbers) if feed.running else ()
+            ran = dataclasses.replace(feed.outcome, outputs=outputs)
+            checked = self._scores[at].with_task(self._checker.whole(feed.toolchain, short, confirm=confirm, ran=ran))
+            if not (outputs and self._case.labels):
+                return checked
+            return with_marks(checked, self._scores[at].marks, self._float_scores.marks)
+
+        wholes = self._cores.map(whole, range(len(self._sides)))
+        float_score = None
+        with contextlib.suppress(CaseError):
+            if all(wholes[at].status.passing for at in self._stand_ins) and (right := self._float_scores.marks()):
+                float_score = right.score
+        differences = {pair: self._screening.difference(pair) for pair in self._pairs}
+        return Streamed(short, numbers, wholes, float_score, differences)
+
+    def _lost(self) -> Iterator[int]:
+        """Where the score fell, samples that B newly gets wrong."""
+        for pair in self._pairs:
+            with contextlib.suppress(CaseError):
+                change = score_change(*(self._scores[at].marks() for at in pair))
+                yield from self._screening.lost(pair) if change and change.regressed else ()
+
+    def _notes(self, chosen: int) -> Iterator[str]:
+        case, screening = self._case, self._screening
+        for feed in self._sides:
+            if (failure := feed.outcome.failure) and failure.stage == "run" and failure.status.faulty:
+                first, last = (case.sample_name(feed.failed_on[end]) for end in (0, -1))
+                yield f"{feed.toolchain.label} fails on {first}{f' to {last}' * (first != last)}, and ran no further."
+        for pair in (pair for pair in self._pairs if screening.changed[pair]):
+            a, b = (self._sides[at].toolchain.label for at in pair)
+            worst = case.sample_name(screening.most_different(pair)[0])
+            yield f"{a} and {b} differ on {screening.changed[pair]:,} of {len(case.inputs):,} samples, most on {worst}."
+        if any(feed.running for feed in self._sides):
+            yield f"All {len(case.inputs):,} samples were run. Errors are those of {chosen}, with the worst among them."
