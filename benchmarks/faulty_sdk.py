@@ -29,6 +29,13 @@ Sample = dict[str, np.ndarray]
 QUANTISERS = {
     "asymmetric": {"precision": "int8", "activations": "QUInt8", "weights": "QInt8"},
     "per-channel": {"precision": "int8", "activations": "QUInt8", "weights": "QInt8", "per_channel": True},
+    "matmul": {
+        "precision": "int8",
+        "activations": "QUInt8",
+        "weights": "QInt8",
+        "per_channel": True,
+        "only": ["MatMul"],
+    },
     "symmetric": {"precision": "int8", "activations": "QInt8", "weights": "QInt8", "symmetric": True},
     "asymmetric-16": {"precision": "int16", "activations": "QUInt16", "weights": "QInt16"},
     "symmetric-16": {"precision": "int16", "activations": "QInt16", "weights": "QInt16", "symmetric": True},
@@ -82,6 +89,7 @@ def quantised(model: onnx.ModelProto, calibration: Sequence[Sample], quantiser: 
             Reader(),
             activation_type=quantization.QuantType[settings["activations"]],
             weight_type=quantization.QuantType[settings["weights"]],
+            op_types_to_quantize=settings.get("only"),
             per_channel=settings.get("per_channel", False),
             extra_options={"ActivationSymmetric": settings.get("symmetric", False)},
         )

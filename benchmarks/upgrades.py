@@ -32,10 +32,13 @@ _NETWORKS = {
     "resnet": ("ResNet-18", lambda: real_models.resnet18_case(size=128), "per-channel", 18, 10),
     "cls": ("PP-OCR classifier", lambda: real_models.ppocr_case("cls"), "asymmetric", 24, 16),
     "det": ("PP-OCR detector", lambda: real_models.ppocr_case("det"), "per-channel", 18, 10),
-    "minilm": ("MiniLM", real_models.minilm_case, "per-channel", 12, 5),
+    "minilm": ("MiniLM", real_models.minilm_case, "matmul", 12, 5),
 }
-"""With A's quantiser, and the numbers of faulty and harmless upgrades. Those of MiniLM take the longest."""
-_FINER = {"asymmetric": ["per-channel"], "per-channel": []}
+"""With A's quantiser, and the numbers of faulty and harmless upgrades. Those of MiniLM take the longest.
+
+Only its MatMuls are quantised, as is usual: a quantised attention mask would leave no step for the scores.
+"""
+_FINER = {"asymmetric": ["per-channel"], "per-channel": [], "matmul": []}
 _FAULT_SIZES = ("0.02", "0.05", "0.1", "0.25")
 _FIVE_PERCENT = {"fault": "wrong-scale", "size": "-0.05"}
 _POLYGRAPHY = """

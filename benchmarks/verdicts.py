@@ -124,7 +124,7 @@ def _minilm(judge: Judge) -> Subject:
 
 def ppocr_runs(checker: Checker, store: Path, seed: int, count: int) -> Iterator[Run]:
     """Behind a `command` toolchain, and so layer-wise too. Each model has its faults under one of the quantisers."""
-    quantisers = [name for name, settings in faulty_sdk.QUANTISERS.items() if settings["precision"] == "int8"]
+    quantisers = ("asymmetric", "per-channel", "symmetric")
     faults = itertools.cycle(FAULTS)
     for kind, faulty_quantiser in zip(real_models.PPOCR_SIZES, quantisers, strict=True):
         loaded = load_case(str(real_models.ppocr_case(kind)))

@@ -132,6 +132,30 @@ def test_a_fault_that_the_whole_model_cannot_have_is_a_note(checker):
     assert (verdict.status, "when that is cut out" in verdict.notes[0]) == (Status.PASS, True)
 
 
+def test_the_bias_of_rounding_twice_is_no_fault_after_a_long_mean(checker, tmp_path):
+    graph = """g (float[4,4096] x) => (float[4,4096] y) {
+        a = Tanh (x) b = Add (a, x) m = ReduceMean <axes = [1]> (b) n = Add (m, m) c = Sub (x, n) d = Tanh (c)
+        y = Add (d, x) }"""
+    case, options = case_of(model_from_text(graph)), {"store": tmp_path, "quantiser": "asymmetric", "rounding": "twice"}
+
+    def sdk(part):
+        _, model = faulty_sdk.compiled(part.model.to_bytes(), part.calibration_samples, part.inputs, options)
+        return outcome_of(faulty_sdk.run(model, part.inputs), "int8")
+
+    verdict = layerwise(checker, case, sdk(case), sdk)
+    assert verdict.status is Status.PASS, verdict.reason
+
+
+def test_an_attention_mask_may_overflow_to_minus_infinity(checker):
+    lowest = np.finfo(np.float32).min
+    graph = "g (float[4,8] x) => (float[4,8] y) { y = Add (x, mask) }"
+    case = case_of(model_from_text(graph, mask=np.float32([0, lowest] * 4)))
+    right = checker.reference.outputs(case)
+    for wrong, status in ((-np.inf, Status.PASS), (np.inf, Status.MISMATCH), (np.nan, Status.MISMATCH)):
+        outputs = [{"y": np.where(each["y"] == lowest, np.float32(wrong), each["y"])} for each in right]
+        assert checker.judge.judge(case, outcome_of(outputs)).status is status
+
+
 def test_a_qdq_layer_keeps_the_quantisers_on_both_sides(checker):
     case = case_of(deep_model(2))
     case = dataclasses.replace(

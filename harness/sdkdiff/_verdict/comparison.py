@@ -37,6 +37,8 @@ class Standard:
     slack: float = 1.0
     exact: bool = False
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
+    further_slack: Mapping[str, float] = field(default_factory=dict)
+    """By output."""
 
 
 class Comparison:
@@ -115,7 +117,8 @@ class Comparison:
     def _by_budget(self, name: str, arrays: Sequence[Array], target: Target, doubted: tuple[str, ...] = ()) -> Finding:
         """A failure that more simulations could clear is noted, to be judged again with the others like it."""
         noise = self._noise(name, target, doubted)
-        finding = by_budget(name, arrays, target, noise, self._standard.slack)
+        slack = self._standard.slack * self._standard.further_slack.get(name, 1.0)
+        finding = by_budget(name, arrays, target, noise, slack)
         if finding.failed and not finding.certain:
             self._doubted[name] = (arrays, target)
         if finding.failed and noise.shape_varies:

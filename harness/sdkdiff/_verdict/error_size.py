@@ -8,7 +8,7 @@ import numpy as np
 
 from sdkdiff._core.numerics import NumberFormat
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._verdict.statistics import dot, flat
+from sdkdiff._verdict.statistics import agree, dot, flat
 
 _CHUNK = 1 << 18
 """In elements. Working in float64 on a whole large tensor would take several times its memory."""
@@ -93,8 +93,7 @@ def _chunks(actual: Sequence[Array], expected: Sequence[Array]) -> Iterator[tupl
             values, right = (array[start : start + _CHUNK].astype(np.float64) for array in (got, want))
             error = values - right
             if not math.isfinite(error.sum()):
-                agree = (values == right) | (np.isnan(values) & np.isnan(right))
-                right, error = np.where(np.isfinite(right), right, 0.0), np.where(agree, 0.0, error)
+                right, error = np.where(np.isfinite(right), right, 0.0), np.where(agree(values, right), 0.0, error)
             yield right, error
 
 

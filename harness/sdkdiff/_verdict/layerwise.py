@@ -4,6 +4,7 @@ Rounding errors grow from layer to layer, and faults do not grow faster. In a su
 """
 
 import dataclasses
+import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 
@@ -25,6 +26,8 @@ RunSubgraphs = Callable[[Case], Outcome]
 
 _SLACK_OF_LONG_SUBGRAPHS = 4 / 3
 """A network has hundreds of them, and each is a chance of a false alarm. The noise of one node varies far less."""
+_VALUES_THAT_HIDE_A_BIAS = 16
+"""A mean of more has less noise than the bias of an SDK that rounds twice, as many do. No simulation has that bias."""
 _FEW_SUBGRAPHS = 8
 """Within TIDL's limit of 16 on subgraphs, even if each is split in two."""
 _MOST_RETRIES = 24
@@ -99,7 +102,12 @@ class Layerwise:
         if not all(name in outcome.outputs[0] for names in joined.outputs for name in names):
             raise CaseError("the toolchain does not give the outputs of the model that it is sent")
         slack = _SLACK_OF_LONG_SUBGRAPHS if any(len(nodes) > 1 for nodes in batch) else 1.0
-        standard = Standard(joined.expected, outcome.numerics, slack)
+        for_bias = {
+            name: math.sqrt(max(count / _VALUES_THAT_HIDE_A_BIAS, 1))
+            for nodes in batch
+            for name, count in self._tiling.averaged_within(nodes).items()
+        }
+        standard = Standard(joined.expected, outcome.numerics, slack, further_slack=for_bias)
         comparison = Comparison(self._budgets, joined.case, outcome.outputs, standard)
         return joined, outcome, {each.output: each for each in comparison.findings}
 

@@ -14,6 +14,7 @@ _MOST_VALUES_SAMPLED = 4096
 """Enough for a median to within a few percent."""
 _FEWEST_VALUES_IN_A_SLICE = 16
 """The RMS of fewer varies too much from one correct run to the next."""
+_MASKED = float(np.finfo(np.float32).min)
 _PRINTED_UNITS = (1e-4, 1e-5)
 """The last digit of PyTorch's `print`, and of `%.5f`."""
 _PRINTED_SIZES = (1e3, 1e6)
@@ -55,9 +56,13 @@ def distance(got: Array, want: Array) -> Array:
     with np.errstate(invalid="ignore", over="ignore"):
         error: Array = np.abs(got - want)
         if not math.isfinite(error.sum()):
-            agree = (got == want) | (np.isnan(got) & np.isnan(want))
-            error = np.where(agree, 0.0, np.where(np.isfinite(error), error, np.inf))
+            error = np.where(agree(got, want), 0.0, np.where(np.isfinite(error), error, np.inf))
     return error
+
+
+def agree(got: Array, want: Array) -> Array:
+    """Equal, both NaN, or -Inf for the lowest float32, which is how attention masks spell it."""
+    return np.asarray((got == want) | (np.isnan(got) & np.isnan(want)) | (np.isneginf(got) & (want == _MASKED)))
 
 
 def finite_size(values: Array) -> Array:

@@ -101,6 +101,18 @@ class Tiling:
     def averages(self, nodes: Nodes) -> bool:
         return any(self._case.model.index.nodes[node].op_type in _AVERAGING for node in nodes)
 
+    def averaged_within(self, nodes: Nodes) -> dict[str, float]:
+        """By tensor, the most values that went into one mean on the way to it, having been computed by these nodes."""
+        index, counts = self._case.model.index, dict[str, float]()
+        written = {name: node for node in nodes for name in index.nodes[node].output}
+        for node in nodes:
+            reads = [name for name in index.reads[node] if name in written]
+            count = max((counts[name] for name in reads), default=1.0)
+            if reads and index.nodes[node].op_type in _AVERAGING:
+                count = max(count, self._sizes[written[reads[0]]] / (self._sizes[node] or 1))
+            counts.update(dict.fromkeys(index.nodes[node].output, count))
+        return counts
+
     def batches(self, fused: bool) -> Iterator[list[Nodes]]:
         """Every node alone or, with `fused`, longer subgraphs that overlap. One batch goes into one model."""
         if not fused:
