@@ -1,6 +1,7 @@
 """The whole product, from the outside: emulated and real SDKs, toy and real models."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,21 +14,25 @@ from uv import find_uv_bin
 import sdkdiff as api
 from benchmarks.real_models import ppocr_case
 from tests.helpers import model_from_text, normal, save_model
+from tests.runs.support import read_csv
 
 ROOT = Path(__file__).parents[1]
 
 
-def test_the_readme_command_shows_known_regressions_and_what_they_share():
-    result = api.compare("v8.6", "v9.1")
-    assert result.exit_code == 0, result.changes.query("change in ('regressed', 'unknown') and not known")
-    runs = result.runs.query("case == 't1-add-conv-relu'").set_index(["toolchain", "variant"])["within_0.1"]
-    assert runs["v8.6", "add_data_convert_ops=0,tensor_bits=16"] > 0.99
-    assert runs["v9.1", "add_data_convert_ops=1,tensor_bits=16"] > 0.99
-    assert runs["v9.1", "add_data_convert_ops=0,tensor_bits=16"] < 0.25
-    strongest = result.common.query("toolchain == 'v9.1'").iloc[0]
-    assert "tensor_bits=16" in strongest["factor"]
-    assert "ARM-side input conversion" in strongest["factor"]
-    assert {"Transpose", "MatMul"} <= set(result.moves["operator"])
+def test_the_readme_command_traces_its_regressions_to_one_fault_in_one_screen(sdkdiff, tmp_path):
+    done = sdkdiff("compare", "v8.6", "v9.1", env={"COLUMNS": ""})
+    assert done.returncode == 0, done.stdout
+    lines, text = done.stdout.splitlines(), " ".join(done.stdout.split())
+    assert (len(lines) <= 40, max(map(len, lines)) <= 100) == (True, True), done.stdout
+    worse, of_t1 = (
+        int(re.search(pattern, text)[1]) for pattern in (r"(\d+) worse", r"in (\d+) models: [^:]*TIDL-3572")
+    )
+    assert of_t1 > 0.9 * worse
+    for side, convert, least, most in (("A", 0, 99, 100), ("B", 1, 99, 100), ("B", 0, 0, 25)):
+        within = re.search(rf"{side} add_data_convert_ops={convert},tensor_bits=16 ([\d.]+)%", text)[1]
+        assert least <= float(within) <= most
+    assert re.search(r"fail without tensor_bits=16 and \(?ARM-side input conversion", text)
+    assert {"Transpose", "MatMul"} <= set(read_csv(next(tmp_path.glob("reports/*/moves.csv")))["operator"])
 
 
 def test_the_same_fault_in_a_users_model_is_new(sdkdiff, tmp_path):

@@ -82,6 +82,12 @@ def test_a_shard_never_says_to_ship(content_of):
     assert content_of("identical", shard=(1, 2)).conclusion.startswith("Nothing new in shard 1/2")
 
 
+@pytest.mark.parametrize(("model", "verdict"), [("identical", "Cannot tell."), ("worse", "Do not ship.")])
+def test_a_run_that_was_stopped_never_says_to_ship(content_of, model, verdict):
+    content = content_of(model, stopped="it was interrupted")
+    assert (content.conclusion.startswith(verdict), content.light != "green") == (True, True)
+
+
 def test_noise_hides_whether_a_model_is_right_and_not_whether_it_is_identical(content_of):
     def noisy(name, **header):
         run = content_of(name, **header).run
@@ -111,9 +117,11 @@ def test_the_terminal_and_markdown_give_the_same_answer_in_order(content_of, cap
 
 def test_each_pair_of_a_matrix_is_counted_by_itself(checker):
     run = run_of(checker, [scripted(), scripted("does=far-off"), scripted()], case_of(two_node_model("Tanh")))
-    assert Content(Tables(run)).tallies == [
-        "#1 → #2: 0 identical, 0 changed but no worse, 1 worse, 0 not compared",
-        "#2 → #3: 0 identical, 1 changed but no worse (fixed), 0 worse, 0 not compared",
+    content = Content(Tables(run))
+    assert content.model_table.rows[0][:4] == ["toy", "(1) → (2)", "worse", "✓✗✓"]
+    assert content.tallies == [
+        "(1) → (2): 0 identical, 0 changed but no worse, 1 worse, 0 not compared",
+        "(2) → (3): 0 identical, 1 changed but no worse (fixed), 0 worse, 0 not compared",
     ]
 
 
@@ -123,3 +131,14 @@ def test_a_command_that_was_wrapped_to_fit_still_runs(sdkdiff, models, tmp_path)
     command = re.search(r"sdkdiff explain (.*\\\n)+.*", screen)[0]
     words = subprocess.run(["sh", "-c", f"printf '%s\\n' {command}"], capture_output=True, text=True).stdout
     assert words.splitlines() == ["sdkdiff", "explain", GOOD, BAD, str(model), "--atol", "0.01"]
+
+
+@pytest.mark.slow
+def test_an_explained_cause_comes_with_its_workaround_and_repair(sdkdiff, tmp_path):
+    sides = ("snpe-like@1.61:runtime=cpu", "snpe-like@1.61:runtime=dsp")
+    sdkdiff("cases", "export", "t3-linear-40", "--out", "mine")
+    screen = sdkdiff("compare", *sides, "--cases", "mine", "--explain", "--out", "out").stdout
+    assert re.search(r"from Gemm\n.*\n +Workaround: .*runtime=cpu\n +Repair: rewrite .*\n +sdkdiff repair ", screen), (
+        screen
+    )
+    assert "<dt>Repair<dd>" in (tmp_path / "out/report.html").read_text()

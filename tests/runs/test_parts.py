@@ -51,7 +51,7 @@ def test_a_project_file_holds_several_matrices(sdkdiff, models, tmp_path):
         f"[[matrix]]\ntoolchains = ['{BAD}', '{GOOD}']\n"
     )
     done = sdkdiff("matrix", "--project", "../sdkdiff.toml", cwd=models)
-    assert (done.returncode, "#3 → #4: 3 identical, 1 changed" in done.stdout) == (0, True), done.stdout
+    assert (done.returncode, "(3) → (4): 3 identical, 1 changed" in done.stdout) == (0, True), done.stdout
 
 
 def test_tox_has_an_environment_for_each_nightly_toolchain():

@@ -127,7 +127,7 @@ def test_selu_and_gridsample_regressed_in_2_4(sdkdiff, tmp_path):
     with open(tmp_path / "out" / "changes.csv", encoding="utf-8-sig") as file:
         rows = {row["case"]: (row["status_a"], row["status_b"], row["change"]) for row in csv.DictReader(file)}
     assert rows == dict.fromkeys(("lone-selu", "lone-gridsample"), ("pass", "error", "regressed"))
-    assert "lone-selu on qnn@2.3.0:precision=float16: nothing was offloaded" in done.stdout
+    assert "lone-selu on A: nothing was offloaded" in done.stdout
 
 
 def test_a_chip_named_for_one_run_does_not_stay_for_the_next(checker):

@@ -17,6 +17,7 @@ from sdkdiff._graph.model import Model
 
 NOT_USED = "Not used: "
 """Opens each note on a file or setting that the user gave and that had no effect. Reports never leave these out."""
+MADE_UP_INPUTS = "No inputs were given, so seeded random ones were made. Real ones (--inputs) test more."
 TFLITE_DOMAIN = "tflite"
 UNLABELLED_PIXEL = 255
 _CALIBRATION_BYTES = 16 << 20

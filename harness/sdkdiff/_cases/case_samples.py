@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sdkdiff._cases.case import Labels
+from sdkdiff._cases.case import MADE_UP_INPUTS, Labels
 from sdkdiff._cases.guessed_shapes import GuessedShapes
 from sdkdiff._cases.labels.reading import LabelReader, read_classes
 from sdkdiff._cases.noise_scales import noise_scales
@@ -80,7 +80,7 @@ class CaseSamples:
         except CaseError as error:
             raise CaseError(f"{self._subject}: {error}") from error
         self.made_up = True
-        self._notes.append("No inputs were given, so seeded random ones were made. Real ones (--inputs) test more.")
+        self._notes.append(MADE_UP_INPUTS)
         for name, position in noise_scales(self._model):
             for sample in inputs:
                 np.put(sample[name], position, 0, mode="wrap")

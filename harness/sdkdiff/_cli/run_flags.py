@@ -37,7 +37,7 @@ class RunFlags:
     known: Known = None
     strict: Strict = False
     time_limit: TimeLimit = None
-    explain: Annotated[bool, Option("--explain", help="Find each regression's cause, and group them by it.")] = False
+    explain: Annotated[bool, Option("--explain", help="Find each regression's cause, and a way round it.")] = False
     keep_tensors: Annotated[bool, Option("--keep-tensors", help="Keep the outputs of passing runs too.")] = False
     shard: Annotated[str | None, Option(metavar="I/N", help="Run one part of the cases, for `sdkdiff merge`.")] = None
     run_id: Annotated[

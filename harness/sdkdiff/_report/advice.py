@@ -35,7 +35,7 @@ def ways_round(step: Step) -> list[tuple[str, str]]:
     explained, listing = step.explained, step.run.listing
     found = {
         "Workaround": (explained and explained.workaround) or (listing and listing.workaround),
-        "Repair": explained and explained.repair,
+        "Repair": explained and explained.repair and f"rewrite the model with {explained.repair}",
     }
     return [(label, text) for label, text in found.items() if text]
 

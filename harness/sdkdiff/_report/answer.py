@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from sdkdiff._cases.case import MADE_UP_INPUTS
 from sdkdiff._report.costs import costs_not_measured
 from sdkdiff._report.formats import counted, first_and_more
 from sdkdiff._report.ratings import Rated, Rating
@@ -29,7 +30,10 @@ def conclusion(run: Run, models: Sequence[Rated], causes: Sequence[Cause]) -> st
     everything = counted(len(models), "model")
     if header.stopped:
         done = len(models) - sum(counts[rating] for rating in _NOT_COMPARED)
-        return f"Stopped early, as {header.stopped}: {done:,} of {everything} compared, {counts[Rating.WORSE]:,} worse."
+        so_far = f"{done:,} of {everything} compared, {counts[Rating.WORSE]:,} newly worse"
+        return (
+            f"{'Do not ship' if counts[Rating.WORSE] else 'Cannot tell'}. Stopped early, as {header.stopped}: {so_far}."
+        )
     if header.only is not None:
         return f"Ran {everything} on {header.sides[header.only].label}; `sdkdiff merge` compares it with the others."
     paired = {step.before is not None for step in run.tested_steps} or {len(header.sides) > 1}
@@ -133,6 +137,8 @@ def _hardware(run: Run, sides: Sides) -> Iterator[str]:
 
 
 def _not_asked_for(run: Run) -> Iterator[str]:
+    if made_up := [case.name for case in run.cases if MADE_UP_INPUTS in case.notes]:
+        yield f"Real inputs: {first_and_more(made_up)} ran on seeded random ones (add --inputs)."
     if not any(step.before for step in run.steps):
         return
     unscored = sum(not case.metric for case in run.cases)

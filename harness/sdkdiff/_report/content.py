@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from sdkdiff._cases.case import NOT_USED
+from sdkdiff._cases.case import MADE_UP_INPUTS, NOT_USED
 from sdkdiff._core.status import Change
 from sdkdiff._report import answer
 from sdkdiff._report.advice import CauseText, cause_text
@@ -15,7 +15,7 @@ from sdkdiff._report.ratings import Rated, Rating, rated_models, rated_pairs
 from sdkdiff._report.scores import scores_by_case
 from sdkdiff._report.sides import Sides
 from sdkdiff._runs.causes import Cause, causes, urgency
-from sdkdiff._runs.run import EXIT_OK, EXIT_REGRESSION, Run, Step
+from sdkdiff._runs.run import EXIT_OK, Run, Step
 from sdkdiff._runs.tables import Tables
 
 
@@ -50,7 +50,7 @@ class Content:
     @property
     def light(self) -> str:
         """Green takes exit 0 with every model compared, and none worse."""
-        if self.run.exit_code == EXIT_REGRESSION:
+        if self.run.troubles and self.run.troubles[0].new_trouble:
             return "red"
         all_well = all(model.rating > Rating.NOT_COMPARED for model in self.models)
         return "green" if self.run.exit_code == EXIT_OK and all_well else "yellow"
@@ -59,7 +59,7 @@ class Content:
     def tallies(self) -> list[str]:
         return answer.tallies(self.pairs, self.sides)
 
-    @property
+    @cached_property
     def not_checked(self) -> list[str]:
         return answer.not_checked(self.run, self.pairs, self.sides)
 
@@ -92,6 +92,7 @@ class Content:
         for step in self.run.steps:
             for note in step.notes:
                 noted.setdefault(note, []).append(step)
+        noted.pop(MADE_UP_INPUTS, None)  # It is among what was not checked.
         ranked = sorted(noted.items(), key=lambda item: (not item[0].startswith(NOT_USED), -len(item[1])))
         return [f"{self._whom(steps)}: {note}" for note, steps in ranked]
 
@@ -102,9 +103,10 @@ class Content:
 
     @property
     def gaps(self) -> list[str]:
-        """Every model that was not compared in some variant, with the reason."""
+        """Every model that was not compared in some variant, with the reason, unless `not_checked` has that."""
         steps = (step for model in self.models for step in model.steps)
-        return list(dict.fromkeys(f"{self._whom([step], sides=False)}: {step.gap[1]}" for step in steps if step.gap))
+        lines = dict.fromkeys(f"{step.case.name}: {step.gap[1]}" for step in steps if step.gap)
+        return [line for line in lines if line not in self.not_checked]
 
     @property
     def fixed(self) -> list[str]:

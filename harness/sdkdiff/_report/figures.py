@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from markupsafe import Markup
 
 from sdkdiff._check.change import moved_nodes
+from sdkdiff._core.status import Worse
 from sdkdiff._report import pictures
 from sdkdiff._report.formats import counted, first_and_more
 from sdkdiff._report.layer_pictures import layer_plot, placement_strips
@@ -35,8 +36,11 @@ def _layer_figure(step: Step, sides: Sides) -> Iterator[Figure]:
     if after:
         worse = (step.explained and step.explained.nodes) or step.difference.nodes or step.run.verdict.piece
         dots = f"dots for {sides.mark(step.before)}, " if before and step.before else ""
-        bands = ", and a band where it is worse" * any(layer in after for layer in worse)
-        yield Figure(f"{what}: {dots}crosses for {sides.mark(step.run)}{bands}", layer_plot(before, after, worse), True)
+        caption = f"{what}: {dots}crosses for {sides.mark(step.run)}"
+        caption += ", and a band at the layers at fault" * any(layer in after for layer in worse)
+        unplaced = Worse.VALUES in step.difference.worse and not step.difference.nodes
+        caption += ". A fault of fused nodes may not show here" * unplaced
+        yield Figure(caption, layer_plot(before, after, worse), wide=True)
 
 
 def _own_errors(run: RunRecord | None) -> dict[str, float]:
@@ -56,7 +60,7 @@ def _placement_figure(step: Step, sides: Sides) -> Iterator[Figure]:
         moved = moved_nodes(step.before.placement, step.run.placement) if step.before else []
         caption = f"Placement of the {counted(len(nodes), 'node')}, in order: filled ones are offloaded"
         caption += f". Underlined, these moved: {first_and_more(moved, 5)}" if moved else ""
-        yield Figure(caption, placement_strips(placed, nodes, set(moved)), True)
+        yield Figure(caption, placement_strips(placed, nodes, set(moved)), wide=True)
 
 
 def _value_figures(detail: Detail, output: str) -> Iterator[Figure]:

@@ -13,7 +13,7 @@ from sdkdiff._report.answer import tally
 from sdkdiff._report.content import Content
 from sdkdiff._report.formats import counted
 from sdkdiff._report.model_details import model_details
-from sdkdiff._report.model_table import OUTPUTS_LEGEND
+from sdkdiff._report.model_table import legend
 from sdkdiff._report.ratings import Rated, Rating
 from sdkdiff._runs.run import Step
 
@@ -54,7 +54,7 @@ def html_page(content: Content) -> str:
         causes=content.cause_texts(_MOST_LISTED),
         models=models,
         filters={name for model in content.models for name in _FILTERS[model.rating].split()},
-        legend=OUTPUTS_LEGEND,
+        legend=legend(content.sides),
         rows=_as_script_data(list(_rows(content))),
         tables=[table for table in tables if table.rows],
         most_listed=_MOST_LISTED,

@@ -63,7 +63,7 @@ def _reason(step: Step) -> str:
 
 def _notes(step: Step) -> list[str]:
     of_a = (*step.before.verdict.notes, *step.before.notes) if step.before else ()
-    return [*step.notes, *(f"before the change, {note}" for note in of_a if note not in step.notes)]
+    return [*step.notes, *(f"on A, {note}" for note in of_a if note not in step.notes)]
 
 
 def _facts(step: Step) -> list[tuple[str, str]]:

@@ -22,7 +22,7 @@ class Sides:
     def marks(self) -> list[str]:
         """A matrix has numbers, since the reasons call the two sides of any pair A and B."""
         count = len(self.header.sides)
-        return [f"#{number + 1}" for number in range(count)] if self.is_matrix else ["A", "B"][-count:]
+        return [f"({number + 1})" for number in range(count)] if self.is_matrix else ["A", "B"][-count:]
 
     @property
     def named(self) -> list[tuple[str, str]]:

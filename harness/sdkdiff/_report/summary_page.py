@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sdkdiff._report import markdown
 from sdkdiff._report.content import Content
 from sdkdiff._report.formats import TextTable, counted, shorten
-from sdkdiff._report.model_table import OUTPUTS_LEGEND
+from sdkdiff._report.model_table import legend
 
 _MOST_ROWS = 100
 _MOST_MODELS = 30
@@ -22,7 +22,8 @@ def summary_page(content: Content) -> str:
     parts += (f"**{markdown.escape(tally)}**" for tally in content.tallies)
     parts += _list("Not checked", content.not_checked)
     parts += _causes(content)
-    parts += _table(dataclasses.replace(content.model_table, footnote=OUTPUTS_LEGEND), "report.html", _MOST_MODELS)
+    models = dataclasses.replace(content.model_table, footnote=legend(content.sides))
+    parts += _table(models, "report.html", _MOST_MODELS)
     parts += _table(content.scores(), "changes.csv")
     parts += _table(content.costs(), "costs.csv")
     parts += _table(content.margins(), "runs.csv")
@@ -30,7 +31,7 @@ def summary_page(content: Content) -> str:
     parts += _table(content.moves(), "moves.csv")
     parts += _list("Known issues that no longer fail", content.no_longer_failing)
     parts += _list("Fixed", content.fixed)
-    parts += _list("Not compared, in one variant or more", content.gaps)
+    parts += _list("What was not checked, by model", content.gaps)
     parts += _list("Notes", content.notes)
     parts += map(markdown.escape, (*content.from_cache, content.provenance))
     return "\n\n".join(parts) + "\n"

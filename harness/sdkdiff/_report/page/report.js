@@ -14,8 +14,17 @@ function drawRow(row) {
   line.insertCell().append(opener);
   for (const text of row.cells.slice(1)) line.insertCell().textContent = text;
   line.cells[headings.indexOf("result")].className = "result";
+  if (byId("models").matches(".matrix")) drawSigns(line.cells[headings.indexOf("status")]);
   if (row.shade) line.cells[headings.indexOf("outputs")].className = `shade-${row.shade}`;
   line.addEventListener("click", () => toggle(line, row));
+}
+
+function drawSigns(cell) {
+  const signs = [...cell.textContent].map((sign) => {
+    return Object.assign(document.createElement("span"), { textContent: sign, className: sign === "✗" ? "fault" : "" });
+  });
+  cell.replaceChildren(...signs);
+  cell.className = "signs";
 }
 
 function toggle(line, row) {
