@@ -11,13 +11,18 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LONG_TO_RUN = ("ci.md", "diagnosis.md", "fuzzing.md", "reproducers.md", "threads.md")
+NEED_A_LARGE_SDK = ("README.md", "sign-off.md")
 
 
 def examples(page):
-    """(command, exit code, lines that its output must hold), in order. `...` and `…` stand for any text."""
+    """(command, exit code, lines that its output must hold), in order. `...` and `…` stand for any text.
+
+    As in a shell, a command goes on in the lines that start with `> `.
+    """
     for block in re.findall(r"^```console\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
         for example in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
-            command, *lines = example.splitlines()
+            typed = re.match(r".*(\n> .*)*", example)[0]
+            command, lines = typed.replace("\n> ", "\n"), example[len(typed) :].splitlines()
             exit_code = re.search(r"# exits (\d+)$", command)
             yield command, int(exit_code[1]) if exit_code else 0, lines
 
@@ -25,7 +30,7 @@ def examples(page):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, marks=[pytest.mark.slow] * (page.name in LONG_TO_RUN), id=page.name)
+        pytest.param(page, marks=[pytest.mark.slow] * (page.name in LONG_TO_RUN + NEED_A_LARGE_SDK), id=page.name)
         for page in PAGES
         if any(examples(page))
     ],
