@@ -37,7 +37,8 @@ def corpus_case(name):
         ("nncase@2.4.0", "nncase@2.11.0:compiled_by=2.4.0", "detector-yolo-decode", "regressed"),
         ("acuity@6.27.0", "acuity@6.57.1", "residual-block", "fixed"),
         ("acuity@6.27.0:inference=host", "acuity@6.57.1:inference=host", "pad-value", "fixed"),
-        ("acuity@6.27.0:inference=host", "acuity@6.57.1:inference=host", "fuse-transposes-resize", "still-failing"),
+        # 6.27.0 has no rule for the Resize and says so. 6.57.1 takes it, and gives the wrong shape.
+        ("acuity@6.27.0:inference=host", "acuity@6.57.1:inference=host", "fuse-transposes-resize", "regressed"),
         ("acuity@6.27.0", "acuity@6.57.1", "conv-same-lower", "still-failing"),
         ("acuity@6.27.0", "acuity@6.57.1", "pad-maxpool-negative-border", "still-failing"),
     ],
