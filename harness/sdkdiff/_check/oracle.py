@@ -133,9 +133,9 @@ class Oracle:
         """Each output's error as a multiple of its budget. Raises CaseError."""
         return self.checker.judge.output_ratios(case, outcome)
 
-    def status_on(self, other: Toolchain) -> Status:
-        """Of the whole case on A with other options, or on the reference. It is no run of B."""
-        return self.checker.check(other, self.case, confirm=False, pieces=False).status
+    def status_on(self, other: Toolchain, case: Case | None = None) -> Status:
+        """Of the whole case, or of another, on A with other options, or on the reference. It is no run of B."""
+        return self.checker.check(other, case or self.case, confirm=False, pieces=False).status
 
     def _control_holds(self, seen: Observation) -> bool:
         before, now = self.failure.a, seen.a

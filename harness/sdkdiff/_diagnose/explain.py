@@ -117,7 +117,8 @@ class _Inquiry:
         faults = self._named(location)
         # Only a run that is seen to be within its rounding clears the SDK.
         at_fault = bool(faults or failure.worse or failure.nodes or not whole.status.passing)
-        trials = self._trials(location, whole, at_fault)
+        runs = Trials(oracle, self._failing_subgraph(location, whole), self._progress)
+        trials = self._trials(runs, location, at_fault)
         best = best_workaround(trials)
         facts = causes.facts_cured(trials, best, location) if at_fault else ()
         blame, notes = (
@@ -130,7 +131,8 @@ class _Inquiry:
             causes.pattern(faults, facts, location.border, self._pattern_of_whole),
             dataclasses.replace(location, notes=(*location.notes, *notes, *advice)),
         )
-        with_a = tuple(map(self._with_status_a, trials))
+        self._progress.stage = "trying the same options on A"
+        with_a = tuple(self._with_status_a(runs, trial) for trial in trials)
         return dataclasses.replace(found, facts=facts, best_trial=best, trials=with_a, widen=widen)
 
     def _locate(self, whole: Probe) -> Location:
@@ -146,8 +148,7 @@ class _Inquiry:
         drift = trace_drift(self._oracle, self._progress)
         return dataclasses.replace(drift, layers=location.layers, fused_away=location.fused_away)
 
-    def _trials(self, location: Location, whole: Probe, at_fault: bool) -> list[Trial]:
-        trials = Trials(self._oracle, self._failing_subgraph(location, whole), self._progress)
+    def _trials(self, trials: Trials, location: Location, at_fault: bool) -> list[Trial]:
         if not self._effort.cures or is_recorded(self._b):
             return [trials.start]
         faults = () if self._oracle.failure.worse == (Worse.OFFLOAD,) else self._named(location)
@@ -169,7 +170,7 @@ class _Inquiry:
         groups = groups[:1] if failure.worse else groups  # Only a model of one layer is held to the limit for one.
         return FailingSubgraph(prober.oracle, prober.settled(prober.pieces.side_by_side(groups)[0]), whole.fails)
 
-    def _with_status_a(self, trial: Trial) -> Trial:
+    def _with_status_a(self, runs: Trials, trial: Trial) -> Trial:
         a = self._oracle.failure.a
         if not (a and trial.changes):
             return dataclasses.replace(trial, status_a=a.status if a else None)
@@ -179,7 +180,7 @@ class _Inquiry:
             changed = a.toolchain.with_options(trial.changes)
         except UsageError:
             return trial
-        return dataclasses.replace(trial, status_a=self._oracle.status_on(changed))
+        return dataclasses.replace(trial, status_a=runs.status_on(changed, trial))
 
     def _pattern_of_whole(self) -> Pattern:
         failure = self._oracle.failure

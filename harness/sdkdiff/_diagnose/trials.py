@@ -1,7 +1,7 @@
 """Running the case on B under other options, and telling whether that cures it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from sdkdiff._cases.case import Case
@@ -46,6 +46,8 @@ class Trial:
     facts: tuple[str, ...]
     passes: tuple[str, ...]
     """The optimiser passes that B says it applied."""
+    on_subgraph: bool = False
+    """`status` is that of the nodes at fault, cut out."""
     status_a: Status | None = None
     """A's status under the same changes, where A has these options and was asked."""
 
@@ -93,7 +95,11 @@ class Trials:
             self._progress.stage = f"trying {knob}"
             answer, outcome = self._ask(toolchain)
             cures = answer.cured and self._offloads_enough(outcome)
-            self._tried[key] = _trial(knob, changes, toolchain, answer.b.status, outcome, cures=cures)
+            trial = _trial(knob, changes, toolchain, answer.b.status, outcome, cures=cures)
+            on_subgraph = bool(self._subgraph and answer.case is self._subgraph.case)
+            self._tried[key] = replace(trial, on_subgraph=on_subgraph)
+            if cures:
+                self._progress.on_finding(f"a workaround: {toolchain.name}")
         return self._tried[key]
 
     def extended(self, knob: Knob, option: str, items: list[str]) -> Trial | None:
@@ -101,6 +107,12 @@ class Trials:
         present = self.b.options.get(option)
         held = present if isinstance(present, tuple) else ()
         return self.attempt(knob, {option: tuple(dict.fromkeys((*held, *items)))})
+
+    def status_on(self, other: Toolchain, trial: Trial) -> Status:
+        """Of the same model as the trial's, so that the two can stand side by side."""
+        if trial.on_subgraph and self._subgraph and other.profile.takes_any_model:
+            return self._subgraph.oracle.status_on(other, self._subgraph.case)
+        return self._oracle.status_on(other)
 
     def _ask(self, toolchain: Toolchain) -> tuple[Answer, Outcome]:
         """The answer that decides, and the whole case's outcome if that was run."""

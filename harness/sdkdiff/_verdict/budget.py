@@ -19,7 +19,7 @@ from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.value_types import uses_bfloat16
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict import workers
-from sdkdiff._verdict.noise import Noise
+from sdkdiff._verdict.noise import Effort, Noise
 from sdkdiff._verdict.precisions import RELATIVE_NOISE
 from sdkdiff._verdict.statistics import Target
 
@@ -44,14 +44,14 @@ class Budgets:
         self._cache = cache
         self._known: weakref.WeakKeyDictionary[Case, Once[Budget | str]] = weakref.WeakKeyDictionary()
 
-    def of(self, case: Case, numerics: Numerics, doubted: Sequence[str] = ()) -> Budget:
-        """A few simulations clear most outputs. Those `doubted` alone get many more. Raises NoBudget."""
+    def of(self, case: Case, numerics: Numerics, effort: Effort, only: Sequence[str] = ()) -> Budget:
+        """Of all outputs, or `only` of some. Raises NoBudget."""
         numerics = _essentials(case, numerics)
-        outputs = [name for name in case.model.output_names if name in doubted or not doubted]
+        outputs = [name for name in case.model.output_names if name in only or not only]
         settings: dict[str, str | int] = {
             "numerics": json.dumps(vars(numerics)),
             "outputs": json.dumps(outputs),
-            "thorough": bool(doubted),
+            "effort": effort.value,
         }
         work_out = partial(self._work_out, case, outputs, settings, uses_encodings=numerics.uses_encodings)
         budget = self._known.setdefault(case, Once()).get(tuple(settings.values()), work_out)

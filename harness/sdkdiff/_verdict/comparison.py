@@ -17,12 +17,14 @@ from sdkdiff._verdict.budget import Budget, Budgets, NoBudget, estimated_noise
 from sdkdiff._verdict.budgeted import by_budget
 from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.metrics import measure
-from sdkdiff._verdict.noise import Noise
+from sdkdiff._verdict.noise import Effort, Noise
 from sdkdiff._verdict.precisions import coarsest, coarsest_of
 from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.structure import aligned
 from sdkdiff._verdict.verdict import Symptom, Verdict
 
+_FAR_FROM_BLIND = 0.25
+"""As a share of the output. More simulations would have to double such a budget for it to pass half the output."""
 _NO_ANSWER = (
     "the right answer for {} is all NaN, so it cannot show a fault. Give inputs that suit the model, with --inputs"
 )
@@ -42,13 +44,20 @@ class Standard:
 
 
 class Comparison:
-    def __init__(self, budgets: Budgets, case: Case, actual: Sequence[Sample], standard: Standard) -> None:
+    def __init__(
+        self, budgets: Budgets, case: Case, actual: Sequence[Sample], standard: Standard, *, quick: bool = False
+    ) -> None:
+        """A few simulations clear most outputs, and only the others get more. `quick` starts with fewer still.
+
+        The same outputs fail either way, but the ratio of one that passes is then to a narrower budget.
+        """
         self._budgets = budgets
         self._case = case
         self._standard = standard
         self._float32 = coarsest_of(standard.numerics) is Precision.FLOAT32
         self._notes: list[str] = []
-        self._known: dict[tuple[str, ...], Budget] = {}
+        self._known: dict[tuple[Effort, tuple[str, ...]], Budget] = {}
+        self._effort = Effort.QUICK if quick else Effort.USUAL
         self._doubted: dict[str, tuple[Sequence[Array], Target]] = {}
         self._unanswered: list[str] = []
         self.actual = [dict(sample) for sample in actual]
@@ -56,8 +65,10 @@ class Comparison:
         self._pairs: list[tuple[Array, Array]] = []
         names = dict.fromkeys(name for sample in standard.expected for name in sample)
         found = {name: self._compare(name, actual) for name in names}
-        doubted = tuple(self._doubted)
-        found.update({name: self._by_budget(name, *self._doubted[name], doubted) for name in doubted})
+        while self._doubted and self._effort is not Effort.THOROUGH:
+            self._effort = Effort.USUAL if self._effort is Effort.QUICK else Effort.THOROUGH
+            doubted, self._doubted = self._doubted, {}
+            found.update({name: self._by_budget(name, *doubted[name], tuple(doubted)) for name in doubted})
         self.findings = list(found.values())
 
     @property
@@ -119,36 +130,37 @@ class Comparison:
         noise = self._noise(name, target, doubted)
         slack = self._standard.slack * self._standard.further_slack.get(name, 1.0)
         finding = by_budget(name, arrays, target, noise, slack)
-        if finding.failed and not finding.certain:
+        is_clear = not (finding.failed or finding.blind) and finding.noise_share < _FAR_FROM_BLIND
+        if not is_clear if self._effort is Effort.QUICK else finding.failed and not finding.certain:
             self._doubted[name] = (arrays, target)
         if finding.failed and noise.shape_varies:
             return Finding(name, blind=True, noisy=True)
         return dataclasses.replace(finding, noisy=False) if self._float32 and not finding.failed else finding
 
     def _noise(self, name: str, target: Target, doubted: tuple[str, ...]) -> Noise:
-        noise = self._budget(doubted).get(name)
+        noise = self._budget(self._effort, doubted).get(name)
         if noise is not None and noise.spread.size == target.size:
             return noise
         model, precision = self._case.model, coarsest_of(self._standard.numerics)
         precision = coarsest(precision, Precision.BFLOAT16) if uses_bfloat16(model) else precision
         return estimated_noise(target, precision, len(model.index.live_nodes))
 
-    def _budget(self, doubted: tuple[str, ...]) -> Budget:
+    def _budget(self, effort: Effort, only: tuple[str, ...]) -> Budget:
         """Empty if the model cannot be simulated."""
-        if doubted not in self._known:
+        if (effort, only) not in self._known:
             try:
-                self._known[doubted] = self._budgets.of(self._case, self._standard.numerics, doubted)
+                self._known[effort, only] = self._budgets.of(self._case, self._standard.numerics, effort, only)
             except NoBudget as error:
                 self._notes.append(f"the budget is a rough one, from the number of nodes: {error}")
-                self._known[doubted] = {}
-        return self._known[doubted]
+                self._known[effort, only] = {}
+        return self._known[effort, only]
 
     def _misshapen(self, finding: Finding) -> Finding:
         """The number of boxes or non-zeros that a model returns can hang on a near tie."""
         standard, name = self._standard, finding.output
         if finding.symptom is not Symptom.SHAPE or standard.exact or not _has_counted_shapes(self._case):
             return finding
-        noise = self._budget((name,)).get(name)
+        noise = self._budget(Effort.THOROUGH, (name,)).get(name)
         if not (noise and noise.shape_varies):
             return finding
         self._notes.append(f"{name} {finding.problem}, and rounding alone changes its shape")

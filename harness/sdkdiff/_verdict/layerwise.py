@@ -28,6 +28,8 @@ _SLACK_OF_LONG_SUBGRAPHS = 4 / 3
 """A network has hundreds of them, and each is a chance of a false alarm. The noise of one node varies far less."""
 _VALUES_THAT_HIDE_A_BIAS = 16
 """A mean of more has less noise than the bias of an SDK that rounds twice, as many do. No simulation has that bias."""
+_SLOW_TO_SIMULATE = 1 << 20
+"""In bytes of a model. For a smaller one, setting the simulations up takes longer than running them."""
 _FEW_SUBGRAPHS = 8
 """Within TIDL's limit of 16 on subgraphs, even if each is split in two."""
 _MOST_RETRIES = 24
@@ -101,14 +103,16 @@ class Layerwise:
             return joined, outcome, {}
         if not all(name in outcome.outputs[0] for names in joined.outputs for name in names):
             raise CaseError("the toolchain does not give the outputs of the model that it is sent")
-        slack = _SLACK_OF_LONG_SUBGRAPHS if any(len(nodes) > 1 for nodes in batch) else 1.0
+        singly = all(len(nodes) == 1 for nodes in batch)
+        slack = 1.0 if singly else _SLACK_OF_LONG_SUBGRAPHS
         for_bias = {
             name: math.sqrt(max(count / _VALUES_THAT_HIDE_A_BIAS, 1))
             for nodes in batch
             for name, count in self._tiling.averaged_within(nodes).items()
         }
         standard = Standard(joined.expected, outcome.numerics, slack, further_slack=for_bias)
-        comparison = Comparison(self._budgets, joined.case, outcome.outputs, standard)
+        quick = singly and joined.case.model.size > _SLOW_TO_SIMULATE
+        comparison = Comparison(self._budgets, joined.case, outcome.outputs, standard, quick=quick)
         return joined, outcome, {each.output: each for each in comparison.findings}
 
     def _take_in(

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,15 @@ from sdkdiff._verdict.statistics import Target, sizes_of
 MARGIN = 1.5
 """A limit is this many times the worst simulation's error. Of 1,150 healthy runs of real quantisers, the worst reached
 1.22 times."""
+
+
+class Effort(StrEnum):
+    """How many simulations are run. Each adds to the one before, so a budget only ever grows."""
+
+    QUICK = "quick"
+    USUAL = "usual"
+    THOROUGH = "thorough"
+    """Before a failure is believed."""
 
 
 @dataclass
@@ -55,7 +65,7 @@ class Noise:
             error[np.isinf(error)] = 0
             sizes = sizes_of(error)
             if self.quantised:
-                slices = target.slice_sizes(error) * weight
+                slices = target.slice_sizes(error, overwrite=True) * weight
                 self.slices = np.maximum(self.slices, slices) if self.slices.size else slices
         for name, size in sizes.items():
             self.worst[name] = max(self.worst.get(name, 0.0), size * weight)

@@ -43,6 +43,11 @@ class Slicer:
         self.fetch([tensor])
         return [known[tensor] for known in self._known]
 
+    def samples(self, tensors: Sequence[str]) -> tuple[Sample, ...]:
+        """Those tensors for each input sample, as a model with these outputs would give them."""
+        self.fetch(tensors)
+        return tuple(select(known, tensors) for known in self._known[: len(self.case.inputs)])
+
     def parts(self, tensor: str) -> list[Sample]:
         """For each of those samples, the arrays that go with a map, sequence or optional, by their names' endings."""
         self.fetch([tensor])

@@ -135,12 +135,12 @@ class Target:
             return []
         return [axis for axis, size in enumerate(shape) if 1 < size <= self.size // _FEWEST_VALUES_IN_A_SLICE]
 
-    def slice_sizes(self, error: Array) -> Array:
+    def slice_sizes(self, error: Array, *, overwrite: bool = False) -> Array:
         """The RMS error of each channel, row, column and so on, one axis after another."""
         if not self._sliced_axes:
             return np.zeros(0)
         shape, unit = self.arrays[0].shape, float(error.max()) or 1.0
-        squares = error / unit  # So that no square overflows.
+        squares = np.divide(error, unit, out=error if overwrite else None)  # So that no square overflows.
         squares *= squares
         parts = [squares.reshape(-1, shape[axis], math.prod(shape[axis + 1 :])) for axis in self._sliced_axes]
         sums = np.concatenate([np.einsum("abc->b", part) * part.shape[1] for part in parts], dtype=np.float64)

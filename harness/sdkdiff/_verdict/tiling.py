@@ -89,6 +89,7 @@ class Tiling:
         self._reference = reference
         self._kept: dict[tuple[Nodes, ...], SideBySide] = {}
         self._room = _BYTES_KEPT
+        self._pieces: Pieces | None = None
         self._region = functools.cache(QdqGroups(case.model.index).region)
 
     @cached_property
@@ -129,8 +130,11 @@ class Tiling:
         if found := self._kept.get(tuple(batch)):
             return found
         regions = list(map(self._region, batch))
-        case = Pieces(self._few_samples, self._reference).joined(regions)
-        found = SideBySide(case, self._reference.computed(case), [region.outputs for region in regions])
+        pieces = self._pieces or Pieces(self._few_samples, self._reference)
+        case = pieces.joined(regions)
+        found = SideBySide(case, pieces.slicer.samples(case.model.output_names), [each.outputs for each in regions])
+        if sum(self._sizes.values()) * len(case.inputs) <= _BYTES_PER_RUN:
+            self._pieces = pieces  # With the activations that it has fetched.
         if (cost := sum(map(self._cost, batch))) <= self._room:
             self._kept[tuple(batch)], self._room = found, self._room - cost
         return found

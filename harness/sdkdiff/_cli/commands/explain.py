@@ -88,8 +88,6 @@ def explain(
                 say(f"{loaded.name} on {oracle.b.label}: {oracle.seen.headline}: {oracle.seen.reason}")
             with hint_at_measuring(limits):
                 found = diagnosis.explain_failure(oracle, effort, progress)
-            if found.best_trial and not no_repair:
-                say(f"Workaround: {found.best_trial.toolchain.name}")
             progress.stage = "looking for a repair"
             ranked = None if no_repair else ranked_repair(oracle, found)
     except KeyboardInterrupt:

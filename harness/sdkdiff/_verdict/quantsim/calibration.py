@@ -50,6 +50,10 @@ class FloatPass:
                     del self.constants[name]
             self._note_counts(tensors)
 
+    def release(self) -> None:
+        """After this there are no `ranges`. Its session holds on to room for every tensor of the network."""
+        del self._session
+
     def _note_counts(self, tensors: Sample) -> None:
         index = self._network.index
         for name in list(self.counts):

@@ -12,7 +12,7 @@ import onnxruntime
 from sdkdiff._cases.case import Encoding
 from sdkdiff._core.numerics import Numerics, numerics_from_data
 from sdkdiff._core.outcome import Sample
-from sdkdiff._verdict.noise import MARGIN, Noise
+from sdkdiff._verdict.noise import MARGIN, Effort, Noise
 from sdkdiff._verdict.quantsim.calibration import FloatPass
 from sdkdiff._verdict.quantsim.lineage import Lineage, lineages
 from sdkdiff._verdict.quantsim.network import Network, RunFailed
@@ -23,8 +23,8 @@ from sdkdiff._worker.job import Job
 from sdkdiff._worker.values import to_arrays
 
 _ASYMMETRIC = Scheme(symmetric=False)
-_THOROUGH = 4 * len(COMMON_SCHEMES)
-"""Simulations before a failure is believed: an output of a few values needs so many to meet its worst."""
+_SIMULATIONS = {Effort.QUICK: 2, Effort.USUAL: len(COMMON_SCHEMES), Effort.THOROUGH: 4 * len(COMMON_SCHEMES)}
+"""An output of a few values needs the most to meet its worst."""
 _AMPLIFIED = 3 * len(COMMON_SCHEMES)
 """More for an output behind a step function. A margin on the error does nothing there, so it goes on the noise."""
 _AMPLIFICATION = 2.0
@@ -45,15 +45,17 @@ def run(job: Job) -> list[dict[str, Any]]:
         network = Network(onnx.ModelProto.FromString(job.model_bytes()), json.loads(job.options["outputs"]))
         seen = FloatPass(network, inputs)
         simulator = Simulator(network, seen, calibration, numerics, encodings)
+        seen.release()
         targets = {name: Target([sample[name] for sample in seen.outputs]) for name in network.outputs}
         noises = {
             name: _no_noise(targets[name], lineage, simulator.scale(name, _ASYMMETRIC))
             for name, lineage in lineages(network, seen, numerics).items()
         }
-        for number in range(_THOROUGH if job.options["thorough"] else len(COMMON_SCHEMES)):
+        effort = Effort(job.options["effort"])
+        for number in range(_SIMULATIONS[effort]):
             _observe(simulator, scheme_of(number), inputs, targets, noises)
         tipping = {name: noise for name, noise in noises.items() if noise.discontinuous and noise.quantised}
-        for number in range(_AMPLIFIED if tipping and job.options["thorough"] else 0):
+        for number in range(_AMPLIFIED if tipping and effort is Effort.THOROUGH else 0):
             scheme = replace(scheme_of(number), stretch=scheme_of(number).stretch * _AMPLIFICATION)
             _observe(simulator, scheme, inputs, targets, tipping, _AMPLIFIED_WEIGHT)
     return [noises[name].to_arrays() for name in network.outputs]

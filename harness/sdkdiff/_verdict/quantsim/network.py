@@ -98,6 +98,7 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.enable_mem_pattern = False  # With it, the second run takes room beside that of the first.
         options.log_severity_level = _LOG_FATAL_ONLY
         self._session = _ManyInputs(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
         self._infer = array_inference(self._session, self._outputs)
