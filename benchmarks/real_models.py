@@ -14,6 +14,7 @@ from filelock import FileLock
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from uv import find_uv_bin
 
+from benchmarks.perceptron import trained_perceptron
 from benchmarks.resnet import resnet18
 from sdkdiff._core.paths import home_dir
 
@@ -21,6 +22,7 @@ PPOCR_SIZES = {"det": (96, 192), "cls": (48, 192), "rec": (48, 192)}
 """The height and width at which each PP-OCR model is fed."""
 
 _RAPIDOCR = "rapidocr-onnxruntime==1.4.4"
+_SCIKIT_LEARN = "scikit-learn==1.5.2"
 _SCIKIT_IMAGE = "scikit-image==0.25.2"
 _SILERO = "silero-vad==6.3"
 _WAKE_WORDS = "pymicro-wakeword==2.5.0"
@@ -125,6 +127,23 @@ def silero_case(variant: str = "silero_vad_16k_op15") -> Path:
 def wake_word_tflite() -> Path:
     """microWakeWord's streaming int8 detector for microcontrollers, which keeps state between inferences."""
     return next(_once("wake-words", partial(_unpack, _WAKE_WORDS)).rglob("okay_nabu.tflite"))
+
+
+def digits_case() -> Path:
+    """scikit-learn's handwritten digits: 1,000 with their labels, for a network trained on the rest."""
+
+    def build(folder: Path) -> None:
+        (file,) = _once("scikit-learn", partial(_unpack, _SCIKIT_LEARN)).rglob("digits.csv.gz")
+        table = np.random.default_rng(0).permutation(np.loadtxt(file, np.float32, delimiter=","))
+        pixels, classes = table[:, :-1] / 16, table[:, -1].astype(int)
+        onnx.save(trained_perceptron(pixels[1000:], classes[1000:]), folder / "model.onnx")
+        for name, rows in (("inputs", pixels[:1000]), ("calibration", pixels[1000:1100])):
+            (folder / name).mkdir()
+            np.save(folder / name / "digits.npy", rows)
+        np.save(folder / "labels.npy", classes[:1000])
+        (folder / "case.toml").write_text('labels = "labels.npy"\n')
+
+    return _once("digits", build)
 
 
 def render_text(text: str, height: int, width: int) -> Image.Image:

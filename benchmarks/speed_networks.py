@@ -5,6 +5,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +81,9 @@ def labelled(scratch: Path) -> Iterator[str]:
     (lent := scratch / "pillow").mkdir()
     for path in Path(Image.__file__).parents[1].glob("[Pp][Ii][Ll]*"):
         (lent / path.name).symlink_to(path)
-    bare = sum(cost_of(python, LOOPS, "pictures", pictures, model, source=lent).cpu_seconds for python in pythons())
+    with ThreadPoolExecutor() as both:  # Side by side, as sdkdiff runs them.
+        loops = both.map(lambda python: cost_of(python, LOOPS, "pictures", pictures, model, source=lent), pythons())
+    bare = sum(loop.cpu_seconds for loop in loops)
     few, many = costs.values()
     yield f"5,000 labelled pictures through ResNet-18: {many.cpu_seconds:.0f} CPU-seconds, in {many.seconds:.0f} s"
     yield f"  {many.cpu_seconds / bare:.2f} x a bare loop on each release ({bare:.0f}; goal 1.3)"

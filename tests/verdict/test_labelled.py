@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from sdkdiff._cases.case import Case, LabelKind, Labels
+from sdkdiff._cases.discover import load_case
 from sdkdiff._core.errors import CaseError
 from sdkdiff._verdict.tasks.marking import marks_of
 from sdkdiff._verdict.tasks.marks import Marks
@@ -138,3 +139,12 @@ def test_scores_at_chance_get_a_warning():
     scores, truth = labelled_data.classification()
     marks = marked([scores], [strings((truth + 1) % 7)])
     assert "guessing" in score_change(marks, marks).warning
+
+
+def test_f1_on_true_boxes_counts_both_kinds_of_mistake(checker):
+    case = load_case("t2-qat-detector")
+    first, *rest = case.labels.samples
+    elsewhere = np.array([[50, 50, 60, 60, 0, 0]])
+    labels = dataclasses.replace(case.labels, samples=(np.vstack([first[2:], elsewhere]), *rest))
+    marks = marks_of(checker.runner, dataclasses.replace(case, labels=labels), case.expected)
+    assert (marks.metric, marks.score) == ("F1 at IoU 0.5", pytest.approx(2 * 11 / (13 + 12)))

@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import tomli_w
 from onnx import helper, numpy_helper
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
-from sdkdiff._cases.case import Case
+from sdkdiff._cases.case import Case, LabelKind, Labels
 from sdkdiff._cases.encodings import encoding_entry, parse_encodings
 from sdkdiff._cases.model_file import sort_nodes
 from sdkdiff._cases.seeded import SAMPLE_COUNT, InputMaker
@@ -51,6 +52,7 @@ class _TextCase(Schema):
     outputs: _Tensors = {}
     encodings: dict[str, Any] = {}
     task: dict[str, Any] = {}
+    boxes: list[list[tuple[float, float, float, float, NonNegativeInt]]] = []
     tolerance: ToleranceTable = Field(default_factory=ToleranceTable)
 
 
@@ -81,6 +83,7 @@ def _build(text: _TextCase, builtin: bool) -> Case:
         encodings=parse_encodings({"encodings": text.encodings}, "encodings"),
         source_model=source,
         task=text.task,
+        labels=_true_boxes(text, count) if text.boxes else None,
         tolerances=text.tolerance.for_outputs(model.output_names, "its tolerance table"),
         description=text.description,
         tags=tuple(dict.fromkeys(text.tags)),
@@ -91,6 +94,14 @@ def _build(text: _TextCase, builtin: bool) -> Case:
         if builtin
         else tuple(not_used([name for name in weights if name not in used], "No node reads these weights.")),
     )
+
+
+def _true_boxes(text: _TextCase, count: int) -> Labels:
+    if len(text.boxes) != count:
+        raise CaseError(f"boxes has {len(text.boxes)} list(s), and the case has {count} sample(s). Give one for each.")
+    not_a_crowd = 0
+    tables = (np.array([(*box, not_a_crowd) for box in own], np.float64).reshape(-1, 6) for own in text.boxes)
+    return Labels(LabelKind.BOXES, tuple(tables))
 
 
 def _listed(tensors: _Tensors) -> int:
@@ -178,9 +189,21 @@ def case_to_text(case: Case) -> str:
         "inputs": _columns(case.inputs),
         "calibration": _columns(case.calibration),
         "outputs": _columns(case.expected),
+        "boxes": _box_lists(case.labels),
         "encodings": {name: encoding_entry(encoding) for name, encoding in sorted(case.encodings.items())},
     }
     return tomli_w.dumps({"case": [{key: value for key, value in table.items() if value}]}, multiline_strings=True)
+
+
+def _box_lists(labels: Labels | None) -> list[list[list[float]]]:
+    if labels is None:
+        return []
+    tables = [
+        own for own in labels.samples if labels.kind is LabelKind.BOXES and own is not None and not own[:, 5].any()
+    ]
+    if len(tables) < len(labels.samples):
+        raise ValueError("text can hold labels only if they are plain boxes, for every sample")
+    return [[[*box[:4], int(box[4])] for box in own.tolist()] for own in tables]
 
 
 def _graph_text(model: Model, weights: dict[str, str]) -> str:

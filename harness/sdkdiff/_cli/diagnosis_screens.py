@@ -163,6 +163,9 @@ def _trial_table(found: Explanation) -> TextTable:
     headings = ["", "change", "options", *(["A", "B"] if len(set(sides)) < len(sides) else sides), "offloaded"]
     if not any(trial.offloaded for trial in found.trials):
         headings, rows = headings[:-1], [row[:-1] for row in rows]
+    if any(trial.score is not None for trial in found.trials):
+        headings.append("score on labels")
+        rows = [[*row, _share(trial.score)] for row, trial in zip(rows, found.trials, strict=True)]
     return TextTable("Version by option", headings, rows, 4 + with_a)
 
 

@@ -152,6 +152,7 @@ def _trial_data(trial: Trial) -> dict[str, Any]:
         "status_b": trial.status,
         "cures": trial.cures,
         "offloaded": trial.offloaded,
+        "score": trial.score,
     }
 
 

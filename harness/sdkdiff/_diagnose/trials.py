@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from sdkdiff._cases.case import Case
+from sdkdiff._check.checker import Checked
 from sdkdiff._check.oracle import Answer, Oracle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import Precision
@@ -46,6 +47,8 @@ class Trial:
     facts: tuple[str, ...]
     passes: tuple[str, ...]
     """The optimiser passes that B says it applied."""
+    score: float | None = None
+    """On the case's labels."""
     on_subgraph: bool = False
     """`status` is that of the nodes at fault, cut out."""
     status_a: Status | None = None
@@ -78,6 +81,7 @@ class Trials:
         self._layerwise = bool(oracle.failure.nodes) and (subgraph is None or bool(oracle.failure.worse))
         self.b, failed = oracle.b, oracle.seen.b
         self.start = _trial(Knob.AS_GIVEN, {}, self.b, oracle.failure.b.status, failed.outcome, cures=False)
+        self.start = replace(self.start, score=_score(failed))
         self._tried: dict[frozenset[object], Trial] = {frozenset(): self.start}
 
     def attempt(self, knob: Knob, options: Mapping[str, object]) -> Trial | None:
@@ -97,7 +101,7 @@ class Trials:
             cures = answer.cured and self._offloads_enough(outcome)
             trial = _trial(knob, changes, toolchain, answer.b.status, outcome, cures=cures)
             on_subgraph = bool(self._subgraph and answer.case is self._subgraph.case)
-            self._tried[key] = replace(trial, on_subgraph=on_subgraph)
+            self._tried[key] = replace(trial, score=_score(answer.b), on_subgraph=on_subgraph)
             if cures:
                 self._progress.on_finding(f"a workaround: {toolchain.name}")
         return self._tried[key]
@@ -133,6 +137,10 @@ class Trials:
         """Asking for the host is no regression, but it is no way round lost offload either."""
         lost = Worse.OFFLOAD in self._oracle.failure.worse
         return not lost or (outcome.offloaded_share or 0) > (self.start.offloaded or 0)
+
+
+def _score(checked: Checked) -> float | None:
+    return checked.marks.score if checked.marks else None
 
 
 def _trial(

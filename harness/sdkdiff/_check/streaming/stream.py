@@ -228,4 +228,4 @@ class _Stream:
             worst = case.sample_name(screening.most_different(pair)[0])
             yield f"{a} and {b} differ on {screening.changed[pair]:,} of {len(case.inputs):,} samples, most on {worst}."
         if any(feed.running for feed in self._sides):
-            yield f"All {len(case.inputs):,} samples were run. Errors are those of {chosen}, with the worst among them."
+            yield f"All {len(case.inputs):,} samples were run. The errors shown are of {chosen}, the worst included."

@@ -30,24 +30,24 @@ def pixel_counts(predicted: Array, mask: Array) -> Array:
     return np.stack([both, ours + theirs - both])
 
 
-def box_results(found: Detections, truth: Array) -> Array:
-    """For each box that counts: its class and confidence, and its result at each of `OVERLAPS`, by COCO's rules."""
+def box_results(found: Detections, truth: Array, levels: Array = OVERLAPS) -> Array:
+    """For each box that counts: its class and confidence, and its result at each level of IoU, by COCO's rules."""
     rows = []
     for number in np.unique(found.classes[np.isfinite(found.classes)]):
         ours = np.flatnonzero(found.classes == number)[:_MOST_BOXES_OF_A_CLASS]
         theirs = truth[truth[:, 4] == number]
         crowd = theirs[:, 5] > 0
-        free = np.tile(~crowd, (len(OVERLAPS), 1))
+        free = np.tile(~crowd, (len(levels), 1))
         for box in ours:
             overlaps = _overlaps(found.corners[box], theirs[:, :4], crowd)
-            enough = overlaps >= OVERLAPS[:, None]
+            enough = overlaps >= levels[:, None]
             results = np.where((enough & crowd).any(axis=1), IGNORED, WRONG)
             for level in np.flatnonzero((enough & free).any(axis=1)):
                 candidates = np.where(free[level], overlaps, -1.0)
                 free[level, len(candidates) - 1 - candidates[::-1].argmax()] = False
                 results[level] = RIGHT
             rows.append([number, found.confidences[box], *results])
-    return np.array(rows, np.float64).reshape(-1, 2 + len(OVERLAPS))
+    return np.array(rows, np.float64).reshape(-1, 2 + len(levels))
 
 
 def _overlaps(box: Array, others: Array, crowd: Array) -> Array:

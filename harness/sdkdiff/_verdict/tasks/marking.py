@@ -19,7 +19,7 @@ from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict.tasks import agreement, detection
 from sdkdiff._verdict.tasks.mark_classes import Classifier, class_output, edit_distance
 from sdkdiff._verdict.tasks.mark_pictures import OVERLAPS, box_results, pixel_counts
-from sdkdiff._verdict.tasks.marks import Marks, Rule
+from sdkdiff._verdict.tasks.marks import IGNORED, RIGHT, Marks, Rule
 from sdkdiff._verdict.tasks.outputs import column, numbers, only_output, postprocessed
 from sdkdiff._verdict.tasks.settings import Detection, Match, Segmentation, Task, TopK, task_of
 
@@ -153,10 +153,18 @@ class _Batch:
             if task.normalised:
                 height, width = height_and_width(self.marker.input_shapes[self.numbers[number]], ImageSettings())
                 found = dataclasses.replace(found, corners=found.corners * [width, height, width, height])
+            if task.metric == "f1":
+                hits = box_results(found, truth, np.array([task.match_iou]))[:, -1]
+                counts.append(
+                    np.array([[2 * np.sum(hits == RIGHT)], [np.sum(hits != IGNORED) + np.sum(truth[:, 5] == 0)]])
+                )
+                continue
             results = box_results(found, truth)
             tables.append(np.column_stack([np.full(len(results), len(counts)), results]))
             true_boxes = np.bincount(truth[truth[:, 5] == 0, 4].astype(int), minlength=len(self.labels.classes))
             counts.append(np.stack([0 * true_boxes, true_boxes]))
+        if task.metric == "f1":
+            return self._made(f"F1 at IoU {task.match_iou:g}", "share", counts)
         metric = f"mAP at IoU {OVERLAPS[0]:g} to {OVERLAPS[-1]:g}"
         marks = self._made(metric, "average precision", counts, self.labels.classes)
         return dataclasses.replace(marks, detections=np.concatenate(tables))

@@ -41,6 +41,8 @@ class Detection(Task):
     top_k: int = Field(200, ge=1)
     nms_iou: float = Field(0.45, ge=0, le=1)
     match_iou: float = Field(0.5, gt=0, le=1)
+    metric: Literal["map", "f1"] = "map"
+    """On true boxes."""
 
 
 class Match(Task):
