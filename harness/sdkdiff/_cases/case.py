@@ -101,6 +101,9 @@ class Case:
     labels: Labels | None = None
     origins: tuple[Path, ...] = ()
     """The file or folder that each input sample came from, if the case has labels or is long."""
+    ordinary: int = 0
+    """If not 0, only so many inputs, the last, are ordinary. The others were picked from a long set as its worst, so
+    they count towards the largest error and towards no average."""
 
     def sample_name(self, number: int) -> str:
         return self._sample_names[number]
@@ -131,6 +134,7 @@ class Case:
             expected=in_memory(chosen(self.expected)),
             labels=self.labels and replace(self.labels, samples=chosen(self.labels.samples)),
             origins=chosen(self.origins),
+            ordinary=0,
         )
 
     def with_calibration_chosen(self) -> "Case":

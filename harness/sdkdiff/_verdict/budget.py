@@ -52,6 +52,7 @@ class Budgets:
             "numerics": json.dumps(vars(numerics)),
             "outputs": json.dumps(outputs),
             "effort": effort.value,
+            "ordinary": case.ordinary,
         }
         work_out = partial(self._work_out, case, outputs, settings, uses_encodings=numerics.uses_encodings)
         budget = self._known.setdefault(case, Once()).get(tuple(settings.values()), work_out)

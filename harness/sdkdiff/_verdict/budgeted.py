@@ -39,7 +39,7 @@ class _Excess:
 def by_budget(name: str, arrays: Sequence[Array], target: Target, noise: Noise, slack: float) -> Finding:
     """`slack` widens every limit, for a reference that has noise of its own."""
     if noise.labels:
-        return _labels(name, target.differs(arrays), noise, slack)
+        return _labels(name, target.differs(arrays), target.averaged, noise, slack)
     limits = _Limits(target, noise, slack)
     error = limits.error(arrays)
     largest = float(error.max(initial=0))
@@ -72,7 +72,7 @@ class _Limits:
         floors = {
             "largest": step + relative * (target.largest + target.median),
             # That of rounding every value, or of one value that is a step off.
-            "RMS": step / math.sqrt(min(target.size or 1, 12)) + rounding,
+            "RMS": step / math.sqrt(min(target.size - target.averaged.start or 1, 12)) + rounding,
         }
         if noise.quantised and "typical" in noise.worst:
             floors["typical"] = step / 2 + rounding
@@ -90,7 +90,7 @@ class _Limits:
 
     def worst(self, arrays: Sequence[Array], error: Array) -> _Excess:
         """A part is named only if the whole is within its limits: else it would mislead."""
-        sizes = sizes_of(error)
+        sizes = sizes_of(error, self._target.averaged)
         ratio, name = max((_ratio(sizes[name], limit), name) for name, limit in self.of.items())
         whole = _Excess(ratio, f"{name} error {sizes[name]:.3g}")
         parts = () if ratio > 1 else (self._worst_slice(error), self._worst_value(arrays, error))
@@ -153,17 +153,17 @@ def _ratio(size: float, limit: float) -> float:
     return size / limit if limit else math.inf if size else 0.0
 
 
-def _labels(name: str, differs: Array, noise: Noise, slack: float) -> Finding:
+def _labels(name: str, differs: Array, averaged: slice, noise: Noise, slack: float) -> Finding:
     """A choice may change only where it is a near tie, which is where some simulation changed it too."""
-    changed, most = int(np.count_nonzero(differs)), noise.worst.get("changed", 0.0)
+    changed, most = int(np.count_nonzero(differs[averaged])), noise.worst.get("changed", 0.0)
     clear = int(np.count_nonzero(differs & (noise.spread == 0)))
     # A count varies by about its root.
     limit, clear_limit = slack * (MARGIN * most + 2 * math.sqrt(most)), slack * _STRAYS_PER_LABEL * most
     if changed <= limit and clear <= clear_limit:
-        blind = bool(noise.spread.all()) and limit >= differs.size
-        share = most / differs.size if most else 0.0
+        blind = bool(noise.spread.all()) and limit >= differs[averaged].size
+        share = most / differs[averaged].size if most else 0.0
         return Finding(name, changed / limit if changed else 0.0, blind=blind, noise_share=share, noisy=changed > 0)
-    problem = f"is wrong at {changed} of {differs.size} values"
+    problem = f"is wrong at {np.count_nonzero(differs)} of {differs.size} values"
     if most:
         problem += f", {clear} of them far from a tie" if clear > clear_limit else f"; noise changes at most {most:.0f}"
     ratio = max(changed / limit, clear / clear_limit) if most else None

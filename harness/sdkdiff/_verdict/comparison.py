@@ -123,7 +123,9 @@ class Comparison:
             return limits.by_equality(name, arrays, expected)
         if tolerance := standard.tolerances.get(name, standard.tolerances.get("*")):
             return limits.by_tolerance(name, arrays, expected, tolerance)
-        return limits.by_float_floor(name, arrays, expected) or self._by_budget(name, arrays, Target(expected))
+        return limits.by_float_floor(name, arrays, expected) or self._by_budget(
+            name, arrays, Target(expected, self._case.ordinary)
+        )
 
     def _by_budget(self, name: str, arrays: Sequence[Array], target: Target, doubted: tuple[str, ...] = ()) -> Finding:
         """A failure that more simulations could clear is noted, to be judged again with the others like it."""

@@ -97,7 +97,7 @@ class Judge:
                 raise
             return self._against_source(case, outcome.outputs, outcome).verdict()
         comparison = Comparison(self._budgets, case, outcome.outputs, standard)
-        verdict = _with_sizes(comparison.verdict(), comparison, standard)
+        verdict = _with_sizes(comparison.verdict(), comparison, standard, case.ordinary)
         unexplained = verdict.symptom is Symptom.VALUES or verdict.status is Status.INCONCLUSIVE
         if unexplained and not standard.exact and not self.reference.repeats(case):
             reason = "the model draws random numbers, so it has no one right answer. "
@@ -180,7 +180,7 @@ def with_task_score(verdict: Verdict, result: Score) -> Verdict:
     return dataclasses.replace(verdict, status=Status.MISMATCH, reason=reason, symptom=Symptom.TASK)
 
 
-def _with_sizes(verdict: Verdict, comparison: Comparison, standard: Standard) -> Verdict:
+def _with_sizes(verdict: Verdict, comparison: Comparison, standard: Standard, ordinary: int) -> Verdict:
     """Adds what a comparison with another run needs to know of each output."""
     if not verdict.above_float_noise:
         return verdict
@@ -191,7 +191,8 @@ def _with_sizes(verdict: Verdict, comparison: Comparison, standard: Standard) ->
             outputs[name] = OutputVerdict(ErrorSize(math.inf), finding.symptom)
         elif pairs := paired(name, comparison.actual, standard.expected):
             collapsed = finding.failed and bool(collapse(pairs[0]))
-            outputs[name] = OutputVerdict(error_size(*pairs, stored_as), finding.symptom, collapsed, own_limit)
+            got, want = (side if finding.failed else side[-ordinary:] for side in pairs)
+            outputs[name] = OutputVerdict(error_size(got, want, stored_as), finding.symptom, collapsed, own_limit)
     sizes = [output.error.rms for output in outputs.values() if output.symptom is Symptom.VALUES]
     return dataclasses.replace(verdict, outputs=outputs, fault_size=max(sizes, default=None))
 

@@ -60,10 +60,10 @@ class Noise:
         error = target.differs(arrays) if self.labels else target.error(arrays)
         np.maximum(self.spread, error, out=self.spread, casting="same_kind")
         if self.labels:
-            sizes = {"changed": float(np.count_nonzero(error))}
+            sizes = {"changed": float(np.count_nonzero(error[target.averaged]))}
         else:
             error[np.isinf(error)] = 0
-            sizes = sizes_of(error)
+            sizes = sizes_of(error, target.averaged)
             if self.quantised:
                 slices = target.slice_sizes(error, overwrite=True) * weight
                 self.slices = np.maximum(self.slices, slices) if self.slices.size else slices

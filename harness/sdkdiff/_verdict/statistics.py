@@ -71,9 +71,10 @@ def finite_size(values: Array) -> Array:
 
 
 class Target:
-    """The right values of one output over all samples."""
+    """The right values of one output over all samples. Errors are averaged over the last `ordinary`, or over all."""
 
-    def __init__(self, arrays: Sequence[Array]) -> None:
+    def __init__(self, arrays: Sequence[Array], ordinary: int = 0) -> None:
+        self.averaged = slice(sum(array.size for array in arrays[:-ordinary]), None)
         self.arrays = arrays
         self.size = sum(array.size for array in arrays)
         self.is_float = arrays[0].dtype.kind not in "biuOUS"
@@ -133,12 +134,14 @@ class Target:
         shape = self.arrays[0].shape
         if any(array.shape != shape for array in self.arrays):
             return []
-        return [axis for axis, size in enumerate(shape) if 1 < size <= self.size // _FEWEST_VALUES_IN_A_SLICE]
+        most = (self.size - self.averaged.start) // _FEWEST_VALUES_IN_A_SLICE
+        return [axis for axis, size in enumerate(shape) if 1 < size <= most]
 
     def slice_sizes(self, error: Array, *, overwrite: bool = False) -> Array:
         """The RMS error of each channel, row, column and so on, one axis after another."""
         if not self._sliced_axes:
             return np.zeros(0)
+        error = error[self.averaged]
         shape, unit = self.arrays[0].shape, float(error.max()) or 1.0
         squares = np.divide(error, unit, out=error if overwrite else None)  # So that no square overflows.
         squares *= squares
@@ -152,14 +155,15 @@ class Target:
         return [f"index {at} of axis {axis}" for axis in self._sliced_axes for at in range(shape[axis])][position]
 
 
-def sizes_of(error: Array) -> dict[str, float]:
+def sizes_of(error: Array, averaged: slice = slice(None)) -> dict[str, float]:
     """By the statistic's name. The typical error, a squared mean of roots, hardly feels a few clipped values."""
     squares = roots = 0.0
+    largest, error = float(error.max(initial=0)), error[averaged]
     for start in range(0, error.size, _BLOCK):
         part = error[start : start + _BLOCK].astype(np.float64)
         squares, roots = squares + dot(part, part), roots + float(np.sqrt(part).sum())
     count = error.size or 1
-    return {"largest": float(error.max(initial=0)), "RMS": math.sqrt(squares / count), "typical": (roots / count) ** 2}
+    return {"largest": largest, "RMS": math.sqrt(squares / count), "typical": (roots / count) ** 2}
 
 
 def dot(left: Array, right: Array) -> float:

@@ -29,8 +29,9 @@ from sdkdiff._verdict.precisions import coarsest_of
 from sdkdiff._verdict.reference import NoReference
 from sdkdiff._verdict.tasks.paired import score_change
 
-_ORDINARY_SAMPLES = 16
-"""Judged beside the worst, so that the size of an error is not that of its extremes alone."""
+_FEWEST_ORDINARY, _MOST_ORDINARY = 16, 256
+_ORDINARY_BYTES = 4 << 20
+"""Of inputs and outputs. Average errors are taken from these samples, which are spread evenly over the set."""
 _FIRST_BATCH = 8
 """It shows how large the outputs are, and whether the model runs at all."""
 _BATCH_BYTES = 16 << 20
@@ -103,7 +104,7 @@ class _Stream:
         self._screening = Screening(case, policy, pairs)
         self._scores = [Scores(checker.runner, case) for _ in toolchains]
         self._float_scores = Scores(checker.runner, case)
-        self._ordinary = evenly_spread(_ORDINARY_SAMPLES, len(case.inputs)) + self._samples.of_varying_axes
+        self._ordinary: list[int] = []
         self._kept: dict[int, Sides] = {}
         self._checks_all = bool(strict or case.expected or policy.exact or policy.tolerances_for(case))
         self._reference_runs = True
@@ -111,21 +112,25 @@ class _Stream:
 
     def run(self) -> None:
         count = len(self._case.inputs)
-        batch = range(_FIRST_BATCH)
+        batch, size = range(_FIRST_BATCH), 0
         with stage(f"{self._case.name}: running every sample", count) as update:
             update(0, f"0 of {count:,}")
             while batch and any(feed.running for feed in self._sides):
                 outputs = self._outputs(batch)
+                size = size or self._plan(outputs)
                 self._look_at(batch, outputs)
-                update(batch.stop, f"{batch.stop:,} of {count:,}")
-                size = len(batch) if batch.start else self._batch_size(outputs)
+                # The first batch has the compile in it, and would spoil the estimate.
+                update(batch.start and batch.stop, f"{batch.stop:,} of {count:,}")
                 batch = range(batch.stop, min(batch.stop + size, count))
 
-    def _batch_size(self, first: Mapping[int, Sequence[Sample]]) -> int:
+    def _plan(self, first: Mapping[int, Sequence[Sample]]) -> int:
+        """Chooses the ordinary samples, and returns the size of a batch."""
         inputs, runner = self._case.inputs, self._checker.runner
-        each = size_of(inputs) / len(inputs) + max(map(size_of, first.values()), default=0) / _FIRST_BATCH
+        each = size_of(inputs) // len(inputs) + max(map(size_of, first.values()), default=0) // _FIRST_BATCH + 1
+        most = min(_MOST_ORDINARY, len(inputs) // 10)
+        self._ordinary = evenly_spread(max(min(_ORDINARY_BYTES // each, most), _FEWEST_ORDINARY), len(inputs))
         room = _BOARD_BATCH_BYTES if any(runner.takes_batches(feed.toolchain) for feed in self.feeds) else _BATCH_BYTES
-        return min(max(int(room / (each + 1)), 1), _LONGEST_BATCH)
+        return min(max(room // each, 1), _LONGEST_BATCH)
 
     def _outputs(self, batch: range) -> dict[int, Sequence[Sample]]:
         """Of the feeds that still give any."""
@@ -154,7 +159,7 @@ class _Stream:
             self._stand_ins.add(in_float)
             right = {**{number: by_sample[number][in_float] for number in agreed}, **right}
         self._score(batch, outputs, [right[number] for number in batch] if len(right) == len(batch) else [])
-        wanted = {*self._screening.candidates, *self._ordinary, *self._failing()}
+        wanted = {*self._screening.candidates, *self._ordinary, *self._failing(), *self._samples.of_varying_axes}
         self._kept = {number: sides for number, sides in {**self._kept, **by_sample}.items() if number in wanted}
 
     def _computes_in_float(self, at: int) -> bool:
@@ -188,10 +193,11 @@ class _Stream:
         return (number for feed in self.feeds for number in feed.failed_on)
 
     def judged(self, confirm: bool) -> Streamed:
-        chosen = [*self._failing(), *self._screening.suspects(), *self._lost(), *self._ordinary]
-        numbers = tuple(dict.fromkeys(chosen))
-        notes = (*self._case.notes, *self._notes(len(numbers)))
-        short = dataclasses.replace(self._case.with_samples(numbers), labels=None, task={}, notes=notes)
+        picked = [*self._failing(), *self._screening.suspects(), *self._lost(), *self._samples.of_varying_axes]
+        numbers = tuple(dict.fromkeys([*picked, *self._ordinary]))
+        notes, ordinary = (*self._case.notes, *self._notes(len(numbers))), len(numbers) - len(set(picked))
+        short = self._case.with_samples(numbers)
+        short = dataclasses.replace(short, labels=None, task={}, notes=notes, ordinary=ordinary)
 
         def whole(at: int) -> Checked:
             feed = self._sides[at]

@@ -46,7 +46,8 @@ def run(job: Job) -> list[dict[str, Any]]:
         seen = FloatPass(network, inputs)
         simulator = Simulator(network, seen, calibration, numerics, encodings)
         seen.release()
-        targets = {name: Target([sample[name] for sample in seen.outputs]) for name in network.outputs}
+        ordinary = job.options["ordinary"]
+        targets = {name: Target([sample[name] for sample in seen.outputs], ordinary) for name in network.outputs}
         noises = {
             name: _no_noise(targets[name], lineage, simulator.scale(name, _ASYMMETRIC))
             for name, lineage in lineages(network, seen, numerics).items()
