@@ -1,6 +1,7 @@
 """Doubles its input, but does what the options say to the samples whose first value is in `on`."""
 
 import os
+import time
 
 import numpy as np
 
@@ -19,7 +20,8 @@ def load(job, artefact):
         nonlocal count
         x, count = sample["x"], count + 1
         number, y = round(float(x.flat[0]) * 1e4), 2 * x
-        _note(job, "infer")
+        _note(job, options.get("name", "infer"))
+        time.sleep(float(options.get("pause", 0)))
         if noise:
             y = y + np.random.default_rng([seed, number]).uniform(-noise, noise, y.shape).astype(y.dtype)
         if number in on and options["does"] == "crash":

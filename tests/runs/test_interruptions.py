@@ -93,3 +93,12 @@ def test_a_closed_or_ascii_output_leaves_the_exit_code_alone(models, tmp_path):
     with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE) as run:
         run.stdout.close()
     assert run.returncode == 0
+
+
+@pytest.mark.slow
+def test_the_time_limit_holds_on_a_cluster(start, tmp_path):
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        assert start("out", "--time-limit", "5", "--scheduler", cluster.scheduler_address, delay=200).wait(100) == 2
+    assert set(column(tmp_path / "out/changes.csv", "change").values()) == {"unknown"}

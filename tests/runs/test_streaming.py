@@ -1,5 +1,6 @@
 """Long sets of samples: none escapes the comparison, and few are ever held."""
 
+import itertools
 import sys
 import tracemalloc
 from pathlib import Path
@@ -11,7 +12,7 @@ import sdkdiff as api
 from sdkdiff._cases import sample_set
 from sdkdiff._cases.case import Case, LabelKind, Labels, Tolerance
 from sdkdiff._cases.discover import load_case
-from sdkdiff._check.checker import Checker
+from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.streaming import stream
@@ -20,6 +21,8 @@ from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.cases.support import put, same
 from tests.helpers import model_from_text, save_model
 from tests.runs.support import deep_model, run_of, scripted
+from tests.toolchains.samples import conv_case
+from tests.toolchains.vendor_sdks import install_snpe, install_tidl
 
 COUNT = 200
 
@@ -65,6 +68,18 @@ def on_disk(folder, x):
 
 def step_of(checker, a, b, case, **more):
     return run_of(checker, [a, b], case, **more).steps[-1]
+
+
+def test_the_sides_of_a_long_case_run_at_once_only_if_jobs_says_so(tmp_path):
+    def words(jobs):
+        journal = tmp_path / str(jobs)
+        sides = [sdk(f"journal={journal},pause=0.003,name={name}") for name in "ab"]
+        with Checker(Settings(use_cache=False, jobs=jobs)) as own:
+            assert step_of(own, *sides, long_case(rows(58))).change == "same"
+        return [word for word, _ in itertools.groupby(journal.read_text().replace("compile", "").split())]
+
+    assert words(None) == ["a", "b", "a", "b"]
+    assert len(words(2)) > 4
 
 
 @pytest.mark.slow
@@ -171,6 +186,16 @@ for path in job.glob("inputs/*"):
     board = f"command:run={sys.executable} {put(tmp_path / 'board.py', script)} {tmp_path / 'calls'}"
     assert step_of(checker, sdk(), board, long_case(rows(100))).change == "same"
     assert (tmp_path / "calls").read_text().splitlines() == ["8 False", "50 True", "42 True"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["tidl", "snpe"])
+def test_the_vendors_batch_drivers_take_one_batch_after_another(checker, tmp_path, name):
+    """On stand-ins for their SDKs."""
+    toolchain = install_tidl(tmp_path) if name == "tidl" else install_snpe(tmp_path, "2.25")
+    (step,) = run_of(checker, [str(toolchain)], conv_case(samples=60)).steps
+    assert step.case.samples
+    assert step.run.status == "pass", step.remark
 
 
 def test_a_shape_that_comes_late_is_compiled_for(checker):

@@ -103,7 +103,7 @@ class Trials:
             on_subgraph = bool(self._subgraph and answer.case is self._subgraph.case)
             self._tried[key] = replace(trial, score=_score(answer.b), on_subgraph=on_subgraph)
             if cures:
-                self._progress.on_finding(f"a workaround: {toolchain.name}")
+                self._progress.on_finding(f"that it does not fail on {toolchain.label}")
         return self._tried[key]
 
     def extended(self, knob: Knob, option: str, items: list[str]) -> Trial | None:

@@ -130,11 +130,9 @@ class Tiling:
         if found := self._kept.get(tuple(batch)):
             return found
         regions = list(map(self._region, batch))
-        pieces = self._pieces or Pieces(self._few_samples, self._reference)
+        pieces = self._cutter()
         case = pieces.joined(regions)
         found = SideBySide(case, pieces.slicer.samples(case.model.output_names), [each.outputs for each in regions])
-        if sum(self._sizes.values()) * len(case.inputs) <= _BYTES_PER_RUN:
-            self._pieces = pieces  # With the activations that it has fetched.
         if (cost := sum(map(self._cost, batch))) <= self._room:
             self._kept[tuple(batch)], self._room = found, self._room - cost
         return found
@@ -143,11 +141,20 @@ class Tiling:
         """The model's right outputs, and those that it would give if only these tensors were other than right."""
         right, names = self._reference.computed(self._few_samples), self._case.model.output_names
         given = {**{name: [sample[name] for sample in right] for name in names}, **tensors}
-        then = self._reference.computed(Pieces(self._few_samples, self._reference).each_on(given))
+        with self._lock:
+            case = self._cutter().each_on(given)
+        then = self._reference.computed(case)
         return right, [
             {name: tensors[name][number] if name in tensors else sample[name] for name in names}
             for number, sample in enumerate(then)
         ]
+
+    def _cutter(self) -> Pieces:
+        """It holds the activations that it has fetched, so it is kept unless those are many."""
+        pieces = self._pieces or Pieces(self._few_samples, self._reference)
+        if sum(self._sizes.values()) * len(self._few_samples.inputs) <= _BYTES_PER_RUN:
+            self._pieces = pieces
+        return pieces
 
     def _batched(self, subgraphs: Sequence[Nodes]) -> Iterator[list[Nodes]]:
         """Subgraphs that share a quantiser go into different models."""
