@@ -2,6 +2,7 @@
 
 import dataclasses
 import sys
+import threading
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from sdkdiff._cases.discover import load_case
 from sdkdiff._check.case_check import CaseCheck
 from sdkdiff._core.outcome import Failure, NodePlacement, Outcome
 from sdkdiff._core.status import Status
+from sdkdiff._core.threads import Cores
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.tiling import Tiling
@@ -233,3 +235,32 @@ def test_minilm_outputs_near_a_millionth_that_became_zero_are_caught(checker):
     assert checked.status is Status.PASS
     zeroed = [{"tiny": np.zeros_like(sample["tiny"])} for sample in checked.outcome.outputs]
     assert checker.judge.judge(tiny, outcome_of(zeroed)).status is Status.MISMATCH
+
+
+def test_quick_simulations_and_more_cores_change_no_verdict(checker, chaotic, monkeypatch):
+    def verdict(sdk, cores):
+        lock = threading.Lock()  # onnxruntime's quantiser is not meant for threads.
+
+        def run(_, subgraphs):
+            with lock:
+                return sdk(subgraphs)
+
+        found = layerwise(checker, chaotic, sdk(chaotic), sdk, CaseCheck(chaotic, checker.judge, run, Cores(cores)))
+        return found.status, found.piece
+
+    monkeypatch.setattr("sdkdiff._verdict.layerwise._SLOW_TO_SIMULATE", 0)
+    assert verdict(Sdk(), 3) == (Status.PASS, ())
+    assert verdict(Sdk("layer6"), 3) == (Status.MISMATCH, ("layer6",))
+
+
+def test_a_fault_stands_though_a_batch_that_ran_beside_it_cannot_be_compared(checker, chaotic, monkeypatch):
+    monkeypatch.setattr("sdkdiff._verdict.tiling._MOST_SUBGRAPHS_PER_RUN", 10)
+    sdk = Sdk("layer0")
+
+    def run(_, subgraphs):
+        return (
+            sdk(subgraphs) if "layer0" in subgraphs.model.index.labels else outcome_of([{"other": np.zeros(1)}], "int8")
+        )
+
+    verdict = layerwise(checker, chaotic, sdk(chaotic), sdk, CaseCheck(chaotic, checker.judge, run, Cores(2)))
+    assert verdict.piece == ("layer0",)

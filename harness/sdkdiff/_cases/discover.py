@@ -115,7 +115,9 @@ def _argument(item: _Found) -> str:
 
 def _distinct(items: Sequence[_Found]) -> list[_Found]:
     by_name: dict[str, _Found] = {}
-    places = Counter(name for name, _ in {(item.name, os.path.abspath(_argument(item))) for item in items})
+    counts = Counter(item.name for item in items)
+    rivals = [item for item in items if counts[item.name] > 1]
+    places = Counter(name for name, _ in {(item.name, os.path.abspath(_argument(item))) for item in rivals})
     for found in items:
         renamed = isinstance(found, Location) and found.longer_name and places[found.name] > 1
         item = dataclasses.replace(found, name=found.longer_name) if isinstance(found, Location) and renamed else found

@@ -1,5 +1,6 @@
 """Listing and opening users' files, whatever system they were saved on."""
 
+import functools
 import os
 import re
 import unicodedata
@@ -16,10 +17,11 @@ _LFS_LONGEST = 1024
 _CLUTTER = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini"})
 
 
-def natural_key(name: str) -> tuple[list[tuple[str, int]], str]:
+@functools.lru_cache(maxsize=256)  # A thousand case folders hold the same few names.
+def natural_key(name: str) -> tuple[tuple[tuple[str, int], ...], str]:
     """Orders `2.npy` before `10.npy`."""
     parts = re.findall(r"([^0-9]*)([0-9]{0,30})", name.casefold())
-    return [(text, int(digits or -1)) for text, digits in parts], name
+    return tuple((text, int(digits or -1)) for text, digits in parts), name
 
 
 def listing(folder: Path) -> dict[str, Path]:
@@ -73,6 +75,7 @@ def walk(top: Path, enters: Callable[[Path], bool]) -> Iterator[Listed]:
         pending.extend((*trail, path) for path in reversed(inner) if not leads_back(path, trail) and enters(path))
 
 
+@functools.lru_cache(maxsize=256)
 def folded(name: str) -> str:
     """The form in which Windows and macOS compare file names."""
     return unicodedata.normalize("NFC", name).casefold()

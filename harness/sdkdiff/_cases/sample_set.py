@@ -10,7 +10,7 @@ from sdkdiff._cases import limits
 from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._core.progress import stage
+from sdkdiff._core.progress import activity
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -94,7 +94,7 @@ def gathered(samples: Iterable[Read], subject: Path) -> Sequence[Sample]:
     else:
         return tuple(held)
     found = SampleSet(subject)
-    with stage(f"Reading {subject}") as update, contextlib.suppress(StopIteration):
+    with activity(f"Reading {subject}") as update, contextlib.suppress(StopIteration):
         while True:
             found.add(held.pop(0) if held else next(unread))
             update(len(found), f"{len(found):,} samples")

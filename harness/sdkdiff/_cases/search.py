@@ -101,6 +101,8 @@ def _bare(models: Sequence[Path], own: Path | None) -> list[Path]:
 def _might_be_a_case(path: Path, in_a_case: bool) -> bool:
     """A case's folder is free to hold the checkpoint that it came from."""
     name = folded(path.name)
+    if in_a_case and not name.endswith((".zip", ".toml")):
+        return False
     with contextlib.suppress(UsageError, *ZIP_ERRORS):
         if name.endswith(".zip") and os.path.isfile(path):
             with zipfile.ZipFile(path) as archive:

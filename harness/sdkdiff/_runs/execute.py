@@ -26,7 +26,7 @@ from sdkdiff._runs.measuring import CostWork, check_measurable, pairs_per_case
 from sdkdiff._runs.parts import content_digest
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import CaseRecord, Header
-from sdkdiff._runs.run import Run
+from sdkdiff._runs.run import Run, Step
 from sdkdiff._runs.work import CaseWork, Given, not_judged
 from sdkdiff._toolchains import recorded
 from sdkdiff._toolchains.pool import PoolClosed
@@ -104,9 +104,11 @@ def execute(request: Request, executor: Executor, folder: Path | None) -> Run:
                 update(len(cases), f"{len(cases)} of {len(refs)} cases")
         if request.cost_limits:
             _add_costs(cases, request, request.cost_limits, executor)
+        run = so_far()
+        if not folder or not (steps := list(worth_drawing(run))):
+            return run
         with contextlib.suppress(PoolClosed):  # Every verdict is in, and only pictures would be missing.
-            if folder:
-                _add_details(cases, so_far(), request, executor, folder)
+            _add_details(cases, steps, request, executor, folder)
     except KeyboardInterrupt:
         return so_far(INTERRUPTED)
     except PoolClosed:
@@ -219,9 +221,9 @@ def _add_costs(cases: dict[int, CaseRecord], request: Request, limits: CostLimit
             update(count, f"{count} of {len(cases)} cases")
 
 
-def _add_details(cases: dict[int, CaseRecord], run: Run, request: Request, executor: Executor, folder: Path) -> None:
-    steps = list(worth_drawing(run))
-
+def _add_details(
+    cases: dict[int, CaseRecord], steps: Sequence[Step], request: Request, executor: Executor, folder: Path
+) -> None:
     def tasks() -> Iterator[DetailWork]:
         for step in steps:
             ref = request.refs[step.case.position]

@@ -17,6 +17,7 @@ from sdkdiff._runs.records import CaseRecord, Detail, Explained, Header, RunReco
 EXIT_OK = 0
 EXIT_REGRESSION = 1
 EXIT_UNJUDGED = 2
+_NOT_MEASURED = CostComparison()
 _GAVE_OUTPUTS = (Status.PASS, Status.MISMATCH, Status.FLAKY)
 """An `inconclusive` run may be a compile that ran nothing."""
 
@@ -61,7 +62,7 @@ class Step:
 
     @property
     def costs(self) -> CostComparison:
-        return self.difference.costs or CostComparison()
+        return self.difference.costs or _NOT_MEASURED
 
     @property
     def not_judged(self) -> str:

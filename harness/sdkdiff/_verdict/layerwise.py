@@ -23,6 +23,7 @@ from sdkdiff._verdict.precisions import coarsest
 from sdkdiff._verdict.tiling import Nodes, SideBySide, Tiling
 
 RunSubgraphs = Callable[[Case], Outcome]
+_Tried = tuple[SideBySide, Outcome, Mapping[str, Finding]]
 
 _SLACK_OF_LONG_SUBGRAPHS = 4 / 3
 """A network has hundreds of them, and each is a chance of a false alarm. The noise of one node varies far less."""
@@ -88,15 +89,24 @@ class Layerwise:
 
     def _run_all(self, fused: bool) -> None:
         """Several may run at once. They are taken in in order, so the result does not depend on `--jobs`."""
+
+        def tried_or_why_not(batch: Sequence[Nodes]) -> _Tried | CaseError:
+            try:
+                return self._tried(batch)
+            except CaseError as error:  # What the batches before it found must still count.
+                return error
+
         batches, what = list(self._tiling.batches(fused)), "groups of layers" if fused else "single layers"
         with stage(f"{self._title}: comparing {what}", len(batches)) as update:
             for start in range(0, len(batches), self._cores.count):
                 update(start, f"{start} of {len(batches)} compiles")
                 together = batches[start : start + self._cores.count]
-                for batch, tried in zip(together, self._cores.map(self._tried, together), strict=True):
+                for batch, tried in zip(together, self._cores.map(tried_or_why_not, together), strict=True):
+                    if isinstance(tried, CaseError):
+                        raise tried
                     self._take_in(batch, *tried)
 
-    def _tried(self, batch: Sequence[Nodes]) -> tuple[SideBySide, Outcome, Mapping[str, Finding]]:
+    def _tried(self, batch: Sequence[Nodes]) -> _Tried:
         joined = self._tiling.side_by_side(batch)
         outcome = self._run(joined.for_toolchain)
         if outcome.failure:
