@@ -21,15 +21,15 @@ _CASES_SHOWN = 2
 _INTRODUCTION = """# Real faults
 
 What real SDK releases get wrong on the built-in corpus: {total} faults, each with a cause of its own in its SDK.
-The causes are model-labelled, from the error, the guilty rule or pass, and the options that cure it. Cases that fail
+The causes are model-labelled, from the error, the guilty rule or pass, and the options that get round it. Cases that fail
 for one cause share a row. A clean refusal is not a fault, and emulated errata are left out.
 
-Not every release was run. For `acuity` they were 6.27.0 and 6.57.1, with `inference=host`. For `nncase` they were 2.4.0
-and 2.11.0, on a third of the corpus. A fault that both show is listed for all releases.
+Not every release was run. For `acuity` they were 6.27.0 and 6.57.1, and for `nncase` 2.4.0 and 2.11.0. A fault that both
+show is listed for all releases.
 
 `python -m benchmarks.faults` writes this page from `cases/known-issues.toml`. With `--check SDK`, it runs the first
 case of each row on the newest release that has the fault, and again with the workaround. Where that is empty, no
-option is known to cure it: try [`sdkdiff repair`](repair.md).
+option is known to help: try [`sdkdiff repair`](repair.md).
 """
 
 
@@ -69,8 +69,8 @@ def page() -> str:
     lines += ["| SDK | Faults | In the newest release | With a workaround |", "|---|--:|--:|--:|"]
     for sdk, found in faults.items():
         newest = sum(catalogue.releases(sdk)[-1] in fault.releases for fault in found)
-        cured = sum(bool(fault.issues[0].workaround) for fault in found)
-        lines.append(f"| [{sdk}](#{sdk}) | {len(found)} | {newest} | {cured} |")
+        worked_round = sum(bool(fault.issues[0].workaround) for fault in found)
+        lines.append(f"| [{sdk}](#{sdk}) | {len(found)} | {newest} | {worked_round} |")
     for sdk, found in faults.items():
         lines += ["", f"## {sdk}", "", "| Fault | Releases | Status | Cases | Workaround |", "|---|---|---|---|---|"]
         lines += map(_row, found)
@@ -78,7 +78,7 @@ def page() -> str:
 
 
 def check(sdk: str) -> Iterator[str]:
-    """A line for each fault that does not show, and for each workaround that does not cure."""
+    """A line for each fault that does not show, and for each workaround that does not help."""
     with Checker(Settings()) as checker:
         for fault in real_faults()[sdk]:
             issue = fault.issues[0]
@@ -86,9 +86,9 @@ def check(sdk: str) -> Iterator[str]:
             toolchain = parse_toolchain(f"{sdk}@{_releases_of(issue)[-1]}:{_options_of(issue)}")
             if not checker.check(toolchain, case, confirm=False).status.faulty:
                 yield f"{case.name} does not fail on {toolchain.name}"
-            cured = toolchain.with_options(split_assignments(issue.workaround))
-            if issue.workaround and not checker.check(cured, case, confirm=False).status.passing:
-                yield f"{case.name} does not pass on {cured.name}"
+            worked_round = toolchain.with_options(split_assignments(issue.workaround))
+            if issue.workaround and not checker.check(worked_round, case, confirm=False).status.passing:
+                yield f"{case.name} does not pass on {worked_round.name}"
 
 
 def _row(fault: Fault) -> str:

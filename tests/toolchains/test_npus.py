@@ -84,6 +84,10 @@ def test_nncase_tells_a_refusal_from_a_crash_though_both_abort(run):
     assert "EGraphRewriteProvider" in crashed.message
 
 
+def test_nncase_is_not_blamed_for_a_crash_of_the_dump_that_sdkdiff_asks_for(checker):
+    assert checker.check(parse_toolchain("nncase@2.11.0"), corpus_case("fuse-gelu-near-miss")).status is Status.PASS
+
+
 def test_an_rknn_option_that_needs_torch_says_so(run):
     failure = run(
         "rknn@2.5.0:quantized_algorithm=gdq,precision=w4a16,target_platform=rk3576", corpus_case("classifier")

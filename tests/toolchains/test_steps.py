@@ -181,6 +181,19 @@ def test_a_held_model_stays_loaded_and_a_failed_call_is_data(runner, own_sdk):
     assert runner.run(toolchain, relu_case()).outputs[0]["y"] == 1
 
 
+def test_a_race_that_strikes_one_inference_in_fifty_is_found(checker, own_sdk):
+    driver = """
+
+        from sdkdiff_worker.drivers.onnxruntime import compile, load as load_session
+        def load(job, artefact):
+            infer, calls = load_session(job, artefact), iter(range(1, 10**6))
+            return lambda sample: {name: y * (2 if next(calls) % 50 == 0 else 1) for name, y in infer(sample).items()}
+    """
+    name = own_sdk(driver, 'extends = "onnxruntime"') + f":python={sys.executable}"
+    statuses = [checker.check(parse_toolchain(name + more), relu_case()).status for more in ("", ",threads=2")]
+    assert statuses == [Status.PASS, Status.MISMATCH]
+
+
 def test_threads_reach_onnxruntime(run, own_sdk):
     driver = """
 

@@ -10,6 +10,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Failure
 from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.randomness import draws_random_numbers
 from sdkdiff._graph.static import describe_graph, static_model, with_inner_shapes
 from sdkdiff._graph.value_types import input_types
 from sdkdiff._toolchains import catalogue
@@ -61,6 +62,7 @@ def request_for(
         "options": toolchain.options,
         "vendor_options": toolchain.vendor_options,
         "pinned": sorted(toolchain.pinned),
+        "may_race": _may_race(toolchain, case, form),
     }
     if form in (None, "onnx"):
         source = case.model.source
@@ -74,6 +76,14 @@ def request_for(
     extras = [*also] if form == "onnx" else [{"form": "graph"}, *also]
     request["prepared"] = {form_key(dict(wanted)): _prepare(wanted, case, quantiser) for wanted in extras}
     return request
+
+
+def _may_race(toolchain: Toolchain, case: Case, form: Form | None) -> bool:
+    """It has several threads, and nothing else can make two inferences differ. A TFLite model may keep state."""
+    threads = toolchain.options.get("threads")
+    is_threaded = isinstance(threads, int) and threads > 1
+    takes_onnx = form != "tflite" and (form is not None or case.tflite is None)
+    return is_threaded and takes_onnx and not draws_random_numbers(case.model.index)
 
 
 def _refuse_what_it_cannot_take(toolchain: Toolchain, case: Case, form: Form | None, types: Mapping[str, str]) -> None:

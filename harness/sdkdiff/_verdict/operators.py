@@ -95,18 +95,6 @@ def can_jump(node: onnx.NodeProto) -> bool:
     return node.op_type in _DISCONTINUOUS or any(can_jump(inner) for graph in subgraphs(node) for inner in graph.node)
 
 
-def draws_random_numbers(index: GraphIndex) -> bool:
-    def is_training(node: onnx.NodeProto) -> bool:
-        mode = index.initializers.get(node.input[2]) if len(node.input) > 2 else None
-        return mode is not None and bool(onnx.numpy_helper.to_array(mode).any())
-
-    return any(
-        node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
-        or (node.op_type == "Dropout" and is_training(node))
-        for node in index.nodes
-    )
-
-
 def signal_tensors(index: GraphIndex) -> set[str]:
     """The tensors that depend on the inputs' values, rather than only on constants and shapes."""
     signal = {value.name for value in index.inputs}

@@ -74,7 +74,7 @@ class Job:
         self.exports: bool = request.get("exports", False)
         """The artefact's files are wanted, so `compile` must write them."""
         self.measuring: bool = request.get("hold", False)
-
+        self.may_race: bool = request.get("may_race", False)
         self.streaming: bool = request.get("streams", False)
         """More batches will follow: `inputs` is replaced, and the model is run again without another `compile`."""
         # What was found when the model was prepared, or when another release compiled it.

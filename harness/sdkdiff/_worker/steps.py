@@ -17,6 +17,7 @@ from .clock import busy_clock
 from .files import write_folder
 from .job import Infer, Job, JobEnded, NotPrepared, Sample
 from .processes import resident_bytes
+from .races import least_usual
 
 STEPS = ("compile", "load", "run_batch", "run")
 _MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EROFS, errno.EIO, errno.ESTALE)
@@ -93,11 +94,18 @@ class Loaded:
             return _as_samples(job, self._driver.run(job), "run()")
         if self.infer is not None:
             job.stage("run")
-            return [_as_arrays(job, self.infer(sample)) for sample in job.inputs]
+            if job.may_race and not job.measuring:
+                job.may_race = False  # The first batch is enough.
+                return least_usual(self._outputs, job.inputs)
+            return list(map(self._outputs, job.inputs))
         if "run_batch" in self._steps:
             job.stage("run")
             return _as_samples(job, self._driver.run_batch(job, self.artefact), "run_batch()")
         return []
+
+    def _outputs(self, sample: Sample) -> Sample:
+        assert self.infer is not None
+        return _as_arrays(self.job, self.infer(sample))
 
     def _clear_last_run(self) -> None:
         """A batch driver expects to find in its folder only what the compile left there."""

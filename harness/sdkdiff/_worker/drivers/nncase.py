@@ -20,6 +20,8 @@ _EXCEPTION = re.compile(r"(?:Unhandled exception\.| --->) (?:[\w`]+\.)*(\w+: .*)
 _ASSERTION = re.compile(r"Process terminated\..*?^ +at (Nncase[^(]+)", re.DOTALL | re.MULTILINE)
 _REFUSAL = re.compile(r"NotSupported|NotImplemented|not (yet )?support|unsupport|only support", re.IGNORECASE)
 _LONGEST_MESSAGE = 300
+# The dump adds up each operator's cost, and aborts on those that have none, such as Erf and LRN.
+_ONLY_WHEN_DUMPING = "IMetricEvaluator"
 
 
 def version(settings: Dict[str, Any]) -> str:
@@ -32,7 +34,7 @@ def compile(job: Job) -> str:
     options = {"target": job.options["target"], "dump_ir": bool(job.options["dump_ir"]), "dump_dir": _DUMP}
     options.update(dump_asm=False, **_npu.keyword_arguments(job, "compile_options"))
     calibration = [[np.array(sample[name]) for sample in job.calibration] for name in job.input_names]
-    kmodel = _in_child(job, _compile, job.model_bytes(), options, ptq, calibration if ptq else [])
+    kmodel = _compiled(job, options, ptq, calibration if ptq else [])
     with open(os.path.join(job.artefact_folder, _KMODEL), "wb") as file:
         file.write(kmodel)
     ir = _nncase_ir.final_ir(_DUMP) if ptq and options["target"] != "cpu" else ""
@@ -51,6 +53,15 @@ def load(job: Job, artefact: str) -> Infer:
         return dict(zip(job.output_names, outputs))
 
     return infer
+
+
+def _compiled(job: Job, options: Dict[str, Any], *quantisation: Any) -> Any:
+    try:
+        return _in_child(job, _compile, job.model_bytes(), options, *quantisation)
+    except JobEnded as ended:
+        if not (options["dump_ir"] and _ONLY_WHEN_DUMPING in str(ended)):
+            raise
+    return _in_child(job, _compile, job.model_bytes(), {**options, "dump_ir": False}, *quantisation)
 
 
 def _ptq_options(job: Job) -> Optional[Dict[str, Any]]:
