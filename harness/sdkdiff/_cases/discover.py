@@ -76,7 +76,8 @@ def _load_printable(load: Callable[[], Case]) -> Case:
         case = load()
     except CaseError as error:
         raise CaseError(printable(str(error))) from error
-    return dataclasses.replace(case, name=printable(case.name), notes=tuple(map(printable, case.notes)))
+    name, notes = printable(case.name), tuple(map(printable, case.notes))
+    return case if (name, notes) == (case.name, case.notes) else dataclasses.replace(case, name=name, notes=notes)
 
 
 def _on_disk(argument: str) -> str:

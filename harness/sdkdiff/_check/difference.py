@@ -56,5 +56,7 @@ class Difference:
         return dataclasses.replace(self, costs=costs).with_losses(*losses)
 
     def with_losses(self, *losses: Loss | None) -> "Difference":
+        if not any(losses):
+            return self
         by_kind = {loss.kind: loss for loss in (*self.losses, *losses) if loss}
         return dataclasses.replace(self, losses=tuple(by_kind[kind] for kind in Worse if kind in by_kind))

@@ -23,6 +23,7 @@ from sdkdiff._verdict.tasks.paired import score_change
 from sdkdiff._verdict.verdict import Unvouched, Verdict
 
 _ONE_CORE = Cores()
+_IDENTICAL = Difference(Agreement.IDENTICAL, 0.0)
 
 LayersOnDemand = Callable[[bool], Layers | None]
 """Takes `thorough`. None if the toolchain cannot run subgraphs."""
@@ -64,7 +65,8 @@ def settle(runs: Sequence[Evidence], nodes: int, *, strict: bool = False, cores:
 
 
 def _as_wholes(a: Evidence, b: Evidence, nodes: int) -> Difference:
-    apart = agreement(a.outcome.outputs, b.outcome.outputs, nodes)
+    same_bits = any(a.outcome.outputs) and a.outcome.outputs_digest == b.outcome.outputs_digest
+    apart = _IDENTICAL if same_bits else agreement(a.outcome.outputs, b.outcome.outputs, nodes)
     score = score_change(a.marks, b.marks)
     lower_score = Loss(Worse.TASK, score.summary, score.drop) if score and score.regressed else None
     found = dataclasses.replace(apart, score=score)

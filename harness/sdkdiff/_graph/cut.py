@@ -54,6 +54,10 @@ def describe(name: str, arrays: Sequence[Array]) -> onnx.ValueInfoProto:
 
 def cut(model: Model, region: Region, declarations: Mapping[str, onnx.ValueInfoProto]) -> Model:
     """`region` as a model of its own. `declarations` must cover its inputs and outputs."""
+    return Model.from_proto(cut_out(model, region, declarations))
+
+
+def cut_out(model: Model, region: Region, declarations: Mapping[str, onnx.ValueInfoProto]) -> onnx.ModelProto:
     index = model.index
     needed = {name for position in region.nodes for name in index.reads[position]}.union(region.outputs)
     piece = onnx.ModelProto(ir_version=max(model.proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS))
@@ -66,7 +70,7 @@ def cut(model: Model, region: Region, declarations: Mapping[str, onnx.ValueInfoP
     graph.sparse_initializer.extend(item for item in index.graph.sparse_initializer if item.values.name in needed)
     graph.input.extend(declarations[name] for name in region.inputs)
     graph.output.extend(declarations[name] for name in region.outputs)
-    return Model.from_proto(piece)
+    return piece
 
 
 def with_outputs(model: Model, tensors: Iterable[str]) -> Model:

@@ -59,8 +59,8 @@ class Pieces:
         written = {name for node in nodes for name in index.nodes[node].output}
         read = [(node, name) for node in nodes for name in index.reads[node] if name not in index.constants]
         inputs = tuple(dict.fromkeys(name for _, name in read if name not in written))
-        piece = self.slicer.piece_of(Region(tuple(nodes), inputs, tuple(outputs)))
-        proto = piece.model.copy()
+        region = Region(tuple(nodes), inputs, tuple(outputs))
+        proto = self.slicer.graph_of(region)
         copies = dict(zip(nodes, proto.graph.node, strict=True))
         cuts = [(node, name) for node, name in read if name in written and is_fed(node, name)]
         for node, name in cuts:
@@ -73,8 +73,9 @@ class Pieces:
         for value in proto.graph.input:
             for axis, symbol in self._symbolic_axes.get(value.name.removesuffix(self._suffix), {}).items():
                 value.type.tensor_type.shape.dim[axis].dim_param = symbol
-        encodings = {name + self._suffix: piece.encodings[name] for name in cut if name in piece.encodings}
-        piece = dataclasses.replace(piece, model=Model.from_proto(proto), encodings={**piece.encodings, **encodings})
+        model, own = Model.from_proto(proto), self.case.encodings
+        fed_copies = {name + self._suffix: own[name] for name in cut if name in own}
+        piece = Case(self.case.name, model, (), encodings={**self.slicer.encodings_in(model), **fed_copies})
         samples, calibration = self._rewired_samples(piece, values, self._calibration_values)
         return dataclasses.replace(piece, inputs=samples, calibration=calibration)
 

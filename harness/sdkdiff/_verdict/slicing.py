@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 
 import onnx
 
-from sdkdiff._cases.case import Case
+from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._graph.cut import Region, cut, describe, region_of
+from sdkdiff._graph.cut import Region, cut_out, describe, region_of
+from sdkdiff._graph.model import Model
 from sdkdiff._graph.value_types import special_values
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._worker.values import select
@@ -62,19 +63,26 @@ class Slicer:
     def piece(self, nodes: Iterable[int], outputs: Sequence[str] | None = None) -> Case:
         return self.piece_of(region_of(self.case.model.index, nodes, outputs))
 
-    def piece_of(self, region: Region) -> Case:
-        case, border = self.case, (*region.inputs, *region.outputs)
+    def graph_of(self, region: Region) -> onnx.ModelProto:
+        """For the caller to edit."""
+        model, border = self.case.model, (*region.inputs, *region.outputs)
         self.fetch(border)
         declarations = {name: self.declaration(name) for name in border}
         # The model's own inputs keep their symbolic axes, on which some faults depend.
-        declarations.update({value.name: value for value in case.model.index.inputs if value.name in declarations})
-        model = cut(case.model, region, declarations)
+        declarations.update({value.name: value for value in model.index.inputs if value.name in declarations})
+        return cut_out(model, region, declarations)
+
+    def encodings_in(self, part: Model) -> dict[str, Encoding]:
+        inside = {*part.index.producer, *part.index.initializers, *part.input_names}
+        return {name: encoding for name, encoding in self.case.encodings.items() if name in inside}
+
+    def piece_of(self, region: Region) -> Case:
+        case, model = self.case, Model.from_proto(self.graph_of(region))
         samples = [select(known, region.inputs) for known in self._known]
-        inside = {*model.index.producer, *model.index.initializers, *region.inputs}
         return Case(
             name=case.name,
             model=model,
             inputs=tuple(samples[: len(case.inputs)]),
             calibration=tuple(samples[len(case.inputs) :]),
-            encodings={name: encoding for name, encoding in case.encodings.items() if name in inside},
+            encodings=self.encodings_in(model),
         )

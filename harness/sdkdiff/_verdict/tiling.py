@@ -14,6 +14,7 @@ from functools import cached_property
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._graph.cut import Region
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.qdq_groups import QdqGroups
 from sdkdiff._graph.topology import branch_by_branch, windows
@@ -90,11 +91,14 @@ class Tiling:
         self._kept: dict[tuple[Nodes, ...], SideBySide] = {}
         self._room = _BYTES_KEPT
         self._pieces: Pieces | None = None
-        self._region = functools.cache(QdqGroups(case.model.index).region)
 
     @cached_property
     def order(self) -> list[int]:
         return computing_nodes(self._case.model.index)
+
+    @cached_property
+    def _region(self) -> Callable[[Nodes], Region]:
+        return functools.cache(QdqGroups(self._case.model.index).region)
 
     def labels(self, nodes: Iterable[int]) -> tuple[str, ...]:
         return tuple(self._case.model.index.labels[node] for node in nodes)
