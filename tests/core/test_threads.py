@@ -1,6 +1,9 @@
+import functools
+import gc
 import re
 import threading
 import time
+import weakref
 
 import pytest
 
@@ -53,3 +56,17 @@ def test_a_log_gets_the_stage_and_an_estimate_while_nothing_moves(monkeypatch, c
         update(1, "1 of 1,000 samples")
         line = re.compile(r"Running \(\d+ s so far\)\n  net on B: 1 of 1,000 samples \(\d+ s so far, about .+ left\)")
         assert eventually(lambda: line.search(capsys.readouterr().err))
+
+
+def test_what_the_work_used_is_freed_without_the_garbage_collector():
+    def batch():
+        """Stands for samples."""
+
+    gone, work = weakref.ref(batch), functools.partial(lambda used, item: item, batch)
+    gc.disable()
+    try:
+        Cores(2).map(work, range(2))
+        del batch, work
+        assert eventually(lambda: gone() is None)
+    finally:
+        gc.enable()

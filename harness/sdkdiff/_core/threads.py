@@ -33,19 +33,28 @@ class Cores:
         helpers: list[Future[None]] = []
         threads = ThreadPoolExecutor(self.count)
 
-        def work(*, borrowed: bool) -> None:
+        # Neither function refers to itself: a cycle would keep a batch of samples until the next collection.
+        def help_out() -> None:
             try:
                 while taken := self._next(pending):
-                    for _ in range(0 if borrowed else self._borrow(len(pending))):
-                        helpers.append(threads.submit(contextvars.copy_context().run, work, borrowed=True))
                     results[taken[0]] = function(taken[1])
             finally:
                 with self._lock:
                     pending.clear()
-                    self._lent -= borrowed
+                    self._lent -= 1
+
+        def lead() -> None:
+            try:
+                while taken := self._next(pending):
+                    for _ in range(self._borrow(len(pending))):
+                        helpers.append(threads.submit(contextvars.copy_context().run, help_out))
+                    results[taken[0]] = function(taken[1])
+            finally:
+                with self._lock:
+                    pending.clear()
 
         try:
-            work(borrowed=False)
+            lead()
         except Exception:
             wait(helpers)  # Not after Ctrl-C, when they end only once their workers are stopped.
             raise
