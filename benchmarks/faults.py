@@ -21,11 +21,11 @@ _CASES_SHOWN = 2
 _INTRODUCTION = """# Real faults
 
 What real SDK releases get wrong on the built-in corpus: {total} faults, each with a cause of its own in its SDK.
-The causes are model-labelled, from the error, the guilty rule or pass, and the options that get round it. Cases that fail
-for one cause share a row. A clean refusal is not a fault, and emulated errata are left out.
+The causes are model-labelled, from the error, the guilty rule or pass, and the options that get round it. Cases that
+fail for one cause share a row. A clean refusal is not a fault, and emulated errata are left out.
 
-Not every release was run. For `acuity` they were 6.27.0 and 6.57.1, and for `nncase` 2.4.0 and 2.11.0. A fault that both
-show is listed for all releases.
+Not every release was run. For `acuity` they were 6.27.0 and 6.57.1, and for `nncase` 2.4.0 and 2.11.0. A fault that
+both show is listed for all releases.
 
 `python -m benchmarks.faults` writes this page from `cases/known-issues.toml`. With `--check SDK`, it runs the first
 case of each row on the newest release that has the fault, and again with the workaround. Where that is empty, no

@@ -11,7 +11,7 @@ permissions:
 jobs:
   matrix:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 180
     env:
       SDKDIFF_HOME: ${{ github.workspace }}/.sdkdiff-home
       ORT_DISABLE_TELEMETRY: "1"
@@ -22,6 +22,9 @@ jobs:
         id: python
         with:
           python-version: "3.11"
+
+      # For the Python 3.10 and .NET that nncase and acuity need.
+      - uses: mamba-org/setup-micromamba@v2
 
       - name: Cache the SDK environments
         uses: actions/cache/restore@v4
@@ -87,7 +90,6 @@ jobs:
         with:
           python-version: "3.11"
 
-      # For the Python 3.10 and .NET that nncase and acuity need.
       - uses: mamba-org/setup-micromamba@v2
 
       - name: Run every test

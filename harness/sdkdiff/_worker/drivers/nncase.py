@@ -20,8 +20,6 @@ _EXCEPTION = re.compile(r"(?:Unhandled exception\.| --->) (?:[\w`]+\.)*(\w+: .*)
 _ASSERTION = re.compile(r"Process terminated\..*?^ +at (Nncase[^(]+)", re.DOTALL | re.MULTILINE)
 _REFUSAL = re.compile(r"NotSupported|NotImplemented|not (yet )?support|unsupport|only support", re.IGNORECASE)
 _LONGEST_MESSAGE = 300
-# The dump adds up each operator's cost, and aborts on those that have none, such as Erf and LRN.
-_ONLY_WHEN_DUMPING = "IMetricEvaluator"
 
 
 def version(settings: Dict[str, Any]) -> str:
@@ -56,10 +54,11 @@ def load(job: Job, artefact: str) -> Infer:
 
 
 def _compiled(job: Job, options: Dict[str, Any], *quantisation: Any) -> Any:
+    """The dump that tells the placement aborts on some models that compile without it, such as any with an Erf."""
     try:
         return _in_child(job, _compile, job.model_bytes(), options, *quantisation)
     except JobEnded as ended:
-        if not (options["dump_ir"] and _ONLY_WHEN_DUMPING in str(ended)):
+        if not (options["dump_ir"] and ended.status == "crash"):
             raise
     return _in_child(job, _compile, job.model_bytes(), {**options, "dump_ir": False}, *quantisation)
 
