@@ -103,7 +103,7 @@ class Planter:
         ):
             for _ in range(2):
                 a, b = (parse_toolchain(f"onnxruntime@{version}") for version in (good, bad))
-                yield Trial("real Pad fusions, with the cure", self._network(buried), a, b, [["pad", "pool"]])
+                yield Trial("real Pad fusions, with the workaround", self._network(buried), a, b, [["pad", "pool"]])
 
     def real_networks(self) -> Iterator[Trial]:
         for name, folder, precision, count in (

@@ -15,7 +15,7 @@ from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.value_types import special_values, uses_bfloat16
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from sdkdiff._verdict.pieces import Pieces
+from sdkdiff._verdict.subgraphs import Subgraphs
 from sdkdiff._worker.values import to_arrays, to_values
 from tests.cases.support import load, put, refusal, same
 from tests.helpers import model_from_text, save_model
@@ -166,8 +166,8 @@ def test_a_graph_can_be_cut_at_an_uneven_sequence_and_at_bfloat16(checker, tmp_p
         s = SplitToSequence (x, k)  c = ConcatFromSequence <axis = 0> (s)  h = Cast <to = 16> (c)  y = Cast <to = 1> (h)
     }"""
     case = load(save_model(model_of(graph), tmp_path / "net.onnx"))
-    pieces = Pieces(case, checker.reference)
-    apart, _ = pieces.side_by_side([[0], [1], [2], [3]])
+    subgraphs = Subgraphs(case, checker.reference)
+    apart, _ = subgraphs.side_by_side([[0], [1], [2], [3]])
     whole = checker.reference.activations(case.model, ["s", "c", "h", "y"], case.inputs)
     assert same(checker.reference.computed(apart), whole)
-    assert same(checker.reference.computed(pieces.slicer.piece([1]))[0]["c"], case.inputs[0]["x"])
+    assert same(checker.reference.computed(subgraphs.slicer.subgraph([1]))[0]["c"], case.inputs[0]["x"])

@@ -16,7 +16,7 @@ from tests.helpers import case_of, model_from_text, normal, save_model
 from tests.runs.support import BAD, GOOD, two_node_model
 
 
-def test_t1_names_the_border_and_the_lowest_option_that_cures_it(sdkdiff, tmp_path):
+def test_t1_names_the_border_and_the_lowest_option_that_mends_it(sdkdiff, tmp_path):
     done = sdkdiff("explain", "v8.6", "v9.1", "t1-add-conv-relu", "--out", "out")
     found = json.loads((tmp_path / "out/explain.json").read_text())
     assert (done.returncode, found["format"], found["border"], found["blame"]) == (0, 1, "input", "SDK")

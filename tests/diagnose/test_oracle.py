@@ -41,7 +41,7 @@ def test_no_search_reaches_past_the_oracle():
     assert reached == []
 
 
-def test_only_the_same_failure_shows_and_only_a_pass_cures(checker):
+def test_only_the_same_failure_shows_and_only_a_pass_mends(checker):
     oracle = Oracle.about(checker, sdk(), sdk(scales="second"), chain())
     answers = {
         "the same, but larger": oracle.ask(b=sdk(scales="second", by=3)),
@@ -51,7 +51,7 @@ def test_only_the_same_failure_shows_and_only_a_pass_cures(checker):
         "another model": oracle.ask(chain(first="second", second="other")),
     }
     assert [name for name, answer in answers.items() if answer.shows] == ["the same, but larger", "another model"]
-    assert [name for name, answer in answers.items() if answer.cured] == ["healthy"]
+    assert [name for name, answer in answers.items() if answer.gone] == ["healthy"]
     assert oracle.runs == 2 + len(answers)
 
 

@@ -43,12 +43,12 @@ def test_a_lower_score_is_bundled_with_its_labels_only_if_allowed(checker, lower
     assert (manifest.worse, manifest.real_values, "case/labels.npz" in members(path)) == (("task",), True, True)
 
 
-def test_a_workaround_that_cures_only_the_reduced_model_is_called_so(checker, tmp_path):
+def test_a_workaround_that_mends_only_the_reduced_model_is_called_so(checker, tmp_path):
     b = sdk(rules=("fuse",), rule_at="second", first_channel=("last",))
     path = bundled(checker, [sdk(), b], chain(), tmp_path / "x.zip", Consent(names=True))
     workaround = json.loads(members(path)["bundle.json"])["workaround"]
     assert workaround == {"options": {"disable": "fuse"}, "cures_original": False}
-    assert b"cures only this model" in members(path)["REPORT.md"]
+    assert b"works only for this model" in members(path)["REPORT.md"]
 
 
 @pytest.mark.slow

@@ -220,7 +220,7 @@ def test_a_budget_ends_it_with_a_case_that_still_fails(checker, faulty, budget):
     assert checker.check(b, reduction.case).status is Status.MISMATCH
 
 
-def test_stored_outputs_that_no_piece_can_be_judged_by_are_pointed_out(checker):
+def test_stored_outputs_that_no_subgraph_can_be_judged_by_are_pointed_out(checker):
     case = case_of(model_from_text(TANH_CHAIN), samples=1)
     case = dataclasses.replace(case, expected=({"y": np.ones((2, 8), np.float32)},))
     reduction = reduced(checker, None, parse_toolchain("onnxruntime@1.22.1"), case)

@@ -159,7 +159,7 @@ def test_searches_start_from_the_samples_that_b_lost_and_prove_a_workaround_on_a
     assert len(oracle.case.inputs) <= 48
     elsewhere = [number for number in lost if number not in oracle.seen.numbers]
     assert oracle.ask(b=parse_toolchain(sdk(options + "+".join(map(str, elsewhere))))).shows
-    assert oracle.ask(b=parse_toolchain(sdk())).cured
+    assert oracle.ask(b=parse_toolchain(sdk())).gone
 
 
 def test_a_run_that_was_cut_off_resumes_within_its_case(tmp_path, monkeypatch):

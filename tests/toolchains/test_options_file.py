@@ -108,6 +108,6 @@ def test_a_bad_file_gets_one_line_that_names_it(read, content, message):
         st.sampled_from(["tensor_bits", "deny_list", ": ", "\n", "  ", "16", "- ", *"[]{},'\"&*!?%\\"]), max_size=12
     )
 )
-def test_any_text_gives_options_or_a_usage_error(read, pieces):
+def test_any_text_gives_options_or_a_usage_error(read, subgraphs):
     with contextlib.suppress(UsageError):
-        assert set(read("".join(pieces)).pinned) <= {"tensor_bits", "deny_list"}
+        assert set(read("".join(subgraphs)).pinned) <= {"tensor_bits", "deny_list"}

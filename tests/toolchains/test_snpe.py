@@ -43,7 +43,7 @@ def sdks(tmp_path_factory):
 @pytest.fixture
 def check(checker, sdks):
     return lambda options, case: checker.check(
-        parse_toolchain(f"{sdks['2.25']}:{options}"), case, confirm=False, pieces=False
+        parse_toolchain(f"{sdks['2.25']}:{options}"), case, confirm=False, layerwise=False
     )
 
 

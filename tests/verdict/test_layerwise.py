@@ -92,32 +92,32 @@ def test_a_layer_with_too_wide_a_budget_passes_only_if_it_is_near_the_reference(
     assert layerwise(checker, case, sdk(case), sdk).status is status
 
 
-def test_a_piece_finds_a_small_fault_and_names_its_node(checker, chaotic):
+def test_a_subgraph_finds_a_small_fault_and_names_its_node(checker, chaotic):
     sdk = Sdk("layer6")
     verdict = layerwise(checker, chaotic, sdk(chaotic), sdk)
     assert (verdict.status, verdict.piece, len(sdk.cases)) == (Status.MISMATCH, ("layer6",), 4)
     assert verdict.budget_ratio > 1
 
 
-def test_a_longer_piece_finds_a_fault_of_two_joined_nodes(checker, chaotic):
+def test_a_longer_subgraph_finds_a_fault_of_two_joined_nodes(checker, chaotic):
     sdk = Sdk("layer2", also="tanh2")
     verdict = layerwise(checker, chaotic, Sdk()(chaotic), sdk)
     assert verdict.status is Status.MISMATCH
     assert {"layer2", "tanh2"} <= set(verdict.piece)
 
 
-def test_an_sdk_that_limits_inputs_gets_fewer_pieces_at_a_time(checker, chaotic):
+def test_an_sdk_that_limits_inputs_gets_fewer_subgraphs_at_a_time(checker, chaotic):
     sdk = Sdk("layer8", most_inputs=8)
     assert layerwise(checker, chaotic, sdk(chaotic), sdk).piece == ("layer8",)
 
 
-def test_pieces_that_cannot_run_prove_nothing(checker, chaotic):
+def test_subgraphs_that_cannot_run_prove_nothing(checker, chaotic):
     verdict = layerwise(checker, chaotic, Sdk()(chaotic), Sdk(most_inputs=0))
     assert verdict.status is Status.INCONCLUSIVE
     assert "could not be run alone" in verdict.notes[0]
 
 
-def test_a_run_equal_to_one_that_passed_in_pieces_needs_no_more(checker, chaotic):
+def test_a_run_equal_to_one_that_passed_layerwise_needs_no_more(checker, chaotic):
     case = dataclasses.replace(chaotic, inputs=tuple({"x": normal(4, 32, seed=seed)} for seed in range(4)))
     whole = dataclasses.replace(Sdk()(case), placement={"layer0": NodePlacement("NPU")})
     sdk, compiles = Sdk(), []
@@ -196,7 +196,7 @@ def test_nodes_that_are_never_offloaded_alone_are_tried_again_only_once(checker,
 @pytest.mark.slow
 def test_a_mask_whose_edge_moves_is_no_alarm(checker):
     case = load_case(str(real_models.ppocr_case("det")))
-    assert checker.check(parse_toolchain("v8.6:tensor_bits=8"), case, pieces=False).status.passing
+    assert checker.check(parse_toolchain("v8.6:tensor_bits=8"), case, layerwise=False).status.passing
 
 
 @pytest.mark.slow

@@ -83,8 +83,10 @@ def _findings(oracle: CostOracle, found: CostExplanation, reproducer: Reproducer
     nodes = tuple(reproducer.names[node] for node, _ in found.nodes if node in reproducer.names)
     passes = f"; without {' and '.join(found.passes)} the two are level" * bool(found.passes)
     findings = Findings("", nodes, (found.location.cause * bool(nodes) + passes).removeprefix("; "))
-    if (cure := found.workaround) and not oracle.observed(reproducer.case, oracle.a, cure.toolchain):
-        findings = dataclasses.replace(findings, workaround=Workaround(options=dict(cure.options), cures_original=True))
+    if (workaround := found.workaround) and not oracle.observed(reproducer.case, oracle.a, workaround.toolchain):
+        findings = dataclasses.replace(
+            findings, workaround=Workaround(options=dict(workaround.options), cures_original=True)
+        )
     try:
         if len(versions_between(oracle.a, oracle.b)) <= 2 or search_releases:
             timeline = bisect_cost(oracle, scan=False, on_run=lambda runs, version: None).timeline

@@ -41,7 +41,7 @@ def diagnose(checker: Checker, original: Oracle, reproducer: Reproducer, *, sear
 
 
 def _checked_on_the_original(original: Oracle, trial: Trial, names: Mapping[str, str]) -> Workaround:
-    """What cures one node cut out may leave thirty more in the real model, or meet another fault there."""
+    """What mends one node cut out may leave thirty more in the real model, or meet another fault there."""
     own = {public: name for name, public in names.items()}
     changes = {}
     for key, value in trial.changes.items():
@@ -51,7 +51,7 @@ def _checked_on_the_original(original: Oracle, trial: Trial, names: Mapping[str,
             value = tuple(dict.fromkeys(listed))
         changes[key] = value
     answer = original.ask(b=original.b.with_options(changes), confirm=True, layerwise=True)
-    return Workaround(options=trial.vendor_options, cures_original=answer.cured)
+    return Workaround(options=trial.vendor_options, cures_original=answer.gone)
 
 
 def _boundary(checker: Checker, reproducer: Reproducer, search_releases: bool) -> tuple[str | None, str | None]:

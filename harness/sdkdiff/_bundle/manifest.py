@@ -40,12 +40,12 @@ class Side(_Growing):
 
 
 class Workaround(_Growing):
-    """It was seen to cure the bundle's own model."""
+    """It was seen to work on the bundle's own model."""
 
     options: dict[str, str]
     """In the vendor's spelling."""
     cures_original: bool
-    """Whether it also cures the reporter's model, on which it was tried too."""
+    """Whether it also works on the reporter's model, on which it was tried too."""
 
 
 class Manifest(_Growing):

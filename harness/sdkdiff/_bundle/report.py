@@ -88,7 +88,7 @@ def workaround_text(manifest: Manifest) -> str:
     options = ", ".join(f"{key}={value}" for key, value in found.options.items())
     if found.cures_original:
         return f"{options} (checked on this model and on the reporter's original)"
-    return f"{options} (cures only this model: on the reporter's original it was tried and is not enough)"
+    return f"{options} (works only for this model: on the reporter's original it was tried and is not enough)"
 
 
 def _symptom(manifest: Manifest, reproducer: Reproducer) -> Iterator[str]:

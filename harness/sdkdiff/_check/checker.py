@@ -92,18 +92,20 @@ class Checker:
         view.scorer = Scorer(self.runner, view.reference)
         return view
 
-    def check(self, toolchain: Toolchain, case: Case, *, confirm: bool = True, pieces: bool = True) -> Checked:
+    def check(self, toolchain: Toolchain, case: Case, *, confirm: bool = True, layerwise: bool = True) -> Checked:
         """Raises SetupError if the toolchain cannot be installed or started; all else is in the result.
 
-        Searches turn `confirm` and `pieces` (the layer-wise comparison) off, so that one check is one run.
+        Searches turn `confirm` and `layerwise` off, so that one check is one run.
         """
         whole = self.whole(toolchain, case, confirm=confirm)
-        return self.of_case(case, self.cores_for(case, [toolchain])).settled([whole], layerwise=pieces)[0]
+        return self.of_case(case, self.cores_for(case, [toolchain])).settled([whole], layerwise=layerwise)[0]
 
-    def compare(self, a: Toolchain, b: Toolchain, case: Case, *, confirm: bool = True, pieces: bool = True) -> Compared:
+    def compare(
+        self, a: Toolchain, b: Toolchain, case: Case, *, confirm: bool = True, layerwise: bool = True
+    ) -> Compared:
         wholes = [self.whole(side, case, confirm=confirm) for side in (a, b)]
         before, after = wholes
-        return Compared(*self.of_case(case, pairs=[(before, after)]).settled(wholes, layerwise=pieces))
+        return Compared(*self.of_case(case, pairs=[(before, after)]).settled(wholes, layerwise=layerwise))
 
     def of_case(self, case: Case, cores: Cores | None = None, pairs: Pairs = ()) -> CaseCheck:
         """Layer-wise work includes the sample on which `pairs` of its runs differ most."""

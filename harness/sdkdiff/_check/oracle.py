@@ -29,10 +29,10 @@ from sdkdiff._verdict.verdict import Policy
 
 @dataclass(frozen=True)
 class Answer(Observation):
-    """If it neither `shows` nor is `cured`, B fails in another way, A fails too, or nothing can be told."""
+    """If it neither `shows` nor is `gone`, B fails in another way, A fails too, or nothing can be told."""
 
     shows: bool = False
-    cured: bool = False
+    gone: bool = False
     control_holds: bool = True
     """A does as well as it did on the original, or was not needed."""
 
@@ -107,10 +107,10 @@ class Oracle:
         seen = observe(self.checker, a if side_by_side else None, b, asked, confirm=confirm, layerwise=layerwise)
         self.counter.add(seen.b.runs)
         if a and not seen.a and case is not self.case and not seen.b.status.passing:
-            seen = dataclasses.replace(seen, a=self.checker.check(a, case, confirm=confirm, pieces=False))
+            seen = dataclasses.replace(seen, a=self.checker.check(a, case, confirm=confirm, layerwise=False))
         holds = self._control_holds(seen)
         shows = holds and seen.has(self.signature) and not self._is_another_error(seen) and self._still_regresses(seen)
-        return Answer(seen.case, seen.b, seen.a, seen.change, seen.difference, shows, self._is_cured(seen), holds)
+        return Answer(seen.case, seen.b, seen.a, seen.change, seen.difference, shows, self._is_gone(seen), holds)
 
     def for_subgraphs(self) -> "Oracle":
         """The same oracle, holding models to the noise budget: tolerances and tasks speak only of the whole."""
@@ -135,7 +135,7 @@ class Oracle:
 
     def status_on(self, other: Toolchain, case: Case | None = None) -> Status:
         """Of the whole case, or of another, on A with other options, or on the reference. It is no run of B."""
-        return self.checker.check(other, case or self.case, confirm=False, pieces=False).status
+        return self.checker.check(other, case or self.case, confirm=False, layerwise=False).status
 
     def _control_holds(self, seen: Observation) -> bool:
         before, now = self.failure.a, seen.a
@@ -145,7 +145,7 @@ class Oracle:
             return now.status.passing
         return bool(self.signature.worse) or not self.signature.matches(Signature.of(seen.case, now))
 
-    def _is_cured(self, seen: Observation) -> bool:
+    def _is_gone(self, seen: Observation) -> bool:
         if seen.is_worse_in(Worse.VALUES, *self.signature.worse):
             return False
         # Where both failed alike, the regression is gone once B is no worse than A.

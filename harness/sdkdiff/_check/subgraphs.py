@@ -18,7 +18,7 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._verdict.error_size import error_size, paired
-from sdkdiff._verdict.pieces import Pieces
+from sdkdiff._verdict.subgraphs import Subgraphs
 from sdkdiff._verdict.verdict import Symptom
 
 
@@ -53,7 +53,7 @@ class Prober:
         # A layer-wise comparison calibrates on the inputs, and what it found there may not show in wider ranges.
         calibration = () if oracle.failure.nodes else case.calibration
         bare = Case(case.name, case.model, case.inputs, calibration, encodings=case.encodings)
-        self.pieces = Pieces(bare, self.oracle.reference)
+        self.subgraphs = Subgraphs(bare, self.oracle.reference)
         self.gave_up = False
         self.values_are_wrong = failed.outcome.failure is None and failed.verdict.symptom is not Symptom.SHAPE
         self._within_budget = failed.status.passing
@@ -69,7 +69,7 @@ class Prober:
         if failed.outcome.failure:
             return Probe(failed.status, True, math.inf, Discrepancy(failed.outcome.failure))
         try:
-            case = self.settled(self.pieces.case)
+            case = self.settled(self.subgraphs.case)
         except CaseError:
             return _NO_ANSWER
         checked = self.oracle.judged(failed.toolchain, case, failed.outcome)
@@ -113,12 +113,12 @@ class Prober:
                 return Probe(outcome.failure.status)
             ratios = self._excess(subgraph, outcome, single=len(subgraph.model.index.live_nodes) <= 1)
             return self._by_outputs(subgraph, outcome, ratios, subgraph.model.output_names)
-        checked = oracle.checker.check(oracle.b, subgraph, confirm=False, pieces=False)
+        checked = oracle.checker.check(oracle.b, subgraph, confirm=False, layerwise=False)
         oracle.counter.add(checked.runs)
         if not self._accounts_for_failure(checked.status):
             return Probe(checked.status, facts=checked.outcome.facts)
         if oracle.control:
-            control = oracle.checker.check(oracle.control, subgraph, confirm=False, pieces=False)
+            control = oracle.checker.check(oracle.control, subgraph, confirm=False, layerwise=False)
             if control.status is checked.status and _ratio(checked) <= MODEL_FACTOR * _ratio(control):
                 return Probe(checked.status)
         return self._failing(subgraph, checked)
@@ -141,7 +141,7 @@ class Prober:
         if not self.may_run():
             return None
         try:
-            joined, outputs = self.pieces.side_by_side([sorted(group) for group in groups])
+            joined, outputs = self.subgraphs.side_by_side([sorted(group) for group in groups])
             return (self.settled(joined), outputs) if any(outputs) else None
         except CaseError:
             return None
@@ -191,7 +191,7 @@ class Prober:
     def _left_the_accelerator(self, group: frozenset[int], outcome: Outcome) -> bool:
         """As subgraphs beyond an SDK's limit on their number do. Their passing says nothing."""
         before, now = self.failed.outcome.placement, outcome.placement
-        labels = (self.pieces.index.labels[node] for node in group)
+        labels = (self.subgraphs.index.labels[node] for node in group)
         return any(at in before and at in now and before[at].offloaded and not now[at].offloaded for at in labels)
 
 

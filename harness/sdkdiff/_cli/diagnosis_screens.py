@@ -77,12 +77,12 @@ def _answers(found: Explanation, ranked: RankedRepair | None) -> Iterator[tuple[
         yield "Fails as", found.reason
     if ranked and ranked.comes_first:
         yield from repair_answers(ranked.repair)
-    if cure := found.best_trial:
-        yield "Workaround", _options(cure)
-        yield "", f"proved by a run of {cure.toolchain.name}"
-        yield "Cost", _cost(found.trials[0], cure)
+    if workaround := found.best_trial:
+        yield "Workaround", _options(workaround)
+        yield "", f"proved by a run of {workaround.toolchain.name}"
+        yield "Cost", _cost(found.trials[0], workaround)
     else:
-        yield "Workaround", "none of the options tried cures it" if len(found.trials) > 1 else "none"
+        yield "Workaround", "none of the options tried gets round it" if len(found.trials) > 1 else "none"
     if ranked and not ranked.comes_first:
         yield from repair_answers(ranked.repair)
 
@@ -98,15 +98,27 @@ def _options(trial: Trial) -> str:
     return " ".join(f"{name}={value}" for name, value in trial.vendor_options.items())
 
 
-def _cost(start: Trial, cure: Trial) -> str:
-    precision = f"stays at {cure.precision}" if cure.precision is start.precision else f"runs at {cure.precision}"
-    if start.offloaded is None or cure.offloaded is None:
-        if cure.knob is Knob.HOST_ONLY:
+def _cost(start: Trial, workaround: Trial) -> str:
+    precision = (
+        f"stays at {workaround.precision}"
+        if workaround.precision is start.precision
+        else f"runs at {workaround.precision}"
+    )
+    if start.offloaded is None or workaround.offloaded is None:
+        if workaround.knob is Knob.HOST_ONLY:
             return f"{precision}, and nothing is offloaded"
-        return f"{precision}, with {cure.offloaded:.0%} of the nodes offloaded" if cure.offloaded else precision
-    if start.offloaded == cure.offloaded:
-        return f"{precision}, and {cure.offloaded:.0%} of the nodes stay offloaded" if cure.offloaded else precision
-    return f"{precision}, and the offloaded share goes from {start.offloaded:.0%} to {cure.offloaded:.0%}"
+        return (
+            f"{precision}, with {workaround.offloaded:.0%} of the nodes offloaded"
+            if workaround.offloaded
+            else precision
+        )
+    if start.offloaded == workaround.offloaded:
+        return (
+            f"{precision}, and {workaround.offloaded:.0%} of the nodes stay offloaded"
+            if workaround.offloaded
+            else precision
+        )
+    return f"{precision}, and the offloaded share goes from {start.offloaded:.0%} to {workaround.offloaded:.0%}"
 
 
 def _layer_table(found: Explanation) -> TextTable:
@@ -154,7 +166,7 @@ def _trial_table(found: Explanation) -> TextTable:
             trial.knob,
             shorten(_options(trial), _WIDEST_OPTIONS),
             *[trial.status_a or "-"] * with_a,
-            "regressed" if trial.status.passing and not trial.cures else trial.status,
+            "regressed" if trial.status.passing and not trial.works_around else trial.status,
             "-" if trial.offloaded is None else f"{trial.offloaded:.0%}",
         ]
         for trial in found.trials

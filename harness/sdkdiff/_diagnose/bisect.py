@@ -153,7 +153,7 @@ class _Tester:
         if answer.b.status.faulty and not answer.b.outcome.fresh:
             answer = self._oracle.ask(b=toolchain, layerwise=layerwise, confirm=True)
             self._count(version, answer.b)
-        if answer.shows or answer.cured or self._fails_as_a_does(answer):
+        if answer.shows or answer.gone or self._fails_as_a_does(answer):
             return Release(version, answer.b.status, answer.reason, Mark.BAD if answer.shows else Mark.GOOD)
         reason = f"fails in another way: {answer.b.status}: " * answer.b.status.faulty + answer.reason
         return Release(version, answer.b.status, reason, Mark.SKIPPED)

@@ -14,10 +14,10 @@ _NOISIEST_NAMED = 3
 
 def blame_without_a_fault(oracle: Oracle, trials: Sequence[Trial], *, may_run: bool) -> tuple[Blame, tuple[str, ...]]:
     """With the notes that go with it."""
-    if any(trial.cures and trial.knob is Knob.CALIBRATION for trial in trials):
+    if any(trial.works_around and trial.knob is Knob.CALIBRATION for trial in trials):
         return Blame.CALIBRATION, ()
     calibrates = trials[0].precision.is_fixed_point and oracle.b.profile.takes_any_model and oracle.case.calibration
-    if may_run and calibrates and oracle.ask(dataclasses.replace(oracle.case, calibration=())).cured:
+    if may_run and calibrates and oracle.ask(dataclasses.replace(oracle.case, calibration=())).gone:
         return Blame.CALIBRATION, (
             "It passes when calibrated on its own inputs: use calibration samples more like them.",
         )
@@ -28,7 +28,7 @@ def blame_without_a_fault(oracle: Oracle, trials: Sequence[Trial], *, may_run: b
 def layers_to_widen(
     layers: Sequence[LayerError], start: Trial, best: Trial | None
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The nodes whose move to 16 bits was seen to cure it, or else a note on those to try first."""
+    """The nodes whose move to 16 bits was seen to get round it, or else a note on those to try first."""
     if best and best.knob is Knob.WIDEN:
         names = best.changes[start.toolchain.profile.diagnosis.widen_nodes]
         return tuple(layer.node for layer in layers if isinstance(names, tuple) and layer.tensor in names), ()

@@ -11,7 +11,7 @@ from sdkdiff._diagnose.dumps import Dump, read_dump
 from sdkdiff._diagnose.layers import own_errors
 from sdkdiff._diagnose.location import CLEARLY_WRONG, Location, faults_in_place
 from sdkdiff._toolchains import recorded
-from sdkdiff._verdict.pieces import Pieces
+from sdkdiff._verdict.subgraphs import Subgraphs
 from sdkdiff._verdict.verdict import Symptom, Verdict
 
 
@@ -21,11 +21,11 @@ def examine(oracle: Oracle, prober: Prober) -> tuple[Checked, Location]:
     A wrong layer is a failure even if the outputs were not brought back, or are too noisy to show it.
     """
     toolchain, checked = oracle.b, oracle.failure.b
-    dump = read_dump(recorded.folder_of(toolchain) / oracle.case.name, prober.pieces.slicer)
+    dump = read_dump(recorded.folder_of(toolchain) / oracle.case.name, prober.subgraphs.slicer)
     if not dump:
         return checked, Location(notes=("To name the layer, put the board's layer dumps beside its outputs.",))
     checked = _with_outputs_from(dump, oracle)
-    dumped = Pieces(dump.case, prober.oracle.reference)
+    dumped = Subgraphs(dump.case, prober.oracle.reference)
     layers = own_errors(prober.oracle, dumped, Outcome(dump.tensors, numerics=toolchain.numerics))
     location = Location(tuple(faults_in_place(layers)), None, tuple(layers), dump.notes)
     if checked.status.faulty and checked.verdict.symptom is not Symptom.MISSING:

@@ -25,7 +25,7 @@ def control_layers(prober: Prober, layers: Sequence[LayerError]) -> list[tuple[i
     by_operator: dict[str, tuple[int, ...]] = {}
     for layer in layers:
         offloaded = layer.node not in placement or placement[layer.node].offloaded
-        numeric = prober.pieces.slicer.values(layer.tensor)[0].dtype.kind == "f"
+        numeric = prober.subgraphs.slicer.values(layer.tensor)[0].dtype.kind == "f"
         if offloaded and numeric and all(node in innocent and not _at_entry(prober, node) for node in layer.positions):
             by_operator.setdefault(layer.operator, layer.positions)
     return list(by_operator.values())[:_CONTROLS]
@@ -51,20 +51,20 @@ def boundary_at_fault(prober: Prober, layers: Sequence[LayerError]) -> tuple[Bor
     # A damaged input makes one layer look wrong. Damaged outputs make most of the exposed ones look wrong.
     if len(inner) < min(len(suspects), len(layers) / 4):
         return "input", faults_in_place(layers)
-    last = [layer.positions for layer in layers if layer.tensor in prober.pieces.case.model.output_names]
+    last = [layer.positions for layer in layers if layer.tensor in prober.subgraphs.case.model.output_names]
     probes = zip(last, prober.probe_all(last), strict=True)
     return "output", [Fault(group, pattern_in(probe.discrepancy)) for group, probe in probes if probe.fails]
 
 
 def spans_two_cores(prober: Prober, fault: Fault) -> bool:
     """Each of two nodes is right by itself, and nothing can have fused them: only the hand-over is left."""
-    places = [prober.failed.outcome.placement.get(prober.pieces.index.labels[node]) for node in fault.positions]
+    places = [prober.failed.outcome.placement.get(prober.subgraphs.index.labels[node]) for node in fault.positions]
     return fault.confirmed and len(places) == len({place.offloaded for place in places if place}) == 2
 
 
 def _at_entry(prober: Prober, node: int) -> bool:
     """It reads one of the model's inputs, or a tensor from another core."""
-    index, placement = prober.pieces.index, prober.failed.outcome.placement
+    index, placement = prober.subgraphs.index, prober.failed.outcome.placement
     labels = (index.labels[other] for other in (node, *topology.producers(index, node)))
     cores = {placement[label].core for label in labels if label in placement}
     return len(cores) > 1 or any(value.name in index.reads[node] for value in index.inputs)

@@ -18,14 +18,18 @@ _WORSE_WORDS = {
 }
 
 
-def facts_cured(trials: Sequence[Trial], cure: Trial | None, location: Location) -> tuple[str, ...]:
+def facts_removed(trials: Sequence[Trial], workaround: Trial | None, location: Location) -> tuple[str, ...]:
     """Moving nodes to the host changes many facts, so it singles one out only for a fault known to be on a border."""
     start = trials[0]
-    if not cure or cure.precision is not start.precision or (cure.offloaded != start.offloaded and not location.border):
+    if (
+        not workaround
+        or workaround.precision is not start.precision
+        or (workaround.offloaded != start.offloaded and not location.border)
+    ):
         return ()
-    failing = [trial for trial in trials if trial.precision is start.precision and not trial.cures]
+    failing = [trial for trial in trials if trial.precision is start.precision and not trial.works_around]
     failing = [trial for trial in failing if trial.status is start.status]
-    harmless = {*cure.facts, *location.harmless_facts}
+    harmless = {*workaround.facts, *location.harmless_facts}
     return tuple(fact for fact in start.facts if fact not in harmless and all(fact in trial.facts for trial in failing))
 
 
@@ -33,7 +37,7 @@ def cause(
     blame: Blame,
     worse: Sequence[Worse],
     start: Trial,
-    cure: Trial | None,
+    workaround: Trial | None,
     faults: Sequence[NamedFault],
     facts: Sequence[str],
     border: Border | None,
@@ -46,7 +50,7 @@ def cause(
             Blame.PRECISION: f"{start.precision} is too coarse for the model",
             Blame.NONE: f"a drift that starts in {groups}",
         }[blame]
-    if passes := guilty_passes(start.toolchain, cure):
+    if passes := guilty_passes(start.toolchain, workaround):
         return f"optimiser pass{'es' * (len(passes) > 1)} {' and '.join(passes)}"
     words = _FAILURE_WORDS.get(start.status, f"{start.status} in")
     if worse:

@@ -22,7 +22,7 @@ _QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 
 def with_constants_examined(prober: Prober, fault: Fault) -> Fault:
     """The fault, moved to the constant nodes if they fail by themselves, or widened to them if it needs them."""
-    index = prober.pieces.index
+    index = prober.subgraphs.index
     region = region_of(index, fault.positions)
     constant = _computing_constants(prober, region.nodes)
     if not constant or not fault.confirmed:
@@ -44,7 +44,7 @@ def with_constants_examined(prober: Prober, fault: Fault) -> Fault:
 
 def fault_in_constants(prober: Prober, nodes: Sequence[int]) -> Fault | None:
     """Among `nodes`, the fewest constant ones that fail with their results as outputs."""
-    index = prober.pieces.index
+    index = prober.subgraphs.index
 
     def alone(kept: Sequence[int]) -> Probe:
         read = {name for node in kept for name in index.reads[node]}
@@ -54,7 +54,7 @@ def fault_in_constants(prober: Prober, nodes: Sequence[int]) -> Fault | None:
 
 
 def _computing_constants(prober: Prober, nodes: Sequence[int]) -> list[int]:
-    index = prober.pieces.index
+    index = prober.subgraphs.index
     live = set(index.live_nodes)
     return [node for node in nodes if node not in live and index.nodes[node].op_type != "Constant"]
 
@@ -82,11 +82,11 @@ def _probe(prober: Prober, nodes: Sequence[int], outputs: Sequence[str]) -> Prob
 
 def _folded_around(prober: Prober, nodes: Sequence[int], outputs: Sequence[str]) -> Case:
     """Just `nodes`. The constants that other nodes compute for them become initializers."""
-    index, slicer = prober.pieces.index, prober.pieces.slicer
+    index, slicer = prober.subgraphs.index, prober.subgraphs.slicer
     written = {name for node in nodes for name in index.nodes[node].output}
     read = dict.fromkeys(name for node in nodes for name in index.reads[node] if name not in written)
     inputs = tuple(name for name in read if name not in index.constants)
-    case = slicer.piece_of(Region(tuple(sorted(nodes)), inputs, tuple(outputs)))
+    case = slicer.subgraph_of(Region(tuple(sorted(nodes)), inputs, tuple(outputs)))
     folded = [name for name in read if name in index.constants and name in index.producer]
     slicer.fetch(folded)
     proto = case.model.copy()

@@ -124,7 +124,7 @@ class _Trace:
         return self._index.ancestors([tensor], stop_at=known)
 
     def _differs_alone(self, tensor: str) -> bool:
-        alone = self._on_both(self._slicer.piece(self._layer(tensor), [tensor])).difference(tensor)
+        alone = self._on_both(self._slicer.subgraph(self._layer(tensor), [tensor])).difference(tensor)
         return alone > max(ROUNDING, _NEGLIGIBLE * self._runs.difference(tensor))
 
     def _narrowed(self, last: str) -> str:

@@ -37,7 +37,7 @@ _FUSED_NAMED = 3
 class Effort:
     confirm: bool = True
     """Let `explain` repeat a failure first, so that no search follows one that comes and goes."""
-    cures: bool = True
+    workarounds: bool = True
     """Look for a workaround. Without it, `cause` names operators and never an optimiser pass or a fact."""
     table: bool = True
     """Also try the options that cannot beat a workaround already found, and try each on A."""
@@ -67,7 +67,7 @@ def explain_failure(oracle: Oracle, effort: Effort | None = None, progress: Prog
 class _Inquiry:
     """Finds the nodes in the way that suits the failure, then the workaround, and only then says whose fault it is.
 
-    The order matters: the nodes say which options are worth trying, and what cures a failure says what caused it.
+    The order matters: the nodes say which options are worth trying, and what gets round a failure says what caused it.
     """
 
     def __init__(self, oracle: Oracle, effort: Effort, progress: Progress) -> None:
@@ -120,9 +120,9 @@ class _Inquiry:
         runs = Trials(oracle, self._failing_subgraph(location, whole), self._progress)
         trials = self._trials(runs, location, at_fault)
         best = best_workaround(trials)
-        facts = causes.facts_cured(trials, best, location) if at_fault else ()
+        facts = causes.facts_removed(trials, best, location) if at_fault else ()
         blame, notes = (
-            (Blame.SDK, ()) if at_fault else blame_without_a_fault(oracle, trials, may_run=self._effort.cures)
+            (Blame.SDK, ()) if at_fault else blame_without_a_fault(oracle, trials, may_run=self._effort.workarounds)
         )
         widen, advice = layers_to_widen(location.layers, trials[0], best) if blame is Blame.PRECISION else ((), ())
         found = self._explanation(
@@ -149,7 +149,7 @@ class _Inquiry:
         return dataclasses.replace(drift, layers=location.layers, fused_away=location.fused_away)
 
     def _trials(self, trials: Trials, location: Location, at_fault: bool) -> list[Trial]:
-        if not self._effort.cures or is_recorded(self._b):
+        if not self._effort.workarounds or is_recorded(self._b):
             return [trials.start]
         faults = () if self._oracle.failure.worse == (Worse.OFFLOAD,) else self._named(location)
         leads = Leads(
@@ -162,13 +162,13 @@ class _Inquiry:
 
     def _failing_subgraph(self, location: Location, whole: Probe) -> FailingSubgraph | None:
         prober, failure = self._prober, self._oracle.failure
-        live = set(prober.pieces.index.live_nodes)
+        live = set(prober.subgraphs.index.live_nodes)
         groups = [fault.positions for fault in location.faults if fault.confirmed and live.issuperset(fault.positions)]
         of_values = not failure.b.outcome.failure and (not failure.worse or Worse.VALUES in failure.worse)
         if not (groups and of_values and location.border != "output" and len(groups[0]) < len(live)):
             return None
         groups = groups[:1] if failure.worse else groups  # Only a model of one layer is held to the limit for one.
-        return FailingSubgraph(prober.oracle, prober.settled(prober.pieces.side_by_side(groups)[0]), whole.fails)
+        return FailingSubgraph(prober.oracle, prober.settled(prober.subgraphs.side_by_side(groups)[0]), whole.fails)
 
     def _with_status_a(self, runs: Trials, trial: Trial) -> Trial:
         a = self._oracle.failure.a

@@ -57,7 +57,7 @@ class Explanation:
     border: str | None = None
     """`input`, `output` or `inner`, when tensors are damaged on their way in, out, or from one core to another."""
     facts: tuple[str, ...] = ()
-    """What B says about its run when it fails, and no longer says when it is cured."""
+    """What B says about its run when it fails, and no longer says when it is mended."""
     best_trial: Trial | None = None
     """The workaround."""
     trials: tuple[Trial, ...] = ()
@@ -89,7 +89,7 @@ class Explanation:
 
     @property
     def passes(self) -> tuple[str, ...]:
-        """The optimiser passes whose turning off cures it."""
+        """The optimiser passes whose turning off gets round it."""
         return guilty_passes(self.b, self.best_trial)
 
     def to_data(self) -> dict[str, Any]:
@@ -124,10 +124,10 @@ class Explanation:
         }
 
 
-def guilty_passes(b: Toolchain, cure: Trial | None) -> tuple[str, ...]:
-    if not cure or cure.knob is not Knob.PASSES:
+def guilty_passes(b: Toolchain, workaround: Trial | None) -> tuple[str, ...]:
+    if not workaround or workaround.knob is not Knob.PASSES:
         return ()
-    ((option, names),) = cure.changes.items()
+    ((option, names),) = workaround.changes.items()
     already = b.options.get(option)
     held = already if isinstance(already, tuple) else ()
     return tuple(sorted(name for name in names if name not in held)) if isinstance(names, tuple) else ()
@@ -150,7 +150,7 @@ def _trial_data(trial: Trial) -> dict[str, Any]:
         "toolchain": trial.toolchain.name,
         "status_a": trial.status_a,
         "status_b": trial.status,
-        "cures": trial.cures,
+        "cures": trial.works_around,
         "offloaded": trial.offloaded,
         "score": trial.score,
     }

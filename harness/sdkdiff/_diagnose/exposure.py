@@ -29,7 +29,7 @@ def exposed_case(slicer: Slicer, precision: Precision) -> Case | None:
     model = slicer.case.model
     try:
         tensors = exposable(slicer, inner_tensors(model), precision)
-        return slicer.piece(branch_by_branch(model.index), tensors) if tensors else None
+        return slicer.subgraph(branch_by_branch(model.index), tensors) if tensors else None
     except CaseError:
         return None
 

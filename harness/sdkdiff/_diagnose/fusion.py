@@ -34,7 +34,7 @@ def exposure_explains(prober: Prober, exposed: Outcome, groups: int) -> bool:
 
     Where it has only a part of the real error, that vouches for a single suspect but not for each of several.
     """
-    case, real, reference = prober.pieces.case, prober.failed.outcome, prober.oracle.reference
+    case, real, reference = prober.subgraphs.case, prober.failed.outcome, prober.oracle.reference
     names = case.model.output_names
     if distance(exposed.outputs, real.outputs, names) <= _NEGLIGIBLE * distance(
         real.outputs, reference.outputs(case), names
@@ -50,7 +50,7 @@ def fused_away(prober: Prober, groups: Sequence[Sequence[int]]) -> list[Sequence
     A group is fused away if most of the error that it passes on when exposed is not there otherwise. Groups that share
     a neighbour wait for the next two runs.
     """
-    fused, waiting = [], [(group, _context(prober.pieces.index, group, groups)) for group in groups]
+    fused, waiting = [], [(group, _context(prober.subgraphs.index, group, groups)) for group in groups]
     while waiting and prober.may_run():
         batch: list[_InContext] = []
         for group, context in waiting:
@@ -63,12 +63,12 @@ def fused_away(prober: Prober, groups: Sequence[Sequence[int]]) -> list[Sequence
 
 
 def _fused_among(prober: Prober, batch: Sequence[_InContext]) -> list[Sequence[int]]:
-    oracle, pieces = prober.oracle, prober.pieces
-    plain, outputs = pieces.side_by_side([sorted(context) for _, context in batch])
-    tensors = [name for group, _ in batch for name in region_of(pieces.index, group).outputs]
+    oracle, subgraphs = prober.oracle, prober.subgraphs
+    plain, outputs = subgraphs.side_by_side([sorted(context) for _, context in batch])
+    tensors = [name for group, _ in batch for name in region_of(subgraphs.index, group).outputs]
     if set(tensors) <= set(plain.model.output_names):
         return []
-    opened = prober.settled(with_exposed(plain, tensors, pieces.slicer))
+    opened = prober.settled(with_exposed(plain, tensors, subgraphs.slicer))
     exposed, real = oracle.run(oracle.b, opened), oracle.run(oracle.b, plain)
     if exposed.failure or real.failure:
         return []

@@ -15,7 +15,7 @@ from sdkdiff._diagnose.exposure import exposed_case, inner_tensors
 from sdkdiff._diagnose.patterns import Pattern, find_pattern
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.metrics import measure
-from sdkdiff._verdict.pieces import Pieces
+from sdkdiff._verdict.subgraphs import Subgraphs
 
 
 @dataclass(frozen=True)
@@ -57,54 +57,56 @@ def layer_errors(checker: Checker, toolchain: Toolchain, case: Case) -> list[Lay
     """
     if not toolchain.profile.takes_any_model:
         return []
-    pieces = Pieces(case, checker.reference)
-    exposed = exposed_case(pieces.slicer, toolchain.numerics.precision)
-    return _accumulated_errors(pieces, run_unjudged(checker, toolchain, exposed)) if exposed else []
+    subgraphs = Subgraphs(case, checker.reference)
+    exposed = exposed_case(subgraphs.slicer, toolchain.numerics.precision)
+    return _accumulated_errors(subgraphs, run_unjudged(checker, toolchain, exposed)) if exposed else []
 
 
-def own_errors(oracle: Oracle, pieces: Pieces, outcome: Outcome) -> list[LayerError]:
+def own_errors(oracle: Oracle, subgraphs: Subgraphs, outcome: Outcome) -> list[LayerError]:
     """Both errors of the inner tensors that `outcome` holds, branch by branch. It takes no further run."""
-    layers = _accumulated_errors(pieces, outcome)
+    layers = _accumulated_errors(subgraphs, outcome)
     try:
-        return _with_own_errors(oracle, pieces, outcome, layers) if layers else layers
+        return _with_own_errors(oracle, subgraphs, outcome, layers) if layers else layers
     except CaseError:
         return layers  # Wrong values can be more than the reference will take, such as an index out of range.
 
 
-def _accumulated_errors(pieces: Pieces, outcome: Outcome) -> list[LayerError]:
-    index = pieces.index
+def _accumulated_errors(subgraphs: Subgraphs, outcome: Outcome) -> list[LayerError]:
+    index = subgraphs.index
     if not outcome.outputs:
         return []
-    names = [name for name in inner_tensors(pieces.case.model) if all(name in sample for sample in outcome.outputs)]
-    pieces.slicer.fetch(names)
+    names = [name for name in inner_tensors(subgraphs.case.model) if all(name in sample for sample in outcome.outputs)]
+    subgraphs.slicer.fetch(names)
     known = {*names, *index.constants}
     layers = []
     for name in names:
         node = index.producer[name]
         label, operator = index.labels[node], index.nodes[node].op_type
         core = outcome.placement[label].core if label in outcome.placement else ""
-        error = _relative_error([sample[name] for sample in outcome.outputs], pieces.slicer.values(name))
+        error = _relative_error([sample[name] for sample in outcome.outputs], subgraphs.slicer.values(name))
         behind = (*index.ancestors(index.reads[node], stop_at=known), node)
         layers.append(LayerError(label, operator, name, core, error, positions=behind))
     return layers
 
 
-def _with_own_errors(oracle: Oracle, pieces: Pieces, outcome: Outcome, layers: list[LayerError]) -> list[LayerError]:
+def _with_own_errors(
+    oracle: Oracle, subgraphs: Subgraphs, outcome: Outcome, layers: list[LayerError]
+) -> list[LayerError]:
     actual = {layer.tensor: [sample[layer.tensor] for sample in outcome.outputs] for layer in layers}
     given, misshapen = {}, set()
     for name, arrays in actual.items():
-        right = pieces.slicer.values(name)
+        right = subgraphs.slicer.values(name)
         if all(_fits(*pair) for pair in zip(arrays, right, strict=True)):
             given[name] = [got.reshape(want.shape).astype(want.dtype) for got, want in zip(arrays, right, strict=True)]
         else:
             given[name] = right
             misshapen.add(name)
-    apart = pieces.each_on(given)
+    apart = subgraphs.each_on(given)
     ratios = oracle.output_ratios(apart, outcome)
     expected = oracle.reference.outputs(apart)
 
     def completed(layer: LayerError) -> LayerError:
-        reads = (name for node in layer.positions for name in pieces.index.reads[node])
+        reads = (name for node in layer.positions for name in subgraphs.index.reads[node])
         if misshapen and not misshapen.isdisjoint(reads):
             return layer
         right = [sample[layer.tensor] for sample in expected]

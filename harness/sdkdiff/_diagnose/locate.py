@@ -47,7 +47,7 @@ class _FaultSearch:
 
     def __init__(self, prober: Prober, whole: Probe, progress: Progress) -> None:
         self._prober, self._progress = prober, progress
-        self._index = prober.pieces.index
+        self._index = prober.subgraphs.index
         self._left = topology.branch_by_branch(self._index)
         self._faults: list[Fault] = []
         self._fused: list[int] = []
@@ -55,7 +55,7 @@ class _FaultSearch:
         self._exposed = Outcome()
         self._rest_fails = whole.fails or bool(prober.oracle.failure.nodes)
         self._constant_outputs = [
-            name for name in prober.pieces.case.model.output_names if name in self._index.constants
+            name for name in prober.subgraphs.case.model.output_names if name in self._index.constants
         ]
         if not self._constant_outputs:
             prober.remember(self._left, whole)
@@ -78,10 +78,10 @@ class _FaultSearch:
         return Location(tuple(faults), border, tuple(self._layers), notes, harmless, tuple(self._fused))
 
     def _expose(self) -> None:
-        oracle, pieces = self._prober.oracle, self._prober.pieces
-        if case := exposed_case(pieces.slicer, self._prober.failed.outcome.numerics.precision):
+        oracle, subgraphs = self._prober.oracle, self._prober.subgraphs
+        if case := exposed_case(subgraphs.slicer, self._prober.failed.outcome.numerics.precision):
             self._exposed = oracle.run(oracle.b, case)
-            self._layers = own_errors(oracle, pieces, self._exposed)
+            self._layers = own_errors(oracle, subgraphs, self._exposed)
 
     def _follow_suspects(self) -> Border | None:
         worst_first = sorted(self._layers, key=lambda layer: -(layer.own_ratio or 0))

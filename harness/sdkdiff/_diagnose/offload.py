@@ -13,7 +13,7 @@ from sdkdiff._graph.index import GraphIndex, node_label, subgraphs
 
 def locate_moves(prober: Prober, *, lost_only: bool) -> Location:
     """With `lost_only`, just the nodes that fell back to the host, which takes one run on each side."""
-    seen, index = prober.oracle.seen, prober.pieces.index
+    seen, index = prober.oracle.seen, prober.subgraphs.index
     before, after = seen.a.placement if seen.a else {}, seen.b.placement
     labels = _lost(before, after) if lost_only else moved_nodes(before, after)
     owners = _owners(index)
@@ -35,11 +35,11 @@ def _lost_by_themselves(prober: Prober, nodes: Sequence[int]) -> list[int]:
     if len(nodes) < 2 or not oracle.control:
         return []
     try:
-        apart, _ = prober.pieces.side_by_side([[node] for node in nodes])
+        apart, _ = prober.subgraphs.side_by_side([[node] for node in nodes])
     except CaseError:
         return []
     lost = _lost(oracle.run(oracle.control, apart).placement, oracle.run(oracle.b, apart).placement)
-    return [node for node in nodes if prober.pieces.index.labels[node] in lost]
+    return [node for node in nodes if prober.subgraphs.index.labels[node] in lost]
 
 
 def _owners(index: GraphIndex) -> dict[str, int]:

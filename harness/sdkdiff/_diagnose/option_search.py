@@ -44,7 +44,7 @@ def options_to_try(b: Toolchain, typed: Iterable[str]) -> dict[str, list[OptionV
 
 
 def search_options(runs: Trials, leads: Leads, *, try_all: bool) -> list[Trial]:
-    """The trials that are worth showing. Without `try_all`, those that cannot beat a cure in hand are left out."""
+    """The trials that are worth showing. Without `try_all`, those that cannot beat a workaround are left out."""
     return _OptionSearch(runs, leads, try_all).run()
 
 
@@ -65,7 +65,7 @@ def best_workaround(trials: Sequence[Trial]) -> Trial | None:
 
     # Fewer bits can only hide a fault in more noise.
     precise = [trial for trial in trials if not trial.precision.coarser_than(start.precision)]
-    return min((trial for trial in precise if trial.cures), key=rank, default=None)
+    return min((trial for trial in precise if trial.works_around), key=rank, default=None)
 
 
 def _size(toolchain: Toolchain, name: str, value: OptionValue) -> float:
@@ -105,26 +105,26 @@ class _OptionSearch:
     def run(self) -> list[Trial]:
         knobs = self._knobs
         self._try_options()
-        if self._try_all or not self._cured_for_free:
+        if self._try_all or not self._has_free_workaround:
             self._try_optimiser()
         # Another calibration may shrink a fault in a node, but never mends it.
-        if not self._cured_for_free and self._runs.start.precision.is_fixed_point and not self._leads.nodes:
+        if not self._has_free_workaround and self._runs.start.precision.is_fixed_point and not self._leads.nodes:
             self._try_each(Knob.CALIBRATION, knobs.calibration)
-        if not self._cured_for_free:
+        if not self._has_free_workaround:
             self._try_single_layers()
-        if self._try_all or not self._cured_at_same_precision:
+        if self._try_all or not self._has_workaround_at_same_precision:
             self._try_each(Knob.HOST_ONLY, [knobs.host_only] if knobs.host_only else [])
             self._try_each(Knob.PRECISION, precision_settings(self._runs.b))
         return self._trials
 
     @property
-    def _cured_at_same_precision(self) -> bool:
-        return any(trial.cures and trial.precision is self._runs.start.precision for trial in self._trials)
+    def _has_workaround_at_same_precision(self) -> bool:
+        return any(trial.works_around and trial.precision is self._runs.start.precision for trial in self._trials)
 
     @property
-    def _cured_for_free(self) -> bool:
+    def _has_free_workaround(self) -> bool:
         start = self._runs.start
-        same = [trial for trial in self._trials if trial.cures and trial.precision is start.precision]
+        same = [trial for trial in self._trials if trial.works_around and trial.precision is start.precision]
         return any((trial.offloaded or 0) >= (start.offloaded or 0) for trial in same)
 
     def _show(self, trial: Trial | None) -> None:
@@ -142,7 +142,7 @@ class _OptionSearch:
             name: values for name, values in {**swept, **self._knobs.worth_trying}.items() if name not in precision
         }
         for name, values in (*self._leads.extra_options.items(), *suggested.items()):
-            if self._try_all or not self._cured_for_free:
+            if self._try_all or not self._has_free_workaround:
                 self._try_each(Knob.OPTION, ({name: value} for value in values))
 
     def _try_optimiser(self) -> None:
@@ -154,11 +154,11 @@ class _OptionSearch:
         for level in levels:
             tried.append(trial := self._runs.attempt(Knob.LEVEL, {knobs.optimization: level}))
             self._show(trial)
-            if not self._try_all and not (trial and trial.cures):
+            if not self._try_all and not (trial and trial.works_around):
                 break
         # A listed pass belongs to some level. One that B says it applied may be applied at every level.
         if knobs.disable_passes and (
-            self._runs.start.passes or not tried or any(each and each.cures for each in tried)
+            self._runs.start.passes or not tried or any(each and each.works_around for each in tried)
         ):
             self._try_passes()
 
@@ -184,14 +184,14 @@ class _OptionSearch:
                 return
 
     def _try_fewest(self, items: list[str], attempt: Callable[[list[str]], Trial | None], most: int) -> bool:
-        """Shows the fewest of `items` that cure it, if all of them do."""
+        """Shows the fewest of `items` that get round it, if all of them do."""
 
-        def cures(chosen: list[str]) -> bool:
+        def works_around(chosen: list[str]) -> bool:
             trial = attempt(chosen)
-            return bool(trial and trial.cures)
+            return bool(trial and trial.works_around)
 
-        if not items or not cures(items):
+        if not items or not works_around(items):
             return False
-        fewest = answer_alone(smallest_subset(items, most=most), cures)
+        fewest = answer_alone(smallest_subset(items, most=most), works_around)
         self._show(attempt(sorted(fewest, key=items.index)))
         return True

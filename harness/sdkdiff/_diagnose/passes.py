@@ -1,4 +1,4 @@
-"""Finding optimiser passes whose turning off cures a failure.
+"""Finding optimiser passes whose turning off gets round a failure.
 
 Candidates are those that the profile lists and those that B says it applied. Two things keep this from being one
 bisection: with a pass off another may take its place with the same fault, and B may need some passes to compile at all.
@@ -24,7 +24,7 @@ Without = Callable[[list[str]], Trial | None]
 
 
 def curing_passes(start: Trial, listed: Sequence[str], operators: Collection[str], without: Without) -> list[str]:
-    """Some that cure it together, the likeliest first, or none. `operators` are those at fault."""
+    """Some that get round it together, the likeliest first, or none. `operators` are those at fault."""
     words = [_WORDS_IN_PASS_NAMES.get(operator, (operator.lower(),)) for operator in set(operators)]
 
     def affinity(name: str) -> int:
@@ -44,7 +44,7 @@ def curing_passes(start: Trial, listed: Sequence[str], operators: Collection[str
 def _with_successors(names: list[str], start: Trial, without: Without) -> list[str]:
     for _ in range(_MOST_ROUNDS):
         trial = without(names)
-        if trial and trial.cures:
+        if trial and trial.works_around:
             return names
         successors = [name for name in trial.passes if name not in (*names, *start.passes)] if trial else []
         if not successors:

@@ -58,7 +58,7 @@ def check_setup(checker: Checker, toolchain: Toolchain) -> Iterator[Finding]:
 
 
 def _check(checker: Checker, toolchain: Toolchain, probe: Probe) -> Checked:
-    return checker.check(toolchain, probe.case, confirm=False, pieces=False)
+    return checker.check(toolchain, probe.case, confirm=False, layerwise=False)
 
 
 def _release(toolchain: Toolchain, version: str) -> Finding:

@@ -1,4 +1,4 @@
-"""Running the case on B under other options, and telling whether that cures it."""
+"""Running the case on B under other options, and telling whether that gets round it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -40,7 +40,7 @@ class Trial:
     """The options that differ from B's, by canonical name."""
     toolchain: Toolchain
     status: Status
-    cures: bool
+    works_around: bool
     """Not the same as passing: B can pass and yet be worse than A."""
     precision: Precision
     offloaded: float | None
@@ -80,7 +80,7 @@ class Trials:
         # A subgraph that is within its budget clears a fault, but one layer as good as A's does not clear the others.
         self._layerwise = bool(oracle.failure.nodes) and (subgraph is None or bool(oracle.failure.worse))
         self.b, failed = oracle.b, oracle.seen.b
-        self.start = _trial(Knob.AS_GIVEN, {}, self.b, oracle.failure.b.status, failed.outcome, cures=False)
+        self.start = _trial(Knob.AS_GIVEN, {}, self.b, oracle.failure.b.status, failed.outcome, works_around=False)
         self.start = replace(self.start, score=_score(failed))
         self._tried: dict[frozenset[object], Trial] = {frozenset(): self.start}
 
@@ -98,11 +98,11 @@ class Trials:
         if key not in self._tried:
             self._progress.stage = f"trying {knob}"
             answer, outcome = self._ask(toolchain)
-            cures = answer.cured and self._offloads_enough(outcome)
-            trial = _trial(knob, changes, toolchain, answer.b.status, outcome, cures=cures)
+            works_around = answer.gone and self._offloads_enough(outcome)
+            trial = _trial(knob, changes, toolchain, answer.b.status, outcome, works_around=works_around)
             on_subgraph = bool(self._subgraph and answer.case is self._subgraph.case)
             self._tried[key] = replace(trial, score=_score(answer.b), on_subgraph=on_subgraph)
-            if cures:
+            if works_around:
                 self._progress.on_finding(f"that it does not fail on {toolchain.label}")
         return self._tried[key]
 
@@ -123,11 +123,11 @@ class Trials:
         subgraph = self._subgraph
         if subgraph and not subgraph.whole_shows_it:
             part = subgraph.oracle.ask(subgraph.case, b=toolchain)
-            if not part.cured:
+            if not part.gone:
                 return part, part.b.outcome
         whole = self._oracle.ask(b=toolchain, layerwise=self._layerwise)
         noisy = whole.b.outcome.numerics.precision is not Precision.FLOAT32
-        if subgraph and subgraph.whole_shows_it and whole.cured and noisy:
+        if subgraph and subgraph.whole_shows_it and whole.gone and noisy:
             part = subgraph.oracle.ask(subgraph.case, b=toolchain)
             if part.fails:
                 return part, whole.b.outcome
@@ -144,7 +144,13 @@ def _score(checked: Checked) -> float | None:
 
 
 def _trial(
-    knob: Knob, changes: Mapping[str, OptionValue], b: Toolchain, status: Status, outcome: Outcome, *, cures: bool
+    knob: Knob,
+    changes: Mapping[str, OptionValue],
+    b: Toolchain,
+    status: Status,
+    outcome: Outcome,
+    *,
+    works_around: bool,
 ) -> Trial:
     precision, offloaded = outcome.numerics.precision, outcome.offloaded_share
-    return Trial(knob, changes, b, status, cures, precision, offloaded, outcome.facts, outcome.passes)
+    return Trial(knob, changes, b, status, works_around, precision, offloaded, outcome.facts, outcome.passes)

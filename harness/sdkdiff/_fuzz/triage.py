@@ -51,7 +51,7 @@ class Triage:
             seen.workaround and seen.workaround.name: seen for seen in reversed(held) if seen.fits(suspect, signature)
         }
         for seen in sorted(alike.values(), key=lambda seen: seen.workaround is None)[:_MOST_WORKAROUNDS_TRIED]:
-            if not seen.workaround or Oracle(self._checker, suspect.seen).ask(b=seen.workaround).cured:
+            if not seen.workaround or Oracle(self._checker, suspect.seen).ask(b=seen.workaround).gone:
                 return seen
         return None
 

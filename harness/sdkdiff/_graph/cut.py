@@ -60,17 +60,17 @@ def cut(model: Model, region: Region, declarations: Mapping[str, onnx.ValueInfoP
 def cut_out(model: Model, region: Region, declarations: Mapping[str, onnx.ValueInfoProto]) -> onnx.ModelProto:
     index = model.index
     needed = {name for position in region.nodes for name in index.reads[position]}.union(region.outputs)
-    piece = onnx.ModelProto(ir_version=max(model.proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS))
-    piece.opset_import.extend(model.proto.opset_import)
-    piece.functions.extend(model.proto.functions)
-    graph = piece.graph
+    cut_out = onnx.ModelProto(ir_version=max(model.proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS))
+    cut_out.opset_import.extend(model.proto.opset_import)
+    cut_out.functions.extend(model.proto.functions)
+    graph = cut_out.graph
     graph.name = index.graph.name or "piece"
     graph.node.extend(index.nodes[position] for position in region.nodes)
     graph.initializer.extend(tensor for name, tensor in index.initializers.items() if name in needed)
     graph.sparse_initializer.extend(item for item in index.graph.sparse_initializer if item.values.name in needed)
     graph.input.extend(declarations[name] for name in region.inputs)
     graph.output.extend(declarations[name] for name in region.outputs)
-    return piece
+    return cut_out
 
 
 def with_outputs(model: Model, tensors: Iterable[str]) -> Model:

@@ -55,7 +55,7 @@ class Cutter:
         chosen.update(at for at in after if index.nodes[at].op_type == "QuantizeLinear")
         return sorted(chosen)
 
-    def piece(self, nodes: Sequence[int]) -> Case | None:
+    def subgraph(self, nodes: Sequence[int]) -> Case | None:
         """None if the reference cannot give the tensors on its border."""
         region = region_of(self.index, nodes)
         if data_outputs := [name for name in region.outputs if name not in self._geometry]:
@@ -63,7 +63,7 @@ class Cutter:
         if not region.outputs:
             return None
         try:
-            draft = Draft(dataclasses.replace(self._slicer.piece_of(region), tolerances=self.case.tolerances))
+            draft = Draft(dataclasses.replace(self._slicer.subgraph_of(region), tolerances=self.case.tolerances))
         except CaseError:
             return None
         has_data = not self._geometry.issuperset(region.inputs)
@@ -99,7 +99,7 @@ def all_equal(arrays: Sequence[Array]) -> bool:
 
 
 def explains(part: Failing, whole: Failing, reference: Reference) -> bool:
-    """Whether B's wrong outputs of a piece, carried through the rest by the reference, resemble its error on the whole.
+    """Whether B's wrong outputs of a subgraph, carried on by the reference, resemble its error on the whole.
 
     True when that cannot be worked out.
     """

@@ -20,7 +20,7 @@ def cut_to_named_nodes(search: Search) -> None:
         for group in dict.fromkeys([labels[:1], labels] if search.layer_by_layer else [labels]):
             nodes = [position for position, label in enumerate(cutter.index.labels) if label in group]
             for kept in (nodes, cutter.with_quantisers(nodes)):
-                if (piece := cutter.piece(kept)) and search.attempt_graph(piece):
+                if (subgraph := cutter.subgraph(kept)) and search.attempt_graph(subgraph):
                     return
 
 
@@ -90,10 +90,10 @@ def drop_outputs(search: Search) -> None:
 
 
 def _keep(search: Search, cutter: Cutter, nodes: Sequence[int]) -> bool:
-    piece, whole = cutter.piece(nodes), search.steps[-1]
-    if piece is None or len(piece.model.index.nodes) >= len(whole.case.model.index.nodes):
+    subgraph, whole = cutter.subgraph(nodes), search.steps[-1]
+    if subgraph is None or len(subgraph.model.index.nodes) >= len(whole.case.model.index.nodes):
         return False
-    return search.attempt_graph(piece, lambda part: explains(part, whole, search.reference))
+    return search.attempt_graph(subgraph, lambda part: explains(part, whole, search.reference))
 
 
 def _bypasses(cutter: Cutter) -> dict[str, int]:

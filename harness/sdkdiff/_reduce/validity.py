@@ -23,7 +23,7 @@ class Validity:
     def __init__(self, oracle: Oracle) -> None:
         original = oracle.case
         self._reference = reference = oracle.reference
-        # Stored outputs that agree with the reference settle any dispute with the second opinion, for pieces too.
+        # Stored outputs that agree with the reference settle any dispute with the second opinion, for subgraphs too.
         self._vouched_for = bool(original.expected) and oracle.status_on(reference.toolchain).passing
         self._standards = [test for test in (_well_formed, _well_typed, _windows_fit) if test(original.model)]
         outputs = _arrays(reference.outputs(original))

@@ -18,7 +18,7 @@ from sdkdiff._repair.extents import Rewritten, extents
 from sdkdiff._repair.graph import Graph
 from sdkdiff._repair.proof import Proof
 from sdkdiff._repair.result import Repair
-from sdkdiff._repair.trials import Trials, is_cured
+from sdkdiff._repair.trials import Trials, is_mended
 
 DEFAULT_MOST_RUNS = 100
 _RUNS_TO_FIND_NODES = (8, 50)
@@ -74,7 +74,7 @@ class _Search:
         trials = Trials(oracle, self._may_run, self._on_trial)
         while plan := _plan(trials, suspects):
             results = self._check(trials.graph, so_far, plan)
-            if results and is_cured(results[-1][1]):
+            if results and is_mended(results[-1][1]):
                 return results[-1]
             if not self._may_run():
                 return None
@@ -88,11 +88,11 @@ class _Search:
         return self._detour(trials.graph, so_far, suspects) if may_detour else None
 
     def _detour(self, graph: Graph, so_far: Rewritten, suspects: _Suspects) -> _Result | None:
-        """No rewrite cures it, but one may trade the faulty operator for others whose fault a second gets round."""
+        """No rewrite mends it, but one may trade the faulty operator for others whose fault a second gets round."""
         trades = [one for groups in _by_operators(graph, suspects) for one in candidates(graph, groups) if one.trades]
         for candidate in trades[:_MOST_DETOURS]:
             results = self._check(graph, so_far, [candidate]) if self._may_run() else []
-            if results and is_cured(results[-1][1]):
+            if results and is_mended(results[-1][1]):
                 return results[-1]
             left = self._what_is_left(results[0][1]) if results else None
             if left and (found := self._mend(left[0], results[0][0], left[1], may_detour=False)):
@@ -100,13 +100,13 @@ class _Search:
         return None
 
     def _check(self, graph: Graph, so_far: Rewritten, plan: list[Candidate]) -> list[_Result]:
-        """What B makes of the whole model, for each extent of the plan up to the first that is cured."""
+        """What B makes of the whole model, for each extent of the plan up to the first that is mended."""
         results = []
         for rewritten in extents(graph, so_far, plan):
             if self._proof.objection(rewritten.case.model):
                 continue
             results.append((rewritten, self._oracle.ask(rewritten.case, confirm=True, layerwise=True)))
-            if is_cured(results[-1][1]) or not self._may_run():
+            if is_mended(results[-1][1]) or not self._may_run():
                 break
         return results
 
@@ -124,7 +124,7 @@ class _Search:
         for runs in budgets if len(oracle.case.model.index.live_nodes) > 1 else ():
             limit = min(oracle.runs + runs, self._most_runs)
             try:
-                found = explain_failure(oracle, Effort(cures=False, table=False, most_runs=limit))
+                found = explain_failure(oracle, Effort(workarounds=False, table=False, most_runs=limit))
             except UsageError:
                 break  # A rewritten model can fail in a way that cannot be searched.
             if found.faults or oracle.runs < limit:
@@ -152,7 +152,7 @@ def _by_operators(graph: Graph, suspects: _Suspects) -> list[list[Group]]:
 
 def _plan(trials: Trials, suspects: _Suspects) -> list[Candidate]:
     kinds = _by_operators(trials.graph, suspects)
-    return [cure for groups in kinds for cure in trials.cures_for(groups, cut_out=suspects.fail_alone)]
+    return [fix for groups in kinds for fix in trials.fixes_for(groups, cut_out=suspects.fail_alone)]
 
 
 def _is_among(candidate: Candidate, rewritten: Case, suspects: _Suspects) -> bool:

@@ -19,7 +19,7 @@ _MOST_GROUPS_IN_A_TRIAL = 8
 
 
 @dataclass(frozen=True)
-class Cure:
+class Fix:
     candidate: Candidate
     offloaded: float
     """The share of the trial's work; 1 where B has no accelerator."""
@@ -27,9 +27,9 @@ class Cure:
     """How many more nodes than before run on the host."""
 
 
-def is_cured(answer: Answer) -> bool:
+def is_mended(answer: Answer) -> bool:
     """To be no worse than a failing A is not enough: a repair must be right."""
-    return answer.cured and answer.b.status.passing
+    return answer.gone and answer.b.status.passing
 
 
 class Trials:
@@ -42,7 +42,7 @@ class Trials:
         self._results: dict[str, tuple[float, int] | None] = {}
         self._refuted: set[tuple[str, str, Group]] = set()
 
-    def cures_for(self, groups: Sequence[Group], *, cut_out: bool) -> list[Candidate]:
+    def fixes_for(self, groups: Sequence[Group], *, cut_out: bool) -> list[Candidate]:
         """For groups of the same operators: the best candidate, then the best for those that it leaves, and so on."""
         chosen: list[Candidate] = []
         while groups and (best := self._best(groups, cut_out)):
@@ -55,27 +55,27 @@ class Trials:
         self._refuted.update((candidate.rewrite.name, candidate.role, group) for group in candidate.sites)
 
     def _best(self, groups: Sequence[Group], cut_out: bool) -> Candidate | None:
-        cures: list[Cure] = []
+        fixes: list[Fix] = []
         for candidate in candidates(self.graph, groups):
             if any((candidate.rewrite.name, candidate.role, group) in self._refuted for group in candidate.sites):
                 continue
-            if cure := self._try(candidate, cut_out):
+            if fix := self._try(candidate, cut_out):
                 # The later candidates change more, so they can win only by offloading more.
-                if cure.nodes_lost <= 0:
+                if fix.nodes_lost <= 0:
                     return candidate
-                cures.append(cure)
-        return max(cures, key=lambda cure: (cure.offloaded, -cure.nodes_lost)).candidate if cures else None
+                fixes.append(fix)
+        return max(fixes, key=lambda fix: (fix.offloaded, -fix.nodes_lost)).candidate if fixes else None
 
-    def _try(self, candidate: Candidate, cut_out: bool) -> Cure | None:
+    def _try(self, candidate: Candidate, cut_out: bool) -> Fix | None:
         if cut_out and (subgraph := self._subgraph(candidate)):
             oracle, (case, labels) = self._prober.oracle, subgraph
         else:
             oracle, case, labels = self._oracle, applied(self.graph.case, candidate.all_sites), self.graph.index.labels
         if case.run_digest not in self._results and self._may_run():
             self._on_trial(candidate.rewrite.name)
-            self._results[case.run_digest] = self._offload_if_cured(oracle, case, labels)
+            self._results[case.run_digest] = self._offload_if_mended(oracle, case, labels)
         result = self._results.get(case.run_digest)
-        return Cure(candidate, *result) if result else None
+        return Fix(candidate, *result) if result else None
 
     def _subgraph(self, candidate: Candidate) -> tuple[Case, list[str]] | None:
         """Rewritten, and held to the original's outputs. Also the labels that its nodes had."""
@@ -91,7 +91,7 @@ class Trials:
         if taken.issuperset(index.live_nodes):
             return None
         with contextlib.suppress(CaseError, KeyError):
-            original = self._prober.settled(self._prober.pieces.side_by_side(parts)[0])
+            original = self._prober.settled(self._prober.subgraphs.side_by_side(parts)[0])
             graph = Graph(original, self.graph.reference)
             found = [candidate.rewrite.at(graph, graph.index.producer[name]) for name in anchors]
             if all(found):
@@ -99,9 +99,9 @@ class Trials:
                 return applied(original, cut.all_sites), [index.labels[position] for position in taken]
         return None
 
-    def _offload_if_cured(self, oracle: Oracle, case: Case, labels: list[str]) -> tuple[float, int] | None:
+    def _offload_if_mended(self, oracle: Oracle, case: Case, labels: list[str]) -> tuple[float, int] | None:
         answer = oracle.ask(case)
-        if not is_cured(answer):
+        if not is_mended(answer):
             return None
         offload = answer.b.offload
         if offload is None or offload.denied == 1:

@@ -27,16 +27,16 @@ def merge_runs(folders: Sequence[Path], destination: Path) -> Run:
             raise UsageError(f"{folder} is not part of the same run as {folders[0]}: {difference}.")
     _check_complete(parts)
     refuse_leftovers([(folder, part.header) for folder, part in parts])
-    pieces: dict[int, list[CaseRecord]] = defaultdict(list)
+    of_parts: dict[int, list[CaseRecord]] = defaultdict(list)
     for folder, part in parts:
         for case in part.cases:
-            pieces[case.position].append(case)
+            of_parts[case.position].append(case)
         _copy_outcomes(part, folder, destination)
     header = _joined_header([part.header for _, part in parts])
     # Format 1 kept no outputs of passes, so its parts can be compared by their verdicts alone.
     can_compare = all(part.header.format > 1 for _, part in parts)
     cases = []
-    for _, found in sorted(pieces.items()):
+    for _, found in sorted(of_parts.items()):
         joined = _joined_case(found, header)
         cases.append(_compared(joined, header, destination) if len(found) > 1 and can_compare else joined)
     return Run(header, cases)
@@ -117,9 +117,9 @@ def _joined_header(headers: Sequence[Header]) -> Header:
     return dataclasses.replace(whole, sides=sides, started=started, cpu=cpu)
 
 
-def _joined_case(pieces: Sequence[CaseRecord], header: Header) -> CaseRecord:
-    if len({piece.digest for piece in pieces if piece.digest}) > 1:
-        raise UsageError(f"the parts ran different models or inputs as the case {pieces[0].name}. Run them again.")
+def _joined_case(of_parts: Sequence[CaseRecord], header: Header) -> CaseRecord:
+    if len({part.digest for part in of_parts if part.digest}) > 1:
+        raise UsageError(f"the parts ran different models or inputs as the case {of_parts[0].name}. Run them again.")
     order: Mapping[tuple[int, str], int] = {
         (group, variant): at for group, variants in enumerate(header.variants) for at, variant in enumerate(variants)
     }
@@ -128,12 +128,12 @@ def _joined_case(pieces: Sequence[CaseRecord], header: Header) -> CaseRecord:
         group = header.sides[side].group
         return group, order[group, variant], side
 
-    runs = sorted((run for piece in pieces for run in piece.runs), key=lambda run: place(run.variant, run.side))
+    runs = sorted((run for part in of_parts for run in part.runs), key=lambda run: place(run.variant, run.side))
     return dataclasses.replace(
-        max(pieces, key=lambda piece: (bool(piece.digest), bool(piece.metric))),
+        max(of_parts, key=lambda part: (bool(part.digest), bool(part.metric))),
         runs=tuple(runs),
-        explained=tuple(item for piece in pieces for item in piece.explained),
-        details=tuple(item for piece in pieces for item in piece.details),
+        explained=tuple(item for part in of_parts for item in part.explained),
+        details=tuple(item for part in of_parts for item in part.details),
     )
 
 

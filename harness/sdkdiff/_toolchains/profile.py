@@ -80,7 +80,7 @@ class Profile(Schema):
     cacheable: bool = True
     """False: cache only under a version. Written as true: cache even what sdkdiff cannot fully know."""
     takes_any_model: bool = True
-    """It can run models that sdkdiff makes, such as pieces of a case."""
+    """It can run models that sdkdiff makes, such as subgraphs of a case."""
     open_options: bool | Literal["warn"] = False
     """Options that are not declared are passed on as text. With `warn`, each run says so."""
     max_ir: int | None = None

@@ -36,24 +36,24 @@ class _Excess:
     of_whole: bool = True
 
 
-def by_budget(name: str, arrays: Sequence[Array], target: Target, noise: Noise, slack: float) -> Finding:
-    """`slack` widens every limit, for a reference that has noise of its own."""
+def by_budget(name: str, arrays: Sequence[Array], target: Target, noise: Noise, widening: float) -> Finding:
+    """`widening` multiplies every limit, for a reference that has noise of its own."""
     if noise.labels:
-        return _labels(name, target.differs(arrays), target.averaged, noise, slack)
-    limits = _Limits(target, noise, slack)
+        return _labels(name, target.differs(arrays), target.averaged, noise, widening)
+    limits = _Limits(target, noise, widening)
     error = limits.error(arrays)
     largest = float(error.max(initial=0))
     if math.isinf(largest):
         return not_finite(name, arrays, np.isinf(error))
     if not target.is_float and not largest and not noise.spread.any():
         return by_equality(name, arrays, target.arrays)  # 64-bit integers can differ by less than float64 shows.
-    worst, found = limits.worst(arrays, error), pattern(arrays, target, noise, slack)
+    worst, found = limits.worst(arrays, error), pattern(arrays, target, noise, widening)
     step = noise.step or (1.0 if noise.discontinuous and not target.is_float else 0.0)
     ratio, steps = worst.ratio, largest / step if step else None
     if ratio <= 1 and not found:
         share = limits.of["RMS"] / target.rms if target.rms else 0.0
-        blind = limits.pass_half_the_reference()
-        return Finding(name, ratio, steps=steps, blind=blind, noise_share=share, noisy=True)
+        insensitive = limits.pass_half_the_reference()
+        return Finding(name, ratio, steps=steps, insensitive=insensitive, noise_share=share, noisy=True)
     excess = f"is {_times(ratio)} the noise budget" if math.isfinite(ratio) else "where it must be exact"
     excess = f"{worst.words} {excess}"
     problem = f"{found} ({excess})" if found and ratio > 1 else found or f"is wrong: {excess}"
@@ -64,8 +64,8 @@ def by_budget(name: str, arrays: Sequence[Array], target: Target, noise: Noise, 
 class _Limits:
     """A margin times the worst simulation, but never so little that the last bit of the output would decide."""
 
-    def __init__(self, target: Target, noise: Noise, slack: float) -> None:
-        self._target, self._noise, self._slack = target, noise, slack
+    def __init__(self, target: Target, noise: Noise, widening: float) -> None:
+        self._target, self._noise, self._widening = target, noise, widening
         self._step = step = max(noise.coarsest_step, target.last_decimal)
         relative = FLOOR if target.is_float else 0.0
         self._rounding = rounding = relative * (target.rms + target.median)
@@ -76,7 +76,7 @@ class _Limits:
         }
         if noise.quantised and "typical" in noise.worst:
             floors["typical"] = step / 2 + rounding
-        self.of = {name: slack * max(MARGIN * noise.worst.get(name, 0.0), floor) for name, floor in floors.items()}
+        self.of = {name: widening * max(MARGIN * noise.worst.get(name, 0.0), floor) for name, floor in floors.items()}
 
     def error(self, arrays: Sequence[Array]) -> Array:
         """With none where rounding alone brings or removes NaN and Inf."""
@@ -114,7 +114,7 @@ class _Limits:
         least = max(max(_QUIETEST_SLICE * noise.worst["RMS"], self._step / 2) + self._rounding, at_edges)
         if not least:
             return None
-        ratios = sizes / (self._slack * _SLICE_MARGIN * np.maximum(noise.slices, least))
+        ratios = sizes / (self._widening * _SLICE_MARGIN * np.maximum(noise.slices, least))
         at = int(ratios.argmax())
         where = f" at {target.slice_name(at)}" if ratios[at] > 1 else ""
         return _Excess(float(ratios[at]), f"RMS error {sizes[at]:.3g}{where}")
@@ -124,7 +124,7 @@ class _Limits:
         noise, target = self._noise, self._target
         if not noise.rounding:
             return None
-        relative, margin = noise.rounding if target.is_float else 0.0, self._slack * _VALUE_MARGIN
+        relative, margin = noise.rounding if target.is_float else 0.0, self._widening * _VALUE_MARGIN
 
         def floor(right: Array) -> Array:
             return np.asarray(relative * (finite_size(right) + target.median) + self._step + SMALLEST_NORMAL)
@@ -153,16 +153,18 @@ def _ratio(size: float, limit: float) -> float:
     return size / limit if limit else math.inf if size else 0.0
 
 
-def _labels(name: str, differs: Array, averaged: slice, noise: Noise, slack: float) -> Finding:
+def _labels(name: str, differs: Array, averaged: slice, noise: Noise, widening: float) -> Finding:
     """A choice may change only where it is a near tie, which is where some simulation changed it too."""
     changed, most = int(np.count_nonzero(differs[averaged])), noise.worst.get("changed", 0.0)
     clear = int(np.count_nonzero(differs & (noise.spread == 0)))
     # A count varies by about its root.
-    limit, clear_limit = slack * (MARGIN * most + 2 * math.sqrt(most)), slack * _STRAYS_PER_LABEL * most
+    limit, clear_limit = widening * (MARGIN * most + 2 * math.sqrt(most)), widening * _STRAYS_PER_LABEL * most
     if changed <= limit and clear <= clear_limit:
-        blind = bool(noise.spread.all()) and limit >= differs[averaged].size
+        insensitive = bool(noise.spread.all()) and limit >= differs[averaged].size
         share = most / differs[averaged].size if most else 0.0
-        return Finding(name, changed / limit if changed else 0.0, blind=blind, noise_share=share, noisy=changed > 0)
+        return Finding(
+            name, changed / limit if changed else 0.0, insensitive=insensitive, noise_share=share, noisy=changed > 0
+        )
     problem = f"is wrong at {np.count_nonzero(differs)} of {differs.size} values"
     if most:
         problem += f", {clear} of them far from a tie" if clear > clear_limit else f"; noise changes at most {most:.0f}"

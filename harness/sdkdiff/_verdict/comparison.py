@@ -23,7 +23,7 @@ from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.structure import aligned
 from sdkdiff._verdict.verdict import Symptom, Verdict
 
-_FAR_FROM_BLIND = 0.25
+_FAR_FROM_INSENSITIVE = 0.25
 """As a share of the output. More simulations would have to double such a budget for it to pass half the output."""
 _NO_ANSWER = (
     "the right answer for {} is all NaN, so it cannot show a fault. Give inputs that suit the model, with --inputs"
@@ -36,10 +36,10 @@ class Standard:
 
     expected: Sequence[Sample]
     numerics: Numerics
-    slack: float = 1.0
+    widening: float = 1.0
     exact: bool = False
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
-    further_slack: Mapping[str, float] = field(default_factory=dict)
+    further_widening: Mapping[str, float] = field(default_factory=dict)
     """By output."""
 
 
@@ -77,7 +77,7 @@ class Comparison:
 
     def verdict(self) -> Verdict:
         worst, findings = self.worst, self.findings
-        blind = next((finding for finding in findings if finding.blind), None)
+        insensitive = next((finding for finding in findings if finding.insensitive), None)
         status, reason = Status.PASS, ""
         if self._unanswered:
             return Verdict(
@@ -87,9 +87,11 @@ class Comparison:
             others = sum(finding.failed for finding in findings) - 1
             status, reason = Status.MISMATCH, f"{worst.output} {worst.problem}"
             reason += f"; {others} more of the {len(findings)} outputs also wrong" if others else ""
-        elif blind:
+        elif insensitive:
             status = Status.INCONCLUSIVE
-            reason = f"the model is so noisy at this precision that {blind.output} would pass even if it were halved"
+            reason = (
+                f"the model is so noisy at this precision that {insensitive.output} would pass even if it were halved"
+            )
         return Verdict(
             status,
             reason,
@@ -111,7 +113,7 @@ class Comparison:
             return self._misshapen(arrays)
         if len(void := [row for row, array in zip(rows, expected, strict=True) if _is_all_nan(array)]) == len(rows):
             self._unanswered.append(name)
-            return Finding(name, blind=True)
+            return Finding(name, insensitive=True)
         if void:
             self._notes.append(f"the right {name} is all NaN in {len(void)} of {len(rows)} samples, which show nothing")
         self._pairs.extend(zip(arrays, expected, strict=True))
@@ -130,13 +132,13 @@ class Comparison:
     def _by_budget(self, name: str, arrays: Sequence[Array], target: Target, doubted: tuple[str, ...] = ()) -> Finding:
         """A failure that more simulations could clear is noted, to be judged again with the others like it."""
         noise = self._noise(name, target, doubted)
-        slack = self._standard.slack * self._standard.further_slack.get(name, 1.0)
-        finding = by_budget(name, arrays, target, noise, slack)
-        is_clear = not (finding.failed or finding.blind) and finding.noise_share < _FAR_FROM_BLIND
+        widening = self._standard.widening * self._standard.further_widening.get(name, 1.0)
+        finding = by_budget(name, arrays, target, noise, widening)
+        is_clear = not (finding.failed or finding.insensitive) and finding.noise_share < _FAR_FROM_INSENSITIVE
         if not is_clear if self._effort is Effort.QUICK else finding.failed and not finding.certain:
             self._doubted[name] = (arrays, target)
         if finding.failed and noise.shape_varies:
-            return Finding(name, blind=True, noisy=True)
+            return Finding(name, insensitive=True, noisy=True)
         return dataclasses.replace(finding, noisy=False) if self._float32 and not finding.failed else finding
 
     def _noise(self, name: str, target: Target, doubted: tuple[str, ...]) -> Noise:
@@ -166,7 +168,7 @@ class Comparison:
         if not (noise and noise.shape_varies):
             return finding
         self._notes.append(f"{name} {finding.problem}, and rounding alone changes its shape")
-        return Finding(name, blind=True, noisy=True)
+        return Finding(name, insensitive=True, noisy=True)
 
 
 def _is_all_nan(array: Array) -> bool:

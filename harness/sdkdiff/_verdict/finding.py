@@ -15,7 +15,7 @@ class Finding:
     problem: str = ""
     """Reads on from the output's name."""
     steps: float | None = None
-    blind: bool = False
+    insensitive: bool = False
     """It passes, but so would the reference halved."""
     noise_share: float = 0.0
     """The limit on the RMS error, as a share of the output's own RMS."""

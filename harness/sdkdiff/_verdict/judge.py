@@ -121,13 +121,13 @@ class Judge:
 
     def _standard(self, case: Case, outcome: Outcome) -> Standard:
         policy = self._policy
-        numerics, slack = outcome.numerics, 1.0
+        numerics, widening = outcome.numerics, 1.0
         if policy.reference:
             other = self.reference.outcome_on(policy.reference, case).numerics
             ours, theirs = coarsest_of(numerics), coarsest_of(other)
-            slack = _BOTH_NOISY if ours is theirs else 1.0
+            widening = _BOTH_NOISY if ours is theirs else 1.0
             numerics = numerics if coarsest(ours, theirs) is ours else other
-        return Standard(self.reference.outputs(case), numerics, slack, policy.exact, policy.tolerances_for(case))
+        return Standard(self.reference.outputs(case), numerics, widening, policy.exact, policy.tolerances_for(case))
 
     def _against_source(self, case: Case, outputs: Sequence[Sample], run: Outcome | None = None) -> Comparison:
         source = self._sources.of(case)
@@ -205,7 +205,7 @@ def _hides_layers(case: Case, comparison: Comparison, standard: Standard) -> boo
     """Rounding errors grow from layer to layer, and a fault does not. In fixed point, two layers can be enough."""
     findings = [finding for finding in comparison.findings if not _has_own_limit(standard, finding.output)]
     coarse = bool(findings) and (
-        coarsest_of(standard.numerics).is_quantised or any(finding.blind for finding in findings)
+        coarsest_of(standard.numerics).is_quantised or any(finding.insensitive for finding in findings)
     )
     wide = any(finding.noise_share > _WIDE_BUDGET for finding in findings)
     return (coarse or wide) and case.has_onnx and len(computing_nodes(case.model.index)) > (1 if coarse else _DEEP)

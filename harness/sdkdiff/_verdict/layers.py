@@ -26,7 +26,7 @@ class Subgraph:
     failure: Finding | None = None
     averages: bool = False
     """It holds an average, after which how the SDK rounds ties can decide the error."""
-    blind: bool = False
+    insensitive: bool = False
     """So noisy that its pass means nothing."""
     fell_back: bool = False
     """It ran on the host, though the whole model had it on the accelerator."""
@@ -35,7 +35,7 @@ class Subgraph:
 
     @property
     def vouches(self) -> bool:
-        return not (self.failure or self.blind or self.fell_back or self.wrong_only_alone)
+        return not (self.failure or self.insensitive or self.fell_back or self.wrong_only_alone)
 
     @property
     def place(self) -> str:
@@ -90,7 +90,7 @@ class Layers:
         return dataclasses.replace(whole, status=Status.PASS, reason=reason).noted(*earlier)
 
     def _why_not(self, unchecked: list[str]) -> str:
-        noisy = {node for each in self.subgraphs if each.blind for node in each.nodes}
+        noisy = {node for each in self.subgraphs if each.insensitive for node in each.nodes}
         why = "are too noisy even alone" if noisy.issuperset(unchecked) else "could not be run alone"
         return f"{why}: {named(unchecked)}"
 

@@ -25,7 +25,7 @@ from sdkdiff._verdict.tiling import Nodes, SideBySide, Tiling
 RunSubgraphs = Callable[[Case], Outcome]
 _Tried = tuple[SideBySide, Outcome, Mapping[str, Finding]]
 
-_SLACK_OF_LONG_SUBGRAPHS = 4 / 3
+_WIDENING_FOR_LONG_SUBGRAPHS = 4 / 3
 """A network has hundreds of them, and each is a chance of a false alarm. The noise of one node varies far less."""
 _VALUES_THAT_HIDE_A_BIAS = 16
 """A mean of more has less noise than the bias of an SDK that rounds twice, as many do. No simulation has that bias."""
@@ -114,13 +114,13 @@ class Layerwise:
         if not all(name in outcome.outputs[0] for names in joined.outputs for name in names):
             raise CaseError("the toolchain does not give the outputs of the model that it is sent")
         singly = all(len(nodes) == 1 for nodes in batch)
-        slack = 1.0 if singly else _SLACK_OF_LONG_SUBGRAPHS
+        widening = 1.0 if singly else _WIDENING_FOR_LONG_SUBGRAPHS
         for_bias = {
             name: math.sqrt(max(count / _VALUES_THAT_HIDE_A_BIAS, 1))
             for nodes in batch
             for name, count in self._tiling.averaged_within(nodes).items()
         }
-        standard = Standard(joined.expected, outcome.numerics, slack, further_slack=for_bias)
+        standard = Standard(joined.expected, outcome.numerics, widening, further_widening=for_bias)
         quick = singly and joined.case.model.size > _SLOW_TO_SIMULATE
         comparison = Comparison(self._budgets, joined.case, outcome.outputs, standard, quick=quick)
         return joined, outcome, {each.output: each for each in comparison.findings}
@@ -161,7 +161,7 @@ class Layerwise:
             offloaded,
             failure,
             averages=self._tiling.averages(nodes),
-            blind=any(finding.blind and not _is_near(errors.get(finding.output)) for finding in findings),
+            insensitive=any(finding.insensitive and not _is_near(errors.get(finding.output)) for finding in findings),
             fell_back=bool(run.placement and not offloaded and _offloaded(labels, self._whole)),
         )
 

@@ -1,4 +1,4 @@
-"""Pieces of a case: some of its nodes, fed the reference's activations."""
+"""Subgraphs of a case: some of its nodes, fed the reference's activations."""
 
 import copy
 from collections.abc import Iterable, Sequence
@@ -15,9 +15,9 @@ from sdkdiff._worker.values import select
 
 
 class Slicer:
-    """Makes pieces of one case. Not for sharing between threads. Raises CaseError if the reference cannot run it.
+    """Makes subgraphs of one case. Not for sharing between threads. Raises CaseError if the reference cannot run it.
 
-    A piece is calibrated on the activations of the case's calibration samples, so a toolchain that calibrates
+    A subgraph is calibrated on the activations of the case's calibration samples, so a toolchain that calibrates
     gives its tensors the ranges that they have in the whole model.
     """
 
@@ -28,7 +28,7 @@ class Slicer:
         self._known = [dict(sample) for sample in self._samples]
 
     def fetch(self, tensors: Iterable[str]) -> None:
-        """Get these tensors in one run of the reference, rather than piece by piece."""
+        """Get these tensors in one run of the reference, rather than subgraph by subgraph."""
         missing = [name for name in dict.fromkeys(tensors) if name not in self._known[0]]
         if missing:
             samples = self._reference.activations(self.case.model, missing, self._samples)
@@ -60,8 +60,8 @@ class Slicer:
         special = special_values(self.case.model).get(tensor)
         return copy.deepcopy(special) if special else describe(tensor, self.all_values(tensor))
 
-    def piece(self, nodes: Iterable[int], outputs: Sequence[str] | None = None) -> Case:
-        return self.piece_of(region_of(self.case.model.index, nodes, outputs))
+    def subgraph(self, nodes: Iterable[int], outputs: Sequence[str] | None = None) -> Case:
+        return self.subgraph_of(region_of(self.case.model.index, nodes, outputs))
 
     def graph_of(self, region: Region) -> onnx.ModelProto:
         """For the caller to edit."""
@@ -76,7 +76,7 @@ class Slicer:
         inside = {*part.index.producer, *part.index.initializers, *part.input_names}
         return {name: encoding for name, encoding in self.case.encodings.items() if name in inside}
 
-    def piece_of(self, region: Region) -> Case:
+    def subgraph_of(self, region: Region) -> Case:
         case, model = self.case, Model.from_proto(self.graph_of(region))
         samples = [select(known, region.inputs) for known in self._known]
         return Case(

@@ -39,7 +39,7 @@ def _type_name(array: Array) -> str:
     return "string" if array.dtype.kind in "OUS" else array.dtype.name
 
 
-def pattern(arrays: Sequence[Array], target: Target, noise: Noise, slack: float) -> str:
+def pattern(arrays: Sequence[Array], target: Target, noise: Noise, widening: float) -> str:
     """Says what is zeroed or constant, or nothing. Only values that noise could not have made so count."""
     filled = [array for array in arrays if array.size]
     if not filled:
@@ -52,7 +52,7 @@ def pattern(arrays: Sequence[Array], target: Target, noise: Noise, slack: float)
     spreads = np.split(noise.spread, np.cumsum([array.size for array in arrays])[:-1])
 
     def tolerance(spread: Array) -> Array:
-        return slack * (_PATTERN_MARGIN * spread + noise.coarsest_step + SMALLEST_NORMAL)
+        return widening * (_PATTERN_MARGIN * spread + noise.coarsest_step + SMALLEST_NORMAL)
 
     def is_off(right: Array, spread: Array) -> Array:
         return np.asarray(finite_size(right - last) > tolerance(spread))

@@ -19,8 +19,8 @@ from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.qdq_groups import QdqGroups
 from sdkdiff._graph.topology import branch_by_branch, windows
 from sdkdiff._verdict.operators import WITH_WEIGHTS, signal_tensors
-from sdkdiff._verdict.pieces import Pieces
 from sdkdiff._verdict.reference import Reference
+from sdkdiff._verdict.subgraphs import Subgraphs
 
 Nodes = tuple[int, ...]
 
@@ -90,7 +90,7 @@ class Tiling:
         self._reference = reference
         self._kept: dict[tuple[Nodes, ...], SideBySide] = {}
         self._room = _BYTES_KEPT
-        self._pieces: Pieces | None = None
+        self._subgraphs: Subgraphs | None = None
 
     @cached_property
     def order(self) -> list[int]:
@@ -134,9 +134,9 @@ class Tiling:
         if found := self._kept.get(tuple(batch)):
             return found
         regions = list(map(self._region, batch))
-        pieces = self._cutter()
-        case = pieces.joined(regions)
-        found = SideBySide(case, pieces.slicer.samples(case.model.output_names), [each.outputs for each in regions])
+        subgraphs = self._cutter()
+        case = subgraphs.joined(regions)
+        found = SideBySide(case, subgraphs.slicer.samples(case.model.output_names), [each.outputs for each in regions])
         if (cost := sum(map(self._cost, batch))) <= self._room:
             self._kept[tuple(batch)], self._room = found, self._room - cost
         return found
@@ -153,12 +153,12 @@ class Tiling:
             for number, sample in enumerate(then)
         ]
 
-    def _cutter(self) -> Pieces:
+    def _cutter(self) -> Subgraphs:
         """It holds the activations that it has fetched, so it is kept unless those are many."""
-        pieces = self._pieces or Pieces(self._few_samples, self._reference)
+        subgraphs = self._subgraphs or Subgraphs(self._few_samples, self._reference)
         if sum(self._sizes.values()) * len(self._few_samples.inputs) <= _BYTES_PER_RUN:
-            self._pieces = pieces
-        return pieces
+            self._subgraphs = subgraphs
+        return subgraphs
 
     def _batched(self, subgraphs: Sequence[Nodes]) -> Iterator[list[Nodes]]:
         """Subgraphs that share a quantiser go into different models."""

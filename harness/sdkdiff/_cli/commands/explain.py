@@ -26,15 +26,16 @@ def explain(
     out: Out = None,
     variant: Variant = None,
     also_try: Annotated[
-        list[str] | None, Option("--try", metavar="KEY=A,B", help="More values of an option of B to try as cures.")
+        list[str] | None,
+        Option("--try", metavar="KEY=A,B", help="More values of an option of B to try as workarounds."),
     ] = None,
     max_runs: Annotated[int, Option(min=1, help="Stop looking for more nodes after this many runs of B.")] = 60,
     time_limit: TimeLimit = None,
     no_repair: Annotated[
-        bool, Option("--no-repair", help="Do not try rewrites of the model when no option cures it for free.")
+        bool, Option("--no-repair", help="Do not try rewrites of the model when no option gets round it for free.")
     ] = False,
 ) -> None:
-    """Name the nodes at fault, the pattern of the error, and the smallest change of options that cures it.
+    """Name the nodes at fault, the pattern of the error, and the smallest change of options that gets round it.
 
     For a case that only drifted, name the first layer that differs. Exits 0 with an answer, and 2 if there is
     nothing to explain.

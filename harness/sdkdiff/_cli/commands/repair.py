@@ -104,7 +104,7 @@ def _search(oracle: "Oracle", max_runs: int) -> "Repair | None":
         raise UsageError(f"{name} cannot be judged on {label}: {seen.reason.rstrip('.')}.")
     say(shorten(f"{name} fails on {label}: {seen.headline}: {seen.reason}", 400))
     if not can_be_repaired(oracle):
-        say("No repair: a rewrite cannot be proved to cure a failure that comes and goes.")
+        say("No repair: a rewrite cannot be proved to mend a failure that comes and goes.")
         return None
     tried: dict[str, None] = {}
     with activity(f"Repairing {name}", max_runs) as update:
@@ -126,7 +126,7 @@ def _apply(checker: "Checker", oracle: "Oracle | None", case: "Case", path: Path
     from sdkdiff._repair.proof import Proof
     from sdkdiff._repair.recipe import read_steps, with_steps
     from sdkdiff._repair.result import Repair
-    from sdkdiff._repair.trials import is_cured
+    from sdkdiff._repair.trials import is_mended
 
     steps, proof = read_steps(path), Proof(checker, case)
     try:
@@ -137,7 +137,7 @@ def _apply(checker: "Checker", oracle: "Oracle | None", case: "Case", path: Path
         say(f"No repair: with these rewrites the model computes something else: {objection}")
         return None
     answer = oracle.ask(rewritten, confirm=True, layerwise=True) if oracle else None
-    if answer and not is_cured(answer):
+    if answer and not is_mended(answer):
         say(f"No repair: it still fails on {answer.b.toolchain.label}: {answer.headline}: {answer.reason}")
         say("Run it without --apply to search anew.")
         return None

@@ -87,7 +87,7 @@ class _Search:
         layers = [node for node in self._layers if node in readers or node in found.nodes]
         if not 0 < len(layers) < len(self._layers):
             return found
-        return dataclasses.replace(found, subgraph=self._slicer.piece(self._with_quantisers(layers)))
+        return dataclasses.replace(found, subgraph=self._slicer.subgraph(self._with_quantisers(layers)))
 
     @property
     def _is_spent(self) -> bool:
@@ -162,7 +162,7 @@ class _Search:
     def _measured(self, nodes: Sequence[int]) -> Figure | None:
         key = tuple(sorted(nodes))
         if key not in self._figures and not self._is_spent:
-            self._figures[key] = self._oracle.probe(self._slicer.piece(self._with_quantisers(nodes)))
+            self._figures[key] = self._oracle.probe(self._slicer.subgraph(self._with_quantisers(nodes)))
         return self._figures.get(key)
 
     def _with_quantisers(self, nodes: Sequence[int]) -> set[int]:

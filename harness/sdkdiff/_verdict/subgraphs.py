@@ -1,4 +1,4 @@
-"""Models made of several pieces of a case, so that one run or one judgement covers them all.
+"""Models made of several subgraphs of a case, so that one run or one judgement covers them all.
 
 Nodes and the tensors that they write keep their names: faults, deny lists and encodings depend on them.
 """
@@ -21,7 +21,7 @@ from sdkdiff._verdict.slicing import Slicer
 from sdkdiff._worker.values import select
 
 
-class Pieces:
+class Subgraphs:
     """Raises CaseError if the reference cannot give a tensor on a cut."""
 
     def __init__(self, case: Case, reference: Reference) -> None:
@@ -75,17 +75,17 @@ class Pieces:
                 value.type.tensor_type.shape.dim[axis].dim_param = symbol
         model, own = Model.from_proto(proto), self.case.encodings
         fed_copies = {name + self._suffix: own[name] for name in cut if name in own}
-        piece = Case(self.case.name, model, (), encodings={**self.slicer.encodings_in(model), **fed_copies})
-        samples, calibration = self._rewired_samples(piece, values, self._calibration_values)
-        return dataclasses.replace(piece, inputs=samples, calibration=calibration)
+        subgraph = Case(self.case.name, model, (), encodings={**self.slicer.encodings_in(model), **fed_copies})
+        samples, calibration = self._rewired_samples(subgraph, values, self._calibration_values)
+        return dataclasses.replace(subgraph, inputs=samples, calibration=calibration)
 
     def _rewired_samples(
-        self, piece: Case, values: Callable[[str], Sequence[Array]], calibration: Callable[[str], Sequence[Array]]
+        self, subgraph: Case, values: Callable[[str], Sequence[Array]], calibration: Callable[[str], Sequence[Array]]
     ) -> tuple[tuple[Sample, ...], tuple[Sample, ...]]:
         def of(name: str) -> Sequence[Array]:
             return values(name.removesuffix(self._suffix)) if name.endswith(self._suffix) else self.slicer.values(name)
 
-        names = piece.model.input_names
+        names = subgraph.model.input_names
         fed = {name: of(name) for name in names}
         kept = {name: calibration(name.removesuffix(self._suffix)) for name in names}
         count = len(self.case.inputs)
@@ -95,10 +95,10 @@ class Pieces:
                 sample.update({name + ending: array for ending, array in parts.items()})
         return tuple(samples[:count]), tuple(samples[count:])
 
-    def _with_shapes_fixed(self, piece: Case) -> Case:
+    def _with_shapes_fixed(self, subgraph: Case) -> Case:
         """What the whole model computes from shapes becomes a constant: few SDKs take a shape as an input."""
-        first, *rest = (*piece.inputs, *piece.calibration)
-        tensors = [value.name for value in piece.model.index.inputs if is_plain(value.type)]
+        first, *rest = (*subgraph.inputs, *subgraph.calibration)
+        tensors = [value.name for value in subgraph.model.index.inputs if is_plain(value.type)]
         fixed = {
             name: array
             for name, array in select(first, tensors).items()
@@ -106,17 +106,17 @@ class Pieces:
             if all(np.array_equal(array, sample[name]) for sample in rest)
         }
         if not fixed:
-            return piece
-        proto = piece.model.copy()
+            return subgraph
+        proto = subgraph.model.copy()
         kept = [value for value in proto.graph.input if value.name not in fixed]
         proto.graph.ClearField("input")
         proto.graph.input.extend(kept)
         proto.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in fixed.items())
         inputs, calibration = (
             tuple({name: sample[name] for name in sample if name not in fixed} for sample in samples)
-            for samples in (piece.inputs, piece.calibration)
+            for samples in (subgraph.inputs, subgraph.calibration)
         )
-        return dataclasses.replace(piece, model=Model.from_proto(proto), inputs=inputs, calibration=calibration)
+        return dataclasses.replace(subgraph, model=Model.from_proto(proto), inputs=inputs, calibration=calibration)
 
     @cached_property
     def _signal(self) -> set[str]:
