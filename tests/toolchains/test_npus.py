@@ -39,6 +39,8 @@ def corpus_case(name):
         ("acuity@6.27.0:inference=host", "acuity@6.57.1:inference=host", "pad-value", "fixed"),
         # 6.27.0 has no rule for the Resize and says so. 6.57.1 takes it, and gives the wrong shape.
         ("acuity@6.27.0:inference=host", "acuity@6.57.1:inference=host", "fuse-transposes-resize", "regressed"),
+        # 6.27.0 gets its last layer wrong only when that is cut out.
+        ("acuity@6.27.0", "acuity@6.57.1", "t5-uint8", "drifted"),
         ("acuity@6.27.0", "acuity@6.57.1", "conv-same-lower", "still-failing"),
         ("acuity@6.27.0", "acuity@6.57.1", "pad-maxpool-negative-border", "still-failing"),
     ],

@@ -42,8 +42,8 @@ _TELLING_ERROR = 0.25
 _FAR_MORE = 4.0
 _MOST_ERROR_THAT_REFUTES = 0.1
 """Later layers saturate, so an output that is further off than this may hide an error of any size."""
-_FEWEST_VALUES_THAT_REFUTE = 8
-"""A fault and the noise of the other layers can cancel in fewer."""
+_ENOUGH_VALUES, _FEWEST_VALUES = 8, 3
+"""A fault and the noise of the other layers can cancel in fewer, but the less so the larger the fault is."""
 
 
 class _Outage(Exception):
@@ -202,8 +202,9 @@ def _is_near(error: ErrorSize | None) -> bool:
 
 
 def _rules_out(seen: ErrorSize, implied: ErrorSize) -> bool:
-    is_telling = seen.rms < _MOST_ERROR_THAT_REFUTES and implied.count >= _FEWEST_VALUES_THAT_REFUTE
-    return is_telling and implied.rms > _FAR_MORE * seen.rms
+    if seen.rms >= _MOST_ERROR_THAT_REFUTES or implied.count < _FEWEST_VALUES:
+        return False
+    return bool(implied.rms > _FAR_MORE ** max(_ENOUGH_VALUES / implied.count, 1) * seen.rms)
 
 
 def _offloaded(labels: Sequence[str], run: Outcome) -> tuple[str, ...]:
