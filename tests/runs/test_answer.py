@@ -101,7 +101,8 @@ def test_noise_hides_whether_a_model_is_right_and_not_whether_it_is_identical(co
     assert noisy("identical").not_checked[0].startswith("Whether both sides are right")
 
 
-def test_the_terminal_and_markdown_give_the_same_answer_in_order(content_of, capsys, tmp_path):
+def test_the_terminal_and_markdown_give_the_same_answer_in_order(content_of, capsys, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
     content = content_of(*UPGRADES)
     print_run(content, tmp_path)
     for text in (capsys.readouterr().out, summary_page(content)):

@@ -11,6 +11,12 @@ def scored_steps(run: Run) -> list[Step]:
     return sorted(steps, key=lambda step: -step.difference.score.drop if step.difference.score else 0)
 
 
+def scores_matter(run: Run) -> bool:
+    """A score regressed, or most models have one. Otherwise a short summary has better things to say."""
+    fell = any(step.difference.score and step.difference.score.regressed for step in run.steps)
+    return fell or 2 * sum(bool(case.metric) for case in run.cases) >= len(run.cases)
+
+
 def scores_by_case(run: Run) -> TextTable:
     rows = []
     alone = [step for step in run.steps if step.run.score is not None and len(run.header.sides) == 1]

@@ -11,6 +11,7 @@ from rich.console import Console
 
 from sdkdiff._report.content import Content
 from sdkdiff._report.formats import TextTable, counted, printable
+from sdkdiff._report.scores import scores_matter
 from sdkdiff._runs.causes import Basis
 
 _Line = tuple[str, str]
@@ -91,7 +92,8 @@ def _causes(content: Content, width: int) -> Iterator[_Line]:
 def _tables(content: Content, width: int) -> Iterator[_Line]:
     if len(content.models) <= _FEW_MODELS:
         yield from _table(content.model_table, width, _FEW_MODELS, "report.md")
-    yield from _table(content.scores(), width, _ROWS_SHOWN, "changes.csv")
+    if len(content.models) <= _FEW_MODELS or scores_matter(content.run):
+        yield from _table(content.scores(), width, _ROWS_SHOWN, "changes.csv")
     yield from _table(content.costs(), width, _ROWS_SHOWN, "costs.csv")
     yield from _table(content.margins(), width, _MARGIN_ROWS_SHOWN, "runs.csv")
     if content.focus and not content.focus.explained:
