@@ -77,8 +77,9 @@ def test_the_users_own_copy_of_a_program_serves_without_micromamba(install, tmp_
 def test_releases_share_a_program_and_each_says_its_size(install):
     done = install("sdk.toml@1.16.0", "sdk.toml@1.17.0")
     assert done.returncode == 0
-    assert done.stderr.count("Installing zlib=1.3 from conda-forge") == 1
-    assert done.stderr.count("(about 60 MB on disk)") == 2
+    started = "\n".join(line for line in done.stderr.splitlines() if line.endswith(" ..."))  # The rest is progress.
+    assert started.count("Installing zlib=1.3 from conda-forge") == 1
+    assert started.count("(about 60 MB on disk)") == 2
 
 
 def test_the_torch_placeholder_rearranges_positions(run, own_sdk):
