@@ -7,6 +7,8 @@ import onnx
 import pytest
 
 from sdkdiff._cases.case import Tolerance
+from sdkdiff._check.worse import worse_layers
+from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.work import work_of_nodes
@@ -14,6 +16,8 @@ from sdkdiff._report.content import Content
 from sdkdiff._report.junit import junit_xml
 from sdkdiff._runs.tables import Tables
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from sdkdiff._verdict.error_size import ErrorSize
+from sdkdiff._verdict.layers import Layers, Subgraph
 from tests.helpers import case_of, model_from_text, normal
 from tests.runs.support import deep_model, run_of, scripted, two_node_model
 
@@ -201,3 +205,12 @@ def test_strict_fails_on_what_was_not_really_compared(checker, options):
         run = run_of(checker, [scripted(options)] * 2, DEEP, strict=strict)
         assert (run.exit_code, junit_xml(run).count(b"<error")) == (exit_code, int(strict))
         assert Content(Tables(run)).tallies[0].endswith("1 not compared")
+
+
+@pytest.mark.parametrize(("error", "widening", "worse"), [(0.05, 1, False), (0.11, 1, True), (0.11, 16, False)])
+def test_an_average_excuses_a_bias_and_not_any_error(error, widening, worse):
+    def layers(rms):
+        errors, formats = {"y": ErrorSize(rms, count=400)}, (Precision.INT8,) * 2
+        return Layers(subgraphs=(Subgraph(("conv", "pool"), errors, formats, averages=True, bias_widening=widening),))
+
+    assert bool(worse_layers(layers(0.01), layers(error))) is worse

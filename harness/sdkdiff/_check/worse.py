@@ -20,6 +20,8 @@ _OFFLOAD_LIMIT = 0.1
 """As a share of all the work. Releases move a few light nodes to and fro."""
 DEEP = 24
 """In nodes. A shorter model is held to A as tightly as its values allow, since `recorded` has nothing else."""
+_AFTER_AN_AVERAGE = 4.0
+"""The least by which the limit widens. Even a mean of four values lands on a tie every fourth time."""
 _REAL_CHANGE = 0.1
 """Where the right answer is itself nearly constant, a run that is quite constant differs from A by less."""
 _ROUNDINGS_PER_NODE = 3
@@ -194,7 +196,8 @@ def _worse_subgraph(a: Subgraph | None, b: Subgraph) -> Growth | None:
         elif len(b.nodes) == 1:
             found = layer_growth(before, after)
         else:
-            found = None if is_exact(before) or b.averages else growth(before, after, MODEL_FACTOR, correlated=True)
+            factor = MODEL_FACTOR * (max(b.bias_widening, _AFTER_AN_AVERAGE) if b.averages else 1)
+            found = None if is_exact(before) else growth(before, after, factor, correlated=True)
         if found and (worst is None or found.excess > worst.excess):
             worst = Growth(found.excess, f"{name} {found.reason}", found.size)
     return worst

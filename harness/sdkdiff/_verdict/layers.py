@@ -26,6 +26,8 @@ class Subgraph:
     failure: Finding | None = None
     averages: bool = False
     """It holds an average, after which how the SDK rounds ties can decide the error."""
+    bias_widening: float = 1.0
+    """How much larger than the noise such a bias can be, for the number of values that are averaged."""
     insensitive: bool = False
     """So noisy that its pass means nothing."""
     fell_back: bool = False

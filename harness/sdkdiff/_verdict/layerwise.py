@@ -115,15 +115,15 @@ class Layerwise:
             raise CaseError("the toolchain does not give the outputs of the model that it is sent")
         singly = all(len(nodes) == 1 for nodes in batch)
         widening = 1.0 if singly else _WIDENING_FOR_LONG_SUBGRAPHS
-        for_bias = {
-            name: math.sqrt(max(count / _VALUES_THAT_HIDE_A_BIAS, 1))
-            for nodes in batch
-            for name, count in self._tiling.averaged_within(nodes).items()
-        }
+        for_bias = {name: widening for nodes in batch for name, widening in self._bias_widenings(nodes).items()}
         standard = Standard(joined.expected, outcome.numerics, widening, further_widening=for_bias)
         quick = singly and joined.case.model.size > _SLOW_TO_SIMULATE
         comparison = Comparison(self._budgets, joined.case, outcome.outputs, standard, quick=quick)
         return joined, outcome, {each.output: each for each in comparison.findings}
+
+    def _bias_widenings(self, nodes: Nodes) -> dict[str, float]:
+        counts = self._tiling.averaged_within(nodes)
+        return {name: math.sqrt(max(count / _VALUES_THAT_HIDE_A_BIAS, 1)) for name, count in counts.items()}
 
     def _take_in(
         self, batch: Sequence[Nodes], joined: SideBySide, outcome: Outcome, findings: Mapping[str, Finding]
@@ -161,6 +161,7 @@ class Layerwise:
             offloaded,
             failure,
             averages=self._tiling.averages(nodes),
+            bias_widening=max(self._bias_widenings(nodes).values(), default=1.0),
             insensitive=any(finding.insensitive and not _is_near(errors.get(finding.output)) for finding in findings),
             fell_back=bool(run.placement and not offloaded and _offloaded(labels, self._whole)),
         )
