@@ -10,11 +10,12 @@ from typing import Any, Dict, List, Optional
 import numpy as np
 import onnx
 import onnxruntime
-from onnxruntime.quantization import CalibrationDataReader, QuantType, create_calibrator
+from onnxruntime.quantization import CalibrationDataReader, QuantType
 from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
 from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 
 from ..job import Job, Sample
+from ._quantise_indexed import Calibrator, IndexedModel
 from ._quantise_widths import FLOAT, LAYERS, activation_widths, node_precisions, width_of
 
 _UNSIGNED = {4: QuantType.QUInt4, 8: QuantType.QUInt8, 16: QuantType.QUInt16}
@@ -113,8 +114,9 @@ def _quantised(job: Job, model: onnx.ModelProto, widths: Dict[str, int], in_floa
         config.extra_options["UseQDQContribOps"] = True
     path = os.path.join(job.folder, "float.onnx")
     onnx.save(model, path)
-    augmented = os.path.join(job.folder, "augmented.onnx")
-    calibrator = create_calibrator(path, config.op_types_to_quantize, augmented_model_path=augmented)
+    calibrator = Calibrator(path, config.op_types_to_quantize)
+    calibrator.augment_graph()
+    calibrator.create_inference_session()
     calibrator.collect_data(_Samples(job.calibration))
     quantiser = QDQQuantizer(
         model,
@@ -128,6 +130,7 @@ def _quantised(job: Job, model: onnx.ModelProto, widths: Dict[str, int], in_floa
         config.op_types_to_quantize,
         config.extra_options,
     )
+    quantiser.model = IndexedModel(quantiser.model.model)
     quantiser.quantize_model()
     quantiser.model.topological_sort()
     result: onnx.ModelProto = quantiser.model.model
