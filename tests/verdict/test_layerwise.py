@@ -95,7 +95,7 @@ def test_a_layer_with_too_wide_a_budget_passes_only_if_it_is_near_the_reference(
 def test_a_subgraph_finds_a_small_fault_and_names_its_node(checker, chaotic):
     sdk = Sdk("layer6")
     verdict = layerwise(checker, chaotic, sdk(chaotic), sdk)
-    assert (verdict.status, verdict.piece, len(sdk.cases)) == (Status.MISMATCH, ("layer6",), 4)
+    assert (verdict.status, verdict.piece, len(sdk.cases)) == (Status.MISMATCH, ("layer6",), 2)
     assert verdict.budget_ratio > 1
 
 
@@ -248,7 +248,7 @@ def test_quick_simulations_and_more_cores_change_no_verdict(checker, chaotic, mo
         found = layerwise(checker, chaotic, sdk(chaotic), sdk, CaseCheck(chaotic, checker.judge, run, Cores(cores)))
         return found.status, found.piece
 
-    monkeypatch.setattr("sdkdiff._verdict.layerwise._SLOW_TO_SIMULATE", 0)
+    monkeypatch.setattr("sdkdiff._verdict.comparison._SLOW_TO_SIMULATE", 0)
     assert verdict(Sdk(), 3) == (Status.PASS, ())
     assert verdict(Sdk("layer6"), 3) == (Status.MISMATCH, ("layer6",))
 

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from sdkdiff._check.agreement import agreement, distinct_values
 from sdkdiff._check.difference import Difference, Loss
 from sdkdiff._check.offload import Offload
-from sdkdiff._check.worse import DEEP, is_new_failure, lost_offload, within_precision, worse_layers, worse_values
+from sdkdiff._check.worse import is_new_failure, lost_offload, within_precision, worse_layers, worse_values
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Agreement, Status, Worse
 from sdkdiff._core.threads import Cores
 from sdkdiff._verdict.error_size import collapse
-from sdkdiff._verdict.layers import Layers
+from sdkdiff._verdict.layers import DEEP, Layers
 from sdkdiff._verdict.tasks.marks import Marks
 from sdkdiff._verdict.tasks.paired import score_change
 from sdkdiff._verdict.verdict import Unvouched, Verdict
@@ -92,7 +92,8 @@ def _agree_on_too_little(b: Evidence, found: Difference, nodes: int) -> bool:
 def _layers(
     runs: Sequence[Evidence], differences: Sequence[Difference], cores: Cores, *, everywhere: bool
 ) -> list[Layers | None]:
-    wanted = {at: True for at, run in enumerate(runs) if everywhere and run.verdict.status.passing}
+    passing = [at for at, run in enumerate(runs) if everywhere and run.verdict.status.passing]
+    wanted = dict.fromkeys(passing, not all(cores.map(lambda at: _fails_in_one_layer(runs[at]), passing)))
     for at, found in enumerate(differences):
         a, b = runs[at : at + 2]
         if found.outputs is Agreement.CHANGED and b.verdict.hides_layers:
@@ -101,7 +102,7 @@ def _layers(
             for side in (at, at + 1):
                 wanted[side] = wanted.get(side, False) or undecided
         elif found.outputs is None and b.verdict.status.passing:
-            wanted[at + 1] = True
+            wanted[at + 1] = wanted.get(at + 1, False) or not _fails_in_one_layer(b)
     asked = [at for at in wanted if runs[at].verdict.hides_layers]
     found_in = dict(zip(asked, cores.map(lambda at: runs[at].layers(wanted[at]), asked), strict=True))
     layers = [found_in.get(at) for at in range(len(runs))]
@@ -113,9 +114,20 @@ def _layers(
     return layers
 
 
+def _single_layers(run: Evidence) -> Layers | None:
+    return run.layers(False) if run.verdict.hides_layers else None
+
+
+def _fails_in_one_layer(run: Evidence) -> bool:
+    layers = _single_layers(run)
+    return bool(layers and any(each.failure for each in layers.subgraphs))
+
+
 def _worse_in_one_layer(a: Evidence, b: Evidence, cores: Cores) -> bool:
-    old, new = cores.map(lambda run: run.layers(False) if run.verdict.hides_layers else None, (a, b))
-    return bool(old and new and worse_layers(old, new))
+    old, new = cores.map(_single_layers, (a, b))
+    if not (old and old.subgraphs):  # A's status is final, as in float32.
+        return a.verdict.status.passing and _fails_in_one_layer(b)
+    return bool(new and worse_layers(old, new))
 
 
 def _with_layers(

@@ -12,14 +12,12 @@ from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Agreement, Status, Worse
 from sdkdiff._verdict.error_size import ErrorSize, collapse, error_size, paired
-from sdkdiff._verdict.layers import Layers, Subgraph
+from sdkdiff._verdict.layers import DEEP, Layers, Subgraph
 from sdkdiff._verdict.precisions import coarsest, coarsest_of
 from sdkdiff._verdict.verdict import Symptom, Unvouched, Verdict
 
 _OFFLOAD_LIMIT = 0.1
 """As a share of all the work. Releases move a few light nodes to and fro."""
-DEEP = 24
-"""In nodes. A shorter model is held to A as tightly as its values allow, since `recorded` has nothing else."""
 _AFTER_AN_AVERAGE = 4.0
 """The least by which the limit widens. Even a mean of four values lands on a tie every fourth time."""
 _REAL_CHANGE = 0.1

@@ -60,18 +60,19 @@ class Connection:
             log[_LOG_END_BYTES:_LOG_END_BYTES] = f"\n[... {dropped} bytes left out ...]\n".encode()
         return log.decode(errors="replace")
 
-    def _read(self, size: int) -> bytearray:
+    def _read(self, size: int) -> bytearray | memoryview:
         """Small reads are served from one larger one, and large ones go straight to their own buffer."""
         while len(self._unread) < size <= PIPE_BYTES:
             self._unread += self._when_readable(lambda: os.read(self.process.stdout, PIPE_BYTES))
-        data = self._unread[:size]
+        start = self._unread[:size]
         del self._unread[:size]
-        if (have := len(data)) < size:
-            start, data = data, bytearray(size)
-            data[:have] = start
-            view = memoryview(data)[have:]
-            while len(view):
-                view = view[self._when_readable(partial(os.readv, self.process.stdout, [view])) :]
+        if len(start) == size:
+            return start
+        data = wire.empty_buffer(size)
+        data[: len(start)] = start
+        view = data[len(start) :]
+        while len(view):
+            view = view[self._when_readable(partial(os.readv, self.process.stdout, [view])) :]
         return data
 
     def _when_readable(self, read: Callable[[], _Read]) -> _Read:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from sdkdiff._cases.case import Case, Tolerance
+from sdkdiff._cases.sample_set import size_of
 from sdkdiff._core.numerics import Numerics, Precision
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.status import Status
@@ -23,8 +24,10 @@ from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.structure import aligned
 from sdkdiff._verdict.verdict import Symptom, Verdict
 
-_FAR_FROM_INSENSITIVE = 0.25
-"""As a share of the output. More simulations would have to double such a budget for it to pass half the output."""
+_SLOW_TO_SIMULATE = 1 << 20
+"""In bytes of weights and outputs. With fewer, setting the simulations up takes longer than running them."""
+_SLIGHT_ERROR = 0.125
+"""As a share of the output. A run that is so near has not halved it, however wide more simulations made the budget."""
 _NO_ANSWER = (
     "the right answer for {} is all NaN, so it cannot show a fault. Give inputs that suit the model, with --inputs"
 )
@@ -44,12 +47,10 @@ class Standard:
 
 
 class Comparison:
-    def __init__(
-        self, budgets: Budgets, case: Case, actual: Sequence[Sample], standard: Standard, *, quick: bool = False
-    ) -> None:
-        """A few simulations clear most outputs, and only the others get more. `quick` starts with fewer still.
+    def __init__(self, budgets: Budgets, case: Case, actual: Sequence[Sample], standard: Standard) -> None:
+        """A few simulations clear most outputs, and only the others get more. A large quantised model starts with two.
 
-        The same outputs fail either way, but the ratio of one that passes is then to a narrower budget.
+        The same outputs fail either way, but one that passes may then have passed a narrower budget.
         """
         self._budgets = budgets
         self._case = case
@@ -57,7 +58,8 @@ class Comparison:
         self._float32 = coarsest_of(standard.numerics) is Precision.FLOAT32
         self._notes: list[str] = []
         self._known: dict[tuple[Effort, tuple[str, ...]], Budget] = {}
-        self._effort = Effort.QUICK if quick else Effort.USUAL
+        is_large = case.model.size + size_of(standard.expected) > _SLOW_TO_SIMULATE
+        self._effort = Effort.QUICK if is_large and coarsest_of(standard.numerics).is_quantised else Effort.USUAL
         self._doubted: dict[str, tuple[Sequence[Array], Target]] = {}
         self._unanswered: list[str] = []
         self.actual = [dict(sample) for sample in actual]
@@ -134,7 +136,7 @@ class Comparison:
         noise = self._noise(name, target, doubted)
         widening = self._standard.widening * self._standard.further_widening.get(name, 1.0)
         finding = by_budget(name, arrays, target, noise, widening)
-        is_clear = not (finding.failed or finding.insensitive) and finding.noise_share < _FAR_FROM_INSENSITIVE
+        is_clear = not finding.failed and (finding.ratio or 0) * finding.noise_share < _SLIGHT_ERROR
         if not is_clear if self._effort is Effort.QUICK else finding.failed and not finding.certain:
             self._doubted[name] = (arrays, target)
         if finding.failed and noise.shape_varies:

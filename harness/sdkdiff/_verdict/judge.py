@@ -16,6 +16,7 @@ from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict.budget import Budgets
 from sdkdiff._verdict.comparison import Comparison, Standard
 from sdkdiff._verdict.error_size import ErrorSize, collapse, error_size, paired
+from sdkdiff._verdict.layers import DEEP
 from sdkdiff._verdict.layerwise import Layerwise, RunSubgraphs
 from sdkdiff._verdict.precisions import coarsest, coarsest_of
 from sdkdiff._verdict.reference import NoReference, Reference
@@ -29,8 +30,6 @@ _BOTH_NOISY = 2.0
 """Each of two noisy runs may be a whole budget from the truth, on opposite sides."""
 _WIDE_BUDGET = 0.01
 """As a share of the output. In floating point it takes in networks that are chaotic or quantise as they run."""
-_DEEP = 24
-"""In nodes. In floating point, a fault in a shorter model stands out from the noise at its outputs."""
 
 _Judged = tuple[tuple[str, Numerics], Verdict]
 
@@ -208,4 +207,4 @@ def _hides_layers(case: Case, comparison: Comparison, standard: Standard) -> boo
         coarsest_of(standard.numerics).is_quantised or any(finding.insensitive for finding in findings)
     )
     wide = any(finding.noise_share > _WIDE_BUDGET for finding in findings)
-    return (coarse or wide) and case.has_onnx and len(computing_nodes(case.model.index)) > (1 if coarse else _DEEP)
+    return (coarse or wide) and case.has_onnx and len(computing_nodes(case.model.index)) > (1 if coarse else DEEP)

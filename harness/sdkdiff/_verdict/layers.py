@@ -10,6 +10,8 @@ from sdkdiff._verdict.error_size import ErrorSize
 from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.verdict import Verdict
 
+DEEP = 24
+"""In nodes. In a shorter model the noise of the other layers does little to hide the fault of one."""
 _MOST_NODES_NAMED = 3
 
 

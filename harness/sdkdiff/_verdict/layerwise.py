@@ -4,7 +4,6 @@ Rounding errors grow from layer to layer, and faults do not grow faster. In a su
 """
 
 import dataclasses
-import math
 import threading
 from collections.abc import Callable, Mapping, Sequence
 
@@ -27,10 +26,6 @@ _Tried = tuple[SideBySide, Outcome, Mapping[str, Finding]]
 
 _WIDENING_FOR_LONG_SUBGRAPHS = 4 / 3
 """A network has hundreds of them, and each is a chance of a false alarm. The noise of one node varies far less."""
-_VALUES_THAT_HIDE_A_BIAS = 16
-"""A mean of more has less noise than the bias of an SDK that rounds twice, as many do. No simulation has that bias."""
-_SLOW_TO_SIMULATE = 1 << 20
-"""In bytes of a model. For a smaller one, setting the simulations up takes longer than running them."""
 _FEW_SUBGRAPHS = 8
 """Within TIDL's limit of 16 on subgraphs, even if each is split in two."""
 _MOST_RETRIES = 24
@@ -113,17 +108,11 @@ class Layerwise:
             return joined, outcome, {}
         if not all(name in outcome.outputs[0] for names in joined.outputs for name in names):
             raise CaseError("the toolchain does not give the outputs of the model that it is sent")
-        singly = all(len(nodes) == 1 for nodes in batch)
-        widening = 1.0 if singly else _WIDENING_FOR_LONG_SUBGRAPHS
-        for_bias = {name: widening for nodes in batch for name, widening in self._bias_widenings(nodes).items()}
+        widening = 1.0 if all(len(nodes) == 1 for nodes in batch) else _WIDENING_FOR_LONG_SUBGRAPHS
+        for_bias = {name: more for nodes in batch for name, more in self._tiling.bias_widenings(nodes).items()}
         standard = Standard(joined.expected, outcome.numerics, widening, further_widening=for_bias)
-        quick = singly and joined.case.model.size > _SLOW_TO_SIMULATE
-        comparison = Comparison(self._budgets, joined.case, outcome.outputs, standard, quick=quick)
+        comparison = Comparison(self._budgets, joined.case, outcome.outputs, standard)
         return joined, outcome, {each.output: each for each in comparison.findings}
-
-    def _bias_widenings(self, nodes: Nodes) -> dict[str, float]:
-        counts = self._tiling.averaged_within(nodes)
-        return {name: math.sqrt(max(count / _VALUES_THAT_HIDE_A_BIAS, 1)) for name, count in counts.items()}
 
     def _take_in(
         self, batch: Sequence[Nodes], joined: SideBySide, outcome: Outcome, findings: Mapping[str, Finding]
@@ -161,7 +150,7 @@ class Layerwise:
             offloaded,
             failure,
             averages=self._tiling.averages(nodes),
-            bias_widening=max(self._bias_widenings(nodes).values(), default=1.0),
+            bias_widening=max(self._tiling.bias_widenings(nodes).values(), default=1.0),
             insensitive=any(finding.insensitive and not _is_near(errors.get(finding.output)) for finding in findings),
             fell_back=bool(run.placement and not offloaded and _offloaded(labels, self._whole)),
         )

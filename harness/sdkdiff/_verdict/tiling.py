@@ -26,6 +26,8 @@ Nodes = tuple[int, ...]
 
 _AVERAGING = ("AveragePool", "GlobalAveragePool", "ReduceMean")
 """They remove the noise of rounding and keep its bias, which is any SDK's own choice."""
+_VALUES_THAT_HIDE_A_BIAS = 16
+"""A mean of more has less noise than the bias of an SDK that rounds twice, as many do. No simulation has that bias."""
 _FUSED_ACTIVATIONS = ("Clip", "Relu")
 """Their input has no range in the whole model, so the one that it gets when they are cut out means nothing."""
 _THREE_ROUNDINGS = 2 * math.sqrt(3)
@@ -106,8 +108,8 @@ class Tiling:
     def averages(self, nodes: Nodes) -> bool:
         return any(self._case.model.index.nodes[node].op_type in _AVERAGING for node in nodes)
 
-    def averaged_within(self, nodes: Nodes) -> dict[str, float]:
-        """By tensor, the most values that went into one mean on the way to it, having been computed by these nodes."""
+    def bias_widenings(self, nodes: Nodes) -> dict[str, float]:
+        """By tensor, how much larger than the noise a bias can be, after the means that these nodes take on the way."""
         index, counts = self._case.model.index, dict[str, float]()
         written = {name: node for node in nodes for name in index.nodes[node].output}
         for node in nodes:
@@ -116,7 +118,7 @@ class Tiling:
             if reads and index.nodes[node].op_type in _AVERAGING:
                 count = max(count, self._sizes[written[reads[0]]] / (self._sizes[node] or 1))
             counts.update(dict.fromkeys(index.nodes[node].output, count))
-        return counts
+        return {name: math.sqrt(max(count / _VALUES_THAT_HIDE_A_BIAS, 1)) for name, count in counts.items()}
 
     def batches(self, fused: bool) -> Iterator[list[Nodes]]:
         """Every node alone or, with `fused`, longer subgraphs that overlap. One batch goes into one model."""

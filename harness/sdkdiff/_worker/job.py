@@ -212,9 +212,12 @@ class Job:
     def model_file(self) -> str:
         """A copy of the model as `model.onnx` or `model.tflite` in `folder`; some tools rewrite it in place."""
         path = os.path.join(self.folder, "model.tflite" if self._form == "tflite" else "model.onnx")
-        if not os.path.exists(path):
-            with open(path, "wb") as file:
-                file.write(self.model_bytes())
+        if os.path.exists(path):
+            return path
+        if not isinstance(self.model, bytes):
+            return str(shutil.copyfile(self.model, path))
+        with open(path, "wb") as file:
+            file.write(self.model)
         return path
 
     def refuse(self, message: str) -> NoReturn:

@@ -35,9 +35,8 @@ class Channel:
         while len(view):
             view = view[os.write(self.outgoing, view) :]
 
-    def _read(self, size: int) -> bytearray:
-        data = bytearray(size)
-        view = memoryview(data)
+    def _read(self, size: int) -> memoryview:
+        view = data = wire.empty_buffer(size)
         while len(view):
             count = os.readv(self.incoming, [view])
             if not count:

@@ -36,6 +36,11 @@ def encode_message(message: object) -> List[Any]:
     return [_LENGTH.pack(len(text)) + text, *attachments]
 
 
+def empty_buffer(size: int) -> memoryview:
+    """Unlike a bytearray it is not cleared first, which for a network's weights takes as long as sending them."""
+    return np.empty(size, np.uint8).data
+
+
 def read_message(read: Callable[[int], Any]) -> Any:
     """The next message. `read(n)` returns exactly n bytes or raises. Tuples come back as lists."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from onnx import NodeProto, TensorProto
@@ -23,12 +23,15 @@ _CODES: dict[int, int] = {
 
 
 class FloatPass:
-    def __init__(self, network: Network, inputs: Sequence[Sample]) -> None:
+    def __init__(
+        self, network: Network, inputs: Sequence[Sample], calibration: Sequence[Sample], numerics: Numerics
+    ) -> None:
+        """If `calibration` is `inputs`, each sample is run once for both."""
         self._network = network
         # numpy cannot hold every ONNX type, so tensors known to be anything but float are not asked for.
         inner = [name for name in network.index.producer if network.types.get(name, FLOAT_TYPES[0]) in FLOAT_TYPES]
-        self._session = network.session(network.assemble(network.index.nodes, {}), [*network.outputs, *inner])
-        floats = {*network.constants, *self._session.float_tensors}
+        session = network.session(network.assemble(network.index.nodes, {}), [*network.outputs, *inner])
+        floats = {*network.constants, *session.float_tensors}
         self.dtypes: dict[str, np.dtype[np.generic]] = {}
         """Of the float tensors only."""
         self.shapes: list[dict[str, tuple[int, ...]]] = []
@@ -38,8 +41,9 @@ class FloatPass:
         self.outputs: list[Sample] = []
         self.counts = {name: 0.0 for node in network.index.nodes if node.op_type in COUNTING for name in node.output}
         """By the result of each node that only ever counts, the largest whole number that it reads or writes."""
+        calibrator = _Calibrator(numerics, len(calibration), floats & network.activations)
         for sample in inputs:
-            tensors = {**network.constants, **sample, **self._session.run(sample)}
+            tensors = {**network.constants, **sample, **session.run(sample)}
             self.outputs.append({name: tensors[name] for name in network.outputs})
             self.shapes.append({name: array.shape for name, array in tensors.items()})
             if len(self.outputs) == 1:
@@ -49,10 +53,13 @@ class FloatPass:
                 if not np.array_equal(self.constants[name], tensors[name]):
                     del self.constants[name]
             self._note_counts(tensors)
-
-    def release(self) -> None:
-        """After this there are no `ranges`. Its session holds on to room for every tensor of the network."""
-        del self._session
+            if calibration is inputs and calibrator.wants_more:
+                calibrator.take_in(tensors)
+        while calibrator.wants_more:
+            sample = calibration[calibrator.frames_seen]
+            calibrator.take_in({**sample, **session.run(sample)})
+        self.ranges = calibrator.ranges()
+        """Of each float activation, if any is quantised."""
 
     def _note_counts(self, tensors: Sample) -> None:
         index = self._network.index
@@ -84,18 +91,32 @@ class FloatPass:
         codes = self._network.types.get(side[0], TensorProto.UINT8)
         return _CODES.get(codes, 0) * float(np.abs(self.constants[node.input[1]]).max(initial=0))
 
-    def ranges(self, calibration: Sequence[Sample], numerics: Numerics) -> dict[str, Range]:
-        """Each float tensor's range by the ideal form of the declared rule. It always includes zero."""
-        frames = calibration[: numerics.calibration_frames or None]
-        share = 1 - numerics.percentile / 100 if RangeRule.PERCENTILE in numerics.ranges else 0.0
-        averaged = RangeRule.MEAN_OF_EXTREMES in numerics.ranges
-        pooled_frames = 1 if averaged else len(frames)
-        tails: dict[str, list[_Tails]] = defaultdict(list)
-        for sample in frames:
-            for name, array in {**sample, **self._session.run(sample)}.items():
-                if name in self.dtypes and name in self._network.activations:
-                    tails[name].append(_Tails(array, share * pooled_frames))
-        return {name: _range(seen, share, averaged=averaged) for name, seen in tails.items()}
+
+class _Calibrator:
+    """Each tensor's range by the ideal form of the declared rule. It always includes zero."""
+
+    def __init__(self, numerics: Numerics, samples: int, tensors: Collection[str]) -> None:
+        precisions = (numerics.precision, *numerics.node_precisions.values())
+        is_needed = any(precision.activations.is_quantised for precision in precisions)
+        self._frames = min(numerics.calibration_frames or samples, samples) if is_needed else 0
+        self._share = 1 - numerics.percentile / 100 if RangeRule.PERCENTILE in numerics.ranges else 0.0
+        self._averaged = RangeRule.MEAN_OF_EXTREMES in numerics.ranges
+        self._tensors = tensors
+        self._tails: dict[str, list[_Tails]] = defaultdict(list)
+        self.frames_seen = 0
+
+    @property
+    def wants_more(self) -> bool:
+        return self.frames_seen < self._frames
+
+    def take_in(self, tensors: Sample) -> None:
+        self.frames_seen += 1
+        pooled_frames = 1 if self._averaged else self._frames
+        for name in filter(self._tensors.__contains__, tensors):
+            self._tails[name].append(_Tails(tensors[name], self._share * pooled_frames))
+
+    def ranges(self) -> dict[str, Range]:
+        return {name: _range(seen, self._share, averaged=self._averaged) for name, seen in self._tails.items()}
 
 
 def _is_whole(array: Array) -> bool:

@@ -40,12 +40,12 @@ def version(settings: dict[str, Any]) -> str:
 def run(job: Job) -> list[dict[str, Any]]:
     numerics = numerics_from_data(json.loads(job.options["numerics"]), Numerics())
     encodings = {name: Encoding(**fields) for name, fields in job.encodings.items()}
-    inputs, calibration = ([to_arrays(sample) for sample in samples] for samples in (job.inputs, job.calibration))
+    inputs = list(map(to_arrays, job.inputs))
+    calibration = inputs if job.calibration is job.inputs else list(map(to_arrays, job.calibration))
     with np.errstate(all="ignore"):
         network = Network(onnx.ModelProto.FromString(job.model_bytes()), json.loads(job.options["outputs"]))
-        seen = FloatPass(network, inputs)
-        simulator = Simulator(network, seen, calibration, numerics, encodings)
-        seen.release()
+        seen = FloatPass(network, inputs, calibration, numerics)
+        simulator = Simulator(network, seen, numerics, encodings)
         ordinary = job.options["ordinary"]
         targets = {name: Target([sample[name] for sample in seen.outputs], ordinary) for name in network.outputs}
         noises = {

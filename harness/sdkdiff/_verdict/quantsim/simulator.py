@@ -24,7 +24,6 @@ class Simulator:
         self,
         network: Network,
         seen: FloatPass,
-        calibration: Sequence[Sample],
         numerics: Numerics,
         encodings: Mapping[str, Encoding],
     ) -> None:
@@ -32,7 +31,7 @@ class Simulator:
         self._numerics = numerics
         self._encodings = encodings
         self._graph = graph = FakeQuantGraph(network, seen, numerics, encodings)
-        self._ranges = seen.ranges(calibration, numerics) if graph.roundings else {}
+        self._ranges = seen.ranges
         self._shapes = seen.shapes
         self._float_noise = FloatNoise(graph.disturbances)
         self._weights = Weights(network.index, seen.constants, numerics, encodings)
