@@ -19,7 +19,8 @@ from sdkdiff._toolchains.toolchain import parse_toolchain
 
 _SDK = (sys.executable, "-m", "benchmarks.faulty_sdk")
 _PICTURE_FLAGS = ("--mean", "123.7,116.3,103.5", "--scale", "1/58")
-_QNN = ("qnn@2.3.0", "qnn@2.4.0")
+_QNN = {"identical": ("qnn@2.3.0", "qnn@2.7.0"), "changed": ("qnn@2.3.0", "qnn@2.4.0")}
+"""By what the upgrade does to the classifier's outputs."""
 
 
 def sdkdiff(scratch: Path, *arguments: object, source: Path | None = None) -> Cost:
@@ -49,13 +50,19 @@ def bare_sdk_run(scratch: Path, case: Path, options: dict[str, str]) -> Cost:
 
 
 def quantised(scratch: Path) -> Iterator[str]:
+    """The median of a few rounds, in which the bare SDK and sdkdiff take turns."""
     case = real_models.resnet18_case()
-    for outputs, change, goal in (("identical", {}, 2), ("changed", {"widen": "0.03"}, 6)):
+
+    def one_round(change: dict[str, str]) -> tuple[float, float]:
         bare = sum(bare_sdk_run(scratch, case, quantising_sdk(scratch, **each)).cpu_seconds for each in ({}, change))
         sides = [behind_command(quantising_sdk(scratch, **each)) for each in ({}, change)]
-        cost = sdkdiff(scratch, "compare", *sides, "--cases", case)
-        yield f"ResNet-18 at int8, {outputs} outputs: {cost.cpu_seconds:.1f} CPU-seconds, in {cost.seconds:.1f} s"
-        yield f"  {cost.cpu_seconds / bare:.2f} x the two bare SDK runs ({bare:.1f}; goal {goal})"
+        seconds = sdkdiff(scratch, "compare", *sides, "--cases", case).cpu_seconds
+        return seconds / bare, seconds
+
+    for outputs, change, goal in (("identical", {}, 2), ("changed", {"widen": "0.03"}, 6)):
+        (least, _), (ratio, seconds), (most, _) = sorted(one_round(change) for _ in range(3))
+        yield f"ResNet-18 at int8, {outputs} outputs: {seconds:.1f} CPU-seconds"
+        yield f"  {ratio:.2f} x the two bare SDK runs ({least:.2f} to {most:.2f}; goal {goal})"
 
 
 def write_pictures(folder: Path, count: int) -> Path:
@@ -108,15 +115,18 @@ def large_output(scratch: Path) -> Iterator[str]:
 
 
 def explain(scratch: Path) -> Iterator[str]:
-    with Runner() as runner:
-        for name in _QNN:
-            runner.prepare(parse_toolchain(name))
-    arguments = ("explain", *_QNN, real_models.ppocr_case("cls"))
-    seconds = sdkdiff(scratch, *arguments, "--no-repair").cpu_seconds  # The first release tried no repair.
-    yield f"explain of PP-OCR's classifier on qnn: {seconds:.0f} CPU-seconds"
-    if source := first_release(scratch):
-        before = sdkdiff(scratch, *arguments, source=source).cpu_seconds
-        yield f"  {seconds / before:.2f} x the first release's ({before:.0f}; goal 0.25)"
+    source = first_release(scratch)
+    for outputs, pair in _QNN.items():
+        with Runner() as runner:
+            for name in pair:
+                runner.prepare(parse_toolchain(name))
+        arguments = ("explain", *pair, real_models.ppocr_case("cls"))
+        cost = sdkdiff(scratch, *arguments, "--no-repair")  # The first release tried no repair.
+        yield f"explain of PP-OCR's classifier, {outputs} outputs: {cost.seconds:.0f} s, {cost.cpu_seconds:.0f} of CPU"
+        if source:
+            before = sdkdiff(scratch, *arguments, source=source)
+            yield f"  {cost.seconds / before.seconds:.2f} x the first release's time ({before.seconds:.0f}; goal 0.25)"
+            yield f"  {cost.cpu_seconds / before.cpu_seconds:.2f} x its CPU time ({before.cpu_seconds:.0f})"
 
 
 if __name__ == "__main__":

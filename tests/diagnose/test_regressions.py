@@ -8,9 +8,12 @@ import pytest
 from benchmarks import real_models
 from sdkdiff._cases.case import LabelKind, Labels, Tolerance
 from sdkdiff._cases.discover import load_case
+from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._check.oracle import Oracle
+from sdkdiff._check.pair import choose_variant
 from sdkdiff._diagnose.bisect import bisect
-from sdkdiff._diagnose.explain import QUICK, explain, explain_failure
+from sdkdiff._diagnose.explain import QUICK, Effort, explain, explain_failure
+from sdkdiff._diagnose.option_search import precision_settings
 from sdkdiff._diagnose.progress import Progress
 from sdkdiff._reduce.folder import write_reduction
 from sdkdiff._reduce.reduce import reduce_case
@@ -163,3 +166,57 @@ def test_minilm_at_8_bits_drifts_from_a_fused_layer_normalisation(checker):
     found = explain(checker, parse_toolchain("onnxruntime@1.20.1"), parse_toolchain("onnxruntime@1.32.0"), case)
     assert (found.change, found.nodes) == ("drifted", ("/embeddings/LayerNorm/Add_1",))
     assert found.differences[0].difference < 1e-6 < 1e-3 < found.differences[-1].difference
+
+
+@pytest.fixture
+def shared(checker):
+    """A fault that both releases have, and that the noise of the other layers hides."""
+    a, b = (sdk(version, precision="int8", scales="conv3", by=1.1) for version in "12")
+    layers = " ".join(f"[conv{n}] c{n} = Conv (t{n}, w{n}) t{n + 1} = Tanh (c{n})" for n in range(6))
+    weights = {f"w{n}": normal(16, 16, 1, 1, seed=n, scale=0.6) for n in range(6)}
+    case = case_of(model_from_text(f"g (float[1,16,8,8] t0) => (float[1,16,8,8] t6) {{ {layers} }}", **weights))
+    compared = checker.compare(a, b, case)
+    assert (compared.change, compared.b.status.passing, compared.b.layers) == ("same", True, None)
+    return a, b, case
+
+
+def test_a_hidden_fault_that_both_sides_share_is_explained(checker, shared):
+    a, b, case = shared
+    found = explain_failure(choose_variant(checker, [Variant({}, (a, b))], case).oracle, QUICK)
+    assert (found.status, found.change, found.nodes) == ("mismatch", "still-failing", ("conv3",))
+    assert explain(checker, a, b, case, QUICK).nodes == ("conv3",)
+
+
+def test_it_is_not_called_fixed_in_the_release_that_gives_the_same_outputs(checker, shared):
+    a, b, case = shared
+    timeline = bisect(checker, [Variant({}, (a, b))], case).timeline
+    assert (timeline.first_bad, timeline.last_good, timeline.fixed_in) == ("1", None, None)
+
+
+def test_beside_a_float_toolchain_one_faulty_layer_settles_it_without_longer_subgraphs(checker, shared):
+    _, b, case = shared
+    compared = checker.compare(sdk(), b, case)
+    assert (compared.change, compared.difference.nodes, compared.b.runs) == ("regressed", ("conv3",), 2)
+
+
+def test_options_tried_side_by_side_give_the_same_table(monkeypatch):
+    monkeypatch.setattr("sdkdiff._check.checker._LARGE_MODEL_NODES", 0)
+    effort = Effort(extra_options={"by": ["3", "1", "4", "1"]})
+
+    def table(jobs):
+        with Checker(Settings(jobs=jobs)) as checker:
+            found = explain(checker, sdk(), sdk(scales="second"), chain(), effort)
+        return found.runs, [(dict(trial.changes), trial.status, trial.status_a) for trial in found.trials]
+
+    runs, trials = table(3)
+    assert trials[1:3] == [({"by": "3"}, "mismatch", "pass"), ({"by": "1"}, "pass", "pass")]
+    assert (runs, trials) == table(1)
+
+
+def test_four_bit_weights_are_tried_only_on_a_toolchain_that_has_them():
+    tried = [
+        {options["precision"] for options in precision_settings(parse_toolchain(f"qnn@2.4.0:precision={precision}"))}
+        for precision in ("int16", "w4a8")
+    ]
+    assert tried[0] == {"float16", "int16", "w8a16", "int8"}
+    assert tried[1] - tried[0] == {"w4a16", "w4a8"}

@@ -28,6 +28,8 @@ class Observation:
     """If `case` holds only samples chosen from a long set, that set."""
     numbers: tuple[int, ...] = field(default=(), kw_only=True)
     """Then, their numbers in it."""
+    strict: bool = field(default=False, kw_only=True)
+    """It was seen as `compare --strict` sees it."""
 
     @property
     def is_about_a_score(self) -> bool:
@@ -95,7 +97,14 @@ class Observation:
 
 
 def observe(
-    checker: Checker, a: Toolchain | None, b: Toolchain, case: Case, *, confirm: bool = True, layerwise: bool = True
+    checker: Checker,
+    a: Toolchain | None,
+    b: Toolchain,
+    case: Case,
+    *,
+    confirm: bool = True,
+    layerwise: bool = True,
+    strict: bool = False,
 ) -> Observation:
     """By default just what `compare` sees, repeats included, so that no command disagrees with it.
 
@@ -104,16 +113,25 @@ def observe(
     """
     sides = [side for side in (a, b) if side]
     row = range(len(sides))
-    runs = run_case(checker, case, sides, [row], confirm=confirm)
+    runs = run_case(checker, case, sides, [row], confirm=confirm, strict=strict)
     plain = not runs.wholes[-1].status.passing and all(side.status.passing for side in runs.wholes[:-1])
-    *before, after = runs.settled(row, layerwise=layerwise and not plain)
-    seen = Observation(runs.case, after, long_case=case if runs.numbers else None, numbers=runs.numbers)
+    *before, after = runs.settled(row, layerwise=layerwise and not plain, strict=strict)
+    seen = Observation(runs.case, after, long_case=case if runs.numbers else None, numbers=runs.numbers, strict=strict)
     if before:
         compared = Compared(before[0], after)
         seen = dataclasses.replace(seen, a=compared.a, change=compared.change, difference=compared.difference)
     if runs.numbers and seen.is_about_a_score:  # Only then, as the worst samples have a far lower score than the set.
         return dataclasses.replace(seen, case=case.with_samples(runs.numbers))
     return seen
+
+
+def looked_into(checker: Checker, seen: Observation) -> Observation:
+    """`compare` stops at outputs that agree. Whoever asks about one case wants a fault that A shares, too."""
+    b = seen.b
+    if not (seen.a and seen.change is Change.SAME and (seen.long_case or (b.verdict.hides_layers and not b.layers))):
+        return seen
+    closer = observe(checker, seen.a.toolchain, b.toolchain, seen.long_case or seen.case, strict=True)
+    return dataclasses.replace(closer, b=dataclasses.replace(closer.b, runs=closer.b.runs + b.runs))
 
 
 def run_unjudged(checker: Checker, toolchain: Toolchain, case: Case, *, fresh: bool = False) -> Outcome:

@@ -11,6 +11,7 @@ An oracle is about one failure, and a question changes the model, B or both. The
 
 import copy
 import dataclasses
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ from sdkdiff._check.signature import Signature
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Change, Status, Worse
+from sdkdiff._core.threads import Cores
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._verdict.verdict import Policy
@@ -41,14 +43,16 @@ class RunCounter:
     def __init__(self, runs: int) -> None:
         self.runs = runs
         self.on_run: Callable[[int], None] = lambda runs: None
+        self._lock = threading.Lock()
 
     def add(self, runs: int = 1) -> None:
-        self.runs += runs
-        self.on_run(self.runs)
+        with self._lock:
+            self.runs += runs
+            self.on_run(self.runs)
 
 
 class Oracle:
-    """Not for sharing between threads."""
+    """Questions that do not depend on each other may be asked side by side, on `cores`."""
 
     def __init__(self, checker: Checker, seen: Observation, runs: int | None = None) -> None:
         """`runs` are those spent so far, if that is more than `seen` took."""
@@ -84,6 +88,10 @@ class Oracle:
         return self.counter.runs
 
     @property
+    def cores(self) -> Cores:
+        return self.checker.cores_for(self.case, filter(None, [self.a, self.b]))
+
+    @property
     def control(self) -> Toolchain | None:
         """A, if it is better than B on the case and can run other models."""
         return self.a if self.a and self.failure.regressed and self.a.profile.takes_any_model else None
@@ -104,7 +112,8 @@ class Oracle:
         side_by_side = bool(self.signature.worse) or (layerwise and confirm)
         # A score is that of all the samples, and not of those that were chosen for being wrong.
         asked = self.seen.long_case or case if case is self.case and self.seen.is_about_a_score else case
-        seen = observe(self.checker, a if side_by_side else None, b, asked, confirm=confirm, layerwise=layerwise)
+        beside, strict = a if side_by_side else None, self.seen.strict and layerwise
+        seen = observe(self.checker, beside, b, asked, confirm=confirm, layerwise=layerwise, strict=strict)
         self.counter.add(seen.b.runs)
         if a and not seen.a and case is not self.case and not seen.b.status.passing:
             seen = dataclasses.replace(seen, a=self.checker.check(a, case, confirm=confirm, layerwise=False))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
-from sdkdiff._check.observation import Observation, observe
+from sdkdiff._check.observation import Observation, looked_into, observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.status import Change
 from sdkdiff._toolchains.sweeps import Variant
@@ -27,6 +27,9 @@ def choose_variant(checker: Checker, variants: Sequence[Variant], case: Case) ->
         seen.append(observe(checker, others[0] if others else None, b, case))
         if seen[-1].regressed or (seen[-1].fails and not others):
             break
+    for number in range(len(seen)):
+        if not any(any(_interest(each)) for each in seen):
+            seen[number] = looked_into(checker, seen[number])
     best = max(range(len(seen)), key=lambda number: _interest(seen[number]))
     return Choice(variants[best], Oracle(checker, seen[best], sum(each.b.runs for each in seen)), len(seen))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checked, Checker
-from sdkdiff._check.observation import Observation, observe
+from sdkdiff._check.observation import Observation, looked_into, observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.signature import Signature
 from sdkdiff._core.errors import SetupError, UsageError
@@ -161,7 +161,7 @@ class _Tester:
     def _before_any_failure(self, version: str, toolchain: Toolchain) -> Release:
         try:
             control = None if version == self._a else toolchain_at(self.variant, self._a)
-            seen = observe(self._checker, control, toolchain, self._case)
+            seen = looked_into(self._checker, observe(self._checker, control, toolchain, self._case))
         except SetupError:
             seen = observe(self._checker, None, toolchain, self._case)  # If it was not A's, this raises it again.
         self._count(version, seen.b)

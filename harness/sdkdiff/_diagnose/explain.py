@@ -3,10 +3,11 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
-from sdkdiff._check.observation import observe
+from sdkdiff._check.observation import looked_into, observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.subgraphs import Probe, Prober
 from sdkdiff._core.errors import CaseError, UsageError
@@ -56,7 +57,8 @@ def explain(
 ) -> Explanation:
     """Raises NothingFails if B passes and is no different from A, and CaseError if the case cannot be judged."""
     effort = effort or Effort()
-    return explain_failure(Oracle(checker, observe(checker, a, b, case, confirm=effort.confirm)), effort)
+    seen = looked_into(checker, observe(checker, a, b, case, confirm=effort.confirm))
+    return explain_failure(Oracle(checker, seen), effort)
 
 
 def explain_failure(oracle: Oracle, effort: Effort | None = None, progress: Progress | None = None) -> Explanation:
@@ -132,7 +134,7 @@ class _Inquiry:
             dataclasses.replace(location, notes=(*location.notes, *notes, *advice)),
         )
         self._progress.stage = "trying the same options on A"
-        with_a = tuple(self._with_status_a(runs, trial) for trial in trials)
+        with_a = tuple(oracle.cores.map(partial(self._with_status_a, runs), trials))
         return dataclasses.replace(found, facts=facts, best_trial=best, trials=with_a, widen=widen)
 
     def _locate(self, whole: Probe) -> Location:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sdkdiff._core.errors import UsageError
-from sdkdiff._core.numerics import Precision
+from sdkdiff._core.numerics import NumberFormat, Precision
 from sdkdiff._diagnose.passes import curing_passes
 from sdkdiff._diagnose.search import answer_alone, smallest_subset
 from sdkdiff._diagnose.trials import Knob, Trial, Trials
@@ -79,14 +79,20 @@ def _size(toolchain: Toolchain, name: str, value: OptionValue) -> float:
 
 
 def precision_settings(toolchain: Toolchain) -> list[dict[str, object]]:
-    """From most to least precise. On `command`, `precision` only describes the program, so it is not a knob."""
+    """From most to least precise. On `command`, `precision` only describes the program, so it is not a knob.
+
+    The noise of 4-bit weights hides nearly any fault, so they are tried only if the toolchain has them already.
+    """
     profile = toolchain.profile
     if selector := profile.precision_option:
-        ordered = sorted(selector.values, key=lambda value: _PRECISIONS.index(selector.values[value]))
-        return [{selector.name: value} for value in ordered]
-    if "precision" in profile.options and not profile.open_options:
-        return [{"precision": value.value} for value in Precision if value in profile.options["precision"].choices]
-    return []
+        name, values = selector.name, dict(selector.values)
+    elif "precision" in profile.options and not profile.open_options:
+        name, values = "precision", {it.value: it for it in Precision if it in profile.options["precision"].choices}
+    else:
+        return []
+    left_out = {NumberFormat.INT4} - {toolchain.numerics.precision.weights}
+    ordered = sorted(values, key=lambda value: _PRECISIONS.index(values[value]))
+    return [{name: value} for value in ordered if values[value].weights not in left_out]
 
 
 class _OptionSearch:
@@ -132,8 +138,8 @@ class _OptionSearch:
             self._trials.append(trial)
 
     def _try_each(self, knob: Knob, settings: Iterable[Mapping[str, object]]) -> None:
-        for options in settings:
-            self._show(self._runs.attempt(knob, options))
+        for trial in self._runs.attempt_each(knob, settings):
+            self._show(trial)
 
     def _try_options(self) -> None:
         precision = {name for options in precision_settings(self._runs.b) for name in options}
@@ -151,6 +157,8 @@ class _OptionSearch:
             self._profile.options[knobs.optimization].choices if knobs.optimization in self._profile.options else ()
         )
         tried = []
+        if self._try_all:
+            self._try_each(Knob.LEVEL, ({knobs.optimization: level} for level in levels))
         for level in levels:
             tried.append(trial := self._runs.attempt(Knob.LEVEL, {knobs.optimization: level}))
             self._show(trial)

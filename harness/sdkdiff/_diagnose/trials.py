@@ -1,8 +1,9 @@
 """Running the case on B under other options, and telling whether that gets round it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checked
@@ -11,6 +12,7 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status, Worse
+from sdkdiff._core.threads import Once
 from sdkdiff._diagnose.progress import Progress
 from sdkdiff._toolchains.options import OptionValue, option_text
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -82,7 +84,10 @@ class Trials:
         self.b, failed = oracle.b, oracle.seen.b
         self.start = _trial(Knob.AS_GIVEN, {}, self.b, oracle.failure.b.status, failed.outcome, works_around=False)
         self.start = replace(self.start, score=_score(failed))
-        self._tried: dict[frozenset[object], Trial] = {frozenset(): self.start}
+        self._tried: Once[Trial] = Once()
+
+    def attempt_each(self, knob: Knob, settings: Iterable[Mapping[str, object]]) -> list[Trial | None]:
+        return self._oracle.cores.map(partial(self.attempt, knob), settings)
 
     def attempt(self, knob: Knob, options: Mapping[str, object]) -> Trial | None:
         """None if B refuses the options. The same options are never run twice."""
@@ -92,19 +97,18 @@ class Trials:
             toolchain = self.b.with_options(changes)
         except UsageError:
             return None
-        key: frozenset[object] = frozenset(
-            (name, frozenset(value) if isinstance(value, tuple) else value) for name, value in changes.items()
-        )
-        if key not in self._tried:
-            self._progress.stage = f"trying {knob}"
-            answer, outcome = self._ask(toolchain)
-            works_around = answer.gone and self._offloads_enough(outcome)
-            trial = _trial(knob, changes, toolchain, answer.b.status, outcome, works_around=works_around)
-            on_subgraph = bool(self._subgraph and answer.case is self._subgraph.case)
-            self._tried[key] = replace(trial, score=_score(answer.b), on_subgraph=on_subgraph)
-            if works_around:
-                self._progress.on_finding(f"that it does not fail on {toolchain.label}")
-        return self._tried[key]
+        key = frozenset((name, frozenset(it) if isinstance(it, tuple) else it) for name, it in changes.items())
+        return self._tried.get(key, partial(self._run, knob, changes, toolchain)) if changes else self.start
+
+    def _run(self, knob: Knob, changes: Mapping[str, OptionValue], toolchain: Toolchain) -> Trial:
+        self._progress.stage = f"trying {knob}"
+        answer, outcome = self._ask(toolchain)
+        works_around = answer.gone and self._offloads_enough(outcome)
+        if works_around:
+            self._progress.on_finding(f"that it does not fail on {toolchain.label}")
+        trial = _trial(knob, changes, toolchain, answer.b.status, outcome, works_around=works_around)
+        on_subgraph = bool(self._subgraph and answer.case is self._subgraph.case)
+        return replace(trial, score=_score(answer.b), on_subgraph=on_subgraph)
 
     def extended(self, knob: Knob, option: str, items: list[str]) -> Trial | None:
         """Tries a list option with `items` added to what it holds."""
