@@ -58,6 +58,21 @@ def texts(case):
         ("l.npy", np.array([[0.0], [1.0], [2.0]])),
         ("l.npy", np.eye(3, dtype=np.float32)),
         ("l.npz", {"x": np.zeros(3), "y": np.arange(3)}),
+        ("l.npz", {"files": np.array(FILES[::-1]), "y": np.array([2, 1, 0])}),
+        ("l.npy", np.arange(3).astype(">i2")),
+        ("l.npy", np.array([b"0", b"1", b"2"])),
+        ("l.npy", np.array([["0"], ["1"], ["2"]])),
+        ("l.npy", np.asfortranarray(np.eye(3, 5, dtype=bool))),
+        ("l.npy", np.eye(3)[:, None]),
+        ("l.npy", np.arange(3).reshape(3, 1, 1)),
+        ("l.npy", np.arange(3).reshape(1, 3)),
+        ("l.pb", np.array(["0", "1", "2"], object)),
+        ("l.csv", "id,fname,label\n1,dog/1.png,2\n2,cat/1.png,0\n3,my 2.png,1"),
+        ("l.csv", "class,photo\n2,dog/1\n0,cat/1\n1,my 2"),
+        ("l.csv", "2,dog/1.png\n0,cat/1.png\n1,my 2.png"),
+        ("l.csv", "sep=,\nA report,\ndog/001,2\ncat/01.png,0\nmy 2.png,1"),
+        ("l.csv", ",label\n0,0\n1,1\n2,2"),
+        ("l.csv", "label,\n0,\n1,\n2,"),
     ],
 )
 def test_every_form_gives_the_same_classes(net, name, content):
@@ -80,8 +95,52 @@ def test_a_label_with_no_sample_and_a_sample_with_no_label_are_named(net):
 
 
 @pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("l.csv", "cat/1.png,0\nbird.png,5\nmy 2.png,1\ndog/1.png,"),
+        ("l.txt", "cat/1.png 0\nbird.png 5\nmy 2.png 1"),
+        ("l.json", '{"cat/1.png": 0, "bird.png": 5, "my 2.png": 1, "dog/1.png": null}'),
+        ("l.npz", {"names": np.array(["cat/1.png", "bird.png", "my 2.png"]), "labels": np.array([0, 5, 1])}),
+        (
+            "l.json",
+            json.dumps(
+                {
+                    "images": [
+                        {"id": name, "file_name": name, "width": 4, "height": 2} for name in (*FILES[:2], "bird.png")
+                    ],
+                    "annotations": [],
+                    "categories": [],
+                }
+            ),
+        ),
+    ],
+    ids=["csv", "list", "json", "npz", "coco"],
+)
+def test_every_form_with_names_tells_what_is_left_over(net, name, content):
+    *_, spare, unlabelled = labelled(net, name, content).notes
+    assert spare.startswith("Not used: bird.png. ")
+    assert "dog/1.png. " in unlabelled
+
+
+def test_a_column_that_names_no_sample_leaves_the_labels_in_order(net):
+    case = labelled(net, "l.csv", "label,source\n0,web\n1,web\n2,camera")
+    assert texts(case) == [["0"], ["1"], ["2"]]
+    assert case.notes[-1].startswith("Not used: the column source. ")
+
+
+def test_the_closest_name_wins_wherever_it_stands(net):
+    rows = "train/dog/1.png,7\ntest/dog/1.png,8\nval/dog/1.png,2\ncat/1.png,0\nmy 2.png,1"
+    assert texts(labelled(net, "l.csv", rows)) == [["0"], ["1"], ["2"]]
+
+
+@pytest.mark.parametrize(
     ("name", "content", "expected"),
     [
+        ("l.csv", "file,label\ndog/1.png,0\nx.png,0\ny.png,0", "only 1 of its 3 files are samples: x.png"),
+        ("l.json", "[0, null, 2]", "label 2 is null"),
+        ("l.npy", np.array([np.inf, 1, 2]), "fractions or NaN"),
+        ("l.npy", np.ones((3, 2)), "6 label(s) in an array of shape [3, 2]"),
+        ("l.npy", np.ones((3, 5, 2, 4)), "15 mask(s) in an array of shape [3, 5, 2, 4]"),
         ("l.csv", "file,label\n1.png,0", "could be"),
         ("l.csv", "file,label\ndog/1.png,0\ndog/1.png,1", "two labels"),
         ("l.csv", "file,label\nbird.png,0", "none of its files, such as bird.png"),
@@ -120,6 +179,30 @@ def test_text_keeps_its_spaces_and_commas(net, tmp_path):
     assert (listed.labels.kind, texts(listed)) == (LabelKind.TEXT, [["a, b 1"], ["2"], ["see x.org now"]])
     put(tmp_path / "words/dog/1.txt", "woof\n")
     assert texts(labelled(net, "words", None)) == [None, None, ["woof"]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'cat/1.png, "a, b"\nmy 2.png, "say ""hi"""\ndog/1.png, ""',
+        'cat/1.png;a, b\nmy 2.png;say "hi"\ndog/1.png',
+        'cat/1.png\ta, b\nmy 2.png\tsay "hi"\ndog/1.png\t',
+        '"cat/1.png"\t"a, b"\n"my 2.png"\t"say ""hi"""\n"dog/1.png"\t""',
+        'a, b\tcat/1.png\nsay "hi"\tmy 2.png\n\tdog/1.png',
+        'cat/1 a, b\nmy 2.png say "hi"\ndog/1.png',
+    ],
+)
+def test_a_list_of_texts_never_takes_the_files_name_for_text(net, content):
+    put(net.parent / "case.toml", 'task.kind = "match"')
+    assert texts(labelled(net, "gt.txt", content)) == [["a, b"], ['say "hi"'], [""]]
+
+
+def test_texts_alone_may_look_like_anything_but_not_all_be_empty(net, tmp_path):
+    put(net.parent / "case.toml", 'task.kind = "match"')
+    lines = ["1 small step, then", "text", "see x.org now"]
+    assert texts(labelled(net, "l.txt", "\n".join(lines))) == [[line] for line in lines]
+    empty = put(tmp_path / "l.csv", "file,text\ndog/1.png,")
+    assert "all its texts are empty" in refusal(net, inputs=tmp_path / "val", labels=empty)
 
 
 def test_masks_follow_their_pictures(net, tmp_path):

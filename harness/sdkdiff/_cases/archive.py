@@ -99,7 +99,7 @@ def load_archive(path: Path, name: str | None = None, options: InputOptions | No
         unpack(path, Path(scratch), str(model.parent))
         location = Location(name or path.stem, Path(scratch, model), owns_folder=True, confined=True)
         try:
-            case = _detached(load_location(location, options or InputOptions()).in_memory())
+            case = _detached(load_location(location, options or InputOptions()).without_files())
         except CaseError as error:
             raise CaseError(str(error).replace(scratch, str(path))) from error
     return dataclasses.replace(case, notes=tuple(note.replace(scratch, str(path)) for note in case.notes))

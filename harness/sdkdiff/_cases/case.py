@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sdkdiff._cases.labels.on_demand import OnDemand
 from sdkdiff._cases.sample_set import digests_of, evenly_spread, in_memory, is_long, shapes_of, size_of
 from sdkdiff._core.digest import Stamp, digest, stamp_of
 from sdkdiff._core.outcome import Array, Sample
@@ -60,14 +61,24 @@ class Labels:
     """The truth about a case's inputs."""
 
     kind: LabelKind
-    samples: tuple[Array | None, ...]
+    samples: Sequence[Array | None]
     """For each input sample, None or: a string for each row of its batch; masks as [rows, height, width]; or a row
-    for each box, of x1, y1, x2, y2 in the input's pixels, its class, and whether it is a crowd."""
+    for each box, of x1, y1, x2, y2 in the input's pixels, its class, and whether it is a crowd. Masks from a
+    folder are read `OnDemand`."""
     classes: tuple[str, ...] = ()
     """Their names in the model's order, if known."""
     of_pictures: bool = False
     max_drop: float | None = None
     """The user's own limit on how far the score may fall, in place of the paired test."""
+
+    @property
+    def digest(self) -> str:
+        return digest(replace(self, samples=()), [digest(own) for own in self.samples])
+
+    def of_samples(self, numbers: Sequence[int]) -> "Labels":
+        if isinstance(self.samples, OnDemand):
+            return replace(self, samples=self.samples.only(numbers))
+        return replace(self, samples=tuple(self.samples[number] for number in numbers))
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,12 +138,13 @@ class Case:
         def chosen(items: Sequence[_Item]) -> tuple[_Item, ...]:
             return tuple(items[number] for number in numbers) if len(items) == len(self.inputs) else ()
 
+        labels = self.labels
         return replace(
             self,
             inputs=in_memory(chosen(self.inputs)),
             calibration=self.calibration_samples,
             expected=in_memory(chosen(self.expected)),
-            labels=self.labels and replace(self.labels, samples=chosen(self.labels.samples)),
+            labels=labels and labels.of_samples(numbers if len(labels.samples) == len(self.inputs) else ()),
             origins=chosen(self.origins),
             ordinary=0,
         )
@@ -152,6 +164,12 @@ class Case:
         if isinstance(self.inputs, tuple) and isinstance(self.expected, tuple):
             return self
         return replace(self, inputs=in_memory(self.inputs), expected=in_memory(self.expected))
+
+    def without_files(self) -> "Case":
+        """Its masks are in memory too. Raises CaseError if they or its samples are too large for that."""
+        if self.labels and isinstance(self.labels.samples, OnDemand):
+            return replace(self.in_memory(), labels=replace(self.labels, samples=self.labels.samples.in_memory()))
+        return self.in_memory()
 
     @property
     def has_onnx(self) -> bool:

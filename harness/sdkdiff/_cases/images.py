@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
 _WHITE = 255
+_QUARTER_TURNS = (5, 6, 7, 8)
+"""Of EXIF's orientations."""
 
 
 def read_images(path: Path, port: Port, settings: ImageSettings) -> list[Array]:
@@ -89,6 +91,16 @@ def pages(path: Path) -> Iterator["Image"]:
                 yield picture if picture.mode in ("L", "RGB") else picture.convert("RGBA")
     except (OSError, ValueError, SyntaxError, TypeError, EOFError, Image.DecompressionBombError) as error:
         raise CaseError(f"{path}: cannot be read as a picture ({error}). Replace or remove it.") from error
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """The height and width of a picture that was read before, without decoding it again."""
+    from PIL import ExifTags, Image
+
+    with Image.open(path, formats=_FORMATS) as opened:
+        # Asked for its EXIF, a PNG that has none is decoded whole.
+        turn = opened.getexif().get(ExifTags.Base.Orientation) if "exif" in opened.info else None
+        return opened.size if turn in _QUARTER_TURNS else (opened.height, opened.width)
 
 
 def _target_size(picture: "Image", height: Dim, width: Dim) -> tuple[int, int]:

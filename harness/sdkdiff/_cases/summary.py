@@ -39,13 +39,15 @@ def summary_lines(case: Case) -> Iterator[str]:
 
 
 def _labelled(labels: Labels) -> str:
-    given = [own for own in labels.samples if own is not None]
+    if labels.kind is LabelKind.MASKS:
+        given = [np.unique(own) for own in labels.samples if own is not None]
+    else:
+        given = [own for own in labels.samples if own is not None]
     text = f"{labels.kind} for {len(given)} of {len(labels.samples)} sample(s)"
     if labels.kind is LabelKind.BOXES:
         return f"{text}: {sum(map(len, given))} of {len(labels.classes)} class(es)"
     if labels.kind is LabelKind.MASKS:
-        present = sorted({int(number) for own in given for number in np.unique(own)})
-        return f"{text}, with the classes {', '.join(map(str, present))}"
+        return f"{text}, with the classes {', '.join(map(str, sorted({int(one) for own in given for one in own})))}"
     items = [label for own in given for label in own]
     more = ", ..." * (len(items) > _LABELS_SHOWN)
     return f"{text}, {len(set(items))} distinct: {', '.join(items[:_LABELS_SHOWN])}{more}"

@@ -191,7 +191,7 @@ def _case_work(request: Request, position: int, ref: CaseRef, remote: bool) -> C
 def _portable(ref: CaseRef) -> tuple[CaseRef, Case | None]:
     """The case read into memory, for a machine that does not have its files."""
     try:
-        case = ref.load().in_memory()
+        case = ref.load().without_files()
     except UsageError as error:
         return dataclasses.replace(ref, load=functools.partial(_loaded, CaseError(str(error))), fingerprint=None), None
     source = case.source_model

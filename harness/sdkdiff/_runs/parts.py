@@ -30,7 +30,7 @@ def _case_digest(ref: CaseRef) -> str:
         if quick := ref.fingerprint and ref.fingerprint():
             return quick.digest
         case = ref.load()
-        return digest(case.run_digest, case.labels) if case.labels else case.run_digest
+        return digest(case.run_digest, case.labels.digest) if case.labels else case.run_digest
     except UsageError:
         return ""
 

@@ -1,11 +1,25 @@
 """Moving masks and boxes as their picture was moved when it was resized for the model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from sdkdiff._cases.case import UNLABELLED_PIXEL
+from sdkdiff._cases.images import height_and_width
+from sdkdiff._cases.settings import ImageSettings
+from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
+
+_STRETCH = 1.1
+"""Rounding a small picture's sides changes its proportions by less."""
+
+
+def in_proportion(one: Sequence[int], other: Sequence[int]) -> bool:
+    """Each is a height and a width."""
+    ours, theirs = one[0] * other[1], one[1] * other[0]
+    return max(ours, theirs) <= _STRETCH * min(ours, theirs)
 
 
 @dataclass(frozen=True)
@@ -33,6 +47,8 @@ class Frame:
     def masks(self, masks: Array) -> Array:
         """Each pixel takes the class of the nearest. Padding is unlabelled."""
         height, width = masks.shape[1:]
+        if (height, width) == (self.height, self.width):
+            return masks
         scale, offset = self._placement(height, width)
         columns, rows = (
             np.floor((np.arange(size) + 0.5 - offset[axis]) / scale[axis]).astype(int)
@@ -41,3 +57,10 @@ class Frame:
         inside = ((rows >= 0) & (rows < height))[:, None] & (columns >= 0) & (columns < width)
         taken = masks[:, rows.clip(0, height - 1)][:, :, columns.clip(0, width - 1)]
         return np.where(inside, taken, np.uint8(UNLABELLED_PIXEL))
+
+
+def frames_of(shapes: Sequence[tuple[int, ...]], settings: ImageSettings, subject: Path) -> list[Frame]:
+    """From the shape of each sample's first input."""
+    if any(len(shape) < 3 for shape in shapes):
+        raise CaseError(f"{subject}: describes pictures, and the model's first input is not one.")
+    return [Frame(*height_and_width(shape, settings), settings.resize) for shape in shapes]

@@ -1,10 +1,11 @@
 """Telling the form of a file or folder of labels, and pairing them with a case's samples."""
 
+import functools
 import json
 import os
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +15,13 @@ from sdkdiff._cases import arrays, images
 from sdkdiff._cases.case import LabelKind, Labels
 from sdkdiff._cases.files import read_limited_text, walk
 from sdkdiff._cases.labels import coco, masks, stored
-from sdkdiff._cases.labels.geometry import Frame
-from sdkdiff._cases.labels.matching import by_file
-from sdkdiff._cases.labels.table import read_table
+from sdkdiff._cases.labels.geometry import frames_of
+from sdkdiff._cases.labels.mask_set import MaskSet
+from sdkdiff._cases.labels.matching import by_file, sample_test
+from sdkdiff._cases.labels.on_demand import OnDemand
+from sdkdiff._cases.labels.table import TableReader
 from sdkdiff._cases.settings import CaseSettings
+from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._core.textfiles import check_depth, nested_too_deeply
@@ -50,7 +54,7 @@ class LabelReader:
             raise CaseError(
                 f"{self.path}: labels cannot be read from it. Save them as a CSV with the columns file,label."
             )
-        entries = read_table(self.path, is_text=self._is_text)
+        entries = TableReader(self.path, self._is_text, self._is_sample, self.notes).read()
         if entries[0].file:
             return self._named([(entry.file, entry.label) for entry in entries])
         return self._in_order(np.array([entry.label for entry in entries], object))
@@ -59,25 +63,34 @@ class LabelReader:
     def _is_text(self) -> bool:
         return self.settings.task.get("kind") == "match"
 
+    @functools.cached_property
+    def _is_sample(self) -> Callable[[str], bool]:
+        return sample_test(self.origins)
+
     def _labels(self, samples: _Samples, kind: LabelKind | None = None, classes: Sequence[str] = ()) -> Labels:
         kind = kind or (LabelKind.TEXT if self._is_text else LabelKind.CLASSES)
         if kind is LabelKind.CLASSES:
             samples = [None if own is None else np.array(list(map(_plain, own)), object) for own in samples]
+        if kind is LabelKind.TEXT:
+            if not any(text.strip() for own in samples if own is not None for text in own):
+                raise CaseError(f"{self.path}: all its texts are empty, so no character could be got wrong.")
+            self.notes.extend(not_used(["the list of classes"] * bool(self.classes), "The labels are text."))
         pictures = all(origin.suffix.lower() in images.SUFFIXES for origin in self.origins)
-        return Labels(kind, tuple(samples), tuple(classes) or self.classes, pictures)
+        held = samples if isinstance(samples, OnDemand) else tuple(samples)
+        return Labels(kind, held, tuple(classes) or self.classes, pictures)
 
     def _named(self, pairs: Sequence[tuple[str, str]]) -> Labels:
         matched = by_file(pairs, self.origins, self.path, self.notes)
         return self._labels([None if label is None else np.array([label], object) for label in matched])
 
-    def _split(self, rows: Array) -> list[Array]:
+    def _split(self, rows: Array, what: str = "label(s) with no file names") -> list[Array]:
         """One row for each sample, or for each element of each sample's batch."""
         batches = [shape[0] if shape else 1 for shape in self.shapes]
         if len(rows) not in (len(batches), sum(batches)):
             rows_too = f", of {sum(batches)} rows in all" * (sum(batches) != len(batches))
             raise CaseError(
-                f"{self.path}: has {len(rows)} label(s) with no file names, and the case has {len(batches)} "
-                f"sample(s){rows_too}. Give one for each, or a CSV with the columns file,label."
+                f"{self.path}: has {len(rows)} {what}, and the case has {len(batches)} sample(s){rows_too}. "
+                "Give one for each, or name the samples, as a CSV with the columns file,label does."
             )
         return np.split(rows, len(rows) if len(rows) == len(batches) else np.cumsum(batches)[:-1])
 
@@ -85,15 +98,23 @@ class LabelReader:
         return self._labels(self._split(labels))
 
     def _array(self, array: Array) -> Labels:
-        if array.ndim > 2 or self.settings.task.get("kind") == "segmentation":
-            return self._masks(self._split(masks.as_masks(array, self.path)))
-        is_table = array.ndim == 2 and array.shape[1] > 1 and array.dtype.kind in "biuf"
-        if is_table and np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all():
-            array = array.argmax(axis=1)
-        if array.dtype.kind in "bf" and not np.array_equal(array, np.rint(array)):
-            raise CaseError(f"{self.path}: holds fractions, not classes. Stored outputs go with --outputs.")
+        if self._holds_masks(array):
+            found = self._split(masks.as_masks(array, self.path), f"mask(s) in an array of shape {list(array.shape)}")
+            return self._labels(self._mask_set.from_arrays(found), LabelKind.MASKS)
+        return self._labels(self._split(self._row_labels(array), f"label(s) in an array of shape {list(array.shape)}"))
+
+    def _holds_masks(self, array: Array) -> bool:
+        return sum(size > 1 for size in array.shape[1:]) > 1 or self.settings.task.get("kind") == "segmentation"
+
+    def _row_labels(self, array: Array) -> Array:
+        if array.ndim > 1 and array.size > len(array) and array.dtype.kind in "biuf":
+            table = array.reshape(len(array), -1)
+            if np.isin(table, (0, 1)).all() and (table.sum(axis=1) == 1).all():
+                array = table.argmax(axis=1)
+        if array.dtype.kind == "f" and not (np.isfinite(array) & (array == np.rint(array))).all():
+            raise CaseError(f"{self.path}: holds fractions or NaN, not classes. Stored outputs go with --outputs.")
         whole = array.astype(np.int64) if array.dtype.kind in "bf" else array
-        return self._in_order(np.array(list(map(str, whole.ravel())), object))
+        return np.array(list(map(str, whole.ravel())), object)
 
     def _npz(self, held: Mapping[str, Array]) -> Labels:
         if stored.FORMAT_KEY in held:
@@ -101,7 +122,18 @@ class LabelReader:
         names = [name for name in held if len(held) == 1 or name.lower() in ("labels", "label", "y", "target")]
         if len(names) != 1:
             raise CaseError(f"{self.path}: holds {', '.join(held) or 'nothing'}. Name the one to use labels.")
-        return self._array(held[names[0]])
+        array = held[names[0]]
+        for files in (each for each in held.values() if each is not array and each.dtype.hasobject):
+            if files.shape == array.shape[:1] and files.ndim and any(map(self._is_sample, files)):
+                return self._named_rows(files, array)
+        return self._array(array)
+
+    def _named_rows(self, files: Array, array: Array) -> Labels:
+        labels = self._row_labels(array) if not self._holds_masks(array) else ()
+        if len(labels) != len(files):
+            advice = "Give masks as a folder, with a file for each sample."
+            raise CaseError(f"{self.path}: names its samples, and has not one class or text for each. {advice}")
+        return self._named(list(zip(files, labels, strict=True)))
 
     def _json(self) -> Labels:
         try:
@@ -111,18 +143,20 @@ class LabelReader:
         except ValueError as error:
             raise CaseError(f"{self.path}: not valid JSON: {error}.") from error
         if isinstance(data, dict) and "annotations" in data:
-            samples, classes = coco.read_boxes(data, self.path, self.origins, self._frames, self.classes, self.notes)
+            frames = frames_of(self.shapes, self.settings.images, self.path)
+            samples, classes = coco.read_boxes(data, self.path, self.origins, frames, self.classes, self.notes)
             return self._labels(samples, LabelKind.BOXES, classes)
         check_depth(data, self.path)
         items = list(data.values()) if isinstance(data, dict) else data
-        if not isinstance(items, list) or not all(isinstance(item, str | int | float) for item in items):
+        if not isinstance(items, list) or not all(isinstance(item, str | int | float | None) for item in items):
             raise CaseError(f"{self.path}: is not COCO's format, a list of labels, or an object from file to label.")
-        texts = list(map(str, items))
-        return (
-            self._named(list(zip(data, texts, strict=True)))
-            if isinstance(data, dict)
-            else self._in_order(np.array(texts, object))
-        )
+        if isinstance(data, dict):
+            blank = (None,) if self._is_text else (None, "")
+            return self._named([(file, str(label)) for file, label in data.items() if label not in blank])
+        if None in items:
+            advice = "To leave a sample out, write an object from file to label."
+            raise CaseError(f"{self.path}: label {items.index(None) + 1} is null. {advice}")
+        return self._in_order(np.array(list(map(str, items)), object))
 
     def _folder(self) -> Labels:
         top = Path(os.path.abspath(self.path))
@@ -132,34 +166,28 @@ class LabelReader:
             return self._named([(str(path.relative_to(self.path)), read_limited_text(path).strip()) for path in texts])
         if all(path.is_relative_to(top) for path in inside):
             return self._class_folders([path.relative_to(top) for path in inside])
-        found = [path for path in files if path.suffix.lower() in masks.SUFFIXES]
-        if not found:
+        if not (found := masks.of_classes(files)):
             raise CaseError(
                 f"{self.path}: holds neither the samples, in a folder for each class, nor masks as .png files."
             )
-        pairs = [(masks.sample_name(path.relative_to(self.path)), path) for path in found]
-        matched = by_file(pairs, self.origins, self.path, self.notes)
-        return self._masks([None if path is None else masks.read_mask(path) for path in matched])
+        return self._mask_files(found)
 
     def _class_folders(self, samples: Sequence[Path]) -> Labels:
         if not any(len(path.parts) > 1 for path in samples):
             raise CaseError(f"{self.path}: holds the samples, but not in a folder for each class.")
         return self._named([(str(path), path.parts[0]) for path in dict.fromkeys(samples) if len(path.parts) > 1])
 
-    def _masks(self, found: _Samples) -> Labels:
-        samples = masks.with_white_as_foreground(found)
-        if self.settings.images.resize != "stretch":
-            samples = [
-                None if own is None else frame.masks(own) for own, frame in zip(samples, self._frames, strict=True)
-            ]
-        return self._labels(samples, LabelKind.MASKS)
+    def _mask_files(self, found: Sequence[Path]) -> Labels:
+        def sample_name(mask: str) -> str:
+            return mask if self._is_sample(mask) else masks.sample_name(mask)
+
+        pairs = [(path.relative_to(self.path).as_posix(), path) for path in found]
+        matched = by_file(pairs, self.origins, self.path, self.notes, sample_name)
+        return self._labels(self._mask_set.from_files(matched), LabelKind.MASKS)
 
     @property
-    def _frames(self) -> list[Frame]:
-        if any(len(shape) < 3 for shape in self.shapes):
-            raise CaseError(f"{self.path}: describes pictures, and the model's first input is not one.")
-        sizes = (images.height_and_width(shape, self.settings.images) for shape in self.shapes)
-        return [Frame(*size, self.settings.images.resize) for size in sizes]
+    def _mask_set(self) -> MaskSet:
+        return MaskSet(self.path, self.shapes, self.origins, self.settings.images, self.notes)
 
 
 def _plain(label: str) -> str:
