@@ -13,8 +13,9 @@ from sdkdiff._cases.case import Case, LabelKind, Labels
 from sdkdiff._cases.discover import load_case
 from sdkdiff._core.errors import CaseError
 from sdkdiff._verdict.tasks.marking import marks_of
-from sdkdiff._verdict.tasks.marks import Marks
+from sdkdiff._verdict.tasks.marks import ITEM, Marks, joined
 from sdkdiff._verdict.tasks.paired import score_change
+from sdkdiff._verdict.tasks.swapped_boxes import changes_when_swapped
 from tests.cases.support import load, put
 from tests.helpers import model_from_text, save_model
 from tests.verdict import labelled_data
@@ -26,23 +27,63 @@ def strings(items):
     return np.array(list(map(str, items)), object)
 
 
-def marked(outputs, truths, kind=LabelKind.CLASSES, classes=(), max_drop=None):
-    labels = Labels(kind, tuple(truths), classes, max_drop=max_drop)
-    case = Case("c", MODEL, ({},) * len(outputs), labels=labels)
+def marked(outputs, truths, kind=LabelKind.CLASSES, classes=(), shape=(1, 3, 32, 32), task=None, **more):
+    labels = Labels(kind, tuple(truths), classes, **more)
+    case = Case("c", MODEL, ({"x": np.zeros(shape)},) * len(outputs), labels=labels, task=task or {})
     return marks_of(None, case, [own if isinstance(own, dict) else {"y": own} for own in outputs])
 
 
 @pytest.mark.parametrize(("k", "accuracy"), [(1, 0.6466666666666666), (3, 0.8833333333333333)])
 def test_top_k(k, accuracy):
     scores, truth = labelled_data.classification()
-    case = Case("c", MODEL, ({},), labels=Labels(LabelKind.CLASSES, (strings(truth),)), task={"kind": "top-k", "k": k})
-    assert marks_of(None, case, [{"y": scores}]).score == pytest.approx(accuracy)
+    assert marked([scores], [strings(truth)], task={"kind": "top-k", "k": k}).score == pytest.approx(accuracy)
 
 
 def test_mean_iou():
     scores, truth = labelled_data.segmentation()
     twice_the_size = truth.repeat(2, axis=1).repeat(2, axis=2)
     assert marked(scores[:, None], twice_the_size[:, None], LabelKind.MASKS).score == pytest.approx(0.5239145012706874)
+
+
+def test_the_classes_axis_is_found_from_the_inputs_proportions():
+    scores, truth = labelled_data.segmentation()
+
+    def score(outputs, masks=truth, **more):
+        return marked(outputs[:, None], masks[:, None], LabelKind.MASKS, **more).score
+
+    assert score(np.moveaxis(scores, 1, -1)) == score(scores)
+    one, is_one = scores[:, 1], (truth == 1).astype(np.uint8)
+    iou = np.sum((one > 0.5) & (truth == 1)) / np.sum((one > 0.5) | (truth == 1))
+    assert score(one, is_one) == score(one[..., None], is_one) == score(one[:, None], is_one) == pytest.approx(iou)
+    with pytest.raises(CaseError, match="no plane in the proportions"):
+        score(scores, shape=(1, 3, 32, 96))
+    assert score(scores, shape=(1, 3, 32, 96), task={"kind": "segmentation", "axis": 1}) == score(scores)
+
+
+@pytest.mark.parametrize(("channels", "expected"), [(3, "the value 3, .* 0 to 2"), (1, "the value [23], .* 0 to 1")])
+def test_a_mask_with_a_class_that_the_output_lacks_is_refused(channels, expected):
+    scores, truth = labelled_data.segmentation()
+    with pytest.raises(CaseError, match=expected):
+        marked(scores[:, None, :channels], truth[:, None], LabelKind.MASKS)
+
+
+def test_marks_grow_with_the_classes_in_a_picture_and_not_with_all():
+    masks = [np.array([[[number, 999]]]) for number in range(50)]
+    parts = [marked(masks[at : at + 10], masks[at : at + 10], LabelKind.MASKS) for at in range(0, 50, 10)]
+    whole = joined(parts)
+    assert whole.counts.tolist() == [[item, own, 1, 1] for item in range(50) for own in (item, 999)]
+    tables = np.array([[[1, 0, 0], [2, 0, 0]], [[1, 0, 0], [2, 0, 4]]], float)
+    assert Marks.from_data({**whole.to_data(), "items": "ab", "counts": tables}).score == 0.25
+
+
+def test_only_copies_that_fill_a_batch_are_left_out():
+    def score(rows, batch):
+        return marked([rows], [strings(["a b"])], LabelKind.TEXT, shape=(batch, 1), of_pictures=True).score
+
+    assert score(strings(["a\xa0b", "a b"]), 2) == 1
+    assert score(strings([]), 1) == 0
+    with pytest.raises(CaseError, match="2 row"):
+        score(strings(["a", "b"]), 1)
 
 
 def test_character_error_rate():
@@ -80,6 +121,28 @@ def test_shifted_boxes_regress_and_one_lost_picture_does_not(detector):
     assert (score_change(a, lost).lost, score_change(a, lost).regressed) == (("3.npy",), False)
 
 
+def test_swapping_boxes_gives_the_scores_of_the_runs_that_it_makes(detector):
+    case, rows = detector
+    random = np.random.RandomState(0)
+    moved = rows + random.normal(0, 1, rows.shape) * ([1] * 4 + [0] * 3)
+    a, b = (marks_of(None, case, [{"y": own} for own in each]) for each in (rows, moved))
+
+    def score(from_b):
+        taken = [
+            side.detections[keep[side.detections[:, ITEM].astype(int)]] for side, keep in ((a, ~from_b), (b, from_b))
+        ]
+        return dataclasses.replace(a, detections=np.concatenate(taken)).score
+
+    swaps = random.rand(20, len(rows)) < 0.5
+    assert changes_when_swapped(a, b, swaps) == pytest.approx([score(~swap) - score(swap) for swap in swaps])
+
+
+def test_categories_must_be_all_of_the_models_classes(detector):
+    case, rows = detector
+    with pytest.raises(CaseError, match=r"3 class\(es\), and the output has scores for 4"):
+        marks_of(None, case, [{"y": np.pad(own, [(0, 0), (0, 0), (0, 1)])} for own in rows])
+
+
 SCORES = np.array([[1, 0, 0], [0, 1, 0], [0, 1, 0]], np.float32)
 
 
@@ -88,6 +151,8 @@ SCORES = np.array([[1, 0, 0], [0, 1, 0], [0, 1, 0]], np.float32)
     [
         ({"y": SCORES}, ["ant", "bee", "cow"], ()),
         ({"y": SCORES}, ["n3", "n1", "2"], ("n3 cow", "n1 ant", "n2 bee")),
+        ({"y": SCORES}, [0, 1, 2], ("blank", "0", "1")),
+        ({"y": SCORES}, [2, 0, 1], ("2", "0", "1")),
         ({"y": SCORES, "y#keys": np.array([5, 6, 7])}, [5, 6, 7], ()),
         ({"p": SCORES * 0, "label": np.array([5, 6, 6])}, [5, 6, 7], ()),
         ({"p": SCORES * 0, "label": strings(["a", "b", "b"])}, ["a", "b", "c"], ()),
@@ -105,6 +170,11 @@ def test_classes_by_name_number_or_the_models_own_decision(output, truth, classe
 def test_labels_that_do_not_fit_the_scores_are_refused(truth, expected):
     with pytest.raises(CaseError, match=expected):
         marked([SCORES], [strings(truth)])
+
+
+def test_a_score_that_cannot_fall_is_refused():
+    with pytest.raises(CaseError, match="top 5 can never be wrong"):
+        marked([SCORES], [strings([0, 1, 2])], task={"kind": "top-k", "k": 5})
 
 
 def flipped(lost, gained, max_drop=None):
@@ -139,6 +209,22 @@ def test_scores_at_chance_get_a_warning():
     scores, truth = labelled_data.classification()
     marks = marked([scores], [strings((truth + 1) % 7)])
     assert "guessing" in score_change(marks, marks).warning
+
+
+def test_the_first_score_must_have_room_to_fall():
+    truth = np.arange(100) % 10
+    wrong, lucky, right = (marked([np.where(truth < known, truth, -1)], [strings(truth)]) for known in (0, 3, 10))
+    assert "guessing" in score_change(wrong, lucky).warning
+    assert not score_change(wrong, right).warning
+
+
+def test_numbered_folders_that_the_model_has_in_the_order_of_text_get_a_warning():
+    folders = sorted(map(str, range(11)))
+    numbers = np.repeat(range(11), [12, 12, *[6] * 9])
+    scores, truth = np.eye(11)[numbers], strings(np.array(folders)[numbers])
+    as_numbers, as_listed = marked([scores], [truth]), marked([scores], [truth], classes=tuple(folders))
+    assert "no item is right in 9 class(es)" in score_change(as_numbers, as_numbers).warning
+    assert (as_listed.score, score_change(as_listed, as_listed).warning) == (1, "")
 
 
 def test_f1_on_true_boxes_counts_both_kinds_of_mistake(checker):

@@ -49,7 +49,11 @@ class Scores:
         """None unless every sample was marked. Raises CaseError if the labels do not fit the outputs."""
         if self._misfit:
             raise self._misfit
-        return joined(self._marks) if self._marks and self._marked == len(self._case.inputs) else None
+        if not self._marks or self._marked < len(self._case.inputs):
+            return None
+        if len(self._marks) > 1:
+            self._marks = [joined(self._marks)]
+        return self._marks[0]
 
     def with_task(self, checked: Checked) -> Checked:
         if not (self._case.task and checked.outcome.outputs) or checked.status is Status.BROKEN:

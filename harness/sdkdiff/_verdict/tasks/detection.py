@@ -20,6 +20,8 @@ class Detections:
     corners: Array
     classes: Array
     confidences: Array
+    class_count: int | None = None
+    """If the output has a score for each."""
 
 
 def f1(actual: Sequence[Sample], expected: Sequence[Sample], task: Detection) -> tuple[float, str]:
@@ -79,7 +81,8 @@ def _select(rows: Array, scores: Array, given_classes: Array | None, task: Detec
         if kept[best]:
             rest = slice(best + 1, None)
             kept[rest] &= (classes[rest] != classes[best]) | ~(_iou(corners[best], corners[rest]) > task.nms_iou)
-    return Detections(corners[kept], classes[kept], scores[box, column][order][kept])
+    class_count = scores.shape[1] if given_classes is None else None
+    return Detections(corners[kept], classes[kept], scores[box, column][order][kept], class_count)
 
 
 def _corners(boxes: Array, box_format: str) -> Array:

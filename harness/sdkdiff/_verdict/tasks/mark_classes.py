@@ -1,7 +1,7 @@
 """Marking predicted classes, and predicted text."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -38,6 +38,9 @@ class Classifier:
     def __init__(self, labels: Labels, task: TopK, name: str) -> None:
         self._task, self._name, self._given = task, name, labels.classes
         self._distinct = sorted({label for own in labels.samples if own is not None for label in own})
+        # All numbers are read the same way: as names if each is one, as in a list of digits, and else as positions.
+        numbers = {label for label in self._distinct if _NUMBER.fullmatch(label)}
+        self._numbers_are_names = numbers <= set(self._given)
         self._numbers: dict[tuple[object, ...], dict[str, int]] = {}
         self.class_count = len(self._distinct)
 
@@ -62,6 +65,8 @@ class Classifier:
         wanted = np.array([self._numbers[keys, width][label] for label in truth])
         if width is None:
             return np.asarray(rows == wanted)
+        if width <= self._task.k:
+            raise CaseError(f"{self._name} has {width} score(s), so its top {self._task.k} can never be wrong.")
         self.class_count = width
         own = rows[np.arange(len(rows)), wanted][:, None]
         # Of equal scores the first wins, as with argmax. A NaN anywhere is no answer.
@@ -69,18 +74,18 @@ class Classifier:
         return np.asarray((ahead.sum(axis=1) < self._task.k) & ~np.isnan(rows).any(axis=1))
 
     def shown(self, label: str) -> str:
-        if label in self._given or not (match := _NUMBER.fullmatch(label)):
+        if not (match := _NUMBER.fullmatch(label)) or (self._numbers_are_names and label in self._given):
             return label
         return self._given[int(match[1])] if int(match[1]) < len(self._given) else match[1]
 
     def _numbering(self, keys: Sequence[str], width: int | None) -> dict[str, int]:
         if keys:
-            return _positions(self._distinct, [self.shown(key) for key in keys], self.shown)
+            return self._positions([self.shown(key) for key in keys])
         matches = [_NUMBER.fullmatch(label) for label in self._distinct]
         if self._given and width not in (None, len(self._given)):
             raise CaseError(f"the list of classes has {len(self._given)}, and {self._name} has {width} scores.")
         if self._given:
-            return _positions(self._distinct, self._given, self.shown)
+            return self._positions(self._given)
         if all(matches):
             numbers = {label: int(match[1]) for label, match in zip(self._distinct, matches, strict=True) if match}
             if width is not None and (highest := max(numbers.values())) >= width:
@@ -96,21 +101,22 @@ class Classifier:
         # As torchvision and Keras number the folders of a data set.
         return {label: number for number, label in enumerate(self._distinct)}
 
-
-def _positions(labels: Sequence[str], names: Sequence[str], shown: Callable[[str], str]) -> dict[str, int]:
-    """A line of ImageNet's list, such as `n01440764 tench`, also answers to its first word."""
-    first_words = {name.split()[0]: at for at, name in enumerate(names) if name.split()}
-    known = {**first_words, **{name: at for at, name in reversed(list(enumerate(names)))}}
-    positions = {}
-    for label in labels:
-        number = _NUMBER.fullmatch(label)
-        if number and label not in known and int(number[1]) < len(names) and shown(label) == names[int(number[1])]:
-            positions[label] = int(number[1])
-        elif shown(label) in known:
-            positions[label] = known[shown(label)]
-        else:
-            raise CaseError(f"the label {label!r} is not one of the classes. {suggest(label, names)}")
-    return positions
+    def _positions(self, names: Sequence[str]) -> dict[str, int]:
+        """A line of ImageNet's list, such as `n01440764 tench`, also answers to its first word."""
+        first_words = {name.split()[0]: at for at, name in enumerate(names) if name.split()}
+        known = {**first_words, **{name: at for at, name in reversed(list(enumerate(names)))}}
+        positions = {}
+        for label in self._distinct:
+            shown, number = self.shown(label), _NUMBER.fullmatch(label)
+            if number and int(number[1]) < len(names) and shown == names[int(number[1])]:
+                positions[label] = int(number[1])  # Two classes may have one name.
+            elif shown in known and not (number and shown not in names):
+                positions[label] = known[shown]
+            else:
+                by_position = number and names is self._given
+                advice = f"They are numbered from 0 to {len(names) - 1}." if by_position else suggest(label, names)
+                raise CaseError(f"the label {label!r} is not one of the classes. {advice}")
+        return positions
 
 
 def edit_distance(first: str, second: str) -> int:

@@ -16,10 +16,10 @@ from sdkdiff._cases.settings import ImageSettings
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._toolchains.runner import Runner
-from sdkdiff._verdict.tasks import agreement, detection
+from sdkdiff._verdict.tasks import detection
 from sdkdiff._verdict.tasks.mark_classes import Classifier, class_output, edit_distance
-from sdkdiff._verdict.tasks.mark_pictures import OVERLAPS, box_results, pixel_counts
-from sdkdiff._verdict.tasks.marks import IGNORED, RIGHT, Marks, Rule
+from sdkdiff._verdict.tasks.mark_pictures import OVERLAPS, box_results, check_classes, pixel_counts, predicted_masks
+from sdkdiff._verdict.tasks.marks import IGNORED, RIGHT, Marks, Rule, count_rows
 from sdkdiff._verdict.tasks.outputs import column, numbers, only_output, postprocessed
 from sdkdiff._verdict.tasks.settings import Detection, Match, Segmentation, Task, TopK, task_of
 
@@ -48,8 +48,16 @@ class Marker:
         self.classifier = functools.cache(functools.partial(Classifier, self.labels))
 
     @functools.cached_property
-    def input_shapes(self) -> list[tuple[int, ...]]:
-        return [shapes[self.case.model.input_names[0]] for shapes in shapes_of(self.case.inputs)]
+    def _input_shapes(self) -> list[tuple[int, ...]]:
+        return [shapes.get(self.case.model.input_names[0], ()) for shapes in shapes_of(self.case.inputs)]
+
+    def batch_size(self, number: int) -> int:
+        return next(iter(self._input_shapes[number]), 1)
+
+    def frame(self, number: int) -> tuple[int, int] | None:
+        """The height and width of a sample's first input, if it can be a picture."""
+        shape = self._input_shapes[number]
+        return height_and_width(shape, ImageSettings()) if len(shape) > 2 else None
 
     def marks(self, numbers: range, outputs: Sequence[Sample]) -> Marks | None:
         """None if none of these samples has a label. Raises CaseError if the labels do not fit the outputs."""
@@ -93,22 +101,23 @@ class _Batch:
                 continue
             rows = rows_of(at)
             truth = truth[None] if self.labels.kind is LabelKind.BOXES else truth
-            if len(truth) == 1 and self.labels.of_pictures:  # The other rows are copies that fill a fixed batch.
-                rows = rows[:1]
-            elif len(truth) == 1 and self.labels.kind is LabelKind.CLASSES:
-                truth = truth.repeat(max(len(rows), 1))
+            if len(truth) == 1 and len(rows) == self.marker.batch_size(number):
+                if self.labels.of_pictures:  # The other rows are copies that fill a fixed batch.
+                    rows = rows[:1]
+                elif self.labels.kind is LabelKind.CLASSES:
+                    truth = truth.repeat(len(rows))
             name = self.marker.case.sample_name(number)
             if len(rows) != len(truth):
-                raise CaseError(f"{name} has {len(truth)} label(s), and the output has {len(rows)} row(s) for it.")
+                raise CaseError(
+                    f"{name} has {len(truth)} label(s), and the output has {len(rows)} row(s) for it. "
+                    "Give a label for each row, or give [task] a postprocess that leaves one result."
+                )
             self.items += [(f"{name}[{row}]" if len(rows) > 1 else name, number) for row in range(len(rows))]
             yield at, rows, truth
 
     def _made(self, metric: str, rule: Rule, counts: Sequence[Array], classes: Sequence[str] = ()) -> Marks:
-        table = np.zeros((len(counts), 2, max(own.shape[1] for own in counts)))
-        for row, own in zip(table, counts, strict=True):
-            row[:, : own.shape[1]] = own
         names, samples = zip(*self.items, strict=True)
-        return Marks(metric, rule, names, np.array(samples), table, tuple(classes))
+        return Marks(metric, rule, names, np.array(samples), count_rows(counts), tuple(classes))
 
     def _classes(self, task: TopK) -> Marks:
         column(self.outputs, name := class_output(self.outputs[0], task))
@@ -126,21 +135,23 @@ class _Batch:
         if any(result.dtype.kind == "f" for result in results):
             raise CaseError(f"{name} holds scores, not text. Give [task] a postprocess that decodes them.")
         counts = []
-        for _, rows, truth in self._batches(lambda number: results[number].reshape(-1)):
+        # A reader that finds nothing in a picture may give no rows at all.
+        for _, rows, truth in self._batches(lambda at: results[at].reshape(-1) if results[at].size else [""]):
             for pair in zip(rows, truth, strict=True):
-                got, want = (unicodedata.normalize("NFC", str(text).strip()) for text in pair)
+                got, want = (unicodedata.normalize("NFC", str(text).replace("\xa0", " ").strip()) for text in pair)
                 counts.append(np.array([[len(want) - edit_distance(got, want)], [len(want)]]))
         return self._made("1 - character error rate", "share", counts)
 
     def _masks(self, task: Segmentation) -> Marks:
         outputs = numbers(self.outputs, task.output or only_output(self.outputs, "output"))
-
-        def planes(number: int) -> Array:
-            classes = agreement.pixel_classes(outputs[number], task)
-            classes = classes[..., 0] if classes.ndim == 4 and classes.shape[-1] == 1 else classes
-            return classes.reshape(-1, *classes.shape[-2:]) if classes.size else classes[None]
-
-        counts = [pixel_counts(*pair) for _, *batch in self._batches(planes) for pair in zip(*batch, strict=True)]
+        predicted = [
+            predicted_masks(output, task, self.marker.batch_size(number), self.marker.frame(number))
+            for output, number in zip(outputs, self.numbers, strict=True)
+        ]
+        counts: list[Array] = []
+        for at, rows, truth in self._batches(lambda at: predicted[at][0]):
+            check_classes(truth, predicted[at][1], self.marker.case.sample_name(self.numbers[at]))
+            counts += map(pixel_counts, rows, truth)
         return self._made("mIoU", "mean of classes", counts, self.labels.classes)
 
     def _boxes(self, task: Detection) -> Marks:
@@ -150,8 +161,13 @@ class _Batch:
         counts: list[Array] = []
         tables = []
         for number, (found,), (truth,) in self._batches(lambda number: detection.detect(self.outputs[number], task)):
+            if self.labels.classes and found.class_count not in (None, len(self.labels.classes)):
+                raise CaseError(
+                    f"they have {len(self.labels.classes)} class(es), and the output has scores for "
+                    f"{found.class_count}. Name each of the model's, in order, with --classes."
+                )
             if task.normalised:
-                height, width = height_and_width(self.marker.input_shapes[self.numbers[number]], ImageSettings())
+                height, width = self.marker.frame(self.numbers[number]) or (1, 1)
                 found = dataclasses.replace(found, corners=found.corners * [width, height, width, height])
             if task.metric == "f1":
                 hits = box_results(found, truth, np.array([task.match_iou]))[:, -1]
@@ -161,7 +177,7 @@ class _Batch:
                 continue
             results = box_results(found, truth)
             tables.append(np.column_stack([np.full(len(results), len(counts)), results]))
-            true_boxes = np.bincount(truth[truth[:, 5] == 0, 4].astype(int), minlength=len(self.labels.classes))
+            true_boxes = np.bincount(truth[truth[:, 5] == 0, 4].astype(int))
             counts.append(np.stack([0 * true_boxes, true_boxes]))
         if task.metric == "f1":
             return self._made(f"F1 at IoU {task.match_iou:g}", "share", counts)

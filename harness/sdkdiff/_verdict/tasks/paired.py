@@ -4,15 +4,17 @@ If the upgrade made no difference, then for each item it is chance which of the 
 swapped at random, and the real change is set against those that swapping gives. For top-k this is McNemar's exact test.
 """
 
-import dataclasses
 import itertools
-from collections.abc import Iterator
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from sdkdiff._core.outcome import Array
-from sdkdiff._verdict.tasks.marks import ITEM, Marks, class_precisions, mean_of_known, ranked, score_of_totals
+from sdkdiff._verdict.tasks.marks import CLASS, HITS, ITEM, Marks, score_of_totals
+from sdkdiff._verdict.tasks.swapped_boxes import changes_when_swapped
 
 _CONFIDENCE = 0.95
 _DRAWS = 2048
@@ -22,7 +24,16 @@ _DRAWS_AT_ONCE = 64
 _MOST_LISTED = 20
 _NEAR_CHANCE = 0.1
 """As a share of the way from guessing to a perfect score."""
-_AT_CHANCE = "{} is near what guessing gives on both sides, so it tests nothing: check the labels and the preprocessing"
+_WORKING = 0.5
+"""A B that gets this far shows that the labels fit, whatever A does."""
+_AT_CHANCE = "{} is near what guessing gives, so it tests nothing: check the labels and the preprocessing"
+_FEWEST_TO_JUDGE_A_CLASS = 5
+_MOST_NEVER_RIGHT = 0.25
+"""The share of the items that may be in classes which are never got right."""
+_NEVER_RIGHT = (
+    "no item is right in {} class(es), such as {}, so {} tests nothing there: "
+    "check that they are numbered as the model's scores are, or give --classes"
+)
 _ROUNDING = 1e-12
 
 
@@ -72,12 +83,21 @@ class ScoreChange:
         ) + (f"; the classes that lost most: {classes}" if classes else "")
 
 
+_changes: weakref.WeakKeyDictionary[Marks, weakref.WeakKeyDictionary[Marks, ScoreChange]] = weakref.WeakKeyDictionary()
+"""A long case asks twice: to choose its samples, and for its verdict."""
+
+
 def score_change(a: Marks | None, b: Marks | None) -> ScoreChange | None:
     """None unless both were marked on the same items."""
     if a is None or b is None or (a.metric, a.items) != (b.metric, b.items):
         return None
-    width = max(a.counts.shape[2], b.counts.shape[2])
-    a, b = (_widened(side, width) for side in (a, b))
+    known = _changes.setdefault(a, weakref.WeakKeyDictionary())
+    if b not in known:
+        known[b] = _change(a, b)
+    return known[b]
+
+
+def _change(a: Marks, b: Marks) -> ScoreChange:
     before, after = a.score, b.score
     swapped = _swapped_boxes(a, b) if a.rule == "average precision" else _swapped_counts(a, b)
     margin = float(np.quantile(np.abs(swapped), _CONFIDENCE, method="inverted_cdf"))
@@ -86,7 +106,6 @@ def score_change(a: Marks | None, b: Marks | None) -> ScoreChange | None:
     lost, gained = order[changes[order] < -_ROUNDING], order[changes[order] > _ROUNDING]
     old, new = a.class_scores(), b.class_scores()
     classes = sorted(((name, new.get(name, 0.0) - score) for name, score in old.items()), key=lambda item: item[1])
-    is_chance = max(before, after) <= a.chance + (1 - a.chance) * _NEAR_CHANCE and a.chance < 1
     return ScoreChange(
         a.metric,
         before,
@@ -102,12 +121,23 @@ def score_change(a: Marks | None, b: Marks | None) -> ScoreChange | None:
         gained_samples=tuple(a.samples[gained[:_MOST_LISTED]].tolist()),
         classes=tuple(item for item in classes[:_MOST_LISTED] if item[1] < -_ROUNDING),
         max_drop=b.max_drop,
-        warning=_AT_CHANCE.format(a.metric) * is_chance,
+        warning=_at_chance(a, b) or _never_right(a, old, new),
     )
 
 
-def _widened(marks: Marks, width: int) -> Marks:
-    return dataclasses.replace(marks, counts=np.pad(marks.counts, [(0, 0), (0, 0), (0, width - marks.counts.shape[2])]))
+def _at_chance(a: Marks, b: Marks) -> str:
+    """A score that starts there has nowhere to fall."""
+    near, working = (a.chance + (1 - a.chance) * share for share in (_NEAR_CHANCE, _WORKING))
+    return _AT_CHANCE.format(a.metric) * (a.score <= near and b.score < working and a.chance < 1)
+
+
+def _never_right(a: Marks, old: Mapping[str, float], new: Mapping[str, float]) -> str:
+    """Classes in another order than the model's leave a few in place, enough to beat guessing."""
+    sizes = Counter(a.classes if a.rule == "share" else ())
+    large = (name for name, size in sizes.items() if size >= _FEWEST_TO_JUDGE_A_CLASS)
+    never = [name for name in large if not old[name] and new[name] < _WORKING]
+    is_many = sum(sizes[name] for name in never) > _MOST_NEVER_RIGHT * len(a.items)
+    return _NEVER_RIGHT.format(len(never), never[0], a.metric) if is_many else ""
 
 
 def _swaps(items: int, draws: int) -> Iterator[Array]:
@@ -120,23 +150,32 @@ def _swaps(items: int, draws: int) -> Iterator[Array]:
 
 
 def _swapped_counts(a: Marks, b: Marks) -> Array:
-    apart = (b.counts - a.counts)[(a.counts != b.counts).any(axis=(1, 2))]
-    before, after = a.counts.sum(axis=0), b.counts.sum(axis=0)
-    moves = (np.tensordot(swaps.astype(np.float64), apart, 1) for swaps in _swaps(len(apart), _DRAWS))
-    return np.concatenate([score_of_totals(after - moved) - score_of_totals(before + moved) for moved in moves])
+    width = max(side.totals.shape[1] for side in (a, b))
+    before, after = (np.pad(side.totals, [(0, 0), (0, width - side.totals.shape[1])]) for side in (a, b))
+    classes, items, apart = _apart(a, b)
+    changed, items = np.unique(items, return_inverse=True)
+    starts = np.searchsorted(classes, np.arange(width + 1))
+    changes = []
+    for swaps in _swaps(len(changed), _DRAWS):
+        by_item, moved = np.ascontiguousarray(swaps.T), np.zeros((len(swaps), 2, width))
+        for number in np.unique(classes):
+            own = slice(starts[number], starts[number + 1])
+            moved[:, :, number] = (apart[:, own] @ by_item[items[own]]).T
+        changes.append(score_of_totals(after - moved) - score_of_totals(before + moved))
+    return np.concatenate(changes)
+
+
+def _apart(a: Marks, b: Marks) -> tuple[Array, Array, Array]:
+    """Where the counts differ, in order of class: the classes, the items, and B's two counts less A's."""
+    rows = np.concatenate([a.counts, b.counts])
+    signs = np.repeat([-1, 1], [len(a.counts), len(b.counts)])
+    cells, members = np.unique(rows[:, CLASS] * len(a.items) + rows[:, ITEM], return_inverse=True)
+    apart = np.array([np.bincount(members, signs * counts) for counts in rows[:, HITS:].T])
+    differs = apart.any(axis=0)
+    return *np.divmod(cells[differs], len(a.items)), apart[:, differs]
 
 
 def _swapped_boxes(a: Marks, b: Marks) -> Array:
     if np.array_equal(a.detections, b.detections):
         return np.zeros(1)
-    sides = [np.column_stack([side.detections, np.full(len(side.detections), at)]) for at, side in enumerate((a, b))]
-    pooled = ranked(np.concatenate(sides))
-    boxes, is_b, items = pooled[:, :-1].astype(np.float32), pooled[:, -1] > 0, pooled[:, ITEM].astype(int)
-    true_boxes = a.counts[:, 1].sum(axis=0)
-
-    def change(swap: Array) -> float:
-        to_b = is_b != swap[items]
-        after, before = (mean_of_known(class_precisions(boxes[own], true_boxes)) for own in (to_b, ~to_b))
-        return after - before
-
-    return np.array([change(swap) for swaps in _swaps(len(a.items), _DRAWS_FOR_BOXES) for swap in swaps])
+    return changes_when_swapped(a, b, np.concatenate(list(_swaps(len(a.items), _DRAWS_FOR_BOXES))))
