@@ -78,8 +78,8 @@ def test_the_sides_of_a_long_case_run_at_once_only_if_jobs_says_so(tmp_path):
             assert step_of(own, *sides, long_case(rows(58))).change == "same"
         return [word for word, _ in itertools.groupby(journal.read_text().replace("compile", "").split())]
 
-    assert words(None) == ["a", "b", "a", "b"]
-    assert len(words(2)) > 4
+    assert words(None) == ["a", "b"] * 6, "batches of 8, 8, 8, 12 and 18, and the rest"
+    assert len(words(2)) > 12
 
 
 @pytest.mark.slow
@@ -170,7 +170,7 @@ def test_a_run_that_was_cut_off_resumes_within_its_case(tmp_path, monkeypatch):
         assert step_of(checker, sdk(), b, long_case()).change == "unknown"
         away.unlink(), journal.write_text("")
         assert step_of(checker, sdk(), b, long_case()).change == "same"
-    assert journal.read_text().count("infer") == COUNT - 158
+    assert journal.read_text().count("infer") == COUNT - 121, "from the start of the batch that was cut off"
 
 
 def test_a_board_gets_batches_and_a_folder_that_outlasts_them(checker, tmp_path):

@@ -141,7 +141,7 @@ def _not_asked_for(run: Run) -> Iterator[str]:
         yield f"Real inputs: {first_and_more(made_up)} ran on seeded random ones (add --inputs)."
     if not any(step.before for step in run.steps):
         return
-    unscored = sum(not case.metric for case in run.cases)
+    unscored = sum(not case.metric for case in run.cases if case.digest)  # One that never ran may well have labels.
     some = f" of {counted(unscored, 'model')}" * (unscored < len(run.cases))
     wanting = [*costs_not_measured(run), *[f"accuracy{some} (add --labels)"] * bool(unscored)]
     if wanting:

@@ -101,6 +101,7 @@ class _Stream:
         self.feeds = [Feed(checker, toolchain, self._samples) for toolchain in everyone]
         self._sides = self.feeds[: len(toolchains)]
         self._cores: Cores = checker.cores_for(case, everyone)
+        self._has_a_board = any(map(checker.runner.takes_batches, everyone))
         self._screening = Screening(case, policy, pairs)
         self._scores = [Scores(checker.runner, case) for _ in toolchains]
         self._float_scores = Scores(checker.runner, case)
@@ -112,24 +113,26 @@ class _Stream:
 
     def run(self) -> None:
         count = len(self._case.inputs)
-        batch, size = range(_FIRST_BATCH), 0
+        batch, most = range(_FIRST_BATCH), 0
         with stage(f"{self._case.name}: running every sample", count) as update:
             update(0, f"0 of {count:,}")
             while batch and any(feed.running for feed in self._sides):
                 outputs = self._outputs(batch)
-                size = size or self._plan(outputs)
+                most = most or self._plan(outputs)
                 self._look_at(batch, outputs)
                 # The first batch has the compile in it, and would spoil the estimate.
                 update(batch.start and batch.stop, f"{batch.stop:,} of {count:,}")
+                # On a slow simulator a full batch takes minutes, in which nothing could be shown or kept.
+                size = most if self._has_a_board else min(most, max(batch.stop // 2, _FIRST_BATCH))
                 batch = range(batch.stop, min(batch.stop + size, count))
 
     def _plan(self, first: Mapping[int, Sequence[Sample]]) -> int:
-        """Chooses the ordinary samples, and returns the size of a batch."""
-        inputs, runner = self._case.inputs, self._checker.runner
+        """Chooses the ordinary samples, and returns the most that a batch may have."""
+        inputs = self._case.inputs
         each = size_of(inputs) // len(inputs) + max(map(size_of, first.values()), default=0) // _FIRST_BATCH + 1
         most = min(_MOST_ORDINARY, len(inputs) // 10)
         self._ordinary = evenly_spread(max(min(_ORDINARY_BYTES // each, most), _FEWEST_ORDINARY), len(inputs))
-        room = _BOARD_BATCH_BYTES if any(runner.takes_batches(feed.toolchain) for feed in self.feeds) else _BATCH_BYTES
+        room = _BOARD_BATCH_BYTES if self._has_a_board else _BATCH_BYTES
         return min(max(room // each, 1), _LONGEST_BATCH)
 
     def _outputs(self, batch: range) -> dict[int, Sequence[Sample]]:
