@@ -52,6 +52,9 @@ def test_the_classes_axis_is_found_from_the_inputs_proportions():
         return marked(outputs[:, None], masks[:, None], LabelKind.MASKS, **more).score
 
     assert score(np.moveaxis(scores, 1, -1)) == score(scores)
+    assert score(scores[:, None, None]) == score(scores)
+    quantised = np.rint(scores * 20).astype(np.int8)
+    assert score(quantised) == score(np.moveaxis(quantised, 1, -1)) == score(quantised.astype(np.float32))
     one, is_one = scores[:, 1], (truth == 1).astype(np.uint8)
     iou = np.sum((one > 0.5) & (truth == 1)) / np.sum((one > 0.5) | (truth == 1))
     assert score(one, is_one) == score(one[..., None], is_one) == score(one[:, None], is_one) == pytest.approx(iou)
@@ -216,6 +219,7 @@ def test_the_first_score_must_have_room_to_fall():
     wrong, lucky, right = (marked([np.where(truth < known, truth, -1)], [strings(truth)]) for known in (0, 3, 10))
     assert "guessing" in score_change(wrong, lucky).warning
     assert not score_change(wrong, right).warning
+    assert (score_change(wrong, right).high, score_change(right, wrong).low) == (1, -1)
 
 
 def test_numbered_folders_that_the_model_has_in_the_order_of_text_get_a_warning():

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from sdkdiff._cases.case import MADE_UP_INPUTS
+from sdkdiff._core.status import Status
 from sdkdiff._report.costs import costs_not_measured
 from sdkdiff._report.formats import counted, first_and_more
 from sdkdiff._report.ratings import Rated, Rating
@@ -141,7 +142,9 @@ def _not_asked_for(run: Run) -> Iterator[str]:
         yield f"Real inputs: {first_and_more(made_up)} ran on seeded random ones (add --inputs)."
     if not any(step.before for step in run.steps):
         return
-    unscored = sum(not case.metric for case in run.cases if case.digest)  # One that never ran may well have labels.
+    # One that never ran, or that is broken, may well have labels.
+    ran = (case for case in run.cases if case.digest and any(each.status is not Status.BROKEN for each in case.runs))
+    unscored = sum(not case.metric for case in ran)
     some = f" of {counted(unscored, 'model')}" * (unscored < len(run.cases))
     wanting = [*costs_not_measured(run), *[f"accuracy{some} (add --labels)"] * bool(unscored)]
     if wanting:

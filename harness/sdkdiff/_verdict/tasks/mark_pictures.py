@@ -22,6 +22,8 @@ def predicted_masks(
     output: Array, task: Segmentation, batch: int, frame: tuple[int, int] | None
 ) -> tuple[Array, int | None]:
     """As [masks, height, width], and how many classes the output has, if it shows that. The rest is of the input."""
+    if output.dtype.kind in "iu" and output.ndim == 4 and 1 not in (output.shape[1], output.shape[-1]):
+        output = output.astype(np.float32)  # Quantised scores, as a map of classes has no channels.
     has_scores = output.dtype.kind == "f" and output.ndim > 2
     if has_scores and frame and "axis" not in task.model_fields_set:
         output = output[:, None] if output.shape[:-2] == (batch,) and in_proportion(output.shape[1:], frame) else output

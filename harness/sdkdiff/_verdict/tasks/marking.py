@@ -20,7 +20,7 @@ from sdkdiff._verdict.tasks import detection
 from sdkdiff._verdict.tasks.mark_classes import Classifier, class_output, edit_distance
 from sdkdiff._verdict.tasks.mark_pictures import OVERLAPS, box_results, check_classes, pixel_counts, predicted_masks
 from sdkdiff._verdict.tasks.marks import IGNORED, RIGHT, Marks, Rule, count_rows
-from sdkdiff._verdict.tasks.outputs import column, numbers, only_output, postprocessed
+from sdkdiff._verdict.tasks.outputs import column, numbers, only_output, postprocessed, unpadded
 from sdkdiff._verdict.tasks.settings import Detection, Match, Segmentation, Task, TopK, task_of
 
 _TASK_KINDS = {
@@ -69,7 +69,8 @@ class Marker:
         try:
             if task.kind != kind:
                 raise CaseError(f'they are {labels.kind}, which [task] must score as kind = "{kind}".')
-            marks = _Batch(self, labels, numbers, postprocessed(self._runner, case, task, outputs)).marks(task)
+            results = postprocessed(self._runner, case, task, unpadded(case.model, outputs))
+            marks = _Batch(self, labels, numbers, results).marks(task)
         except CaseError as error:
             raise CaseError(f"{case.name}: labels: {error}") from error
         return dataclasses.replace(marks, max_drop=labels.max_drop)

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from sdkdiff._cases.case import Case
+from sdkdiff._cases.signature import output_ports
 from sdkdiff._core.errors import CaseError, suggest
 from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict import workers
 from sdkdiff._verdict.tasks.settings import Task
@@ -30,6 +32,17 @@ def numbers(samples: Sequence[Sample], name: str) -> list[Array]:
     if any(array.dtype.kind in "OUS" for array in arrays):
         raise CaseError(f'{name} holds text. Use kind = "match".')
     return arrays
+
+
+def unpadded(model: Model, samples: Sequence[Sample]) -> list[Sample]:
+    """Without leading ones beyond the rank that the model declares: TIDL pads every output to six dimensions."""
+    ranks = {port.name: len(port.dims) for port in output_ports(model) if port.dims and not port.containers}
+
+    def trimmed(name: str, array: Array) -> Array:
+        extra = max(array.ndim - ranks.get(name, array.ndim), 0)
+        return array.reshape(array.shape[extra:]) if array.shape[:extra] == (1,) * extra else array
+
+    return [{name: trimmed(name, array) for name, array in sample.items()} for sample in samples]
 
 
 def postprocessed(runner: Runner, case: Case, task: Task, samples: Sequence[Sample]) -> Sequence[Sample]:

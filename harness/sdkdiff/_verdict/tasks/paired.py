@@ -19,7 +19,9 @@ from sdkdiff._verdict.tasks.swapped_boxes import changes_when_swapped
 _CONFIDENCE = 0.95
 _DRAWS = 2048
 _DRAWS_FOR_BOXES = 512
-"""Each of these ranks every box again."""
+"""Each of these counts through every box again."""
+_MANY_PICTURES, _DRAWS_FOR_MANY = 10_000, 99
+"""Fewer draws make the interval rougher. With one short of a hundred, it is still wrong in just 5% of cases."""
 _DRAWS_AT_ONCE = 64
 _MOST_LISTED = 20
 _NEAR_CHANCE = 0.1
@@ -110,8 +112,8 @@ def _change(a: Marks, b: Marks) -> ScoreChange:
         a.metric,
         before,
         after,
-        low=after - before - margin,
-        high=after - before + margin,
+        low=max(after - before - margin, -1.0),
+        high=min(after - before + margin, 1.0),
         items=len(a.items),
         lost_count=len(lost),
         gained_count=len(gained),
@@ -178,4 +180,5 @@ def _apart(a: Marks, b: Marks) -> tuple[Array, Array, Array]:
 def _swapped_boxes(a: Marks, b: Marks) -> Array:
     if np.array_equal(a.detections, b.detections):
         return np.zeros(1)
-    return changes_when_swapped(a, b, np.concatenate(list(_swaps(len(a.items), _DRAWS_FOR_BOXES))))
+    swaps = np.concatenate(list(_swaps(len(a.items), _DRAWS_FOR_BOXES)))
+    return changes_when_swapped(a, b, swaps[:_DRAWS_FOR_MANY] if len(a.items) > _MANY_PICTURES else swaps)
