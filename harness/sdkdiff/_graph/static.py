@@ -53,7 +53,7 @@ def describe_graph(model: Model, samples: Sequence[Sample]) -> dict[str, Any]:
 
     They are for such samples, with None for whatever cannot be inferred.
     """
-    graph = with_inner_shapes(static_model(without_weights(model), samples)).proto.graph
+    graph = with_inner_shapes(static_model(Model.from_proto(without_weights(model)), samples)).proto.graph
     tensors = {value.name: _describe_tensor(value.type.tensor_type) for value in (*graph.value_info, *graph.output)}
     nodes = describe_nodes(model)
     for node in nodes:
@@ -61,19 +61,20 @@ def describe_graph(model: Model, samples: Sequence[Sample]) -> dict[str, Any]:
     return {"nodes": nodes, "outputs": {value.name: tensors[value.name] for value in graph.output}}
 
 
-def without_weights(model: Model) -> Model:
-    """Shape inference copies a model several times, and of a large tensor it reads only the type and shape."""
-    if all(math.prod(tensor.dims) <= _LARGEST_READ_BY_INFERENCE for tensor in model.proto.graph.initializer):
-        return model
+def without_weights(model: Model) -> onnx.ModelProto:
+    """A copy for shape inference, which copies it several times more. Large tensors become inputs of their shape."""
     proto, graph = model.proto, model.proto.graph
-    light = onnx.ModelProto(ir_version=proto.ir_version, opset_import=proto.opset_import, functions=proto.functions)
-    for field in ("node", "input", "output", "value_info", "sparse_initializer"):
+    ir_version = max(proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS)
+    light = onnx.ModelProto(ir_version=ir_version, opset_import=proto.opset_import, functions=proto.functions)
+    for field in ("node", "output", "value_info", "sparse_initializer"):
         getattr(light.graph, field).extend(getattr(graph, field))
+    light.graph.input.extend(model.index.inputs)
     for tensor in graph.initializer:
-        is_large = math.prod(tensor.dims) > _LARGEST_READ_BY_INFERENCE
-        hollow = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
-        light.graph.initializer.append(hollow if is_large else tensor)
-    return Model.from_proto(light)
+        if math.prod(tensor.dims) <= _LARGEST_READ_BY_INFERENCE:
+            light.graph.initializer.append(tensor)
+        else:
+            light.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    return light
 
 
 def _integer_attributes(node: onnx.NodeProto) -> dict[str, int | list[int]]:

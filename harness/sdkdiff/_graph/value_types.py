@@ -1,15 +1,13 @@
 """Which of a model's values are not plain tensors: sequences, maps, optionals, sparse and bfloat16 tensors."""
 
-import math
 import weakref
 
 import onnx
 
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.static import without_weights
 
 _declarations: weakref.WeakKeyDictionary[Model, dict[str, onnx.ValueInfoProto]] = weakref.WeakKeyDictionary()
-_LARGEST_READ_BY_INFERENCE = 64
-"""Shape inference reads the values of small constants, such as shapes and axes. Of weights it needs only the type."""
 
 
 def is_plain(declared: onnx.TypeProto) -> bool:
@@ -61,18 +59,7 @@ def _copy(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
 
 
 def _inferred(model: Model) -> onnx.GraphProto:
-    proto, graph = model.proto, model.proto.graph
-    light = onnx.ModelProto(ir_version=onnx.IR_VERSION, opset_import=proto.opset_import, functions=proto.functions)
-    light.graph.node.extend(graph.node)
-    light.graph.input.extend(model.index.inputs)
-    light.graph.output.extend(graph.output)
-    light.graph.value_info.extend(graph.value_info)
-    for tensor in graph.initializer:
-        if math.prod(tensor.dims) <= _LARGEST_READ_BY_INFERENCE:
-            light.graph.initializer.append(tensor)
-        else:
-            light.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
     try:
-        return onnx.shape_inference.infer_shapes(light).graph
+        return onnx.shape_inference.infer_shapes(without_weights(model)).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        return graph
+        return model.proto.graph

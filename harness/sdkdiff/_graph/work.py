@@ -9,9 +9,8 @@ import onnx
 
 from sdkdiff._graph.index import node_label, subgraphs
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.static import without_weights
 
-_LARGEST_SHAPE_TENSOR = 1024
-"""In elements. Shape inference reads the values of small constants, and only the dimensions of weights."""
 _VIEWS = frozenset({"Constant", "Dropout", "Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze"})
 _WEIGHT_SLOT = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "DeformConv": 1, "QLinearConv": 3}
 _MATRIX_PRODUCTS = frozenset({"MatMul", "MatMulInteger", "MatMulNBits", "QLinearMatMul"})
@@ -37,21 +36,12 @@ def work_of_nodes(model: Model, input_shapes: _Shapes) -> list[NodeWork]:
 
 
 def _with_shapes(model: Model, input_shapes: _Shapes) -> onnx.ModelProto:
-    source = model.proto
-    light = onnx.ModelProto(ir_version=max(source.ir_version, 4), opset_import=source.opset_import)
-    light.functions.extend(source.functions)
-    light.graph.node.extend(source.graph.node)
-    for value in model.index.inputs:
+    light = without_weights(model)
+    del light.graph.output[:], light.graph.value_info[:]  # They may be declared for other shapes.
+    for value in light.graph.input:
         if value.type.HasField("tensor_type") and value.name in input_shapes:
-            value = onnx.helper.make_tensor_value_info(
-                value.name, value.type.tensor_type.elem_type, input_shapes[value.name]
-            )
-        light.graph.input.append(value)
-    for tensor in source.graph.initializer:
-        if math.prod(tensor.dims) <= _LARGEST_SHAPE_TENSOR:
-            light.graph.initializer.append(tensor)
-        else:
-            light.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+            element = value.type.tensor_type.elem_type
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, input_shapes[value.name]))
     with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError):
         return onnx.shape_inference.infer_shapes(light, data_prop=True)
     return light
