@@ -88,3 +88,7 @@ class Once(Generic[_Result]):
             if key not in self._results:
                 self._results[key] = work_out()
             return self._results[key]
+
+    def forget(self, key: Hashable) -> None:
+        with self._locks.setdefault(key, threading.Lock()):
+            self._results.pop(key, None)

@@ -48,17 +48,17 @@ class Budgets:
         """Of all outputs, or `only` of some. Raises NoBudget."""
         numerics = _essentials(case, numerics)
         outputs = [name for name in case.model.output_names if name in only or not only]
-        settings: dict[str, str | int] = {
-            "numerics": json.dumps(vars(numerics)),
-            "outputs": json.dumps(outputs),
-            "effort": effort.value,
-            "ordinary": case.ordinary,
-        }
+        settings = _settings(case, numerics, effort, outputs)
         work_out = partial(self._work_out, case, outputs, settings, uses_encodings=numerics.uses_encodings)
         budget = self._known.setdefault(case, Once()).get(tuple(settings.values()), work_out)
         if isinstance(budget, str):
             raise NoBudget(budget)
         return budget
+
+    def forget(self, case: Case, numerics: Numerics, effort: Effort) -> None:
+        """That of all outputs, which takes as much memory as they do."""
+        settings = _settings(case, _essentials(case, numerics), effort, case.model.output_names)
+        self._known.setdefault(case, Once()).forget(tuple(settings.values()))
 
     def _work_out(
         self, case: Case, outputs: Sequence[str], settings: Mapping[str, str | int], *, uses_encodings: bool
@@ -82,6 +82,15 @@ class Budgets:
             rows = list(outcome.outputs)
             self._cache.put(key, rows)
         return dict(zip(outputs, map(Noise.from_arrays, rows), strict=True))
+
+
+def _settings(case: Case, numerics: Numerics, effort: Effort, outputs: Sequence[str]) -> dict[str, str | int]:
+    return {
+        "numerics": json.dumps(vars(numerics)),
+        "outputs": json.dumps(outputs),
+        "effort": effort.value,
+        "ordinary": case.ordinary,
+    }
 
 
 def _essentials(case: Case, numerics: Numerics) -> Numerics:

@@ -67,6 +67,9 @@ class Comparison:
         self._pairs: list[tuple[Array, Array]] = []
         names = dict.fromkeys(name for sample in standard.expected for name in sample)
         found = {name: self._compare(name, actual) for name in names}
+        if self._effort is Effort.QUICK and len(self._doubted) == len(found):  # Two more budgets may follow.
+            self._known.clear()
+            budgets.forget(case, standard.numerics, Effort.QUICK)
         while self._doubted and self._effort is not Effort.THOROUGH:
             self._effort = Effort.USUAL if self._effort is Effort.QUICK else Effort.THOROUGH
             doubted, self._doubted = self._doubted, {}
