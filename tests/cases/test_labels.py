@@ -138,6 +138,7 @@ def test_the_closest_name_wins_wherever_it_stands(net):
     [
         ("l.csv", "file,label\ndog/1.png,0\nx.png,0\ny.png,0", "only 1 of its 3 files are samples: x.png"),
         ("l.json", "[0, null, 2]", "label 2 is null"),
+        ("l.json", '{"dog/1.png": 0, "dog/1.png": 1}', "gives dog/1.png twice"),
         ("l.npy", np.array([np.inf, 1, 2]), "fractions or NaN"),
         ("l.npy", np.ones((3, 2)), "6 label(s) in an array of shape [3, 2]"),
         ("l.npy", np.ones((3, 5, 2, 4)), "15 mask(s) in an array of shape [3, 5, 2, 4]"),

@@ -137,7 +137,7 @@ class LabelReader:
 
     def _json(self) -> Labels:
         try:
-            data = json.loads(read_limited_text(self.path))
+            data = json.loads(read_limited_text(self.path), object_pairs_hook=self._json_object)
         except RecursionError:
             raise nested_too_deeply(self.path) from None
         except ValueError as error:
@@ -157,6 +157,13 @@ class LabelReader:
             advice = "To leave a sample out, write an object from file to label."
             raise CaseError(f"{self.path}: label {items.index(None) + 1} is null. {advice}")
         return self._in_order(np.array(list(map(str, items)), object))
+
+    def _json_object(self, pairs: list[tuple[str, object]]) -> dict[str, object]:
+        last = dict(pairs)
+        for key, value in pairs if len(last) < len(pairs) else ():
+            if value != last[key]:
+                raise CaseError(f"{self.path}: gives {key} twice, with different values. Keep one.")
+        return last
 
     def _folder(self) -> Labels:
         top = Path(os.path.abspath(self.path))
