@@ -3,12 +3,15 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from sdkdiff._core.cache import Cache
 from sdkdiff._core.errors import UsageError
 from sdkdiff._toolchains import packages
+from sdkdiff._toolchains import runner as runner_module
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.toolchains.samples import relu_case, write_program
@@ -68,6 +71,25 @@ def test_an_installed_sdk_is_keyed_by_the_variables_that_it_reads(monkeypatch):
     assert identity("onnxruntime@1.22.1") == before
     monkeypatch.setenv("ORT_DISABLE_FLASH_ATTENTION", "1")
     assert identity("onnxruntime@1.22.1") not in (before, None)
+
+
+def test_an_installed_sdk_is_started_only_when_needed_or_when_a_library_of_its_has_changed(tmp_path, monkeypatch):
+    toolchain, started, start = parse_toolchain("onnxruntime@1.22.1"), [], runner_module.start_worker
+    monkeypatch.setattr(runner_module, "start_worker", lambda *arguments: started.append(1) or start(*arguments))
+    maps = Path("/proc/self/maps").read_text().split()
+    library = shutil.copy(next(word for word in maps if "/libm.so" in word), tmp_path)
+    monkeypatch.setenv("LD_PRELOAD", library)
+
+    def starts(work):
+        started.clear()
+        with Runner(cache=Cache(tmp_path / "cache")) as runner:
+            assert runner.prepare(toolchain) == "1.22.1"
+            assert not work or runner.run(toolchain, relu_case()).outputs
+        return len(started)
+
+    assert [starts(work=False), starts(work=False), starts(work=True)] == [1, 0, 1]
+    os.utime(library, (1, 1))
+    assert [starts(work=False), starts(work=False)] == [1, 0]
 
 
 @pytest.fixture

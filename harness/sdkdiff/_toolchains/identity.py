@@ -20,6 +20,7 @@ from sdkdiff._toolchains.hosts import WORKER_ENVIRONMENT
 from sdkdiff._toolchains.options import HOST_OPTIONS
 from sdkdiff._toolchains.prepared import Prepared
 from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._toolchains.worker import WorkerSpec
 
 _READ_BY_INSTALLED_SDKS = re.compile(
     r"(LD|GLIBC|MALLOC|OMP|GOMP|KMP|TBB|MKL|OPENBLAS|NPY|CUDA|CUDNN|NVIDIA|TF|TFLITE|LITERT|XNN\w*|TORCH|ATEN|ONNX|ORT"
@@ -56,17 +57,25 @@ def may_be_cached(toolchain: Toolchain) -> bool:
 
 def identity_of(toolchain: Toolchain, prepared: Prepared) -> str | None:
     """For one that `may_be_cached`. None if its driver looks for tools, and cannot say which it found."""
-    profile, spec = toolchain.profile, prepared.spec
     if prepared.tools == "" and not _is_vouched_for(toolchain) and "image" not in toolchain.options:
         return None
+    return digest(
+        settings_of(toolchain, prepared.spec),
+        (prepared.sdk_version, prepared.tools),
+        prepared.loaded_files if _is_vouched_for(toolchain) else (),
+    )
+
+
+def settings_of(toolchain: Toolchain, spec: WorkerSpec) -> str:
+    """A digest of all that can be known without starting it."""
+    profile = toolchain.profile
     return digest(
         profile.model_dump_json(),
         toolchain.options,
         sorted(toolchain.pinned),
         (spec.driver_source, spec.driver_package),
         code_digest("_worker", "_toolchains", "_graph", "_core", *["_emulator"] * profile.emulated),
-        (prepared.sdk_version, prepared.tools, getattr(spec.host, "image_id", ""), cpu_description()),
-        prepared.loaded_files if _is_vouched_for(toolchain) else (),
+        (getattr(spec.host, "image_id", ""), cpu_description()),
         # The emulator and the quantiser run on sdkdiff's own.
         [importlib.metadata.version(package) for package in ("numpy", "onnx", "onnxruntime")],
         _variables(toolchain),

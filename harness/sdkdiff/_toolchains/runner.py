@@ -23,6 +23,7 @@ from sdkdiff._toolchains.launch import start_worker, worker_spec
 from sdkdiff._toolchains.pool import WorkerPool
 from sdkdiff._toolchains.prepared import Prepared, examine
 from sdkdiff._toolchains.quantiser import Quantiser
+from sdkdiff._toolchains.remembered import remembered
 from sdkdiff._toolchains.replies import outcome_of
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._toolchains.worker import Reply, Request, Worker
@@ -48,7 +49,7 @@ class Runner:
     """Owns the workers. Safe to share between threads: each run borrows a worker of its own."""
 
     def __init__(self, timeout: float = DEFAULT_TIMEOUT, cache: Cache | None = None) -> None:
-        """`cache` keeps the artefacts that one release compiles for another."""
+        """`cache` keeps what starting an SDK showed, and the artefacts that one release compiles for another."""
         self.timeout = timeout
         self.quantiser = Quantiser(self.run)
         self._cache = cache or Cache(None)
@@ -71,7 +72,7 @@ class Runner:
         self._pool.check_open()
 
     def prepare(self, toolchain: Toolchain) -> str:
-        """Install and start the toolchain now, and return the version that its SDK reports. Raises SetupError."""
+        """Install the toolchain, see that it starts, and return the version that its SDK reports. Raises SetupError."""
         if recorded.is_recorded(toolchain):
             return recorded.check_folder(toolchain)
         if toolchain.compiler:
@@ -220,8 +221,12 @@ class Runner:
     def _prepare(self, toolchain: Toolchain) -> Prepared:
         if toolchain.name not in self._prepared:
             spec = worker_spec(toolchain)
-            with self._pool.borrow(spec, lambda: start_worker(toolchain, spec)) as worker:
-                self._prepared[toolchain.name] = examine(toolchain, worker, self.timeout)
+
+            def started() -> Prepared:
+                with self._pool.borrow(spec, lambda: start_worker(toolchain, spec)) as worker:
+                    return examine(toolchain, worker, self.timeout)
+
+            self._prepared[toolchain.name] = remembered(self._cache, toolchain, spec, started)
         return self._prepared[toolchain.name]
 
 

@@ -6,7 +6,7 @@ import os
 import resource
 import signal
 import sys
-from typing import List
+from typing import Iterable, List
 
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
@@ -51,8 +51,12 @@ def loaded_files() -> List[str]:
     paths = {str(vars(module).get("__file__")) for module in others if type(module) is type(sys)}
     with contextlib.suppress(OSError), open("/proc/self/maps", errors="replace") as file:
         paths.update(line[line.index("/") :].rstrip() for line in file if "/" in line and ".so" in line)
+    return described(sorted(paths))
+
+
+def described(paths: Iterable[str]) -> List[str]:
     found = []
-    for path in sorted(paths):
+    for path in paths:
         with contextlib.suppress(OSError):
             status = os.stat(path)
             found.append("{} {} {}".format(path, status.st_size, status.st_mtime))
