@@ -79,14 +79,15 @@ def test_a_chain_of_ties_may_stray_only_in_a_sample_that_has_them(checker, sampl
     assert checker.judge.judge(case, outcome_of(outputs)).status is status
 
 
-def test_a_quantised_network_passes_with_another_order_of_sums(checker):
+def test_quantised_networks_pass_with_another_order_of_sums(checker):
     """onnx.reference sums in numpy's order, so it tips other ties than onnxruntime, and they tip more."""
-    case = toy_case(11)
-    quantised = Model.from_proto(faulty_sdk.quantised(case.model.copy(), case.calibration, "asymmetric-16"))
-    case = Case("qdq", quantised, case.inputs)
-    verdict = checker.judge.judge(case, outcome_of(checker.reference.second_opinion(case).outputs))
-    assert verdict.status is Status.PASS
-    assert verdict.metrics.max_error > 1e-6
+    verdicts = []
+    for toy in map(toy_case, range(12)):  # Which of them have a tie that tips depends on the processor.
+        quantised = Model.from_proto(faulty_sdk.quantised(toy.model.copy(), toy.calibration, "asymmetric-16"))
+        case = Case("qdq", quantised, toy.inputs)
+        verdicts.append(checker.judge.judge(case, outcome_of(checker.reference.second_opinion(case).outputs)))
+    assert {verdict.status for verdict in verdicts} == {Status.PASS}
+    assert max(verdict.metrics.max_error for verdict in verdicts) > 1e-6
 
 
 def test_a_code_near_zero_may_be_dequantised_from_the_end_of_its_range(checker):
