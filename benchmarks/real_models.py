@@ -43,19 +43,20 @@ _INPUT_TEXTS = ("Edge chip 42", "Silent fault")
 _CALIBRATION_TEXTS = ("Fixed point", "DSP and ARM", "Version 9.1", "quick brown")
 
 
-def ppocr_case(kind: str) -> Path:
+def ppocr_case(kind: str, inputs: int = len(_INPUT_TEXTS)) -> Path:
     """PaddleOCR's text detector (`det`), direction classifier (`cls`) or recogniser (`rec`), fed rendered text."""
+    lines = [*_INPUT_TEXTS, *(f"Sample {number**3}" for number in range(inputs))][:inputs]
 
     def build(folder: Path) -> None:
         (model,) = _once("rapidocr", partial(_unpack, _RAPIDOCR)).rglob(f"*_{kind}_*.onnx")
         shutil.copyfile(model, folder / "model.onnx")
-        for name, texts in (("inputs", _INPUT_TEXTS), ("calibration", _CALIBRATION_TEXTS)):
+        for name, texts in (("inputs", lines), ("calibration", _CALIBRATION_TEXTS)):
             (folder / name).mkdir()
             for number, text in enumerate(texts):
                 pixels = np.asarray(render_text(text, *PPOCR_SIZES[kind]), dtype=np.float32)
                 np.save(folder / name / f"{number}.npy", (pixels / 127.5 - 1).transpose(2, 0, 1)[None].copy())
 
-    return _once(f"ppocr-{kind}", build)
+    return _once(f"ppocr-{kind}-{inputs}", build)
 
 
 def resnet18_case(stages: int = 4, size: int = 224) -> Path:

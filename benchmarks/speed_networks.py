@@ -19,8 +19,8 @@ from sdkdiff._toolchains.toolchain import parse_toolchain
 
 _SDK = (sys.executable, "-m", "benchmarks.faulty_sdk")
 _PICTURE_FLAGS = ("--mean", "123.7,116.3,103.5", "--scale", "1/58")
-_QNN = {"identical": ("qnn@2.3.0", "qnn@2.7.0"), "changed": ("qnn@2.3.0", "qnn@2.4.0")}
-"""By what the upgrade does to the classifier's outputs."""
+_QNN_UPGRADES = (("qnn@2.7.0", "identical", 2), ("qnn@2.4.0", "changed", 2), ("qnn@2.4.0", "changed", 16))
+"""From 2.3.0: the release, what it does to the classifier's outputs, and the number of inputs."""
 
 
 def sdkdiff(scratch: Path, *arguments: object, source: Path | None = None) -> Cost:
@@ -116,17 +116,19 @@ def large_output(scratch: Path) -> Iterator[str]:
 
 def explain(scratch: Path) -> Iterator[str]:
     source = first_release(scratch)
-    for outputs, pair in _QNN.items():
+    for b, outputs, inputs in _QNN_UPGRADES:
         with Runner() as runner:
-            for name in pair:
+            for name in (pair := ("qnn@2.3.0", b)):
                 runner.prepare(parse_toolchain(name))
-        arguments = ("explain", *pair, real_models.ppocr_case("cls"))
-        cost = sdkdiff(scratch, *arguments, "--no-repair")  # The first release tried no repair.
-        yield f"explain of PP-OCR's classifier, {outputs} outputs: {cost.seconds:.0f} s, {cost.cpu_seconds:.0f} of CPU"
-        if source:
-            before = sdkdiff(scratch, *arguments, source=source)
-            yield f"  {cost.seconds / before.seconds:.2f} x the first release's time ({before.seconds:.0f}; goal 0.25)"
-            yield f"  {cost.cpu_seconds / before.cpu_seconds:.2f} x its CPU time ({before.cpu_seconds:.0f})"
+        arguments = ("explain", *pair, real_models.ppocr_case("cls", inputs))
+        before = source and sdkdiff(scratch, *arguments, source=source)
+        yield f"explain of PP-OCR's classifier, {inputs} inputs, {outputs} outputs (goal 0.25 x the first release)"
+        for flags in (["--no-repair"], []):  # The first release tried no repair.
+            cost = sdkdiff(scratch, *arguments, *flags)
+            yield f"  {'no' if flags else 'with'} repair: {cost.cpu_seconds:.0f} CPU-seconds, in {cost.seconds:.0f} s"
+            if before:
+                cpu, clock = cost.cpu_seconds / before.cpu_seconds, cost.seconds / before.seconds
+                yield f"    {cpu:.2f} x the first release's {before.cpu_seconds:.0f}, and {clock:.2f} x by the clock"
 
 
 if __name__ == "__main__":

@@ -19,13 +19,22 @@ def run(job):
     if options["precision"] == "int8":
         _round_weights(graph, options.get("coarse") if options["calibrator"] == "new" else None)
     _place(job, graph)
+    right, healthy = model.SerializeToString(), int(options.get("from_inference", 0))
     for name, factor in factors.items():
-        _scale(graph, name, factor)
+        _follow(graph, name, "Mul", factor)
+    if "saturates" in options:
+        _follow(graph, options["saturates"], "Min", float(options["at"]))
+    return _infer(job, right, job.inputs[:healthy]) + _infer(job, model.SerializeToString(), job.inputs[healthy:])
+
+
+def _infer(job, model, samples):
+    if not samples:
+        return []
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.intra_op_num_threads, settings.log_severity_level = 1, 3
-    session = onnxruntime.InferenceSession(model.SerializeToString(), settings)
-    return [dict(zip(job.output_names, session.run(None, sample), strict=True)) for sample in job.inputs]
+    session = onnxruntime.InferenceSession(model, settings)
+    return [dict(zip(job.output_names, session.run(None, sample), strict=True)) for sample in samples]
 
 
 def _factors(job, graph):
@@ -78,10 +87,10 @@ def _place(job, graph):
         job.placement[node.name] = ("CPU", reason) if node in hosted else ("NPU", "")
 
 
-def _scale(graph, name, factor):
+def _follow(graph, name, operator, operand):
     for at, node in enumerate(graph.node):
         if node.name == name:
             result, node.output[0] = node.output[0], f"{name}/right"
-            graph.initializer.append(numpy_helper.from_array(np.float32(factor), f"{name}/factor"))
-            graph.node.insert(at + 1, helper.make_node("Mul", [node.output[0], f"{name}/factor"], [result]))
+            graph.initializer.append(numpy_helper.from_array(np.float32(operand), f"{name}/operand"))
+            graph.node.insert(at + 1, helper.make_node(operator, [node.output[0], f"{name}/operand"], [result]))
             return

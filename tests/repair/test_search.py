@@ -45,6 +45,20 @@ def test_each_kind_of_failure_is_repaired_with_the_smallest_change(checker, npu,
     assert (after.input, after.output) == (before.input, before.output)
 
 
+def test_a_rewrite_is_tried_on_a_few_samples_and_proved_on_all(checker, npu, monkeypatch):
+    case = Case("toy", network().model, tuple({"x": normal(1, 3, 4, 4, seed=seed)} for seed in range(12)))
+    oracle = Oracle.about(checker, parse_toolchain(npu), parse_toolchain(f"{npu}:wrong=BatchNormalization"), case)
+    run, counts = checker.runner.run, []
+
+    def counting(toolchain, sent, **options):
+        counts.extend([len(sent.inputs)] * (toolchain is oracle.b))
+        return run(toolchain, sent, **options)
+
+    monkeypatch.setattr(checker.runner, "run", counting)
+    assert find_repair(oracle).rewrites == ["fold-batchnorm"]
+    assert (set(counts[:-1]), counts[-1]) == ({4}, 12)
+
+
 def test_lost_offload_is_won_back(checker, npu):
     repair, oracle = repaired(checker, npu, f"{npu}:host=Conv", network())
     assert oracle.seen.worse == ("offload",)

@@ -41,16 +41,25 @@ def gap(got: Array | None, want: Array) -> Gap:
 
 def most_different(pairs: Iterable[tuple[Outcome, Outcome]]) -> int:
     """The number of the sample on which the outputs of some pair are furthest apart, for their size."""
-    ran = [(before.outputs, after.outputs) for before, after in pairs if before.outputs and after.outputs]
-    return max((_share(before, after, name) for before, after in ran for name in before[0]), default=(0.0, 0))[1]
+    shares = [_shares(before.outputs, after.outputs)[0] for before, after in pairs if before.outputs and after.outputs]
+    return int(max(shares, key=np.max).argmax()) if shares else 0
 
 
-def _share(before: Sequence[Sample], after: Sequence[Sample], name: str) -> tuple[float, int]:
-    """The widest gap in one output as a share of that output's RMS, and its sample."""
-    pairs = [(new.get(name), old.get(name)) for old, new in zip(before, after, strict=False)]
-    gaps = [0.0 if old is None else gap(new, old).rms for new, old in pairs]
-    arrays = [old for _, old in pairs if old is not None and old.dtype.kind not in "OUS"]
-    return max(gaps) / ((arrays and Target(arrays).rms) or 1.0), int(np.argmax(gaps))
+def furthest_apart(before: Sequence[Sample], after: Sequence[Sample], count: int) -> tuple[int, ...]:
+    """The numbers of so many samples, chosen by their RMS and their largest gap in turn: noise can hide either."""
+    widest_first = np.argsort(-_shares(before, after), kind="stable").T.ravel().tolist()
+    return tuple(sorted(list(dict.fromkeys(widest_first))[:count]))
+
+
+def _shares(before: Sequence[Sample], after: Sequence[Sample]) -> Array:
+    """A row of RMS gaps and one of largest gaps: each sample's widest in any output, over that output's RMS."""
+    shares = np.zeros((2, min(len(before), len(after))))
+    for name in before[0]:
+        pairs = [(new.get(name), old.get(name)) for old, new in zip(before, after, strict=False)]
+        gaps = [(0.0, 0.0) if old is None else gap(new, old)[:2] for new, old in pairs]
+        arrays = [old for _, old in pairs if old is not None and old.dtype.kind not in "OUS"]
+        shares = np.fmax(shares, np.transpose(gaps) / ((arrays and Target(arrays).rms) or 1.0))
+    return shares
 
 
 def _form(array: Array) -> tuple[object, ...]:

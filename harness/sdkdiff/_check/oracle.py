@@ -18,8 +18,10 @@ from dataclasses import dataclass
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checked, Checker, Compared
 from sdkdiff._check.discrepancy import discrepancy_in, errors_agree
+from sdkdiff._check.gaps import furthest_apart
 from sdkdiff._check.observation import Observation, observe, run_unjudged
 from sdkdiff._check.signature import Signature
+from sdkdiff._core.errors import CaseError
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Change, Status, Worse
@@ -27,6 +29,9 @@ from sdkdiff._core.threads import Cores
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._verdict.verdict import Policy
+
+_FEW_SAMPLES = 4
+"""A vendor's simulator can take as long for one sample as for the compile, and a search makes dozens of runs."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +100,20 @@ class Oracle:
     def control(self) -> Toolchain | None:
         """A, if it is better than B on the case and can run other models."""
         return self.a if self.a and self.failure.regressed and self.a.profile.takes_any_model else None
+
+    @property
+    def few_samples(self) -> tuple[int, ...]:
+        """The numbers of the inputs that show the failure best, for a search to start with. Empty if all are needed."""
+        failure, count = self.failure, len(self.case.inputs)
+        if failure.nodes and failure.b.layers:
+            return failure.b.layers.samples if len(failure.b.layers.samples) < count else ()
+        if count <= _FEW_SAMPLES or not failure.b.outcome.outputs:
+            return ()
+        before = failure.a.outcome.outputs if failure.a and failure.change in (Change.REGRESSED, Change.DRIFTED) else ()
+        try:
+            return furthest_apart(before or self.reference.outputs(self.case), failure.b.outcome.outputs, _FEW_SAMPLES)
+        except CaseError:
+            return ()
 
     def ask(
         self,

@@ -45,11 +45,13 @@ class Prober:
     Wrong values show in each group's own outputs. A failure to run does not, so then each group has a run to itself.
     """
 
-    def __init__(self, oracle: Oracle, most_runs: float = math.inf, case: Case | None = None) -> None:
-        """Nodes are known by their positions in `case`, by default the oracle's. `most_runs` caps its count."""
+    def __init__(self, oracle: Oracle, most_runs: float = math.inf, samples: Sequence[int] = ()) -> None:
+        """`most_runs` caps the oracle's count. With `samples`, only the inputs of those numbers are used."""
         self.oracle = oracle.for_subgraphs()
-        self.failed = failed = oracle.failure.b
-        case = case or oracle.case
+        case, failed = oracle.case, oracle.failure.b
+        if samples:
+            case, failed = case.with_samples(samples), dataclasses.replace(failed, outcome=failed.outcome.on(samples))
+        self.failed = failed
         # A layer-wise comparison calibrates on the inputs, and what it found there may not show in wider ranges.
         calibration = () if oracle.failure.nodes else case.calibration
         bare = Case(case.name, case.model, case.inputs, calibration, encodings=case.encodings)

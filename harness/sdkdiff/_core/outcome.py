@@ -1,7 +1,7 @@
 """What a toolchain did with a case, before anyone judges it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -67,6 +67,10 @@ class Outcome:
     @cached_property
     def outputs_digest(self) -> str:
         return digest(self.outputs)
+
+    def on(self, samples: Sequence[int]) -> "Outcome":
+        """With the outputs of the inputs of those numbers alone."""
+        return replace(self, outputs=tuple(self.outputs[number] for number in samples))
 
     @property
     def offloaded_share(self) -> float | None:

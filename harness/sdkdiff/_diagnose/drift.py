@@ -50,16 +50,18 @@ class _Runs:
 
 
 def trace_drift(oracle: Oracle, progress: Progress) -> Location:
-    """It takes up to nine runs on each side. If the score fell, it looks only at samples that B newly gets wrong."""
+    """It takes up to ten runs on each side, and starts with a few samples: if the score fell, some that B lost."""
     before, after = oracle.seen.a, oracle.seen.b
     if not before or not all(side.toolchain.profile.takes_any_model for side in (before, after)):
         return Location(notes=("Only toolchains that run any ONNX model can be compared layer by layer.",))
     progress.stage = "comparing layers"
-    case, outputs = oracle.case, [side.outcome.outputs for side in (before, after)]
-    if lost := oracle.seen.lost_samples:
-        case, outputs = case.with_samples(lost), [tuple(side[number] for number in lost) for side in outputs]
+    case, outcomes = oracle.case, (before.outcome, after.outcome)
     try:
-        return _Trace(oracle, case, _Runs(*outputs), progress).run()
+        if few := oracle.seen.lost_samples or oracle.few_samples:
+            real = _Runs(*(outcome.on(few).outputs for outcome in outcomes))
+            if (found := _Trace(oracle, case.with_samples(few), real, progress).run()).faults:
+                return found
+        return _Trace(oracle, case, _Runs(*(outcome.outputs for outcome in outcomes)), progress).run()
     except CaseError as error:
         return Location(notes=(f"The layers could not be compared: {error}",))
 

@@ -143,12 +143,24 @@ class _Inquiry:
             return locate_moves(self._prober, lost_only=True)
         if not self._b.profile.takes_any_model:
             return Location(notes=(f"{self._b.profile.name} cannot run a part of the model, so no node is named.",))
-        location = Location() if worse and Worse.VALUES not in worse else locate(self._prober, whole, self._progress)
+        location = Location() if worse and Worse.VALUES not in worse else self._locate_values(whole)
         if location.faults or not (worse or location.fused_away) or not self._oracle.control:
             return location
         # No node is wrong by itself, so the best lead is where the two real sessions part.
         drift = trace_drift(self._oracle, self._progress)
         return dataclasses.replace(drift, layers=location.layers, fused_away=location.fused_away)
+
+    def _locate_values(self, whole: Probe) -> Location:
+        """On a few samples first. A fault may need the others too, as one does that comes after many inferences."""
+        if samples := self._oracle.few_samples:
+            prober = Prober(self._oracle, self._effort.most_runs, samples)
+            # That the model fails on these samples alone has not been seen, so nothing may be inferred from it.
+            location = locate(prober, Probe(Status.INCONCLUSIVE) if whole.fails else whole, self._progress)
+            if location.faults or not whole.fails:
+                self._prober = prober
+                note = f"The layers were run on {len(samples)} of the samples. A fault on others alone would be missed."
+                return dataclasses.replace(location, notes=(*location.notes, note))
+        return locate(self._prober, whole, self._progress)
 
     def _trials(self, trials: Trials, location: Location, at_fault: bool) -> list[Trial]:
         if not self._effort.workarounds or is_recorded(self._b):

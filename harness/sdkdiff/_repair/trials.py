@@ -37,7 +37,7 @@ class Trials:
 
     def __init__(self, oracle: Oracle, may_run: Callable[[], bool], on_trial: Callable[[str], None]) -> None:
         self.graph = Graph(oracle.case, oracle.reference)
-        self._oracle, self._prober = oracle, Prober(oracle)
+        self._oracle, self._prober = oracle, Prober(oracle, samples=oracle.few_samples)
         self._may_run, self._on_trial = may_run, on_trial
         self._results: dict[str, tuple[float, int] | None] = {}
         self._refuted: set[tuple[str, str, Group]] = set()

@@ -56,6 +56,8 @@ class Layers:
     """Why the model could not be cut up."""
     outage: str = ""
     """Why the toolchain stopped answering halfway."""
+    samples: tuple[int, ...] = ()
+    """The numbers of the inputs that were used."""
 
     @property
     def singly(self) -> "Layers":

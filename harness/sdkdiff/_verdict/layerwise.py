@@ -92,6 +92,7 @@ class Layerwise:
                 return error
 
         batches, what = list(self._tiling.batches(fused)), "groups of layers" if fused else "single layers"
+        self._layers = dataclasses.replace(self._layers, samples=tuple(self._tiling.sample_numbers))
         with stage(f"{self._title}: comparing {what}", len(batches)) as update:
             for start in range(0, len(batches), self._cores.count):
                 update(start, f"{start} of {len(batches)} compiles")
