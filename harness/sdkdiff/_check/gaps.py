@@ -20,6 +20,8 @@ class Gap(NamedTuple):
     """The largest beside its own value, which shows a fault among small values next to large ones."""
 
 
+FEW_SAMPLES = 4
+"""For runs of layers. A vendor's simulator can take as long for one sample as for the compile."""
 _BEYOND_MEASURE = Gap(math.inf, math.inf, math.inf)
 
 
@@ -45,7 +47,7 @@ def most_different(pairs: Iterable[tuple[Outcome, Outcome]]) -> int:
     return int(max(shares, key=np.max).argmax()) if shares else 0
 
 
-def furthest_apart(before: Sequence[Sample], after: Sequence[Sample], count: int) -> tuple[int, ...]:
+def furthest_apart(before: Sequence[Sample], after: Sequence[Sample], count: int = FEW_SAMPLES) -> tuple[int, ...]:
     """The numbers of so many samples, chosen by their RMS and their largest gap in turn: noise can hide either."""
     widest_first = np.argsort(-_shares(before, after), kind="stable").T.ravel().tolist()
     return tuple(sorted(list(dict.fromkeys(widest_first))[:count]))

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checked, Checker, Compared
 from sdkdiff._check.discrepancy import discrepancy_in, errors_agree
-from sdkdiff._check.gaps import furthest_apart
+from sdkdiff._check.gaps import FEW_SAMPLES, furthest_apart
 from sdkdiff._check.observation import Observation, observe, run_unjudged
 from sdkdiff._check.signature import Signature
 from sdkdiff._core.errors import CaseError
@@ -29,9 +29,6 @@ from sdkdiff._core.threads import Cores
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._verdict.verdict import Policy
-
-_FEW_SAMPLES = 4
-"""A vendor's simulator can take as long for one sample as for the compile, and a search makes dozens of runs."""
 
 
 @dataclass(frozen=True)
@@ -107,11 +104,11 @@ class Oracle:
         failure, count = self.failure, len(self.case.inputs)
         if failure.nodes and failure.b.layers:
             return failure.b.layers.samples if len(failure.b.layers.samples) < count else ()
-        if count <= _FEW_SAMPLES or not failure.b.outcome.outputs:
+        if count <= FEW_SAMPLES or not failure.b.outcome.outputs:
             return ()
         before = failure.a.outcome.outputs if failure.a and failure.change in (Change.REGRESSED, Change.DRIFTED) else ()
         try:
-            return furthest_apart(before or self.reference.outputs(self.case), failure.b.outcome.outputs, _FEW_SAMPLES)
+            return furthest_apart(before or self.reference.outputs(self.case), failure.b.outcome.outputs)
         except CaseError:
             return ()
 

@@ -139,7 +139,7 @@ def keep_whole(oracle: Oracle) -> Reduction:
 
 
 def _run_passes(search: Search) -> None:
-    samples.keep_lost_samples(search)
+    samples.keep_few_samples(search)
     nodes.cut_to_named_nodes(search)
     constants.make_static(search)
     nodes.isolate(search)

@@ -16,10 +16,10 @@ from sdkdiff._reduce.subsets import halve, remove_chunks
 _BITS = {Precision.INT8: 8, Precision.INT16: 16}
 
 
-def keep_lost_samples(search: Search) -> None:
-    """A lower score shows on the few samples that B newly gets wrong, so no other check need run thousands."""
-    if search.lost_samples:
-        search.attempt_graph(search.best.with_samples(search.lost_samples))
+def keep_few_samples(search: Search) -> None:
+    """So that no other check need run them all. Which one is to stay can be told only once the nodes are known."""
+    if search.few_samples:
+        search.attempt_graph(search.best.with_samples(search.few_samples))
 
 
 def keep_one_sample(search: Search) -> None:

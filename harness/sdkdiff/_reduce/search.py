@@ -58,7 +58,8 @@ class Search:
         """Where a layer-wise comparison saw the failure in the original."""
         self.layer_by_layer = bool(oracle.signature.worse)
         """Each of `named_nodes` is worse than A's by itself. Otherwise they are one subgraph."""
-        self.lost_samples = oracle.failure.lost_samples
+        self.few_samples = oracle.failure.lost_samples or (() if self.named_nodes else oracle.few_samples)
+        """Those that show the failure best. Named nodes need none, as they are cut out before anything is run."""
         self.steps = [original]
         """The original, and the last few improvements on it."""
         self.others: list[Failing] = []

@@ -10,6 +10,7 @@ import numpy as np
 
 from sdkdiff._cases.case import Case, CaseRef
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.gaps import furthest_apart
 from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.errors import OUR_BUG, UsageError
 from sdkdiff._core.outcome import Array, Outcome
@@ -55,7 +56,8 @@ class DetailWork:
             case = self.ref.load()
             detail = self._with_values(detail, checker, case)
             if self.to_trace:
-                *before, after = (_by_layer(checker, case, *side) for side in self.to_trace)
+                few = furthest_apart(checker.reference.outputs(case), self.outcome.outputs)
+                *before, after = (_by_layer(checker, case, few, *side) for side in self.to_trace)
                 detail = dataclasses.replace(detail, by_layer=after, by_layer_before=before[0] if before else ())
         except UsageError:
             pass
@@ -97,10 +99,13 @@ def _needs_tracing(step: Step) -> bool:
     return bool(worse_values) and not measured and len(step.case.operators) > 1
 
 
-def _by_layer(checker: Checker, case: Case, toolchain: Toolchain, run_key: str) -> tuple[tuple[str, float], ...]:
-    key = run_key and digest("layers", run_key, code_digest("_diagnose", "_verdict"))
+def _by_layer(
+    checker: Checker, case: Case, samples: tuple[int, ...], toolchain: Toolchain, run_key: str
+) -> tuple[tuple[str, float], ...]:
+    key = run_key and digest("layers", run_key, samples, code_digest("_diagnose", "_verdict"))
     layers = checker.cache.get(key) if key else None
     if layers is None:
+        case = case.with_samples(samples) if 0 < len(samples) < len(case.inputs) else case
         layers = [(layer.node, layer.accumulated) for layer in layer_errors(checker, toolchain, case)]
         if key:
             checker.cache.put(key, layers)
