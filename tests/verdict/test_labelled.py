@@ -16,6 +16,7 @@ from sdkdiff._verdict.tasks.marking import marks_of
 from sdkdiff._verdict.tasks.marks import ITEM, Marks, joined
 from sdkdiff._verdict.tasks.paired import score_change
 from sdkdiff._verdict.tasks.swapped_boxes import changes_when_swapped
+from sdkdiff._worker.values import KEYS
 from tests.cases.support import load, put
 from tests.helpers import model_from_text, save_model
 from tests.verdict import labelled_data
@@ -144,6 +145,18 @@ def test_categories_must_be_all_of_the_models_classes(detector):
     case, rows = detector
     with pytest.raises(CaseError, match=r"3 class\(es\), and the output has scores for 4"):
         marks_of(None, case, [{"y": np.pad(own, [(0, 0), (0, 0), (0, 1)])} for own in rows])
+
+
+def test_a_class_has_one_name_however_each_file_and_the_model_spell_it(tmp_path, detector):
+    names = ["ﾈｺ", "cafe\u0301 ", "7.0"]
+    coco = json.loads((tmp_path / "coco.json").read_text())
+    coco["categories"] = [{"id": number, "name": name} for number, name in zip((2, 5, 90), names, strict=True)]
+    put(tmp_path / "coco.json", json.dumps(coco))
+    case = load(tmp_path, classes=put(tmp_path / "classes.txt", "\n".join(names)))
+    assert marks_of(None, case, [{"y": own} for own in detector[1]]).score == pytest.approx(0.5860503959251775)
+    truth = strings(case.labels.classes)
+    assert marked([strings(names)], [truth]).score == 1
+    assert marked([{"y": np.eye(3), "y" + KEYS: strings(names)}], [truth]).score == 1
 
 
 SCORES = np.array([[1, 0, 0], [0, 1, 0], [0, 1, 0]], np.float32)

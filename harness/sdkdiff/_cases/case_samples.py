@@ -8,7 +8,8 @@ import numpy as np
 
 from sdkdiff._cases.case import MADE_UP_INPUTS, Labels
 from sdkdiff._cases.guessed_shapes import GuessedShapes
-from sdkdiff._cases.labels.reading import LabelReader, read_classes
+from sdkdiff._cases.labels.classes import read_classes
+from sdkdiff._cases.labels.reading import LabelReader
 from sdkdiff._cases.noise_scales import noise_scales
 from sdkdiff._cases.sample_set import SampleSet, in_memory, origins_of, shapes_of
 from sdkdiff._cases.samples import SampleReader

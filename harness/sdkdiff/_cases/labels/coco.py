@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, FiniteFloat, PositiveFloat
+from pydantic import AfterValidator, BaseModel, FiniteFloat, PositiveFloat
 
+from sdkdiff._cases.labels.classes import class_name
 from sdkdiff._cases.labels.geometry import Frame
 from sdkdiff._cases.labels.matching import by_file
 from sdkdiff._core.errors import CaseError, UsageError
@@ -33,7 +34,7 @@ class _Annotation(BaseModel):
 
 class _Category(BaseModel):
     id: int
-    name: str
+    name: Annotated[str, AfterValidator(class_name)]
 
 
 class _File(BaseModel):

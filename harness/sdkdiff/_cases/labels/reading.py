@@ -3,8 +3,6 @@
 import functools
 import json
 import os
-import re
-import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +13,7 @@ from sdkdiff._cases import arrays, images
 from sdkdiff._cases.case import LabelKind, Labels
 from sdkdiff._cases.files import read_limited_text, walk
 from sdkdiff._cases.labels import coco, masks, stored
+from sdkdiff._cases.labels.classes import class_name
 from sdkdiff._cases.labels.geometry import frames_of
 from sdkdiff._cases.labels.mask_set import MaskSet
 from sdkdiff._cases.labels.matching import by_file, sample_test
@@ -27,7 +26,6 @@ from sdkdiff._core.outcome import Array
 from sdkdiff._core.textfiles import check_depth, nested_too_deeply
 
 _Samples = Sequence[Array | None]
-_AS_FLOAT = re.compile(r"[0-9]+([.,][0-9]*([eE][-+][0-9]+)?|[eE][-+][0-9]+)")
 
 
 @dataclass(frozen=True)
@@ -70,7 +68,7 @@ class LabelReader:
     def _labels(self, samples: _Samples, kind: LabelKind | None = None, classes: Sequence[str] = ()) -> Labels:
         kind = kind or (LabelKind.TEXT if self._is_text else LabelKind.CLASSES)
         if kind is LabelKind.CLASSES:
-            samples = [None if own is None else np.array(list(map(_plain, own)), object) for own in samples]
+            samples = [None if own is None else np.array(list(map(class_name, own)), object) for own in samples]
         if kind is LabelKind.TEXT:
             if not any(text.strip() for own in samples if own is not None for text in own):
                 raise CaseError(f"{self.path}: all its texts are empty, so no character could be got wrong.")
@@ -195,18 +193,3 @@ class LabelReader:
     @property
     def _mask_set(self) -> MaskSet:
         return MaskSet(self.path, self.shapes, self.origins, self.settings.images, self.notes)
-
-
-def _plain(label: str) -> str:
-    """A class as it was meant: spreadsheets and numpy.savetxt write 7 as 7.0, 7,0 or 7.000e+00."""
-    text = unicodedata.normalize("NFKC", label).strip()
-    number = float(text.replace(",", ".")) if _AS_FLOAT.fullmatch(text) else None
-    return str(int(number)) if number is not None and number.is_integer() else text
-
-
-def read_classes(path: Path) -> tuple[str, ...]:
-    """The classes' names, one a line, in the order of the model's scores."""
-    names = tuple(map(_plain, read_limited_text(path).strip().split("\n")))
-    if not all(names):
-        raise CaseError(f"{path}: is empty or has an empty line, which would shift the classes after it. Name each.")
-    return names

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sdkdiff._cases.case import Labels
+from sdkdiff._cases.labels.classes import class_name
 from sdkdiff._core.errors import CaseError, suggest
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._verdict.tasks.agreement import class_rows
@@ -57,7 +58,7 @@ class Classifier:
 
     def hits(self, rows: Array, truth: Sequence[str], sample: Sample) -> Array:
         if rows.dtype.kind in "OUS":
-            return np.array([str(got).strip() == self.shown(label) for got, label in zip(rows, truth, strict=True)])
+            return np.array([class_name(str(got)) == self.shown(label) for got, label in zip(rows, truth, strict=True)])
         keys = tuple(map(str, sample.get(self._name + values.KEYS, ())))
         width = rows.shape[1] if rows.ndim > 1 else None
         if (keys, width) not in self._numbers:
@@ -80,7 +81,7 @@ class Classifier:
 
     def _numbering(self, keys: Sequence[str], width: int | None) -> dict[str, int]:
         if keys:
-            return self._positions([self.shown(key) for key in keys])
+            return self._positions([self.shown(class_name(key)) for key in keys])
         matches = [_NUMBER.fullmatch(label) for label in self._distinct]
         if self._given and width not in (None, len(self._given)):
             raise CaseError(f"the list of classes has {len(self._given)}, and {self._name} has {width} scores.")
