@@ -6,9 +6,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +23,7 @@ from sdkdiff._toolchains.toolchain import parse_toolchain
 
 A, B = "onnxruntime@1.20.1", "onnxruntime@1.22.1"
 LOOPS = Path(__file__).with_name("speed_loops.py")
+_TIMED = LOOPS.with_name("timed.py")
 _REPEATS = 3
 _FIRST_RELEASE = "c3763f2"
 
@@ -41,13 +40,12 @@ def cost_of(*command: object, home: Path | None = None, source: Path | None = No
     """`source` is a folder to import from first."""
     variables = {"ORT_DISABLE_TELEMETRY": "1", "SDKDIFF_HOME": home, "PYTHONPATH": source}
     environment = {**os.environ, **{name: str(value) for name, value in variables.items() if value}}
-    start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), env=environment, stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)  # Its peak covers the descendants that it waited for.
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit(f"{command} exited with {process.returncode}")
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    timed = [sys.executable, "-I", _TIMED, *map(str, command)]
+    result = subprocess.run(timed, env=environment, stdout=subprocess.PIPE, check=False)
+    if result.returncode:
+        raise SystemExit(f"{command} exited with {result.returncode}")
+    seconds, cpu_seconds, kilobytes = map(float, result.stdout.split())
+    return Cost(seconds, cpu_seconds, kilobytes / 1024)
 
 
 def empty_home(scratch: Path) -> Path:
@@ -174,8 +172,7 @@ def heavy_case(folder: Path) -> None:
 
 
 def big_models(scratch: Path) -> Iterator[str]:
-    with ProcessPoolExecutor(1) as elsewhere:  # Linux would count this process's peak as that of its children.
-        elsewhere.submit(heavy_case, scratch / "heavy").result()
+    heavy_case(scratch / "heavy")
     megabytes = (scratch / "heavy" / "model.onnx").stat().st_size / 2**20
     for a, b in ((A, B), ("v9.2:tensor_bits=16,add_data_ops=1", "v9.2:tensor_bits=8,add_data_ops=1")):
         peak = compare(scratch, empty_home(scratch), a, b, "--cases", scratch / "heavy").peak_megabytes
