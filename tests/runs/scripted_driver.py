@@ -71,11 +71,16 @@ def _outputs(job):
 
 
 def _add_noise(graph, position, options):
-    """In the weights, as rounding would. The layer named `at` is also multiplied by `gain`."""
+    """In the weights, as rounding would. The layer named `at` is also multiplied by `gain`.
+
+    With `only_fused`, that happens only if another node reads the layer's result.
+    """
     node = graph.node[position]
     stored = next(tensor for tensor in graph.initializer if tensor.name == node.input[1])
     weights = numpy_helper.to_array(stored)
     random = np.random.default_rng([options["seed"], *stored.name.encode()])
     weights = weights + options["noise"] * weights.std() * random.standard_normal(weights.shape)
-    weights *= options["gain"] if node.name == options["at"] else 1
+    is_fused = any(node.output[0] in other.input for other in graph.node)
+    if node.name == options["at"] and (is_fused or not options["only_fused"]):
+        weights *= options["gain"]
     stored.CopyFrom(helper.make_tensor(stored.name, onnx.TensorProto.FLOAT, weights.shape, weights.ravel()))

@@ -110,6 +110,11 @@ def test_one_layer_that_is_worse_than_a_is_named_though_it_is_within_the_budget(
     assert (found.status_b, found.change, found.worse, found.nodes) == ("pass", "regressed", "values", "layer2")
 
 
+def test_a_fault_of_two_fused_nodes_is_found_though_each_is_right_alone(checker):
+    found = row(checker, INT8, f"{INT8},seed=1,at=layer2,gain=1.06,only_fused=1", case_of(deep_model(13)))
+    assert (found.change, {"layer2", "tanh2"} <= set(found.nodes.split())) == ("regressed", True)
+
+
 def test_a_deep_noisy_network_goes_layerwise_in_floating_point_too(checker):
     a = "precision=float16,noise=0.0002"
     found = row(checker, a, f"{a},seed=1,at=layer11,gain=1.005", case_of(deep_model(13)))
@@ -188,6 +193,13 @@ def test_without_a_reference_two_runs_that_say_nothing_do_not_vouch_for_each_oth
 def test_offload_is_weighed_by_work(checker, b, change, worse, strict_exit_code):
     found = row(checker, "", b, DEEP, strict=True)
     assert (found.change, found.worse, found.exit_code) == (change, worse, strict_exit_code)
+
+
+@pytest.mark.parametrize(("nodes", "change"), [(8, "regressed"), (12, "drifted")])
+def test_offload_may_fall_by_ten_points(checker, nodes, change):
+    chain = " ".join(f"t{n + 1} = {'Neg' if n else 'Abs'}(t{n})" for n in range(nodes))
+    case = case_of(model_from_text(f"g (float[1,8] t0) => (float[1,8] t{nodes}) {{ {chain} }}"))
+    assert row(checker, "", "host=Abs", case).change == change
 
 
 def test_work_inside_a_branch_counts():

@@ -132,6 +132,12 @@ def test_a_fault_of_both_sides_is_looked_for_in_every_sample_on_request(checker,
     assert step_of(checker, both, both, long_case(**more), strict=strict).change == "still-failing"
 
 
+@pytest.mark.parametrize("value", ["nan", "inf"])
+def test_two_sides_do_not_vouch_for_each_other_where_they_are_not_finite(checker, value):
+    both = sdk(f"does=scale,on=101,by={value}")
+    assert step_of(checker, both, both, long_case()).change == "still-failing"
+
+
 def test_a_toolchain_alone_is_held_to_the_reference_on_every_sample(checker):
     assert run_of(checker, [sdk("does=scale,on=101")], long_case()).exit_code == 1
 

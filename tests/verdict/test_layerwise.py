@@ -16,6 +16,8 @@ from sdkdiff._core.status import Status
 from sdkdiff._core.threads import Cores
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from sdkdiff._verdict.error_size import ErrorSize
+from sdkdiff._verdict.layerwise import _rules_out
 from sdkdiff._verdict.tiling import Tiling
 from tests.helpers import case_of, model_from_text, normal
 from tests.runs.support import deep_model
@@ -132,6 +134,15 @@ def test_a_fault_that_the_whole_model_cannot_have_is_a_note(checker):
     case, sdk = case_of(deep_model(2)), Sdk("layer0", size=0.5)
     verdict = layerwise(checker, case, Sdk()(case), sdk)
     assert (verdict.status, "when that is cut out" in verdict.notes[0]) == (Status.PASS, True)
+
+
+@pytest.mark.parametrize(
+    ("seen", "implied", "values", "refuted"),
+    [(0.01, 0.05, 100, True), (0.01, 0.03, 100, False), (0.12, 0.9, 100, False), (1e-4, 0.9, 2, False)],
+    ids=["far too right", "too near", "later layers may saturate", "too few values"],
+)
+def test_what_it_takes_to_dismiss_the_fault_of_a_subgraph(seen, implied, values, refuted):
+    assert _rules_out(ErrorSize(seen), ErrorSize(implied, count=values)) is refuted
 
 
 def test_the_bias_of_rounding_twice_is_no_fault_after_a_long_mean(checker, tmp_path):
