@@ -49,6 +49,23 @@ def test_a_real_fault_gets_its_change(checker, a, b, case, change):
     assert checker.compare(parse_toolchain(a), parse_toolchain(b), corpus_case(case)).change == change
 
 
+def test_an_error_that_rknn_only_logs_fails_the_compile(run):
+    def failure(stride):
+        graph = f"g (float[1,1,2000] x) => (float[1,16,N] y) {{ y = Conv <strides = [{stride}]> (x, w) }}"
+        return run("rknn@2.5.0", case_of(model_from_text(graph, w=normal(16, 1, 100)))).failure
+
+    assert failure(2) is None
+    assert (failure(50).status, "only logged" in failure(50).message) == (Status.ERROR, True)
+
+
+def test_the_outputs_after_one_that_rknn_drops_keep_their_names(run):
+    graph = "g (float[1,4,8,8] x) => (int64[4] s, float[1,4,8,8] y) { s = Shape (x) y = Neg (x) }"
+    case = case_of(model_from_text(graph))
+    outputs = run("rknn@2.5.0", case).outputs[0]
+    assert list(outputs) == ["y"]
+    assert outputs["y"] == pytest.approx(-case.inputs[0]["x"], abs=0.05)
+
+
 def test_explain_names_the_rknn_rule_and_bisect_the_release(sdkdiff, tmp_path):
     case = "fuse-pad-zeros-padded-avgpool"
     assert "disable_rules=fuse_pad_into_avgpool" in sdkdiff("explain", "rknn@2.3.2", "rknn@2.5.0", case).stdout

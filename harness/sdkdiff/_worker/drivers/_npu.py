@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import os
+import subprocess
 import sys
 import tempfile
 from typing import Any, Dict, Iterator
@@ -31,10 +32,15 @@ def work_in_job_folder(job: Job) -> None:
 @contextlib.contextmanager
 def printing_to(path: str, descriptor: int) -> Iterator[None]:
     """Sends the standard output (1) or error (2) to a file, Python's and native code's alike."""
+    with open(path, "ab") as file, _redirected(descriptor, file.fileno()):
+        yield
+
+
+@contextlib.contextmanager
+def _redirected(descriptor: int, target: int) -> Iterator[None]:
     sys.stdout.flush()
     saved = os.dup(descriptor)
-    with open(path, "ab") as file:
-        os.dup2(file.fileno(), descriptor)
+    os.dup2(target, descriptor)
     try:
         yield
     finally:
@@ -42,6 +48,16 @@ def printing_to(path: str, descriptor: int) -> Iterator[None]:
         flush_c_streams()
         os.dup2(saved, descriptor)
         os.close(saved)
+
+
+@contextlib.contextmanager
+def copying_errors_to(path: str) -> Iterator[None]:
+    """Standard error goes to a file as well. Another process copies it, so an abort's last words still arrive."""
+    copier = subprocess.Popen(["tee", path], stdin=subprocess.PIPE, stdout=2)
+    with copier:
+        assert copier.stdin
+        with _redirected(2, copier.stdin.fileno()):
+            yield
 
 
 def read_log(path: str) -> str:

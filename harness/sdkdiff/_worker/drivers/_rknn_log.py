@@ -12,6 +12,9 @@ _LAYER = re.compile(
     r"^D RKNN: \S+ \d+ +(\w+) +\w+ +([NCG]PU) .*? \d+/\d+/(\d+) [^:\n]*(?::(.*?)(?:_\1)?)? *$", re.MULTILINE
 )
 _MEMORY = re.compile(r"Total (?:Internal|Weight) Memory Size: ([\d.e+]+)KB")
+_CONSTANT_OUTPUTS = re.compile(r"These outputs \[(.*?)\] of model are constants")
+# Healthy models get the line about an unknown target too.
+_ERROR = re.compile(r"E RKNN: (?:\[[\d:.]+\] )?(?!\[|Unkown op target)(.+)$", re.MULTILINE)
 _NOISE = re.compile(r"^D RKNN: \S+ (>>>>|<<<<|finish |-----)")
 _LAYOUT_OPS = ("Reshape", "Transpose")
 
@@ -26,6 +29,16 @@ class Layer(NamedTuple):
 def fired_rules(log: str) -> List[str]:
     """In order, and last the one that raised, if any did."""
     return list(dict.fromkeys([rule for rule, _, _ in _RULE.findall(log)] + _FAILED_RULE.findall(log)))
+
+
+def errors(log: str) -> List[str]:
+    """Of the code generator, which logs them and carries on."""
+    return list(dict.fromkeys(_ERROR.findall(log)))
+
+
+def dropped_outputs(log: str) -> List[str]:
+    """Those that were folded into constants. The compiled model does not give them."""
+    return [name for names in _CONSTANT_OUTPUTS.findall(log) for name in _NAME.findall(names)]
 
 
 def layers(log: str) -> List[Layer]:

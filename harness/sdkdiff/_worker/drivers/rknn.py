@@ -25,6 +25,7 @@ _REFUSAL = re.compile(
 _TRACEBACK = re.compile(r"\A.*^  File [^\n]*\n(?:    [^\n]*\n)*", re.DOTALL | re.MULTILINE)
 _RULES_LOG = "rules.log"
 _LOG = "compiler.log"
+_WARNINGS_LOG = "warnings.log"
 
 
 def version(settings: Dict[str, Any]) -> str:
@@ -41,7 +42,7 @@ def compile(job: Job) -> str:
         )
         job.numerics["precision"] = "int8" if rounds_activations else "float16"
     try:
-        with _reporting_failures(job):
+        with _reporting_failures(job), _npu.copying_errors_to(_WARNINGS_LOG):
             job.compiled = sdk = RKNN(verbose=True, verbose_file=_RULES_LOG)
             job.on_exit(sdk.release)
             _check(job, "config", sdk.config(**_configuration(job)))
@@ -51,13 +52,19 @@ def compile(job: Job) -> str:
                 _check(job, "export_rknn", sdk.export_rknn(os.path.join(job.artefact_folder, "model.rknn")))
     finally:
         _report_build(job, _npu.read_log(_RULES_LOG) + _npu.read_log(_LOG))
+    # The simulator does not run the generated code, so its outputs would not show the damage.
+    for error in _rknn_log.errors(_npu.read_log(_WARNINGS_LOG))[:1]:
+        job.fail("the compiler only logged this error, and returned success: " + error)
     return job.artefact_folder
 
 
 def load(job: Job, artefact: str) -> Infer:
     with _reporting_failures(job):
         _check(job, "init_runtime", job.compiled.init_runtime())
-    declared = job.declared_outputs()
+    declared, dropped = job.declared_outputs(), _rknn_log.dropped_outputs(_npu.read_log(_WARNINGS_LOG))
+    names = [name for name in job.output_names if name not in dropped]
+    if dropped:
+        job.notes.append("RKNN leaves out the outputs that are constant: " + ", ".join(dropped))
 
     def infer(sample: Sample) -> Sample:
         inputs = [np.array(sample[name]) for name in job.input_names]
@@ -65,8 +72,9 @@ def load(job: Job, artefact: str) -> Infer:
             outputs = job.compiled.inference(inputs, data_format=["nchw"] * len(inputs))
         if outputs is None:
             job.fail("inference returned nothing")
-        named = zip(job.output_names, outputs)
-        return {name: _npu.in_declared_type(array, declared[name]["dtype"]) for name, array in named}
+        if len(outputs) != len(names):
+            job.fail("inference returned {} outputs for the model's {}".format(len(outputs), len(names)))
+        return {name: _npu.in_declared_type(array, declared[name]["dtype"]) for name, array in zip(names, outputs)}
 
     return infer
 
