@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sdkdiff._cases.corpus import builtin_cases
 from sdkdiff._check.checker import Checker, Settings
+from sdkdiff._check.observation import observe
 from sdkdiff._runs.known import Issue, builtin_path, family_and_range, read_known_file
 from sdkdiff._toolchains import catalogue
 from sdkdiff._toolchains.toolchain import parse_toolchain, split_assignments
@@ -84,10 +85,10 @@ def check(sdk: str) -> Iterator[str]:
             issue = fault.issues[0]
             case = next(ref for ref in builtin_cases() if fnmatchcase(ref.name, fault.cases[0])).load()
             toolchain = parse_toolchain(f"{sdk}@{_releases_of(issue)[-1]}:{_options_of(issue)}")
-            if not checker.check(toolchain, case, confirm=False).status.faulty:
+            if not observe(checker, None, toolchain, case, confirm=False).b.status.faulty:
                 yield f"{case.name} does not fail on {toolchain.name}"
             worked_round = toolchain.with_options(split_assignments(issue.workaround))
-            if issue.workaround and not checker.check(worked_round, case, confirm=False).status.passing:
+            if issue.workaround and not observe(checker, None, worked_round, case, confirm=False).b.status.passing:
                 yield f"{case.name} does not pass on {worked_round.name}"
 
 

@@ -22,7 +22,7 @@ from sdkdiff._core.cache import Cache
 from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
 from sdkdiff._verdict.judge import Judge
-from sdkdiff._verdict.tiling import Tiling
+from sdkdiff._verdict.layerwise import Layerwise, Tiling
 from sdkdiff._verdict.verdict import Policy
 
 _QUANTISERS = (("asymmetric", "per-channel"), ("w8a16", "per-channel-w8a16"), ("w4a8", "per-channel-w4a8"))
@@ -49,7 +49,7 @@ def format_runs(judge: Judge, seeds: range) -> Iterator[Run]:
         case = Case(toy.name, Model.from_proto(faulty_sdk.prepared(toy.model.copy())), toy.inputs, toy.calibration)
         subject = Subject(judge, case, fold=False)
         places = list(itertools.islice(subject.places(faults, random.Random(seed)), _FAULTS_PER_NETWORK))
-        judged = partial(_judged, judge, subject, case, Tiling(case, judge.reference))
+        judged = partial(_judged, judge, subject, case, Tiling(case, judge))
         for quantisers in _QUANTISERS:
             healthy = [judged(quantiser, None, "") for quantiser in quantisers]
             yield from healthy
@@ -66,7 +66,7 @@ def _judged(
     verdict = judge.judge(case, outcome)
     failed = verdict.status is Status.MISMATCH
     if not failed:
-        layers, _ = judge.layerwise(tiling, outcome, compile_and_run).layers(thorough=False)
+        layers, _ = Layerwise(tiling, outcome, compile_and_run).layers(thorough=False)
         failed = any(subgraph.failure for subgraph in layers.subgraphs)
     return Run(outcome.numerics.precision, fault, verdict.status, failed, verdict.metrics.rms_error)
 

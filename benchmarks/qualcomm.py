@@ -33,7 +33,7 @@ def measure(checker: Checker, release: str) -> None:
     counts: Counter[str] = Counter()
     for found in find_cases(["onnx:tag:single-node+float32"]):
         case = found.load()
-        checked = checker.check(toolchain, case, confirm=False, layerwise=False)
+        checked = checker.whole(toolchain, case, confirm=False)
         if checked.outcome.failure:
             counts[checked.status] += 1
             continue

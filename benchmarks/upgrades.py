@@ -23,6 +23,7 @@ from benchmarks import faulty_sdk, peers, real_models
 from benchmarks.planted_faults import FAULTS, NotApplicable
 from sdkdiff._cases.discover import load_case
 from sdkdiff._check.checker import Checker, Settings
+from sdkdiff._check.pair import CaseRuns
 from sdkdiff._core.status import Worse
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
 
@@ -69,7 +70,7 @@ class Network:
     def __init__(self, checker: Checker, store: Path, folder: Path, quantiser: str) -> None:
         self._checker, self._store, self._quantiser = checker, store, quantiser
         self._case = load_case(str(folder))
-        self._of_case = checker.of_case(self._case)
+        self._runs = CaseRuns(checker, self._case)
         self._a = checker.whole(self._toolchain({}), self._case)
         self._float = self._compiled({})[0]
         self.layers = faulty_sdk.layers(self._float)
@@ -85,7 +86,7 @@ class Network:
     def upgrade(self, name: str, kind: str, options: Options, polygraphy: Callable[[object], bool]) -> Upgrade:
         whole = self._checker.whole(self._toolchain(options), self._case, confirm=False)
         assert not whole.outcome.failure, whole.outcome.log
-        found = self._of_case.settled([self._a, whole])[1].difference
+        found = self._runs.settled([self._a, whole])[1].difference
         print(f"{name}, {kind}, {' '.join(options.values())}: {found.reason or 'no worse'}", file=sys.stderr)
         layers = self._exposed(self._compiled(options)[1], list(self._layers_on_a))
         sqnr = min(-20 * np.log10(_error(values, self._right[tensor])) for tensor, values in layers.items())

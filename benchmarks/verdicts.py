@@ -22,6 +22,7 @@ from benchmarks.toy_networks import toy_case
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.discover import load_case
 from sdkdiff._check.checker import Checker, Settings
+from sdkdiff._check.observation import observe
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.numerics import Numerics, Precision
 from sdkdiff._core.outcome import Outcome, Sample
@@ -138,7 +139,7 @@ def ppocr_runs(checker: Checker, store: Path, seed: int, count: int) -> Iterator
             toolchain = parse_toolchain("command:precision=int8,run=true").with_options(
                 {"run": program, "store": str(store), **options}
             )
-            checked = checker.check(toolchain, case, confirm=False)
+            checked = observe(checker, None, toolchain, case, confirm=False).b
             assert not checked.outcome.failure, checked.outcome.log
             print(f"{kind} {' '.join(options.values())}: {checked.status}, {checked.verdict.reason}", file=sys.stderr)
             yield Run("PP-OCR, int8", options.get("fault"), checked.verdict, subject.allclose(checked.outcome.outputs))

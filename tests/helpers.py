@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 
 from sdkdiff._cases.case import Case
+from sdkdiff._check.observation import observe
 from sdkdiff._graph.model import Model
 
 
@@ -32,3 +33,8 @@ def save_model(model, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(model.to_bytes())
     return path
+
+
+def check(checker, toolchain, case, **how):
+    """One toolchain alone, as `matrix` would judge it."""
+    return observe(checker, None, toolchain, case, **how).b

@@ -7,7 +7,7 @@ from sdkdiff._cases.node_tests import record_of
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.cases.support import load, put, refusal
-from tests.helpers import model_from_text, normal
+from tests.helpers import check, model_from_text, normal
 
 TIDL_OPERATORS = """
     Conv ConvTranspose BatchNormalization Relu PRelu LeakyRelu Sigmoid Tanh HardSigmoid Elu Clip MaxPool AveragePool
@@ -40,14 +40,14 @@ def test_the_corpus_is_broad_described_and_valid(corpus, probes):
 
 
 def failures(checker, toolchain, cases):
-    checked = ((case.name, checker.check(parse_toolchain(toolchain), case)) for case in cases)
+    checked = ((case.name, check(checker, parse_toolchain(toolchain), case)) for case in cases)
     return {name: result.verdict.reason for name, result in checked if not result.status.passing}
 
 
 def test_unoptimised_onnxruntime_passes_every_probe_with_outputs_worth_judging(checker, probes):
     toolchain = parse_toolchain("onnxruntime:optimization=none")
     for case in probes:
-        result = checker.check(toolchain, case)
+        result = check(checker, toolchain, case)
         assert result.status is Status.PASS, (case.name, result.verdict.reason)
         values = np.concatenate([array.ravel() for sample in result.outcome.outputs for array in sample.values()])
         assert values.size >= 30, case.name

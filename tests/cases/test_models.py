@@ -6,7 +6,7 @@ from onnx.reference import ReferenceEvaluator
 from sdkdiff._cases import limits, model_file
 from sdkdiff._cases.discover import InputOptions, find_cases
 from tests.cases.support import load, put, refusal, same
-from tests.helpers import model_from_text, normal, save_model
+from tests.helpers import check, model_from_text, normal, save_model
 
 WEIGHT = normal(4, 4)
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 123\n"
@@ -118,7 +118,7 @@ def test_an_old_model_with_weights_listed_as_inputs_runs(tmp_path, checker):
     put(path.parent / "test_data_set_0/input_0.pb", x := normal(4, 4, seed=1))
     case = load(path)
     assert "converted to 9" in case.notes[0]
-    assert same(checker.check(parse_toolchain("onnxruntime"), case).outcome.outputs[0]["y"], x + WEIGHT)
+    assert same(check(checker, parse_toolchain("onnxruntime"), case).outcome.outputs[0]["y"], x + WEIGHT)
 
 
 DYNAMIC = "g (float[n,3,h,w] x, float[n,t] z) => (a, b) { a = Relu (x)  b = Relu (z) }"

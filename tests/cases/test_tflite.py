@@ -10,7 +10,7 @@ from sdkdiff._cases.write import write_case
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.cases.support import load, put, refusal, same
-from tests.helpers import normal
+from tests.helpers import check, normal
 from tests.toolchains.tflite_models import conv_tflite
 
 
@@ -22,7 +22,7 @@ def conv(steps=None):
 def test_it_is_judged_against_literts_reference_kernels(checker, tmp_path, steps):
     case = load(put(tmp_path / "net.tflite", conv(steps)))
     assert [node.op_type for node in case.model.index.nodes] == ["CONV_2D"]
-    checked = checker.check(parse_toolchain("litert"), case)
+    checked = check(checker, parse_toolchain("litert"), case)
     assert checked.status is Status.PASS, checked.verdict.reason
     ((name, output),) = checked.outcome.outputs[0].items()
     assert (output.shape, output.dtype) == ((1, 6, 6, 4), np.int8 if steps else np.float32)
@@ -34,7 +34,7 @@ def test_it_is_judged_against_literts_reference_kernels(checker, tmp_path, steps
     assert status_with(lambda y: y * 0.5) is Status.MISMATCH
     if steps:  # Correct kernels round differently.
         assert status_with(lambda y: y - (y % 7 == 0) * np.sign(y)) is Status.PASS
-    assert checker.check(parse_toolchain("onnxruntime@1.22.1"), case).status is Status.UNSUPPORTED
+    assert check(checker, parse_toolchain("onnxruntime@1.22.1"), case).status is Status.UNSUPPORTED
 
 
 def test_it_is_found_unless_it_is_part_of_another_case(folder, tmp_path):

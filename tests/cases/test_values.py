@@ -18,7 +18,7 @@ from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.subgraphs import Subgraphs
 from sdkdiff._worker.values import to_arrays, to_values
 from tests.cases.support import load, put, refusal, same
-from tests.helpers import model_from_text, save_model
+from tests.helpers import check, model_from_text, save_model
 
 F = np.float32
 ZIP_MAP = """(float[2,2] x) => (seq(map(string, float)) y) {
@@ -136,7 +136,7 @@ def test_inner_values_that_are_not_plain_tensors_are_known():
 )
 def test_such_a_model_gets_a_verdict_with_made_up_inputs(checker, tmp_path, graph, answer):
     case = load(save_model(model_of(graph), tmp_path / "net.onnx"))
-    checked = checker.check(parse_toolchain("onnxruntime@1.22.1"), case)
+    checked = check(checker, parse_toolchain("onnxruntime@1.22.1"), case)
     assert checked.status is Status.PASS, checked.verdict.reason
     for given, got in zip(case.inputs, checked.outcome.outputs, strict=True):
         assert given["x"].any()
@@ -167,7 +167,7 @@ def test_a_graph_can_be_cut_at_an_uneven_sequence_and_at_bfloat16(checker, tmp_p
     }"""
     case = load(save_model(model_of(graph), tmp_path / "net.onnx"))
     subgraphs = Subgraphs(case, checker.reference)
-    apart, _ = subgraphs.side_by_side([[0], [1], [2], [3]])
+    apart = subgraphs.apart([[0], [1], [2], [3]])
     whole = checker.reference.activations(case.model, ["s", "c", "h", "y"], case.inputs)
     assert same(checker.reference.computed(apart), whole)
-    assert same(checker.reference.computed(subgraphs.slicer.subgraph([1]))[0]["c"], case.inputs[0]["x"])
+    assert same(checker.reference.computed(subgraphs.subgraph([1]))[0]["c"], case.inputs[0]["x"])

@@ -8,7 +8,7 @@ import pytest
 import sdkdiff
 from sdkdiff._cases.case import Tolerance
 from sdkdiff._cases.write import write_case
-from sdkdiff._check.gaps import furthest_apart
+from sdkdiff._check.agreement import furthest_apart
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._diagnose.explain import Effort, explain_failure
 from sdkdiff._reduce.reduce import reduce_case

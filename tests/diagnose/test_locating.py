@@ -13,7 +13,7 @@ from sdkdiff._diagnose.explanation import NothingFails
 from sdkdiff._diagnose.layers import layer_errors
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from tests.helpers import case_of, model_from_text, normal
+from tests.helpers import case_of, check, model_from_text, normal
 
 NETWORK = networks.as_case(networks.four_branches("{ [gate] y = Sigmoid (x) }", channels=8, size=4))
 CHAIN = case_of(
@@ -183,7 +183,7 @@ def test_the_layer_that_needs_16_bits_is_named(checker):
     found = explain(checker, None, b, case, QUICK)
     assert (found.blame, found.widen) == ("precision", ("wide",))
     assert found.best_trial.vendor_options == {"advanced_options:output_feature_16bit_names_list": "b"}
-    assert checker.check(parse_toolchain(found.workaround), case).status.passing
+    assert check(checker, parse_toolchain(found.workaround), case).status.passing
 
 
 def test_accumulated_error_starts_at_the_faulty_layer(checker, healthy):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import sdkdiff
+from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._diagnose.bisect import bisect
 from sdkdiff._diagnose.explain import QUICK, explain
@@ -81,7 +82,7 @@ class TestAnSdkThatAlternatesBetweenAMismatchAndAnError:
         return sdk("3", scales="second", alternates=tmp_path / "mark")
 
     def test_compare(self, checker, b):
-        assert checker.compare(sdk(), b, chain()).b.status == "flaky"
+        assert observe(checker, sdk(), b, chain()).b.status == "flaky"
 
     def test_explain(self, checker, b):
         found = explain(checker, sdk(), b, chain())

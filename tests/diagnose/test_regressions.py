@@ -9,8 +9,8 @@ from benchmarks import real_models
 from sdkdiff._cases.case import LabelKind, Labels, Tolerance
 from sdkdiff._cases.discover import load_case
 from sdkdiff._check.checker import Checker, Settings
-from sdkdiff._check.oracle import Oracle
-from sdkdiff._check.pair import choose_variant
+from sdkdiff._check.observation import observe
+from sdkdiff._check.oracle import Oracle, choose_variant
 from sdkdiff._diagnose.bisect import bisect
 from sdkdiff._diagnose.explain import QUICK, Effort, explain, explain_failure
 from sdkdiff._diagnose.option_search import precision_settings
@@ -49,7 +49,7 @@ def test_it_is_bisected(checker, coarser):
 def test_it_is_reduced_to_a_case_that_still_regresses_and_not_by_chance(checker, coarser):
     reduced = reduce_case(coarser).case
     assert reduced.model.index.labels == ["coarse_from_6"]
-    assert checker.compare(coarser.a, coarser.b, reduced).change == "regressed"
+    assert observe(checker, coarser.a, coarser.b, reduced).change == "regressed"
     assert next(iter(checker.reference.outputs(reduced)[0].values())).size >= 64
 
 
@@ -157,7 +157,7 @@ def test_a_lower_score_is_reduced_to_a_case_on_disk_that_still_regresses(checker
     write_reduction(Target(lower_score, ""), reduction, checker.reference, tmp_path)
     reduced = load_case(str(tmp_path))
     assert len(reduced.inputs) <= 20
-    assert checker.compare(lower_score.a, lower_score.b, reduced).change == "regressed"
+    assert observe(checker, lower_score.a, lower_score.b, reduced).change == "regressed"
 
 
 @pytest.mark.slow
@@ -175,7 +175,7 @@ def shared(checker):
     layers = " ".join(f"[conv{n}] c{n} = Conv (t{n}, w{n}) t{n + 1} = Tanh (c{n})" for n in range(6))
     weights = {f"w{n}": normal(16, 16, 1, 1, seed=n, scale=0.6) for n in range(6)}
     case = case_of(model_from_text(f"g (float[1,16,8,8] t0) => (float[1,16,8,8] t6) {{ {layers} }}", **weights))
-    compared = checker.compare(a, b, case)
+    compared = observe(checker, a, b, case)
     assert (compared.change, compared.b.status.passing, compared.b.layers) == ("same", True, None)
     return a, b, case
 
@@ -195,7 +195,7 @@ def test_it_is_not_called_fixed_in_the_release_that_gives_the_same_outputs(check
 
 def test_beside_a_float_toolchain_one_faulty_layer_settles_it_without_longer_subgraphs(checker, shared):
     _, b, case = shared
-    compared = checker.compare(sdk(), b, case)
+    compared = observe(checker, sdk(), b, case)
     assert (compared.change, compared.difference.nodes, compared.b.runs) == ("regressed", ("conv3",), 2)
 
 

@@ -7,6 +7,7 @@ from benchmarks.real_models import ppocr_case
 from sdkdiff._cases.discover import find_cases, load_case
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests import helpers
 from tests.emulator.jobs import cores, emulate, flat, on_onnxruntime
 from tests.emulator.qat_training import fake_quantised_outputs
 
@@ -15,7 +16,7 @@ BUILT_TO_FAIL = {"t2-qat-detector", "t5-bad-conversion"}
 
 @pytest.fixture
 def check(checker):
-    return lambda name, case: checker.check(parse_toolchain(name), load_case(str(case)), confirm=False)
+    return lambda name, case: helpers.check(checker, parse_toolchain(name), load_case(str(case)), confirm=False)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +99,7 @@ def test_t5_a_bad_conversion_is_blamed_on_the_model(check, runtime):
 )
 def test_without_errata_the_whole_corpus_passes(checker, name):
     toolchain = parse_toolchain(f"{name},errata=off")
-    statuses = {ref.name: checker.check(toolchain, ref.load(), confirm=False).status for ref in find_cases([])}
+    statuses = {ref.name: check(checker, toolchain, ref.load(), confirm=False).status for ref in find_cases([])}
     refused = {"t4-user-defined-layer"} if name.startswith("snpe") else set()
     assert {case for case, status in statuses.items() if not status.passing} == BUILT_TO_FAIL | refused
 

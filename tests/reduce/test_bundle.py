@@ -27,7 +27,7 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from tests.helpers import case_of, model_from_text, normal
+from tests.helpers import case_of, check, model_from_text, normal
 from tests.reduce.bundles import bundled, everything, members
 
 GOOD, BAD = "onnxruntime@1.16.3", "onnxruntime@1.22.1"
@@ -143,7 +143,7 @@ def test_an_emulated_bundle_says_so_first_and_its_script_compares_a_file(checker
 
     fixed, _ = with_bundled_options(parse_toolchain("v9.2"), read_manifest(path).b)
     assert fixed.options["tensor_bits"] == 16
-    assert checker.check(fixed, load_case(str(path))).status is Status.PASS
+    assert check(checker, fixed, load_case(str(path))).status is Status.PASS
 
 
 def test_a_deny_list_is_translated_and_gives_no_name_away(checker, tmp_path):
@@ -151,7 +151,7 @@ def test_a_deny_list_is_translated_and_gives_no_name_away(checker, tmp_path):
     b = f"v9.1:tensor_bits=16,deny_list_layer_name=confidential_layer+{case.model.index.labels[-1]}"
     path = bundled(checker, [b], case, tmp_path / "deny.zip")
     assert b"confidential" not in everything(path)
-    assert checker.check(own_toolchain(read_manifest(path).b, path), load_case(str(path))).status is Status.MISMATCH
+    assert check(checker, own_toolchain(read_manifest(path).b, path), load_case(str(path))).status is Status.MISMATCH
 
 
 def test_a_recorded_bundle_is_whole_renamed_and_unverified(checker, tmp_path):

@@ -13,7 +13,7 @@ from sdkdiff._graph.model import Model
 from sdkdiff._reduce.operands import all_nodes
 from sdkdiff._reduce.reduce import NothingToReduce, reduce_case
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from tests.helpers import case_of, model_from_text, normal
+from tests.helpers import case_of, check, model_from_text, normal
 
 TANH_CHAIN = """g (float[2, 8] x) => (float[2, 8] y) {
     a = Neg (x) [table] b = Tanh (a) c = Abs (b) d = Sqrt (c) e = Neg (d)
@@ -61,7 +61,7 @@ def test_real_fusion_faults_reduce_to_their_two_nodes(checker, body, bad, pool):
     a, b = parse_toolchain("onnxruntime@1.16.3"), parse_toolchain(f"onnxruntime@{bad}")
     reduction = reduced(checker, a, b, as_case(four_branches(body)))
     assert operators(reduction) == ["Pad", pool]
-    assert (checker.check(a, reduction.case).status, reduction.checked.status) == (Status.PASS, Status.MISMATCH)
+    assert (check(checker, a, reduction.case).status, reduction.checked.status) == (Status.PASS, Status.MISMATCH)
 
 
 def test_t3_reduces_to_one_layer_with_33_outputs(checker):
@@ -200,7 +200,7 @@ def test_wrong_values_that_did_not_cause_the_failure_are_not_followed(checker, f
 def test_a_must_go_on_passing(checker, faulty):
     a, b = faulty("crashes_on_one_pixel"), faulty("lost_channels", node="b2_conv4")
     reduction = reduced(checker, a, b, as_case(four_branches()))
-    assert checker.check(a, reduction.case).status is Status.PASS
+    assert check(checker, a, reduction.case).status is Status.PASS
 
 
 def test_a_case_that_passes_or_is_flaky_is_refused(checker, faulty, tmp_path):
@@ -217,7 +217,7 @@ def test_a_budget_ends_it_with_a_case_that_still_fails(checker, faulty, budget):
     reduction = reduced(checker, None, b, as_case(four_branches()), **budget)
     assert reduction.stopped
     assert reduction.checks <= 8
-    assert checker.check(b, reduction.case).status is Status.MISMATCH
+    assert check(checker, b, reduction.case).status is Status.MISMATCH
 
 
 def test_stored_outputs_that_no_subgraph_can_be_judged_by_are_pointed_out(checker):

@@ -14,6 +14,7 @@ from sdkdiff._cases.discover import load_case
 from sdkdiff._cases.write import write_case
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.helpers import check
 
 FAULTY = f"command:run={shlex.join([sys.executable, channel_loss.__file__])}"
 
@@ -25,7 +26,7 @@ def test_the_folder_is_a_case_and_the_variant_is_named(sdkdiff, checker, tmp_pat
     assert done.returncode == 0
     assert f"Variant: {summary['variant']}" in done.stdout
     assert summary["nodes"] == len(case.model.index.nodes) == 1
-    assert [checker.check(parse_toolchain(summary[side]), case).status for side in "ab"] == ["pass", "mismatch"]
+    assert [check(checker, parse_toolchain(summary[side]), case).status for side in "ab"] == ["pass", "mismatch"]
 
 
 def test_it_exits_2_when_nothing_fails(sdkdiff, tmp_path):
@@ -54,4 +55,4 @@ def test_ctrl_c_leaves_the_best_case_so_far(checker, tmp_path):
         process.send_signal(signal.SIGINT)
     assert process.returncode == 130
     assert json.loads((tmp_path / "small/reduce.json").read_text())["nodes"] < 61
-    assert checker.check(parse_toolchain(FAULTY), load_case(str(tmp_path / "small"))).status is Status.MISMATCH
+    assert check(checker, parse_toolchain(FAULTY), load_case(str(tmp_path / "small"))).status is Status.MISMATCH

@@ -9,6 +9,7 @@ import pytest
 
 from sdkdiff._core.status import Status
 from sdkdiff._report.content import Content
+from sdkdiff._report.junit import junit_xml
 from sdkdiff._report.summary_page import summary_page
 from sdkdiff._report.terminal import print_run
 from sdkdiff._runs.run import Run
@@ -51,13 +52,13 @@ def content_of(checker, tmp_path_factory):
     ("models", "exit_code", "conclusion"),
     [
         ("identical close fixed", 0, "OK to ship: 3 models compared, and none is worse."),
-        ("identical refused idle", 0, "OK to ship 1 of 3 models: none is worse. 2 were not compared."),
-        ("identical known-on-both", 0, "OK to ship 1 of 2 models: none is worse. 1 was not compared."),
+        ("identical refused idle", 2, "Cannot tell: 1 of 3 models was not compared."),
+        ("identical refused", 2, "Already wrong: B is no worse, but 1 of 2 models is wrong on both sides."),
+        ("identical known-on-both", 0, "Ship only if you accept 1 known issue: 1 of 2 models is wrong on both sides."),
         ("identical known", 0, "Ship only if you accept 1 known issue: 1 of 2 models is worse."),
-        ("idle", 0, "Cannot tell: no model was compared. Only --strict makes that exit 2."),
+        ("idle", 2, "Cannot tell: 1 of 1 model was not compared."),
         ("known worse unjudged", 1, "Do not ship: 1 of 3 models is worse, besides 1 with a known issue."),
         ("identical known unjudged", 2, "Cannot tell: 1 of 3 models was not compared."),
-        ("refused", 2, "Cannot tell: no model gave outputs on both sides."),
     ],
 )
 def test_the_verdict(content_of, models, exit_code, conclusion):
@@ -66,39 +67,58 @@ def test_the_verdict(content_of, models, exit_code, conclusion):
 
 
 @pytest.mark.parametrize("strict", [False, True])
-def test_no_headline_counts_a_model_that_was_not_compared_as_no_worse(content_of, strict):
+def test_the_first_line_the_exit_code_and_junit_agree_on_any_mix_of_models(content_of, strict):
+    answers = [
+        ({"worse"}, "Do not ship", 1),
+        ({"unjudged", "idle"}, "Cannot tell", 2),
+        ({"refused"}, "Already wrong", 2),
+        ({"known", "known-on-both"}, "Ship only if you accept", 0),
+        (COMPARED, "OK to ship: 3 models", 0),
+    ]
     for names in itertools.combinations(UPGRADES, 3):
         content, compared = content_of(*names, strict=strict), len(COMPARED.intersection(names))
+        words, code = next((words, code) for models, words, code in answers if models.intersection(names))
+        assert (content.conclusion[: len(words)], content.run.exit_code) == (words, code), names
+        junit = junit_xml(content.run)
+        assert (b"<failure" in junit, b"<failure" in junit or b"<error" in junit) == (code == 1, code > 0)
         counts = [int(count) for count in re.findall(r"[:,] (\d+) ", content.tallies[0])]
         assert (sum(counts), counts[0] + counts[1]) == (3, compared), names
-        if cleared := re.match(r"OK to ship:? (\d+)", content.conclusion):
-            assert int(cleared[1]) == compared, names
-        assert content.conclusion.startswith("Do not ship") == (content.run.exit_code == 1)
-        assert content.conclusion.startswith("Cannot tell") or content.run.exit_code != 2
         assert (content.light == "green") == (compared == 3)
+
+
+def as_builtin(content):
+    cases = [dataclasses.replace(case, builtin=True) for case in content.run.cases]
+    return Content(Tables(Run(content.run.header, cases)))
+
+
+def test_built_in_cases_that_are_beyond_both_sides_are_counted_apart(content_of):
+    content = as_builtin(content_of("identical", "refused", "idle", "known-on-both"))
+    assert (content.run.exit_code, content.conclusion) == (0, "OK to ship: 1 model compared, and none is worse.")
+    assert content.tallies == ["1 model: 1 identical, 0 changed but no worse, 0 worse, 0 not compared"]
+    assert "3 cases did not count" in content.context[0]
+    assert as_builtin(content_of("identical", "unjudged")).run.exit_code == 2, "an outage is no width of the corpus"
+    assert as_builtin(content_of("idle", "refused")).conclusion == "Cannot tell: no model ran on the accelerator."
 
 
 def test_a_shard_never_says_to_ship(content_of):
     assert content_of("identical", shard=(1, 2)).conclusion.startswith("Nothing new in shard 1/2")
 
 
-@pytest.mark.parametrize(("model", "verdict"), [("identical", "Cannot tell."), ("worse", "Do not ship.")])
-def test_a_run_that_was_stopped_never_says_to_ship(content_of, model, verdict):
+@pytest.mark.parametrize(("model", "verdict", "code"), [("identical", "Cannot tell.", 2), ("worse", "Do not ship.", 1)])
+def test_a_run_that_was_stopped_never_says_to_ship(content_of, model, verdict, code):
     content = content_of(model, stopped="it was interrupted")
-    assert (content.conclusion.startswith(verdict), content.light != "green") == (True, True)
+    assert (content.conclusion.startswith(verdict), content.run.exit_code) == (True, code)
 
 
-def test_noise_hides_whether_a_model_is_right_and_not_whether_it_is_identical(content_of):
-    def noisy(name, **header):
-        run = content_of(name, **header).run
-        (case,) = run.cases
-        verdict = dataclasses.replace(case.runs[0].verdict, status=Status.INCONCLUSIVE)
-        runs = tuple(dataclasses.replace(each, verdict=verdict) for each in case.runs)
-        return Content(Tables(Run(run.header, [dataclasses.replace(case, runs=runs)])))
-
-    words = [each.models[0].word for each in (noisy("identical"), noisy("close"), noisy("identical", strict=True))]
-    assert words == ["identical", "not compared", "not compared"]
-    assert noisy("identical").not_checked[0].startswith("Whether both sides are right")
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(("name", "word"), [("identical", "identical"), ("close", "changed")])
+def test_a_budget_too_wide_to_tell_vetoes_nothing(content_of, name, word, strict):
+    run = content_of(name, strict=strict).run
+    (case,) = run.cases
+    verdict = dataclasses.replace(case.runs[0].verdict, status=Status.INCONCLUSIVE)
+    runs = tuple(dataclasses.replace(each, verdict=verdict) for each in case.runs)
+    content = Content(Tables(Run(run.header, [dataclasses.replace(case, runs=runs)])))
+    assert (content.models[0].word, content.run.exit_code) == (word, 0)
 
 
 def test_the_terminal_and_markdown_give_the_same_answer_in_order(content_of, capsys, tmp_path, monkeypatch):
@@ -108,10 +128,11 @@ def test_the_terminal_and_markdown_give_the_same_answer_in_order(content_of, cap
     for text in (capsys.readouterr().out, summary_page(content)):
         expected = [
             "Do not ship: 1 of 9 models is worse",
-            "9 models: 1 identical, 2 changed but no worse (1 fixed), 2 worse (1 known), 4 not compared",
-            *("Not checked", "unjudged: outage", "2 models failed on both sides", "idle: only 0% of its work"),
+            "9 models: 1 identical, 2 changed but no worse (1 fixed), 2 worse (1 known), 2 already wrong (1 known),",
+            *("Not checked", "unjudged: outage", "idle: only 0% of its work"),
             *("(add --measure)", "Regressions by cause", "New, in 1 model: wrong values in Neg, Tanh"),
             *("sdkdiff explain", "Known, in 1 model: Reported", "Workaround: does=right", "sdkdiff explain"),
+            *("Already wrong, by cause", "In 1 model: a refusal", "sdkdiff explain", "Known, in 1 model: Reported"),
         ]
         assert re.search(".*".join(map(re.escape, expected)), text, re.DOTALL), text
 

@@ -42,7 +42,7 @@ def test_a_regression_exits_1_and_is_in_every_file(sdkdiff, models, tmp_path):
 def test_the_default_folder_is_new_and_under_reports(sdkdiff, models, tmp_path):
     assert sdkdiff("compare", GOOD, GOOD, "--cases", models / "abs.onnx").returncode == 0
     (folder,) = (tmp_path / "reports").iterdir()
-    assert json.loads((folder / "run.json").read_text())["format"] == 2
+    assert json.loads((folder / "run.json").read_text())["format"] == 3
     assert list(read_csv(folder / "versions.csv").columns)[2:4] == [f"{GOOD} [0]", f"{GOOD} [1]"]
 
 
@@ -51,13 +51,13 @@ def test_the_default_folder_is_new_and_under_reports(sdkdiff, models, tmp_path):
     [
         ("fault=scale", "", "fixed", 0),
         ("fault=scale", "fault=raise", "regressed", 1),
-        ("fault=raise", "fault=scale", "still-failing", 0),
+        ("fault=raise", "fault=scale", "still-failing", 2),
         ("", "fault=refuse", "regressed", 1),
         ("fault=refuse", "fault=raise", "regressed", 1),
-        ("fault=refuse", "fault=refuse", "still-failing", 0),
+        ("fault=refuse", "fault=refuse", "still-failing", 2),
         ("core=DSP", "core=ARM", "regressed", 1),
         ("core=ARM", "core=DSP", "drifted", 0),
-        ("core=CPU", "core=ARM", "same", 0),
+        ("core=CPU", "core=ARM", "same", 2),
         ("precision=int8,fault=scale,gain=1.0002", "precision=int8,fault=scale,gain=1.001", "drifted", 0),
     ],
 )
@@ -88,6 +88,8 @@ def test_a_broken_case_is_unknown_and_the_others_run(models):
 def test_a_run_in_which_nothing_ran_is_not_green(models):
     refusing = f"{GOOD}:fault=refuse"
     result = api.compare(refusing, refusing, cases=models / "tanh.onnx")
+    assert (result.exit_code, result.conclusion.split(":")[0]) == (2, "Already wrong")
+    result = api.compare(f"{refusing},on=Relu", f"{refusing},on=Relu", cases="t1-add-conv-relu")
     assert (result.exit_code, result.conclusion) == (2, "Cannot tell: no model gave outputs on both sides.")
 
 
@@ -118,7 +120,8 @@ def test_an_unchanged_rerun_runs_nothing(sdkdiff, models, tmp_path):
 def test_one_toolchain_is_judged_against_the_reference(sdkdiff, models):
     done = sdkdiff("matrix", BAD, "--cases", models)
     assert (done.returncode, "1 of 4 models fails" in done.stdout) == (1, True)
-    assert sdkdiff("matrix", f"{GOOD}:fault=refuse", "--cases", models).returncode == 0
+    done = sdkdiff("matrix", f"{GOOD}:fault=refuse", "--cases", models)
+    assert (done.returncode, done.stdout.splitlines()[0]) == (2, "Cannot tell: 1 of 4 models was not checked.")
 
 
 def test_rejudging_runs_nothing(sdkdiff, models, tmp_path):

@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from sdkdiff._cases.case import Tolerance
+from sdkdiff._check.pair import CaseRuns
 from sdkdiff._check.worse import worse_layers
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Outcome
@@ -44,9 +45,9 @@ def vendor_case():
         ("right", "last-bit", "same", "close", 0),
         ("right", "slightly-off", "regressed", "changed", 1),
         ("slightly-off", "right", "fixed", "changed", 0),
-        ("slightly-off", "slightly-off", "still-failing", "identical", 0),
-        ("slightly-off", "a-little-more-off", "still-failing", "changed", 0),
-        ("far-off", "slightly-off", "still-failing", "changed", 0),
+        ("slightly-off", "slightly-off", "still-failing", "identical", 2),
+        ("slightly-off", "a-little-more-off", "still-failing", "changed", 2),
+        ("far-off", "slightly-off", "still-failing", "changed", 2),
         ("slightly-off", "far-off", "regressed", "changed", 1),
         ("slightly-off", "zeros", "regressed", "changed", 1),
         ("slightly-off", "nan", "regressed", "changed", 1),
@@ -86,17 +87,27 @@ def test_identical_outputs_need_no_further_compile_unless_strict(checker, tmp_pa
     assert (strict.status_b, strict.change, strict.exit_code) == ("mismatch", "still-failing", 2)
 
 
-def test_strict_finds_a_worse_layer_behind_outputs_that_saturate(checker):
+def test_a_worse_layer_is_found_behind_outputs_that_saturate(checker):
     proto = deep_model(13).copy()
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([9, -9] * 16), "sure"))
     proto.graph.node.append(onnx.helper.make_node("Add", ["t13", "sure"], ["logits"]))
     proto.graph.node.append(onnx.helper.make_node("Sign", ["logits"], ["y"]))
     proto.graph.output[0].name = "y"
     case, sides = case_of(Model.from_proto(proto)), (INT8, f"{INT8},at=layer2,gain=1.01")
-    run = run_of(checker, list(map(scripted, sides)), case)
-    assert (run.exit_code, "a fault could hide" in " ".join(run.steps[1].run.verdict.notes)) == (0, True)
-    strict = row(checker, *sides, case, strict=True)
-    assert (strict.outputs, strict.change, strict.nodes) == ("identical", "regressed", "layer2")
+    found = row(checker, *sides, case)
+    assert (found.outputs, found.change, found.nodes) == ("identical", "regressed", "layer2")
+    assert row(checker, INT8, INT8, case).change == "same"
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize(("a", "b"), [("int8", "float16"), ("float16", "int8")])
+def test_identical_outputs_are_the_same_whatever_precision_is_declared(checker, a, b, strict):
+    found = row(checker, *(f"precision={each},noise=0.004" for each in (a, b)), DEEP, strict=strict)
+    assert (sorted([found.status_a, found.status_b]), found.change, found.exit_code) == (
+        ["mismatch", "pass"],
+        "same",
+        0,
+    )
 
 
 def test_other_noise_of_the_same_size_is_a_drift(checker):
@@ -157,7 +168,7 @@ def test_a_collapse_is_worse_even_if_the_reference_collapses_too(checker):
     def change(case):
         sides = [tuple({"y": normal(1, 32) * scale} for _ in case.inputs) for scale in (1, 0)]
         runs = [checker.judged(parse_toolchain(scripted()), case, Outcome(outputs)) for outputs in sides]
-        a, b = checker.of_case(case).settled(runs)
+        a, b = CaseRuns(checker, case).settled(runs)
         return a.status, b.status, b.difference.worse
 
     assert change(case) == ("mismatch", "pass", ("values",))
@@ -177,7 +188,7 @@ def test_without_a_reference_a_is_the_yardstick(checker, b, change, exit_code):
 
 def test_without_a_reference_two_runs_that_say_nothing_do_not_vouch_for_each_other(checker):
     assert row(checker, "does=nan", "does=nan", vendor_case()).exit_code == 2
-    assert row(checker, "", "", vendor_case(), strict=True).exit_code == 2
+    assert row(checker, "", "", vendor_case(), strict=True).exit_code == 0
 
 
 @pytest.mark.parametrize(
@@ -211,12 +222,11 @@ def test_work_inside_a_branch_counts():
     assert work == {("if",): 1, ("inner", "if"): 4 * 64 * 64, ("relu",): 4 * 64}
 
 
-@pytest.mark.parametrize("options", ["does=slightly-off", "host=MatMul"])
-def test_strict_fails_on_what_was_not_really_compared(checker, options):
-    for strict, exit_code in ((False, 0), (True, 2)):
-        run = run_of(checker, [scripted(options)] * 2, DEEP, strict=strict)
-        assert (run.exit_code, junit_xml(run).count(b"<error")) == (exit_code, int(strict))
-        assert Content(Tables(run)).tallies[0].endswith("1 not compared")
+@pytest.mark.parametrize(("options", "words"), [("does=slightly-off", "Already wrong"), ("host=MatMul", "Cannot tell")])
+def test_what_proves_nothing_exits_2_with_no_flag(checker, options, words):
+    run = run_of(checker, [scripted(options)] * 2, DEEP)
+    assert (run.exit_code, junit_xml(run).count(b"<error")) == (2, 1)
+    assert Content(Tables(run)).conclusion.startswith(words)
 
 
 @pytest.mark.parametrize(("error", "widening", "worse"), [(0.05, 1, False), (0.11, 1, True), (0.11, 16, False)])

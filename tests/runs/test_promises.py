@@ -21,7 +21,7 @@ from sdkdiff._runs.project import read_project
 from sdkdiff._runs.tables import Tables
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.verdict import Policy
-from tests.helpers import case_of, normal, save_model
+from tests.helpers import case_of, check, normal, save_model
 from tests.runs.support import column, deep_model, run_of, scripted, two_node_model
 
 SMALL = case_of(two_node_model("Tanh"))
@@ -55,7 +55,7 @@ def repeating(checker, times):
 
 @pytest.mark.parametrize("words", ["zeros right", "crash right", "zeros error", "zeros right right right zeros right"])
 def test_a_failure_that_does_not_repeat_is_flaky(checker, script, words):
-    checker.check(parse_toolchain(script("right")), SMALL)  # The process has now run something.
+    check(checker, parse_toolchain(script("right")), SMALL)  # The process has now run something.
     assert run_of(checker, [scripted(), script(words)], SMALL).steps[1].run.status is Status.FLAKY
 
 
@@ -70,9 +70,9 @@ def test_a_flaky_a_does_not_excuse_a_b_that_always_fails(checker, script):
 def test_an_sdk_that_is_right_only_in_its_first_session_is_named():
     with Checker(Settings(use_cache=False)) as checker:
         toolchain = parse_toolchain(scripted("does=first-session"))
-        assert checker.check(toolchain, SMALL).status is Status.PASS
-        assert "right only in a process's first session" in checker.check(toolchain, SMALL).verdict.reason
-        assert "first session" in repeating(checker, 3).check(toolchain, SMALL).verdict.reason
+        assert check(checker, toolchain, SMALL).status is Status.PASS
+        assert "right only in a process's first session" in check(checker, toolchain, SMALL).verdict.reason
+        assert "first session" in check(repeating(checker, 3), toolchain, SMALL).verdict.reason
 
 
 def test_a_refuted_pass_leaves_the_cache_and_an_outage_never_enters_it(caching, script):
@@ -90,14 +90,14 @@ def test_a_large_model_that_is_replaced_during_its_run_is_not_judged(caching, tm
     case = dataclasses.replace(SMALL, model=Model(save_model(SMALL.model, tmp_path / "large.onnx")))
     assert case.run_digest
     save_model(two_node_model("Sigmoid"), tmp_path / "large.onnx")
-    assert "changed while it was being run" in run_of(caching, [scripted()] * 2, case).unjudged[0].not_judged
+    assert "changed while it was being run" in run_of(caching, [scripted()] * 2, case).decided[0][1].reason
 
 
 def test_the_cache_knows_the_calibration_samples(caching):
     toolchain = parse_toolchain(scripted("does=calibration-matters"))
     for scale, status in ((1, Status.PASS), (100, Status.MISMATCH)):
         case = dataclasses.replace(SMALL, calibration=({"x": normal(1, 3, 4, 4, scale=scale)},))
-        assert caching.check(toolchain, case).status is status
+        assert check(caching, toolchain, case).status is status
 
 
 @pytest.mark.parametrize("policy", [Policy(exact=True), Policy(tolerances={"*": Tolerance(atol=1e-12)})])

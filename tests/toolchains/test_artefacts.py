@@ -10,6 +10,7 @@ from sdkdiff._core.status import Status
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._worker.files import write_folder
+from tests.helpers import check
 from tests.toolchains.samples import conv_case, cores, relu_case
 
 DRIVER = """
@@ -89,9 +90,9 @@ def test_the_compiler_gets_the_options_but_not_the_host():
 def test_an_old_optimisers_fault_travels_in_its_artefact(checker):
     (case,) = (ref.load() for ref in find_cases(["pad-avgpool-divisor"]))
     toolchain = parse_toolchain("onnxruntime@1.22.1:compiled_by=1.20.1")
-    assert checker.check(parse_toolchain(toolchain.base), case).status is Status.PASS
-    assert checker.check(toolchain, case).status is Status.MISMATCH
-    assert checker.check(toolchain, conv_case()).status is Status.PASS
+    assert check(checker, parse_toolchain(toolchain.base), case).status is Status.PASS
+    assert check(checker, toolchain, case).status is Status.MISMATCH
+    assert check(checker, toolchain, conv_case()).status is Status.PASS
 
 
 @pytest.mark.slow

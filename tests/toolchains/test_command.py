@@ -13,7 +13,7 @@ from sdkdiff._check.costs.measure import measure
 from sdkdiff._check.costs.records import Cost, Source
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from tests.helpers import normal
+from tests.helpers import check, normal
 from tests.toolchains.samples import ROOT, conv_case, cores, relu_case, write_program
 
 ANSWER = 'for n in 0 1; do cp "$1/inputs/$n.npz" "$1/outputs"; done'
@@ -117,7 +117,7 @@ def board(tmp_path):
     ids=["healthy", "refusing", "failing", "crashing", "without python"],
 )
 def test_the_example_judges_a_board(checker, board, tmp_path, connect, python, status):
-    assert checker.check(board(connect, python=python), conv_case()).status is status
+    assert check(checker, board(connect, python=python), conv_case()).status is status
     assert list((tmp_path / "board").iterdir()) == []
 
 

@@ -8,6 +8,7 @@ import pytest
 from sdkdiff._core.errors import SetupError
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.helpers import check
 from tests.toolchains.samples import STAND_INS, eventually, is_running, relu_case, started_sdkdiff
 
 UNRULY = STAND_INS / "unruly.toml"
@@ -62,14 +63,14 @@ def test_children_left_behind_end_with_the_worker_even_as_daemons(runner, tmp_pa
 
 
 def test_an_sdk_that_answers_differently_each_time_is_flaky(checker, tmp_path):
-    checked = checker.check(parse_toolchain(f"{UNRULY}:fault=every_other_run,pids={tmp_path / 'pids'}"), relu_case())
+    checked = check(checker, parse_toolchain(f"{UNRULY}:fault=every_other_run,pids={tmp_path / 'pids'}"), relu_case())
     assert checked.status is Status.FLAKY
     assert "repeated runs disagree" in checked.verdict.reason
 
 
 def test_damage_done_by_one_case_is_not_held_against_the_next(checker):
-    assert checker.check(parse_toolchain(f"{UNRULY}:fault=damage_heap"), relu_case()).status is Status.PASS
-    assert checker.check(parse_toolchain(str(UNRULY)), relu_case()).status is Status.PASS
+    assert check(checker, parse_toolchain(f"{UNRULY}:fault=damage_heap"), relu_case()).status is Status.PASS
+    assert check(checker, parse_toolchain(str(UNRULY)), relu_case()).status is Status.PASS
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)

@@ -9,7 +9,7 @@ import pytest
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from tests.helpers import case_of, model_from_text, normal
+from tests.helpers import case_of, check, model_from_text, normal
 from tests.toolchains.samples import cores, relu_case
 from tests.toolchains.tflite_models import conv_tflite
 
@@ -36,7 +36,7 @@ def twin_case(body, shape, size, steps=None):
     ids=["nchw", "nhwc", "nchw-cube", "nhwc-cube"],
 )
 def test_layouts_are_matched_even_where_shapes_do_not_tell(checker, name, body, shape, size):
-    assert checker.check(parse_toolchain(name), twin_case(body, shape, size)).status is Status.PASS
+    assert check(checker, parse_toolchain(name), twin_case(body, shape, size)).status is Status.PASS
 
 
 def test_quantised_inputs_and_outputs_are_converted(run, checker):

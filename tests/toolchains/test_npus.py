@@ -6,9 +6,10 @@ import json
 import pytest
 
 from sdkdiff._cases.corpus import builtin_cases
+from sdkdiff._check.observation import observe
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from tests.helpers import case_of, model_from_text, normal
+from tests.helpers import case_of, check, model_from_text, normal
 from tests.toolchains.samples import conv_case, cores
 from tests.toolchains.tflite_models import conv_tflite
 
@@ -46,7 +47,7 @@ def corpus_case(name):
     ],
 )
 def test_a_real_fault_gets_its_change(checker, a, b, case, change):
-    assert checker.compare(parse_toolchain(a), parse_toolchain(b), corpus_case(case)).change == change
+    assert observe(checker, parse_toolchain(a), parse_toolchain(b), corpus_case(case)).change == change
 
 
 def test_an_error_that_rknn_only_logs_fails_the_compile(run):
@@ -93,7 +94,7 @@ def test_the_cycle_estimate_grows_with_the_work(run, name):
 @pytest.mark.parametrize("name", ["rknn@2.5.0", "nncase@2.11.0", "acuity@6.57.1", "acuity@6.57.1:inference=host"])
 @pytest.mark.parametrize("case", ["sub-tensors", "qdq-add"])
 def test_inputs_keep_their_order_in_float_and_qdq_models(checker, name, case):
-    assert checker.check(parse_toolchain(name), corpus_case(case)).status is Status.PASS
+    assert check(checker, parse_toolchain(name), corpus_case(case)).status is Status.PASS
 
 
 def test_nncase_tells_a_refusal_from_a_crash_though_both_abort(run):
@@ -104,7 +105,7 @@ def test_nncase_tells_a_refusal_from_a_crash_though_both_abort(run):
 
 
 def test_nncase_is_not_blamed_for_a_crash_of_the_dump_that_sdkdiff_asks_for(checker):
-    assert checker.check(parse_toolchain("nncase@2.11.0"), corpus_case("fuse-gelu-near-miss")).status is Status.PASS
+    assert check(checker, parse_toolchain("nncase@2.11.0"), corpus_case("fuse-gelu-near-miss")).status is Status.PASS
 
 
 def test_an_rknn_option_that_needs_torch_says_so(run):
@@ -119,7 +120,7 @@ def test_an_rknn_option_that_needs_torch_says_so(run):
 def test_vela_places_and_estimates_and_never_passes(checker, release):
     def checked(steps):
         tflite = conv_tflite(normal(4, 3, 3, 3, scale=0.2), normal(4), 6, 5, steps=steps)
-        return checker.check(parse_toolchain(f"vela@{release}"), dataclasses.replace(conv_case(), tflite=tflite))
+        return check(checker, parse_toolchain(f"vela@{release}"), dataclasses.replace(conv_case(), tflite=tflite))
 
     quantised, in_float = checked((0.03, 0.01, 0.05)), checked(None)
     assert [list(cores(each.outcome).values()) for each in (quantised, in_float)] == [["NPU"], ["CPU"]]

@@ -13,7 +13,7 @@ from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.hosts import WORKER_DIR
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from tests.helpers import case_of
+from tests.helpers import case_of, check
 from tests.toolchains.samples import STAND_INS, conv_case, relu_case
 
 _IMPORT_DRIVERS = """
@@ -51,9 +51,9 @@ def test_onnxruntime_1_7_is_judged(checker, old_python):
     toolchain = parse_toolchain(f"onnxruntime:python={old_python}")
     proto = conv_case().model.copy()
     proto.ir_version = 7
-    checked = checker.check(toolchain, case_of(Model.from_proto(proto)))
+    checked = check(checker, toolchain, case_of(Model.from_proto(proto)))
     assert (checked.status, checked.outcome.sdk_version) == (Status.PASS, "1.7.0")
-    assert checker.check(toolchain, conv_case()).status is Status.UNSUPPORTED
+    assert check(checker, toolchain, conv_case()).status is Status.UNSUPPORTED
 
 
 def test_a_crash_is_reported_from_it(run, old_python):

@@ -16,7 +16,7 @@ from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.quantiser import Quantiser
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from tests.helpers import case_of, model_from_text, normal
+from tests.helpers import case_of, check, model_from_text, normal
 from tests.toolchains.samples import conv_case, cores
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the simulator is for x86-64")
@@ -31,7 +31,7 @@ EIGHT_BITS = {"bits": 8, "per_channel": False, "widen": []}
     ids=str,
 )
 def test_a_healthy_model_passes_and_its_fallback_is_recorded(checker, options):
-    checked = checker.check(parse_toolchain(f"qnn@2.4.0:{options}"), conv_case())
+    checked = check(checker, parse_toolchain(f"qnn@2.4.0:{options}"), conv_case())
     assert checked.status is Status.PASS
     assert cores(checked.outcome) == {"conv": "DSP", "relu": "DSP", "y": "CPU"}
 
@@ -77,7 +77,7 @@ def test_encodings_override_calibration(run):
 def test_aimets_exports_pass_at_their_own_precision(checker, export):
     samples = tuple({"x": np.load(path)} for path in sorted(AIMET.glob("inputs/*")))
     case = Case(export, Model(AIMET / "model.onnx"), samples, encodings=read_encodings(AIMET / f"{export}.encodings"))
-    checked = checker.check(parse_toolchain("qnn@2.4.0"), case)
+    checked = check(checker, parse_toolchain("qnn@2.4.0"), case)
     precision = Precision(export.partition("-")[0])
     assert (checked.status, checked.outcome.offloaded_share) == (Status.PASS, 1)
     assert (checked.outcome.numerics.precision, checked.outcome.numerics.node_precisions) == (precision, {})
@@ -133,7 +133,7 @@ def test_selu_and_gridsample_regressed_in_2_4(sdkdiff, tmp_path):
 def test_a_chip_named_for_one_run_does_not_stay_for_the_next(checker):
     selu = case_of(model_from_text("g (float[1,4,4,4] x) => (float[1,4,4,4] y) { y = Selu(x) }"))
     names = ("qnn@2.4.0:precision=float16,soc_model=57", "qnn@2.4.0:precision=float16")
-    runs = [checker.check(parse_toolchain(name), selu, confirm=False) for name in names]
+    runs = [check(checker, parse_toolchain(name), selu, confirm=False) for name in names]
     assert [checked.status for checked in runs] == [Status.PASS, Status.ERROR]
     assert "Try soc_model=57" in runs[1].outcome.notes[0]
 
@@ -141,10 +141,10 @@ def test_a_chip_named_for_one_run_does_not_stay_for_the_next(checker):
 def test_16_bit_weights_stay_below_where_the_dsp_saturates(checker):
     weights = np.sign(normal(8, 4, 3, 3))
     model = model_from_text("g (float[1,4,6,6] x) => (float[1,8,4,4] y) { y = Conv(x, w) }", w=weights)
-    assert checker.check(parse_toolchain("qnn@2.4.0:precision=int16"), case_of(model)).status is Status.PASS
+    assert check(checker, parse_toolchain("qnn@2.4.0:precision=int16"), case_of(model)).status is Status.PASS
 
 
 def test_the_scales_of_upsample_are_not_quantised(checker):
     text = "g (float[1,3,4,6] x) => (float[1,3,8,12] y) { t = Relu(x) y = Upsample(t, scales) }"
     model = model_from_text(text, opset=9, scales=np.float32([1, 1, 2, 2]))
-    assert checker.check(parse_toolchain("qnn@2.4.0"), case_of(model)).status is Status.PASS
+    assert check(checker, parse_toolchain("qnn@2.4.0"), case_of(model)).status is Status.PASS

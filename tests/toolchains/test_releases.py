@@ -11,7 +11,7 @@ from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.environments import Environment
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._worker.placement import place_nodes
-from tests.helpers import case_of, model_from_text, normal
+from tests.helpers import case_of, check, model_from_text, normal
 from tests.toolchains.samples import ROOT, conv_case, cores, relu_case, unknown_operator_case
 
 ONNXRUNTIME = ["1.15.0", "1.16.3", "1.18.0", "1.22.1", "1.24.4", "1.32.0"]
@@ -20,7 +20,7 @@ OPENVINO = ["2023.0.2", "2023.3.0", "2025.4.1", "2026.5.1"]
 
 @pytest.mark.parametrize("name", [f"onnxruntime@{v}" for v in ONNXRUNTIME] + [f"openvino@{v}" for v in OPENVINO])
 def test_a_release_installs_runs_and_refuses_cleanly(checker, run, name):
-    checked = checker.check(parse_toolchain(name), conv_case())
+    checked = check(checker, parse_toolchain(name), conv_case())
     assert (checked.status, checked.outcome.sdk_version) == (Status.PASS, name.partition("@")[2])
     assert run(name, unknown_operator_case()).failure.status is Status.UNSUPPORTED
 
@@ -44,7 +44,7 @@ def test_openvino_is_installed_without_telemetry_and_shows_its_pooling_fault(che
     pool = "AveragePool <kernel_shape = [2,2], strides = [2,2], pads = [1,1,1,1], ceil_mode = 1>"
     case = case_of(model_from_text(f"g (float[1,2,5,5] x) => (float[1,2,H,W] y) {{ y = {pool} (x) }}", opset=19))
     bad, good = parse_toolchain("openvino@2025.4.1"), parse_toolchain("openvino@2026.5.1")
-    assert [checker.check(side, case).status for side in (bad, good)] == [Status.MISMATCH, Status.PASS]
+    assert [check(checker, side, case).status for side in (bad, good)] == [Status.MISMATCH, Status.PASS]
     assert not list(Environment.of(bad.profile).folder.glob("lib/*/site-packages/*telemetry*"))
 
 
@@ -67,7 +67,7 @@ def test_a_real_provider_takes_its_options_and_reports_placement(checker, run, t
         c = Conv (x, w)  r = Relu (c)  d = Det (r)  s = Sigmoid (d)  a = Abs (s)  n = Neg (a)  y = Exp (n)
     }"""
     case = case_of(model_from_text(graph, w=normal(3, 3, 1, 1)))
-    checked = checker.check(parse_toolchain(f"{tmp_path / 'intel.toml'}:provider_options=device_type=CPU"), case)
+    checked = check(checker, parse_toolchain(f"{tmp_path / 'intel.toml'}:provider_options=device_type=CPU"), case)
     assert checked.status is Status.PASS
     assert cores(checked.outcome) == dict.fromkeys("crd", "CPU") | dict.fromkeys("sany", "OpenVINO")
     assert run(f"{tmp_path / 'intel.toml'}:provider_options=device_type=Abacus", case).failure is not None
@@ -105,6 +105,6 @@ def test_the_example_adds_opencv_with_a_profile_and_a_driver(checker, run):
             w=normal(2, 3, 1, 1),
         )
     )
-    checked = checker.check(parse_toolchain(f"{name}:fusion=off"), case)
+    checked = check(checker, parse_toolchain(f"{name}:fusion=off"), case)
     assert (checked.status, checked.outcome.sdk_version) == (Status.PASS, "4.11.0")
     assert run(name, unknown_operator_case()).failure.status is Status.UNSUPPORTED

@@ -42,9 +42,7 @@ def sdks(tmp_path_factory):
 
 @pytest.fixture
 def check(checker, sdks):
-    return lambda options, case: checker.check(
-        parse_toolchain(f"{sdks['2.25']}:{options}"), case, confirm=False, layerwise=False
-    )
+    return lambda options, case: checker.whole(parse_toolchain(f"{sdks['2.25']}:{options}"), case, confirm=False)
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -146,7 +144,7 @@ def test_a_quantiser_that_dies_behind_its_shell_wrapper_is_a_crash(run, tmp_path
 
 @pytest.mark.slow
 def test_it_works_in_processes_of_its_own(checker, tmp_path):
-    assert checker.check(parse_toolchain(install_snpe(tmp_path, real_processes=1)), conv_case()).status is Status.PASS
+    assert checker.whole(parse_toolchain(install_snpe(tmp_path, real_processes=1)), conv_case()).status is Status.PASS
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from sdkdiff._core.errors import SetupError
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.held import HeldFailed
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from tests.helpers import model_from_text, normal
+from tests.helpers import check, model_from_text, normal
 from tests.toolchains.samples import conv_case, logged, relu_case
 
 ALL_OF_JOB = """
@@ -190,7 +190,7 @@ def test_a_race_that_strikes_one_inference_in_fifty_is_found(checker, own_sdk):
             return lambda sample: {name: y * (2 if next(calls) % 50 == 0 else 1) for name, y in infer(sample).items()}
     """
     name = own_sdk(driver, 'extends = "onnxruntime"') + f":python={sys.executable}"
-    statuses = [checker.check(parse_toolchain(name + more), relu_case()).status for more in ("", ",threads=2")]
+    statuses = [check(checker, parse_toolchain(name + more), relu_case()).status for more in ("", ",threads=2")]
     assert statuses == [Status.PASS, Status.MISMATCH]
 
 

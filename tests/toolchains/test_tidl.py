@@ -12,7 +12,7 @@ from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._worker.drivers.tidl import identify
 from sdkdiff._worker.files import write_folder
-from tests.helpers import case_of, model_from_text, normal
+from tests.helpers import case_of, check, model_from_text, normal
 from tests.toolchains.samples import conv_case, cores, logged
 from tests.toolchains.vendor_sdks import install_tidl, unexpected_failures
 
@@ -23,7 +23,7 @@ def tidl(tmp_path_factory):
 
 
 def test_it_compiles_then_infers_at_the_width_asked_for(checker, tidl):
-    checked = checker.check(parse_toolchain(f"{tidl}:tensor_bits=16,accuracy_level=0"), conv_case(), layerwise=False)
+    checked = check(checker, parse_toolchain(f"{tidl}:tensor_bits=16,accuracy_level=0"), conv_case(), layerwise=False)
     outcome = checked.outcome
     assert (checked.status, outcome.sdk_version) == (Status.PASS, "10.1.0.4")
     assert cores(outcome) == {"conv": "DSP", "relu": "DSP", "y": "ARM"}
@@ -68,7 +68,7 @@ def test_clipped_weights_are_no_mismatch_and_ignored_options_get_a_warning(check
     weights = normal(4, 8, 3, 3, scale=0.5)
     weights[0, 0, 0, 0] = 60
     case = case_of(model_from_text("g (float[1,8,9,9] x) => (y) { y = Conv (x, w) }", w=weights))
-    checked = checker.check(parse_toolchain(f"{tidl}:weight_clipping=0"), case, layerwise=False)
+    checked = check(checker, parse_toolchain(f"{tidl}:weight_clipping=0"), case, layerwise=False)
     assert np.abs(checked.outcome.outputs[0]["y"] - checker.reference.outputs(case)[0]["y"]).max() > 20
     assert checked.status.passing
     assert checked.outcome.notes == ("warning: weight_clipping is ignored unless accuracy_level=9",)
@@ -151,7 +151,7 @@ def test_a_missing_sdk_gets_one_line(run, tidl):
 
 @pytest.mark.slow
 def test_it_works_in_processes_of_its_own(checker, tmp_path):
-    assert checker.check(parse_toolchain(install_tidl(tmp_path, real_processes=1)), conv_case()).status is Status.PASS
+    assert check(checker, parse_toolchain(install_tidl(tmp_path, real_processes=1)), conv_case()).status is Status.PASS
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import sys
 from sdkdiff._cases.discover import find_cases
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.helpers import check
 from tests.toolchains.samples import STAND_INS
 
 SNPE_TOOLS = ("snpe-onnx-to-dlc", "snpe-dlc-info", "snpe-dlc-quantize", "snpe-net-run")
@@ -37,7 +38,7 @@ def unexpected_failures(checker, name):
     """The corpus's cases that neither pass nor are refused, but for the two that are built to fail."""
     toolchain = parse_toolchain(name)
     cases = [ref for ref in find_cases([]) if ref.name not in ("t2-qat-detector", "t5-bad-conversion")]
-    verdicts = {ref.name: checker.check(toolchain, ref.load(), confirm=False).verdict for ref in cases}
+    verdicts = {ref.name: check(checker, toolchain, ref.load(), confirm=False).verdict for ref in cases}
     refused = [case for case, verdict in verdicts.items() if verdict.status is Status.UNSUPPORTED]
     assert len(refused) < len(cases) / 10
     return {case: it.reason for case, it in verdicts.items() if not it.status.passing and case not in refused}

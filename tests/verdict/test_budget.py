@@ -15,7 +15,7 @@ from sdkdiff._core.numerics import Precision, RangeRule
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.quantsim.schemes import Scheme
-from tests.helpers import case_of, model_from_text, normal
+from tests.helpers import case_of, check, model_from_text, normal
 from tests.verdict.judging import conv_case, judged, on_grid, outcome_of, with_value
 
 
@@ -86,7 +86,7 @@ def test_clipping_errors_that_cancel_in_most_simulations_are_no_alarm(checker):
     """TIDL clips its inputs and leaves room in its accumulators. The mean error, or the largest, is then higher."""
     toolchain = parse_toolchain("v10.1:tensor_bits=16")
     for case in (load_case("detector-ssd-heads"), toy_case(143)):
-        assert checker.check(toolchain, case).status is Status.PASS
+        assert check(checker, toolchain, case).status is Status.PASS
 
 
 def test_an_average_may_stay_on_the_grid_of_its_input(checker):
@@ -212,5 +212,5 @@ def test_fresh_networks_meet_the_goals(checker):
 def test_ties_rounded_upwards_before_a_float_layer_are_no_fault(checker):
     text = """g (float[1,49,1,4] x) => (float[1,49,2,2] y) <int64[4] sizes = {1,49,2,2}> {
         t = Resize <mode = "linear"> (x, "", "", sizes) y = Sin (t) }"""
-    checked = checker.check(parse_toolchain("snpe-like@1.61:errata=off"), case_of(model_from_text(text), samples=8))
+    checked = check(checker, parse_toolchain("snpe-like@1.61:errata=off"), case_of(model_from_text(text), samples=8))
     assert (checked.status, checked.outcome.offloaded_share) == (Status.PASS, 0.5)

@@ -12,7 +12,7 @@ import pytest
 from sdkdiff._cases.case import Case, LabelKind, Labels
 from sdkdiff._cases.discover import load_case
 from sdkdiff._core.errors import CaseError
-from sdkdiff._verdict.tasks.marking import marks_of
+from sdkdiff._verdict.tasks.marking import Marker
 from sdkdiff._verdict.tasks.marks import ITEM, Marks, joined
 from sdkdiff._verdict.tasks.paired import score_change
 from sdkdiff._verdict.tasks.swapped_boxes import changes_when_swapped
@@ -22,6 +22,10 @@ from tests.helpers import model_from_text, save_model
 from tests.verdict import labelled_data
 
 MODEL = model_from_text("g (float[1,3,32,32] x) => (float[1,3,32,32] y) { y = Relu (x) }")
+
+
+def marks_of(runner, case, outputs):
+    return Marker(runner, case).marks(range(len(outputs)), outputs)
 
 
 def strings(items):

@@ -1,5 +1,6 @@
 """The layer-wise comparison of one toolchain with the reference."""
 
+import copy
 import dataclasses
 import sys
 import threading
@@ -10,16 +11,15 @@ import pytest
 
 from benchmarks import faulty_sdk, real_models
 from sdkdiff._cases.discover import load_case
-from sdkdiff._check.case_check import CaseCheck
+from sdkdiff._check.pair import CaseRuns
 from sdkdiff._core.outcome import Failure, NodePlacement, Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._core.threads import Cores
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.error_size import ErrorSize
-from sdkdiff._verdict.layerwise import _rules_out
-from sdkdiff._verdict.tiling import Tiling
-from tests.helpers import case_of, model_from_text, normal
+from sdkdiff._verdict.layerwise import Tiling, _rules_out
+from tests.helpers import case_of, check, model_from_text, normal
 from tests.runs.support import deep_model
 from tests.verdict.judging import outcome_of
 
@@ -58,8 +58,14 @@ class Sdk:
         return outcome_of(faulty_sdk.run(model, case.inputs), "int8")
 
 
+def runs_on(checker, case, sdk, cores=1):
+    own = copy.copy(checker)
+    own.run_part = lambda _, subgraphs: sdk(subgraphs)
+    return CaseRuns(own, case, cores=Cores(cores))
+
+
 def layerwise(checker, case, whole, sdk, kept=None):
-    kept = kept or CaseCheck(case, checker.judge, lambda _, subgraphs: sdk(subgraphs))
+    kept = kept or runs_on(checker, case, sdk)
     return kept.settled([checker.judged(parse_toolchain("command:run=true"), case, whole)])[0].verdict
 
 
@@ -123,7 +129,7 @@ def test_a_run_equal_to_one_that_passed_layerwise_needs_no_more(checker, chaotic
     case = dataclasses.replace(chaotic, inputs=tuple({"x": normal(4, 32, seed=seed)} for seed in range(4)))
     whole = dataclasses.replace(Sdk()(case), placement={"layer0": NodePlacement("NPU")})
     sdk, compiles = Sdk(), []
-    kept = CaseCheck(case, checker.judge, lambda _, subgraphs: sdk(subgraphs))
+    kept = runs_on(checker, case, sdk)
     for run in (whole, whole, dataclasses.replace(whole, placement={})):
         assert layerwise(checker, case, run, sdk, kept).status is Status.PASS
         compiles.append(len(sdk.cases))
@@ -174,7 +180,7 @@ def test_a_qdq_layer_keeps_the_quantisers_on_both_sides(checker):
     case = dataclasses.replace(
         case, model=Model.from_proto(faulty_sdk.quantised(case.model.copy(), case.inputs, "asymmetric"))
     )
-    tiling = Tiling(case, checker.reference)
+    tiling = Tiling(case, checker.judge)
     batches = list(tiling.batches(fused=False))
     assert [[tiling.labels(nodes) for nodes in batch] for batch in batches] == [
         [("layer0",), ("layer1",)],
@@ -207,7 +213,7 @@ def test_nodes_that_are_never_offloaded_alone_are_tried_again_only_once(checker,
 @pytest.mark.slow
 def test_a_mask_whose_edge_moves_is_no_alarm(checker):
     case = load_case(str(real_models.ppocr_case("det")))
-    assert checker.check(parse_toolchain("v8.6:tensor_bits=8"), case, layerwise=False).status.passing
+    assert check(checker, parse_toolchain("v8.6:tensor_bits=8"), case, layerwise=False).status.passing
 
 
 @pytest.mark.slow
@@ -216,9 +222,9 @@ def test_a_real_network_behind_a_command(checker, tmp_path, monkeypatch, request
     case = load_case(str(real_models.ppocr_case("cls")))
     options = {"run": f"'{sys.executable}' -m benchmarks.faulty_sdk", "store": str(tmp_path), "quantiser": "asymmetric"}
     healthy = parse_toolchain("command:precision=int8,run=true").with_options(options)
-    assert checker.check(healthy, case).status is Status.PASS
+    assert check(checker, healthy, case).status is Status.PASS
     faulty = healthy.with_options({"fault": "wrong-scale", "layer": "Conv@20"})
-    assert checker.check(faulty, case, confirm=False).verdict.piece == ("Conv@20",)
+    assert check(checker, faulty, case, confirm=False).verdict.piece == ("Conv@20",)
 
 
 @pytest.mark.slow
@@ -226,7 +232,7 @@ def test_float_noise_between_releases_is_no_alarm_on_minilm(checker):
     case = load_case(str(real_models.minilm_case()))
     stored = dataclasses.replace(case, expected=checker.reference.outputs(case))
     for release in ("1.16.3", "1.22.1"):
-        checked = checker.check(parse_toolchain(f"onnxruntime@{release}"), stored)
+        checked = check(checker, parse_toolchain(f"onnxruntime@{release}"), stored)
         assert checked.status is Status.PASS
     name = case.model.output_names[0]
     for change in (lambda y: 2 * y, lambda y: np.where(np.arange(y.size).reshape(y.shape) == 5, 0, y)):
@@ -242,7 +248,7 @@ def test_minilm_outputs_near_a_millionth_that_became_zero_are_caught(checker):
     proto.graph.node.append(onnx.helper.make_node("Mul", [name, "millionth"], ["tiny"]))
     proto.graph.output[0].name = "tiny"
     tiny = dataclasses.replace(case, model=Model.from_proto(proto))
-    checked = checker.check(parse_toolchain("onnxruntime@1.16.3"), tiny)
+    checked = check(checker, parse_toolchain("onnxruntime@1.16.3"), tiny)
     assert checked.status is Status.PASS
     zeroed = [{"tiny": np.zeros_like(sample["tiny"])} for sample in checked.outcome.outputs]
     assert checker.judge.judge(tiny, outcome_of(zeroed)).status is Status.MISMATCH
@@ -252,11 +258,11 @@ def test_quick_simulations_and_more_cores_change_no_verdict(checker, chaotic, mo
     def verdict(sdk, cores):
         lock = threading.Lock()  # onnxruntime's quantiser is not meant for threads.
 
-        def run(_, subgraphs):
+        def run(subgraphs):
             with lock:
                 return sdk(subgraphs)
 
-        found = layerwise(checker, chaotic, sdk(chaotic), sdk, CaseCheck(chaotic, checker.judge, run, Cores(cores)))
+        found = layerwise(checker, chaotic, sdk(chaotic), sdk, runs_on(checker, chaotic, run, cores))
         return found.status, found.piece
 
     monkeypatch.setattr("sdkdiff._verdict.comparison._SLOW_TO_SIMULATE", 0)
@@ -265,13 +271,13 @@ def test_quick_simulations_and_more_cores_change_no_verdict(checker, chaotic, mo
 
 
 def test_a_fault_stands_though_a_batch_that_ran_beside_it_cannot_be_compared(checker, chaotic, monkeypatch):
-    monkeypatch.setattr("sdkdiff._verdict.tiling._MOST_SUBGRAPHS_PER_RUN", 10)
+    monkeypatch.setattr("sdkdiff._verdict.layerwise._MOST_SUBGRAPHS_PER_RUN", 10)
     sdk = Sdk("layer0")
 
-    def run(_, subgraphs):
+    def run(subgraphs):
         return (
             sdk(subgraphs) if "layer0" in subgraphs.model.index.labels else outcome_of([{"other": np.zeros(1)}], "int8")
         )
 
-    verdict = layerwise(checker, chaotic, sdk(chaotic), sdk, CaseCheck(chaotic, checker.judge, run, Cores(2)))
+    verdict = layerwise(checker, chaotic, sdk(chaotic), sdk, runs_on(checker, chaotic, run, 2))
     assert verdict.piece == ("layer0",)

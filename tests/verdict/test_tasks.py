@@ -5,6 +5,7 @@ import pytest
 
 from sdkdiff._cases.case import Case, Tolerance
 from sdkdiff._core.status import Status
+from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.verdict import Symptom
 from tests.helpers import model_from_text
 from tests.verdict.judging import outcome_of
@@ -18,8 +19,16 @@ def scored(checker, tmp_path):
     def score(task, actual, expected):
         model = model_from_text("net (float[1] x) => (float[1] y) { y = Identity (x) }")
         inputs, anything = ({"x": np.zeros(1, np.float32)},), {"*": Tolerance(atol=1e9)}
-        case = Case("task", model, inputs, expected=(expected,), task=task, tolerances=anything, folder=tmp_path)
-        return checker.judge.judge(case, outcome_of([actual]))
+        case = Case(
+            "task",
+            model,
+            inputs,
+            expected=(expected,),
+            task={"minimum": 0.9, **task},
+            tolerances=anything,
+            folder=tmp_path,
+        )
+        return checker.judged(parse_toolchain("command:run=true"), case, outcome_of([actual])).verdict
 
     return score
 

@@ -21,7 +21,8 @@ from sdkdiff._bundle.timing_script import timing_script
 from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._cases.arrays import npz_bytes
 from sdkdiff._cases.write import case_files
-from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import run_unjudged
 from sdkdiff._core.machine import cpu_description
 from sdkdiff._core.outcome import Sample

@@ -9,10 +9,9 @@ from sdkdiff._bundle.consent import Consent, require_consent_for_values
 from sdkdiff._bundle.disclosure import with_new_names
 from sdkdiff._bundle.stand_ins import with_stand_ins
 from sdkdiff._cases.case import Case, Tolerance
-from sdkdiff._check.at_hand import observe_outcomes
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
-from sdkdiff._check.observation import Observation, observe
+from sdkdiff._check.observation import Observation, observe, observe_outcomes
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.outcome import Outcome

@@ -20,7 +20,8 @@ from sdkdiff._bundle.shipped_driver import ARTEFACT_FOLDER, shipped_driver
 from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.write import write_files
-from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.checker import Checker
 from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._toolchains.hosts import PythonHost
 from sdkdiff._toolchains.launch import worker_spec

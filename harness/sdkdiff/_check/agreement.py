@@ -1,20 +1,23 @@
-"""How far B's outputs are from A's, whatever the right answer is."""
+"""How far B's outputs are from A's, whatever the right answer is, and on which samples they are furthest."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from sdkdiff._check.difference import Difference
 from sdkdiff._core.numerics import Precision
-from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._core.outcome import Array, Outcome, Sample
 from sdkdiff._core.status import Agreement
-from sdkdiff._verdict.error_size import error_size
+from sdkdiff._verdict.error_size import error_size, gap
 from sdkdiff._verdict.precisions import FLOAT_NOISE
-from sdkdiff._verdict.statistics import flat
+from sdkdiff._verdict.statistics import Target, flat
 
+FEW_SAMPLES = 4
+"""For runs of layers. A vendor's simulator can take as long for one sample as for the compile."""
 _VALUES_FOR_A_MEDIAN = 4096
-_VALUES_COUNTED = 1 << 16
+_VALUES_COUNTED, _SAMPLES_COUNTED = 1 << 16, 64
 
 
 def agreement(a: Sequence[Sample], b: Sequence[Sample], nodes: int) -> Difference:
@@ -35,8 +38,11 @@ def rank(found: Difference) -> tuple[int, float]:
 
 def distinct_values(outputs: Sequence[Sample], kinds: str = "biuf") -> int:
     """How much two runs agree on if they agree on these. `kinds` are numpy's letters for the types that count."""
-    arrays = (array for sample in outputs for array in sample.values() if array.dtype.kind in kinds)
-    return sum(np.unique(array.flat[:_VALUES_COUNTED]).size for array in arrays)
+    by_output = defaultdict(list)
+    for name, array in (item for sample in outputs[:_SAMPLES_COUNTED] for item in sample.items()):
+        if array.dtype.kind in kinds:
+            by_output[name].append(np.unique(array.flat[:_VALUES_COUNTED]))
+    return sum(np.unique(np.concatenate(values)).size for values in by_output.values())
 
 
 def _of_output(name: str, a: Sequence[Sample], b: Sequence[Sample], rounding: float) -> Difference:
@@ -70,3 +76,26 @@ def _is_close(old: Array, new: Array, rounding: float) -> bool:
     # A sum that happens to cancel is no more accurate than its terms, which are some times the typical result.
     typical = 4 * float(np.median(sizes)) if sizes.size else 0.0
     return bool(np.isclose(new, old, rtol=rounding, atol=rounding * typical, equal_nan=True).all())
+
+
+def most_different(pairs: Iterable[tuple[Outcome, Outcome]]) -> int:
+    """The number of the sample on which the outputs of some pair are furthest apart, for their size."""
+    shares = [_shares(before.outputs, after.outputs)[0] for before, after in pairs if before.outputs and after.outputs]
+    return int(max(shares, key=np.max).argmax()) if shares else 0
+
+
+def furthest_apart(before: Sequence[Sample], after: Sequence[Sample], count: int = FEW_SAMPLES) -> tuple[int, ...]:
+    """The numbers of so many samples, chosen by their RMS and their largest gap in turn: noise can hide either."""
+    widest_first = np.argsort(-_shares(before, after), kind="stable").T.ravel().tolist()
+    return tuple(sorted(list(dict.fromkeys(widest_first))[:count]))
+
+
+def _shares(before: Sequence[Sample], after: Sequence[Sample]) -> Array:
+    """A row of RMS gaps and one of largest gaps: each sample's widest in any output, over that output's RMS."""
+    shares = np.zeros((2, min(len(before), len(after))))
+    for name in before[0]:
+        pairs = [(new.get(name), old.get(name)) for old, new in zip(before, after, strict=False)]
+        gaps = [(0.0, 0.0) if old is None else gap(new, old)[:2] for new, old in pairs]
+        arrays = [old for _, old in pairs if old is not None and old.dtype.kind not in "OUS"]
+        shares = np.fmax(shares, np.transpose(gaps) / ((arrays and Target(arrays).rms) or 1.0))
+    return shares

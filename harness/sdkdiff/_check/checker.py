@@ -1,9 +1,10 @@
-"""Running a case on one toolchain or two, and judging it, with the cache and the confirmation of failures."""
+"""Running a case on one toolchain and judging it whole, with the cache and the confirmation of failures."""
 
 import copy
 import dataclasses
 import threading
-from collections.abc import Iterable
+import weakref
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from types import TracebackType
@@ -11,17 +12,16 @@ from typing import Self
 
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.sample_set import is_long
-from sdkdiff._check.case_check import CaseCheck, Pairs
-from sdkdiff._check.checked import Checked, Compared
+from sdkdiff._check.checked import Checked, Setup
 from sdkdiff._check.offload import offload_of
 from sdkdiff._check.outcome_cache import OutcomeCache, Stored
 from sdkdiff._check.repeats import repeated
-from sdkdiff._check.scoring import Scorer
+from sdkdiff._check.scoring import Scores
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.machine import default_jobs
-from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.outcome import Outcome, Sample
 from sdkdiff._core.progress import stage
 from sdkdiff._core.status import Status
 from sdkdiff._core.threads import Cores
@@ -29,9 +29,8 @@ from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT, Runner
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.judge import Judge
+from sdkdiff._verdict.reference import NoReference
 from sdkdiff._verdict.verdict import Policy
-
-__all__ = ["Checked", "Checker", "Compared", "Settings"]
 
 _REPEATS_ONCE_DISTRUSTED = 4
 _LARGE_MODEL_BYTES = 1 << 20
@@ -65,7 +64,7 @@ class Checker:
         self.runner = Runner(self.settings.timeout, self.cache)
         self.judge = Judge(self.runner, self.cache, self.settings.policy)
         self.reference = self.judge.reference
-        self.scorer = Scorer(self.runner, self.reference)
+        self._float_scores: weakref.WeakKeyDictionary[Case, Scores] = weakref.WeakKeyDictionary()
         self.cores = Cores(self.settings.jobs or default_jobs())
         self._timer = threading.Timer(self.settings.time_limit or 0, self.runner.close)
         if self.settings.time_limit:
@@ -87,29 +86,10 @@ class Checker:
         """A view that judges by other rules. It shares this checker's workers, so close only the original."""
         view = copy.copy(self)
         view.settings = dataclasses.replace(self.settings, policy=policy)
-        view.judge = Judge(self.runner, self.cache, policy)
+        view.judge = self.judge.with_policy(policy)
         view.reference = view.judge.reference
-        view.scorer = Scorer(self.runner, view.reference)
+        view._float_scores = weakref.WeakKeyDictionary()
         return view
-
-    def check(self, toolchain: Toolchain, case: Case, *, confirm: bool = True, layerwise: bool = True) -> Checked:
-        """Raises SetupError if the toolchain cannot be installed or started; all else is in the result.
-
-        Searches turn `confirm` and `layerwise` off, so that one check is one run.
-        """
-        whole = self.whole(toolchain, case, confirm=confirm)
-        return self.of_case(case, self.cores_for(case, [toolchain])).settled([whole], layerwise=layerwise)[0]
-
-    def compare(
-        self, a: Toolchain, b: Toolchain, case: Case, *, confirm: bool = True, layerwise: bool = True
-    ) -> Compared:
-        wholes = [self.whole(side, case, confirm=confirm) for side in (a, b)]
-        before, after = wholes
-        return Compared(*self.of_case(case, pairs=[(before, after)]).settled(wholes, layerwise=layerwise))
-
-    def of_case(self, case: Case, cores: Cores | None = None, pairs: Pairs = ()) -> CaseCheck:
-        """Layer-wise work includes the sample on which `pairs` of its runs differ most."""
-        return CaseCheck(case, self.judge, self._run_subgraphs, cores, pairs)
 
     def cores_for(self, case: Case, toolchains: Iterable[Toolchain]) -> Cores:
         """Those that the parts of this case may be spread over.
@@ -126,12 +106,40 @@ class Checker:
 
     def judged(self, toolchain: Toolchain, case: Case, outcome: Outcome) -> Checked:
         """An outcome that was had elsewhere, judged whole."""
-        verdict = self.judge.judge(case, outcome)
-        checked = Checked(toolchain, outcome, verdict, offload=offload_of(toolchain, case, outcome))
-        return self.scorer.scored(case, checked)
+        checked = Checked(
+            toolchain=toolchain,
+            outcome=outcome,
+            verdict=self.judge.judge(case, outcome),
+            setup=Setup.of(toolchain, case, outcome),
+            offload=offload_of(toolchain, case, outcome),
+        )
+        if not (outcome.outputs and (case.labels or case.task)):
+            return checked
+        scores = Scores(self.runner, case)
+        scores.mark(range(len(case.inputs)), outcome.outputs)
+        scores.score_task(outcome.outputs, self._right(case))
+        return scores.applied_to(checked, self.float_scores(case))
+
+    def float_scores(self, case: Case) -> Scores:
+        """The reference's, on the case's labels."""
+        if case not in self._float_scores:
+            scores = Scores(self.runner, dataclasses.replace(case))  # A copy, or it would keep its own key alive.
+            scores.mark(range(len(case.inputs)), self._right(case) if case.labels else ())
+            self._float_scores[case] = scores
+        return self._float_scores[case]
+
+    def _right(self, case: Case) -> Sequence[Sample]:
+        try:
+            return self.reference.outputs(case)
+        except NoReference:
+            return ()
 
     def whole(self, toolchain: Toolchain, case: Case, *, confirm: bool = True, ran: Outcome | None = None) -> Checked:
-        """One run, judged by the model's outputs alone. `ran` is its outcome, if it has been made already."""
+        """One run, judged by the model's outputs alone. `ran` is its outcome, if it has been made already.
+
+        Raises SetupError if the toolchain cannot be installed or started; all else is in the result. Searches turn
+        `confirm` off, so that one check is one run.
+        """
         key = self._key(toolchain, case)
         if seen := self.outcomes.distrusted(key):
             repeats = max(self.settings.repeat - 1, _REPEATS_ONCE_DISTRUSTED)
@@ -173,7 +181,8 @@ class Checker:
         identity = self.runner.identity(toolchain) if self.cache.enabled else None
         return digest(f"outcome {identity} {case.run_digest}") if identity else ""
 
-    def _run_subgraphs(self, whole: Checked, subgraphs: Case) -> Outcome:
+    def run_part(self, whole: Checked, subgraphs: Case) -> Outcome:
+        """Subgraphs of a model, on the toolchain that ran it whole. They are cached if that run is."""
         key = whole.cache_key and self._key(whole.toolchain, subgraphs)
         if self.settings.repeat == 1 and (stored := self.outcomes.get(key)):
             return stored.outcome

@@ -1,13 +1,16 @@
 """What B did with a case, beside what A did: the one reading of a pair that every search starts from."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.case_runs import run_case
-from sdkdiff._check.checker import Checked, Checker, Compared
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.checker import Checker
 from sdkdiff._check.difference import Difference
+from sdkdiff._check.pair import CaseRuns, run_case
+from sdkdiff._check.settle import change_between
 from sdkdiff._check.signature import Signature
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Change, Status, Worse
@@ -62,13 +65,15 @@ class Observation:
         if self.difference and self.change is Change.DRIFTED:
             size, output = self.difference.size, self.difference.output
             return f"{output} differs from A's by {size:.2g} of its RMS" if size else "nodes moved between cores"
-        return self.b.verdict.reason
+        return self.b.verdict.problem
 
     @property
     def headline(self) -> str:
         """B's status, or the change where the status says nothing: `mismatch`, `regressed (offload)`, `drifted`."""
         if self.worse:
             return f"{Change.REGRESSED} ({'+'.join(self.worse)})"
+        if self.b.status.passing and self.b.verdict.lost:
+            return "lost"
         return Change.DRIFTED if self.change is Change.DRIFTED else self.b.status
 
     @property
@@ -115,14 +120,25 @@ def observe(
     row = range(len(sides))
     runs = run_case(checker, case, sides, [row], confirm=confirm, strict=strict)
     plain = not runs.wholes[-1].status.passing and all(side.status.passing for side in runs.wholes[:-1])
-    *before, after = runs.settled(row, layerwise=layerwise and not plain, strict=strict)
-    seen = Observation(runs.case, after, long_case=case if runs.numbers else None, numbers=runs.numbers, strict=strict)
-    if before:
-        compared = Compared(before[0], after)
-        seen = dataclasses.replace(seen, a=compared.a, change=compared.change, difference=compared.difference)
+    settled = runs.settled(runs.wholes, layerwise=layerwise and not plain, strict=strict)
+    seen = _observation(runs.case, settled)
+    seen = dataclasses.replace(seen, long_case=case if runs.numbers else None, numbers=runs.numbers, strict=strict)
     if runs.numbers and seen.is_about_a_score:  # Only then, as the worst samples have a far lower score than the set.
         return dataclasses.replace(seen, case=case.with_samples(runs.numbers))
     return seen
+
+
+def observe_outcomes(checker: Checker, case: Case, *sides: tuple[Toolchain, Outcome]) -> Observation:
+    """Of B alone, or of A and then B, from outcomes that are at hand. Nothing is run, so nothing goes layer-wise."""
+    judged = [checker.judged(toolchain, case, outcome) for toolchain, outcome in sides]
+    return _observation(case, CaseRuns(checker, case).settled(judged, layerwise=False))
+
+
+def _observation(case: Case, settled: Sequence[Checked]) -> Observation:
+    *before, after = settled
+    if not (before and after.difference):
+        return Observation(case, after)
+    return Observation(case, after, before[0], change_between(before[0], after, after.difference), after.difference)
 
 
 def looked_into(checker: Checker, seen: Observation) -> Observation:

@@ -12,20 +12,22 @@ An oracle is about one failure, and a question changes the model, B or both. The
 import copy
 import dataclasses
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked, Checker, Compared
+from sdkdiff._check.agreement import FEW_SAMPLES, furthest_apart
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.checker import Checker
 from sdkdiff._check.discrepancy import discrepancy_in, errors_agree
-from sdkdiff._check.gaps import FEW_SAMPLES, furthest_apart
-from sdkdiff._check.observation import Observation, observe, run_unjudged
+from sdkdiff._check.observation import Observation, looked_into, observe, observe_outcomes, run_unjudged
 from sdkdiff._check.signature import Signature
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Change, Status, Worse
 from sdkdiff._core.threads import Cores
+from sdkdiff._toolchains.sweeps import Variant
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._verdict.verdict import Policy
@@ -132,7 +134,7 @@ class Oracle:
         seen = observe(self.checker, beside, b, asked, confirm=confirm, layerwise=layerwise, strict=strict)
         self.counter.add(seen.b.runs)
         if a and not seen.a and case is not self.case and not seen.b.status.passing:
-            seen = dataclasses.replace(seen, a=self.checker.check(a, case, confirm=confirm, layerwise=False))
+            seen = dataclasses.replace(seen, a=self.checker.whole(a, case, confirm=confirm))
         holds = self._control_holds(seen)
         shows = holds and seen.has(self.signature) and not self._is_another_error(seen) and self._still_regresses(seen)
         return Answer(seen.case, seen.b, seen.a, seen.change, seen.difference, shows, self._is_gone(seen), holds)
@@ -156,11 +158,11 @@ class Oracle:
 
     def output_ratios(self, case: Case, outcome: Outcome) -> dict[str, float]:
         """Each output's error as a multiple of its budget. Raises CaseError."""
-        return self.checker.judge.output_ratios(case, outcome)
+        return {name: found.excess for name, found in self.checker.judge.findings(case, outcome).items()}
 
     def status_on(self, other: Toolchain, case: Case | None = None) -> Status:
         """Of the whole case, or of another, on A with other options, or on the reference. It is no run of B."""
-        return self.checker.check(other, case or self.case, confirm=False, layerwise=False).status
+        return self.checker.whole(other, case or self.case, confirm=False).status
 
     def _control_holds(self, seen: Observation) -> bool:
         before, now = self.failure.a, seen.a
@@ -172,6 +174,8 @@ class Oracle:
 
     def _is_gone(self, seen: Observation) -> bool:
         if seen.is_worse_in(Worse.VALUES, *self.signature.worse):
+            return False
+        if seen.case is self.case and seen.b.verdict.lost and not self.failure.regressed:
             return False
         # Where both failed alike, the regression is gone once B is no worse than A.
         return seen.b.status.passing or (bool(self.signature.worse) and seen.change is Change.STILL_FAILING)
@@ -192,9 +196,8 @@ class Oracle:
         """With A as the reference every difference is B's fault, even one that `compare` would call a drift."""
         if not (self.a_is_reference and seen.a):
             return True
-        sides = [self._as_given.judged(side.toolchain, seen.case, side.outcome) for side in (seen.a, seen.b)]
-        compared = Compared(*self._as_given.of_case(seen.case).settled(sides, layerwise=False))
-        return Worse.VALUES in compared.difference.worse
+        sides = ((side.toolchain, side.outcome) for side in (seen.a, seen.b))
+        return observe_outcomes(self._as_given, seen.case, *sides).is_worse_in(Worse.VALUES)
 
     def _take_as_reference(self, a: Checked) -> None:
         checker = self.checker.with_policy(dataclasses.replace(self.checker.settings.policy, reference=a.toolchain))
@@ -219,3 +222,32 @@ def _only_a_can_vouch(seen: Observation) -> bool:
     before, after = seen.a.verdict.metrics, seen.b.verdict.metrics
     nearer_to_b = before and after and after.rms_error <= before.rms_error and not seen.nodes
     return seen.b.status is Status.BROKEN or bool(nearer_to_b)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The variant that explain, bisect, reduce, bundle and repair work on."""
+
+    variant: Variant
+    oracle: Oracle
+    """Its runs cover the variants that were passed over, too. There may be no failure for it to be about."""
+    variants_tried: int
+
+
+def choose_variant(checker: Checker, variants: Sequence[Variant], case: Case) -> Choice:
+    """The first variant that regressed; else the first in which B is at fault, does not pass, or drifted."""
+    seen: list[Observation] = []
+    for variant in variants:
+        *others, b = variant.sides
+        seen.append(observe(checker, others[0] if others else None, b, case))
+        if seen[-1].regressed or (seen[-1].fails and not others):
+            break
+    for number in range(len(seen)):
+        if not any(any(_interest(each)) for each in seen):
+            seen[number] = looked_into(checker, seen[number])
+    best = max(range(len(seen)), key=lambda number: _interest(seen[number]))
+    return Choice(variants[best], Oracle(checker, seen[best], sum(each.b.runs for each in seen)), len(seen))
+
+
+def _interest(seen: Observation) -> tuple[bool, ...]:
+    return seen.regressed, seen.fails, not seen.b.verdict.is_right, seen.change is Change.DRIFTED

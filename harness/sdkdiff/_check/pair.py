@@ -1,38 +1,124 @@
-"""Choosing the variant that explain, bisect, reduce, bundle and repair work on."""
+"""One case on the toolchains that are compared, from its samples to what each upgrade did.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+1. `run_case` runs and judges each side as a whole. A long set is streamed, and a few of its samples stand for it.
+2. `CaseRuns.settled` compares each run with the one before it, by the rules of `settle`.
+3. Where those rules ask for it, `CaseRuns.layers_of` has a toolchain run the model again, cut into subgraphs.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from sdkdiff._cases.case import Case
+from sdkdiff._check.agreement import distinct_values, most_different
+from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
-from sdkdiff._check.observation import Observation, looked_into, observe
-from sdkdiff._check.oracle import Oracle
-from sdkdiff._core.status import Change
-from sdkdiff._toolchains.sweeps import Variant
+from sdkdiff._check.settle import settle
+from sdkdiff._check.streaming.stream import Streamed, stream, streams
+from sdkdiff._core.digest import digest
+from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.threads import Cores, Once
+from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._verdict.layers import Layers
+from sdkdiff._verdict.layerwise import Layerwise, Tiling
+
+Row = Sequence[int]
+"""Positions among the toolchains. Each is compared with the one before it."""
+
+_FEWEST_TELLING_VALUES = 100
+"""Two runs that agree on so many different values did the same arithmetic. Fewer could agree by chance."""
 
 
-@dataclass(frozen=True)
-class Choice:
-    variant: Variant
-    oracle: Oracle
-    """Its runs cover the variants that were passed over, too. There may be no failure for it to be about."""
-    variants_tried: int
+def run_case(
+    checker: Checker,
+    case: Case,
+    toolchains: Sequence[Toolchain],
+    rows: Sequence[Row],
+    *,
+    confirm: bool = True,
+    strict: bool = False,
+    fetch: Callable[[int, Case], Checked] | None = None,
+) -> "CaseRuns":
+    """`fetch` makes or finds the run of the toolchain at a position, for a caller that needs every sample's outputs."""
+    cores, streamed = checker.cores_for(case, toolchains), None
+    if streams(case, toolchains) and not fetch:
+        streamed = stream(checker, case, toolchains, rows, confirm=confirm, strict=strict)
+        case, wholes = streamed.case, streamed.wholes
+    else:
+        case = case.in_memory()
+        whole = fetch or (lambda at, held: checker.whole(toolchains[at], held, confirm=confirm))
+        wholes = cores.map(lambda at: whole(at, case), range(len(toolchains)))
+    return CaseRuns(checker, case, wholes, rows, cores, streamed)
 
 
-def choose_variant(checker: Checker, variants: Sequence[Variant], case: Case) -> Choice:
-    """The first variant that regressed; else the first in which B is at fault, does not pass, or drifted."""
-    seen: list[Observation] = []
-    for variant in variants:
-        *others, b = variant.sides
-        seen.append(observe(checker, others[0] if others else None, b, case))
-        if seen[-1].regressed or (seen[-1].fails and not others):
-            break
-    for number in range(len(seen)):
-        if not any(any(_interest(each)) for each in seen):
-            seen[number] = looked_into(checker, seen[number])
-    best = max(range(len(seen)), key=lambda number: _interest(seen[number]))
-    return Choice(variants[best], Oracle(checker, seen[best], sum(each.b.runs for each in seen)), len(seen))
+class CaseRuns:
+    """Keeps what was found layer-wise, so that the variants and neighbours of a run need not repeat it."""
+
+    def __init__(
+        self,
+        checker: Checker,
+        case: Case,
+        wholes: Sequence[Checked] = (),
+        rows: Sequence[Row] = (),
+        cores: Cores | None = None,
+        streamed: Streamed | None = None,
+    ) -> None:
+        self.case = case
+        """What `wholes` are the runs of. For a long case, the samples that were chosen."""
+        self.numbers = streamed.numbers if streamed else ()
+        """Those samples' numbers in it."""
+        self.wholes, self.cores = wholes, cores or Cores()
+        self._checker, self._streamed = checker, streamed
+        pairs = [(wholes[a].outcome, wholes[b].outcome) for row in rows for a, b in itertools.pairwise(row)]
+        self._tiling = Tiling(case, checker.judge, partial(most_different, pairs))
+        self._layerwise: Once[Layerwise] = Once()
+
+    def settled(self, runs: Sequence[Checked], *, layerwise: bool = True, strict: bool = False) -> list[Checked]:
+        """Each run with its final verdict, and its difference from the one before it."""
+        compiles = [0] * len(runs)
+
+        def layers(at: int, thorough: bool) -> Layers | None:
+            found, cost = self._layers(runs[at], thorough) if layerwise else (None, 0)
+            compiles[at] += cost
+            return found
+
+        index = self.case.model.index
+        operators = [index.nodes[node].op_type for node in index.live_nodes]
+        settled = settle(runs, operators, layers, strict=strict, cores=self.cores)
+        settled = [dataclasses.replace(run, runs=run.runs + cost) for run, cost in zip(settled, compiles, strict=True)]
+        return self._streamed.with_differences(settled) if self._streamed else settled
+
+    def with_layers(self, runs: Sequence[Checked]) -> list[Checked]:
+        """With all that `settle` could ask for, since their neighbours are run elsewhere."""
+        return [
+            dataclasses.replace(run, layers=self.layers_of(run, True)) if run.verdict.hides_layers else run
+            for run in runs
+        ]
+
+    def layers_of(self, run: Checked, thorough: bool) -> Layers:
+        """Single layers or, with `thorough`, longer subgraphs too."""
+        return self._layers(run, thorough)[0]
+
+    def _layers(self, run: Checked, thorough: bool) -> tuple[Layers, int]:
+        """With the number of compiles that this took."""
+        if run.layers:
+            return run.layers if thorough else run.layers.singly, 0
+        if not run.toolchain.profile.takes_any_model:
+            return Layers(obstacle=f"{run.toolchain.profile.name} has the outputs of the whole model only"), 0
+        key = _computation(run.outcome) or digest(run.toolchain.name, run.outcome.outputs_digest)
+        title = f"{self.case.name} on {run.toolchain.label}"
+        start = partial(Layerwise, self._tiling, run.outcome, partial(self._checker.run_part, run), title, self.cores)
+        return self._layerwise.get(key, start).layers(thorough=thorough)
+
+    @property
+    def float_score(self) -> float | None:
+        return self._streamed.float_score if self._streamed else self._checker.float_scores(self.case).score
 
 
-def _interest(seen: Observation) -> tuple[bool, ...]:
-    return seen.regressed, seen.fails, not seen.b.status.passing, seen.change is Change.DRIFTED
+def _computation(outcome: Outcome) -> str:
+    """Equal for runs that did the same arithmetic on the same cores. Empty if too little is known to tell."""
+    if not outcome.placement or distinct_values(outcome.outputs, "f") < _FEWEST_TELLING_VALUES:
+        return ""
+    cores = {node: place.core for node, place in outcome.placement.items()}
+    return digest(outcome.outputs_digest, outcome.numerics, cores)

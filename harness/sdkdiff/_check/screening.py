@@ -6,7 +6,8 @@ A toy model has too few values for its error to be compared with A's: among thou
 from collections.abc import Sequence
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import Observation, observe
 from sdkdiff._check.worse import is_new_failure
 from sdkdiff._core.outcome import Outcome
@@ -36,8 +37,8 @@ def glance(checker: Checker, a: Toolchain | None, b: Toolchain, case: Case) -> O
     before = checker.runner.run(a, case) if a else None
     after = checker.runner.run(b, case)
     if a and before and before.failure and before.failure.status.faulty:
-        unjudged = Checked(b, after, Verdict(Status.INCONCLUSIVE))
-        return Observation(case, unjudged, Checked(a, before, Verdict(before.failure.status)))
+        unjudged = Checked(toolchain=b, outcome=after, verdict=Verdict(Status.INCONCLUSIVE))
+        return Observation(case, unjudged, Checked(toolchain=a, outcome=before, verdict=Verdict(before.failure.status)))
     if before and _same(before, after):
         return None
     judged = checker.judged(b, case, after)

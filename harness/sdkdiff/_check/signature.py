@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import onnx
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked
+from sdkdiff._check.checked import Checked
 from sdkdiff._check.failure import FailureKind
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._graph.index import subgraphs

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from sdkdiff._runs.run import Run
 
 Known = Annotated[Path | None, Option(metavar="FILE", help="The known-issues file, in place of the built-in list.")]
-Strict = Annotated[bool, Option("--strict", help="Also exit 2 if any case was not really compared.")]
+Strict = Annotated[bool, Option("--strict", help="Compare layer-wise even where the outputs are identical.")]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import Observation, looked_into, observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.signature import Signature

@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from sdkdiff._check.checker import Checked
+from sdkdiff._check.checked import Checked
 from sdkdiff._check.oracle import Oracle
-from sdkdiff._check.subgraphs import Prober
+from sdkdiff._check.prober import Prober
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose.dumps import Dump, read_dump
@@ -21,7 +21,7 @@ def examine(oracle: Oracle, prober: Prober) -> tuple[Checked, Location]:
     A wrong layer is a failure even if the outputs were not brought back, or are too noisy to show it.
     """
     toolchain, checked = oracle.b, oracle.failure.b
-    dump = read_dump(recorded.folder_of(toolchain) / oracle.case.name, prober.subgraphs.slicer)
+    dump = read_dump(recorded.folder_of(toolchain) / oracle.case.name, prober.subgraphs)
     if not dump:
         return checked, Location(notes=("To name the layer, put the board's layer dumps beside its outputs.",))
     checked = _with_outputs_from(dump, oracle)
@@ -32,7 +32,8 @@ def examine(oracle: Oracle, prober: Prober) -> tuple[Checked, Location]:
         return checked, location
     if wrong := next((layer for layer in layers if (layer.own_ratio or 0) >= CLEARLY_WRONG), None):
         reason = f"the dump of {wrong.node} is further off than rounding can explain"
-        return Checked(toolchain, Outcome(numerics=toolchain.numerics), Verdict(Status.MISMATCH, reason)), location
+        outcome, verdict = Outcome(numerics=toolchain.numerics), Verdict(Status.MISMATCH, reason)
+        return Checked(toolchain=toolchain, outcome=outcome, verdict=verdict), location
     if checked.status is Status.BROKEN and not checked.verdict.model_at_fault:
         return dataclasses.replace(checked, verdict=Verdict(Status.PASS)), location
     return checked, dataclasses.replace(location, faults=())

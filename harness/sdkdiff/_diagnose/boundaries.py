@@ -6,7 +6,7 @@ whichever layer is cut out, even one that is right where it stands.
 
 from collections.abc import Sequence
 
-from sdkdiff._check.subgraphs import Prober
+from sdkdiff._check.prober import Prober
 from sdkdiff._diagnose.layers import LayerError
 from sdkdiff._diagnose.location import Border, Fault, faults_in_place
 from sdkdiff._diagnose.patterns import pattern_in
@@ -25,7 +25,7 @@ def control_layers(prober: Prober, layers: Sequence[LayerError]) -> list[tuple[i
     by_operator: dict[str, tuple[int, ...]] = {}
     for layer in layers:
         offloaded = layer.node not in placement or placement[layer.node].offloaded
-        numeric = prober.subgraphs.slicer.values(layer.tensor)[0].dtype.kind == "f"
+        numeric = prober.subgraphs.values(layer.tensor)[0].dtype.kind == "f"
         if offloaded and numeric and all(node in innocent and not _at_entry(prober, node) for node in layer.positions):
             by_operator.setdefault(layer.operator, layer.positions)
     return list(by_operator.values())[:_CONTROLS]

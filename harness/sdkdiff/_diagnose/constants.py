@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from onnx import numpy_helper
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.subgraphs import Probe, Prober
+from sdkdiff._check.prober import Probe, Prober
 from sdkdiff._core.errors import CaseError
 from sdkdiff._diagnose.location import Fault
 from sdkdiff._diagnose.patterns import pattern_in
@@ -82,13 +82,13 @@ def _probe(prober: Prober, nodes: Sequence[int], outputs: Sequence[str]) -> Prob
 
 def _folded_around(prober: Prober, nodes: Sequence[int], outputs: Sequence[str]) -> Case:
     """Just `nodes`. The constants that other nodes compute for them become initializers."""
-    index, slicer = prober.subgraphs.index, prober.subgraphs.slicer
+    index, subgraphs = prober.subgraphs.index, prober.subgraphs
     written = {name for node in nodes for name in index.nodes[node].output}
     read = dict.fromkeys(name for node in nodes for name in index.reads[node] if name not in written)
     inputs = tuple(name for name in read if name not in index.constants)
-    case = slicer.subgraph_of(Region(tuple(sorted(nodes)), inputs, tuple(outputs)))
+    case = subgraphs.subgraph_of(Region(tuple(sorted(nodes)), inputs, tuple(outputs)))
     folded = [name for name in read if name in index.constants and name in index.producer]
-    slicer.fetch(folded)
+    subgraphs.fetch(folded)
     proto = case.model.copy()
-    proto.graph.initializer.extend(numpy_helper.from_array(slicer.values(name)[0], name) for name in folded)
+    proto.graph.initializer.extend(numpy_helper.from_array(subgraphs.values(name)[0], name) for name in folded)
     return dataclasses.replace(case, model=Model.from_proto(proto))

@@ -21,7 +21,7 @@ from sdkdiff._diagnose.patterns import Pattern, find_pattern
 from sdkdiff._diagnose.progress import Progress
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._verdict.operators import signal_tensors
-from sdkdiff._verdict.slicing import Slicer
+from sdkdiff._verdict.subgraphs import Subgraphs
 
 ROUNDING = 1e-5
 """As a share of the signal: about a hundred float32 roundings, which sums in another order stay below."""
@@ -73,7 +73,7 @@ class _Trace:
         self._oracle, self._real, self._progress = oracle, real, progress
         self._case = case
         self._index = case.model.index
-        self._slicer = Slicer(case, oracle.reference)
+        self._subgraphs = Subgraphs(case, oracle.reference)
         signal = signal_tensors(self._index)
         self._order = [name for name in inner_tensors(case.model) if name in signal]
         self._tensors = [name for name in self._order if name in case.model.output_names]
@@ -98,12 +98,12 @@ class _Trace:
 
     def _exposing(self, more: Sequence[str]) -> tuple[list[str], _Runs]:
         precision = self._oracle.seen.b.outcome.numerics.precision
-        added = exposable(self._slicer, [name for name in self._order if name in more], precision)
+        added = exposable(self._subgraphs, [name for name in self._order if name in more], precision)
         wanted = {*self._tensors, *added}
         if len(wanted) == len(self._tensors):
             return self._tensors, self._runs
         tensors = [name for name in self._order if name in wanted]
-        return tensors, self._on_both(with_exposed(self._case, tensors, self._slicer))
+        return tensors, self._on_both(with_exposed(self._case, tensors, self._subgraphs))
 
     def _on_both(self, case: Case) -> _Runs:
         outcomes = [(side, self._oracle.run(side, case)) for side in (self._oracle.a, self._oracle.b) if side]
@@ -126,7 +126,7 @@ class _Trace:
         return self._index.ancestors([tensor], stop_at=known)
 
     def _differs_alone(self, tensor: str) -> bool:
-        alone = self._on_both(self._slicer.subgraph(self._layer(tensor), [tensor])).difference(tensor)
+        alone = self._on_both(self._subgraphs.subgraph(self._layer(tensor), [tensor])).difference(tensor)
         return alone > max(ROUNDING, _NEGLIGIBLE * self._runs.difference(tensor))
 
     def _narrowed(self, last: str) -> str:

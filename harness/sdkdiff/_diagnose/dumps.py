@@ -19,7 +19,7 @@ from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._diagnose.exposure import inner_tensors
 from sdkdiff._diagnose.guesses import rms
 from sdkdiff._diagnose.traces import Trace, is_layer_table, parse_trace, tensors_listed, traces_by_tensor
-from sdkdiff._verdict.slicing import Slicer
+from sdkdiff._verdict.subgraphs import Subgraphs
 
 _SAMPLE_FOLDER = re.compile(r"(?:test_data_set_|result_)(\d+)", re.IGNORECASE)
 _READ_AS_NHWC = "The dumps were read as NHWC, which fits the reference better than NCHW."
@@ -38,30 +38,30 @@ class Dump:
         return _READ_AS_NHWC in self.notes
 
 
-def read_dump(folder: Path, slicer: Slicer) -> Dump | None:
-    """The inner tensors of the slicer's case that are under `folder`, or None. Raises CaseError for a damaged file."""
-    case = slicer.case
+def read_dump(folder: Path, subgraphs: Subgraphs) -> Dump | None:
+    """The case's inner tensors that are under `folder`, or None. Raises CaseError for a damaged file."""
+    case = subgraphs.case
     files = sorted(Path(parent, name) for parent, _, names in os.walk(folder) for name in names)
     traces, tables = list(filter(None, map(parse_trace, files))), list(filter(is_layer_table, files))
     tensors, notes = inner_tensors(case.model), list[str]()
     if traces:
         listed = tensors_listed(tables)
-        samples = _from_traces(folder, traces, tables, _right(slicer, [t for t in tensors if t in listed]), notes)
+        samples = _from_traces(folder, traces, tables, _right(subgraphs, [t for t in tensors if t in listed]), notes)
     else:
         found = _tensor_files_by_sample(folder, files, tensors, len(case.inputs))
         names = list(dict.fromkeys(name for sample in found.values() for name in sample))
         if set(names) <= set(case.model.output_names):
             return None
-        samples = _from_tensor_files(found, _right(slicer, names), notes)
+        samples = _from_tensor_files(found, _right(subgraphs, names), notes)
     numbers = sorted(samples)
     inputs = tuple(case.inputs[number] for number in numbers)
     dumped = dataclasses.replace(case, inputs=inputs, calibration=case.calibration_samples)
     return Dump(dumped, tuple(samples[number] for number in numbers), tuple(dict.fromkeys(notes)))
 
 
-def _right(slicer: Slicer, tensors: Sequence[str]) -> list[_Values]:
-    slicer.fetch(tensors)
-    return [{name: slicer.values(name)[number] for name in tensors} for number in range(len(slicer.case.inputs))]
+def _right(subgraphs: Subgraphs, tensors: Sequence[str]) -> list[_Values]:
+    subgraphs.fetch(tensors)
+    return [{name: subgraphs.values(name)[number] for name in tensors} for number in range(len(subgraphs.case.inputs))]
 
 
 def _sample_of(path: Path, root: Path) -> tuple[int, Path] | None:

@@ -9,7 +9,8 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import looked_into, observe
 from sdkdiff._check.oracle import Oracle
-from sdkdiff._check.subgraphs import Probe, Prober
+from sdkdiff._check.prober import Probe, Prober
+from sdkdiff._check.root_cause import lost_to_rounding
 from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.status import Change, Status, Worse
 from sdkdiff._diagnose import causes
@@ -18,7 +19,7 @@ from sdkdiff._diagnose.board import examine
 from sdkdiff._diagnose.drift import trace_drift
 from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault, NothingFails
 from sdkdiff._diagnose.locate import locate
-from sdkdiff._diagnose.location import Location
+from sdkdiff._diagnose.location import Fault, Location
 from sdkdiff._diagnose.offload import locate_moves
 from sdkdiff._diagnose.option_search import Leads, best_workaround, search_options
 from sdkdiff._diagnose.patterns import Pattern, pattern_of
@@ -94,8 +95,8 @@ class _Inquiry:
             return self._explanation(Blame.SDK, "results differ from run to run", pattern, Location(notes=(note,)))
         if failed.status is Status.BROKEN and not failure.regressed:
             raise CaseError(f"{self._case.name} cannot be judged on {self._b.label}: {failed.verdict.reason}")
-        if failure.regressed or not failed.status.passing:
-            return self._searched(dumped)
+        if failure.regressed or not failed.verdict.is_right:
+            return self._by_rounding() or self._searched(dumped)
         if failure.change is Change.DRIFTED:
             return self._drift()
         raise NothingFails(f"{self._b.label} passes {self._case.name}, so there is nothing to explain.")
@@ -111,6 +112,28 @@ class _Inquiry:
         faults, start = self._named(location), Trials(self._oracle, None, self._progress).start
         cause = causes.cause(Blame.NONE, (), start, None, faults, (), None)
         return self._explanation(Blame.NONE, cause, causes.pattern(faults, (), None, self._pattern_of_whole), location)
+
+    def _by_rounding(self) -> Explanation | None:
+        """If any correct toolchain would do this to the model, there is no fault to search for."""
+        oracle, failure = self._oracle, self._oracle.failure
+        shared = failure.a.verdict.lost if failure.a and failure.regressed else {}
+        if all(name in shared for name in failure.b.verdict.lost):
+            return None
+        if not (cause := lost_to_rounding(self._case, failure.b, oracle.reference)):
+            return None
+        positions = tuple(map(self._case.model.index.labels.index, cause.nodes))
+        location = Location(
+            (Fault(positions, Pattern("noise", cause.evidence)),), notes=(f"To mend it, {cause.remedy}.",)
+        )
+        runs = Trials(oracle, None, self._progress)
+        trials = self._trials(runs, location, at_fault=False)
+        found = self._explanation(Blame.PRECISION, cause.kind, cause.evidence, location)
+        return self._with_trials(found, runs, trials)
+
+    def _with_trials(self, found: Explanation, runs: Trials, trials: Sequence[Trial]) -> Explanation:
+        self._progress.stage = "trying the same options on A"
+        with_a = tuple(self._oracle.cores.map(partial(self._with_status_a, runs), trials))
+        return dataclasses.replace(found, best_trial=best_workaround(trials), trials=with_a)
 
     def _searched(self, dumped: Location | None) -> Explanation:
         oracle, failure = self._oracle, self._oracle.failure
@@ -133,9 +156,7 @@ class _Inquiry:
             causes.pattern(faults, facts, location.border, self._pattern_of_whole),
             dataclasses.replace(location, notes=(*location.notes, *notes, *advice)),
         )
-        self._progress.stage = "trying the same options on A"
-        with_a = tuple(oracle.cores.map(partial(self._with_status_a, runs), trials))
-        return dataclasses.replace(found, facts=facts, best_trial=best, trials=with_a, widen=widen)
+        return self._with_trials(dataclasses.replace(found, facts=facts, widen=widen), runs, trials)
 
     def _locate(self, whole: Probe) -> Location:
         worse, self._progress.stage = self._oracle.failure.worse, "finding the nodes"
@@ -182,7 +203,7 @@ class _Inquiry:
         if not (groups and of_values and location.border != "output" and len(groups[0]) < len(live)):
             return None
         groups = groups[:1] if failure.worse else groups  # Only a model of one layer is held to the limit for one.
-        return FailingSubgraph(prober.oracle, prober.settled(prober.subgraphs.side_by_side(groups)[0]), whole.fails)
+        return FailingSubgraph(prober.oracle, prober.settled(prober.subgraphs.apart(groups)), whole.fails)
 
     def _with_status_a(self, runs: Trials, trial: Trial) -> Trial:
         a = self._oracle.failure.a

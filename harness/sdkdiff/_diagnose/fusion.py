@@ -8,16 +8,15 @@ import contextlib
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
-from sdkdiff._check.discrepancy import comparable, discrepancy_in, error_of, errors_agree
-from sdkdiff._check.subgraphs import Prober
+from sdkdiff._check.discrepancy import comparable, discrepancy_in, errors_agree
+from sdkdiff._check.prober import Prober
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Outcome, Sample
 from sdkdiff._diagnose.exposure import with_exposed
 from sdkdiff._graph import topology
 from sdkdiff._graph.cut import region_of
 from sdkdiff._graph.index import GraphIndex
+from sdkdiff._verdict.error_size import relative_error
 
 _CONTEXT = 12
 """The nodes kept around a group: enough for the nine of a LayerNormalization, from any one of them."""
@@ -64,11 +63,12 @@ def fused_away(prober: Prober, groups: Sequence[Sequence[int]]) -> list[Sequence
 
 def _fused_among(prober: Prober, batch: Sequence[_InContext]) -> list[Sequence[int]]:
     oracle, subgraphs = prober.oracle, prober.subgraphs
-    plain, outputs = subgraphs.side_by_side([sorted(context) for _, context in batch])
+    plain = subgraphs.apart([sorted(context) for _, context in batch])
+    outputs = [region_of(subgraphs.index, context).outputs for _, context in batch]
     tensors = [name for group, _ in batch for name in region_of(subgraphs.index, group).outputs]
     if set(tensors) <= set(plain.model.output_names):
         return []
-    opened = prober.settled(with_exposed(plain, tensors, subgraphs.slicer))
+    opened = prober.settled(with_exposed(plain, tensors, subgraphs))
     exposed, real = oracle.run(oracle.b, opened), oracle.run(oracle.b, plain)
     if exposed.failure or real.failure:
         return []
@@ -85,13 +85,8 @@ def _fused_among(prober: Prober, batch: Sequence[_InContext]) -> list[Sequence[i
 
 def distance(actual: Sequence[Sample], expected: Sequence[Sample], names: Sequence[str]) -> float:
     """The largest RMS of the difference over the RMS of `expected` among the tensors. 0 if none can be subtracted."""
-    return max((_relative(comparable(actual, expected, name)) for name in names), default=0.0)
-
-
-def _relative(pairs: Sequence[tuple[np.ndarray, np.ndarray]]) -> float:
-    error = sum(float(np.square(error_of(got, want)).sum()) for got, want in pairs)
-    signal = sum(float(np.square(error_of(want, np.zeros_like(want))).sum()) for _, want in pairs)
-    return math.sqrt(error / signal) if signal else math.inf if error else 0.0
+    errors = (relative_error(actual, expected, name) for name in names if comparable(actual, expected, name))
+    return max(errors, default=0.0)
 
 
 def _context(index: GraphIndex, group: Sequence[int], groups: Sequence[Sequence[int]]) -> set[int]:

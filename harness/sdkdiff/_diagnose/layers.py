@@ -14,7 +14,7 @@ from sdkdiff._core.outcome import Array, Outcome
 from sdkdiff._diagnose.exposure import exposed_case, inner_tensors
 from sdkdiff._diagnose.patterns import Pattern, find_pattern
 from sdkdiff._toolchains.toolchain import Toolchain
-from sdkdiff._verdict.metrics import measure
+from sdkdiff._verdict.error_size import error_size
 from sdkdiff._verdict.subgraphs import Subgraphs
 
 
@@ -58,7 +58,7 @@ def layer_errors(checker: Checker, toolchain: Toolchain, case: Case) -> list[Lay
     if not toolchain.profile.takes_any_model:
         return []
     subgraphs = Subgraphs(case, checker.reference)
-    exposed = exposed_case(subgraphs.slicer, toolchain.numerics.precision)
+    exposed = exposed_case(subgraphs, toolchain.numerics.precision)
     return _accumulated_errors(subgraphs, run_unjudged(checker, toolchain, exposed)) if exposed else []
 
 
@@ -76,14 +76,14 @@ def _accumulated_errors(subgraphs: Subgraphs, outcome: Outcome) -> list[LayerErr
     if not outcome.outputs:
         return []
     names = [name for name in inner_tensors(subgraphs.case.model) if all(name in sample for sample in outcome.outputs)]
-    subgraphs.slicer.fetch(names)
+    subgraphs.fetch(names)
     known = {*names, *index.constants}
     layers = []
     for name in names:
         node = index.producer[name]
         label, operator = index.labels[node], index.nodes[node].op_type
         core = outcome.placement[label].core if label in outcome.placement else ""
-        error = _relative_error([sample[name] for sample in outcome.outputs], subgraphs.slicer.values(name))
+        error = _relative_error([sample[name] for sample in outcome.outputs], subgraphs.values(name))
         behind = (*index.ancestors(index.reads[node], stop_at=known), node)
         layers.append(LayerError(label, operator, name, core, error, positions=behind))
     return layers
@@ -95,7 +95,7 @@ def _with_own_errors(
     actual = {layer.tensor: [sample[layer.tensor] for sample in outcome.outputs] for layer in layers}
     given, misshapen = {}, set()
     for name, arrays in actual.items():
-        right = subgraphs.slicer.values(name)
+        right = subgraphs.values(name)
         if all(_fits(*pair) for pair in zip(arrays, right, strict=True)):
             given[name] = [got.reshape(want.shape).astype(want.dtype) for got, want in zip(arrays, right, strict=True)]
         else:
@@ -126,7 +126,4 @@ def _relative_error(actual: Sequence[Array], expected: Sequence[Array]) -> float
     pairs = list(zip(actual, expected, strict=True))
     if not all(_fits(*pair) for pair in pairs):
         return math.inf
-    metrics = measure(pairs)
-    if metrics is None:
-        return 0.0 if all((got == want).all() for got, want in pairs) else math.inf
-    return math.inf if math.isnan(metrics.sqnr_db) else float(10 ** (-metrics.sqnr_db / 20))
+    return error_size(actual, expected).rms

@@ -6,7 +6,7 @@ the search goes on until what is left of the model passes.
 
 from collections.abc import Iterable, Sequence
 
-from sdkdiff._check.subgraphs import Probe, Prober
+from sdkdiff._check.prober import Probe, Prober
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose import boundaries, fusion
@@ -79,7 +79,7 @@ class _FaultSearch:
 
     def _expose(self) -> None:
         oracle, subgraphs = self._prober.oracle, self._prober.subgraphs
-        if case := exposed_case(subgraphs.slicer, self._prober.failed.outcome.numerics.precision):
+        if case := exposed_case(subgraphs, self._prober.failed.outcome.numerics.precision):
             self._exposed = oracle.run(oracle.b, case)
             self._layers = own_errors(oracle, subgraphs, self._exposed)
 

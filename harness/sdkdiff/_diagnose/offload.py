@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from sdkdiff._check.change import moved_nodes
-from sdkdiff._check.subgraphs import Prober
+from sdkdiff._check.prober import Prober
+from sdkdiff._check.settle import moved_nodes
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import NodePlacement
 from sdkdiff._diagnose.location import Fault, Location
@@ -35,7 +35,7 @@ def _lost_by_themselves(prober: Prober, nodes: Sequence[int]) -> list[int]:
     if len(nodes) < 2 or not oracle.control:
         return []
     try:
-        apart, _ = prober.subgraphs.side_by_side([[node] for node in nodes])
+        apart = prober.subgraphs.apart([[node] for node in nodes])
     except CaseError:
         return []
     lost = _lost(oracle.run(oracle.control, apart).placement, oracle.run(oracle.b, apart).placement)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked
+from sdkdiff._check.checked import Checked
 from sdkdiff._check.discrepancy import Discrepancy, discrepancy_in
 from sdkdiff._core.outcome import Array
 from sdkdiff._diagnose import guesses

@@ -7,7 +7,8 @@ from enum import StrEnum
 
 import numpy as np
 
-from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.checker import Checker
 from sdkdiff._core.errors import SetupError
 from sdkdiff._core.numerics import Numerics, Precision
 from sdkdiff._core.status import Status
@@ -58,7 +59,7 @@ def check_setup(checker: Checker, toolchain: Toolchain) -> Iterator[Finding]:
 
 
 def _check(checker: Checker, toolchain: Toolchain, probe: Probe) -> Checked:
-    return checker.check(toolchain, probe.case, confirm=False, layerwise=False)
+    return checker.whole(toolchain, probe.case, confirm=False)
 
 
 def _release(toolchain: Toolchain, version: str) -> Finding:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import partial
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked
+from sdkdiff._check.checked import Checked
 from sdkdiff._check.oracle import Answer, Oracle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import Precision

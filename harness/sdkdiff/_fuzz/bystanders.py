@@ -19,7 +19,7 @@ from sdkdiff._graph.cut import describe
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.model import Model
 from sdkdiff._reduce.operands import QUANTISERS
-from sdkdiff._verdict.slicing import Slicer
+from sdkdiff._verdict.subgraphs import Subgraphs
 
 STAND_INS = ("stand_in_before", "stand_in_after")
 """The names of the two nodes."""
@@ -27,10 +27,10 @@ STAND_INS = ("stand_in_before", "stand_in_after")
 
 def quantisers_alone(checker: Checker, suspect: Suspect) -> Suspect | None:
     """A row of its quantising nodes between two stand-ins, if one fails in the same way."""
-    slicer = Slicer(suspect.case, checker.reference)
+    subgraphs = Subgraphs(suspect.case, checker.reference)
     for source, result in _rows(suspect.case.model.index):
         try:
-            case = _between_stand_ins(slicer, source, result)
+            case = _between_stand_ins(subgraphs, source, result)
         except CaseError:
             continue
         if Oracle(checker, suspect.seen).ask(case).shows:
@@ -50,9 +50,9 @@ def _rows(index: GraphIndex) -> Iterator[tuple[str, str]]:
             yield node.input[0], result
 
 
-def _between_stand_ins(slicer: Slicer, source: str, result: str) -> Case:
+def _between_stand_ins(subgraphs: Subgraphs, source: str, result: str) -> Case:
     """Neg stands in, as it is exact and no optimiser drops it."""
-    case, index = slicer.case, slicer.case.model.index
+    case, index = subgraphs.case, subgraphs.case.model.index
     positions = index.ancestors([result], stop_at=[source])
     read = {name for position in positions for name in index.reads[position]} - {source}
     before, after = STAND_INS
@@ -61,11 +61,11 @@ def _between_stand_ins(slicer: Slicer, source: str, result: str) -> Case:
     graph.node.append(helper.make_node("Neg", ["x"], [source], before))
     graph.node.extend(index.nodes[position] for position in positions)
     graph.initializer.extend(tensor for name, tensor in index.initializers.items() if name in read)
-    graph.input.append(describe("x", slicer.values(source)))
+    graph.input.append(describe("x", subgraphs.values(source)))
     if graph.node[-1].op_type == "QuantizeLinear":
-        graph.output.append(describe(result, slicer.values(result)))
+        graph.output.append(describe(result, subgraphs.values(result)))
     else:
         graph.node.append(helper.make_node("Neg", [result], ["y"], after))
-        graph.output.append(describe("y", slicer.values(result)))
-    samples = tuple({"x": np.asarray(-array)} for array in slicer.values(source))
+        graph.output.append(describe("y", subgraphs.values(result)))
+    samples = tuple({"x": np.asarray(-array)} for array in subgraphs.values(source))
     return Case(case.name, Model.from_proto(model), samples)

@@ -5,7 +5,8 @@ from enum import StrEnum
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check import screening
-from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import Observation
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.sweeps import Variant

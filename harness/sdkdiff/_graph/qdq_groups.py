@@ -47,3 +47,13 @@ class QdqGroups:
             ]
         outputs = [name for name in region_of(index, nodes).outputs if index.producer[name] in own]
         return region_of(index, nodes, outputs)
+
+
+def with_quantisers(index: GraphIndex, nodes: Iterable[int]) -> list[int]:
+    """With just the DequantizeLinear before and the QuantizeLinear after each: the least that is an integer kernel."""
+    chosen = set(nodes)
+    before = {index.producer[name] for node in chosen for name in index.reads[node] if name in index.producer}
+    after = {reader for node in chosen for reader in consumers(index, node)}
+    chosen.update(node for node in before if index.nodes[node].op_type == "DequantizeLinear")
+    chosen.update(node for node in after if index.nodes[node].op_type == "QuantizeLinear")
+    return sorted(chosen)

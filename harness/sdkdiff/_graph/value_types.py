@@ -4,10 +4,23 @@ import weakref
 
 import onnx
 
+from sdkdiff._core.numerics import Precision
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.static import without_weights
 
 _declarations: weakref.WeakKeyDictionary[Model, dict[str, onnx.ValueInfoProto]] = weakref.WeakKeyDictionary()
+
+_STORED_AS: dict[int, Precision] = {
+    onnx.TensorProto.FLOAT16: Precision.FLOAT16,
+    onnx.TensorProto.INT16: Precision.INT16,
+    onnx.TensorProto.UINT16: Precision.INT16,
+    onnx.TensorProto.INT8: Precision.INT8,
+    onnx.TensorProto.UINT8: Precision.INT8,
+    onnx.TensorProto.BFLOAT16: Precision.BFLOAT16,
+    onnx.TensorProto.FLOAT8E4M3FN: Precision.FP8,
+    onnx.TensorProto.INT4: Precision.W4A8,
+    onnx.TensorProto.UINT4: Precision.W4A8,
+}
 
 
 def is_plain(declared: onnx.TypeProto) -> bool:
@@ -63,3 +76,15 @@ def _inferred(model: Model) -> onnx.GraphProto:
         return onnx.shape_inference.infer_shapes(without_weights(model)).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return model.proto.graph
+
+
+def precision_of_constants(model: Model) -> Precision:
+    """The coarsest that the model itself stores anything in, such as a zero point."""
+    index = model.index
+    constants = [node.attribute[0].t for node in index.nodes if node.op_type == "Constant"]
+    found = {
+        _STORED_AS.get(tensor.data_type, Precision.FLOAT32) for tensor in (*index.initializers.values(), *constants)
+    }
+    if any(node.op_type.endswith("QuantizeLinear") and len(node.input) < 3 for node in index.nodes):
+        found.add(Precision.INT8)
+    return max(found, key=list(Precision).index, default=Precision.FLOAT32)

@@ -12,7 +12,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("sdkdiff")
     group.addoption("--sdkdiff", nargs=2, metavar=("A", "B"), help="Test each ONNX case found on toolchains A and B.")
     group.addoption("--sdkdiff-known", metavar="FILE", help="The known-issues file; what it lists is an xfail.")
-    group.addoption("--sdkdiff-strict", action="store_true", help="Also fail a case that was not really compared.")
+    group.addoption(
+        "--sdkdiff-strict", action="store_true", help="Compare layer-wise even where the outputs are identical."
+    )
     group.addoption(
         "--sdkdiff-time-limit", type=float, metavar="SECONDS", help="Fail the cases that have not finished by then."
     )

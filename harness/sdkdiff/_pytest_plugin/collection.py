@@ -16,10 +16,11 @@ from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._core.errors import UsageError
 from sdkdiff._pytest_plugin import INPUT_FLAGS
 from sdkdiff._runs.as_tests import Result, result_of
+from sdkdiff._runs.decision import decide
 from sdkdiff._runs.known import KnownIssues
 from sdkdiff._runs.measuring import CostWork
 from sdkdiff._runs.plan import Group, Plan
-from sdkdiff._runs.run import steps_of
+from sdkdiff._runs.steps import steps_of
 from sdkdiff._runs.work import CaseWork
 from sdkdiff._toolchains.pool import PoolClosed
 
@@ -101,7 +102,7 @@ class CaseItem(pytest.Item):
         if limits := self._collection.cost_limits:
             record = CostWork(plan, self._work.ref, record, limits, len(self.session.items))(self._collection.checker)
         *_, step = steps_of(record, plan.sides)
-        result, message = result_of(step, self._work.strict)
+        result, message = result_of(step, decide(step))
         if result in (Result.FAILED, Result.ERROR):
             pytest.fail(f"{' -> '.join(side.label for side in plan.sides)}: {message}", pytrace=False)
         if result is Result.EXPECTED_FAILURE:

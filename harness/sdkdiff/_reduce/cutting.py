@@ -1,7 +1,7 @@
 """Keeping some nodes of a case, with what the others computed fed in from the reference."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
@@ -10,14 +10,13 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.discrepancy import Discrepancy, comparable, errors_agree
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
-from sdkdiff._graph.cut import describe, region_of
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.cut import region_of
 from sdkdiff._graph.value_types import special_values
-from sdkdiff._reduce.draft import Draft, inferred_types, replace_all, shape_of
+from sdkdiff._reduce.draft import Draft, inferred_types, shape_of
 from sdkdiff._reduce.operands import shape_tensors, structural_tensors
 from sdkdiff._reduce.search import Failing
 from sdkdiff._verdict.reference import Reference
-from sdkdiff._verdict.slicing import Slicer
+from sdkdiff._verdict.subgraphs import Subgraphs
 
 
 class Cutter:
@@ -26,34 +25,10 @@ class Cutter:
     def __init__(self, case: Case, reference: Reference) -> None:
         self.case = case
         self.index = case.model.index
-        self._reference = reference
-        self._slicer = Slicer(case, reference)
+        self._subgraphs = Subgraphs(case, reference)
         self._geometry = shape_tensors(self.index) | structural_tensors(self.index.graph)
         dynamic = any(None in (shape_of(value) or ()) for value in self.index.inputs)
         self._types = inferred_types(case.model.proto) if dynamic else {}
-
-    def branch_order(self) -> list[int]:
-        """The nodes that read data, in an order in which each branch lies in one stretch."""
-        live, order, seen = set(self.index.live_nodes), [], set()
-        pending = [(self.index.producer.get(value.name), False) for value in reversed(self.index.graph.output)]
-        while pending:
-            position, expanded = pending.pop()
-            if expanded and position is not None:
-                order.append(position)
-            elif position is not None and position in live and position not in seen:
-                seen.add(position)
-                pending.append((position, True))
-                pending.extend((self.index.producer.get(name), False) for name in reversed(self.index.reads[position]))
-        return order
-
-    def with_quantisers(self, nodes: Iterable[int]) -> list[int]:
-        """The nodes with the DequantizeLinear before and the QuantizeLinear after each: toolchains fuse the three."""
-        index, chosen = self.index, set(nodes)
-        before = {index.producer.get(name) for position in chosen for name in index.reads[position]}
-        after = {at for position in chosen for name in index.nodes[position].output for at in self._readers(name)}
-        chosen.update(at for at in before if at is not None and index.nodes[at].op_type == "DequantizeLinear")
-        chosen.update(at for at in after if index.nodes[at].op_type == "QuantizeLinear")
-        return sorted(chosen)
 
     def subgraph(self, nodes: Sequence[int]) -> Case | None:
         """None if the reference cannot give the tensors on its border."""
@@ -63,7 +38,7 @@ class Cutter:
         if not region.outputs:
             return None
         try:
-            draft = Draft(dataclasses.replace(self._slicer.subgraph_of(region), tolerances=self.case.tolerances))
+            draft = Draft(dataclasses.replace(self._subgraphs.subgraph_of(region), tolerances=self.case.tolerances))
         except CaseError:
             return None
         has_data = not self._geometry.issuperset(region.inputs)
@@ -78,11 +53,8 @@ class Cutter:
 
     def values(self, tensors: Sequence[str]) -> dict[str, list[Array]]:
         """For each input sample. Raises CaseError."""
-        self._slicer.fetch(tensors)
-        return {name: self._slicer.values(name) for name in tensors}
-
-    def _readers(self, tensor: str) -> list[int]:
-        return self.index.consumers.get(tensor, [])
+        self._subgraphs.fetch(tensors)
+        return {name: self._subgraphs.values(name) for name in tensors}
 
     def _keep_symbolic_axes(self, value: onnx.ValueInfoProto) -> None:
         """Some faults need an axis whose size the compiler does not know."""
@@ -109,28 +81,12 @@ def explains(part: Failing, whole: Failing, reference: Reference) -> bool:
     pairs = {name: comparable(wrong, right, name) for name in names}
     if not pairs or not all(pairs.values()) or len(right) != len(whole.case.inputs):
         return True
-    given = [
-        {name: pairs[name][number][0].astype(sample[name].dtype) for name in names}
-        for number, sample in enumerate(right)
-    ]
     try:
-        predicted = reference.run(
-            _taking(whole.case.model, {name: [sample[name] for sample in given] for name in names}),
-            [{**sample, **extra} for sample, extra in zip(whole.case.inputs, given, strict=True)],
-        )
+        given = {name: [got for got, _ in pairs[name]] for name in names}
+        predicted = Subgraphs(whole.case, reference).outputs_with(given)
     except CaseError:
         return True
     expected = reference.outputs(whole.case)
     name = whole.checked.verdict.output or whole.case.model.output_names[0]
     errors = (comparable(outputs, expected, name) for outputs in (predicted, whole.checked.outcome.outputs))
     return errors_agree(*(Discrepancy(pairs=tuple(pairs)) for pairs in errors))
-
-
-def _taking(model: Model, tensors: dict[str, list[Array]]) -> Model:
-    """The model with `tensors` as further inputs, in place of the values that it computes for them."""
-    proto = model.copy()
-    for node in proto.graph.node:
-        node.output[:] = [f"{name}, as computed" if name in tensors else name for name in node.output]
-    proto.graph.input.extend(describe(name, arrays) for name, arrays in tensors.items())
-    replace_all(proto.graph.value_info, [])
-    return Model.from_proto(proto)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sdkdiff._check.checker import Checked
+from sdkdiff._check.checked import Checked
 from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._core.outcome import Sample
 from sdkdiff._diagnose.patterns import find_pattern

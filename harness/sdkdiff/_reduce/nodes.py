@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Sequence
 
 from sdkdiff._core.errors import CaseError
+from sdkdiff._graph.qdq_groups import with_quantisers
+from sdkdiff._graph.topology import branch_by_branch
 from sdkdiff._reduce.cutting import Cutter, explains
 from sdkdiff._reduce.draft import Draft, keep_only
 from sdkdiff._reduce.operands import QUANTISERS
@@ -19,7 +21,7 @@ def cut_to_named_nodes(search: Search) -> None:
         cutter = Cutter(search.best, search.reference)
         for group in dict.fromkeys([labels[:1], labels] if search.layer_by_layer else [labels]):
             nodes = [position for position, label in enumerate(cutter.index.labels) if label in group]
-            for kept in (nodes, cutter.with_quantisers(nodes)):
+            for kept in (nodes, with_quantisers(cutter.index, nodes)):
                 if (subgraph := cutter.subgraph(kept)) and search.attempt_graph(subgraph):
                     return
 
@@ -30,18 +32,18 @@ def isolate(search: Search) -> None:
     A layer and the quantisers around it count as one here.
     """
     cutter = Cutter(search.best, search.reference)
-    order = cutter.branch_order()
+    order = branch_by_branch(cutter.index)
     layers = [position for position in order if cutter.index.nodes[position].op_type not in QUANTISERS] or order
 
     def test(kept: list[int]) -> list[int] | None:
-        if not _keep(search, cutter, cutter.with_quantisers(kept)):
+        if not _keep(search, cutter, with_quantisers(cutter.index, kept)):
             return None
         # The output that is wrong points at its own branch, which saves searching the others.
         wrong = search.checked.verdict.output
         upstream = set(cutter.index.ancestors([wrong], stop_at=search.best.model.input_names))
         branch = [position for position in kept if position in upstream]
         worth_a_check = 0 < len(branch) <= len(kept) * 3 / 4
-        return branch if worth_a_check and _keep(search, cutter, cutter.with_quantisers(branch)) else kept
+        return branch if worth_a_check and _keep(search, cutter, with_quantisers(cutter.index, branch)) else kept
 
     layers = halve(layers, test)
     if len(layers) > _FEW_NODES:
@@ -51,7 +53,7 @@ def isolate(search: Search) -> None:
 def cut_nodes(search: Search) -> None:
     """Remove nodes anywhere, turning what they computed into inputs."""
     cutter = Cutter(search.best, search.reference)
-    order = cutter.branch_order()
+    order = branch_by_branch(cutter.index)
     # Where a long path is needed whole, removing its nodes one by one would spend the budget on nothing.
     smallest = 1 if len(order) <= 2 * _FEW_NODES else len(order) // 8
     remove_chunks(order, lambda kept: kept if _keep(search, cutter, kept) else None, smallest)
@@ -99,7 +101,7 @@ def _keep(search: Search, cutter: Cutter, nodes: Sequence[int]) -> bool:
 def _bypasses(cutter: Cutter) -> dict[str, int]:
     """For each tensor that could be replaced by an input of the node that makes it, that input's position."""
     index = cutter.index
-    nodes = [index.nodes[position] for position in cutter.branch_order()]
+    nodes = [index.nodes[position] for position in branch_by_branch(cutter.index)]
     names = [name for node in nodes for name in (*node.input, node.output[0]) if name and name not in index.constants]
     kinds = {name: (arrays[0].shape, arrays[0].dtype) for name, arrays in cutter.values(names).items()}
     found: dict[str, int] = {}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked
+from sdkdiff._check.checked import Checked
 from sdkdiff._check.observation import Observation
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import UsageError

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked
+from sdkdiff._check.checked import Checked
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.signature import Signature
 from sdkdiff._core.status import Status, Worse

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked, Checker
-from sdkdiff._check.oracle import Oracle
-from sdkdiff._check.pair import choose_variant
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.checker import Checker
+from sdkdiff._check.oracle import Oracle, choose_variant
 from sdkdiff._core.status import Status
 from sdkdiff._reduce.reduce import NothingToReduce, require_failure
 from sdkdiff._toolchains.sweeps import variants_matching
@@ -41,6 +41,11 @@ def find_target(checker: Checker, toolchains: Sequence[Toolchain], case: Case, v
     """Raises NothingToReduce."""
     choice = choose_variant(checker, variants_matching(toolchains, variant), case)
     seen = choice.oracle.seen
+    if not seen.fails and seen.b.verdict.lost:
+        raise NothingToReduce(
+            f"{case.name}: {seen.reason}. That is within what a correct toolchain may do, so there is no fault to "
+            "reduce. `sdkdiff explain` says why."
+        )
     if not seen.fails and seen.b.status.passing:
         swept = f" in any of {choice.variants_tried} variants" * (choice.variants_tried > 1)
         raise NothingToReduce(

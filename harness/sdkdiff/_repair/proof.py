@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.at_hand import observe_outcomes
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.observation import observe_outcomes
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Outcome, Sample
 from sdkdiff._core.status import Status

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.oracle import Answer, Oracle
-from sdkdiff._check.subgraphs import Prober
+from sdkdiff._check.prober import Prober
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.status import Worse
 from sdkdiff._repair.candidates import Candidate, Group, candidates
@@ -91,7 +91,7 @@ class Trials:
         if taken.issuperset(index.live_nodes):
             return None
         with contextlib.suppress(CaseError, KeyError):
-            original = self._prober.settled(self._prober.subgraphs.side_by_side(parts)[0])
+            original = self._prober.settled(self._prober.subgraphs.apart(parts))
             graph = Graph(original, self.graph.reference)
             found = [candidate.rewrite.at(graph, graph.index.producer[name]) for name in anchors]
             if all(found):

@@ -1,14 +1,19 @@
 """What to do about a regression: what is known of its cause, and the commands to type next."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sdkdiff._check.root_cause import Kind
 from sdkdiff._core.status import Worse
 from sdkdiff._report.costs import measuring_flags
 from sdkdiff._report.formats import command_line, counted, first_and_more
+from sdkdiff._report.ratings import Rated
 from sdkdiff._report.sides import Sides
 from sdkdiff._runs.causes import Basis, Cause
-from sdkdiff._runs.run import Run, Step
+from sdkdiff._runs.run import Run
+from sdkdiff._runs.steps import Step, failure_kind
 
+ALREADY_WRONG = "Already wrong, by cause"
 _REPAIRABLE = (Worse.VALUES, Worse.OFFLOAD)
 
 
@@ -31,11 +36,28 @@ def cause_text(run: Run, cause: Cause) -> CauseText:
     return CauseText(heading, evidence + remedies, next_commands(run, first)[0], known, first)
 
 
+def wrong_text(run: Run, models: Sequence[Rated]) -> CauseText:
+    """Of models that are already wrong for one cause."""
+    first, decision = models[0].lead, models[0].decision
+    names, cause = list(dict.fromkeys(each.lead.case.name for each in models)), first.run.root_cause
+    about = ", ".join(filter(None, (counted(len(names), "model"), Sides(run.header).pair(first))))
+    title = decision.listing.reason if decision.listing else cause.title if cause else failure_kind(first.run)
+    lines = [f"{first.case.name}: {decision.reason}"]
+    if len(names) > 1:
+        lines.append(f"Also in {first_and_more(names[1:], 3)}.")
+    if cause and cause.evidence != decision.reason:
+        lines.append(f"Why: {cause.text if decision.listing else cause.evidence}.")
+    lines += [f"{label}: {text}" for label, text in ways_round(first)]
+    heading = f"{'Known, in' if decision.listing else 'In'} {about}: {title}"
+    return CauseText(heading, lines, next_commands(run, first)[0], bool(decision.listing), first)
+
+
 def ways_round(step: Step) -> list[tuple[str, str]]:
     explained, listing = step.explained, step.run.listing
     found = {
         "Workaround": (explained and explained.workaround) or (listing and listing.workaround),
         "Repair": explained and explained.repair and f"rewrite the model with {explained.repair}",
+        "Remedy": step.run.root_cause and step.run.root_cause.remedy,
     }
     return [(label, text) for label, text in found.items() if text]
 
@@ -48,6 +70,8 @@ def next_commands(run: Run, step: Step) -> list[str]:
     bundle = command_line("bundle", *words, "--out", "reproducer.zip")
     can_repair = not step.costs.worse and any(fault.kind in _REPAIRABLE for fault in step.run.faults)
     repair = [command_line("repair", *words, "--out", "repaired")] * can_repair
+    if not (step.trouble or (step.run.root_cause and step.run.root_cause.kind is Kind.SDK)):
+        return [command_line("explain", *words)]  # There is nothing to send the vendor.
     if step.explained is None:
         return [command_line("explain", *words), *repair, bundle]
     return [*repair, bundle] if step.explained.repair or not step.explained.workaround else [bundle, *repair]

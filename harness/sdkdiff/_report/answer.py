@@ -1,4 +1,4 @@
-"""The answer to "can I ship?": the verdict, the count of models behind it, and what the run did not check."""
+"""The answer to "can I ship?" in words: the first line, the count of models behind it, and what was not checked."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,67 +7,72 @@ from sdkdiff._cases.case import MADE_UP_INPUTS
 from sdkdiff._core.status import Status
 from sdkdiff._report.costs import costs_not_measured
 from sdkdiff._report.formats import counted, first_and_more
-from sdkdiff._report.ratings import Rated, Rating
+from sdkdiff._report.ratings import Rated
 from sdkdiff._report.sides import Sides
-from sdkdiff._runs.causes import Basis, Cause
-from sdkdiff._runs.run import EXIT_UNJUDGED, Gap, Run, Step
+from sdkdiff._runs.decision import Decision, Rating
+from sdkdiff._runs.listing import Gap
+from sdkdiff._runs.run import Answer, Run
+from sdkdiff._runs.steps import Step
 
 _GAPS = {
-    Gap.UNJUDGED: "could not be judged",
-    Gap.FAILS_ON_BOTH: "failed on both sides",
-    Gap.REFUSED: "met a refusal",
-    Gap.NO_RIGHT_ANSWER: "had no right answer but A's",
-    Gap.IDLE_ACCELERATOR: "ran next to nothing on the accelerator",
-    Gap.INCONCLUSIVE: "gave an inconclusive result",
-    Gap.SCORE_AT_CHANCE: "scored near what guessing gives",
-    Gap.UNSETTLED_COST: "had a cost that could not be settled",
+    Gap.RESULT: "could not be judged",
+    Gap.OFFLOAD: "ran next to nothing on the accelerator",
+    Gap.PLACEMENT: "had their placement on one side only",
+    Gap.LABELS: "had labels that could not have failed",
+    Gap.COST: "had a cost that could not be settled",
 }
-_NOT_COMPARED = (Rating.BLOCKING, Rating.NOT_COMPARED)
 
 
-def conclusion(run: Run, models: Sequence[Rated], causes: Sequence[Cause]) -> str:
+def conclusion(run: Run, models: Sequence[Rated]) -> str:
     """It never counts a model that was not compared among those that are no worse."""
-    header, counts = run.header, Counter(model.rating for model in models)
-    everything = counted(len(models), "model")
-    if header.stopped:
-        done = len(models) - sum(counts[rating] for rating in _NOT_COMPARED)
-        so_far = f"{done:,} of {everything} compared, {counts[Rating.WORSE]:,} newly worse"
-        return (
-            f"{'Do not ship' if counts[Rating.WORSE] else 'Cannot tell'}. Stopped early, as {header.stopped}: {so_far}."
-        )
-    if header.only is not None:
-        return f"Ran {everything} on {header.sides[header.only].label}; `sdkdiff merge` compares it with the others."
-    paired = {step.before is not None for step in run.tested_steps} or {len(header.sides) > 1}
+    header, answer, counts = run.header, run.answer, Counter(model.rating for model in models)
+    total = len(models) - counts[Rating.APART]
+    everything = counted(total, "model")
+    paired = {step.before is not None for step, _ in run.decided} or {len(header.sides) > 1}
     compared = "compared" if True in paired else "checked"
-    left_out = sum(counts[rating] for rating in _NOT_COMPARED)
 
-    def share(count: int, one: str, several: str) -> str:
-        return f"{count:,} of {everything} {one if count == 1 else several}"
+    def share(rating: Rating, in_a_pair: tuple[str, str], alone: tuple[str, str]) -> str:
+        verbs = (in_a_pair if kind else alone for kind in sorted(paired))
+        return (
+            f"{counts[rating]:,} of {everything} {' or '.join(dict.fromkeys(it[counts[rating] != 1] for it in verbs))}"
+        )
 
-    def bad(count: int) -> str:
-        words = {True: ("is worse", "are worse"), False: ("fails", "fail")}
-        return share(count, *(" or ".join(words[kind][at] for kind in sorted(paired)) for at in (0, 1)))
-
-    if counts[Rating.WORSE]:
-        besides = f", besides {counts[Rating.KNOWN]:,} with a known issue" * bool(counts[Rating.KNOWN])
-        return f"Do not ship: {bad(counts[Rating.WORSE])}{besides}."
-    if run.exit_code == EXIT_UNJUDGED:
-        if run.nothing_ran and not run.unjudged:
-            where = " in one of the matrices" * (len(header.variants) > 1)
-            return f"Cannot tell: no model gave outputs{' on both sides' * (True in paired)}{where}."
-        return f"Cannot tell: {share(left_out, 'was', 'were')} not {compared}."
-    rest = f" {left_out:,} {'was' if left_out == 1 else 'were'} not {compared}." * bool(left_out)
-    if header.shard[1] > 1:
-        shard = f"shard {header.shard[0]}/{header.shard[1]}"
-        return f"Nothing new in {shard}, which has {everything}; `sdkdiff merge` decides.{rest}"
-    if issues := len({cause.title for cause in causes if cause.basis is Basis.KNOWN_ISSUE}):
-        return f"Ship only if you accept {counted(issues, 'known issue')}: {bad(counts[Rating.KNOWN])}.{rest}"
-    if left_out == len(models):
-        return f"Cannot tell: no model was {compared}.{' Only --strict makes that exit 2.' * bool(run.uncompared)}"
-    none = "none is worse" if True in paired else "none fails"
-    if left_out:
-        return f"OK to ship {len(models) - left_out:,} of {everything}: {none}.{rest}"
-    return f"OK to ship: {everything} {compared}, and {none}."
+    worse = ("is worse", "are worse"), ("fails", "fail")
+    untold = ("was not compared", "were not compared"), ("was not checked", "were not checked")
+    wrong = ("is wrong on both sides", "are wrong on both sides"), ("is lost", "are lost")
+    if header.stopped:
+        done = total - counts[Rating.UNTOLD]
+        so_far = f"{done:,} of {everything} compared, {counts[Rating.WORSE]:,} newly worse"
+        return f"{answer.words}. Stopped early, as {header.stopped}: {so_far}."
+    match answer:
+        case Answer.AWAITS_MERGE if header.only is not None:
+            ran = f"{counted(len(models), 'model')} on {header.sides[header.only].label}"
+            return f"Ran {ran}; `sdkdiff merge` compares it with the others."
+        case Answer.AWAITS_MERGE:
+            shard = f"shard {header.shard[0]}/{header.shard[1]}"
+            return f"Nothing new in {shard}, which has {counted(len(models), 'model')}; `sdkdiff merge` decides."
+        case Answer.DO_NOT_SHIP:
+            known = counts[Rating.KNOWN_WORSE]
+            why = share(Rating.WORSE, *worse) + (f", besides {known:,} with a known issue" if known else "")
+        case Answer.CANNOT_TELL if counts[Rating.UNTOLD]:
+            why = share(Rating.UNTOLD, *untold)
+        case Answer.CANNOT_TELL:
+            gave_any = any(step.gave_outputs for step, _ in run.decided)
+            why = "no model ran on the accelerator" if gave_any else "no model gave outputs"
+            why += " on both sides" if True in paired and not gave_any else ""
+            why += " in one of the matrices" if len(header.variants) > 1 else ""
+        case Answer.ALREADY_WRONG:
+            why = ("B is no worse, but " if True in paired else "") + share(Rating.WRONG, *wrong)
+        case Answer.KNOWN_ISSUES:
+            issues = {each.listing.reason for _, each in run.decided if each.rating.is_known and each.listing}
+            kinds = {Rating.KNOWN_WORSE: worse, Rating.KNOWN_UNTOLD: untold, Rating.KNOWN_WRONG: wrong}
+            shares = (share(rating, *verbs) for rating, verbs in kinds.items() if counts[rating])
+            return f"{answer.words} {counted(len(issues), 'known issue')}: {', and '.join(shares)}."
+        case Answer.OK if not total:
+            why = "none is worse, though every case is a built-in one that is beyond both sides"
+        case Answer.OK:
+            why = f"{everything} {compared}, and {'none is worse' if True in paired else 'none fails'}"
+    return f"{answer.words}: {why}."
 
 
 def tallies(pairs: Sequence[Rated], sides: Sides) -> list[str]:
@@ -75,32 +80,66 @@ def tallies(pairs: Sequence[Rated], sides: Sides) -> list[str]:
     by_side = defaultdict(list)
     for each in pairs:
         by_side[each.lead.run.side].append(each)
-    return [
-        f"{sides.pair(same[0].lead) or counted(len(same), 'model')}: {', '.join(text for _, text in tally(same))}"
-        for _, same in sorted(by_side.items())
-    ]
+    lines = []
+    for _, same in sorted(by_side.items()):
+        who = sides.pair(same[0].lead) or counted(sum(each.rating is not Rating.APART for each in same), "model")
+        lines.append(f"{who}: {', '.join(text for _, text in tally(same))}")
+    return lines
 
 
 def tally(models: Sequence[Rated]) -> list[tuple[Rating, str]]:
     """Of models that all have two sides, or all have one."""
     counts = Counter(model.rating for model in models)
 
-    def some(main: Rating, words: str, also: Rating | None = None, aside: str = "") -> tuple[Rating, str]:
+    def some(main: Rating, words: str, also: Rating | None = None, aside: str = "known") -> tuple[Rating, str]:
         part = counts[also] if also else 0
-        of_them = f"{part:,}" if counts[main] else "all" if part > 1 else ""
-        return main, f"{counts[main] + part:,} {words}" + f" ({f'{of_them} {aside}'.strip()})" * bool(part and aside)
+        of_them = f"{part:,} " if counts[main] else "all " if part > 1 else ""
+        return main, f"{counts[main] + part:,} {words}" + (f" ({of_them}{aside})" if part else "")
 
-    if models[0].lead.before is None:
-        return [
-            some(Rating.IDENTICAL, "passed"),
-            some(Rating.WORSE, "failed", Rating.KNOWN, "known"),
-            some(Rating.NOT_COMPARED, "not checked", Rating.BLOCKING),
-        ]
+    alone = models[0].lead.before is None
+    rows = [some(Rating.IDENTICAL, "passed" if alone else "identical")]
+    if not alone:
+        rows.append(some(Rating.CHANGED, "changed but no worse", Rating.FIXED, "fixed"))
+    rows.append(some(Rating.WORSE, "failed" if alone else "worse", Rating.KNOWN_WORSE))
+    if counts[Rating.WRONG] or counts[Rating.KNOWN_WRONG]:
+        rows.append(some(Rating.WRONG, "lost" if alone else "already wrong", Rating.KNOWN_WRONG))
+    return [*rows, some(Rating.UNTOLD, "not checked" if alone else "not compared", Rating.KNOWN_UNTOLD)]
+
+
+def counted_apart(models: Sequence[Rated], sides: Sides) -> list[str]:
+    """A line on the built-in cases that no side takes, if there are any."""
+    apart = [model for model in models if model.rating is Rating.APART and not model.lead.awaits_merge]
+    kinds = Counter(_why_apart(model.lead, model.decision) for model in apart)
+    if not kinds:
+        return []
+    whom = "these toolchains" if len(sides.marks) > 1 else "this toolchain"
+    ways = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
+    return [f"The corpus is wider than {whom}, so {counted(len(apart), 'case')} did not count: {ways}."]
+
+
+def _why_apart(step: Step, decision: Decision) -> str:
+    if step.run.status is Status.UNSUPPORTED:
+        return "refused"
+    if decision.gap:
+        return "left to the host" if decision.gap is Gap.OFFLOAD else "with no verdict"
+    return "beyond the precision" if step.run.status.passing else "failing alike"
+
+
+def precisions(run: Run, sides: Sides) -> list[str]:
+    """What each side really computed in, wherever the two differ, or one did not do as it was asked."""
+    differing: dict[str, list[Step]] = defaultdict(list)
+    for step, _ in run.decided:
+        used = [side for side in step.sides if side.gave_outputs]
+        if len({side.precision for side in used}) > 1 or any(side.setup.unasked_precision for side in used):
+            words = (
+                f"{sides.mark(side)} in {side.precision}{' (its own choice)' if side.setup.unasked_precision else ''}"
+                for side in used
+            )
+            differing[", ".join(words)].append(step)
     return [
-        some(Rating.IDENTICAL, "identical"),
-        some(Rating.CHANGED, "changed but no worse", Rating.FIXED, "fixed"),
-        some(Rating.WORSE, "worse", Rating.KNOWN, "known"),
-        some(Rating.NOT_COMPARED, "not compared", Rating.BLOCKING),
+        f"Precision: {words}" + (f", for {first_and_more(names)}" if len(names) < len(run.cases) else "")
+        for words, steps in differing.items()
+        for names in [_names(steps)]
     ]
 
 
@@ -110,22 +149,17 @@ def not_checked(run: Run, pairs: Sequence[Rated], sides: Sides) -> list[str]:
 
 
 def _gaps(pairs: Sequence[Rated]) -> Iterator[str]:
-    steps: dict[Gap, list[Step]] = defaultdict(list)
+    untold: dict[Gap, list[Rated]] = defaultdict(list)
     for each in sorted(pairs, key=lambda each: each.rating):
-        if each.rating in _NOT_COMPARED and each.lead.gap:
-            steps[each.lead.gap[0]].append(each.lead)
-    for gap in filter(steps.__contains__, Gap):
-        names, first = _names(steps[gap]), steps[gap][0]
-        assert first.gap
-        if len(names) == 1 and not first.run.known:
-            yield f"{names[0]}: {first.gap[1]}"
-        else:
-            # What failed the run is worth its line even among many.
-            why = f". {names[0]}: {first.not_judged}" * bool(first.not_judged)
-            yield f"{counted(len(names), 'model')} {_GAPS[gap]}: {first_and_more(names)}{why}"
-    reassuring = (each for each in pairs if each.rating > Rating.NOT_COMPARED)
-    if noisy := _names(step for each in reassuring for step in each.steps if step.gap):
-        yield f"Whether both sides are right, or only identical, on {first_and_more(noisy)}: add --strict."
+        if each.decision.gap and each.rating is not Rating.APART:
+            untold[each.decision.gap].append(each)
+    for gap in filter(untold.__contains__, Gap):
+        names, first = _names(each.lead for each in untold[gap]), untold[gap][0]
+        example = f"{names[0]}: {first.decision.reason}"
+        yield example if len(names) == 1 else f"{counted(len(names), 'model')} {_GAPS[gap]}. {example}"
+    vouched = (each.lead for each in pairs if each.lead.difference.settled_by_a and each.rating is not Rating.APART)
+    if names := _names(vouched):
+        yield f"Whether A itself is right, on {first_and_more(names)}: nothing but A has an answer (add --outputs)."
 
 
 def _hardware(run: Run, sides: Sides) -> Iterator[str]:
@@ -145,8 +179,8 @@ def _not_asked_for(run: Run) -> Iterator[str]:
     # One that never ran, or that is broken, may well have labels.
     ran = (case for case in run.cases if case.digest and any(each.status is not Status.BROKEN for each in case.runs))
     unscored = sum(not case.metric for case in ran)
-    some = f" of {counted(unscored, 'model')}" * (unscored < len(run.cases))
-    wanting = [*costs_not_measured(run), *[f"accuracy{some} (add --labels)"] * bool(unscored)]
+    some = f" of {counted(unscored, 'model')}" if unscored < len(run.cases) else ""
+    wanting = [*costs_not_measured(run), *([f"accuracy{some} (add --labels)"] if unscored else [])]
     if wanting:
         text = "; ".join(wanting)
         yield f"{text[0].upper()}{text[1:]}."

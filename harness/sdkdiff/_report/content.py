@@ -1,5 +1,6 @@
 """What the reports say, in words and text tables. Each format only lays it out."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,15 +8,17 @@ from functools import cached_property
 from sdkdiff._cases.case import MADE_UP_INPUTS, NOT_USED
 from sdkdiff._core.status import Change
 from sdkdiff._report import answer
-from sdkdiff._report.advice import CauseText, cause_text
+from sdkdiff._report.advice import CauseText, cause_text, wrong_text
 from sdkdiff._report.costs import costs_by_case
 from sdkdiff._report.formats import TextTable, counted, first_and_more, number
 from sdkdiff._report.model_table import margin_table, model_table
-from sdkdiff._report.ratings import Rated, Rating, rated_models, rated_pairs
+from sdkdiff._report.ratings import Rated, rated_models, rated_pairs
 from sdkdiff._report.scores import scores_by_case
 from sdkdiff._report.sides import Sides
 from sdkdiff._runs.causes import Cause, causes, urgency
-from sdkdiff._runs.run import EXIT_OK, Run, Step
+from sdkdiff._runs.decision import Rating
+from sdkdiff._runs.run import Answer, Run
+from sdkdiff._runs.steps import Step
 from sdkdiff._runs.tables import Tables
 
 
@@ -45,19 +48,30 @@ class Content:
 
     @cached_property
     def conclusion(self) -> str:
-        return answer.conclusion(self.run, self.models, self.causes)
+        return answer.conclusion(self.run, self.models)
 
     @property
     def light(self) -> str:
-        """Green takes exit 0 with every model compared, and none worse."""
-        if self.run.troubles and self.run.troubles[0].new_trouble:
-            return "red"
-        all_well = all(model.rating > Rating.NOT_COMPARED for model in self.models)
-        return "green" if self.run.exit_code == EXIT_OK and all_well else "yellow"
+        return {Answer.DO_NOT_SHIP: "red", Answer.OK: "green"}.get(self.run.answer, "yellow")
 
     @property
     def tallies(self) -> list[str]:
         return answer.tallies(self.pairs, self.sides)
+
+    @cached_property
+    def context(self) -> list[str]:
+        """What the counts do not show: the cases that are left out of them, and precisions that differ."""
+        return [*answer.counted_apart(self.models, self.sides), *answer.precisions(self.run, self.sides)]
+
+    @cached_property
+    def already_wrong(self) -> list[CauseText]:
+        """By root cause, the new first."""
+        groups: dict[tuple[Rating, str], list[Rated]] = defaultdict(list)
+        for each in self.pairs:
+            if each.rating in (Rating.WRONG, Rating.KNOWN_WRONG):
+                cause = each.lead.run.root_cause
+                groups[each.rating, cause.title if cause else each.decision.reason].append(each)
+        return [wrong_text(self.run, groups[key]) for key in sorted(groups, key=lambda it: (it[0], -len(groups[it])))]
 
     @cached_property
     def not_checked(self) -> list[str]:
@@ -104,8 +118,8 @@ class Content:
     @property
     def gaps(self) -> list[str]:
         """Every model that was not compared in some variant, with the reason, unless `not_checked` has that."""
-        steps = (step for model in self.models for step in model.steps)
-        lines = dict.fromkeys(f"{step.case.name}: {step.gap[1]}" for step in steps if step.gap)
+        untold = ((step, each) for step, each in self.run.decided if each.gap or each.rating is Rating.APART)
+        lines = dict.fromkeys(f"{step.case.name}: {each.reason}" for step, each in untold)
         return [line for line in lines if line not in self.not_checked]
 
     @property

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from markupsafe import Markup
 
-from sdkdiff._check.change import moved_nodes
+from sdkdiff._check.settle import moved_nodes
 from sdkdiff._core.status import Worse
 from sdkdiff._report import pictures
 from sdkdiff._report.formats import counted, first_and_more
 from sdkdiff._report.layer_pictures import layer_plot, placement_strips
 from sdkdiff._report.sides import Sides
 from sdkdiff._runs.records import Detail, RunRecord
-from sdkdiff._runs.run import Step
+from sdkdiff._runs.steps import Step
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,22 @@ class Figure:
     caption: str
     picture: Markup
     wide: bool = False
+    fits_itself: bool = False
 
 
 def figures_of(step: Step, sides: Sides) -> list[Figure]:
     values = _value_figures(step.detail, step.run.verdict.output) if step.detail and step.detail.expected else ()
-    return [*_layer_figure(step, sides), *_placement_figure(step, sides), *values]
+    return [*_scene_figures(step, sides), *_layer_figure(step, sides), *_placement_figure(step, sides), *values]
+
+
+def _scene_figures(step: Step, sides: Sides) -> Iterator[Figure]:
+    order = ", ".join(["float", *map(sides.mark, step.sides)])
+    for at, scene in enumerate(step.case.scenes):
+        found = [scene.boxes, *(run.boxes[at] if at < len(run.boxes) else None for run in step.sides)]
+        row = Markup('<div class="scenes">{}</div>').format(
+            Markup().join(pictures.boxes_on(scene, each) for each in found)
+        )
+        yield Figure(f"Boxes in {scene.name}, with class and score: {order}", row, fits_itself=True)
 
 
 def _layer_figure(step: Step, sides: Sides) -> Iterator[Figure]:

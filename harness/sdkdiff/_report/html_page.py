@@ -9,13 +9,15 @@ import jinja2
 from markupsafe import Markup
 
 from sdkdiff._core.status import Agreement
+from sdkdiff._report.advice import ALREADY_WRONG
 from sdkdiff._report.answer import tally
 from sdkdiff._report.content import Content
 from sdkdiff._report.formats import counted
 from sdkdiff._report.model_details import model_details
 from sdkdiff._report.model_table import legend
-from sdkdiff._report.ratings import Rated, Rating
-from sdkdiff._runs.run import Step
+from sdkdiff._report.ratings import Rated
+from sdkdiff._runs.decision import Rating
+from sdkdiff._runs.steps import Step
 
 _MOST_FACTORS = 8
 _MOST_LISTED = 200
@@ -24,9 +26,12 @@ _SHADED_FROM = (0.001, 0.01, 0.1)
 """How far outputs must move, as a share of their RMS, for each darker shade."""
 _FILTERS = {
     Rating.WORSE: "worse new",
-    Rating.KNOWN: "worse known",
-    Rating.BLOCKING: "not-compared",
-    Rating.NOT_COMPARED: "not-compared",
+    Rating.KNOWN_WORSE: "worse known",
+    Rating.UNTOLD: "not-compared",
+    Rating.KNOWN_UNTOLD: "not-compared",
+    Rating.WRONG: "wrong",
+    Rating.KNOWN_WRONG: "wrong",
+    Rating.APART: "apart",
     Rating.FIXED: "changed fixed",
     Rating.CHANGED: "changed",
     Rating.IDENTICAL: "identical",
@@ -52,6 +57,7 @@ def html_page(content: Content) -> str:
         header=content.run.header,
         counts=[(_FILTERS[rating].split()[0], text) for rating, text in tally(content.models)] if one_tally else [],
         causes=content.cause_texts(_MOST_LISTED),
+        wrong_title=ALREADY_WRONG,
         models=models,
         filters={name for model in content.models for name in _FILTERS[model.rating].split()},
         legend=legend(content.sides),

@@ -7,38 +7,43 @@ from xml.etree import ElementTree
 from sdkdiff._check.costs.records import Cost, Source, Unit
 from sdkdiff._report.formats import printable
 from sdkdiff._runs.as_tests import Result, result_of
-from sdkdiff._runs.run import EXIT_UNJUDGED, Run, Step
+from sdkdiff._runs.decision import Decision
+from sdkdiff._runs.run import Answer, Run
+from sdkdiff._runs.steps import Step
 
 _TAGS = {Result.FAILED: "failure", Result.ERROR: "error", Result.EXPECTED_FAILURE: "skipped", Result.SKIPPED: "skipped"}
 
 
 def junit_xml(run: Run) -> bytes:
-    suites: dict[str, list[Step]] = defaultdict(list)
-    for step in run.tested_steps:
-        suites[" to ".join(run.side(side).label for side in filter(None, (step.before, step.run)))].append(step)
+    suites: dict[str, list[tuple[Step, Decision]]] = defaultdict(list)
+    for step, decision in run.decided:
+        suites[" to ".join(run.side(side).label for side in filter(None, (step.before, step.run)))].append(
+            (step, decision)
+        )
     root = ElementTree.Element("testsuites", name="sdkdiff")
     total: Counter[str] = Counter()
-    for name, steps in suites.items():
+    for name, decided in suites.items():
+        steps = [step for step, _ in decided]
         suite = ElementTree.SubElement(root, "testsuite", name=printable(name), time=_time(steps))
-        counts = Counter(_add_test(suite, step, run.header.strict) for step in steps)
+        counts = Counter(_add_test(suite, *item) for item in decided)
         suite.attrib.update(_totals(counts), skipped=str(counts["skipped"]))
         total += counts
-    if run.nothing_ran and run.exit_code == EXIT_UNJUDGED and not total["error"]:
+    if run.answer is Answer.CANNOT_TELL and not total["error"]:
         suite = ElementTree.SubElement(root, "testsuite", _totals(Counter(["error"])), name="sdkdiff", time="0")
         test = ElementTree.SubElement(suite, "testcase", classname="sdkdiff", name="something was compared", time="0")
-        ElementTree.SubElement(test, "error", message="no case gave outputs on every side")
+        ElementTree.SubElement(test, "error", message=run.header.stopped or "no case could be compared")
         total["error"] += 1
     root.attrib.update(_totals(total))
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
 
 
-def _add_test(suite: ElementTree.Element, step: Step, strict: bool) -> str:
+def _add_test(suite: ElementTree.Element, step: Step, decision: Decision) -> str:
     name = f"{step.case.name}[{step.run.variant}]" if step.run.variant else step.case.name
     test = ElementTree.SubElement(
         suite, "testcase", classname=suite.attrib["name"], name=printable(name), time=_time([step])
     )
-    result, message = result_of(step, strict)
+    result, message = result_of(step, decision)
     if tag := _TAGS.get(result, ""):
         ElementTree.SubElement(test, tag, message=printable(message)).text = printable(message)
     return tag

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from sdkdiff._report.advice import next_commands, ways_round
 from sdkdiff._report.figures import Figure, figures_of
 from sdkdiff._report.formats import ACCURACY_HEADINGS, TextTable, accuracy_cells, number, shorten
-from sdkdiff._report.ratings import Rated, rating_of, rating_word
+from sdkdiff._report.ratings import Rated, rating_word
 from sdkdiff._report.sides import Sides
-from sdkdiff._runs.run import Run, Step
+from sdkdiff._runs.decision import Decision
+from sdkdiff._runs.run import Run
+from sdkdiff._runs.steps import Step
 
 _MOST_SECTIONS = 4
 _LONGEST_REASON = 600
@@ -34,31 +36,29 @@ class ModelDetails:
 
 def model_details(run: Run, model: Rated, *, with_pictures: bool) -> ModelDetails:
     sides = Sides(run.header)
-    others = [step for step in model.steps if step is not model.lead]
-    shown = [model.lead, *(step for step in others if step.detail or step.new_trouble)][:_MOST_SECTIONS]
+    others = [item for item in model.decided if item[0] is not model.lead]
+    notable = (item for item in others if item[0].detail or item[1].rating.blocks)
+    shown = [(model.lead, model.decision), *notable][:_MOST_SECTIONS]
     sections = [
         Section(
             step,
-            _title(run, step) if others or step.run.variant else "",
-            _facts(step),
+            _title(run, step, decision) if others or step.run.variant else "",
+            _facts(step, decision),
             figures_of(step, sides) if with_pictures else [],
-            next_commands(run, step) if step.trouble else [],
+            next_commands(run, step) if step.trouble or step.run.root_cause else [],
         )
-        for step in shown
+        for step, decision in shown
     ]
-    rest = [step for step in others if not any(step is each for each in shown)]
-    remarks = [f"{_title(run, step)}: {_reason(step)}" for step in rest if _reason(step)]
-    notes = dict.fromkeys(note for step in model.steps for note in _notes(step))
+    rest = [item for item in others if not any(item is each for each in shown)]
+    remarks = [
+        f"{_title(run, step, each)}: {shorten(each.reason, _LONGEST_REASON)}" for step, each in rest if each.reason
+    ]
+    notes = dict.fromkeys(note for step, _ in model.decided for note in _notes(step))
     return ModelDetails(sections, _runs_table(model, sides), [*remarks, *(f"Note: {note}" for note in notes)])
 
 
-def _title(run: Run, step: Step) -> str:
-    word = rating_word(rating_of(step, run.header.strict), step)
-    return ", ".join(filter(None, (Sides(run.header).pair(step), step.run.variant, word)))
-
-
-def _reason(step: Step) -> str:
-    return shorten(step.gap[1] if step.gap and not step.trouble else step.remark, _LONGEST_REASON)
+def _title(run: Run, step: Step, decision: Decision) -> str:
+    return ", ".join(filter(None, (Sides(run.header).pair(step), step.run.variant, rating_word(decision.rating, step))))
 
 
 def _notes(step: Step) -> list[str]:
@@ -66,13 +66,13 @@ def _notes(step: Step) -> list[str]:
     return [*step.notes, *(f"on A, {note}" for note in of_a if note not in step.notes)]
 
 
-def _facts(step: Step) -> list[tuple[str, str]]:
-    explained, listing, score = step.explained, step.run.listing, step.difference.score
+def _facts(step: Step, decision: Decision) -> list[tuple[str, str]]:
+    explained, listing, score = step.explained, decision.listing, step.difference.score
     nodes = (explained and explained.nodes) or step.difference.nodes
     found = {
-        "Why": _reason(step),
+        "Why": shorten(decision.reason, _LONGEST_REASON),
         "Known issue": listing and listing.reason,
-        "Cause": explained and explained.cause,
+        "Cause": (explained and explained.cause) or (step.run.root_cause and step.run.root_cause.text),
         "At fault" if explained and explained.nodes else "Worse layers": shorten(", ".join(nodes), _LONGEST_REASON),
         "Pattern": (explained and explained.pattern) or (step.detail and step.detail.pattern),
         "Score": score and not score.regressed and score.summary,
@@ -84,10 +84,10 @@ def _facts(step: Step) -> list[tuple[str, str]]:
 def _runs_table(model: Rated, sides: Sides) -> TextTable:
     rows = [
         [
-            *(sides.mark(run), run.variant, run.status, number(run.verdict.budget_ratio, ",.2f")),
+            *(sides.mark(run), run.variant, run.status, run.health, number(run.verdict.budget_ratio, ",.2f")),
             *(accuracy_cells(run.verdict.metrics) if run.verdict.metrics else [""] * len(ACCURACY_HEADINGS)),
         ]
         for run in model.lead.case.runs
     ]
-    headings = ["", "variant", "status", "error / budget", *ACCURACY_HEADINGS]
-    return TextTable("", headings, rows, 3).without_empty_columns()
+    headings = ["", "variant", "status", "health", "error / budget", *ACCURACY_HEADINGS]
+    return TextTable("", headings, rows, 4).without_empty_columns()

@@ -8,7 +8,7 @@ from sdkdiff._report.formats import ACCURACY_HEADINGS, TextTable, accuracy_cells
 from sdkdiff._report.ratings import Rated
 from sdkdiff._report.sides import Sides
 from sdkdiff._runs.records import RunRecord
-from sdkdiff._runs.run import Step
+from sdkdiff._runs.steps import Step
 
 _SIGNS = {Status.BROKEN: "!", Status.UNSUPPORTED: "-", Status.INCONCLUSIVE: "?", Status.PASS: "✓"}
 """The least reassuring first. A fault comes before them all."""
@@ -31,7 +31,7 @@ def model_table(models: Sequence[Rated], sides: Sides) -> TextTable:
 
 
 def legend(sides: Sides) -> str:
-    signs = ", ".join([f"{_FAULT} a fault", *(f"{sign} {status}" for status, sign in _SIGNS.items())])
+    signs = ", ".join([f"{_FAULT} a fault, or lost", *(f"{sign} {status}" for status, sign in _SIGNS.items())])
     sentences = {
         "Outputs moved by the RMS of B - A over the RMS of A.": len(sides.marks) > 1,
         "SQNR is against the reference.": True,
@@ -51,10 +51,16 @@ def margin_table(name: str, runs: Sequence[RunRecord], sides: Sides) -> TextTabl
 def _statuses(model: Rated, sides: Sides) -> str:
     """In a matrix, a sign for each toolchain, so that the column is a map of model by version."""
     if not sides.is_matrix:
-        return " → ".join(run.status for run in model.lead.sides)
+        return " → ".join(
+            f"{run.status}, lost" if run.status.passing and run.verdict.lost else run.status for run in model.lead.sides
+        )
     order, groups = [_FAULT, *_SIGNS.values()], [""] * len(sides.header.variants)
     for position, side in enumerate(sides.header.sides):
-        signs = (_SIGNS.get(run.status, _FAULT) for run in model.lead.case.runs if run.side == position)
+        signs = (
+            _FAULT if run.verdict.lost else _SIGNS.get(run.status, _FAULT)
+            for run in model.lead.case.runs
+            if run.side == position
+        )
         groups[side.group] += min(signs, key=order.index, default="·")
     return " ".join(groups)
 

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from markupsafe import Markup
 
 from sdkdiff._report.formats import number, printable, shorten
-from sdkdiff._runs.records import Detail
+from sdkdiff._runs.records import Box, Detail, Scene
 
 _WIDTH, _HEIGHT = 340, 120
 _LEFT, _TOP, _BOTTOM = 66, 8, 20
 _SHADES = 8
+_SCENE_SIDE = 190
 
 
 def values_plot(detail: Detail) -> Markup:
@@ -81,6 +82,25 @@ def position_map(rows: Sequence[Sequence[float]]) -> Markup:
         '<svg role="img" aria-label="Error by position" class="map" width="{:.0f}" height="{:.0f}" '
         'viewBox="0 0 {} {}" shape-rendering="crispEdges">{}</svg>'
     ).format(size * len(rows[0]), size * len(rows), len(rows[0]), len(rows), body)
+
+
+def boxes_on(scene: Scene, boxes: Sequence[Box] | None) -> Markup:
+    """Each with its class and score. None stands for a run that gave no outputs."""
+    width, height = _SCENE_SIDE * min(scene.aspect, 1), _SCENE_SIDE / max(scene.aspect, 1)
+    frame = Markup('<rect class="{}" x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}"/>')
+    label = Markup('<text x="{:.1f}" y="{:.1f}">{}</text>')
+    marks = []
+    for box in boxes or ():
+        left, top = box.left * width, box.top * height
+        size = (box.right - box.left) * width, (box.bottom - box.top) * height
+        marks += [frame.format(kind, left, top, *size) for kind in ("halo", "box")]
+        marks.append(label.format(max(left, 0) + 2, max(top - 3, 11), f"{box.label:.0f}: {box.score:.2f}"))
+    if not boxes:
+        marks.append(label.format(4, 14, "no outputs" if boxes is None else "nothing found"))
+    return Markup(
+        '<svg role="img" aria-label="Boxes found" class="scene" width="{0:.0f}" height="{1:.0f}">'
+        '<image href="data:image/jpeg;base64,{2}" width="{0:.0f}" height="{1:.0f}"/>{3}</svg>'
+    ).format(width, height, scene.picture, Markup().join(marks))
 
 
 def _chart(title: str, body: Markup, limits: tuple[float, float], ends: tuple[str, str]) -> Markup:

@@ -3,39 +3,39 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from enum import IntEnum, auto
 
-from sdkdiff._core.status import Agreement, Change
 from sdkdiff._runs.causes import urgency
-from sdkdiff._runs.run import Gap, Run, Step
+from sdkdiff._runs.decision import Decision, Rating
+from sdkdiff._runs.run import Run
+from sdkdiff._runs.steps import Step
 
-
-class Rating(IntEnum):
-    """The least reassuring first."""
-
-    WORSE = auto()
-    BLOCKING = auto()
-    """Not compared, in a way that makes the run exit 2."""
-    KNOWN = auto()
-    NOT_COMPARED = auto()
-    FIXED = auto()
-    CHANGED = auto()
-    IDENTICAL = auto()
-    """For a toolchain that stands alone, a pass."""
-
-
-_IN_A_PAIR = ("worse", "not compared", "worse (known)", "not compared", "fixed", "changed", "identical")
-_ALONE = ("fails", "not checked", "fails (known)", "not checked", "", "", "passes")
+_WORDS = {
+    Rating.WORSE: ("worse", "fails"),
+    Rating.UNTOLD: ("not compared", "not checked"),
+    Rating.WRONG: ("already wrong", "lost"),
+    Rating.KNOWN_WORSE: ("worse (known)", "fails (known)"),
+    Rating.KNOWN_UNTOLD: ("not compared (known)", "not checked (known)"),
+    Rating.KNOWN_WRONG: ("already wrong (known)", "lost (known)"),
+    Rating.FIXED: ("fixed", ""),
+    Rating.CHANGED: ("changed", ""),
+    Rating.IDENTICAL: ("identical", "passes"),
+    Rating.APART: ("beyond both", "beyond it"),
+}
+"""In a pair, and for a toolchain that stands alone."""
 
 
 @dataclass(frozen=True, slots=True)
 class Rated:
     """Some steps of one case."""
 
-    rating: Rating
     lead: Step
-    """The one that gave the rating."""
-    steps: tuple[Step, ...]
+    decision: Decision
+    """The lead's, which is the least reassuring."""
+    decided: tuple[tuple[Step, Decision], ...]
+
+    @property
+    def rating(self) -> Rating:
+        return self.decision.rating
 
     @property
     def word(self) -> str:
@@ -43,29 +43,12 @@ class Rated:
 
 
 def rating_word(rating: Rating, step: Step) -> str:
-    return (_IN_A_PAIR if step.before else _ALONE)[rating - 1]
-
-
-def rating_of(step: Step, strict: bool) -> Rating:
-    fails = step.trouble or (step.before is None and step.run.status.faulty)
-    if fails and not step.run.known:
-        return Rating.WORSE
-    if step.not_judged or (strict and step.not_compared):
-        return Rating.BLOCKING
-    if fails:
-        return Rating.KNOWN
-    identical = step.difference.outputs is Agreement.IDENTICAL
-    # Noise that hides whether A and B are right does not hide that they are the same.
-    if step.gap and not (identical and step.gap[0] is Gap.INCONCLUSIVE):
-        return Rating.NOT_COMPARED
-    if step.before is None or (identical and step.change is Change.SAME):
-        return Rating.IDENTICAL
-    return Rating.FIXED if step.change is Change.FIXED else Rating.CHANGED
+    return _WORDS[rating][step.before is None]
 
 
 def rated_models(run: Run) -> list[Rated]:
     """The least reassuring first, and among equals the one whose outputs moved furthest."""
-    return sorted(_rated_by(run, lambda step: step.case.position), key=lambda each: _order(each.rating, each.lead))
+    return sorted(_rated_by(run, lambda step: step.case.position), key=lambda each: _order(each.lead, each.decision))
 
 
 def rated_pairs(run: Run) -> list[Rated]:
@@ -74,14 +57,11 @@ def rated_pairs(run: Run) -> list[Rated]:
 
 
 def _rated_by(run: Run, key: Callable[[Step], Hashable]) -> list[Rated]:
-    groups: dict[Hashable, list[tuple[Rating, Step]]] = defaultdict(list)
-    for step in run.tested_steps:
-        groups[key(step)].append((rating_of(step, run.header.strict), step))
-    return [
-        Rated(*min(group, key=lambda item: _order(*item)), tuple(step for _, step in group))
-        for group in groups.values()
-    ]
+    groups: dict[Hashable, list[tuple[Step, Decision]]] = defaultdict(list)
+    for step, decision in run.decided:
+        groups[key(step)].append((step, decision))
+    return [Rated(*min(group, key=lambda item: _order(*item)), tuple(group)) for group in groups.values()]
 
 
-def _order(rating: Rating, step: Step) -> tuple[object, ...]:
-    return rating, urgency(step) if step.trouble else (), 0 if step.trouble else -(step.difference.size or 0)
+def _order(step: Step, decision: Decision) -> tuple[object, ...]:
+    return decision.rating, urgency(step) if step.trouble else (), 0 if step.trouble else -(step.difference.size or 0)

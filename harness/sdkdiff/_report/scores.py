@@ -2,7 +2,8 @@
 
 from sdkdiff._report.formats import TextTable, number
 from sdkdiff._report.sides import Sides
-from sdkdiff._runs.run import Run, Step
+from sdkdiff._runs.run import Run
+from sdkdiff._runs.steps import Step
 
 
 def scored_steps(run: Run) -> list[Step]:

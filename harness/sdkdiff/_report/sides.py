@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sdkdiff._runs.records import Header, RunRecord
-from sdkdiff._runs.run import Step
+from sdkdiff._runs.steps import Step
 
 
 @dataclass(frozen=True)

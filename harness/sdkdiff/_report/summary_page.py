@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from sdkdiff._report import markdown
+from sdkdiff._report.advice import ALREADY_WRONG, CauseText
 from sdkdiff._report.content import Content
 from sdkdiff._report.formats import TextTable, counted, shorten
 from sdkdiff._report.model_table import legend
@@ -20,8 +21,10 @@ def summary_page(content: Content) -> str:
     parts = [f"# {markdown.escape(content.conclusion)}"]
     parts.append("\n".join(f"- **{mark}** = {markdown.escape(label)}" for mark, label in content.sides.named))
     parts += (f"**{markdown.escape(tally)}**" for tally in content.tallies)
+    parts += map(markdown.escape, content.context)
     parts += _list("Not checked", content.not_checked)
-    parts += _causes(content)
+    parts += _causes(content.causes_title, content.cause_texts(_MOST_CAUSES), len(content.causes))
+    parts += _causes(ALREADY_WRONG, content.already_wrong[:_MOST_CAUSES], len(content.already_wrong))
     models = dataclasses.replace(content.model_table, footnote=legend(content.sides))
     parts += _table(models, "report.html", _MOST_MODELS)
     parts += _table(content.scores(), "changes.csv")
@@ -37,13 +40,14 @@ def summary_page(content: Content) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _causes(content: Content) -> list[str]:
-    parts = [f"## {content.causes_title}"] * bool(content.causes)
-    for cause in content.cause_texts(_MOST_CAUSES):
+def _causes(title: str, shown: Sequence[CauseText], count: int) -> list[str]:
+    parts = [f"## {title}"] if shown else []
+    for cause in shown:
         parts.append(f"**{_line(cause.heading)}**")
         parts += [*map(_line, cause.lines), markdown.code_block(cause.command, "sh")]
-    more = len(content.causes) - _MOST_CAUSES
-    return parts + [f"`report.html` has {counted(more, 'more cause')}."] * (more > 0)
+    if more := count - len(shown):
+        parts.append(f"`report.html` has {counted(more, 'more cause')}.")
+    return parts
 
 
 def _table(table: TextTable, rest_is_in: str, most: int = _MOST_ROWS) -> list[str]:

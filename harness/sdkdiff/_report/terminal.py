@@ -9,10 +9,12 @@ from pathlib import Path
 
 from rich.console import Console
 
+from sdkdiff._report.advice import ALREADY_WRONG, CauseText
 from sdkdiff._report.content import Content
-from sdkdiff._report.formats import TextTable, counted, printable
+from sdkdiff._report.formats import TextTable, command_line, counted, printable
 from sdkdiff._report.scores import scores_matter
 from sdkdiff._runs.causes import Basis
+from sdkdiff._runs.run import Answer
 
 _Line = tuple[str, str]
 """Text, and its style."""
@@ -43,7 +45,13 @@ def console() -> Console:
 def print_run(content: Content, folder: Path) -> None:
     out = console()
     width = out.width
-    lines = [*_answer(content, width), *_causes(content, width), *_tables(content, width), _BLANK]
+    lines = [
+        *_answer(content, width),
+        *_causes(content, width),
+        *_already_wrong(content, width, folder),
+        *_tables(content, width),
+        _BLANK,
+    ]
     end = [*((line, "dim") for line in content.from_cache), (printable(f"Report: {folder / 'report.html'}"), "")]
     lines += _asides(content, width, _SCREEN_LINES - len(lines) - len(end))
     _print(out, lines + end)
@@ -67,8 +75,8 @@ def _answer(content: Content, width: int) -> Iterator[_Line]:
     named = [printable(f"{mark} = {label}") for mark, label in content.sides.named]
     together = "    ".join(named)
     yield from ((line, "") for line in ([together] if len(together) <= width else named))
-    for tally in content.tallies:
-        yield from _wrapped(tally, width)
+    for line in (*content.tallies, *content.context):
+        yield from _wrapped(line, width)
     if unchecked := content.not_checked:
         yield from (_BLANK, ("Not checked", "bold"))
     for line in unchecked:
@@ -78,14 +86,26 @@ def _answer(content: Content, width: int) -> Iterator[_Line]:
 def _causes(content: Content, width: int) -> Iterator[_Line]:
     new = sum(cause.basis is not Basis.KNOWN_ISSUE for cause in content.causes)
     shown = content.cause_texts(max(_CAUSES_SHOWN, min(new, _NEW_CAUSES_SHOWN)))
+    yield from _cause_lines(content.causes_title, shown, len(content.causes), width)
+
+
+def _already_wrong(content: Content, width: int, folder: Path) -> Iterator[_Line]:
+    causes = content.already_wrong
+    yield from _cause_lines(ALREADY_WRONG, causes[:_CAUSES_SHOWN], len(causes), width)
+    if content.run.answer is Answer.ALREADY_WRONG:
+        yield f"{_GAP}To upgrade all the same, list it as a known issue:", ""
+        yield from ((line, "cyan") for line in _continued(command_line("accept", str(folder)), width, _GAP * 2))
+
+
+def _cause_lines(title: str, shown: Sequence[CauseText], count: int, width: int) -> Iterator[_Line]:
     if shown:
-        yield from (_BLANK, (content.causes_title, "bold"))
+        yield from (_BLANK, (title, "bold"))
     for cause in shown:
         yield from _wrapped(cause.heading, width, "yellow" if cause.known else "red", _GAP, _LINES_OF_A_REASON)
         for line in cause.lines:
             yield from _wrapped(line, width, indent=_GAP * 2, most=_LINES_OF_A_REASON)
         yield from ((line, "cyan") for line in _continued(cause.command, width, _GAP * 2))
-    if more := len(content.causes) - len(shown):
+    if more := count - len(shown):
         yield f"{_GAP}... and {counted(more, 'more cause')} in report.md", "dim"
 
 

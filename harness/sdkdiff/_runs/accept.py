@@ -3,6 +3,7 @@
 import glob
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,35 +14,52 @@ from sdkdiff._check.failure import symptom_of
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Worse
 from sdkdiff._core.textfiles import read_text
+from sdkdiff._runs.decision import gaps
 from sdkdiff._runs.known import KNOWN_FORMAT, Issue, KnownIssues, read_known_file
 from sdkdiff._runs.listing import wrong_outputs
-from sdkdiff._runs.run import Run, Step
+from sdkdiff._runs.run import Run
+from sdkdiff._runs.steps import Step
+from sdkdiff._verdict.health import lost_in_words
 
 _NEW_FILE = f"format = {KNOWN_FORMAT}\ninclude_builtin = true\n"
 
 
 def accept(run: Run, path: Path, reason: str, link: str) -> int:
-    """Append an entry for each new trouble of `run` that is not there yet. Returns how many were added."""
+    """Append an entry for all that stands in the way of `run` and is not there yet. Returns how many were added."""
     listed = read_known_file(path).issue if path.exists() else ()
     have = [issue.model_dump(exclude={"reason", "link"}) for issue in listed]
     text, added = read_text(path) if path.exists() else _NEW_FILE, 0
-    for step in filter(lambda step: step.new_trouble, run.troubles):
-        for fault in step.run.faults:
-            entry = _entry(run, step, fault)
+    for step, decision in run.decided:
+        for entry, reported in _entries(run, step) if decision.rating.blocks else ():
+            entry = {"case": glob.escape(step.case.name), "toolchain": run.side(step.run).name, **entry}
             if (key := Issue(**entry).model_dump(exclude={"reason", "link"})) not in have:
                 have.append(key)
-                entry.update(reason=reason or fault.reason, link=link)
+                entry.update(reason=reason or reported, link=link)
                 text, added = text.rstrip("\n") + "\n\n[[issue]]\n" + tomli_w.dumps(entry), added + 1
     if added:
         _replace_if_valid(path.resolve(), text)
     return added
 
 
-def _entry(run: Run, step: Step, fault: Loss) -> dict[str, Any]:
+def _entries(run: Run, step: Step) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each with what the run reported."""
+    record, variant = step.run, {"variant": step.run.variant}
+    if (step.trouble or step.is_already_wrong) and not record.known:
+        for fault in record.faults:
+            yield variant | _of_fault(step, fault), fault.reason
+    if step.is_already_wrong and record.status.passing and not step.listing_of_lost:
+        for name, damage in record.verdict.lost.items():
+            yield variant | {"lost": name} | _of_size(damage.size), lost_in_words({name: damage})
+    # What a run did not get to is no property of the model.
+    for gap, reason in () if run.header.stopped else gaps(step):
+        if not step.listing_of_gap(gap):
+            yield variant | {"unchecked": str(gap)}, reason
+
+
+def _of_fault(step: Step, fault: Loss) -> dict[str, Any]:
     """Narrow enough that a graver or much larger fault in the same place is new."""
     record, verdict = step.run, step.run.verdict
-    entry: dict[str, Any] = {"case": glob.escape(step.case.name), "toolchain": run.side(record).name}
-    entry["variant"] = record.variant
+    entry: dict[str, Any] = {}
     if fault.kind is not Worse.VALUES or record.status.passing:
         entry["worse"] = str(fault.kind)
     if fault.kind is Worse.VALUES:
@@ -53,9 +71,11 @@ def _entry(run: Run, step: Step, fault: Loss) -> dict[str, Any]:
             "nodes": not outputs and fault.nodes,
         }
         entry.update({key: value for key, value in found.items() if value})
-    if fault.size is not None and math.isfinite(fault.size):
-        entry["size"] = float(f"{fault.size:.3g}")
-    return entry
+    return entry | _of_size(fault.size)
+
+
+def _of_size(size: float | None) -> dict[str, float]:
+    return {"size": float(f"{size:.3g}")} if size is not None and math.isfinite(size) else {}
 
 
 def _replace_if_valid(path: Path, text: str) -> None:

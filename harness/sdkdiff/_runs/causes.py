@@ -9,7 +9,8 @@ from enum import Enum, auto
 from sdkdiff._check.failure import COLLAPSED, symptom_of
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._runs.factors import factor_members, rank_factors
-from sdkdiff._runs.run import Run, Step
+from sdkdiff._runs.run import Run
+from sdkdiff._runs.steps import Step
 from sdkdiff._verdict.verdict import Symptom
 
 MOST_DRAWN = 50
@@ -70,7 +71,7 @@ def causes(run: Run) -> list[Cause]:
 
 def worth_drawing(run: Run) -> list[Step]:
     """One trouble for each cause, then a second for each, and so on. Other failures get the room that is left."""
-    others = [step for step in run.tested_steps if step.run.status.faulty and not step.trouble]
+    others = [step for step, _ in run.decided if step.run.shows_a_fault and not step.trouble]
     in_turn = (
         step
         for group in (run.troubles, others)
@@ -119,6 +120,8 @@ def _symptom(step: Step) -> str:
     run, kind = step.run, next((fault.kind for fault in step.run.faults), Worse.VALUES)
     if kind is not Worse.VALUES:
         return _IN_WORDS[kind]
+    if run.status.passing and run.verdict.lost:
+        return "a lost output"
     if run.status.passing or run.status is Status.BROKEN:
         return "more error than on A" if run.status.passing else "other outputs than A's"
     return _IN_WORDS.get(symptom_of(run.verdict) or run.status, run.status) + f" at {run.stage}" * bool(run.stage)

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from sdkdiff._cases.case import Case, CaseRef
+from sdkdiff._check.agreement import furthest_apart
 from sdkdiff._check.checker import Checker
-from sdkdiff._check.gaps import furthest_apart
 from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.errors import OUR_BUG, UsageError
 from sdkdiff._core.outcome import Array, Outcome
@@ -20,8 +20,9 @@ from sdkdiff._diagnose.patterns import describe_error
 from sdkdiff._runs.kept import read_outcome
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import Detail, RunRecord
-from sdkdiff._runs.run import Step
+from sdkdiff._runs.steps import Step
 from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._verdict.statistics import distance
 
 _LOG = logging.getLogger(__name__)
 _LOG_CHARACTERS = 4000
@@ -113,10 +114,7 @@ def _by_layer(
 
 
 def _absolute_error(actual: Array, expected: Array) -> Array:
-    got, want = actual.astype(np.float64), expected.astype(np.float64)
-    with np.errstate(all="ignore"):
-        error = np.nan_to_num(np.abs(got - want), nan=np.inf, posinf=np.inf)
-    return np.where((got == want) | (np.isnan(got) & np.isnan(want)), 0.0, error)
+    return distance(actual.astype(np.float64), expected.astype(np.float64))
 
 
 def _as_planes(error: Array) -> Array:

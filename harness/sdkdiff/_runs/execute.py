@@ -26,7 +26,8 @@ from sdkdiff._runs.measuring import CostWork, check_measurable, pairs_per_case
 from sdkdiff._runs.parts import content_digest
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import CaseRecord, Header
-from sdkdiff._runs.run import Run, Step
+from sdkdiff._runs.run import Run
+from sdkdiff._runs.steps import Step
 from sdkdiff._runs.work import CaseWork, Given, not_judged
 from sdkdiff._toolchains import recorded
 from sdkdiff._toolchains.pool import PoolClosed

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
-from sdkdiff._runs.run import Step
+from sdkdiff._runs.steps import Step
 
 _FACTORS_TO_COMBINE = 8
 _GAIN_FOR_A_PAIR = 0.05

@@ -66,8 +66,10 @@ def trends(history: pd.DataFrame) -> pd.DataFrame:
 
 
 def _standing(status: str, change: str) -> Status:
-    """A run that is worse than A counts as failing, and one that only A vouches for as passing."""
+    """A run that is worse than A, or lost, counts as failing, and one that only A vouches for as passing."""
     if change == Change.REGRESSED and not Status(status).faulty and status != Status.UNSUPPORTED:
+        return Status.MISMATCH
+    if change == Change.STILL_FAILING and Status(status).passing:
         return Status.MISMATCH
     return Status.PASS if change in (Change.SAME, Change.DRIFTED) else Status(status)
 

@@ -17,7 +17,7 @@ from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._core.paths import data_dir
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._core.textfiles import Schema, check_format, read_toml, validate
-from sdkdiff._runs.listing import Listing
+from sdkdiff._runs.listing import Gap, Listing
 from sdkdiff._runs.plan import Plan, Slot
 from sdkdiff._runs.records import CaseRecord, RunRecord
 from sdkdiff._toolchains import catalogue
@@ -40,6 +40,8 @@ class Issue(Schema):
     symptom: str | tuple[str, ...] = ()
     outputs: str | tuple[str, ...] = ()
     nodes: str | tuple[str, ...] = ()
+    lost: str | tuple[str, ...] = ()
+    unchecked: str | tuple[str, ...] = ()
     size: float | None = Field(default=None, ge=0)
     reason: str = ""
     workaround: str = ""
@@ -133,7 +135,7 @@ def _listings(entries: Sequence[tuple[str, _Entry]], run: RunRecord, slot: Slot)
         facts = _as_tuple(entry.issue.when)
         if (not facts or not set(facts).isdisjoint(run.facts)) and entry.applies_to(slot):
             # An entry that depends on A says nothing when B is compared with another.
-            expects = not entry.issue.worse and entry.expects_failure_of(slot.typed)
+            expects = not (entry.issue.worse or entry.issue.unchecked) and entry.expects_failure_of(slot.typed)
             yield dataclasses.replace(entry.listing, entry=f"{entry.listing.entry} {pattern}", expects_failure=expects)
 
 
@@ -203,17 +205,23 @@ def _listing(entry: str, issue: Issue) -> Listing:
     symptoms = [word.strip().lower() for word in _as_tuple(issue.symptom)]
     if set(statuses) == {Status.MISMATCH}:  # Otherwise it can be a stage, and drivers name their own.
         symptoms = _chosen("symptom", issue.symptom, [*Symptom, COLLAPSED])
+    lost, unchecked = _as_tuple(issue.lost), _chosen("unchecked", issue.unchecked, list(Gap))
+    names_a_failure = any((issue.status, issue.worse, issue.symptom, issue.outputs, issue.nodes))
+    # One that names nothing allows every failure, and to be lost is one.
+    is_blanket = not (names_a_failure or lost or unchecked or issue.size is not None)
     return Listing(
         entry,
         issue.reason,
         issue.link,
         tuple(map(Status, statuses)),
-        tuple(map(Worse, worse)) or (Worse.VALUES,),
+        tuple(map(Worse, worse)) or (() if (lost or unchecked) and not names_a_failure else (Worse.VALUES,)),
         tuple(symptoms),
         _as_tuple(issue.outputs),
         _as_tuple(issue.nodes),
         issue.size,
         workaround=issue.workaround,
+        lost=("*",) if is_blanket else lost,
+        unchecked=tuple(map(Gap, unchecked)),
     )
 
 

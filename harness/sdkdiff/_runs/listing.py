@@ -1,11 +1,13 @@
 """What one known issue covers: the fault that was accepted, and none that is graver, larger or elsewhere."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from sdkdiff._check.costs.records import Cost
 from sdkdiff._check.difference import Loss
 from sdkdiff._check.failure import symptom_of
 from sdkdiff._core.status import Status, Worse
+from sdkdiff._verdict.health import Damage
 from sdkdiff._verdict.verdict import Verdict
 
 _ROOM = 2.0
@@ -14,15 +16,26 @@ _ROOM_FOR_OFFLOAD = 0.1
 """As a share of all the work: as much again as makes a regression."""
 
 
+class Gap(StrEnum):
+    """The kinds of evidence that can be missing."""
+
+    RESULT = "result"
+    OFFLOAD = "offload"
+    PLACEMENT = "placement"
+    LABELS = "labels"
+    COST = "cost"
+
+
 @dataclass(frozen=True, slots=True)
 class Listing:
-    """An entry of a known-issues file, kept with the run so that `merge` can apply it. Empty fields allow anything."""
+    """An entry of a known-issues file, kept with the run so that `merge` can apply it."""
 
     entry: str
     """Tells entries, and the case patterns of one entry, apart."""
     reason: str
     link: str = ""
     statuses: tuple[Status, ...] = ()
+    """Empty, like `symptoms`, `outputs` and `nodes`, allows any."""
     worse: tuple[Worse, ...] = (Worse.VALUES,)
     symptoms: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
@@ -31,6 +44,13 @@ class Listing:
     expects_failure: bool = False
     """A pass of this run would show that the issue is fixed."""
     workaround: str = ""
+    lost: tuple[str, ...] = ()
+    """The parts of outputs, and the scores, that may be lost. `*` is any, and an output's name any part of it."""
+    unchecked: tuple[Gap, ...] = ()
+
+    def covers_lost(self, name: str, damage: Damage) -> bool:
+        is_named = not {"*", name, damage.output}.isdisjoint(self.lost)
+        return is_named and (self.size is None or damage.size <= _ROOM * self.size)
 
     def covers(self, fault: Loss, verdict: Verdict, stage: str) -> bool:
         if fault.kind not in self.worse or (self.statuses and verdict.status not in self.statuses):

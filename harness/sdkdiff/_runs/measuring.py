@@ -12,7 +12,7 @@ from sdkdiff._check.costs.records import CostComparison
 from sdkdiff._core.errors import OUR_BUG, UsageError
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import CaseRecord, Explained, RunRecord
-from sdkdiff._runs.run import Step, steps_of
+from sdkdiff._runs.steps import Step, steps_of
 from sdkdiff._toolchains.sweeps import Variant
 
 _LOG = logging.getLogger(__name__)

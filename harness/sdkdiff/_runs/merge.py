@@ -5,9 +5,11 @@ import itertools
 import shutil
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
-from sdkdiff._check.settle import Evidence, settle
+from sdkdiff._check.checked import Judged
+from sdkdiff._check.settle import settle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._runs.folder import HEADER_FILE, read_run
@@ -48,19 +50,25 @@ def _compared(case: CaseRecord, header: Header, folder: Path) -> CaseRecord:
     for _, grouped in itertools.groupby(case.runs, lambda run: (header.sides[run.side].group, run.variant)):
         row = list(grouped)
         if len(row) > 1:
-            results = settle([_evidence(run, folder) for run in row], len(case.operators), strict=header.strict)
-            row = [dataclasses.replace(run, **vars(result)) for run, result in zip(row, results, strict=True)]
+            judged = [_judged(run, folder) for run in row]
+            settled = settle(judged, list(case.operators.values()), partial(_layers, row), strict=header.strict)
+            row = [
+                dataclasses.replace(run, verdict=found.verdict, layers=found.layers, difference=found.difference)
+                for run, found in zip(row, settled, strict=True)
+            ]
         runs += row
     return dataclasses.replace(case, runs=tuple(runs))
 
 
-def _evidence(run: RunRecord, folder: Path) -> Evidence:
-    def layers(thorough: bool) -> Layers | None:
-        return run.layers if thorough or not run.layers else run.layers.singly
-
+def _judged(run: RunRecord, folder: Path) -> Judged:
     outcome = read_outcome(folder / run.outcome_file) if run.outcome_file else Outcome()
     marks = None if run.score is None else read_marks(folder / run.outcome_file)
-    return Evidence(outcome, run.verdict, run.offload, layers, marks)
+    return Judged(outcome=outcome, verdict=run.verdict, setup=run.setup, offload=run.offload, marks=marks)
+
+
+def _layers(row: Sequence[RunRecord], at: int, thorough: bool) -> Layers | None:
+    layers = row[at].layers
+    return layers if thorough or not layers else layers.singly
 
 
 def _parts_in(folder: Path) -> list[Path]:

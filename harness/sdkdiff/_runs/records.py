@@ -2,16 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from sdkdiff._check.checked import Setup
 from sdkdiff._check.difference import Difference, Loss
 from sdkdiff._check.offload import Offload
+from sdkdiff._check.root_cause import RootCause
 from sdkdiff._core.outcome import NodePlacement
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._runs.listing import Listing
 from sdkdiff._verdict.layers import Layers
 from sdkdiff._verdict.verdict import Verdict
 
-RUN_FORMAT = 2
+RUN_FORMAT = 3
+
+_GAVE_OUTPUTS = (Status.PASS, Status.MISMATCH, Status.FLAKY)
+"""An `inconclusive` run may be a compile that ran nothing."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,30 @@ class Header:
     format: int = RUN_FORMAT
 
 
+class Box(NamedTuple):
+    """Its edges are in fractions of the picture."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+    label: float
+    score: float
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    """One of a detector's pictures."""
+
+    name: str
+    picture: str
+    """A small JPEG file in base 64."""
+    aspect: float
+    """Its width over its height."""
+    boxes: tuple[Box, ...]
+    """The reference's."""
+
+
 @dataclass(frozen=True, slots=True)
 class RunRecord:
     """One case on one toolchain in one variant."""
@@ -91,10 +121,28 @@ class RunRecord:
     """From the run of the toolchain before it."""
     score: float | None = None
     """On the case's labels."""
+    setup: Setup = field(default_factory=Setup)
+    root_cause: RootCause | None = None
+    """Of a user's model that is already wrong."""
+    boxes: tuple[tuple[Box, ...], ...] = ()
+    """In each of the case's scenes."""
 
     @property
     def status(self) -> Status:
         return self.verdict.status
+
+    @property
+    def gave_outputs(self) -> bool:
+        return bool(self.outputs_digest or self.verdict.metrics or self.status in _GAVE_OUTPUTS)
+
+    @property
+    def health(self) -> str:
+        """Empty where there was nothing to measure."""
+        return "" if self.verdict.health is None else "lost" if self.verdict.lost else "ok"
+
+    @property
+    def shows_a_fault(self) -> bool:
+        return self.status.faulty or bool(self.verdict.lost)
 
     @property
     def faults(self) -> tuple[Loss, ...]:
@@ -180,3 +228,4 @@ class CaseRecord:
     """Of the labelled items whose results changed, by name: small JPEG files in base 64."""
     samples: tuple[int, ...] = ()
     """If it is a long set, the numbers of the samples that were judged, in the order of the kept outputs."""
+    scenes: tuple[Scene, ...] = ()

@@ -8,12 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from sdkdiff._check.change import moved_nodes
 from sdkdiff._check.costs.records import Cost
+from sdkdiff._check.settle import moved_nodes
 from sdkdiff._core.status import Change, Status
 from sdkdiff._runs.cost_table import RATIO_COLUMNS, cost_table
+from sdkdiff._runs.decision import decide
 from sdkdiff._runs.factors import factor_members, judged_steps, rank_factors
-from sdkdiff._runs.run import Run, Step
+from sdkdiff._runs.listing import Listing
+from sdkdiff._runs.run import Run
+from sdkdiff._runs.steps import Step
 from sdkdiff._verdict.metrics import MARGINS
 
 WITHIN = [f"within_{margin:g}" for margin in MARGINS]
@@ -23,6 +26,7 @@ _RUN_COLUMNS = [
     *("case", "variant", "side", "toolchain", "status", "known", "reason", "budget_ratio", "steps", *_MEASURES),
     *("symptom", "stage", "output", "precision", "offloaded_share", "emulated", "sdk_version", "notes"),
     *("task_metric", "task_score", "offloaded_work", "outputs_digest", "metric", "score", "float_score"),
+    "health",
 ]
 _SCORE_COLUMNS = ["score_a", "score_b", "score_change_low", "score_change_high"]
 _CHANGE_COLUMNS = [
@@ -151,6 +155,10 @@ class Tables:
         table = pd.DataFrame(rows, columns=_MOVE_COLUMNS)
         return table.sort_values("nodes", ascending=False, kind="stable", ignore_index=True)
 
+    @staticmethod
+    def _listing(step: Step) -> Listing | None:
+        return step.run.listing or (decide(step).listing if step.run.listings else None)
+
     def _run_row(self, step: Step) -> tuple[Any, ...]:
         run, side = step.run, self.run.side(step.run)
         verdict, found = run.verdict, run.verdict.metrics
@@ -168,22 +176,32 @@ class Tables:
             else (None, *[math.nan] * (len(_MEASURES) - 1))
         )
         return (
-            *(step.case.name, run.variant, run.side, side.name, str(run.status), run.known, verdict.reason),
+            *(
+                step.case.name,
+                run.variant,
+                run.side,
+                side.name,
+                str(run.status),
+                self._listing(step) is not None,
+                verdict.problem,
+            ),
             *(verdict.budget_ratio, verdict.steps, *measures, str(verdict.symptom or ""), run.stage, verdict.output),
             *(run.precision, run.offloaded_share, side.emulated, side.sdk_version, "; ".join(step.notes)),
             *(verdict.task_metric, verdict.task_score, run.offload and run.offload.share, run.outputs_digest),
-            *(step.case.metric, run.score, step.case.float_score),
+            *(step.case.metric, run.score, step.case.float_score, run.health),
         )
 
     def _change_row(self, step: Step) -> tuple[Any, ...]:
         assert step.before
-        run, explained, found, listing = step.run, step.explained, step.difference, step.run.listing
-        nodes = (explained and explained.nodes) or found.nodes
+        run, explained, found, listing = step.run, step.explained, step.difference, self._listing(step)
+        root = run.root_cause if not step.trouble else None
+        nodes = (explained and explained.nodes) or found.nodes or (root.nodes if root else ())
+        cause = explained.cause if explained else root.text if root else ""
         return (
             *(step.case.name, run.variant, self.run.side(step.before).name, self.run.side(run).name),
-            *(str(step.before.status), str(run.status), str(step.change), run.known, step.remark),
+            *(str(step.before.status), str(run.status), str(step.change), listing is not None, step.remark),
             *((listing.reason, listing.link) if listing else ("", "")),
-            *(explained.cause if explained else "", " ".join(nodes), (explained and explained.workaround) or ""),
+            *(cause, " ".join(nodes), (explained and explained.workaround) or ""),
             *(str(found.outputs or ""), found.size, "+".join(found.worse)),
             *map(step.costs.ratio, Cost),
             *(step.before.score, run.score, found.score and found.score.low, found.score and found.score.high),

@@ -36,7 +36,7 @@ class PastPass:
         return record, dict(stored["versions"])
 
     def remember(self, record: CaseRecord, versions: Mapping[int, str]) -> None:
-        if not (self._key and all(run.cache_key and not run.faults for run in record.runs)):
+        if not (self._key and all(run.cache_key and not (run.faults or run.verdict.lost) for run in record.runs)):
             return
         if self._content and self._content.still_holds():  # Or else its files changed while it ran.
             runs = tuple(dataclasses.replace(run, cached=True) for run in record.runs)

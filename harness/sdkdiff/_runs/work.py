@@ -4,23 +4,26 @@ import dataclasses
 import functools
 import itertools
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sdkdiff._cases.case import Case, CaseRef
-from sdkdiff._check.case_runs import CaseRuns, run_case, run_unstreamed
-from sdkdiff._check.checker import Checked, Checker
+from sdkdiff._check.checked import NOT_ABOUT_THE_SDK, Checked
+from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle
+from sdkdiff._check.pair import CaseRuns, run_case
+from sdkdiff._check.root_cause import root_cause
 from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import OUR_BUG, CaseError, SetupError, UsageError
 from sdkdiff._core.outcome import Outcome, Sample
 from sdkdiff._core.status import Status
-from sdkdiff._runs.flipped import flipped_pictures
 from sdkdiff._runs.kept import pack_outcome
 from sdkdiff._runs.plan import Plan, Slot
 from sdkdiff._runs.records import CaseRecord, Explained, RunRecord
-from sdkdiff._runs.run import Step, steps_of
+from sdkdiff._runs.scenes import with_scenes
+from sdkdiff._runs.steps import Step, steps_of
+from sdkdiff._runs.thumbnails import flipped_pictures
 from sdkdiff._runs.unchanged import PastPass
 from sdkdiff._toolchains.options import option_text
 from sdkdiff._verdict.layers import Layers
@@ -28,7 +31,6 @@ from sdkdiff._verdict.verdict import Verdict
 
 _LOG = logging.getLogger(__name__)
 _DIGEST_LENGTH = 32
-_NOT_ABOUT_THE_SDK = ("run", "dir", "python", "image", "mounts", "memory_mb")
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,13 @@ class CaseWork:
     def _run(self, checker: Checker, case: Case, record: CaseRecord) -> CaseDone:
         plan, made = self.plan, self._runs(checker, case)
         settled = made.with_layers if plan.is_apart else functools.partial(made.settled, strict=self.strict)
-        checks = zip(plan.slots, itertools.chain.from_iterable(made.cores.map(settled, plan.rows)), strict=True)
+        rows = made.cores.map(settled, [[made.wholes[at] for at in row] for row in plan.rows])
+        checks = list(itertools.chain.from_iterable(rows))
         files: dict[str, bytes] = {}
-        runs = [self._record(checker, slot, checked, made.case, files) for slot, checked in checks]
+        runs = [
+            self._record(checker, slot, checked, made.case, files)
+            for slot, checked in zip(plan.slots, checks, strict=True)
+        ]
         index = case.model.index
         record = dataclasses.replace(
             record,
@@ -111,6 +117,11 @@ class CaseWork:
                 float_score=made.float_score,
                 pictures=flipped_pictures(case, runs),
             )
+        record = with_scenes(
+            checker, dataclasses.replace(made.case, task=case.task) if made.numbers else made.case, record, checks
+        )
+        if not self.ref.builtin:
+            record = dataclasses.replace(record, runs=tuple(self._with_root_causes(checker, made, record, checks)))
         if self.explain:
             troubles = [step for step in steps_of(record, self.plan.sides) if step.trouble]
             record = dataclasses.replace(record, explained=tuple(self._explain(checker, case, s) for s in troubles))
@@ -119,12 +130,27 @@ class CaseWork:
         }
         return CaseDone(record, files, versions)
 
+    def _with_root_causes(
+        self, checker: Checker, made: CaseRuns, record: CaseRecord, checks: Sequence[Checked]
+    ) -> Iterator[RunRecord]:
+        """Of the runs that are already wrong, or that `merge` may find to be."""
+        for step, checked in zip(steps_of(record, self.plan.sides), checks, strict=True):
+            may_be = self.plan.is_apart and not checked.verdict.is_right and checked.status is not Status.BROKEN
+            given = self.given.get((step.run.variant, step.run.side))
+            if not (step.is_already_wrong or may_be):
+                yield step.run
+            elif given and given.earlier and given.earlier.root_cause:
+                yield dataclasses.replace(step.run, root_cause=given.earlier.root_cause)
+            else:
+                found = root_cause(checker, made.case, checked, functools.partial(made.layers_of, checked))
+                yield dataclasses.replace(step.run, root_cause=found)
+
     def _runs(self, checker: Checker, case: Case) -> CaseRuns:
         slots, rows = self.plan.distinct_slots, self.plan.rows
         toolchains = [slot.swept for slot in slots]
         if self.given or self.plan.is_apart:  # Their outputs are compared whole, so no sample can be left out.
-            return run_unstreamed(
-                checker, case, toolchains, rows, lambda at, held: self._whole(checker, slots[at], held)
+            return run_case(
+                checker, case, toolchains, rows, fetch=lambda at, held: self._whole(checker, slots[at], held)
             )
         return run_case(checker, case, toolchains, rows, strict=self.strict)
 
@@ -142,7 +168,7 @@ class CaseWork:
 
     def _record(self, checker: Checker, slot: Slot, checked: Checked, case: Case, files: dict[str, bytes]) -> RunRecord:
         outcome, outcome_file = checked.outcome, ""
-        if self._keeps_all or not checked.status.passing or (checked.difference and checked.difference.losses):
+        if self._keeps_all or not checked.verdict.is_right or (checked.difference and checked.difference.losses):
             outcome_file = f"outcomes/{digest(case.name, slot.side, slot.swept.name)[:16]}.npz"
             if outcome_file not in files:
                 files[outcome_file] = pack_outcome(
@@ -155,7 +181,7 @@ class CaseWork:
             verdict=checked.verdict,
             stage=outcome.failure.stage if outcome.failure else "",
             precision=str(outcome.numerics.precision),
-            options={key: option_text(value) for key, value in options if key not in _NOT_ABOUT_THE_SDK},
+            options={key: option_text(value) for key, value in options if key not in NOT_ABOUT_THE_SDK},
             placement=outcome.placement,
             facts=outcome.facts,
             notes=outcome.notes,
@@ -167,6 +193,7 @@ class CaseWork:
             layers=checked.layers,
             difference=checked.difference,
             score=checked.marks.score if checked.marks else None,
+            setup=checked.setup,
         )
 
     def _explain(self, checker: Checker, case: Case, step: Step) -> Explained:

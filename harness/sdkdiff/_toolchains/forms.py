@@ -12,7 +12,7 @@ from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.randomness import draws_random_numbers
 from sdkdiff._graph.static import describe_graph, static_model, with_inner_shapes
-from sdkdiff._graph.value_types import input_types
+from sdkdiff._graph.value_types import input_types, precision_of_constants
 from sdkdiff._toolchains import catalogue
 from sdkdiff._toolchains.options import Form
 from sdkdiff._toolchains.quantiser import Quantiser
@@ -122,10 +122,13 @@ def _as_qdq(toolchain: Toolchain, case: Case, quantiser: Quantiser) -> tuple[byt
     """The model, and the start of the job's report."""
     options = toolchain.options
     asked = toolchain.numerics.precision
+    if any(is_quantised_op(node.op_type) for node in case.model.index.nodes):
+        report: dict[str, Any] = {"notes": ["the model is quantised already, so it ran as it is"]}
+        if not asked.is_fixed_point and any(node.op_type == "QuantizeLinear" for node in case.model.index.nodes):
+            report["numerics"] = {"precision": precision_of_constants(case.model).value}
+        return _static(case).to_bytes(), report
     if not asked.is_fixed_point:
         return _static(case).to_bytes(), {"numerics": {"uses_encodings": False}}
-    if any(is_quantised_op(node.op_type) for node in case.model.index.nodes):
-        return _static(case).to_bytes(), {"notes": ["the model is quantised already, so it ran as it is"]}
     widened = listed if isinstance(listed := options.get("tensors_16bit"), tuple) else ()
     widths = {"bits": asked.activations.bits, "weight_bits": asked.weights.bits}
     answer = quantiser.quantise(case, {**widths, "per_channel": bool(options.get("per_channel")), "widen": widened})

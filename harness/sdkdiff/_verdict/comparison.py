@@ -17,6 +17,7 @@ from sdkdiff._verdict import limits
 from sdkdiff._verdict.budget import Budget, Budgets, NoBudget, estimated_noise
 from sdkdiff._verdict.budgeted import by_budget
 from sdkdiff._verdict.finding import Finding
+from sdkdiff._verdict.latitude import shortcuts_of
 from sdkdiff._verdict.metrics import measure
 from sdkdiff._verdict.noise import Effort, Noise
 from sdkdiff._verdict.precisions import coarsest, coarsest_of
@@ -59,7 +60,8 @@ class Comparison:
         self._notes: list[str] = []
         self._known: dict[tuple[Effort, tuple[str, ...]], Budget] = {}
         is_large = case.model.size + size_of(standard.expected) > _SLOW_TO_SIMULATE
-        self._effort = Effort.QUICK if is_large and coarsest_of(standard.numerics).is_quantised else Effort.USUAL
+        starts_quick = is_large and (coarsest_of(standard.numerics).is_quantised or shortcuts_of(case.model))
+        self._effort = Effort.QUICK if starts_quick else Effort.USUAL
         self._doubted: dict[str, tuple[Sequence[Array], Target]] = {}
         self._unanswered: list[str] = []
         self.actual = [dict(sample) for sample in actual]
@@ -144,7 +146,8 @@ class Comparison:
             self._doubted[name] = (arrays, target)
         if finding.failed and noise.shape_varies:
             return Finding(name, insensitive=True, noisy=True)
-        return dataclasses.replace(finding, noisy=False) if self._float32 and not finding.failed else finding
+        is_float_noise = self._float32 and not (finding.failed or noise.quantised)
+        return dataclasses.replace(finding, noisy=False) if is_float_noise else finding
 
     def _noise(self, name: str, target: Target, doubted: tuple[str, ...]) -> Noise:
         noise = self._budget(self._effort, doubted).get(name)
@@ -152,6 +155,7 @@ class Comparison:
             return noise
         model, precision = self._case.model, coarsest_of(self._standard.numerics)
         precision = coarsest(precision, Precision.BFLOAT16) if uses_bfloat16(model) else precision
+        precision = coarsest(precision, *(Precision(each.name.lower()) for each in shortcuts_of(model)))
         return estimated_noise(target, precision, len(model.index.live_nodes))
 
     def _budget(self, effort: Effort, only: tuple[str, ...]) -> Budget:

@@ -1,17 +1,19 @@
-"""The size of one output's error, in the few numbers that it takes to hold B's to A's."""
+"""The size of one output's error, in the few numbers that it takes to hold B's to A's.
+
+Every figure that sdkdiff gives of an error is made of the same `distance` of each value.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from sdkdiff._core.numerics import NumberFormat
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._verdict.statistics import agree, dot, flat
+from sdkdiff._verdict.statistics import SMALLEST_NORMAL, Target, blocks, distance, dot, finite_size, flat
 
-_CHUNK = 1 << 18
-"""In elements. Working in float64 on a whole large tensor would take several times its memory."""
 _SAMPLED_VALUES = 4096
 _FEWEST_VALUES_TO_COLLAPSE = 3
 _FRACTION_BITS = {NumberFormat.FLOAT32: 23, NumberFormat.FLOAT16: 10, NumberFormat.BFLOAT16: 7, NumberFormat.FLOAT8: 3}
@@ -60,7 +62,7 @@ def error_size(
         return ErrorSize(changed / size, count=changed)
     signal = noise = fourth = along = low = high = 0.0
     with np.errstate(all="ignore"):
-        for right, error in _chunks(actual, expected):
+        for right, error in _errors(actual, expected):
             squares = error * error
             signal, noise = signal + dot(right, right), noise + float(squares.sum())
             fourth, along = fourth + dot(squares, squares), along + dot(error, right)
@@ -74,6 +76,40 @@ def error_size(
     return ErrorSize(math.sqrt(noise / signal), along / signal, count, rounding)
 
 
+def relative_error(actual: Sequence[Sample], expected: Sequence[Sample], name: str) -> float:
+    """The `rms` of one tensor over all samples. Infinite if it is missing or of another size."""
+    return error_size(*pair).rms if (pair := paired(name, actual, expected)) else math.inf
+
+
+class Gap(NamedTuple):
+    """The error of one sample, which is quick to work out. Infinite for another shape or type."""
+
+    rms: float
+    largest: float
+    relative: float
+    """The largest beside its own value, which shows a fault among small values next to large ones."""
+
+
+def gap(got: Array | None, want: Array) -> Gap:
+    if got is None or got.size != want.size or _form(got) != _form(want):
+        return Gap(math.inf, math.inf, math.inf)
+    if want.dtype.kind in "OUS":
+        share = float(Target([want]).differs([got]).mean()) if want.size else 0.0
+        return Gap(share, share, share)
+    squares = largest = relative = 0.0
+    typical = Target([want]).median + SMALLEST_NORMAL
+    with np.errstate(over="ignore"):
+        for values, right in blocks([got], [want]):
+            error = distance(values, right)
+            squares, largest = squares + dot(error, error), max(largest, float(error.max(initial=0)))
+            relative = max(relative, float((error / (finite_size(right) + typical)).max(initial=0)))
+    return Gap(math.sqrt(squares / (want.size or 1)), largest, relative)
+
+
+def _form(array: Array) -> tuple[object, ...]:
+    return "text" if array.dtype.kind in "OUS" else array.dtype, *(size for size in array.shape if size != 1)
+
+
 def _distinct_errors(actual: Sequence[Array], expected: Sequence[Array]) -> float:
     """The plain background of a picture is one value many times over, and so is its error: that counts as one."""
     stride = sum(array.size for array in expected) // _SAMPLED_VALUES | 1
@@ -85,16 +121,13 @@ def _distinct_errors(actual: Sequence[Array], expected: Sequence[Array]) -> floa
         return float(energies.sum()) ** 2 / spread if 0 < (spread := dot(energies, energies)) < math.inf else math.inf
 
 
-def _chunks(actual: Sequence[Array], expected: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
-    """The right values and the error, both 0 where the two sides agree on NaN or Inf."""
-    for got, want in zip(actual, expected, strict=True):
-        got, want = got.reshape(-1), want.reshape(-1)
-        for start in range(0, want.size, _CHUNK):
-            values, right = (array[start : start + _CHUNK].astype(np.float64) for array in (got, want))
-            error = values - right
-            if not math.isfinite(error.sum()):
-                right, error = np.where(np.isfinite(right), right, 0.0), np.where(agree(values, right), 0.0, error)
-            yield right, error
+def _errors(actual: Sequence[Array], expected: Sequence[Array]) -> Iterator[tuple[Array, Array]]:
+    """The right values, with 0 for NaN and Inf, and the `distance` from them with its sign."""
+    for got, want in blocks(actual, expected):
+        error = got - want
+        if not math.isfinite(error.sum()):
+            want, error = np.where(np.isfinite(want), want, 0.0), np.copysign(distance(got, want), error)
+        yield want, error
 
 
 def _rounding(stored_as: NumberFormat, span: float, mean_square: float) -> float:

@@ -1,5 +1,6 @@
 """What comparing one output showed."""
 
+import math
 from dataclasses import dataclass
 
 from sdkdiff._verdict.verdict import Symptom
@@ -27,6 +28,11 @@ class Finding:
     @property
     def failed(self) -> bool:
         return self.symptom is not None
+
+    @property
+    def excess(self) -> float:
+        """The error as a multiple of its limit: above 1 for any failure."""
+        return math.inf if self.failed and (self.ratio or 0) <= 1 else self.ratio or 0.0
 
     @property
     def gravity(self) -> tuple[bool, bool, float]:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
@@ -11,19 +11,20 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.numerics import Numerics
 from sdkdiff._core.outcome import Failure, Outcome, Sample
 from sdkdiff._core.status import Status
-from sdkdiff._core.threads import Cores
+from sdkdiff._graph.index import GraphIndex
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict.budget import Budgets
 from sdkdiff._verdict.comparison import Comparison, Standard
 from sdkdiff._verdict.error_size import ErrorSize, collapse, error_size, paired
+from sdkdiff._verdict.finding import Finding
+from sdkdiff._verdict.health import health_of
 from sdkdiff._verdict.layers import DEEP
-from sdkdiff._verdict.layerwise import Layerwise, RunSubgraphs
+from sdkdiff._verdict.operators import QUANTISING, computing_nodes
+from sdkdiff._verdict.parts import Part, Parts, find_parts, joining_node
 from sdkdiff._verdict.precisions import coarsest, coarsest_of
 from sdkdiff._verdict.reference import NoReference, Reference
 from sdkdiff._verdict.remarks import remarks
 from sdkdiff._verdict.source import Sources
-from sdkdiff._verdict.tasks.score import Score, score
-from sdkdiff._verdict.tiling import Tiling, computing_nodes
 from sdkdiff._verdict.verdict import OutputVerdict, Policy, Symptom, Unvouched, Verdict
 
 _BOTH_NOISY = 2.0
@@ -39,11 +40,12 @@ class Judge:
 
     def __init__(self, runner: Runner, cache: Cache, policy: Policy) -> None:
         self.reference = Reference(runner, cache, policy.reference)
-        self._runner = runner
+        self._runner, self._cache = runner, cache
         self._budgets = Budgets(runner, cache)
         self._sources = Sources(self.reference)
         self._policy = policy
         self._verdicts: weakref.WeakKeyDictionary[Case, list[_Judged]] = weakref.WeakKeyDictionary()
+        self._parts: weakref.WeakKeyDictionary[Case, Parts] = weakref.WeakKeyDictionary()
 
     def judge(self, case: Case, outcome: Outcome) -> Verdict:
         """Of the model as a whole."""
@@ -63,19 +65,18 @@ class Judge:
             return Verdict(Status.BROKEN, str(error))
         return verdict.noted(*remarks(case, outcome, verdict.status))
 
-    def layerwise(
-        self, tiling: Tiling, outcome: Outcome, run: RunSubgraphs, title: str = "", cores: Cores | None = None
-    ) -> Layerwise:
-        """`run` runs another case on the toolchain that gave `outcome`."""
-        return Layerwise(tiling, outcome, self._budgets, run, title, cores or Cores())
+    def with_policy(self, policy: Policy) -> "Judge":
+        """One that judges by other rules, and shares this one's budgets."""
+        if policy == self._policy:
+            return self
+        other = Judge(self._runner, self._cache, policy)
+        other._budgets = self._budgets
+        return other
 
-    def output_ratios(self, case: Case, outcome: Outcome) -> dict[str, float]:
-        """Each output's error as a multiple of its limit: above 1 fails. Raises CaseError."""
-        findings = Comparison(self._budgets, case, outcome.outputs, self._standard(case, outcome)).findings
-        return {
-            found.output: math.inf if found.failed and (found.ratio or 0) <= 1 else found.ratio or 0.0
-            for found in findings
-        }
+    def findings(self, case: Case, outcome: Outcome, widenings: Mapping[str, float] = {}) -> dict[str, Finding]:
+        """Each output held to its limit, which `widenings` multiply by output. Raises CaseError."""
+        standard = dataclasses.replace(self._standard(case, outcome), further_widening=widenings)
+        return {each.output: each for each in Comparison(self._budgets, case, outcome.outputs, standard).findings}
 
     def _failed(self, case: Case, failure: Failure) -> Verdict:
         """A toolchain is not blamed for failing on a model that is itself faulty."""
@@ -94,29 +95,65 @@ class Judge:
         except NoReference as error:
             if not (has_source and error.refused):
                 raise
-            return self._against_source(case, outcome.outputs, outcome).verdict()
+            return self._with_health_of_source(
+                case, outcome, self._against_source(case, outcome.outputs, outcome).verdict()
+            )
         comparison = Comparison(self._budgets, case, outcome.outputs, standard)
-        verdict = _with_sizes(comparison.verdict(), comparison, standard, case.ordinary)
+        verdict = self._measured(case, comparison, standard)
         unexplained = verdict.symptom is Symptom.VALUES or verdict.status is Status.INCONCLUSIVE
         if unexplained and not standard.exact and not self.reference.repeats(case):
             reason = "the model draws random numbers, so it has no one right answer. "
             reason += "If an input scales its noise, set that to zero in --inputs"
             return Verdict(Status.BROKEN, reason, unvouched=Unvouched.RANDOM)
         if has_source:
-            verdict = self._with_conversion_checked(case, outcome, verdict)
+            verdict = self._with_health_of_source(case, outcome, self._with_conversion_checked(case, outcome, verdict))
         stored = bool(case.expected) and verdict.output not in case.unanswered
         if verdict.status is Status.MISMATCH and not (stored or self._policy.reference):
             verdict = self._with_second_opinion(case, outcome, standard, verdict)
-        if case.task and verdict.status is not Status.BROKEN:
-            verdict = with_task_score(verdict, score(self._runner, case, comparison.actual, standard.expected))
-        if verdict.status is Status.PASS and (unchecked := self.reference.unvouched(case)):
+        if verdict.status.passing and (unchecked := tuple(self.reference.unvouched(case))):
             reason = f"{', '.join(unchecked)} went unchecked: no answer is stored, and the reference cannot give one"
-            verdict = dataclasses.replace(verdict, status=Status.INCONCLUSIVE, reason=reason).noted(reason)
+            verdict = dataclasses.replace(verdict, status=Status.INCONCLUSIVE, reason=reason, unchecked=unchecked)
+            verdict = verdict.noted(reason)
         return dataclasses.replace(
             verdict,
             given_reference=bool(case.expected or self._policy.reference),
             hides_layers=verdict.status is not Status.BROKEN and _hides_layers(case, comparison, standard),
         )
+
+    def _measured(self, case: Case, comparison: Comparison, standard: Standard) -> Verdict:
+        """With its health, and what a comparison with another run needs to know of each output."""
+        verdict, index = comparison.verdict(), case.model.index
+        if verdict.status is Status.BROKEN:
+            return verdict
+        # A model that is quantised already can have lost a part where it was joined, and so has its reference.
+        if not (verdict.above_float_noise or _quantises_what_it_joins(index)):
+            return dataclasses.replace(verdict, health={})
+        # Averages are those of the ordinary samples, unless an output fails.
+        first_ordinary = len(standard.expected) - case.ordinary if case.ordinary else 0
+        parts, sizes = self._parts_of(case, standard.expected), {}
+        stored_as = coarsest_of(standard.numerics).activations
+        for finding in comparison.findings if verdict.above_float_noise else ():
+            name, own_limit = finding.output, _has_own_limit(standard, finding.output)
+            if finding.symptom in (Symptom.SHAPE, Symptom.TYPE, Symptom.MISSING):
+                sizes[name] = OutputVerdict(ErrorSize(math.inf), finding.symptom)
+            elif pair := paired(name, comparison.actual, standard.expected):
+                start = 0 if finding.failed else first_ordinary
+                whole, *each = (
+                    error_size(part.of(pair[0])[start:], part.of(pair[1])[start:], stored_as)
+                    for part in (Part(name, None), *(part for part in parts[name] if part.masks))
+                )
+                by_part = dict(zip((part.name for part in parts[name]), each, strict=False))
+                collapsed = finding.failed and bool(collapse(pair[0]))
+                sizes[name] = OutputVerdict(whole, finding.symptom, collapsed, own_limit, by_part)
+        wrong = [output.error.rms for output in sizes.values() if output.symptom is Symptom.VALUES]
+        unlimited = {name: own for name, own in parts.items() if not _has_own_limit(standard, name)}
+        health = health_of(index, comparison.actual, standard.expected, unlimited, first_ordinary)
+        return dataclasses.replace(verdict, outputs=sizes, fault_size=max(wrong, default=None), health=health)
+
+    def _parts_of(self, case: Case, expected: Sequence[Sample]) -> Parts:
+        if case not in self._parts:
+            self._parts[case] = find_parts(case, expected, self.reference)
+        return self._parts[case]
 
     def _standard(self, case: Case, outcome: Outcome) -> Standard:
         policy = self._policy
@@ -136,6 +173,14 @@ class Judge:
         # The conversion was calibrated on samples that are not known here, so it gets more room.
         standard = Standard(source.outputs, numerics, _BOTH_NOISY)
         return Comparison(self._budgets, source.case, source.translated(outputs), standard)
+
+    def _with_health_of_source(self, case: Case, outcome: Outcome, verdict: Verdict) -> Verdict:
+        """The source is the float model, so what the conversion lost counts too."""
+        if not verdict.status.passing or self._policy.exact or self._policy.tolerances_for(case):
+            return verdict
+        source = self._sources.of(case)
+        parts, actual = self._parts_of(source.case, source.outputs), source.translated(outcome.outputs)
+        return dataclasses.replace(verdict, health=health_of(source.case.model.index, actual, source.outputs, parts))
 
     def _with_conversion_checked(self, case: Case, outcome: Outcome, verdict: Verdict) -> Verdict:
         try:
@@ -171,29 +216,9 @@ class Judge:
         return dataclasses.replace(verdict, status=Status.BROKEN, reason=reason, symptom=None, unvouched=unvouched)
 
 
-def with_task_score(verdict: Verdict, result: Score) -> Verdict:
-    verdict = dataclasses.replace(verdict, task_metric=result.metric, task_score=result.value)
-    if result.met or verdict.symptom not in (None, Symptom.VALUES):
-        return verdict.noted(str(result))
-    reason = f"{result}; {verdict.reason}" if verdict.symptom else str(result)
-    return dataclasses.replace(verdict, status=Status.MISMATCH, reason=reason, symptom=Symptom.TASK)
-
-
-def _with_sizes(verdict: Verdict, comparison: Comparison, standard: Standard, ordinary: int) -> Verdict:
-    """Adds what a comparison with another run needs to know of each output."""
-    if not verdict.above_float_noise:
-        return verdict
-    outputs, stored_as = {}, coarsest_of(standard.numerics).activations
-    for finding in comparison.findings:
-        name, own_limit = finding.output, _has_own_limit(standard, finding.output)
-        if finding.symptom in (Symptom.SHAPE, Symptom.TYPE, Symptom.MISSING):
-            outputs[name] = OutputVerdict(ErrorSize(math.inf), finding.symptom)
-        elif pairs := paired(name, comparison.actual, standard.expected):
-            collapsed = finding.failed and bool(collapse(pairs[0]))
-            got, want = (side if finding.failed else side[-ordinary:] for side in pairs)
-            outputs[name] = OutputVerdict(error_size(got, want, stored_as), finding.symptom, collapsed, own_limit)
-    sizes = [output.error.rms for output in outputs.values() if output.symptom is Symptom.VALUES]
-    return dataclasses.replace(verdict, outputs=outputs, fault_size=max(sizes, default=None))
+def _quantises_what_it_joins(index: GraphIndex) -> bool:
+    is_quantised = any(node.op_type in QUANTISING for node in index.nodes)
+    return is_quantised and any(joining_node(index, value.name) for value in index.graph.output)
 
 
 def _has_own_limit(standard: Standard, output: str) -> bool:

@@ -4,25 +4,39 @@ from collections.abc import Iterator
 
 import onnx
 
+from sdkdiff._core.numerics import NumberFormat
 from sdkdiff._graph.index import subgraphs
 from sdkdiff._graph.model import Model
 
 _SHORTCUT = "accuracy_level"
 """On MatMulNBits and its kin, the lowest precision that the runtime may compute in."""
+_SHORTCUT_FORMATS = {2: NumberFormat.FLOAT16, 3: NumberFormat.BFLOAT16, 4: NumberFormat.INT8}
 _DRAWING = ("Random", "Bernoulli", "Multinomial")
 _DROPOUT_TRAINING_MODE = 2
 
 
+def shortcut_of(node: onnx.NodeProto) -> NumberFormat | None:
+    """The format that the node lets the runtime round its first input to, if that is coarser than float32."""
+    levels = [attribute.i for attribute in node.attribute if attribute.name == _SHORTCUT]
+    return _SHORTCUT_FORMATS.get(levels[0]) if levels and node.domain == "com.microsoft" else None
+
+
+def shortcuts_of(model: Model) -> set[NumberFormat]:
+    return set(filter(None, map(shortcut_of, _nodes(model.proto))))
+
+
 def without_shortcuts(model: Model) -> Model:
     """The model itself, unless an attribute permits arithmetic coarser than its types."""
-    if not any(attribute.name == _SHORTCUT for node in _nodes(model.proto) for attribute in node.attribute):
+    if not shortcuts_of(model):
         return model
     proto = model.copy()
-    for node in _nodes(proto):
-        for attribute in node.attribute:
-            if attribute.name == _SHORTCUT and node.domain == "com.microsoft":
-                attribute.i = 0
+    for node in filter(shortcut_of, _nodes(proto)):
+        take_no_shortcut(node)
     return Model.from_proto(proto)
+
+
+def take_no_shortcut(node: onnx.NodeProto) -> None:
+    next(attribute for attribute in node.attribute if attribute.name == _SHORTCUT).i = 0
 
 
 def may_draw(model: Model) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.status import Status
@@ -12,6 +12,9 @@ from sdkdiff._verdict.verdict import Verdict
 
 DEEP = 24
 """In nodes. In a shorter model the noise of the other layers does little to hide the fault of one."""
+LONGEST_SUBGRAPH = 6
+"""In nodes. Staggered by half, it keeps together every chain of four, such as Pad, Conv, BatchNormalization, Relu."""
+
 _MOST_NODES_NAMED = 3
 
 
@@ -36,6 +39,8 @@ class Subgraph:
     """It ran on the host, though the whole model had it on the accelerator."""
     wrong_only_alone: bool = False
     """It failed, by so much that the whole model's outputs could not be what they are if it did there too."""
+    parts: Mapping[str, ErrorSize] = field(default_factory=dict)
+    """By name, the errors of the parts of the model's outputs among its tensors."""
 
     @property
     def vouches(self) -> bool:

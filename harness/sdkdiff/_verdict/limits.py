@@ -10,13 +10,11 @@ from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Array
 from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.precisions import FLOAT_NOISE
-from sdkdiff._verdict.statistics import Target, blocks, distance, finite_size, flat, per_value
+from sdkdiff._verdict.statistics import SMALLEST_NORMAL, Target, blocks, distance, finite_size, flat, per_value
 from sdkdiff._verdict.verdict import Symptom
 
 FLOOR = FLOAT_NOISE[Precision.FLOAT32]
 """No limit is less than this share of a value and of the output's median, which one float32 operator may add."""
-SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
-"""A runtime may flush what is smaller to zero."""
 
 
 def by_float_floor(name: str, arrays: Sequence[Array], expected: Sequence[Array]) -> Finding | None:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Set
 import onnx
 
 from sdkdiff._graph.index import GraphIndex, subgraphs
+from sdkdiff._graph.qdq_groups import QdqGroups
+from sdkdiff._graph.topology import branch_by_branch
 
 
 def _names(text: str) -> frozenset[str]:
@@ -33,6 +35,9 @@ ABSOLUTELY_ACCURATE = _names(
     "ReduceLogSum ReduceLogSumExp RNN Selu Sigmoid Sin Sinh Softplus Swish Tan Tanh"
 )
 """Computed from terms near 1, so a result near 0 is no more accurate than they are."""
+
+AVERAGING = _names("AveragePool GlobalAveragePool ReduceMean")
+"""They remove the noise of rounding and keep its bias, which is any SDK's own choice."""
 
 DOT_PRODUCTS = _names("Conv ConvTranspose Gemm MatMul")
 
@@ -102,6 +107,13 @@ def signal_tensors(index: GraphIndex) -> set[str]:
         if makes_activations(node, names, signal):
             signal.update(filter(None, node.output))
     return signal
+
+
+def computing_nodes(index: GraphIndex) -> list[int]:
+    """Branch by branch, the layers that compute on the inputs' values."""
+    signal, attached = signal_tensors(index), QdqGroups(index).attached
+    order = (node for node in branch_by_branch(index) if node not in attached)
+    return [node for node in order if not signal.isdisjoint(index.nodes[node].output)]
 
 
 def makes_activations(node: onnx.NodeProto, reads: Iterable[str], activations: Set[str]) -> bool:

@@ -11,26 +11,15 @@ from onnx import numpy_helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError, SetupError
-from sdkdiff._core.numerics import Numerics, Precision
+from sdkdiff._core.numerics import Numerics
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.qlinear import expanded
+from sdkdiff._graph.value_types import precision_of_constants
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.precisions import coarsest
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._worker import layout
-
-_STORED_AS: dict[int, Precision] = {
-    onnx.TensorProto.FLOAT16: Precision.FLOAT16,
-    onnx.TensorProto.INT16: Precision.INT16,
-    onnx.TensorProto.UINT16: Precision.INT16,
-    onnx.TensorProto.INT8: Precision.INT8,
-    onnx.TensorProto.UINT8: Precision.INT8,
-    onnx.TensorProto.BFLOAT16: Precision.BFLOAT16,
-    onnx.TensorProto.FLOAT8E4M3FN: Precision.FP8,
-    onnx.TensorProto.INT4: Precision.W4A8,
-    onnx.TensorProto.UINT4: Precision.W4A8,
-}
 
 
 @dataclass(frozen=True)
@@ -93,13 +82,13 @@ class Sources:
         original = Case(case.name, source, tuple(map(fed, case.inputs)), tuple(map(fed, case.calibration)))
         names = _paired(case.model.output_names, source.output_names, "outputs")
         outputs = [{name: sample[name] for name in names.values()} for sample in self._reference.computed(original)]
-        return Source(original, outputs, Numerics(_precision_of(case.model)), names, grids)
+        return Source(original, outputs, Numerics(precision_of_constants(case.model)), names, grids)
 
     def _tflite(self, case: Case, source: bytes) -> Source:
         """The `litert` toolchain answers in the ONNX model's names, layouts and types."""
         original = dataclasses.replace(case, tflite=source, source_model=None)
         outcome = self._reference.outcome_on(parse_toolchain("litert:kernels=builtin"), original)
-        numerics = Numerics(coarsest(outcome.numerics.precision, _precision_of(case.model)))
+        numerics = Numerics(coarsest(outcome.numerics.precision, precision_of_constants(case.model)))
         return Source(original, outcome.outputs, numerics, {name: name for name in case.model.output_names}, {})
 
 
@@ -112,17 +101,6 @@ def _paired(ours: Sequence[str], theirs: Sequence[str], kind: str) -> dict[str, 
             f"its {kind} ({', '.join(theirs) or 'none'}) do not pair with the model's ({', '.join(ours) or 'none'})."
         )
     return {**pairs, **dict(zip(ours, theirs, strict=False))}
-
-
-def _precision_of(model: Model) -> Precision:
-    index = model.index
-    constants = [node.attribute[0].t for node in index.nodes if node.op_type == "Constant"]
-    found = {
-        _STORED_AS.get(tensor.data_type, Precision.FLOAT32) for tensor in (*index.initializers.values(), *constants)
-    }
-    if any(node.op_type.endswith("QuantizeLinear") and len(node.input) < 3 for node in index.nodes):
-        found.add(Precision.INT8)
-    return coarsest(Precision.FLOAT32, *found)
 
 
 def _border_grids(model: Model) -> dict[str, tuple[float, float]]:

@@ -14,6 +14,9 @@ _MOST_VALUES_SAMPLED = 4096
 """Enough for a median to within a few percent."""
 _FEWEST_VALUES_IN_A_SLICE = 16
 """The RMS of fewer varies too much from one correct run to the next."""
+SMALLEST_NORMAL = float(np.finfo(np.float32).tiny)
+"""A runtime may flush what is smaller to zero."""
+
 _MASKED = float(np.finfo(np.float32).min)
 _PRINTED_UNITS = (1e-4, 1e-5)
 """The last digit of PyTorch's `print`, and of `%.5f`."""

@@ -7,9 +7,8 @@ import numpy as np
 
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._verdict.finding import Finding
-from sdkdiff._verdict.limits import SMALLEST_NORMAL
 from sdkdiff._verdict.noise import Noise
-from sdkdiff._verdict.statistics import Target, blocks, finite_size, per_value
+from sdkdiff._verdict.statistics import SMALLEST_NORMAL, Target, blocks, finite_size, per_value
 from sdkdiff._verdict.verdict import Symptom
 
 _FEWEST_TELLING_ELEMENTS = 3

@@ -1,99 +1,155 @@
-"""Models made of several subgraphs of a case, so that one run or one judgement covers them all.
+"""Cutting subgraphs out of a case, each fed the reference's activations. Compare, explain and reduce all cut here.
 
-Nodes and the tensors that they write keep their names: faults, deny lists and encodings depend on them.
+Nodes and the tensors that they write keep their names: faults, deny lists and encodings depend on them. A subgraph is
+calibrated on the activations of the case's calibration samples, so its tensors get the ranges of the whole model.
 """
 
+import copy
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 import onnx
 
-from sdkdiff._cases.case import Case
+from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._graph.cut import Region, region_of
+from sdkdiff._graph.cut import Region, cut_out, describe, region_of
 from sdkdiff._graph.model import Model
-from sdkdiff._graph.value_types import is_plain
+from sdkdiff._graph.value_types import is_plain, special_values
 from sdkdiff._verdict.operators import read_instead, signal_tensors
 from sdkdiff._verdict.reference import Reference
-from sdkdiff._verdict.slicing import Slicer
 from sdkdiff._worker.values import select
 
 
 class Subgraphs:
-    """Raises CaseError if the reference cannot give a tensor on a cut."""
+    """Of one case. Not for sharing between threads. Raises CaseError if the reference cannot give a tensor on a cut."""
 
     def __init__(self, case: Case, reference: Reference) -> None:
         self.case = case
         self.index = case.model.index
-        self.slicer = Slicer(case, reference)
+        self.reference = reference
+        self._samples = (*case.inputs, *case.calibration)
+        self._known = [dict(sample) for sample in self._samples]
 
-    def side_by_side(self, groups: Sequence[Sequence[int]]) -> tuple[Case, list[tuple[str, ...]]]:
-        """Groups that share no node, each fed the reference's activations, and the outputs of each."""
-        regions = [region_of(self.index, group) for group in groups]
-        return self.joined(regions), [region.outputs for region in regions]
+    def fetch(self, tensors: Iterable[str]) -> None:
+        """Get these tensors in one run of the reference, rather than subgraph by subgraph."""
+        missing = [name for name in dict.fromkeys(tensors) if name not in self._known[0]]
+        if missing:
+            samples = self.reference.activations(self.case.model, missing, self._samples)
+            for known, sample in zip(self._known, samples, strict=True):
+                known.update(select(sample, missing))
+
+    def values(self, tensor: str) -> list[Array]:
+        """The reference's value of a tensor for each input sample."""
+        return self.all_values(tensor)[: len(self.case.inputs)]
+
+    def all_values(self, tensor: str) -> list[Array]:
+        """The same for the input samples and then the calibration samples."""
+        self.fetch([tensor])
+        return [known[tensor] for known in self._known]
+
+    def samples(self, tensors: Sequence[str]) -> tuple[Sample, ...]:
+        """Those tensors for each input sample, as a model with these outputs would give them."""
+        self.fetch(tensors)
+        return tuple(select(known, tensors) for known in self._known[: len(self.case.inputs)])
+
+    def subgraph(self, nodes: Iterable[int], outputs: Sequence[str] | None = None) -> Case:
+        return self.subgraph_of(region_of(self.index, nodes, outputs))
+
+    def subgraph_of(self, region: Region) -> Case:
+        return self._cut(region, lambda node, name: False)
+
+    def apart(self, groups: Sequence[Sequence[int]]) -> Case:
+        return self.joined([region_of(self.index, group) for group in groups])
 
     def joined(self, regions: Sequence[Region]) -> Case:
+        """Regions that share no node, side by side in one model."""
         fed = {node: region.inputs for region in regions for node in region.nodes}
         outputs = [name for region in regions for name in region.outputs]
-        case = self._rewired(sorted(fed), outputs, lambda node, name: name in fed[node], self.slicer.values)
+        case = self._cut(self._region(sorted(fed), outputs), lambda node, name: name in fed[node])
         return self._with_shapes_fixed(case)
 
-    def each_on(self, given: Mapping[str, Sequence[Array]]) -> Case:
-        """Computes each tensor in `given` from the given values of the tensors before it."""
-        case = self._rewired(self.index.ancestors(given), list(given), lambda _, name: name in given, given.__getitem__)
+    def each_on(self, given: Mapping[str, Sequence[Array]], outputs: Sequence[str] = ()) -> Case:
+        """Computes `outputs`, or else each tensor in `given`, from the given values of the tensors before it."""
+        outputs = outputs or list(given)
+        case = self._cut(self._region(self.index.ancestors(outputs), outputs), lambda _, name: name in given)
+        fed = {name + self._suffix: arrays for name, arrays in given.items()}
+        inputs = tuple(
+            {name: fed[name][number] if name in fed else array for name, array in sample.items()}
+            for number, sample in enumerate(case.inputs)
+        )
         # A toolchain calibrates on right values, however wrong the given ones are.
-        samples = self._rewired_samples(case, self.slicer.values, self._calibration_values)
-        return dataclasses.replace(case, calibration=samples[1] or samples[0])
+        return dataclasses.replace(case, inputs=inputs, calibration=case.calibration_samples)
 
-    def _rewired(
-        self,
-        nodes: Sequence[int],
-        outputs: Sequence[str],
-        is_fed: Callable[[int, str], bool],
-        values: Callable[[str], Sequence[Array]],
-    ) -> Case:
-        """Where a node is to be fed a tensor that another of `nodes` writes, it reads a new input instead."""
+    def outputs_with(self, tensors: Mapping[str, Sequence[Array]]) -> list[Sample]:
+        """The outputs that the model would give if only these tensors were other than right."""
+        names = [name for name in self.case.model.output_names if name in self.index.producer]
+        self.fetch([*tensors, *names])
+        wrong = {
+            name: [got.reshape(want.shape).astype(want.dtype) for got, want in zip(own, self.values(name), strict=True)]
+            for name, own in tensors.items()
+        }
+        return [
+            {name: wrong[name][number] if name in wrong else sample[name] for name in names}
+            for number, sample in enumerate(self.reference.computed(self.each_on(wrong, names)))
+        ]
+
+    def _region(self, nodes: Sequence[int], outputs: Sequence[str]) -> Region:
         index = self.index
-        written = {name for node in nodes for name in index.nodes[node].output}
-        read = [(node, name) for node in nodes for name in index.reads[node] if name not in index.constants]
-        inputs = tuple(dict.fromkeys(name for _, name in read if name not in written))
-        region = Region(tuple(nodes), inputs, tuple(outputs))
-        proto = self.slicer.graph_of(region)
-        copies = dict(zip(nodes, proto.graph.node, strict=True))
-        cuts = [(node, name) for node, name in read if name in written and is_fed(node, name)]
+        known = {name for node in nodes for name in index.nodes[node].output} | index.constants
+        inputs = dict.fromkeys(name for node in nodes for name in index.reads[node] if name not in known)
+        return Region(tuple(nodes), tuple(inputs), tuple(outputs))
+
+    def _cut(self, region: Region, is_fed: Callable[[int, str], bool]) -> Case:
+        """Where a node is to be fed a tensor that another node of the region writes, it reads a new input instead."""
+        index = self.index
+        written = {name for node in region.nodes for name in index.nodes[node].output} - index.constants
+        cuts = [(node, name) for node in region.nodes for name in index.reads[node] if name in written]
+        cuts = [cut for cut in cuts if is_fed(*cut)]
+        sources = {**{name: name for name in region.inputs}, **{name + self._suffix: name for _, name in cuts}}
+        self.fetch([*sources.values(), *region.outputs])
+
+        declarations = {name: self._declaration(name) for name in region.outputs}
+        declarations.update({name: self._input(name, source) for name, source in sources.items()})
+        proto = cut_out(self.case.model, dataclasses.replace(region, inputs=tuple(sources)), declarations)
+        copies = dict(zip(region.nodes, proto.graph.node, strict=True))
         for node, name in cuts:
             read_instead(copies[node], name, name + self._suffix)
-        cut = list(dict.fromkeys(name for _, name in cuts))
-        self.slicer.fetch(cut)
-        for name in cut:
-            proto.graph.input.append(self.slicer.declaration(name))
-            proto.graph.input[-1].name += self._suffix
-        for value in proto.graph.input:
-            for axis, symbol in self._symbolic_axes.get(value.name.removesuffix(self._suffix), {}).items():
-                value.type.tensor_type.shape.dim[axis].dim_param = symbol
-        model, own = Model.from_proto(proto), self.case.encodings
-        fed_copies = {name + self._suffix: own[name] for name in cut if name in own}
-        subgraph = Case(self.case.name, model, (), encodings={**self.slicer.encodings_in(model), **fed_copies})
-        samples, calibration = self._rewired_samples(subgraph, values, self._calibration_values)
-        return dataclasses.replace(subgraph, inputs=samples, calibration=calibration)
 
-    def _rewired_samples(
-        self, subgraph: Case, values: Callable[[str], Sequence[Array]], calibration: Callable[[str], Sequence[Array]]
-    ) -> tuple[tuple[Sample, ...], tuple[Sample, ...]]:
-        def of(name: str) -> Sequence[Array]:
-            return values(name.removesuffix(self._suffix)) if name.endswith(self._suffix) else self.slicer.values(name)
+        model, count = Model.from_proto(proto), len(self.case.inputs)
+        samples = [self._renamed(known, sources) for known in self._known]
+        encodings = self._encodings_in(model, sources)
+        return Case(self.case.name, model, tuple(samples[:count]), tuple(samples[count:]), encodings=encodings)
 
-        names = subgraph.model.input_names
-        fed = {name: of(name) for name in names}
-        kept = {name: calibration(name.removesuffix(self._suffix)) for name in names}
-        count = len(self.case.inputs)
-        samples = [*_samples(fed, count), *_samples(kept, len(self.case.calibration))]
-        for name in names:
-            for sample, parts in zip(samples, self.slicer.parts(name.removesuffix(self._suffix)), strict=True):
-                sample.update({name + ending: array for ending, array in parts.items()})
-        return tuple(samples[:count]), tuple(samples[count:])
+    def _declaration(self, tensor: str) -> onnx.ValueInfoProto:
+        """An array does not tell that it stands for a sequence, say, so only a plain tensor is declared from one."""
+        special = special_values(self.case.model).get(tensor)
+        return copy.deepcopy(special) if special else describe(tensor, self.all_values(tensor))
+
+    def _input(self, name: str, source: str) -> onnx.ValueInfoProto:
+        """Axes whose size the model leaves open stay open: some faults go when a size is fixed."""
+        if own := next((value for value in self.index.inputs if value.name == source), None):
+            return own
+        value = self._declaration(source)
+        value.name = name
+        for axis, symbol in self._symbolic_axes.get(source, {}).items():
+            value.type.tensor_type.shape.dim[axis].dim_param = symbol
+        return value
+
+    @staticmethod
+    def _renamed(known: Sample, sources: Mapping[str, str]) -> Sample:
+        """A map, sequence or optional is several arrays, whose names all start with the tensor's."""
+        return {
+            name + key.removeprefix(source): array
+            for name, source in sources.items()
+            for key, array in select(known, [source]).items()
+        }
+
+    def _encodings_in(self, part: Model, sources: Mapping[str, str]) -> dict[str, Encoding]:
+        own = self.case.encodings
+        inside = {**{name: name for name in (*part.index.producer, *part.index.initializers)}, **sources}
+        return {name: own[source] for name, source in inside.items() if source in own}
 
     def _with_shapes_fixed(self, subgraph: Case) -> Case:
         """What the whole model computes from shapes becomes a constant: few SDKs take a shape as an input."""
@@ -122,9 +178,6 @@ class Subgraphs:
     def _signal(self) -> set[str]:
         return signal_tensors(self.index)
 
-    def _calibration_values(self, tensor: str) -> Sequence[Array]:
-        return self.slicer.all_values(tensor)[len(self.case.inputs) :]
-
     @cached_property
     def _suffix(self) -> str:
         suffix = "_fed"
@@ -147,7 +200,3 @@ class Subgraphs:
             name: {axis: dim.dim_param for axis, dim in enumerate(dims) if dim.dim_param in symbols}
             for name, dims in shapes.items()
         }
-
-
-def _samples(values: Mapping[str, Sequence[Array]], count: int) -> list[dict[str, Array]]:
-    return [{name: arrays[number] for name, arrays in values.items()} for number in range(count)]

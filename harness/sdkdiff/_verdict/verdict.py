@@ -8,6 +8,7 @@ from sdkdiff._cases.case import Case, Tolerance
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.error_size import ErrorSize
+from sdkdiff._verdict.health import Damage, Health, lost_in_words
 from sdkdiff._verdict.metrics import Metrics
 
 
@@ -39,6 +40,8 @@ class OutputVerdict:
     """It is wrong, and all zeros, constant or NaN."""
     own_limit: bool = False
     """It was held to the user's tolerance, which overrides every other limit."""
+    parts: Mapping[str, ErrorSize] = field(default_factory=dict)
+    """By name, if it has several."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,31 @@ class Verdict:
     """The model is so noisy as a whole that the fault of one layer could pass."""
     sometimes_passes: bool = False
     """It is `flaky`, and at least one run was right."""
+    health: Health | None = None
+    """None if there was nothing to measure."""
+    task_items: int = 0
+    """How many results `task_score` rests on."""
+    unchecked: tuple[str, ...] = ()
+    """The outputs for which there is no right answer, where others have a stored one."""
+
+    @property
+    def lost(self) -> dict[str, Damage]:
+        """The parts of outputs, and the scores, whose error has overtaken their signal."""
+        return {name: damage for name, damage in (self.health or {}).items() if damage.lost}
+
+    @property
+    def is_right(self) -> bool:
+        return self.status.passing and not self.lost
+
+    @property
+    def problem(self) -> str:
+        """Why it is not right, in one line."""
+        if self.status.passing and self.lost:
+            return lost_in_words(self.lost)
+        return self.reason
+
+    def with_damage(self, name: str, damage: Damage) -> "Verdict":
+        return replace(self, health={**(self.health or {}), name: damage}) if damage.size else self
 
     def noted(self, *notes: str) -> "Verdict":
         return replace(self, notes=(*self.notes, *notes)) if notes else self

@@ -7,17 +7,16 @@ measure. Each way has its own places, so that a hundred samples that B mends can
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
 from sdkdiff._cases.case import Case, Tolerance
 from sdkdiff._check.agreement import agreement, rank
-from sdkdiff._check.gaps import Gap, gap
-from sdkdiff._check.streaming.shortlist import Shortlist
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.status import Agreement
 from sdkdiff._verdict import limits
+from sdkdiff._verdict.error_size import Gap, gap
 from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.tasks.marks import Marks
 from sdkdiff._verdict.verdict import Policy
@@ -36,7 +35,7 @@ class Screening:
         self._pairs = pairs
         self._nodes = len(case.model.index.live_nodes)
         self._exact, self._tolerances = policy.exact, policy.tolerances_for(case)
-        self._suspects, self._lost = Shortlist(), Shortlist()
+        self._suspects, self._lost = _Shortlist(), _Shortlist()
         self._squares: dict[Pair, dict[str, Array]] = defaultdict(lambda: defaultdict(lambda: np.zeros(2)))
         self.changed = dict.fromkeys(pairs, 0)
         """How many samples each pair is apart on, beyond float32 rounding."""
@@ -113,3 +112,23 @@ class Screening:
             return float(limits.by_equality(name, [got.reshape(want.shape)], [want]).failed)
         finding = tolerance and limits.by_tolerance(name, [got.reshape(want.shape)], [want], tolerance)
         return (finding.ratio or math.inf) if finding and finding.failed else 0.0
+
+
+class _Shortlist:
+    """Keeps, out of any number of samples, the few that stand out in any of several ways."""
+
+    def __init__(self) -> None:
+        self._best: dict[Hashable, list[tuple[float | tuple[int, float], int]]] = defaultdict(list)
+
+    def offer(self, way: Hashable, score: float | tuple[int, float], number: int, places: int = 1) -> None:
+        """Each `way` keeps the samples with its highest scores, and of equals the earliest."""
+        best = self._best[way]
+        best.append((score, number))
+        best.sort(key=lambda entry: entry[0], reverse=True)
+        del best[places:]
+
+    def leaders(self, way: Hashable) -> list[int]:
+        return [number for _, number in self._best.get(way, ())]
+
+    def numbers(self) -> list[int]:
+        return list(dict.fromkeys(number for best in self._best.values() for _, number in best))

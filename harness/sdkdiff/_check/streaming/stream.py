@@ -12,10 +12,10 @@ from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.sample_set import evenly_spread, is_long, size_of
-from sdkdiff._check.checker import Checked, Checker
-from sdkdiff._check.scoring import with_marks
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.checker import Checker
+from sdkdiff._check.scoring import Scores
 from sdkdiff._check.streaming.feed import Feed, Samples
-from sdkdiff._check.streaming.scores import Scores
 from sdkdiff._check.streaming.screening import Pair, Screening, Sides
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.numerics import Precision
@@ -48,16 +48,16 @@ class Streamed:
     """Theirs in the long case."""
     wholes: list[Checked]
     float_score: float | None
-    differences: Mapping[Pair, float]
+    differences: Mapping[tuple[str, str], float]
+    """By the names of two toolchains."""
 
-    def with_differences(self, row: Sequence[int], settled: Sequence[Checked]) -> list[Checked]:
+    def with_differences(self, settled: Sequence[Checked]) -> list[Checked]:
         """Their size is that over all the samples, and not over the worst."""
         checks = list(settled)
-        for at, pair in enumerate(itertools.pairwise(row), start=1):
-            found = checks[at].difference
-            if found and found.size and found.outputs is not Agreement.IDENTICAL:
-                found = dataclasses.replace(found, size=self.differences[pair])
-                checks[at] = dataclasses.replace(checks[at], difference=found)
+        for at, (a, b) in enumerate(itertools.pairwise(settled), start=1):
+            if (found := b.difference) and found.size and found.outputs is not Agreement.IDENTICAL:
+                found = dataclasses.replace(found, size=self.differences[a.toolchain.name, b.toolchain.name])
+                checks[at] = dataclasses.replace(b, difference=found)
         return checks
 
 
@@ -206,17 +206,13 @@ class _Stream:
             feed = self._sides[at]
             outputs = tuple(self._kept[number][at] for number in numbers) if feed.running else ()
             ran = dataclasses.replace(feed.outcome, outputs=outputs)
-            checked = self._scores[at].with_task(self._checker.whole(feed.toolchain, short, confirm=confirm, ran=ran))
-            if not (outputs and self._case.labels):
-                return checked
-            return with_marks(checked, self._scores[at].marks, self._float_scores.marks)
+            checked = self._checker.whole(feed.toolchain, short, confirm=confirm, ran=ran)
+            return self._scores[at].applied_to(checked, self._float_scores) if outputs else checked
 
         wholes = self._cores.map(whole, range(len(self._sides)))
-        float_score = None
-        with contextlib.suppress(CaseError):
-            if all(wholes[at].status.passing for at in self._stand_ins) and (right := self._float_scores.marks()):
-                float_score = right.score
-        differences = {pair: self._screening.difference(pair) for pair in self._pairs}
+        float_score = self._float_scores.score if all(wholes[at].status.passing for at in self._stand_ins) else None
+        names = [feed.toolchain.name for feed in self._sides]
+        differences = {(names[a], names[b]): self._screening.difference((a, b)) for a, b in self._pairs}
         return Streamed(short, numbers, wholes, float_score, differences)
 
     def _lost(self) -> Iterator[int]:

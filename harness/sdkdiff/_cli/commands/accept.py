@@ -14,7 +14,7 @@ def accept(
     reason: Annotated[str, Option(help="Why these may fail. Default: what each run reported.")] = "",
     link: Annotated[str, Option(help="Where they are tracked.")] = "",
 ) -> None:
-    """List a run's new failures as known issues."""
+    """List as known issues what stands in a run's way: regressions, models that are already wrong, missing evidence."""
     from sdkdiff._report.formats import counted
     from sdkdiff._runs import accept as accepting
     from sdkdiff._runs.folder import read_run

@@ -16,8 +16,8 @@ def compare(
 ) -> None:
     """Find the cases that work on A and not on B.
 
-    Exits 0 if nothing new is wrong, 1 for a regression that is not a known issue, and 2 if something could not be
-    judged.
+    Exits 1 if B is worse, 2 if evidence is missing or a model is wrong on both sides, and 0 if all is well or a
+    known issue.
     """
     from sdkdiff._runs.plan import Group, Plan, parse_shard
 

@@ -42,7 +42,7 @@ def explain(
     """
     from sdkdiff._cases.discover import load_case
     from sdkdiff._check.checker import Checker
-    from sdkdiff._check.pair import choose_variant
+    from sdkdiff._check.oracle import choose_variant
     from sdkdiff._cli.cost_screens import cost_regression, hint_at_measuring, report_cost
     from sdkdiff._cli.diagnosis_screens import announce, print_explanation, runs_line
     from sdkdiff._core.errors import UsageError
@@ -85,7 +85,7 @@ def explain(
             choice = choose_variant(checker, variants, loaded)
             oracle, progress = choice.oracle, Progress(lambda sentence: say(f"Found {sentence}"))
             oracle.counter.on_run = lambda runs: update(runs, f"{progress.stage}, after {runs} runs of B")
-            if oracle.seen.fails or oracle.seen.change == "drifted":
+            if oracle.seen.fails or oracle.seen.b.verdict.lost or oracle.seen.change == "drifted":
                 say(f"{loaded.name} on {oracle.b.label}: {oracle.seen.headline}: {oracle.seen.reason}")
             with hint_at_measuring(limits):
                 found = diagnosis.explain_failure(oracle, effort, progress)

@@ -82,7 +82,7 @@ def _refuse_to_replace_the_original(out: Path | None, typed: str) -> None:
 
 
 def _oracle(checker: "Checker", toolchains: list["Toolchain"], case: "Case", variant: str | None) -> "Oracle":
-    from sdkdiff._check.pair import choose_variant
+    from sdkdiff._check.oracle import choose_variant
     from sdkdiff._toolchains.sweeps import variants_matching
 
     choice = choose_variant(checker, variants_matching(toolchains, variant), case)

@@ -17,8 +17,9 @@ from sdkdiff._check.costs.oracle import CostOracle
 from sdkdiff._check.costs.records import Figure
 from sdkdiff._core.errors import CaseError
 from sdkdiff._graph.folding import folded
-from sdkdiff._graph.topology import branch_by_branch, consumers, producers
-from sdkdiff._verdict.slicing import Slicer
+from sdkdiff._graph.qdq_groups import with_quantisers
+from sdkdiff._graph.topology import branch_by_branch, consumers
+from sdkdiff._verdict.subgraphs import Subgraphs
 
 GONE = 0.4
 """A gap that shrinks to less than this share is gone: a probe's noise can be a good part of it."""
@@ -63,7 +64,7 @@ class _Search:
     def __init__(self, oracle: CostOracle, most_runs: int) -> None:
         self._oracle, self._last_run = oracle, oracle.runs + most_runs
         self._index = oracle.case.model.index
-        self._slicer = Slicer(oracle.case, oracle.reference)
+        self._subgraphs = Subgraphs(oracle.case, oracle.reference)
         self._whole = oracle.figure.b - oracle.figure.a
         self._figures: dict[tuple[int, ...], Figure | None] = {}
         live = branch_by_branch(self._index)
@@ -87,7 +88,7 @@ class _Search:
         layers = [node for node in self._layers if node in readers or node in found.nodes]
         if not 0 < len(layers) < len(self._layers):
             return found
-        return dataclasses.replace(found, subgraph=self._slicer.subgraph(self._with_quantisers(layers)))
+        return dataclasses.replace(found, subgraph=self._subgraphs.subgraph(with_quantisers(self._index, layers)))
 
     @property
     def _is_spent(self) -> bool:
@@ -98,10 +99,10 @@ class _Search:
         constant = sorted(set(range(len(index.nodes))) - set(index.live_nodes))
         # Without the quantisers of its weights a node is another kernel.
         constant = [node for node in constant if self._operator(node) not in ("Constant", *_QUANTISERS)]
-        self._slicer.fetch(name for node in constant for name in index.nodes[node].output if name)
+        self._subgraphs.fetch(name for node in constant for name in index.nodes[node].output if name)
 
         def is_gone(count: int) -> bool:
-            model = folded(case.model, set(constant[:count]), lambda name: self._slicer.values(name)[0])
+            model = folded(case.model, set(constant[:count]), lambda name: self._subgraphs.values(name)[0])
             figure = self._oracle.probe(dataclasses.replace(case, model=model))
             return figure is not None and figure.b - figure.a < GONE * self._whole
 
@@ -162,18 +163,8 @@ class _Search:
     def _measured(self, nodes: Sequence[int]) -> Figure | None:
         key = tuple(sorted(nodes))
         if key not in self._figures and not self._is_spent:
-            self._figures[key] = self._oracle.probe(self._slicer.subgraph(self._with_quantisers(nodes)))
+            self._figures[key] = self._oracle.probe(self._subgraphs.subgraph(with_quantisers(self._index, nodes)))
         return self._figures.get(key)
-
-    def _with_quantisers(self, nodes: Sequence[int]) -> set[int]:
-        """They make a layer an integer kernel."""
-        before = {near for node in nodes for near in producers(self._index, node)}
-        after = {near for node in nodes for near in consumers(self._index, node)}
-        return {
-            *nodes,
-            *(node for node in before if self._operator(node) == "DequantizeLinear"),
-            *(node for node in after if self._operator(node) == "QuantizeLinear"),
-        }
 
     def _weights(self, nodes: Sequence[int]) -> int:
         return sum(name in self._index.constants for node in nodes for name in self._index.reads[node])

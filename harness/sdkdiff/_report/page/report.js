@@ -88,4 +88,4 @@ for (const tile of document.querySelectorAll("#counts button")) {
 }
 applyFilter();
 if (location.hash) followLink(location.hash);
-else if (rows.length === 1 || rows[0]?.kinds.includes("new")) reveal(rows[0].id);
+else if (rows.length === 1 || /new|wrong/.test(rows[0]?.kinds)) reveal(rows[0].id);

@@ -40,6 +40,9 @@ class Builder:
     def number(self, value: float) -> str:
         return self.node("Constant", value=helper.make_tensor("", onnx.TensorProto.FLOAT, [], [value]))
 
+    def integers(self, *values: int) -> str:
+        return self.node("Constant", value=helper.make_tensor("", onnx.TensorProto.INT64, [len(values)], values))
+
     def new_name(self) -> str:
         self.count += 1
         return f"simulated#{self.count}"

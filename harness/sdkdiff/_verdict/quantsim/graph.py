@@ -21,6 +21,9 @@ from sdkdiff._verdict.quantsim.float_noise import Disturbance
 from sdkdiff._verdict.quantsim.network import Network
 from sdkdiff._verdict.quantsim.weights import as_short_float, stored_slots
 
+_SHORTEST_BLOCK = 32
+"""OpenVINO quantises activations in blocks of so many, however short those of the weights are."""
+
 _WIDEST = 16
 """The most bits that QuantizeLinear takes."""
 
@@ -81,6 +84,8 @@ class FakeQuantGraph:
         for slot, name in enumerate(original.input):
             if self._is_float_activation(name) and operators.is_data(original, slot):
                 node.input[slot] = self._read(name, original, own)
+        if (shortcut := self._network.shortcuts.get(original.output[0])) and self._is_float_activation(reads[0]):
+            node.input[0] = self._with_shortcut(node.input[0], original, shortcut)
         if any(subgraphs(node)):
             dtypes = {**self._network.float_types, **self._seen.dtypes}
             Bodies(self._build, dtypes, precision).disturb(node, self._network.activations)
@@ -91,6 +96,21 @@ class FakeQuantGraph:
         self._build.nodes.append(node)
         for name in filter(self._is_float_activation, original.output):
             self._written[name] = (self._write(name, node, own), own)
+
+    def _with_shortcut(self, name: str, node: onnx.NodeProto, rounded_to: NumberFormat) -> str:
+        """In integers, a row is quantised as it runs, with a scale for each block of values."""
+        tensor, build = node.input[0], self._build
+        if not rounded_to.is_fixed_point:
+            return self._disturbed(name, tensor, RELATIVE_NOISE[rounded_to] / 2)
+        dtype, row = self._seen.dtypes[tensor], self._seen.shapes[0][tensor][-1]
+        block = max([_SHORTEST_BLOCK, *(each.i for each in node.attribute if each.name == "block_size")])
+        in_blocks = build.integers(-1, 1, row if row % block else block)
+        values = build.cast(name, dtype, np.float32)
+        shape = build.node("Shape", values)
+        largest = build.node("GlobalMaxPool", build.node("Abs", build.node("Reshape", values, in_blocks)))
+        half_steps = build.node("Expand", self._random(tensor, 0.0, 0.5**rounded_to.bits, np.dtype(np.float32)), shape)
+        noise = build.node("Reshape", build.node("Mul", build.node("Reshape", half_steps, in_blocks), largest), shape)
+        return build.cast(build.node("Add", values, noise), np.float32, dtype)
 
     def _is_float_activation(self, name: str) -> bool:
         return name in self._network.activations and name in self._seen.dtypes

@@ -24,7 +24,7 @@ class Lineage:
     chosen: bool = False
     """A node picks positions or classes."""
     quantised: bool = False
-    """The toolchain quantises a node."""
+    """The toolchain quantises a node, or the model lets it."""
     requantised: bool = False
     """The model itself quantises a tensor."""
     rounding: float = _FLOAT32_NOISE
@@ -59,7 +59,7 @@ def lineages(network: Network, seen: FloatPass, numerics: Numerics) -> dict[str,
         lineage = Lineage(
             max(each.step_functions for each in before) + steps * (2 if any(subgraphs(node)) else 1),
             any(each.chosen for each in before) or (node.op_type in operators.CHOOSING and operators.can_jump(node)),
-            any(each.quantised for each in before) or precision.is_quantised,
+            any(each.quantised for each in before) or precision.is_quantised or node.output[0] in network.shortcuts,
             any(each.requantised for each in before) or node.op_type in operators.QUANTISING,
             max([each.rounding for each in before] + [_noise(seen.dtypes[name], own) for name in floats]),
         )

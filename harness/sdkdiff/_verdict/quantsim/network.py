@@ -9,6 +9,7 @@ from onnx import helper, inliner, numpy_helper
 
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.index import GraphIndex, subgraphs
+from sdkdiff._verdict.latitude import shortcut_of, take_no_shortcut
 from sdkdiff._verdict.operators import signal_tensors
 from sdkdiff._worker.drivers._ort_values import array_inference
 
@@ -44,6 +45,10 @@ class Network:
                 self._add_constant(graph, node.output[0], node.attribute[0].t)
             else:
                 graph.node.append(node)
+        self.shortcuts = {node.output[0]: found for node in graph.node if (found := shortcut_of(node))}
+        """By a node's result, the format that it may round its input to. Simulations add that noise themselves."""
+        for node in filter(shortcut_of, graph.node):
+            take_no_shortcut(node)
         graph.sparse_initializer.extend(proto.graph.sparse_initializer)
         stored = {tensor.name for tensor in proto.graph.initializer}
         graph.input.extend(value for value in proto.graph.input if value.name not in stored)

@@ -10,7 +10,7 @@ from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._verdict.tasks.agreement import checked_axis
 from sdkdiff._verdict.tasks.settings import Detection
 
-_COORDINATES = 4
+COORDINATES = 4
 
 
 @dataclass(frozen=True)
@@ -24,35 +24,35 @@ class Detections:
     """If the output has a score for each."""
 
 
-def f1(actual: Sequence[Sample], expected: Sequence[Sample], task: Detection) -> tuple[float, str]:
-    """The score, and the counts behind it in words."""
+def f1(actual: Sequence[Sample], expected: Sequence[Sample], task: Detection) -> tuple[float, int, str]:
+    """The score, the number of boxes that it rests on, and the counts in words."""
     matched = found = wanted = 0
     for got, want in zip(actual, expected, strict=True):
         for ours, theirs in zip(detect(got, task), detect(want, task), strict=True):
             matched += _matches(ours, theirs, task.match_iou)
             found, wanted = found + len(ours.classes), wanted + len(theirs.classes)
     score = 2 * matched / (found + wanted) if found + wanted else 1.0
-    return score, f"{matched} of the reference's {wanted} boxes found, and {found - matched} others"
+    return score, max(found, wanted), f"{matched} of the reference's {wanted} boxes found, and {found - matched} others"
 
 
 def detect(sample: Sample, task: Detection) -> list[Detections]:
     """For each image of the batch: the candidates over `confidence`, the `top_k` best, then suppression by class."""
     boxes = sample[task.boxes]
     axis = checked_axis(_coordinate_axis(boxes, task) if task.axis is None else task.axis, boxes)
-    if boxes.shape[axis] < _COORDINATES + (not task.scores):
+    if boxes.shape[axis] < COORDINATES + (not task.scores):
         needs = "4 coordinates" if task.scores else "4 coordinates and the scores, or name an output as scores"
         raise CaseError(f"{task.boxes} has shape {list(boxes.shape)}. Set axis to the one that holds {needs}.")
     images = boxes.shape[0] if boxes.ndim > 2 and axis else 1
     rows = _rows(boxes, axis, images)
-    scores = _scores(sample[task.scores], axis, rows) if task.scores else rows[..., _COORDINATES:]
+    scores = _scores(sample[task.scores], axis, rows) if task.scores else rows[..., COORDINATES:]
     classes = _scores(sample[task.classes], axis, rows)[..., 0] if task.classes else [None] * images
     return [_select(*image, task) for image in zip(rows, scores, classes, strict=True)]
 
 
 def _coordinate_axis(boxes: Array, task: Detection) -> int:
     if task.scores:
-        return -1 if boxes.shape[-1:] == (_COORDINATES,) else 1
-    return 1 if boxes.ndim > 3 or (boxes.ndim == 3 and _COORDINATES < boxes.shape[1] < boxes.shape[2]) else -1
+        return -1 if boxes.shape[-1:] == (COORDINATES,) else 1
+    return 1 if boxes.ndim > 3 or (boxes.ndim == 3 and COORDINATES < boxes.shape[1] < boxes.shape[2]) else -1
 
 
 def _rows(array: Array, axis: int, images: int) -> Array:
@@ -74,7 +74,7 @@ def _scores(scores: Array, axis: int, rows: Array) -> Array:
 def _select(rows: Array, scores: Array, given_classes: Array | None, task: Detection) -> Detections:
     box, column = np.nonzero(scores >= task.confidence)
     order = np.argsort(-scores[box, column], kind="stable")[: task.top_k]
-    corners = _corners(rows[box[order], :_COORDINATES], task.box_format)
+    corners = _corners(rows[box[order], :COORDINATES], task.box_format)
     classes = column[order] if given_classes is None else given_classes[box[order]]
     kept = np.ones(len(order), bool)
     for best in range(len(order)):

@@ -31,14 +31,6 @@ _TASK_KINDS = {
 }
 
 
-def marks_of(runner: Runner, case: Case, outputs: Sequence[Sample]) -> Marks | None:
-    """None if the case has no labels, or the run no outputs. Raises CaseError if the labels do not fit the outputs."""
-    # A search's case with other samples has outlived its labels.
-    if case.labels is None or not len(case.labels.samples) == len(case.inputs) == len(outputs):
-        return None
-    return Marker(runner, case).marks(range(len(outputs)), outputs)
-
-
 class Marker:
     """Marks one run of a labelled case, in as many batches as it comes in."""
 

@@ -72,6 +72,11 @@ class ScoreChange:
         return self.high < -_ROUNDING if self.max_drop is None else self.drop > self.max_drop + _ROUNDING
 
     @property
+    def is_too_few(self) -> bool:
+        """Even the loss of every item could be chance, so the paired test cannot fail."""
+        return self.max_drop is None and 2 * 0.5**self.items > 1 - _CONFIDENCE
+
+    @property
     def summary(self) -> str:
         if not (self.drop or self.lost_count or self.gained_count):
             return f"{self.metric} is {self.score_a:.2%} on both, over {self.items} labelled item(s)"
@@ -127,10 +132,14 @@ def _change(a: Marks, b: Marks) -> ScoreChange:
     )
 
 
-def _at_chance(a: Marks, b: Marks) -> str:
+def is_at_chance(marks: Marks) -> bool:
     """A score that starts there has nowhere to fall."""
-    near, working = (a.chance + (1 - a.chance) * share for share in (_NEAR_CHANCE, _WORKING))
-    return _AT_CHANCE.format(a.metric) * (a.score <= near and b.score < working and a.chance < 1)
+    return marks.chance < 1 and marks.score <= marks.chance + (1 - marks.chance) * _NEAR_CHANCE
+
+
+def _at_chance(a: Marks, b: Marks) -> str:
+    works_on_b = b.score >= a.chance + (1 - a.chance) * _WORKING
+    return _AT_CHANCE.format(a.metric) if is_at_chance(a) and not works_on_b else ""
 
 
 def _never_right(a: Marks, old: Mapping[str, float], new: Mapping[str, float]) -> str:

@@ -1,5 +1,6 @@
 """Scoring one run on its case's task."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,8 @@ class Score:
     metric: str
     value: float
     minimum: float
+    items: int
+    """How many results it rests on."""
     detail: str = ""
 
     @property
@@ -39,7 +42,7 @@ def score(runner: Runner, case: Case, actual: Sequence[Sample], expected: Sequen
     try:
         return _measure(task, postprocessed(runner, case, task, actual), expected)
     except CaseError as error:  # The task fits the reference's outputs, so the fault is in the run's.
-        return Score(right.metric, 0.0, task.minimum, str(error).rstrip("."))
+        return Score(right.metric, 0.0, task.minimum, right.items, str(error).rstrip("."))
 
 
 def _measure(task: Task, actual: Sequence[Sample], expected: Sequence[Sample]) -> Score:
@@ -47,18 +50,20 @@ def _measure(task: Task, actual: Sequence[Sample], expected: Sequence[Sample]) -
         task = task.model_copy(update={"boxes": task.boxes or only_output(expected, "boxes")})
         for name in filter(None, (task.boxes, task.scores, task.classes)):
             numbers(actual, name)
-        value, detail = detection.f1(actual, expected, task)
-        return Score("detection F1", value, task.minimum, detail)
+        value, boxes, detail = detection.f1(actual, expected, task)
+        return Score("detection F1", value, task.minimum, boxes, detail)
     if isinstance(task, Match):
         names = [task.output] if task.output else list(expected[0])
         columns = [map(agreement.same, column(actual, name), column(expected, name)) for name in names]
         equal = sum(map(all, zip(*columns, strict=True)))
-        return Score("the share of equal results", equal / len(expected), task.minimum, f"{equal} of {len(expected)}")
+        count = len(expected)
+        return Score("the share of equal results", equal / count, task.minimum, count, f"{equal} of {count}")
     assert isinstance(task, TopK | Segmentation)
     name = task.output or only_output(expected, "output")
     pairs = list(zip(numbers(actual, name), numbers(expected, name), strict=True))
     if any(got.shape != want.shape or not want.size for got, want in pairs):
         raise CaseError(f"{name} is empty or has the wrong shape.")
     if isinstance(task, TopK):
-        return Score(f"top-{task.k} agreement", agreement.top_k_agreement(pairs, task), task.minimum)
-    return Score("segmentation IoU", agreement.mean_iou(pairs, task), task.minimum)
+        rows = sum(math.prod(agreement.class_rows(want, task).shape[:-1]) for _, want in pairs)
+        return Score(f"top-{task.k} agreement", agreement.top_k_agreement(pairs, task), task.minimum, rows)
+    return Score("segmentation IoU", agreement.mean_iou(pairs, task), task.minimum, len(pairs))

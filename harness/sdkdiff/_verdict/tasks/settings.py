@@ -12,14 +12,14 @@ from sdkdiff._core.textfiles import Schema, validate
 
 class Task(Schema):
     kind: str
-    minimum: float = Field(0.9, ge=0, le=1)
+    minimum: float = Field(default=0.0, ge=0, le=1)
     postprocess: str = ""
     """`FILE.py:FUNCTION`, which turns one sample's outputs into the arrays that the metric reads."""
 
 
 class TopK(Task):
     output: str = ""
-    k: int = Field(1, ge=1)
+    k: int = Field(default=1, ge=1)
     axis: int | None = None
 
 
@@ -38,9 +38,9 @@ class Detection(Task):
     normalised: bool = False
     """The boxes are in fractions of the picture, not in pixels. Only true boxes make that matter."""
     confidence: float = 0.3
-    top_k: int = Field(200, ge=1)
-    nms_iou: float = Field(0.45, ge=0, le=1)
-    match_iou: float = Field(0.5, gt=0, le=1)
+    top_k: int = Field(default=200, ge=1)
+    nms_iou: float = Field(default=0.45, ge=0, le=1)
+    match_iou: float = Field(default=0.5, gt=0, le=1)
     metric: Literal["map", "f1"] = "map"
     """On true boxes."""
 

@@ -53,8 +53,10 @@ def compile(job: Job) -> str:
     finally:
         _report_build(job, _npu.read_log(_RULES_LOG) + _npu.read_log(_LOG))
     # The simulator does not run the generated code, so its outputs would not show the damage.
-    for error in _rknn_log.errors(_npu.read_log(_WARNINGS_LOG))[:1]:
-        job.fail("the compiler only logged this error, and returned success: " + error)
+    has_fallback = any(core == "CPU" for core, _ in job.placement.values())
+    for error in _rknn_log.errors(_npu.read_log(_WARNINGS_LOG)):
+        if not (has_fallback and _REFUSAL.search(error)):  # It also says so of a layer that it leaves to the CPU.
+            job.fail("the compiler only logged this error, and returned success: " + error)
     return job.artefact_folder
 
 

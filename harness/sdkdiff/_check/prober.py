@@ -6,18 +6,20 @@ that can account for the case's counts, and A only has to do better on the subgr
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checked
+from sdkdiff._check.checked import Checked
 from sdkdiff._check.discrepancy import Discrepancy, discrepancy_in
-from sdkdiff._check.growth import MODEL_FACTOR, growth, layer_growth
 from sdkdiff._check.oracle import Oracle
+from sdkdiff._check.worse import MODEL_FACTOR, worse_subgraph
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status
-from sdkdiff._verdict.error_size import error_size, paired
+from sdkdiff._verdict.finding import Finding
+from sdkdiff._verdict.layers import Subgraph
+from sdkdiff._verdict.side_by_side import Nodes, SideBySide
 from sdkdiff._verdict.subgraphs import Subgraphs
 from sdkdiff._verdict.verdict import Symptom
 
@@ -58,7 +60,7 @@ class Prober:
         self.subgraphs = Subgraphs(bare, self.oracle.reference)
         self.gave_up = False
         self.values_are_wrong = failed.outcome.failure is None and failed.verdict.symptom is not Symptom.SHAPE
-        self._within_budget = failed.status.passing
+        self._within_budget = failed.status.passing and oracle.failure.regressed
         """Then A's own error is the only limit that B is beyond."""
         self._most_runs = most_runs
         self._known: dict[frozenset[int], Probe] = {}
@@ -97,33 +99,15 @@ class Prober:
         keys = [frozenset(group) for group in groups]
         while pending := [key for key in dict.fromkeys(keys) if key not in self._known]:
             batch = _disjoint(pending) if self.values_are_wrong else pending[:1]
-            if len(batch) == 1:
-                made = self._side_by_side(batch)
-                self._known[batch[0]] = self.probe_model(made[0]) if made else _NO_ANSWER
-            else:
-                self._together(batch)
+            self._run(batch)
         return [self._known[key] for key in keys]
 
     def probe_model(self, subgraph: Case) -> Probe:
-        """One that is already cut out. It has a run to itself, and is not remembered."""
+        """One that is already cut out and `settled`. It has a run to itself, and is not remembered."""
         if not self.may_run():
             return _NO_ANSWER
-        oracle = self.oracle
-        if self._within_budget:
-            outcome = oracle.run(oracle.b, subgraph)
-            if outcome.failure:
-                return Probe(outcome.failure.status)
-            ratios = self._excess(subgraph, outcome, single=len(subgraph.model.index.live_nodes) <= 1)
-            return self._by_outputs(subgraph, outcome, ratios, subgraph.model.output_names)
-        checked = oracle.checker.check(oracle.b, subgraph, confirm=False, layerwise=False)
-        oracle.counter.add(checked.runs)
-        if not self._accounts_for_failure(checked.status):
-            return Probe(checked.status, facts=checked.outcome.facts)
-        if oracle.control:
-            control = oracle.checker.check(oracle.control, subgraph, confirm=False, layerwise=False)
-            if control.status is checked.status and _ratio(checked) <= MODEL_FACTOR * _ratio(control):
-                return Probe(checked.status)
-        return self._failing(subgraph, checked)
+        (probe,) = self._probes(SideBySide.alone(Subgraphs(subgraph, self.oracle.reference))).values()
+        return probe
 
     def settled(self, case: Case) -> Case:
         """With the reference's outputs stored. That the case fails is settled, so its parts need no second opinion."""
@@ -139,74 +123,83 @@ class Prober:
             return Probe(Status.MISMATCH, True, math.inf, discrepancy)
         return Probe(checked.status, True, _ratio(checked), discrepancy)
 
-    def _side_by_side(self, groups: Sequence[frozenset[int]]) -> tuple[Case, list[tuple[str, ...]]] | None:
-        if not self.may_run():
-            return None
-        try:
-            joined, outputs = self.subgraphs.side_by_side([sorted(group) for group in groups])
-            return (self.settled(joined), outputs) if any(outputs) else None
-        except CaseError:
-            return None
-
     def _accounts_for_failure(self, status: Status) -> bool:
-        if self.values_are_wrong:
-            return status is Status.MISMATCH
         if self.failed.outcome.failure:
             return status is self.failed.status or (status.faulty and status is not Status.MISMATCH)
         return status.faulty  # A wrong shape is an error wherever the right one is declared.
 
-    def _together(self, batch: Sequence[frozenset[int]]) -> None:
-        if made := self._side_by_side(batch):
-            joined, outputs = made
-            outcome = self.oracle.run(self.oracle.b, joined)
-            single = all(len(group) == 1 for group in batch)
-            ratios = {} if outcome.failure else self._excess(joined, outcome, single=single)
-            for group, names in zip(batch, outputs, strict=True) if ratios else ():
-                probe = self._by_outputs(joined, outcome, ratios, names)
-                if probe.fails or not self._left_the_accelerator(group, outcome):
-                    self._known[group] = probe
-        if not any(group in self._known for group in batch):
+    def _run(self, batch: Sequence[frozenset[int]]) -> None:
+        """What does not run beside the others is tried with fewer, and at last alone."""
+        try:
+            joined = SideBySide.of_groups(self.subgraphs, list(map(sorted, batch))) if self.may_run() else None
+            if joined and joined.case.model.output_names:
+                probes = self._probes(dataclasses.replace(joined, case=self.settled(joined.case)))
+                self._known.update((frozenset(nodes), probe) for nodes, probe in probes.items())
+        except CaseError:
+            pass
+        if len(batch) == 1:
+            self._known.setdefault(batch[0], _NO_ANSWER)
+        elif not any(group in self._known for group in batch):
             for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
                 self.probe_all([sorted(group) for group in half])
 
-    def _excess(self, case: Case, outcome: Outcome, *, single: bool) -> dict[str, float]:
-        """Each output's error as a multiple of its limit, and 0 where A is about as far off."""
-        oracle = self.oracle
-        ratios = {} if self._within_budget else oracle.output_ratios(case, outcome)
-        if not oracle.control or max(ratios.values(), default=math.inf) <= 1:
-            return ratios
-        control = oracle.run(oracle.control, case)
-        if control.failure:
-            return ratios
-        if self._within_budget:
-            return _beyond_a(case, control, outcome, single)
-        on_a = oracle.output_ratios(case, control)
-        excused = {name for name, ratio in on_a.items() if ratio > 1 and ratios[name] <= MODEL_FACTOR * ratio}
-        return {name: 0 if name in excused else ratio for name, ratio in ratios.items()}
+    def _probes(self, joined: SideBySide) -> dict[Nodes, Probe]:
+        """Of the groups that this run tells about."""
+        oracle, is_alone = self.oracle, len(joined.cuts) == 1
+        if not self.values_are_wrong:
+            return dict.fromkeys(joined.cuts, self._whether_it_runs(joined.case))
+        outcome = oracle.run(oracle.b, joined.case)
+        facts = outcome.facts if is_alone else ()
+        if outcome.failure:
+            return dict.fromkeys(joined.cuts, Probe(outcome.failure.status, facts=facts)) if is_alone else {}
+        findings = self._findings(joined, outcome)
+        after = joined.measured(outcome, findings, self.failed.outcome)
+        before = self._on_a(joined) if self._within_budget or any(each.failure for each in after.values()) else {}
+        probes = {}
+        for nodes, found in after.items():
+            own = [findings[name] for name in joined.outputs(nodes) if name in findings]
+            status = Status.INCONCLUSIVE if is_alone and any(each.insensitive for each in own) else Status.PASS
+            grown = worse_subgraph(before[nodes], found) if nodes in before else None
+            if found.failure and nodes in before and not grown:
+                probes[nodes] = Probe(Status.MISMATCH if is_alone else Status.PASS)  # A is about as far off.
+            elif found.failure:
+                probes[nodes] = self._wrong(joined, outcome, found.failure.output, max(each.excess for each in own))
+            elif grown and self._within_budget:
+                probes[nodes] = self._wrong(joined, outcome, joined.output_with(grown.name), grown.excess)
+            # Subgraphs beyond an SDK's limit on their number leave the accelerator, and their passing says nothing.
+            elif is_alone or not self._left_the_accelerator(found, outcome):
+                probes[nodes] = Probe(status, facts=facts)
+        return probes
 
-    def _by_outputs(self, case: Case, outcome: Outcome, ratios: dict[str, float], names: Sequence[str]) -> Probe:
-        worst = max(names, key=lambda name: ratios.get(name, 0), default="")
-        if ratios.get(worst, 0) <= 1:
-            return Probe(Status.PASS)
-        return Probe(Status.MISMATCH, True, ratios[worst], discrepancy_in(self.oracle.reference, case, outcome, worst))
+    def _findings(self, joined: SideBySide, outcome: Outcome) -> Mapping[str, Finding]:
+        return {} if self._within_budget else joined.findings(self.oracle.checker.judge, outcome)
 
-    def _left_the_accelerator(self, group: frozenset[int], outcome: Outcome) -> bool:
-        """As subgraphs beyond an SDK's limit on their number do. Their passing says nothing."""
+    def _on_a(self, joined: SideBySide) -> Mapping[Nodes, Subgraph]:
+        control = self.oracle.control
+        outcome = control and self.oracle.run(control, joined.case)
+        if not outcome or outcome.failure:
+            return {}
+        return joined.measured(outcome, self._findings(joined, outcome), outcome)
+
+    def _wrong(self, joined: SideBySide, outcome: Outcome, output: str, ratio: float) -> Probe:
+        return Probe(Status.MISMATCH, True, ratio, discrepancy_in(self.oracle.reference, joined.case, outcome, output))
+
+    def _left_the_accelerator(self, subgraph: Subgraph, outcome: Outcome) -> bool:
         before, now = self.failed.outcome.placement, outcome.placement
-        labels = (self.subgraphs.index.labels[node] for node in group)
-        return any(at in before and at in now and before[at].offloaded and not now[at].offloaded for at in labels)
+        labels = (label for label in subgraph.nodes if label in before and label in now)
+        return any(before[label].offloaded and not now[label].offloaded for label in labels)
 
-
-def _beyond_a(case: Case, a: Outcome, b: Outcome, single: bool) -> dict[str, float]:
-    """By the rules of `compare`: a single layer is held more tightly than several. `case` has its outputs stored."""
-    stored_as, excess = b.numerics.precision.activations, {}
-    for name in () if b.numerics.coarser_than(a.numerics) else case.model.output_names:
-        pairs = [paired(name, side.outputs, case.expected) for side in (a, b)]
-        errors = [error_size(*pair, stored_as) for pair in pairs if pair]
-        if len(errors) == len(pairs):
-            grown = layer_growth(*errors) if single else growth(errors[0], errors[1], MODEL_FACTOR)
-            excess[name] = grown.excess if grown else 0.0
-    return excess
+    def _whether_it_runs(self, subgraph: Case) -> Probe:
+        oracle = self.oracle
+        checked = oracle.checker.whole(oracle.b, subgraph, confirm=False)
+        oracle.counter.add(checked.runs)
+        if not self._accounts_for_failure(checked.status):
+            return Probe(checked.status, facts=checked.outcome.facts)
+        if oracle.control:
+            control = oracle.checker.whole(oracle.control, subgraph, confirm=False)
+            if control.status is checked.status and _ratio(checked) <= MODEL_FACTOR * _ratio(control):
+                return Probe(checked.status)
+        return self._failing(subgraph, checked)
 
 
 def _ratio(checked: Checked) -> float:

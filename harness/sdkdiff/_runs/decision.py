@@ -1,0 +1,108 @@
+"""Whether one comparison lets a model ship. The first line, the exit code, JUnit and pytest all follow `decide`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum, auto
+
+from sdkdiff._core.status import Agreement, Change, Status, Worse
+from sdkdiff._runs.listing import Gap, Listing
+from sdkdiff._runs.steps import Step
+
+_NO_ROOM_TO_FALL = 0.9
+"""With so much of B's work on the accelerator, whatever A did cannot make that a regression."""
+
+
+class Rating(IntEnum):
+    """The least reassuring first."""
+
+    WORSE = auto()
+    """For a toolchain that stands alone, a fault."""
+    UNTOLD = auto()
+    WRONG = auto()
+    """B is no worse, and yet the model fails or is lost."""
+    KNOWN_WORSE = auto()
+    KNOWN_UNTOLD = auto()
+    KNOWN_WRONG = auto()
+    FIXED = auto()
+    CHANGED = auto()
+    IDENTICAL = auto()
+    """For a toolchain that stands alone, a pass."""
+    APART = auto()
+    """A built-in case that is beyond both sides. It does not count: the corpus is wider than any SDK on purpose."""
+
+    @property
+    def blocks(self) -> bool:
+        return self <= Rating.WRONG
+
+    @property
+    def is_known(self) -> bool:
+        return Rating.KNOWN_WORSE <= self <= Rating.KNOWN_WRONG
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    rating: Rating
+    reason: str = ""
+    gap: Gap | None = None
+    listing: Listing | None = None
+    """The known issue that covers it."""
+
+
+def decide(step: Step) -> Decision:
+    """Three questions, in order: is B worse than A, is any evidence missing, and is the build any good?
+
+    A status only says whom to blame, so one that is `inconclusive` decides nothing.
+    """
+    run, is_builtin = step.run, step.case.builtin
+    if step.awaits_merge:
+        return Decision(Rating.IDENTICAL if run.verdict.is_right else Rating.APART, run.verdict.problem)
+    found = []
+    if step.trouble:
+        found.append(Decision(Rating.KNOWN_WORSE if run.known else Rating.WORSE, step.remark, listing=run.listing))
+    for gap, reason in gaps(step):
+        listing = step.listing_of_gap(gap)
+        # An outage, or a cost that was asked for, is no matter of how wide the corpus is.
+        if is_builtin and (listing or not (gap is Gap.COST or step.broken_side)):
+            found.append(Decision(Rating.APART, reason, gap, listing))
+        else:
+            found.append(Decision(Rating.KNOWN_UNTOLD if listing else Rating.UNTOLD, reason, gap, listing))
+    if step.is_already_wrong:
+        listing = step.listing_of_lost if run.status.passing else run.listing
+        rating = Rating.APART if is_builtin else Rating.KNOWN_WRONG if listing else Rating.WRONG
+        found.append(Decision(rating, run.verdict.problem, listing=listing))
+    if found:
+        return min(found, key=lambda each: each.rating)
+    if step.before is None or (step.change is Change.SAME and step.difference.outputs is Agreement.IDENTICAL):
+        return Decision(Rating.IDENTICAL, step.remark)
+    return Decision(Rating.FIXED if step.change is Change.FIXED else Rating.CHANGED, step.remark)
+
+
+def gaps(step: Step) -> Iterator[tuple[Gap, str]]:
+    """The evidence that is missing, with the reasons."""
+    before, run, costs, score = step.before, step.run, step.costs, step.difference.score
+    if broken := step.broken_side:
+        yield Gap.RESULT, broken.verdict.reason or "it is broken"
+    elif before is None and run.status is Status.UNSUPPORTED:
+        yield Gap.RESULT, f"it is refused: {run.verdict.reason}"
+    elif unrun := next((side for side in step.sides if side.status.passing and not side.gave_outputs), None):
+        yield Gap.RESULT, unrun.verdict.reason
+
+    if run.offload and run.offload.accelerator_idle and Worse.OFFLOAD not in step.difference.worse:
+        yield Gap.OFFLOAD, f"only {run.offload.share:.0%} of its work ran on the accelerator"
+    if before and step.gave_outputs and before.setup.sdk == run.setup.sdk != "":
+        if before.offload and before.offload.share and not run.offload:
+            yield Gap.PLACEMENT, "A says where its nodes ran and B does not, so B may have left the accelerator"
+        elif run.offload and run.offload.share + run.offload.denied < _NO_ROOM_TO_FALL and not before.offload:
+            yield Gap.PLACEMENT, "B says where its nodes ran and A does not, so B may have left the accelerator"
+
+    # A score that is lost shows that the labels suit the float model.
+    if score and not score.regressed and score.metric not in run.verdict.lost:
+        if score.warning:
+            yield Gap.LABELS, score.warning
+        elif score.is_too_few and step.difference.outputs is Agreement.CHANGED:
+            yield Gap.LABELS, f"{score.items} labelled item(s) cannot show a drop: add more, or set --max-score-drop"
+
+    if costs.failure or costs.unresolved:
+        yield Gap.COST, costs.failure or costs.reason
+    elif step.difference.costs and not costs.figures:
+        yield Gap.COST, "no cost could be measured"
