@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from sdkdiff._cases.case import Case
 from sdkdiff._core.numerics import Numerics, Precision
 from sdkdiff._core.outcome import Outcome
 from tests.helpers import case_of, model_from_text, normal
@@ -49,3 +50,14 @@ def conv_model(seed=0):
 
 def conv_case(**fields):
     return case_of(conv_model(), **fields)
+
+
+def detector(ending="y = Identity (joined)", *, pixels=320, classes=3, anchors=64, samples=None, **constants):
+    """Boxes and scores in one output, as most detectors have them. Few of the scores are high."""
+    graph = f"""net (float[1,8,{anchors}] x) => (float[] y) {{
+        [box] b = Conv (x, wb) [unit] u = Sigmoid (b) [stride] boxes = Mul (u, pixels)
+        [class] c = Conv (x, wc, bias) [score] scores = Sigmoid (c)
+        [head] joined = Concat <axis = 1> (boxes, scores) {ending} }}"""
+    weights = {"wb": normal(4, 8, 1, seed=1, scale=0.5), "wc": normal(classes, 8, 1, seed=2, scale=0.7)}
+    model = model_from_text(graph, pixels=np.float32(pixels), bias=np.full(classes, -3, "f"), **weights, **constants)
+    return case_of(model, 4) if samples is None else Case("toy", model, samples)

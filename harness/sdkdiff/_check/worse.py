@@ -48,6 +48,15 @@ _LEAST_GAIN = 0.025
 _GAIN_FROM_NOISE = 0.3
 """As a share of A's error. Rounded weights are few, and a part of their error does line up with the output."""
 
+_FAR_BEYOND = 3.0
+"""Times A's figure, for one that is not the RMS and so has no count of values to widen its limit by."""
+
+_LEAST_GAIN_OF_A_MODEL, _GAIN_OF_ONE_VALUE = 0.05, 0.7
+"""Noise in its logit can halve one score, and the gain of n such scores scatters by the root of n less."""
+
+_FEWEST_TYPICAL = 200
+"""Values that carry the signal. Fewer, such as a classifier's few logits, can all move together."""
+
 _EXACT = 8 * FLOAT_NOISE[Precision.FLOAT32]
 
 _REAL_CHANGE = 0.1
@@ -308,7 +317,11 @@ def growth(name: str, before: ErrorSize, after: ErrorSize, extent: Extent) -> Gr
     is_correlated = extent.nodes > (1 if extent.cut_out else DEEP)
     count = max(count / (_MOVING_TOGETHER if is_correlated else 1), 1)
     luck = math.exp(_STANDARD_ERRORS / math.sqrt(count) + _HEAVY_TAIL / count**2)
-    return _beyond(name, before, after, yardstick * max(factor, luck))
+    found = _beyond(name, before, after, yardstick * max(factor, luck))
+    if found or extent.cut_out or was_exact:
+        return found
+    # A few large errors can make A's RMS a poor yardstick, as those of a detector's empty anchors do.
+    return _scaled(name, before, after) or _typically_further(name, before, after, extent)
 
 
 def fault_growth(name: str, before: ErrorSize, after: ErrorSize) -> Growth | None:
@@ -321,10 +334,29 @@ def _wrong_gain(name: str, before: ErrorSize, after: ErrorSize) -> Growth | None
     gained = min(abs(after.gain - before.gain), abs(after.gain)) if abs(after.gain) > abs(before.gain) else 0.0
     luck = max(_GAIN_FROM_NOISE, _STANDARD_ERRORS / math.sqrt(max(before.count, 1)))
     limit = max(_LEAST_GAIN, max(before.rms, before.rounding) * luck)
-    if gained <= max(limit, _GAIN_FROM_NOISE * after.rms):
+    is_scaled = gained > max(limit, _GAIN_FROM_NOISE * after.rms)
+    return _with_gain(name, before, after, gained / limit) if is_scaled else None
+
+
+def _scaled(name: str, before: ErrorSize, after: ErrorSize) -> Growth | None:
+    """The values of a whole model all came out larger or smaller, by far more than A's whole error."""
+    by_luck = _LEAST_GAIN_OF_A_MODEL + _GAIN_OF_ONE_VALUE / math.sqrt(max(after.signal_count, 1))
+    limit = max(by_luck, _FAR_BEYOND * max(before.rms, before.rounding))
+    return _with_gain(name, before, after, abs(after.gain) / limit) if abs(after.gain) > limit else None
+
+
+def _typically_further(name: str, before: ErrorSize, after: ErrorSize, extent: Extent) -> Growth | None:
+    """Most values are off, as after a shift. One step of rounding is always allowed."""
+    limit = max(_FAR_BEYOND * extent.bias_widening * before.typical, math.sqrt(12) * before.rounding)
+    if after.signal_count < _FEWEST_TYPICAL or not after.typical > limit > 0 < before.typical:
         return None
+    reason = f"is typically {after.typical / before.typical:.1f} times as far off as on A"
+    return Growth(name, after.typical / limit, reason, after.rms)
+
+
+def _with_gain(name: str, before: ErrorSize, after: ErrorSize, excess: float) -> Growth:
     reason = f"is {abs(after.gain):.1%} too {'large' if after.gain > 0 else 'small'}, and {_grew(before, after)}"
-    return Growth(name, gained / limit, reason, after.rms)
+    return Growth(name, excess, reason, after.rms)
 
 
 def _beyond(name: str, before: ErrorSize, after: ErrorSize, limit: float) -> Growth | None:

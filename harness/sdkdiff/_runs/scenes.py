@@ -123,5 +123,5 @@ def _as_rows(batch: Array) -> Array | None:
     if batch.ndim != 4 or not batch.size or batch.dtype.kind not in "fiu":
         return None
     if batch.shape[1] in _CHANNELS:
-        return np.moveaxis(batch[0], 0, -1)
+        return np.asarray(np.moveaxis(batch[0], 0, -1))
     return np.asarray(batch[0]) if batch.shape[-1] in _CHANNELS else None

@@ -29,6 +29,10 @@ class ErrorSize:
     """How many values carry the error, in effect. The fewer, the more of its size is luck."""
     rounding: float = 0.0
     """What rounding the right values once to the declared format costs, in the unit of `rms`."""
+    typical: float = 0.0
+    """The squared mean of roots, in that unit. It hardly feels the few large errors that can make up the RMS."""
+    signal_count: float = 0.0
+    """How many of the right values carry the signal, in effect: of a detector's scores, those of its few objects."""
 
 
 def paired(name: str, actual: Sequence[Sample], expected: Sequence[Sample]) -> tuple[list[Array], list[Array]] | None:
@@ -60,11 +64,12 @@ def error_size(
     if expected[0].dtype.kind in "bOUS":
         changed = int(np.count_nonzero(flat(actual) != flat(expected)))
         return ErrorSize(changed / size, count=changed)
-    signal = noise = fourth = along = low = high = 0.0
+    signal = noise = fourth = signal_fourth = along = low = high = 0.0
     with np.errstate(all="ignore"):
         for right, error in _errors(actual, expected):
-            squares = error * error
-            signal, noise = signal + dot(right, right), noise + float(squares.sum())
+            squares, powers = error * error, right * right
+            signal, noise = signal + float(powers.sum()), noise + float(squares.sum())
+            signal_fourth += dot(powers, powers)
             fourth, along = fourth + dot(squares, squares), along + dot(error, right)
             low, high = min(low, float(right.min())), max(high, float(right.max()))
     rounding = _rounding(stored_as, max(high - low, span), signal / size)
@@ -72,8 +77,11 @@ def error_size(
         return ErrorSize(0.0, rounding=rounding)
     if not (signal and math.isfinite(noise + signal)):
         return ErrorSize(math.inf)
-    count = min(noise / fourth * noise, _distinct_errors(actual, expected)) if 0 < fourth < math.inf else 1.0
-    return ErrorSize(math.sqrt(noise / signal), along / signal, count, rounding)
+    sampled = _sampled_errors(actual, expected)
+    count = min(noise / fourth * noise, _distinct_errors(sampled)) if 0 < fourth < math.inf else 1.0
+    typical = float(np.sqrt(np.abs(sampled)).mean()) ** 2 / math.sqrt(signal / size) if sampled.size else 0.0
+    signal_count = signal / signal_fourth * signal if 0 < signal_fourth < math.inf else 1.0
+    return ErrorSize(math.sqrt(noise / signal), along / signal, count, rounding, typical, signal_count)
 
 
 def relative_error(actual: Sequence[Sample], expected: Sequence[Sample], name: str) -> float:
@@ -110,13 +118,18 @@ def _form(array: Array) -> tuple[object, ...]:
     return "text" if array.dtype.kind in "OUS" else array.dtype, *(size for size in array.shape if size != 1)
 
 
-def _distinct_errors(actual: Sequence[Array], expected: Sequence[Array]) -> float:
-    """The plain background of a picture is one value many times over, and so is its error: that counts as one."""
+def _sampled_errors(actual: Sequence[Array], expected: Sequence[Array]) -> Array:
     stride = sum(array.size for array in expected) // _SAMPLED_VALUES | 1
     pairs = zip(actual, expected, strict=True)
     with np.errstate(all="ignore"):
         errors = np.concatenate([got.flat[::stride].astype(np.float64) - want.flat[::stride] for got, want in pairs])
-        values, repeats = np.unique(errors[np.isfinite(errors)], return_counts=True)
+    return np.asarray(errors[np.isfinite(errors)])
+
+
+def _distinct_errors(errors: Array) -> float:
+    """The plain background of a picture is one value many times over, and so is its error: that counts as one."""
+    with np.errstate(all="ignore"):
+        values, repeats = np.unique(errors, return_counts=True)
         energies = repeats * values**2
         return float(energies.sum()) ** 2 / spread if 0 < (spread := dot(energies, energies)) < math.inf else math.inf
 

@@ -41,10 +41,23 @@ _FEWEST_CHANGED = 3
 _LEAST_IMPURITY = 0.02
 """A mask of a few pixels comes and goes with any rounding."""
 
+_MOVES_FAR, _MOST_SLICES = 0.4, 16
+"""As a share of its part's range. Noise can halve so large a value, and does not make it exactly that of all others."""
+
 _MASKED = -6e4
 """Logits are masked with any number below this, or with what float16 makes of it."""
 
+_ACCURACY_KEPT, _OVERLAP_KEPT = 0.8, 2 / 3
+"""The least share of the float model's score that anyone would ship. Overlaps of boxes and masks, and agreement
+with float on near ties, fall faster under ordinary rounding."""
+
+_STANDARD_ERRORS = 2.33
+"""A score on few items is lost only if a usable build would do so badly once in a hundred times."""
+
 _VALUES_THAT_SHOW_A_STEP, _VALUES_SEARCHED = 16, 1 << 16
+_OFF_THE_GRID = 0.1
+"""In steps. Values that lie anywhere are a quarter of a step off."""
+
 _RANKING = frozenset({"Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique"})
 
 
@@ -79,6 +92,8 @@ def health_of(
         for part in own_parts:
             got, want = (part.of(side)[start:] for side in pair)
             health[part.name] = _of_part(output, part, got, want, step, before) if want else Damage(0.0)
+        for part in (part for part in own_parts if not health[part.name].lost and before.isdisjoint(_RANKING)):
+            health.update(_dead_slices(output, part, *pair))
     return {name: damage for name, damage in health.items() if damage.lost or damage.size >= _WORTH_KEEPING}
 
 
@@ -117,6 +132,32 @@ def _of_part(
     else:
         how = f"has an error of {size:.2g} times its variation" if math.isfinite(size) else "has NaN or Inf"
     return Damage(max(size, LOST), how, bool(collapsed), output)
+
+
+def _dead_slices(output: str, part: Part, got: Sequence[Array], want: Sequence[Array]) -> Health:
+    """Rows or channels that never move where they should move far, as one class of many may be in no average."""
+    shape, size = want[0].shape, sum(array.size for array in want)
+    if want[0].dtype.kind != "f" or any(array.shape != shape for array in want) or not size:
+        return {}
+    for axis in (axis for axis, length in enumerate(shape) if 1 < length <= size // _FEWEST_VALUES_TO_VARY):
+        low, high = _ends([array.reshape(shape) for array in got], axis)
+        dead = low == high
+        if part.masks:
+            dead &= _ends(part.masks[:1], axis)[0]
+        if dead.any():
+            low, high = _ends(want, axis)
+            span = 1.0 if part.squashed else max(float(np.ptp(each)) for each in part.of(want))
+            with np.errstate(invalid="ignore"):
+                lost = np.flatnonzero(dead & (high - low > _MOVES_FAR * span) & (low > _MASKED))[:_MOST_SLICES]
+            if lost.size:
+                return {f"{output}[{':, ' * axis}{at}]": Damage(1.0, "is constant", True, output) for at in lost}
+    return {}
+
+
+def _ends(arrays: Sequence[Array], axis: int) -> tuple[Array, Array]:
+    """The least and the greatest value at each index of an axis, over all samples."""
+    others = tuple(other for other in range(arrays[0].ndim) if other != axis)
+    return np.min([each.min(others) for each in arrays], 0), np.max([each.max(others) for each in arrays], 0)
 
 
 def _error_over_variation(got: Sequence[Array], want: Sequence[Array]) -> tuple[float, float, float]:
@@ -172,26 +213,21 @@ def _of_another_count(output: str, actual: Sequence[Sample], expected: Sequence[
 
 
 def _step(arrays: Sequence[Array]) -> float:
-    """Between the levels that a whole output takes. Tiny in floating point, and 0 if it takes too few to tell."""
+    """Between the levels that a whole output takes. 0 if it takes too few to tell, or they are not evenly spaced."""
     values = np.concatenate([array.flat[:: array.size * len(arrays) // _VALUES_SEARCHED + 1] for array in arrays])
-    levels = np.unique(values[np.isfinite(values)]).astype(np.float64)
-    return float(np.diff(levels).min()) if levels.size >= _VALUES_THAT_SHOW_A_STEP else 0.0
+    gaps = np.diff(np.unique(values[np.isfinite(values)]).astype(np.float64))
+    if gaps.size < _VALUES_THAT_SHOW_A_STEP:
+        return 0.0
+    steps = gaps / gaps.min()
+    return float(gaps.min()) if np.median(np.abs(steps - np.rint(steps))) < _OFF_THE_GRID else 0.0
 
 
 def _are_whole(arrays: Sequence[Array]) -> bool:
     return all(array.dtype.kind != "f" or np.array_equal(array, np.rint(array)) for array in arrays)
 
 
-_KEPT_BY_A_USABLE_BUILD = {True: 0.8, False: 2 / 3}
-"""The share of the float model's score, by whether it is a plain accuracy. Overlaps of boxes and masks, and agreement
-with float on near ties, fall faster under ordinary rounding."""
-
-_STANDARD_ERRORS = 2.33
-"""A score on few items is lost only if a usable build would do so badly once in a hundred times."""
-
-
 def damage_to_score(score: float, of_float: float, items: int, *, is_accuracy: bool = False) -> Damage:
     """`items` is the number of results that it rests on."""
-    kept, least = score / of_float, _KEPT_BY_A_USABLE_BUILD[is_accuracy]
+    kept, least = score / of_float, _ACCURACY_KEPT if is_accuracy else _OVERLAP_KEPT
     luck = _STANDARD_ERRORS * math.sqrt(least * (1 - least) / max(items * of_float, 1))
     return Damage(max(1 - kept, 0.0), f"is {score:.1%}, and {of_float:.1%} in float" if kept + luck < least else "")
