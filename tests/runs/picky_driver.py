@@ -24,7 +24,7 @@ def load(job, artefact):
         time.sleep(float(options.get("pause", 0)))
         if noise:
             y = y + np.random.default_rng([seed, number]).uniform(-noise, noise, y.shape).astype(y.dtype)
-        if number in on and options["does"] == "crash":
+        if (number in on and options["does"] == "crash") or count == int(options.get("dies_at", 0)):
             os.abort()
         if number in on and options["does"] == "outage" and os.path.exists(options["while"].lstrip(">")):
             job.give_up("the board is away")

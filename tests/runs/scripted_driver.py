@@ -19,6 +19,8 @@ CHANGES = {
     "far-off": lambda y: y * np.float32(1.1),
     "zeros": np.zeros_like,
     "nan": lambda y: y * np.nan,
+    "one-nan": lambda y: np.where(y == y.max(), np.float32("nan"), y),
+    "one-nan-and-off": lambda y: np.where(y == y.max(), np.float32("nan"), y * np.float32(1.01)),
     "flat": np.ravel,
 }
 sessions = 0

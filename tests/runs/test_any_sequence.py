@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -13,12 +14,14 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
+from sdkdiff._cases import sample_set
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._core.cache import Cache
 from sdkdiff._runs.accept import accept
 from sdkdiff._runs.tables import Tables
 from tests.helpers import save_model
 from tests.runs.support import run_of, scripted, two_node_model
+from tests.runs.test_streaming import long_case, rows, sdk
 
 
 class Nightly(RuleBasedStateMachine):
@@ -74,22 +77,13 @@ class Nightly(RuleBasedStateMachine):
 
     @rule(writes=st.integers(0, 3))
     def kill_a_run(self, writes):
-        """It dies before one of its writes to the cache."""
-        put, left = Cache.put, iter(range(writes))
-
-        def dying(cache, key, value):
-            if next(left, None) is None:
-                raise KeyboardInterrupt
-            put(cache, key, value)
-
-        with mock.patch.object(Cache, "put", dying), contextlib.suppress(KeyboardInterrupt):
+        with dying_after(writes):
             self.compare(self.caching)
         self.run()
 
     @rule(every=st.integers(1, 3))
     def damage_the_cache(self, every):
-        for path in sorted(Path(os.environ["SDKDIFF_HOME"]).glob("cache/*"))[::every]:
-            path.write_bytes(path.read_bytes()[:-1])
+        damage_the_cache(every)
 
     @rule()
     def accept_the_failure(self):
@@ -97,9 +91,85 @@ class Nightly(RuleBasedStateMachine):
         assert self.compare(self.caching).exit_code == 0
 
 
+class LongNightly(RuleBasedStateMachine):
+    """The same for a long set, whose faults may strike some samples, or only a process that has lived long enough."""
+
+    FAULTS = ("", "dies_at=45", "tires_at=50", "does=scale,by=2,on=31", "does=scale,by=nan,on=31")
+
+    def __init__(self, uncached, caching):
+        super().__init__()
+        self.folder = Path(tempfile.mkdtemp())
+        self.uncached, self.caching = uncached, caching
+        self.known, self.fault, self.count = self.folder / "known.toml", "", 60
+        self.known.write_text("")
+
+    def teardown(self):
+        shutil.rmtree(self.folder)
+
+    def compare(self, checker, fault=None):
+        case = long_case(rows(self.count), calibration=({"x": rows(1)[0]},))
+        return run_of(checker, [sdk(), sdk(self.fault if fault is None else fault)], case, known=self.known)
+
+    @rule(fault=st.sampled_from(FAULTS))
+    def upgrade(self, fault):
+        self.fault = fault
+        self.run()
+
+    @rule(count=st.sampled_from([40, 60, 70]))
+    def change_the_set(self, count):
+        self.count = count
+        self.run()
+
+    @rule()
+    def run(self):
+        cached, fresh = (self.compare(checker) for checker in (self.caching, self.uncached))
+        assert (cached.answer, cached.steps[1].change) == (fresh.answer, fresh.steps[1].change)
+
+    @rule(fault=st.sampled_from(FAULTS), writes=st.integers(2, 9))
+    def kill_a_run_and_resume(self, fault, writes):
+        self.fault = fault
+        with dying_after(writes):
+            self.compare(self.caching)
+        self.run()
+
+    @rule(every=st.integers(2, 4))
+    def damage_the_cache(self, every):
+        damage_the_cache(every)
+        self.run()
+
+    @rule()
+    def accept_the_failure_and_no_more(self):
+        accept(self.compare(self.caching), self.known, "", "")
+        assert self.compare(self.caching).exit_code == 0
+        if "on=31" in self.fault:
+            self.known.write_text(re.sub(r"toolchain = .*", "", self.known.read_text()))
+            assert self.compare(self.caching, f"{self.fault}+32").exit_code == 1
+
+
+@contextlib.contextmanager
+def dying_after(writes):
+    """The run dies before one of its writes to the cache."""
+    put, left = Cache.put, iter(range(writes))
+
+    def dying(cache, key, value):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        put(cache, key, value)
+
+    with mock.patch.object(Cache, "put", dying), contextlib.suppress(KeyboardInterrupt):
+        yield
+
+
+def damage_the_cache(every):
+    for path in sorted(Path(os.environ["SDKDIFF_HOME"]).glob("cache/*"))[::every]:
+        path.write_bytes(path.read_bytes()[:-1])
+
+
+@pytest.mark.parametrize("machine", [Nightly, LongNightly])
 @pytest.mark.parametrize("examples", [5, pytest.param(60, marks=pytest.mark.slow)])
-def test_any_sequence_of_mishaps(checker, tmp_path, monkeypatch, examples):
+def test_any_sequence_of_mishaps(checker, tmp_path, monkeypatch, machine, examples):
+    monkeypatch.setattr(sample_set, "_MANY_BYTES", 1000)
     monkeypatch.setenv("SDKDIFF_HOME", str(tmp_path))
     rules = settings(derandomize=True, deadline=None, database=None, max_examples=examples, stateful_step_count=12)
     with Checker(Settings()) as caching:
-        run_state_machine_as_test(lambda: Nightly(checker, caching), settings=rules)
+        run_state_machine_as_test(lambda: machine(checker, caching), settings=rules)

@@ -1,6 +1,8 @@
 """B against A: what counts as worse, and what that does to the exit code."""
 
 import dataclasses
+import json
+import sys
 
 import numpy as np
 import onnx
@@ -211,6 +213,32 @@ def test_offload_may_fall_by_ten_points(checker, nodes, change):
     chain = " ".join(f"t{n + 1} = {'Neg' if n else 'Abs'}(t{n})" for n in range(nodes))
     case = case_of(model_from_text(f"g (float[1,8] t0) => (float[1,8] t{nodes}) {{ {chain} }}"))
     assert row(checker, "", "host=Abs", case).change == change
+
+
+@pytest.mark.parametrize(
+    ("on_b", "words"),
+    [
+        ({"t": "NPU", "y": "npu0"}, "OK to ship"),
+        ({"t": "NPU", "y": "CPUExecutionProvider"}, "Do not ship"),
+        ({"t": "NPU"}, "Cannot tell"),
+        ({"other": "NPU"}, "Cannot tell"),
+        ({"t": "NPU", "y": None}, "Cannot tell"),
+        ([], "Cannot tell"),
+    ],
+)
+def test_placement_that_b_lost_or_garbled_is_no_pass(checker, tmp_path, on_b, words):
+    (tmp_path / "board.py").write_text("""
+import pathlib, shutil, sys, numpy as np
+job = pathlib.Path(sys.argv[2])
+shutil.copy(sys.argv[1], job / "placement.json")
+for path in job.glob("inputs/*"):
+    np.savez(job / "outputs" / path.name, y=np.tanh(-np.load(path)["x"]))
+""")
+    sides = []
+    for name, placement in (("a", {"t": "NPU", "y": "NPU"}), ("b", on_b)):
+        (tmp_path / name).write_text(json.dumps(placement))
+        sides.append(f"command:run={sys.executable} {tmp_path / 'board.py'} {tmp_path / name}")
+    assert run_of(checker, sides, SMALL).answer.words == words
 
 
 def test_work_inside_a_branch_counts():

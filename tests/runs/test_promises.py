@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -223,3 +224,24 @@ def test_a_full_standard_output_and_a_path_that_is_not_utf8_cost_nothing(tmp_pat
         )
     assert (done.returncode, b"Traceback" in done.stderr) == (1, False), done.stderr
     assert json.loads((tmp_path / "o/run.json").read_text())["cases_here"] == 1
+
+
+def test_one_crash_of_a_does_not_excuse_a_b_that_is_worse_than_its_good_run(checker, script):
+    int8 = "precision=int8,noise=0.004"
+    for b, change in ((f"{int8},seed=1,at=layer2,gain=1.01", "regressed"), (f"{int8},seed=1", "fixed")):
+        run = run_of(checker, [f"{script('crash right')},{int8}", scripted(b)], DEEP)
+        assert (run.steps[0].run.status, run.steps[1].change, run.exit_code) == (
+            "flaky",
+            change,
+            int(change != "fixed"),
+        )
+
+
+def test_an_accepted_nan_hides_neither_more_of_them_nor_an_error_of_the_other_values(checker, tmp_path):
+    def run(does, **rules):
+        return run_of(checker, [scripted(), scripted(f"does={does}")], SMALL, **rules)
+
+    accept(run("one-nan"), known := tmp_path / "known.toml", "", "")
+    known.write_text(re.sub(r"toolchain = .*", "", known.read_text()))
+    assert [run(does, known=known).exit_code for does in ("one-nan", "nan", "one-nan-and-off")] == [0, 1, 1]
+    assert run_of(checker, [scripted("does=one-nan"), scripted("does=nan")], SMALL).exit_code == 1

@@ -1,6 +1,7 @@
 """Long sets of samples: none escapes the comparison, and few are ever held."""
 
 import itertools
+import re
 import sys
 import tracemalloc
 from pathlib import Path
@@ -17,12 +18,14 @@ from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.streaming import stream
 from sdkdiff._core.errors import CaseError
+from sdkdiff._runs.accept import accept
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.cases.support import put, same
 from tests.helpers import model_from_text, save_model
 from tests.runs.support import deep_model, run_of, scripted
 from tests.toolchains.samples import conv_case
 from tests.toolchains.vendor_sdks import install_snpe, install_tidl
+from tests.verdict.judging import outcome_of
 
 COUNT = 200
 
@@ -168,15 +171,55 @@ def test_searches_start_from_the_samples_that_b_lost_and_prove_a_workaround_on_a
     assert oracle.ask(b=parse_toolchain(sdk())).gone
 
 
-def test_a_run_that_was_cut_off_resumes_within_its_case(tmp_path, monkeypatch):
+def test_a_side_that_was_cut_off_starts_again_and_one_that_finished_does_not(tmp_path, monkeypatch):
     monkeypatch.setenv("SDKDIFF_HOME", str(tmp_path / "home"))
     away, journal = put(tmp_path / "away", "x"), tmp_path / "journal"
-    b = sdk(f"does=outage,on=160,while=>{away},journal=>{journal}")  # With > the cache takes them for no files.
+    a = sdk(f"name=a,journal=>{journal}")  # With > the cache takes them for no files.
+    b = sdk(f"name=b,does=outage,on=160,while=>{away},journal=>{journal}")
     with Checker() as checker:
-        assert step_of(checker, sdk(), b, long_case()).change == "unknown"
+        assert step_of(checker, a, b, long_case()).change == "unknown"
         away.unlink(), journal.write_text("")
-        assert step_of(checker, sdk(), b, long_case()).change == "same"
-    assert journal.read_text().count("infer") == COUNT - 121, "from the start of the batch that was cut off"
+        assert step_of(checker, a, b, long_case()).change == "same"
+        assert journal.read_text().split() == ["compile", *["b"] * COUNT]
+        assert step_of(checker, a, b, long_case()).change == "same"
+    assert len(journal.read_text().split()) == 1 + COUNT
+
+
+def test_more_samples_do_not_spare_a_process_the_long_life_in_which_it_fails(tmp_path, monkeypatch):
+    monkeypatch.setenv("SDKDIFF_HOME", str(tmp_path / "home"))
+    calibration = ({"x": rows()[0]},)
+    with Checker() as checker:
+        changes = [
+            step_of(checker, sdk(), sdk("tires_at=150"), long_case(rows()[:count], calibration=calibration)).change
+            for count in (140, 200)
+        ]
+    assert changes == ["same", "regressed"]
+
+
+@pytest.mark.parametrize("by", ["nan", "2"])
+def test_a_known_issue_counts_the_wrong_samples_of_the_whole_set(checker, tmp_path, by):
+    def run(*numbers, **rules):
+        return run_of(
+            checker, [sdk(), sdk(f"does=scale,by={by},on={'+'.join(map(str, numbers))}")], long_case(), **rules
+        )
+
+    accept(run(101, 102, 103), known := tmp_path / "known.toml", "", "")
+    known.write_text(re.sub(r"toolchain = .*", "", known.read_text()))
+    assert [run(*range(101, 101 + count), known=known).exit_code for count in (2, 3, 4)] == [0, 0, 1]
+
+
+def test_a_that_crashed_once_in_a_long_set_leaves_b_unchecked(checker):
+    run = run_of(checker, [sdk("dies_at=150"), sdk()], long_case())
+    assert (run.steps[0].run.status, run.answer.words) == ("flaky", "Cannot tell")
+
+
+def test_a_clipped_outlier_does_not_widen_the_budget_of_the_other_samples(checker):
+    x = rows(20)
+    case = long_case(x, calibration=tuple({"x": row.copy()} for row in x))
+    x[3, 0, 2] = 40
+    right = [{"y": np.minimum(2 * row, 2)} for row in x]
+    wrong = [{"y": sample["y"] + np.float32(number == 9) / 4} for number, sample in enumerate(right)]
+    assert [checker.judge.judge(case, outcome_of(own, "int8")).status for own in (right, wrong)] == ["pass", "mismatch"]
 
 
 def test_a_board_gets_batches_and_a_folder_that_outlasts_them(checker, tmp_path):

@@ -5,17 +5,23 @@ The fixed values are what scikit-learn 1.9.1, pycocotools 2.0.11, jiwer 4.0.0 an
 
 import dataclasses
 import json
+import math
 
 import numpy as np
 import pytest
 
 from sdkdiff._cases.case import Case, LabelKind, Labels
 from sdkdiff._cases.discover import load_case
+from sdkdiff._check.difference import Difference, Loss
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.status import Status, Worse
+from sdkdiff._runs.many_scores import with_scores_tested_together
+from sdkdiff._runs.records import CaseRecord, RunRecord
 from sdkdiff._verdict.tasks.marking import Marker
 from sdkdiff._verdict.tasks.marks import ITEM, Marks, joined
 from sdkdiff._verdict.tasks.paired import score_change
 from sdkdiff._verdict.tasks.swapped_boxes import changes_when_swapped
+from sdkdiff._verdict.verdict import Verdict
 from sdkdiff._worker.values import KEYS
 from tests.cases.support import load, put
 from tests.helpers import model_from_text, save_model
@@ -206,14 +212,60 @@ def flipped(lost, gained, max_drop=None):
 
 @pytest.mark.parametrize(
     ("lost", "gained", "mcnemar"),
-    [(0, 0, 1), (5, 0, 0.0625), (6, 0, 0.0312), (7, 1, 0.0703), (8, 1, 0.0391), (25, 15, 0.1539), (30, 14, 0.0226)],
+    [
+        (0, 0, 1),
+        (5, 0, 0.0625),
+        (6, 0, 0.0312),
+        (7, 1, 0.0703),
+        (8, 1, 0.0391),
+        (25, 15, 0.1539),
+        (30, 14, 0.0226),
+        (13, 4, 0.049),
+        (14, 5, 0.0636),
+    ],
 )
 def test_the_paired_test_is_mcnemars(lost, gained, mcnemar):
     change = flipped(lost, gained)
     assert change.regressed is (mcnemar < 0.05)
+    assert min(2 * change.p_value, 1) == pytest.approx(mcnemar, abs=1e-4)
     assert (change.lost_count, change.gained_count) == (lost, gained)
     assert change.low <= (gained - lost) / 1000 + 1e-12
     assert not flipped(gained, lost).regressed
+
+
+@pytest.mark.parametrize(("items", "loss"), [(100, 0.02), (200, 0.005), (1000, 0.05)])
+def test_the_interval_covers_a_true_loss_even_where_few_items_change(items, loss):
+    def covers(lost):
+        truth = np.arange(items) % 10
+        wrong = np.where(np.arange(items) < lost, (truth + 1) % 10, truth)
+        change = score_change(*(marked([own], [strings(truth)]) for own in (truth, wrong)))
+        return change.low <= -loss <= change.high
+
+    chances = {lost: math.comb(items, lost) * loss**lost * (1 - loss) ** (items - lost) for lost in range(100)}
+    assert sum(chance for lost, chance in chances.items() if chance > 1e-5 and covers(lost)) > 0.94
+
+
+@pytest.mark.parametrize(
+    ("right", "max_drop", "cannot_fail"), [(5, None, True), (6, None, False), (5, 0.01, False), (5, 0.5, True)]
+)
+def test_labels_of_which_a_gets_too_few_right_cannot_fail(right, max_drop, cannot_fail):
+    truth = np.arange(20) % 10
+    marks = marked([np.where(np.arange(20) < right, truth, (truth + 1) % 10)], [strings(truth)], max_drop=max_drop)
+    assert bool(score_change(marks, marks).cannot_fail) is cannot_fail
+
+
+def test_among_many_scores_that_changed_a_small_drop_can_be_chance():
+    def regressions(*changes):
+        def record(change):
+            difference = Difference(score=change, losses=(Loss(Worse.TASK, ""),) if change.regressed else ())
+            return CaseRecord(
+                0, "", "", (RunRecord("", 1, Verdict(Status.PASS), difference=difference),), metric="top-1"
+            )
+
+        return [bool(case.runs[0].difference.worse) for case in with_scores_tested_together(list(map(record, changes)))]
+
+    assert regressions(flipped(6, 0), *[flipped(0, 0)] * 19)[0]
+    assert regressions(flipped(6, 0), flipped(12, 0), *[flipped(3, 3)] * 18)[:2] == [False, True]
 
 
 def test_the_users_limit_overrides_it_either_way_and_the_losses_are_named():

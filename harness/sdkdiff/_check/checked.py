@@ -77,3 +77,5 @@ class Checked(Judged):
     cached: bool = False
     cache_key: str = ""
     """Empty if nothing about it may be cached."""
+    at_its_best: "Checked | None" = None
+    """If it is flaky, one of its runs that passed."""

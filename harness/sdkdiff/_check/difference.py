@@ -36,6 +36,8 @@ class Difference:
     """None unless they were measured."""
     score: ScoreChange | None = None
     """On labelled data."""
+    held_to_a_good_run: bool = False
+    """A is flaky, and B was compared with a run in which it passed too."""
 
     @property
     def worse(self) -> tuple[Worse, ...]:

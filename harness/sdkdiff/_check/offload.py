@@ -19,6 +19,8 @@ class Offload:
     share: float
     denied: float = 0.0
     """The share that the user's own options keep on the host."""
+    unplaced: float = 0.0
+    """The share of which the toolchain does not say where it ran. The others are shares of the rest."""
 
     @property
     def accelerator_idle(self) -> bool:
@@ -30,13 +32,14 @@ def offload_of(toolchain: Toolchain, case: Case, outcome: Outcome) -> Offload | 
     """None if the toolchain does not say where nodes ran."""
     if not outcome.placement or outcome.failure:
         return None
-    if outcome.offloaded_share == 1:
+    index = case.model.index
+    if outcome.offloaded_share == 1 and all(index.labels[node] in outcome.placement for node in index.live_nodes):
         return Offload(1.0)
     knobs, options = toolchain.profile.diagnosis, toolchain.options
     if knobs.host_only and all(options.get(key) == value for key, value in knobs.host_only.items()):
         return Offload(0.0, 1.0)
     denied = {name.casefold() for knob in (knobs.deny_types, knobs.deny_nodes) for name in _items(options.get(knob))}
-    total = offloaded = kept = 0
+    total = offloaded = kept = unplaced = 0
     for node in _work_of(case):
         # A toolchain that places an If or Loop as one node says nothing of those inside.
         place = next((outcome.placement[label] for label in node.labels if label in outcome.placement), None)
@@ -45,7 +48,11 @@ def offload_of(toolchain: Toolchain, case: Case, outcome: Outcome) -> Offload | 
             offloaded += node.amount * place.offloaded
             is_denied = not denied.isdisjoint(name.casefold() for name in (node.op_type, *node.labels))
             kept += node.amount * (is_denied and not place.offloaded)
-    return Offload(offloaded / total, kept / total) if total else Offload(outcome.offloaded_share or 0.0)
+        else:
+            unplaced += node.amount
+    if not total:
+        return Offload(outcome.offloaded_share or 0.0, unplaced=1.0 if unplaced else 0.0)
+    return Offload(offloaded / total, kept / total, unplaced / (total + unplaced))
 
 
 def _items(value: object) -> Iterable[str]:

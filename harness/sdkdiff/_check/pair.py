@@ -77,15 +77,23 @@ class CaseRuns:
     def settled(self, runs: Sequence[Checked], *, layerwise: bool = True, strict: bool = False) -> list[Checked]:
         """Each run with its final verdict, and its difference from the one before it."""
         compiles = [0] * len(runs)
-
-        def layers(at: int, thorough: bool) -> Layers | None:
-            found, cost = self._layers(runs[at], thorough) if layerwise else (None, 0)
-            compiles[at] += cost
-            return found
-
         index = self.case.model.index
         operators = [index.nodes[node].op_type for node in index.live_nodes]
-        settled = settle(runs, operators, layers, strict=strict, cores=self.cores)
+
+        def settled_as(runs: Sequence[Checked]) -> list[Checked]:
+            def layers(at: int, thorough: bool) -> Layers | None:
+                found, cost = self._layers(runs[at], thorough) if layerwise else (None, 0)
+                compiles[at] += cost
+                return found
+
+            return settle(runs, operators, layers, strict=strict, cores=self.cores)
+
+        settled = settled_as(runs)
+        if flaky := [at for at, run in enumerate(runs[:-1]) if run.at_its_best]:
+            # One crash of A does not excuse B from what A gives when it works.
+            at_best = settled_as([run.at_its_best or run for run in runs])
+            for at in flaky:
+                settled[at + 1] = _also_held_to(settled[at + 1], at_best[at + 1])
         settled = [dataclasses.replace(run, runs=run.runs + cost) for run, cost in zip(settled, compiles, strict=True)]
         return self._streamed.with_differences(settled) if self._streamed else settled
 
@@ -114,6 +122,14 @@ class CaseRuns:
     @property
     def float_score(self) -> float | None:
         return self._streamed.float_score if self._streamed else self._checker.float_scores(self.case).score
+
+
+def _also_held_to(run: Checked, beside_good_run: Checked) -> Checked:
+    assert run.difference
+    assert beside_good_run.difference
+    found = beside_good_run.difference.with_losses(*run.difference.losses)
+    base = run if run.at_its_best else beside_good_run
+    return dataclasses.replace(base, difference=dataclasses.replace(found, held_to_a_good_run=True))
 
 
 def _computation(outcome: Outcome) -> str:

@@ -44,4 +44,5 @@ def _together(tries: Sequence[Checked], cause: str) -> Checked:
     reason = f"{cause or 'repeated runs disagree'} ({seen}): {gravest.verdict.reason}"
     passes = len(failures) < len(answered)
     verdict = dataclasses.replace(gravest.verdict, status=Status.FLAKY, reason=reason, sometimes_passes=passes)
-    return dataclasses.replace(gravest, verdict=verdict)
+    best = next((each for each in answered if each.status.passing), None)
+    return dataclasses.replace(gravest, verdict=verdict, at_its_best=best)

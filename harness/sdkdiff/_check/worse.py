@@ -68,7 +68,7 @@ _ROUNDINGS_PER_NODE = 3
 _ORDINARY_AGREEMENT = 0.9
 """With the reference's results. Rounding alone tips about one in ten of those that are near a threshold or a tie."""
 
-_OFFLOAD_LIMIT = 0.1
+OFFLOAD_LIMIT = 0.1
 """As a share of all the work. Releases move a few light nodes to and fro."""
 
 
@@ -110,6 +110,12 @@ def _graver(a: Judged, b: Judged) -> str:
     for name in after.outputs:
         if gravity(output_symptom(after, name)) > gravity(output_symptom(before, name)):
             return f"{name} {'fails in a graver way' if output_symptom(before, name) else 'was right and is now wrong'}"
+    for what, old, new in (
+        ("NaN or Inf", before.nans, after.nans),
+        ("wrong sample(s)", before.wrong_samples, after.wrong_samples),
+    ):
+        if new > MODEL_FACTOR * old > 0:
+            return f"it had {old:,} {what}, and now has {new:,}"
     lost_before, lost = (1 - (1 if side.task_score is None else side.task_score) for side in (before, after))
     if after.symptom is Symptom.TASK and (before.symptom is not Symptom.TASK or lost > MODEL_FACTOR * lost_before):
         return f"its {after.task_metric} fell from {1 - lost_before:.3f}"
@@ -326,7 +332,7 @@ def growth(name: str, before: ErrorSize, after: ErrorSize, extent: Extent) -> Gr
 
 def fault_growth(name: str, before: ErrorSize, after: ErrorSize) -> Growth | None:
     """For two runs that are both wrong, where no part of the error is luck."""
-    return _beyond(name, before, after, MODEL_FACTOR * before.rms)
+    return _beyond(name, before, after, MODEL_FACTOR * max(before.rms, before.rounding, _EXACT))
 
 
 def _wrong_gain(name: str, before: ErrorSize, after: ErrorSize) -> Growth | None:
@@ -403,7 +409,7 @@ def lost_offload(a: Judged, b: Judged) -> Loss | None:
     if not (a.offload and b.offload):
         return None
     lost = a.offload.share - b.offload.share - max(b.offload.denied - a.offload.denied, 0)
-    if lost <= _OFFLOAD_LIMIT:
+    if lost <= OFFLOAD_LIMIT:
         return None
     after = b.outcome.placement
     fell = [node for node, was in a.outcome.placement.items() if was.offloaded and node in after]

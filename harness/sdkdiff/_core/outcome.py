@@ -1,5 +1,6 @@
 """What a toolchain did with a case, before anyone judges it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -15,7 +16,8 @@ Array = np.ndarray[Any, np.dtype[Any]]
 Sample = Mapping[str, Array]
 """One array per tensor name."""
 
-_HOST_CORES = ("arm", "cpu")
+_HOST_CORE = re.compile(r"arm(?![a-z])|cpu|host", re.IGNORECASE)
+"""How their names start, as in onnxruntime's CPUExecutionProvider."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class NodePlacement:
 
     @property
     def offloaded(self) -> bool:
-        return self.core.casefold() not in _HOST_CORES
+        return not _HOST_CORE.match(self.core.strip())
 
 
 @dataclass(frozen=True)

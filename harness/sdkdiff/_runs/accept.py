@@ -21,6 +21,9 @@ from sdkdiff._runs.run import Run
 from sdkdiff._runs.steps import Step
 from sdkdiff._verdict.health import lost_in_words
 
+_LEAST_SIZE = 1e-5
+"""Beside a few NaNs the other values may be right but for float32 rounding, which differs between processors."""
+
 _NEW_FILE = f"format = {KNOWN_FORMAT}\ninclude_builtin = true\n"
 
 
@@ -69,13 +72,15 @@ def _of_fault(step: Step, fault: Loss) -> dict[str, Any]:
             "symptom": symptom_of(verdict) or record.stage,
             "outputs": outputs,
             "nodes": not outputs and fault.nodes,
+            "samples": verdict.wrong_samples,
+            "nans": verdict.nans,
         }
         entry.update({key: value for key, value in found.items() if value})
     return entry | _of_size(fault.size)
 
 
 def _of_size(size: float | None) -> dict[str, float]:
-    return {"size": float(f"{size:.3g}")} if size is not None and math.isfinite(size) else {}
+    return {"size": float(f"{max(size, _LEAST_SIZE):.3g}")} if size is not None and math.isfinite(size) else {}
 
 
 def _replace_if_valid(path: Path, text: str) -> None:

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
+from sdkdiff._check.worse import OFFLOAD_LIMIT
 from sdkdiff._core.status import Agreement, Change, Status, Worse
 from sdkdiff._runs.listing import Gap, Listing
 from sdkdiff._runs.steps import Step
-
-_NO_ROOM_TO_FALL = 0.9
-"""With so much of B's work on the accelerator, whatever A did cannot make that a regression."""
 
 
 class Rating(IntEnum):
@@ -86,21 +84,24 @@ def gaps(step: Step) -> Iterator[tuple[Gap, str]]:
         yield Gap.RESULT, f"it is refused: {run.verdict.reason}"
     elif unrun := next((side for side in step.sides if side.status.passing and not side.gave_outputs), None):
         yield Gap.RESULT, unrun.verdict.reason
+    elif before and before.verdict.sometimes_passes and not step.difference.held_to_a_good_run:
+        yield Gap.RESULT, f"A has no whole run to hold B to, so run it again: {before.verdict.reason}"
 
     if run.offload and run.offload.accelerator_idle and Worse.OFFLOAD not in step.difference.worse:
         yield Gap.OFFLOAD, f"only {run.offload.share:.0%} of its work ran on the accelerator"
     if before and step.gave_outputs and before.setup.sdk == run.setup.sdk != "":
-        if before.offload and before.offload.share and not run.offload:
+        said_a, said_b = (1 - side.offload.unplaced if side.offload else -1 for side in (before, run))
+        if before.offload and before.offload.share and said_b < said_a - OFFLOAD_LIMIT:
             yield Gap.PLACEMENT, "A says where its nodes ran and B does not, so B may have left the accelerator"
-        elif run.offload and run.offload.share + run.offload.denied < _NO_ROOM_TO_FALL and not before.offload:
+        elif run.offload and run.offload.share + run.offload.denied < 1 - OFFLOAD_LIMIT and not before.offload:
             yield Gap.PLACEMENT, "B says where its nodes ran and A does not, so B may have left the accelerator"
 
     # A score that is lost shows that the labels suit the float model.
     if score and not score.regressed and score.metric not in run.verdict.lost:
         if score.warning:
             yield Gap.LABELS, score.warning
-        elif score.is_too_few and step.difference.outputs is Agreement.CHANGED:
-            yield Gap.LABELS, f"{score.items} labelled item(s) cannot show a drop: add more, or set --max-score-drop"
+        elif score.cannot_fail and step.difference.outputs is Agreement.CHANGED:
+            yield Gap.LABELS, score.cannot_fail
 
     if costs.failure or costs.unresolved:
         yield Gap.COST, costs.failure or costs.reason

@@ -22,6 +22,7 @@ from sdkdiff._runs.causes import worth_drawing
 from sdkdiff._runs.details import DetailWork
 from sdkdiff._runs.executors import Executor
 from sdkdiff._runs.known import KnownIssues
+from sdkdiff._runs.many_scores import with_scores_tested_together
 from sdkdiff._runs.measuring import CostWork, check_measurable, pairs_per_case
 from sdkdiff._runs.parts import content_digest
 from sdkdiff._runs.plan import Plan
@@ -88,7 +89,9 @@ def execute(request: Request, executor: Executor, folder: Path | None) -> Run:
         sides = [dataclasses.replace(side, sdk_version=versions.get(at, "")) for at, side in enumerate(header.sides)]
         unfinished = f"not finished: {stopped}"
         records = [cases.get(at) or not_judged(request.plan, at, ref, unfinished) for at, ref in refs.items()]
-        return Run(dataclasses.replace(header, sides=tuple(sides), stopped=stopped), records)
+        return Run(
+            dataclasses.replace(header, sides=tuple(sides), stopped=stopped), with_scores_tested_together(records)
+        )
 
     try:
         if request.given is None:

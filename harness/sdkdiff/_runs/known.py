@@ -43,6 +43,8 @@ class Issue(Schema):
     lost: str | tuple[str, ...] = ()
     unchecked: str | tuple[str, ...] = ()
     size: float | None = Field(default=None, ge=0)
+    samples: int | None = Field(default=None, ge=0)
+    nans: int | None = Field(default=None, ge=0)
     reason: str = ""
     workaround: str = ""
     """Options under which the case passes. It is for people to read, and changes no verdict."""
@@ -206,7 +208,9 @@ def _listing(entry: str, issue: Issue) -> Listing:
     if set(statuses) == {Status.MISMATCH}:  # Otherwise it can be a stage, and drivers name their own.
         symptoms = _chosen("symptom", issue.symptom, [*Symptom, COLLAPSED])
     lost, unchecked = _as_tuple(issue.lost), _chosen("unchecked", issue.unchecked, list(Gap))
-    names_a_failure = any((issue.status, issue.worse, issue.symptom, issue.outputs, issue.nodes))
+    names_a_failure = any(
+        (issue.status, issue.worse, issue.symptom, issue.outputs, issue.nodes, issue.samples, issue.nans)
+    )
     # One that names nothing allows every failure, and to be lost is one.
     is_blanket = not (names_a_failure or lost or unchecked or issue.size is not None)
     return Listing(
@@ -220,6 +224,8 @@ def _listing(entry: str, issue: Issue) -> Listing:
         _as_tuple(issue.nodes),
         issue.size,
         workaround=issue.workaround,
+        samples=issue.samples,
+        nans=issue.nans,
         lost=("*",) if is_blanket else lost,
         unchecked=tuple(map(Gap, unchecked)),
     )

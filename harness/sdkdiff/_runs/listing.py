@@ -12,6 +12,9 @@ from sdkdiff._verdict.verdict import Verdict
 
 _ROOM = 2.0
 """A fault's size moves with the inputs and the release. At twice the accepted size it is taken for another."""
+_ROOM_FOR_COUNTS = 1.1
+"""Of many wrong samples, a few lie near the limit, and come and go with the processor."""
+
 _ROOM_FOR_OFFLOAD = 0.1
 """As a share of all the work: as much again as makes a regression."""
 
@@ -47,6 +50,8 @@ class Listing:
     lost: tuple[str, ...] = ()
     """The parts of outputs, and the scores, that may be lost. `*` is any, and an output's name any part of it."""
     unchecked: tuple[Gap, ...] = ()
+    samples: int | None = None
+    nans: int | None = None
 
     def covers_lost(self, name: str, damage: Damage) -> bool:
         is_named = not {"*", name, damage.output}.isdisjoint(self.lost)
@@ -59,6 +64,8 @@ class Listing:
             return False
         return fault.kind is not Worse.VALUES or (
             (not self.symptoms or (symptom_of(verdict) or stage) in self.symptoms)
+            and (self.samples is None or verdict.wrong_samples <= _ROOM_FOR_COUNTS * self.samples)
+            and (self.nans is None or verdict.nans <= _ROOM_FOR_COUNTS * self.nans)
             and (not self.outputs or set(self.outputs).issuperset(wrong_outputs(verdict)))
             and (not self.nodes or (set(self.nodes).issuperset(fault.nodes) and not wrong_outputs(verdict)))
         )

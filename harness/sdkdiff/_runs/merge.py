@@ -14,6 +14,7 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._runs.folder import HEADER_FILE, read_run
 from sdkdiff._runs.kept import read_marks, read_outcome
+from sdkdiff._runs.many_scores import with_scores_tested_together
 from sdkdiff._runs.parts import refuse_leftovers
 from sdkdiff._runs.records import CaseRecord, Header, RunRecord
 from sdkdiff._runs.run import Run
@@ -41,7 +42,7 @@ def merge_runs(folders: Sequence[Path], destination: Path) -> Run:
     for _, found in sorted(of_parts.items()):
         joined = _joined_case(found, header)
         cases.append(_compared(joined, header, destination) if len(found) > 1 and can_compare else joined)
-    return Run(header, cases)
+    return Run(header, with_scores_tested_together(cases))
 
 
 def _compared(case: CaseRecord, header: Header, folder: Path) -> CaseRecord:

@@ -16,6 +16,9 @@ from sdkdiff._verdict.verdict import Symptom
 
 _SLICE_MARGIN = 2.0
 """Wider than MARGIN, since each of a network's thousands of channels is a chance of a false alarm."""
+_SAMPLE_MARGIN = 4.0
+"""Wider again, since one sample's largest error may hang on a single rounding."""
+
 _VALUE_MARGIN = 8.0
 """Wider again, for millions of values. Of 1,150 healthy runs, the worst value was at 2.4 times its own noise."""
 _QUIETEST_SLICE = 0.25
@@ -93,7 +96,9 @@ class _Limits:
         sizes = sizes_of(error, self._target.averaged)
         ratio, name = max((_ratio(sizes[name], limit), name) for name, limit in self.of.items())
         whole = _Excess(ratio, f"{name} error {sizes[name]:.3g}")
-        parts = () if ratio > 1 else (self._worst_slice(error), self._worst_value(arrays, error))
+        parts = (
+            () if ratio > 1 else (self._worst_sample(error), self._worst_slice(error), self._worst_value(arrays, error))
+        )
         return max((whole, *filter(None, parts)), key=lambda excess: excess.ratio)
 
     def pass_half_the_reference(self) -> bool:
@@ -103,6 +108,18 @@ class _Limits:
         halved = [array / 2 for array in target.arrays]
         # A narrow failure does not count, since the further simulations that it would call for may well clear it.
         return self.worst(halved, self.error(halved)).ratio <= MARGIN
+
+    def _worst_sample(self, error: Array) -> _Excess | None:
+        """The clipping of one outlier widens the limits of the whole, and must excuse no other sample."""
+        sizes = [array.size for array in self._target.arrays]
+        if not self._noise.quantised or self._noise.discontinuous or len(sizes) < 2 or not all(sizes):
+            return None
+        starts = np.cumsum([0, *sizes[:-1]])
+        errors, noises = (np.maximum.reduceat(each, starts) for each in (error, self._noise.spread))
+        usual = max(float(np.sort(noises)[(len(sizes) - 1) // 2]), self._step) + self._rounding
+        ratios = errors / (self._widening * _SAMPLE_MARGIN * np.maximum(noises, usual + SMALLEST_NORMAL))
+        at = int(ratios.argmax())
+        return _Excess(float(ratios[at]), f"largest error {errors[at]:.3g} in one sample", of_whole=False)
 
     def _worst_slice(self, error: Array) -> _Excess | None:
         noise, target = self._noise, self._target

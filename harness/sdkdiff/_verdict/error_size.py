@@ -118,6 +118,13 @@ def _form(array: Array) -> tuple[object, ...]:
     return "text" if array.dtype.kind in "OUS" else array.dtype, *(size for size in array.shape if size != 1)
 
 
+def nans_in(got: Array | None, want: Array) -> int:
+    """How many values are NaN or Inf on one side only."""
+    if got is None or got.size != want.size or not got.dtype.kind == want.dtype.kind == "f":
+        return 0
+    return sum(int(np.count_nonzero(np.isinf(distance(*block)))) for block in blocks([got], [want]))
+
+
 def _sampled_errors(actual: Sequence[Array], expected: Sequence[Array]) -> Array:
     stride = sum(array.size for array in expected) // _SAMPLED_VALUES | 1
     pairs = zip(actual, expected, strict=True)

@@ -1,26 +1,29 @@
 """From an outcome to a verdict."""
 
 import dataclasses
+import itertools
 import math
 import weakref
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.errors import CaseError
-from sdkdiff._core.numerics import Numerics
-from sdkdiff._core.outcome import Failure, Outcome, Sample
+from sdkdiff._core.numerics import NumberFormat, Numerics
+from sdkdiff._core.outcome import Array, Failure, Outcome, Sample
 from sdkdiff._core.status import Status
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict.budget import Budgets
 from sdkdiff._verdict.comparison import Comparison, Standard
-from sdkdiff._verdict.error_size import ErrorSize, collapse, error_size, paired
+from sdkdiff._verdict.error_size import ErrorSize, collapse, error_size, gap, nans_in, paired
 from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.health import health_of
 from sdkdiff._verdict.layers import DEEP
 from sdkdiff._verdict.operators import QUANTISING, computing_nodes
-from sdkdiff._verdict.parts import Part, Parts, find_parts, joining_node
+from sdkdiff._verdict.parts import Parts, find_parts, joining_node
 from sdkdiff._verdict.precisions import coarsest, coarsest_of
 from sdkdiff._verdict.reference import NoReference, Reference
 from sdkdiff._verdict.remarks import remarks
@@ -130,25 +133,15 @@ class Judge:
             return dataclasses.replace(verdict, health={})
         # Averages are those of the ordinary samples, unless an output fails.
         first_ordinary = len(standard.expected) - case.ordinary if case.ordinary else 0
-        parts, sizes = self._parts_of(case, standard.expected), {}
-        stored_as = coarsest_of(standard.numerics).activations
-        for finding in comparison.findings if verdict.above_float_noise else ():
-            name, own_limit = finding.output, _has_own_limit(standard, finding.output)
-            if finding.symptom in (Symptom.SHAPE, Symptom.TYPE, Symptom.MISSING):
-                sizes[name] = OutputVerdict(ErrorSize(math.inf), finding.symptom)
-            elif pair := paired(name, comparison.actual, standard.expected):
-                start = 0 if finding.failed else first_ordinary
-                whole, *each = (
-                    error_size(part.of(pair[0])[start:], part.of(pair[1])[start:], stored_as)
-                    for part in (Part(name, None), *(part for part in parts[name] if part.masks))
-                )
-                by_part = dict(zip((part.name for part in parts[name]), each, strict=False))
-                collapsed = finding.failed and bool(collapse(pair[0]))
-                sizes[name] = OutputVerdict(whole, finding.symptom, collapsed, own_limit, by_part)
-        wrong = [output.error.rms for output in sizes.values() if output.symptom is Symptom.VALUES]
+        parts, stored_as = self._parts_of(case, standard.expected), coarsest_of(standard.numerics).activations
+        outputs = {
+            finding.output: _output_verdict(finding, comparison.actual, standard, parts, stored_as, first_ordinary)
+            for finding in (comparison.findings if verdict.above_float_noise else ())
+        }
         unlimited = {name: own for name, own in parts.items() if not _has_own_limit(standard, name)}
         health = health_of(index, comparison.actual, standard.expected, unlimited, first_ordinary)
-        return dataclasses.replace(verdict, outputs=sizes, fault_size=max(wrong, default=None), health=health)
+        verdict = dataclasses.replace(verdict, outputs=outputs, health=health)
+        return _with_extent(verdict, comparison.actual, standard.expected) if verdict.symptom else verdict
 
     def _parts_of(self, case: Case, expected: Sequence[Sample]) -> Parts:
         if case not in self._parts:
@@ -214,6 +207,46 @@ class Judge:
         reason = "the references disagree: the run matches onnx.reference but not onnxruntime. Stored outputs settle it"
         unvouched = Unvouched.REFERENCES_DISAGREE
         return dataclasses.replace(verdict, status=Status.BROKEN, reason=reason, symptom=None, unvouched=unvouched)
+
+
+def _output_verdict(
+    finding: Finding,
+    actual: Sequence[Sample],
+    standard: Standard,
+    parts: Parts,
+    stored_as: NumberFormat,
+    first_ordinary: int,
+) -> OutputVerdict:
+    name, pair = finding.output, paired(finding.output, actual, standard.expected)
+    if not pair or finding.symptom in (Symptom.SHAPE, Symptom.TYPE, Symptom.MISSING):
+        return OutputVerdict(ErrorSize(math.inf if finding.failed else 0.0), finding.symptom)
+    got, want = pair
+    collapsed, limit = finding.failed and bool(collapse(got)), 0.0
+    if finding.symptom is Symptom.NOT_FINITE:  # They are counted, so that they hide no error of the other values.
+        got = [np.where(np.isfinite(ours + right), ours, right) for ours, right in zip(got, want, strict=True)]
+        limit = math.inf
+    elif finding.failed and (finding.ratio or 0) > 1:
+        limit = max(gap(*each).largest for each in zip(got, want, strict=True)) / (finding.ratio or 1)
+    start = 0 if finding.failed else first_ordinary
+    whole = error_size(got[start:], want[start:], stored_as)
+    by_part = {
+        part.name: error_size(part.of(got)[start:], part.of(want)[start:], stored_as)
+        for part in parts[name]
+        if part.masks
+    }
+    return OutputVerdict(whole, finding.symptom, collapsed, _has_own_limit(standard, name), by_part, limit)
+
+
+def _with_extent(verdict: Verdict, actual: Sequence[Sample], expected: Sequence[Sample]) -> Verdict:
+    """How large a mismatch is, and how far it reaches."""
+    wrong = {name: output for name, output in verdict.outputs.items() if output.symptom}
+    samples = nans = 0
+    for got, want in itertools.zip_longest(actual[: len(expected)], expected, fillvalue=dict[str, Array]()):
+        names = [name for name in wrong if name in want]
+        samples += any(wrong[name].is_wrong_at(gap(got.get(name), want[name]).largest) for name in names)
+        nans += sum(nans_in(got.get(name), want[name]) for name in names)
+    sizes = [output.error.rms for output in wrong.values() if output.symptom in (Symptom.VALUES, Symptom.NOT_FINITE)]
+    return dataclasses.replace(verdict, fault_size=max(sizes, default=None), wrong_samples=samples, nans=nans)
 
 
 def _quantises_what_it_joins(index: GraphIndex) -> bool:

@@ -1,5 +1,6 @@
 """What judging one outcome yields."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -42,6 +43,11 @@ class OutputVerdict:
     """It was held to the user's tolerance, which overrides every other limit."""
     parts: Mapping[str, ErrorSize] = field(default_factory=dict)
     """By name, if it has several."""
+    limit: float = 0.0
+    """If it fails, about the largest error that a sample may have."""
+
+    def is_wrong_at(self, largest_error: float) -> bool:
+        return bool(self.symptom) and (largest_error > self.limit or math.isinf(largest_error))
 
 
 @dataclass(frozen=True)
@@ -71,7 +77,7 @@ class Verdict:
     outputs: Mapping[str, OutputVerdict] = field(default_factory=dict)
     """By name. Empty if all are right to within float32 rounding."""
     fault_size: float | None = None
-    """The relative RMS error of the worst output or subgraph whose values are wrong."""
+    """The relative RMS error of the worst output or subgraph whose values are wrong, apart from NaN and Inf."""
     given_reference: bool = False
     """It was held to stored outputs or to another toolchain's, and not to the float model."""
     unvouched: Unvouched | None = None
@@ -85,6 +91,9 @@ class Verdict:
     """How many results `task_score` rests on."""
     unchecked: tuple[str, ...] = ()
     """The outputs for which there is no right answer, where others have a stored one."""
+    wrong_samples: int = 0
+    nans: int = 0
+    """In a mismatch, how many samples are wrong, and how many values are NaN or Inf on one side only."""
 
     @property
     def lost(self) -> dict[str, Damage]:

@@ -1,4 +1,4 @@
-"""One toolchain, compiled once and then given batch after batch. Each batch is cached, so a killed run resumes."""
+"""One toolchain, compiled once and then given batch after batch. Each batch is cached."""
 
 import contextlib
 import dataclasses
@@ -36,7 +36,8 @@ class Samples:
         return self._batch[1]
 
     def key(self, batch: range) -> str:
-        return digest(self._common, self._digests[batch.start : batch.stop])
+        """What a process gives for a batch can depend on all that it ran before."""
+        return digest(self._common, batch.start, "".join(self._digests[: batch.stop]))
 
     @cached_property
     def of_each_shape(self) -> list[int]:
@@ -73,8 +74,9 @@ class Samples:
 class Feed:
     """Close it to unload the model."""
 
-    def __init__(self, checker: Checker, toolchain: Toolchain, samples: Samples) -> None:
+    def __init__(self, checker: Checker, toolchain: Toolchain, samples: Samples, *, from_cache: bool = True) -> None:
         self.toolchain = toolchain
+        self._from_cache = from_cache and checker.settings.repeat == 1
         self.outcome = Outcome()
         """Without outputs: what the toolchain said of the first batch, or how it failed."""
         self.failed_on: Sequence[int] = ()
@@ -92,11 +94,21 @@ class Feed:
         self._at_close.__exit__(*ending)
 
     def recall(self, batch: range) -> Outcome | None:
-        stored = self._checker.outcomes.get(self._key(batch)) if self._checker.settings.repeat == 1 else None
+        stored = self._checker.outcomes.get(self._key(batch)) if self._from_cache else None
         return stored.outcome if stored else None
 
+    def can_start_at(self, batch: range) -> bool:
+        """Some faults come only after thousands of inferences, which a process that starts halfway would not reach."""
+        return bool(self._held) or not batch.start or self._is_stateless
+
+    @cached_property
+    def _is_stateless(self) -> bool:
+        """It is the emulator, or starts a program for each batch."""
+        toolchain = self.toolchain
+        return toolchain.emulated or (toolchain.profile.isolated and self._checker.runner.takes_batches(toolchain))
+
     def run(self, batch: range, inputs: Sequence[Sample]) -> Outcome:
-        runner = self._checker.runner
+        runner, self._from_cache = self._checker.runner, self._from_cache and self._is_stateless
         timeout = runner.timeout * min(math.ceil(len(batch) / _SAMPLES_IN_ONE_TIMEOUT), _MOST_TIMEOUTS)
         outcome = self._held.run(inputs, timeout) if self._held else self._start(inputs, timeout)
         if not outcome.failure and not outcome.compile_only and len(outcome.outputs) != len(batch):

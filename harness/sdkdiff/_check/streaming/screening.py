@@ -4,9 +4,10 @@ A sample is kept if it is among the worst in any one way: for a pair of toolchai
 measure. Each way has its own places, so that a hundred samples that B mends cannot crowd out the one that it breaks.
 """
 
+import dataclasses
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
@@ -16,10 +17,10 @@ from sdkdiff._check.agreement import agreement, rank
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.status import Agreement
 from sdkdiff._verdict import limits
-from sdkdiff._verdict.error_size import Gap, gap
+from sdkdiff._verdict.error_size import Gap, gap, nans_in
 from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.tasks.marks import Marks
-from sdkdiff._verdict.verdict import Policy
+from sdkdiff._verdict.verdict import Policy, Verdict
 
 Pair = tuple[int, int]
 Sides = Mapping[int, Sample]
@@ -37,6 +38,9 @@ class Screening:
         self._exact, self._tolerances = policy.exact, policy.tolerances_for(case)
         self._suspects, self._lost = _Shortlist(), _Shortlist()
         self._squares: dict[Pair, dict[str, Array]] = defaultdict(lambda: defaultdict(lambda: np.zeros(2)))
+        self._largest: dict[tuple[int, str], dict[int, float]] = defaultdict(dict)
+        """By side and output, the largest error of each sample that was held to the reference."""
+        self._nans = Counter[int]()
         self.changed = dict.fromkeys(pairs, 0)
         """How many samples each pair is apart on, beyond float32 rounding."""
 
@@ -85,12 +89,23 @@ class Screening:
             errors = {at: gap(side.get(name), want) for at, side in sides.items()}
             for at, error in errors.items():
                 self._offer(("wrong", at, name), error, number)
+                self._largest[at, name][number] = error.largest
+                self._nans[at] += nans_in(sides[at].get(name), want) if math.isinf(error.largest) else 0
                 if math.isfinite(error.largest) and (excess := self._over_the_users_limit(name, sides[at][name], want)):
                     self._suspects.offer(("over the limit", at, name), excess, number)
             # Both ways, so that the choice favours neither side.
             for one, other in (way for pair in self._pairs if errors.keys() >= set(pair) for way in (pair, pair[::-1])):
                 worse = Gap(*(ours - theirs for ours, theirs in zip(errors[one], errors[other], strict=True)))
                 self._offer(("worse", one, other, name), worse, number)
+
+    def with_counts(self, side: int, verdict: Verdict) -> Verdict:
+        """Of the wrong samples and NaNs in the whole set, and not among the few that were judged."""
+        if not verdict.wrong_samples:
+            return verdict
+        errors = ((output, self._largest[side, name]) for name, output in verdict.outputs.items())
+        wrong = {number for output, own in errors for number, error in own.items() if output.is_wrong_at(error)}
+        samples, nans = max(len(wrong), verdict.wrong_samples), max(self._nans[side], verdict.nans)
+        return dataclasses.replace(verdict, wrong_samples=samples, nans=nans)
 
     def note_marks(self, marks: Mapping[int, Marks | None]) -> None:
         """Of one batch."""

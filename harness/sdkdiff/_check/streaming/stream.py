@@ -7,7 +7,7 @@ kept. Those very outputs are judged, so a fault that shows only after thousands 
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
@@ -80,25 +80,46 @@ def stream(
     With `strict` the reference runs every sample, even those on which the toolchains agree.
     """
     pairs = list(dict.fromkeys(pair for row in rows for pair in itertools.pairwise(row)))
-    with contextlib.ExitStack() as loaded:
-        run = _Stream(checker, case.with_calibration_chosen(), toolchains, pairs, strict)
-        for feed in run.feeds:
-            loaded.enter_context(feed)
-        run.run()
+    case, afresh = case.with_calibration_chosen(), set[int]()
+    while True:
+        with contextlib.ExitStack() as loaded:
+            run = _Stream(checker, case, toolchains, pairs, strict, afresh)
+            for feed in run.feeds:
+                loaded.enter_context(feed)
+            try:
+                run.run()
+                break
+            except _CutShort as cut_short:
+                afresh.update(cut_short.feeds)
     return run.judged(confirm)
+
+
+class _CutShort(Exception):
+    """The cache has only the first batches of these feeds, so they must run every sample again."""
+
+    def __init__(self, feeds: Sequence[int]) -> None:
+        self.feeds = feeds
 
 
 class _Stream:
     """`feeds` are the toolchains' and then, if the user named one, the reference's."""
 
     def __init__(
-        self, checker: Checker, case: Case, toolchains: Sequence[Toolchain], pairs: Sequence[Pair], strict: bool
+        self,
+        checker: Checker,
+        case: Case,
+        toolchains: Sequence[Toolchain],
+        pairs: Sequence[Pair],
+        strict: bool,
+        afresh: Set[int],
     ) -> None:
         policy = checker.settings.policy
         self._checker, self._case, self._pairs = checker, case, pairs
         self._samples = Samples(case)
         everyone = [*toolchains, *filter(None, [policy.reference])]
-        self.feeds = [Feed(checker, toolchain, self._samples) for toolchain in everyone]
+        self.feeds = [
+            Feed(checker, each, self._samples, from_cache=at not in afresh) for at, each in enumerate(everyone)
+        ]
         self._sides = self.feeds[: len(toolchains)]
         self._cores: Cores = checker.cores_for(case, everyone)
         self._has_a_board = any(map(checker.runner.takes_batches, everyone))
@@ -140,6 +161,8 @@ class _Stream:
         running = {at: feed for at, feed in enumerate(self.feeds) if feed.running}
         outcomes = {at: outcome for at, feed in running.items() if (outcome := feed.recall(batch))}
         if missing := [at for at in running if at not in outcomes]:
+            if late := [at for at in missing if not running[at].can_start_at(batch)]:
+                raise _CutShort(late)
             inputs = self._samples.read(batch)
             ran = self._cores.map(lambda at: running[at].run(batch, inputs), missing)
             outcomes.update(zip(missing, ran, strict=True))
@@ -207,6 +230,9 @@ class _Stream:
             outputs = tuple(self._kept[number][at] for number in numbers) if feed.running else ()
             ran = dataclasses.replace(feed.outcome, outputs=outputs)
             checked = self._checker.whole(feed.toolchain, short, confirm=confirm, ran=ran)
+            # A run that was right on the few samples alone says nothing of the others, nor of the score.
+            verdict = self._screening.with_counts(at, checked.verdict)
+            checked = dataclasses.replace(checked, verdict=verdict, at_its_best=None)
             return self._scores[at].applied_to(checked, self._float_scores) if outputs else checked
 
         wholes = self._cores.map(whole, range(len(self._sides)))

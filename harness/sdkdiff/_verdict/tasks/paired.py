@@ -1,10 +1,13 @@
 """Whether B's score on labelled data is lower than A's by more than sampling explains.
 
 If the upgrade made no difference, then for each item it is chance which of the two results is A's. So the results are
-swapped at random, and the real change is set against those that swapping gives. For top-k this is McNemar's exact test.
+swapped at random, and the real change is set against those that swapping gives.
+Where items are right or wrong, as in top-k, that is McNemar's test, which is worked out exactly.
 """
 
 import itertools
+import math
+import statistics
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -13,10 +16,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdkdiff._core.outcome import Array
-from sdkdiff._verdict.tasks.marks import CLASS, HITS, ITEM, Marks, score_of_totals
+from sdkdiff._verdict.tasks.marks import CLASS, HITS, ITEM, TOTAL, Marks, score_of_totals
 from sdkdiff._verdict.tasks.swapped_boxes import changes_when_swapped
 
 _CONFIDENCE = 0.95
+_FALSE_ALARMS = (1 - _CONFIDENCE) / 2
 _DRAWS = 2048
 _DRAWS_FOR_BOXES = 512
 """Each of these counts through every box again."""
@@ -36,6 +40,11 @@ _NEVER_RIGHT = (
     "no item is right in {} class(es), such as {}, so {} tests nothing there: "
     "check that they are numbered as the model's scores are, or give --classes"
 )
+_NORMAL_QUANTILE = statistics.NormalDist().inv_cdf(1 - _FALSE_ALARMS)
+_CANDIDATES = 200_001
+"""For the ends of an interval, a thousandth of a point apart."""
+
+_MAY_GO_UNSEEN = 3
 _ROUNDING = 1e-12
 
 
@@ -62,6 +71,12 @@ class ScoreChange:
     """Those that lost most, with the change of their own score."""
     max_drop: float | None = None
     warning: str = ""
+    cannot_fail: str = ""
+    """Why even the loss of every item would pass, if it would."""
+    p_value: float | None = None
+    """The chance of so large a drop if the upgrade made no difference. None in older run folders."""
+    comparisons: int = 1
+    """How many scores of the run changed. Each is a chance of a false alarm, so the test is that much stricter."""
 
     @property
     def drop(self) -> float:
@@ -69,12 +84,9 @@ class ScoreChange:
 
     @property
     def regressed(self) -> bool:
-        return self.high < -_ROUNDING if self.max_drop is None else self.drop > self.max_drop + _ROUNDING
-
-    @property
-    def is_too_few(self) -> bool:
-        """Even the loss of every item could be chance, so the paired test cannot fail."""
-        return self.max_drop is None and 2 * 0.5**self.items > 1 - _CONFIDENCE
+        if self.max_drop is not None:
+            return self.drop > self.max_drop + _ROUNDING
+        return self.high < -_ROUNDING and (self.p_value or 0) <= _FALSE_ALARMS / self.comparisons
 
     @property
     def summary(self) -> str:
@@ -106,9 +118,8 @@ def score_change(a: Marks | None, b: Marks | None) -> ScoreChange | None:
 
 def _change(a: Marks, b: Marks) -> ScoreChange:
     before, after = a.score, b.score
-    swapped = _swapped_boxes(a, b) if a.rule == "average precision" else _swapped_counts(a, b)
-    margin = float(np.quantile(np.abs(swapped), _CONFIDENCE, method="inverted_cdf"))
     changes = b.item_scores() - a.item_scores()
+    low, high, p_value = _exact_test(changes) if _are_right_or_wrong(a, b) else _test_by_swapping(a, b)
     order = np.argsort(-np.abs(changes), kind="stable")
     lost, gained = order[changes[order] < -_ROUNDING], order[changes[order] > _ROUNDING]
     old, new = a.class_scores(), b.class_scores()
@@ -117,8 +128,8 @@ def _change(a: Marks, b: Marks) -> ScoreChange:
         a.metric,
         before,
         after,
-        low=max(after - before - margin, -1.0),
-        high=min(after - before + margin, 1.0),
+        low=max(low, -1.0),
+        high=min(high, 1.0),
         items=len(a.items),
         lost_count=len(lost),
         gained_count=len(gained),
@@ -129,7 +140,53 @@ def _change(a: Marks, b: Marks) -> ScoreChange:
         classes=tuple(item for item in classes[:_MOST_LISTED] if item[1] < -_ROUNDING),
         max_drop=b.max_drop,
         warning=_at_chance(a, b) or _never_right(a, old, new),
+        cannot_fail=_cannot_fail(a, b.max_drop),
+        p_value=p_value,
     )
+
+
+def _are_right_or_wrong(*sides: Marks) -> bool:
+    return all(
+        side.rule == "share"
+        and len(side.counts) == len(side.items)
+        and (side.counts[:, TOTAL] == 1).all()
+        and (side.counts[:, HITS] >= 0).all()
+        for side in sides
+    )
+
+
+def _exact_test(changes: Array) -> tuple[float, float, float]:
+    """McNemar's exact test, and Tango's interval, which is as wide as the items allow even if none of them changed."""
+    items, lost, gained = len(changes), int(np.sum(changes < 0)), int(np.sum(changes > 0))
+    p_value = sum(math.comb(lost + gained, count) for count in range(gained + 1)) / 2 ** (lost + gained)
+    candidates = np.linspace(-1, 1, _CANDIDATES)[1:-1]
+    # For each true change, the likeliest share of items that are lost.
+    linear = (2 * items - gained + lost) * candidates - gained - lost
+    share = (np.sqrt((linear**2 + 8 * items * lost * candidates * (1 - candidates)).clip(0)) - linear) / (4 * items)
+    variance = items * (2 * share + candidates * (1 - candidates))
+    fitting = candidates[(gained - lost - items * candidates) ** 2 <= _NORMAL_QUANTILE**2 * variance]
+    change = (gained - lost) / items
+    low, high = float(fitting.min(initial=change)), float(fitting.max(initial=change))
+    # On a handful of changes the interval is a little bolder than the exact test, which decides.
+    return low, min(high, -2 * _ROUNDING) if p_value <= _FALSE_ALARMS else max(high, 0.0), p_value
+
+
+def _test_by_swapping(a: Marks, b: Marks) -> tuple[float, float, float]:
+    change = b.score - a.score
+    swapped = np.abs(_swapped_boxes(a, b) if a.rule == "average precision" else _swapped_counts(a, b))
+    margin = float(np.quantile(swapped, _CONFIDENCE, method="inverted_cdf"))
+    # Swapping sees only the items that changed. A loss that strikes fewer than three in so many may have struck none.
+    unseen = _MAY_GO_UNSEEN * a.score / len(a.items)
+    return change - max(margin, unseen), change + margin, float(np.mean(swapped >= abs(change) - _ROUNDING)) / 2
+
+
+def _cannot_fail(a: Marks, max_drop: float | None) -> str:
+    if max_drop is not None:
+        return f"{a.metric} is {a.score:.2%} on A, so it cannot drop past the limit" if a.score <= max_drop else ""
+    right = int(np.count_nonzero(a.item_scores() > 0))
+    if 0.5**right <= _FALSE_ALARMS:
+        return ""
+    return f"A gets {right} labelled item(s) right, too few to show a drop: add more, or set --max-score-drop"
 
 
 def is_at_chance(marks: Marks) -> bool:

@@ -68,7 +68,9 @@ def _read_outputs(job: Job, number: int) -> Sample:
 
 def _read_placement(job: Job) -> None:
     try:
-        cores = {node: str(core) for node, core in _read_object(job, "placement.json").items()}
+        cores = _read_object(job, "placement.json")
+        if not all(isinstance(core, str) and core.strip() for core in cores.values()):
+            raise ValueError
     except ValueError:
         job.notes.append("placement.json was ignored: it must be a JSON object from node name to core")
         return
