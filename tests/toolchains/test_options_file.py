@@ -85,7 +85,7 @@ def test_a_file_cannot_choose_what_runs(read):
         ("", "holds no options"),
         ("tensor_bits=16", "holds no options"),
         ("a: 1\nb: [1\n", "is neither YAML nor JSON: line 3"),
-        (b"\x08\x07\x00\x12", "is neither YAML nor JSON"),
+        (b"\x08\x07\x00\x12", "is not text"),
         ("tensor_bits: 12", "tensor_bits cannot be '12'"),
         ("tensor_bit: 16", "Did you mean tensor_bits?"),
         ("advanced_options:\n  calibration_frame: 2", "Did you mean advanced_options:calibration_frames"),

@@ -1,6 +1,5 @@
 """Reading text files as people save them, into checked types."""
 
-import codecs
 import re
 import tomllib
 from collections.abc import Mapping
@@ -30,17 +29,23 @@ def printable(text: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    """The file's text with plain line ends, whether it was saved as UTF-8, UTF-16 or Windows-1252."""
+    """The file's text with plain line ends, in whichever encoding it was saved."""
+    import chardet  # Slow to import, and workers use this module only for its schemas.
+
     try:
         raw = path.read_bytes()
     except OSError as error:
         raise UsageError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    encoding = chardet.detect(
+        raw,
+        max_bytes=len(raw) + 1,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=["utf-7"],  # No editor saves it, and plain text with a + in it can look like it.
+        no_match_encoding=None,
+    )["encoding"]
+    if not encoding:
+        raise UsageError(f"{path}: is not text. Check the path, or save it as UTF-8.")
+    return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_toml(path: Path) -> dict[str, Any]:
