@@ -218,11 +218,6 @@ def test_an_input_list_in_a_usual_place_needs_no_case_toml(folder, name):
     assert same(load(folder).inputs, [{"x": X}])
 
 
-def test_sixteen_bit_pictures_are_scaled_not_clipped(tmp_path):
-    case = picture_case(tmp_path, "uint8[1,1,1,3]", np.array([[0, 0x8000, 0xFFFF]], np.uint16))
-    assert case.inputs[0]["x"].tolist() == [[[[0, 128, 255]]]]
-
-
 def test_case_toml(folder):
     text = """
         description = "Mine"

@@ -13,6 +13,9 @@ SAMPLES_BYTES = 4 << 30
 TEXT_BYTES = 256 << 20
 ARCHIVE_BYTES = 8 << 30
 ARCHIVE_FILES = 50_000
+PIXELS = 1 << 28
+"""Of one picture. The largest that a phone takes has 200 million."""
+PIXELS_OF_ALL_PAGES = 1 << 32
 RANK = 32
 FOLDER_DEPTH = 64
 """Of a folder of samples."""

@@ -137,9 +137,7 @@ class FileReader:
         if suffix == ".npy":
             return [arrays.read_npy(path)]
         if suffix in images.SUFFIXES:
-            if note := images.assumption(port, settings.images):
-                self.notes.append(note)
-            return images.read_images(path, port, settings.images)
+            return images.read_images(path, port, settings.images, self.notes)
         # An input list names headerless files whatever their extension, and a fixed shape checks their size.
         if suffix in headerless.SUFFIXES or (listed and port.shape is not None):
             last = settings.raw_layout == "nhwc"

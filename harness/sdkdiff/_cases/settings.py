@@ -63,7 +63,7 @@ _Limit = Annotated[float, Field(ge=0)]
 
 
 class ImageSettings(Schema):
-    """How a picture becomes a tensor: (pixel - mean) * scale, with pixels from 0 to 255."""
+    """How a picture becomes a tensor: (pixel - mean) * scale, with pixels as the file stores them."""
 
     size: Annotated[tuple[PositiveInt, PositiveInt], BeforeValidator(_size)] | None = None
     """Height and width."""

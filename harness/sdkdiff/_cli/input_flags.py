@@ -29,7 +29,7 @@ class InputFlags:
         str | None, Option(metavar="nchw|nhwc", help="nhwc if .raw files are channels-last and the model is not.")
     ] = None
     image_size: Annotated[str | None, Option(metavar="HxW", help="Images: the size. Default: the model's.")] = None
-    mean: Annotated[str | None, Option(metavar="X[,X,X]", help="Images: subtracted from pixels of 0 to 255.")] = None
+    mean: Annotated[str | None, Option(metavar="X[,X,X]", help="Images: subtracted from the stored pixels.")] = None
     scale: Annotated[
         str | None, Option(metavar="X[,X,X]", help="Images: multiplies pixel - mean. Fractions such as 1/255 work.")
     ] = None

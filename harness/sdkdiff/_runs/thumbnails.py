@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from sdkdiff._cases import images
 from sdkdiff._cases.case import Case
+from sdkdiff._cases.picture_file import pages
 from sdkdiff._core.errors import CaseError
 from sdkdiff._runs.records import RunRecord
 
@@ -26,7 +27,7 @@ def flipped_pictures(case: Case, runs: Iterable[RunRecord]) -> dict[str, str]:
             for name, number in list(zip(names, numbers, strict=True))[:_MOST_EACH_WAY]:
                 if name not in pictures and case.origins and case.origins[number].suffix.lower() in images.SUFFIXES:
                     with contextlib.suppress(CaseError):  # It was read once already; the score does not depend on it.
-                        pictures[name] = thumbnail(next(images.pages(case.origins[number])), _SIDE)
+                        pictures[name] = thumbnail(next(pages(case.origins[number])).for_display(), _SIDE)
     return pictures
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from sdkdiff._cases.case import UNLABELLED_PIXEL
 from sdkdiff._cases.images import height_and_width
+from sdkdiff._cases.picture_file import QUARTER_TURNS
 from sdkdiff._cases.settings import ImageSettings
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
@@ -16,10 +17,18 @@ _STRETCH = 1.1
 """Rounding a small picture's sides changes its proportions by less."""
 
 
-def in_proportion(one: Sequence[int], other: Sequence[int]) -> bool:
+def in_proportion(one: Sequence[float], other: Sequence[float]) -> bool:
     """Each is a height and a width."""
     ours, theirs = one[0] * other[1], one[1] * other[0]
     return max(ours, theirs) <= _STRETCH * min(ours, theirs)
+
+
+def turned_upright(corners: Array, height: float, width: float, orientation: int) -> Array:
+    """Rows of x1, y1, x2, y2 in a picture as it is stored, of that size, moved as EXIF's `orientation` moves it."""
+    xs, ys = corners[:, 0::2], corners[:, 1::2]
+    xs = width - xs[:, ::-1] if orientation in (2, 3, 7, 8) else xs
+    ys = height - ys[:, ::-1] if orientation in (3, 4, 6, 7) else ys
+    return np.stack((ys, xs) if orientation in QUARTER_TURNS else (xs, ys), axis=-1).reshape(-1, 4)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from sdkdiff._cases import images
 from sdkdiff._cases.labels import masks
 from sdkdiff._cases.labels.geometry import Frame, frames_of, in_proportion
 from sdkdiff._cases.labels.on_demand import OnDemand
+from sdkdiff._cases.picture_file import upright_size
 from sdkdiff._cases.settings import ImageSettings
 from sdkdiff._core.digest import file_digest
 from sdkdiff._core.errors import CaseError
@@ -64,7 +65,7 @@ class MaskSet:
         if self.origins[number].suffix.lower() not in images.SUFFIXES:
             return False
         as_fed = [images.height_and_width(self.shapes[number], self.settings)] * (self.settings.resize == "stretch")
-        sizes = (images.upright_size(self.origins[number]), *as_fed)
+        sizes = (upright_size(self.origins[number]), *as_fed)
         return not any(in_proportion(mask.shape[1:], size) for size in sizes)
 
     def _frames(self) -> Sequence[Frame | None]:

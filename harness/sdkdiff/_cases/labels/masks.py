@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sdkdiff._cases import arrays, limits
+from sdkdiff._cases import arrays
 from sdkdiff._cases.case import UNLABELLED_PIXEL
-from sdkdiff._cases.files import checked_size
+from sdkdiff._cases.picture_file import WHITE_16_BITS, has_wide_channels, opened
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 
@@ -20,7 +20,6 @@ SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff", ".pgm", ".npy")
 """Not JPEG, whose compression invents classes along every edge."""
 _DECORATION = re.compile(r"[_.-](masks?|labels?|seg|segmentation|gt)(?=\.\w+$)", re.IGNORECASE)
 _CITYSCAPES = re.compile(r"_gt(?:Fine|Coarse)_(?:labelIds|labelTrainIds|color|instanceIds)(?=\.\w+$)")
-_WHITE_16_BITS = 65535
 
 
 def sample_name(mask: str) -> str:
@@ -39,19 +38,14 @@ def read_mask(path: Path) -> Array:
     """As [masks, height, width]."""
     if path.suffix.lower() == ".npy":
         return as_masks(arrays.read_npy(path), path)
-    from PIL import Image, ImageOps
+    from PIL import ImageOps
 
-    checked_size(path, limits.TENSOR_BYTES, "one picture")
-    try:
-        with Image.open(path) as opened:
-            if getattr(opened, "n_frames", 1) > 1:
-                raise CaseError(f"{path}: has several pages. Give each picture and each mask a file of its own.")
-            # Pillow keeps only the high byte of these, which is 0 for every class.
-            if len(opened.getbands()) > 1 and any(";16" in str(tile[3]) for tile in opened.tile):
-                raise CaseError(f"{path}: has several channels of 16 bits. Save it in grey or with a palette.")
-            return as_masks(_classes_in(ImageOps.exif_transpose(opened), path), path)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise CaseError(f"{path}: cannot be read as a picture ({error}). Replace or remove it.") from error
+    with opened(path) as file:
+        if getattr(file, "n_frames", 1) > 1:
+            raise CaseError(f"{path}: has several pages. Give each picture and each mask a file of its own.")
+        if has_wide_channels(file):
+            raise CaseError(f"{path}: has several channels of 16 bits. Save it in grey or with a palette.")
+        return as_masks(_classes_in(ImageOps.exif_transpose(file), path), path)
 
 
 def _classes_in(picture: "Image", path: Path) -> Array:
@@ -79,10 +73,10 @@ def as_masks(array: Array, subject: object) -> Array:
         raise CaseError(f"{subject}: is not a mask. It needs a height and a width, and whole numbers for classes.")
     plane = array[..., 0] if array.ndim > 2 and array.shape[-1] == 1 else array
     whole = plane.reshape(-1, *plane.shape[-2:])
-    if (highest := whole.max().item()) > _WHITE_16_BITS:
+    if (highest := whole.max().item()) > WHITE_16_BITS:
         raise CaseError(f"{subject}: has the value {highest}, which is too high for a class. Number them from 0.")
-    if highest == _WHITE_16_BITS or whole.min() < 0:
-        whole = np.where((whole < 0) | (whole == np.uint16(_WHITE_16_BITS)), np.uint8(UNLABELLED_PIXEL), whole)
+    if highest == WHITE_16_BITS or whole.min() < 0:
+        whole = np.where((whole < 0) | (whole == np.uint16(WHITE_16_BITS)), np.uint8(UNLABELLED_PIXEL), whole)
     return np.ascontiguousarray(whole, np.min_scalar_type(int(whole.max())))
 
 
