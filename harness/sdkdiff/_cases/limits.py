@@ -16,6 +16,11 @@ ARCHIVE_FILES = 50_000
 PIXELS = 1 << 28
 """Of one picture. The largest that a phone takes has 200 million."""
 PIXELS_OF_ALL_PAGES = 1 << 32
+NODES = 500_000
+"""With each call of a function counted as its body. An unrolled decoder has some tens of thousands."""
+NESTED_CALLS = 64
+NESTED_GRAPHS = 30
+"""Protocol buffers parse 100 messages deep, and each graph within a node takes three."""
 RANK = 32
 FOLDER_DEPTH = 64
 """Of a folder of samples."""

@@ -14,6 +14,7 @@ from onnx import version_converter
 
 from sdkdiff._cases import limits
 from sdkdiff._cases.files import checked_size, locate
+from sdkdiff._cases.graph_size import check_graph_size, too_many_nested_graphs
 from sdkdiff._cases.signature import port_of
 from sdkdiff._cases.tflite_file import is_tflite
 from sdkdiff._core.errors import CaseError
@@ -35,10 +36,13 @@ def read_model(path: Path, notes: list[str]) -> Model:
     model = Model(whole if size > _HELD_BY_PATH and runtimes_can_open else path.read_bytes())
     try:
         proto = model.proto
-    except DecodeError:
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise too_many_nested_graphs(path) from error
         proto = onnx.ModelProto()
     if not proto.HasField("graph") or not (proto.opset_import or 0 < proto.ir_version < 3):
         raise CaseError(f"{path}: {_why_not_onnx(path, size)}")
+    check_graph_size(proto, path)
     _check_interface(model, path)
     inlined = _inline_external_data(proto, path, size)
     for tensor in _tensors(proto):

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import onnx
 import tomli_w
+from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 from pydantic import Field, NonNegativeInt
 
 from sdkdiff._cases.case import Case, LabelKind, Labels
 from sdkdiff._cases.encodings import encoding_entry, parse_encodings
+from sdkdiff._cases.graph_size import check_graph_size, too_many_nested_graphs
 from sdkdiff._cases.model_file import sort_nodes
 from sdkdiff._cases.seeded import SAMPLE_COUNT, InputMaker
 from sdkdiff._cases.settings import ToleranceTable
@@ -137,9 +139,12 @@ def _model(text: str, opset: int, weights: Mapping[str, Array]) -> Model:
     has_header = source.startswith("<")
     try:
         proto = onnx.parser.parse_model(source if has_header else f"{'graph ' * source.startswith('(')}{source}")
+    except DecodeError as error:  # The parser's own result, which only its depth can spoil.
+        raise too_many_nested_graphs("the graph") from error
     except (onnx.parser.ParseError, ValueError, RuntimeError, IndexError) as error:
         detail = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
         raise CaseError(f"the graph is not valid ONNX text: {' '.join(detail.split())}") from error
+    check_graph_size(proto, "the graph")
     graph = proto.graph
     used = {name for node in graph.node for name in tensors_read(node)} | {value.name for value in graph.output}
     graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items() if name in used)
