@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import docker
 import numpy as np
@@ -128,12 +129,15 @@ def test_faults_inside_are_reported_and_the_container_goes(runner, engine, image
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
 def test_ending_sdkdiff_leaves_no_container(engine, image, tmp_path, number):
     def is_stuck_in_the_sdk():
-        running = [found["Id"] for found in containers_of(engine, main.pid) if found["State"] == "running"]
+        running = [found["Id"] for found in containers_of(engine, command) if found["State"] == "running"]
         return running and "sleep 600" in str(engine.api.top(running[0]))
 
     with started_sdkdiff(f"{UNRULY}:image={image},fault=children+hang", tmp_path, then_send=number) as main:
+        children = Path(f"/proc/{main.pid}/task/{main.pid}/children")
+        assert eventually(children.read_text)
+        command = int(children.read_text())
         assert eventually(is_stuck_in_the_sdk)
-    assert eventually(lambda: not containers_of(engine, main.pid))
+    assert eventually(lambda: not containers_of(engine, command))
 
 
 @pytest.mark.parametrize(

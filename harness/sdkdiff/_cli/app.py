@@ -4,7 +4,6 @@ import gc
 import importlib
 import logging
 import os
-import signal
 import sys
 import traceback
 from collections.abc import Sequence
@@ -12,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from sdkdiff._cli import watchdog
 from sdkdiff._cli.streams import forgiving
 from sdkdiff._core.errors import OUR_BUG, UsageError
 
@@ -56,18 +56,23 @@ def main() -> None:
     sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     logging.basicConfig(format="sdkdiff: %(message)s")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A cancelled CI job is treated like Ctrl-C.
+    code = _exit_code()
+    gc.freeze()  # Spares the collections that Python makes on its way out.
+    watchdog.exit_with(code)
+
+
+def _exit_code() -> int:
     try:
+        watchdog.watch()
         build_app(sys.argv[1:])(prog_name="sdkdiff")
+    except SystemExit as ending:
+        return int(ending.code or 0)
     except UsageError as error:
         print(f"sdkdiff: {error}", file=sys.stderr)
-        sys.exit(EXIT_USAGE)
     except KeyboardInterrupt:
-        sys.exit(EXIT_INTERRUPTED)
+        return EXIT_INTERRUPTED
     except Exception:
         # Python's own exit code would be 1, which says that a regression was found.
         traceback.print_exc()
         print(f"sdkdiff: {OUR_BUG}.", file=sys.stderr)
-        sys.exit(EXIT_USAGE)
-    finally:
-        gc.freeze()  # Spares the collections that Python makes on its way out.
+    return EXIT_USAGE

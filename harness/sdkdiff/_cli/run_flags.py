@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 from typer import Exit, Option
 
+from sdkdiff._cli import watchdog
 from sdkdiff._cli.check_flags import CheckFlags, Out, TimeLimit
 from sdkdiff._cli.input_flags import InputFlags
 from sdkdiff._cli.repeated_flags import given, repeated_flags
+from sdkdiff._core.errors import UsageError
 
 if TYPE_CHECKING:
     from sdkdiff._check.costs.limits import CostLimits
@@ -82,9 +84,15 @@ def run_and_exit(command: str, request: "Request", flags: RunFlags) -> NoReturn:
 def carry_out(request: "Request", flags: RunFlags, folder: Path) -> "Run":
     from sdkdiff._runs.execute import execute
     from sdkdiff._runs.executors import executor_for
+    from sdkdiff._toolchains.pool import PoolClosed
 
-    with contextlib.closing(executor_for(request.settings, flags.scheduler)) as executor:
-        return execute(request, executor, folder)
+    try:
+        with contextlib.ExitStack() as stack, watchdog.time_limit(flags.time_limit):
+            executor = executor_for(request.settings, flags.scheduler)
+            stack.callback(watchdog.wind_up, executor.close)
+            return execute(request, executor, folder)
+    except PoolClosed:
+        raise UsageError(f"the time limit of {flags.time_limit:g} s was reached before any case was run.") from None
 
 
 def report_and_exit(command: str, out: Path | None, make_run: Callable[[Path], "Run"]) -> NoReturn:

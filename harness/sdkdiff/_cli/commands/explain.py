@@ -3,6 +3,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
+from sdkdiff._cli import watchdog
 from sdkdiff._cli.check_flags import CheckFlags, OneCase, Out, TimeLimit, ToolchainA, ToolchainB, Variant
 from sdkdiff._cli.cost_flags import CostFlags
 from sdkdiff._cli.groups import with_flag_groups
@@ -63,7 +64,7 @@ def explain(
     toolchains = [parse_toolchain(a), parse_toolchain(b)]
     effort = diagnosis.Effort(most_runs=max_runs, extra_options=options_to_try(toolchains[1], also_try or ()))
     variants = variants_matching(toolchains, variant)
-    loaded, settings, limits = load_case(case, inputs.options()), checks.settings(time_limit), costs.limits()
+    name, settings, limits = case, checks.settings(time_limit), costs.limits()
     folder = OutDir(out, "explain", [_RESULT])
     learnt: list[str] = []
     found = ranked = None
@@ -74,23 +75,26 @@ def explain(
         announce(sentence)
 
     try:
-        if limits:
-            with Checker(settings) as checker, activity(f"Measuring {loaded.name}"):
-                dearer = cost_regression(checker, variants, loaded, limits)
-                costly = dearer and explain_cost(dearer, max_runs, effort.extra_options)
-            if costly:
-                report_cost(costly, folder, _RESULT, [case, *repeated_flags(checks, inputs), *costs.words])
-                return
-        with Checker(settings) as checker, activity(f"Explaining {loaded.name}") as update:
-            choice = choose_variant(checker, variants, loaded)
-            oracle, progress = choice.oracle, Progress(lambda sentence: say(f"Found {sentence}"))
-            oracle.counter.on_run = lambda runs: update(runs, f"{progress.stage}, after {runs} runs of B")
-            if oracle.seen.fails or oracle.seen.b.verdict.lost or oracle.seen.change == "drifted":
-                say(f"{loaded.name} on {oracle.b.label}: {oracle.seen.headline}: {oracle.seen.reason}")
-            with hint_at_measuring(limits):
-                found = diagnosis.explain_failure(oracle, effort, progress)
-            progress.stage = "looking for a repair"
-            ranked = None if no_repair else ranked_repair(oracle, found)
+        with watchdog.time_limit(time_limit):
+            loaded = load_case(case, inputs.options())
+            name = loaded.name
+            if limits:
+                with Checker(settings) as checker, activity(f"Measuring {loaded.name}"):
+                    dearer = cost_regression(checker, variants, loaded, limits)
+                    costly = dearer and explain_cost(dearer, max_runs, effort.extra_options)
+                if costly:
+                    report_cost(costly, folder, _RESULT, [case, *repeated_flags(checks, inputs), *costs.words])
+                    return
+            with Checker(settings) as checker, activity(f"Explaining {loaded.name}") as update:
+                choice = choose_variant(checker, variants, loaded)
+                oracle, progress = choice.oracle, Progress(lambda sentence: say(f"Found {sentence}"))
+                oracle.counter.on_run = lambda runs: update(runs, f"{progress.stage}, after {runs} runs of B")
+                if oracle.seen.fails or oracle.seen.b.verdict.lost or oracle.seen.change == "drifted":
+                    say(f"{loaded.name} on {oracle.b.label}: {oracle.seen.headline}: {oracle.seen.reason}")
+                with hint_at_measuring(limits):
+                    found = diagnosis.explain_failure(oracle, effort, progress)
+                progress.stage = "looking for a repair"
+                ranked = None if no_repair else ranked_repair(oracle, found)
     except KeyboardInterrupt:
         stopped = "it was interrupted"
     except PoolClosed:
@@ -99,7 +103,7 @@ def explain(
         if not (found or stopped):
             folder.discard_if_empty()
 
-    data: dict[str, object] = {"format": EXPLAIN_FORMAT, "case": loaded.name, "learnt": learnt}
+    data: dict[str, object] = {"format": EXPLAIN_FORMAT, "case": name, "learnt": learnt}
     if found:
         repair = ranked and {**ranked.repair.to_data(), "comes_first": ranked.comes_first}
         data = {**found.to_data(), "runs": oracle.runs, "repair": repair, "variant": choice.variant.name}
