@@ -12,6 +12,7 @@ from sdkdiff._cases.discover import InputOptions
 from sdkdiff._cases.input_keys import InputKeys
 from sdkdiff._check.checker import Settings
 from sdkdiff._check.costs.limits import CostLimits
+from sdkdiff._core.arguments import as_argument, flag_words
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.textfiles import validate
 from sdkdiff._report.content import Content
@@ -83,8 +84,8 @@ def compare(
     keys = {key: os.fspath(path) for key, path in paths.items() if path is not None}
     given = {**keys, "images": images or {}, "max_score_drop": max_score_drop}
     flags = validate(InputKeys, given, Path("sdkdiff.compare")).as_flags(Path())
-    typed = {key: str(value) for key, value in flags.items()}
-    pairs = [*(("shape", flag) for flag in shape_flags), *typed.items()]
+    typed = {key: as_argument(value) if isinstance(value, Path) else value for key, value in flags.items()}
+    input_flags = {"shape": shape_flags, **typed} if shape_flags else typed
     request = Request(
         plan=Plan((Group.of([a, b], sweeps),)),
         case_arguments=tuple(map(str, [cases] if isinstance(cases, str | os.PathLike) else cases)),
@@ -93,8 +94,9 @@ def compare(
         known=KnownIssues(Path(known) if known else None),
         strict=strict,
         cost_limits=CostLimits.parse((cost_limits or {}).items()) if measure else None,
-        input_flags={"shape": shape_flags, **typed} if shape_flags else typed,
-        repeat_flags=tuple(word for key, text in pairs for word in (f"--{key.replace('_', '-')}", text)),
+        known_file=os.fspath(known or ""),
+        input_flags=input_flags,
+        repeat_flags=flag_words(input_flags if timeout == DEFAULT_TIMEOUT else {**input_flags, "timeout": timeout}),
     )
     with contextlib.closing(executor_for(request.settings)) as executor:
         if out is None:

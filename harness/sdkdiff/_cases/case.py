@@ -115,6 +115,8 @@ class Case:
     ordinary: int = 0
     """If not 0, only so many inputs, the last, are ordinary. The others were picked from a long set as its worst, so
     they count towards the largest error and towards no average."""
+    idle_shapes: tuple[str, ...] = ()
+    """The values of `--shape` that are for other models."""
 
     def sample_name(self, number: int) -> str:
         return self._sample_names[number]
@@ -220,3 +222,5 @@ class CaseRef:
     """Both are known before loading only for cases written as text."""
     fingerprint: Callable[[], Fingerprint | None] | None = None
     """Where one can be had without loading it."""
+    takes_flags: bool = False
+    """Those such as `--inputs`, which are for the user's own models."""

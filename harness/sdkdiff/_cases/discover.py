@@ -5,7 +5,6 @@ import fnmatch
 import functools
 import glob
 import os
-import urllib.parse
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -20,6 +19,7 @@ from sdkdiff._cases.folder import load_location
 from sdkdiff._cases.location import MODEL_FILE, MODEL_SUFFIXES, TFLITE_FILE, Location, whole_folder
 from sdkdiff._cases.search import cases_under
 from sdkdiff._cases.settings import CASE_FILE, CaseSettings, InputOptions
+from sdkdiff._core.arguments import IN_FILE, as_argument, on_disk
 from sdkdiff._core.errors import CaseError, UsageError, suggest
 from sdkdiff._core.paths import data_dir
 from sdkdiff._core.textfiles import printable
@@ -28,7 +28,6 @@ __all__ = ["InputOptions", "find_cases", "load_case"]
 
 _TAG = "tag:"
 _ARCHIVE = ".zip"
-_IN_FILE = "::"
 _MOST_NAMES_SHOWN = 3
 _Found = CaseRef | Location
 
@@ -44,7 +43,7 @@ def load_case(argument: str, options: InputOptions | None = None) -> Case:
     """The one case that `argument` names. A case folder means its own model, whatever else it holds."""
     options = options or InputOptions()
     found = _find(argument, options)
-    refs = _references(found[:1] if _is_case_of(found[0], Path(_on_disk(argument))) else found, options)
+    refs = _references(found[:1] if _is_case_of(found[0], Path(on_disk(argument))) else found, options)
     if len(refs) > 1:
         examples = " or ".join(ref.argument for ref in refs[:_MOST_NAMES_SHOWN])
         raise UsageError(f"{argument} names {len(refs)} cases, and this command takes one, such as {examples}.")
@@ -68,7 +67,7 @@ def _references(items: Sequence[_Found], options: InputOptions) -> list[CaseRef]
 def _printable(ref: CaseRef) -> CaseRef:
     """File names need not be UTF-8, and all that is said of a case must be."""
     load = functools.partial(_load_printable, ref.load)
-    return dataclasses.replace(ref, name=printable(ref.name), argument=printable(ref.argument), load=load)
+    return dataclasses.replace(ref, name=printable(ref.name), argument=as_argument(ref.argument), load=load)
 
 
 def _load_printable(load: Callable[[], Case]) -> Case:
@@ -78,13 +77,6 @@ def _load_printable(load: Callable[[], Case]) -> Case:
         raise CaseError(printable(str(error))) from error
     name, notes = printable(case.name), tuple(map(printable, case.notes))
     return case if (name, notes) == (case.name, case.notes) else dataclasses.replace(case, name=name, notes=notes)
-
-
-def _on_disk(argument: str) -> str:
-    """The path that `argument` means, even if it was copied from a report and so is `printable`."""
-    path = os.path.expanduser(argument)
-    restored = urllib.parse.unquote(path, errors="surrogateescape")
-    return restored if not os.path.exists(path) and os.path.exists(restored.partition(_IN_FILE)[0]) else path
 
 
 def _check_options(options: InputOptions, own_cases: int) -> None:
@@ -101,11 +93,11 @@ def _check_options(options: InputOptions, own_cases: int) -> None:
 def _reference(location: Location, options: InputOptions, *, alone: bool) -> CaseRef:
     if location.model.suffix.lower() == _ARCHIVE:
         load = functools.partial(load_archive, location.model, location.name, options)
-        return CaseRef(location.name, load, _argument(location))
+        return CaseRef(location.name, load, _argument(location), takes_flags=True)
     load = functools.partial(load_location, location, options, alone=alone)
     # A shape meant for another model is an error when a model is alone, and ignored when it is not.
     quick = None if alone and options.shapes else functools.partial(fingerprint, location, options)
-    return CaseRef(location.name, load, _argument(location), fingerprint=quick)
+    return CaseRef(location.name, load, _argument(location), fingerprint=quick, takes_flags=True)
 
 
 def _argument(item: _Found) -> str:
@@ -141,7 +133,7 @@ def _find(argument: str, options: InputOptions) -> Sequence[_Found]:
         pattern = argument.removeprefix(node_tests.PREFIX).removeprefix("test_") or "*"
         pattern = pattern if pattern.startswith(_TAG) else node_tests.NAME_PREFIX + pattern
         return _select(pattern, node_tests.node_tests(), "ONNX has no operator test")
-    path = Path(_on_disk(argument))
+    path = Path(on_disk(argument))
     if os.path.exists(path):
         if found := list(_at(path, options)):
             return found
@@ -149,7 +141,7 @@ def _find(argument: str, options: InputOptions) -> Sequence[_Found]:
         if found := [ref for ref in builtin_cases() if ref.name == argument]:
             return found
         raise UsageError(f"{path}: holds no cases. A case is an .onnx or .tflite file, or a folder with one.")
-    file, _, pattern = _on_disk(argument).rpartition(_IN_FILE)
+    file, _, pattern = on_disk(argument).rpartition(IN_FILE)
     if os.path.isfile(file):
         return _select(pattern, list(read_corpus_file(Path(file))), f"{file} has no case")
     if "/" in argument or "\\" in argument or path.suffix.lower() in (*MODEL_SUFFIXES, _ARCHIVE, ".toml"):

@@ -16,7 +16,7 @@ from sdkdiff._cases.model_file import read_model
 from sdkdiff._cases.sample_set import in_memory, is_long
 from sdkdiff._cases.samples import DATA_SET
 from sdkdiff._cases.settings import CASE_FILE, PATH_KEYS, CaseSettings, InputOptions, read_settings
-from sdkdiff._cases.shapes import EVERY_INPUT, applicable, with_shapes
+from sdkdiff._cases.shapes import EVERY_INPUT, Shape, applicable, with_shapes
 from sdkdiff._cases.tflite_file import count_signatures, outline, read_tflite
 from sdkdiff._core.errors import CaseError, UsageError, suggest
 from sdkdiff._graph.model import Model
@@ -45,7 +45,10 @@ def _load(location: Location, options: InputOptions, alone: bool) -> Case:
         settings = options.over(read_settings(entries[CASE_FILE]) if CASE_FILE in entries else _NO_SETTINGS)
         paths = _paths(location, entries, settings, options)
         model, tflite = _models(location, entries, notes)
-        model = _shaped(model, settings, options, location.model, notes, alone=alone)
+        idle = () if alone else options.shapes_not_for(model)
+        notes.extend(unread.not_used([f"--shape {text}" for text in idle], "This model has no such dynamic input."))
+        used = dataclasses.replace(options, shapes=tuple(text for text in options.shapes if text not in idle))
+        model = _shaped(model, settings, used.parsed_shapes(), location.model)
         within = location.model.parent if location.confined and not options.paths() else None
         samples = CaseSamples(model, settings, notes, location.model, within)
         data_sets = [path for name, path in entries.items() if DATA_SET.fullmatch(name) and path.is_dir()]
@@ -69,6 +72,7 @@ def _load(location: Location, options: InputOptions, alone: bool) -> Case:
             made_up_inputs=samples.made_up,
             labels=samples.labels(paths, inputs),
             origins=samples.origins if "labels" in paths or is_long(inputs) else (),
+            idle_shapes=idle,
         )
         notes = [*location.notes, *leftovers(location, paths, settings, options, ledger), *notes]
     return dataclasses.replace(case, notes=tuple(dict.fromkeys(notes))).with_calibration_chosen()
@@ -86,17 +90,7 @@ def _models(location: Location, entries: Mapping[str, Path], notes: list[str]) -
     return model, data
 
 
-def _shaped(
-    model: Model, settings: CaseSettings, options: InputOptions, subject: Path, notes: list[str], *, alone: bool
-) -> Model:
-    typed = options.parsed_shapes()
-    flagged = typed if alone else applicable(typed, model)
-    idle = [
-        f"--shape {'' if key == EVERY_INPUT else f'{key}='}{'x'.join(map(str, typed[key]))}"
-        for key in typed
-        if key not in flagged
-    ]
-    notes.extend(unread.not_used(idle, "This model has no such dynamic input."))
+def _shaped(model: Model, settings: CaseSettings, flagged: Mapping[str, Shape], subject: Path) -> Model:
     if EVERY_INPUT not in flagged:
         return with_shapes(model, {**settings.shapes, **flagged}, subject)
     model = with_shapes(model, flagged, subject)

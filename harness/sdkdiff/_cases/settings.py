@@ -10,9 +10,11 @@ from pydantic import BeforeValidator, Field, FiniteFloat, PositiveInt, Validatio
 
 from sdkdiff._cases.case import Tolerance
 from sdkdiff._cases.files import read_limited_text
-from sdkdiff._cases.shapes import EVERY_INPUT, Shape, parse_shape
+from sdkdiff._cases.shapes import EVERY_INPUT, Shape, applicable, parse_shape
+from sdkdiff._core.arguments import on_disk
 from sdkdiff._core.errors import CaseError, UsageError, suggest
 from sdkdiff._core.textfiles import Schema, check_format, parse_toml, validate
+from sdkdiff._graph.model import Model
 
 CASE_FILE = "case.toml"
 CASE_FORMAT = 1
@@ -157,7 +159,7 @@ class InputOptions:
     max_score_drop: str | float | None = None
 
     def paths(self) -> dict[str, Path]:
-        return {key: Path(path).expanduser() for key in PATH_KEYS if (path := getattr(self, key)) is not None}
+        return {key: Path(on_disk(path)) for key in PATH_KEYS if (path := getattr(self, key)) is not None}
 
     def parsed_shapes(self) -> dict[str, Shape]:
         shapes: dict[str, Shape] = {}
@@ -171,6 +173,9 @@ class InputOptions:
                 advice = "Give one." if name.strip() else "Name each input, as in --shape image=1x3x224x224."
                 raise UsageError(f"--shape {text}: an earlier --shape gives another. {advice}")
         return shapes
+
+    def shapes_not_for(self, model: Model) -> tuple[str, ...]:
+        return tuple(text for text in self.shapes if not applicable(InputOptions((text,)).parsed_shapes(), model))
 
     def over(self, settings: CaseSettings) -> CaseSettings:
         """`settings` with the preprocessing flags applied. Raises UsageError for a flag that makes no sense."""

@@ -1,6 +1,6 @@
 """The arguments and flags of every command that runs cases."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -27,7 +27,9 @@ Variant = Annotated[
 @dataclass(frozen=True)
 class CheckFlags:
     jobs: Annotated[int | None, Option("--jobs", "-j", min=1, help="Runs made at once. Default: one per core.")] = None
-    timeout: Annotated[float, Option(metavar="SECONDS", help="The time allowed for one compile and its runs.")] = 300
+    timeout: Annotated[
+        float | None, Option(metavar="SECONDS", help="The time allowed for one compile and its runs. Default: 300.")
+    ] = None
     no_cache: Annotated[bool, Option("--no-cache", help="Neither use nor store cached results.")] = False
     repeat: Annotated[int, Option(min=1, help="Run every case this many times, to find flaky toolchains.")] = 1
     reference: Annotated[
@@ -45,21 +47,41 @@ class CheckFlags:
     def job_count(self) -> int:
         return self.jobs or default_jobs()
 
+    def over(self, earlier: "CheckFlags") -> "CheckFlags":
+        """With the rules of `earlier` wherever these give none. A tolerance takes the place of --exact."""
+        return replace(
+            self,
+            timeout=earlier.timeout if self.timeout is None else self.timeout,
+            reference=self.reference or earlier.reference,
+            exact=self.exact or (earlier.exact and not (self.atol or self.rtol)),
+            atol=_overlaid(earlier.atol, self.atol),
+            rtol=_overlaid(earlier.rtol, self.rtol),
+        )
+
     def settings(self, time_limit: float | None = None) -> "Settings":
         from sdkdiff._cases.case import Tolerance
         from sdkdiff._check.checker import Settings
+        from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT
         from sdkdiff._toolchains.toolchain import parse_toolchain
         from sdkdiff._verdict.verdict import Policy
 
-        if not self.timeout > 0:
-            raise UsageError(f"--timeout must be a positive number of seconds, not {self.timeout:g}.")
+        timeout = DEFAULT_TIMEOUT if self.timeout is None else self.timeout
+        if not timeout > 0:
+            raise UsageError(f"--timeout must be a positive number of seconds, not {timeout:g}.")
         absolute, relative = _by_output("--atol", self.atol), _by_output("--rtol", self.rtol)
         tolerances = {
             name: Tolerance(absolute.get(name, absolute.get("*", 0)), relative.get(name, relative.get("*", 0)))
             for name in {**absolute, **relative}
         }
         policy = Policy(parse_toolchain(self.reference) if self.reference else None, self.exact, tolerances)
-        return Settings(self.timeout, not self.no_cache, self.repeat, policy, self.jobs, time_limit)
+        return Settings(timeout, not self.no_cache, self.repeat, policy, self.jobs, time_limit)
+
+
+def _overlaid(earlier: list[str] | None, typed: list[str] | None) -> list[str] | None:
+    """A tolerance for one output leaves those of the others."""
+    if any("=" not in value for value in typed or ()):
+        return typed
+    return [*(earlier or ()), *(typed or ())] or None
 
 
 def _by_output(flag: str, values: list[str] | None) -> dict[str, float]:

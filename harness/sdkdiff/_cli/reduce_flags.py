@@ -31,13 +31,18 @@ class BudgetFlags:
     seconds: Annotated[float | None, Option(min=0, metavar="S", help="Stop reducing after this long.")] = None
 
 
-def read_arguments(words: list[str], inputs: InputFlags) -> tuple[list["Toolchain"], "Case"]:
-    from sdkdiff._cases.discover import load_case
+def toolchains_in(words: list[str]) -> list["Toolchain"]:
     from sdkdiff._toolchains.toolchain import parse_toolchain
 
     if len(words) not in (2, 3):
         raise UsageError("give one or two toolchains and then one case, such as: v8.6 v9.1 model.onnx")
-    return [parse_toolchain(name) for name in words[:-1]], load_case(words[-1], inputs.options())
+    return [parse_toolchain(name) for name in words[:-1]]
+
+
+def read_arguments(words: list[str], inputs: InputFlags) -> tuple[list["Toolchain"], "Case"]:
+    from sdkdiff._cases.discover import load_case
+
+    return toolchains_in(words), load_case(words[-1], inputs.options())
 
 
 def show_target(checker: "Checker", toolchains: list["Toolchain"], case: "Case", variant: str | None) -> "Target":

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from sdkdiff._runs.run import Run
 
 Known = Annotated[Path | None, Option(metavar="FILE", help="The known-issues file, in place of the built-in list.")]
-Strict = Annotated[bool, Option("--strict", help="Compare layer-wise even where the outputs are identical.")]
+Strict = Annotated[
+    bool | None, Option("--strict/--no-strict", help="Compare layer-wise even where the outputs are identical.")
+]
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class RunFlags:
     vary: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="Sweep an option. Repeatable.")] = None
     out: Out = None
     known: Known = None
-    strict: Strict = False
+    strict: Strict = None
     time_limit: TimeLimit = None
     explain: Annotated[bool, Option("--explain", help="Find each regression's cause, and a way round it.")] = False
     keep_tensors: Annotated[bool, Option("--keep-tensors", help="Keep the outputs of passing runs too.")] = False
@@ -66,7 +68,8 @@ def request_for(
         inputs=inputs.options(),
         settings=checks.settings(flags.time_limit),
         known=KnownIssues(flags.known),
-        strict=flags.strict,
+        known_file=str(flags.known or ""),
+        strict=bool(flags.strict),
         explain=flags.explain,
         keep_tensors=flags.keep_tensors,
         cost_limits=cost_limits,

@@ -58,6 +58,11 @@ class OutDir:
                 "finished results are cached."
             ) from error
 
+    @property
+    def holds_results(self) -> bool:
+        """Of an earlier command, which one that has failed must not replace."""
+        return any((self.path / name).exists() for name in self._written_before())
+
     def discard_if_empty(self) -> None:
         if self._made_here:
             with contextlib.suppress(OSError):

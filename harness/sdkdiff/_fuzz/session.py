@@ -9,6 +9,7 @@ from pathlib import Path
 from sdkdiff._cases.discover import find_cases
 from sdkdiff._check import screening
 from sdkdiff._check.checker import Checker, Settings
+from sdkdiff._core.arguments import as_argument, flag_words
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.progress import activity
 from sdkdiff._fuzz.campaign import Campaign, Limits
@@ -19,6 +20,7 @@ from sdkdiff._fuzz.scope import require_any_model, scope_of
 from sdkdiff._fuzz.trial import Result
 from sdkdiff._report.formats import command_line, counted, shorten
 from sdkdiff._report.terminal import console, print_lines
+from sdkdiff._runs.project import PROJECT_FILE
 from sdkdiff._toolchains.sweeps import variants
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
 
@@ -44,6 +46,8 @@ class Request:
     vary: Sequence[str] = ()
     like: Sequence[str] = ()
     out: Path | None = None
+    repeat_flags: Sequence[str] = ()
+    """What another command needs to come to the same verdicts."""
 
 
 def fuzz(request: Request) -> int:
@@ -74,7 +78,7 @@ def fuzz(request: Request) -> int:
             _run(campaign, results)
     finally:
         results.out.discard_if_empty()
-    _report(campaign, results, toolchains, request.vary)
+    _report(campaign, results, toolchains, request)
     if campaign.interrupted:
         raise KeyboardInterrupt
     return 1 if campaign.ledger.findings() else 0 if campaign.results[Result.CLEAN] else 2
@@ -102,7 +106,13 @@ def _run(campaign: Campaign, results: Results) -> None:
         by_count = campaign.results.total() == campaign.limits.models
         ended = "interrupted" if campaign.interrupted else "models" if by_count else "time"
     finally:
-        results.write(campaign, ended)
+        # Findings are written as they come, so a campaign that failed has nothing to replace an earlier one's with.
+        if (
+            not results.out.holds_results
+            or campaign.ledger.findings()
+            or (ended != "error" and campaign.results[Result.CLEAN])
+        ):
+            results.write(campaign, ended)
 
 
 def _progress(campaign: Campaign) -> str:
@@ -111,7 +121,7 @@ def _progress(campaign: Campaign) -> str:
     return f"{counted(models, 'model')} ({rate:.3g} a second), {counted(len(campaign.ledger.findings()), 'finding')}"
 
 
-def _report(campaign: Campaign, results: Results, toolchains: Sequence[Toolchain], vary: Sequence[str]) -> None:
+def _report(campaign: Campaign, results: Results, toolchains: Sequence[Toolchain], request: Request) -> None:
     out, findings = console(), campaign.ledger.findings()
     for finding in findings:
         out.print()
@@ -128,8 +138,10 @@ def _report(campaign: Campaign, results: Results, toolchains: Sequence[Toolchain
     if findings:
         folder = str(results.out.path / FINDINGS_FOLDER)
         names = [toolchain.name for toolchain in toolchains]
-        flags = [word for item in vary for word in ("--vary", item)]
-        again = command_line("compare" if len(names) > 1 else "matrix", *names, *flags, "--cases", folder)
+        flags = [*flag_words({"vary": list(request.vary)}), *request.repeat_flags]
+        if len(names) == 1 and PROJECT_FILE.exists():
+            flags.append("--no-project")  # Its samples and known issues are for other models.
+        again = command_line("compare" if len(names) > 1 else "matrix", *names, *flags, "--cases", as_argument(folder))
         print_lines(out, [f"{counted(len(findings), 'finding')} in {folder}"], "bold red")
         print_lines(out, [f"To run them again: {again}"])
     elif campaign.results[Result.CLEAN]:

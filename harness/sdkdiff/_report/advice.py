@@ -9,6 +9,7 @@ from sdkdiff._report.costs import measuring_flags
 from sdkdiff._report.formats import command_line, counted, first_and_more
 from sdkdiff._report.ratings import Rated
 from sdkdiff._report.sides import Sides
+from sdkdiff._runs.case_flags import flags_for
 from sdkdiff._runs.causes import Basis, Cause
 from sdkdiff._runs.run import Run
 from sdkdiff._runs.steps import Step, failure_kind
@@ -66,7 +67,7 @@ def next_commands(run: Run, step: Step) -> list[str]:
     """The most useful first."""
     names = [run.side(side).name for side in step.sides]
     variant = ["--variant", step.run.variant] if step.run.variant else []
-    words = [*names, step.case.argument, *variant, *run.header.repeat_flags, *measuring_flags(run, step)]
+    words = [*names, step.case.argument, *variant, *flags_for(run.header, step.case), *measuring_flags(run, step)]
     bundle = command_line("bundle", *words, "--out", "reproducer.zip")
     can_repair = not step.costs.worse and any(fault.kind in _REPAIRABLE for fault in step.run.faults)
     repair = [command_line("repair", *words, "--out", "repaired")] * can_repair

@@ -48,6 +48,7 @@ class Request:
     inputs: InputOptions = field(default_factory=InputOptions)
     settings: Settings = field(default_factory=Settings)
     known: KnownIssues = field(default_factory=KnownIssues)
+    known_file: str = ""
     strict: bool = False
     explain: bool = False
     keep_tensors: bool = False
@@ -156,6 +157,7 @@ def _header(request: Request) -> Header:
         shard=plan.shard,
         only=plan.only,
         strict=request.strict,
+        known_file=request.known_file,
         case_arguments=request.case_arguments,
         input_flags=request.input_flags,
         repeat_flags=request.repeat_flags,

@@ -1,6 +1,7 @@
 """The project file, `sdkdiff.toml`: a matrix that is kept beside the models instead of typed as flags."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -47,23 +48,27 @@ class Project:
     time_limit: float | None = None
 
 
-def read_project(path: Path, vary: tuple[str, ...] = ()) -> Project:
-    """Paths in the file are relative to it. `vary` adds to the sweep of each matrix that has the option."""
+def read_project(path: Path, vary: tuple[str, ...] = (), toolchains: Sequence[str] = ()) -> Project:
+    """Paths in the file are relative to it. `vary` adds to the sweep of each matrix that has the option.
+
+    `toolchains` stand in for the file's own, and all else in it holds for them.
+    """
     if not path.is_file():
         raise UsageError(f"{path}: no such project file. Name toolchains on the command line, or write that file.")
     table = read_toml(path)
     check_format(path, table.get("format", _PROJECT_FORMAT), _PROJECT_FORMAT)
     file = validate(_ProjectFile, table, path)
     for number, matrix in enumerate((file, *file.matrix)):
-        if (matrix.vary or number) and not matrix.toolchains:
+        if (number or (matrix.vary and (file.matrix or not toolchains))) and not matrix.toolchains:
             where = f"[[matrix]] {number}" if number else "`vary` at the top"
             fix = "Give it toolchains, or delete it" if number else "Move it into each [[matrix]] that it is for"
             raise UsageError(f"{path}: {where} has no toolchains beside it, so it would have no effect. {fix}.")
     matrices = [matrix for matrix in (file, *file.matrix) if matrix.toolchains]
-    if not matrices:
+    if not matrices and not toolchains:
         raise UsageError(f'{path}: names no toolchain. Add a line such as toolchains = ["v8.6", "v9.1"].')
+    typed = (_typed_group(toolchains, (file, *file.matrix), vary, path),) if toolchains else ()
     try:
-        groups = _groups(matrices, vary, path.parent)
+        groups = typed or _groups(matrices, vary, path.parent)
         limits = CostLimits.parse(file.cost_limits.items())
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
@@ -78,25 +83,44 @@ def _groups(matrices: list[_Matrix], vary: tuple[str, ...], folder: Path) -> tup
     names = [[_toolchain_beside(folder, name) for name in matrix.toolchains] for matrix in matrices]
     plain = [Group.of(group) for group in names]
 
-    def has(group: Group, item: str) -> bool:
-        key = item.partition("=")[0]
-        return any(side.canonical_option(key) or side.profile.open_options for side in group.toolchains)
-
     # An option that no matrix has goes to them all, to be refused with the nearest names.
-    typos = [item for item in vary if not any(has(group, item) for group in plain)]
+    typos = [item for item in vary if not any(_has(group, item) for group in plain)]
     return tuple(
         Group.of(
             group_names,
-            [f"{key}={','.join(map(str, values))}" for key, values in matrix.vary.items()]
-            + [item for item in vary if has(group, item) or item in typos],
+            _sweep_items(matrix.vary) + [item for item in vary if _has(group, item) or item in typos],
         )
         for matrix, group_names, group in zip(matrices, names, plain, strict=True)
     )
 
 
+def _typed_group(names: Sequence[str], matrices: Sequence[_Matrix], vary: tuple[str, ...], path: Path) -> Group:
+    """They take every value that the file sweeps of the options that they have."""
+    swept: dict[str, tuple[object, ...]] = {}
+    for matrix in matrices:
+        swept.update({key: (*swept.get(key, ()), *values) for key, values in matrix.vary.items()})
+    plain = Group.of(names)
+    taken = {key: values for key, values in swept.items() if _has(plain, key)}
+    if idle := [key for key in swept if key not in taken]:
+        logging.warning("Not used: `vary` of %s in %s. These toolchains have no such option.", ", ".join(idle), path)
+    return Group.of(names, [*_sweep_items(taken), *vary])
+
+
+def _sweep_items(vary: Mapping[str, Sequence[object]]) -> list[str]:
+    return [f"{key}={','.join(map(str, values))}" for key, values in vary.items()]
+
+
+def _has(group: Group, item: str) -> bool:
+    key = item.partition("=")[0]
+    return any(side.canonical_option(key) or side.profile.open_options for side in group.toolchains)
+
+
 def _toolchain_beside(folder: Path, name: str) -> str:
     base, colon, options = name.partition(":")
-    return _beside(folder, base) + colon + options if base.lower().endswith(".toml") else name
+    if not base.lower().endswith(".toml"):
+        return name
+    path = _beside(folder, base)
+    return (f"./{path}" if path.startswith("-") else path) + colon + options  # Printed commands repeat the name.
 
 
 def _beside(folder: Path, argument: str) -> str:

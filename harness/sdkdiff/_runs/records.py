@@ -59,6 +59,8 @@ class Header:
     input_flags: Mapping[str, object] = field(default_factory=dict)
     repeat_flags: tuple[str, ...] = ()
     """The flags that another command needs to see the same inputs and verdicts."""
+    known_file: str = ""
+    """Empty for the built-in list."""
     content_digest: str = ""
     """In a part: of the cases' files, and the user's own drivers and scripts."""
     run_id: str = ""
@@ -229,3 +231,6 @@ class CaseRecord:
     samples: tuple[int, ...] = ()
     """If it is a long set, the numbers of the samples that were judged, in the order of the kept outputs."""
     scenes: tuple[Scene, ...] = ()
+    takes_flags: bool = True
+    idle_shapes: tuple[str, ...] = ()
+    """With `takes_flags`, which of the run's input flags were for this case."""

@@ -106,6 +106,8 @@ class CaseWork:
             digest=case.run_digest,
             description=case.description,
             tags=case.tags,
+            takes_flags=self.ref.takes_flags,
+            idle_shapes=case.idle_shapes,
             notes=made.case.notes,
             samples=made.numbers,
             operators={index.labels[at]: index.nodes[at].op_type for at in index.live_nodes},

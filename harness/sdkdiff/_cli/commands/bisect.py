@@ -8,6 +8,7 @@ from sdkdiff._cli.cost_flags import CostFlags
 from sdkdiff._cli.groups import with_flag_groups
 from sdkdiff._cli.input_flags import InputFlags
 from sdkdiff._cli.repeated_flags import repeated_flags
+from sdkdiff._core.arguments import as_argument
 
 _RESULT = "bisect.json"
 
@@ -71,4 +72,4 @@ def bisect(
     if (good := timeline.last_good or timeline.fixed_in) and timeline.first_bad:
         names = [releases.toolchain_at(found.variant, version).name for version in (good, timeline.first_bad)]
         flags = (*repeated_flags(checks, inputs), *costs.words)
-        print_lines(screen, [f"Next: {command_line('explain', *names, case, *flags)}"])
+        print_lines(screen, [f"Next: {command_line('explain', *names, as_argument(case), *flags)}"])

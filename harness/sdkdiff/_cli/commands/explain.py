@@ -4,11 +4,13 @@ from typing import Annotated
 from typer import Option, Typer
 
 from sdkdiff._cli import watchdog
-from sdkdiff._cli.check_flags import CheckFlags, OneCase, Out, TimeLimit, ToolchainA, ToolchainB, Variant
+from sdkdiff._cli.check_flags import CheckFlags, Out, TimeLimit, Variant
 from sdkdiff._cli.cost_flags import CostFlags
 from sdkdiff._cli.groups import with_flag_groups
 from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.reduce_flags import SidesAndCase, toolchains_in
 from sdkdiff._cli.repeated_flags import repeated_flags
+from sdkdiff._core.arguments import as_argument
 
 _RESULT = "explain.json"
 
@@ -18,9 +20,7 @@ def register(app: Typer) -> None:
 
 
 def explain(
-    a: ToolchainA,
-    b: ToolchainB,
-    case: OneCase,
+    words: SidesAndCase,
     inputs: InputFlags,
     checks: CheckFlags,
     costs: CostFlags,
@@ -59,12 +59,13 @@ def explain(
     from sdkdiff._report.terminal import console, print_lines
     from sdkdiff._toolchains.pool import PoolClosed
     from sdkdiff._toolchains.sweeps import variants_matching
-    from sdkdiff._toolchains.toolchain import parse_toolchain
 
-    toolchains = [parse_toolchain(a), parse_toolchain(b)]
-    effort = diagnosis.Effort(most_runs=max_runs, extra_options=options_to_try(toolchains[1], also_try or ()))
+    toolchains, case = toolchains_in(words), words[-1]
+    effort = diagnosis.Effort(most_runs=max_runs, extra_options=options_to_try(toolchains[-1], also_try or ()))
     variants = variants_matching(toolchains, variant)
     name, settings, limits = case, checks.settings(time_limit), costs.limits()
+    if limits and len(toolchains) == 1:
+        raise UsageError("--measure compares two toolchains. Name A as well.")
     folder = OutDir(out, "explain", [_RESULT])
     learnt: list[str] = []
     found = ranked = None
@@ -83,7 +84,9 @@ def explain(
                     dearer = cost_regression(checker, variants, loaded, limits)
                     costly = dearer and explain_cost(dearer, max_runs, effort.extra_options)
                 if costly:
-                    report_cost(costly, folder, _RESULT, [case, *repeated_flags(checks, inputs), *costs.words])
+                    report_cost(
+                        costly, folder, _RESULT, [as_argument(case), *repeated_flags(checks, inputs), *costs.words]
+                    )
                     return
             with Checker(settings) as checker, activity(f"Explaining {loaded.name}") as update:
                 choice = choose_variant(checker, variants, loaded)
@@ -121,7 +124,7 @@ def explain(
         why = "regressed" if oracle.seen.regressed else "drifted" if found.blame == "none" else "fails"
         print_lines(screen, [f"Variant: {choice.variant.name}, the first that {why}. --variant picks another."], "dim")
     print_lines(screen, [runs_line(oracle.runs, folder.path / _RESULT)])
-    words = [*(side.name for side in choice.variant.sides), case, *repeated_flags(checks, inputs)]
+    words = [*(side.name for side in choice.variant.sides), as_argument(case), *repeated_flags(checks, inputs)]
     if ranked:
         print_lines(screen, [f"For the repaired model: {command_line('repair', *words, '--out', 'repaired')}"])
     if found.blame == "SDK" and found.status != "flaky":

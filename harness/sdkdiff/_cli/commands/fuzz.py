@@ -5,6 +5,7 @@ from typer import Argument, Exit, Option, Typer
 
 from sdkdiff._cli.check_flags import CheckFlags, Out
 from sdkdiff._cli.groups import with_flag_groups
+from sdkdiff._cli.repeated_flags import repeated_flags
 from sdkdiff._core.errors import UsageError
 
 
@@ -37,4 +38,7 @@ def fuzz(
         raise UsageError(f"--seconds must be a positive number, not {seconds:g}.")
     limits = Limits(seconds, models, checks.job_count)
     names = [a] if b is None else [a, b]
-    raise Exit(session.fuzz(session.Request(names, seed, limits, checks.settings(), vary or (), like or (), out)))
+    request = session.Request(
+        names, seed, limits, checks.settings(), vary or (), like or (), out, repeated_flags(checks)
+    )
+    raise Exit(session.fuzz(request))

@@ -15,6 +15,7 @@ from sdkdiff._cli.reduce_flags import (
     show_target,
 )
 from sdkdiff._cli.repeated_flags import repeated_flags
+from sdkdiff._core.arguments import as_argument
 from sdkdiff._core.errors import UsageError
 
 
@@ -68,4 +69,5 @@ def reduce(
     if reduction.interrupted:
         raise KeyboardInterrupt
     sides = [side.name for side in (target.a, target.b) if side]
-    say(f"Next: {command_line('bundle', *sides, str(folder.path), *repeated_flags(checks), '--out', 'reproducer.zip')}")
+    words = [*sides, as_argument(folder.path), *repeated_flags(checks)]
+    say(f"Next: {command_line('bundle', *words, '--out', 'reproducer.zip')}")
