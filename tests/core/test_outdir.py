@@ -4,6 +4,7 @@ import pytest
 
 from sdkdiff import UsageError
 from sdkdiff._core.outdir import MANIFEST, OutDir
+from tests.runs.support import GOOD, write_models
 
 
 def write(folder, files):
@@ -55,3 +56,14 @@ def test_a_full_disk_is_one_line_and_keeps_the_last_run(tmp_path):
         with open("/dev/full", "w") as full:
             full.write("2")
     assert contents(tmp_path) == {"a.csv": "1"}
+
+
+def test_an_export_or_a_campaign_that_fails_leaves_earlier_results(sdkdiff, tmp_path):
+    models = write_models(tmp_path / "models", ("Abs", "Relu"))
+    assert sdkdiff("cases", "export", models, "--out", "out").returncode == 0
+    before = sorted((tmp_path / "out").rglob("*"))
+    (models / "abs.onnx").write_bytes(b"")
+    assert sdkdiff("cases", "export", models, "--out", "out").returncode == 2
+    assert sorted((tmp_path / "out").rglob("*")) == before
+    assert sdkdiff("fuzz", GOOD, "--seconds", "0.000001", "--out", "out").returncode == 2
+    assert sorted((tmp_path / "out").rglob("*")) == before

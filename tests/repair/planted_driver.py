@@ -30,4 +30,9 @@ def run(job):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return [dict(zip(job.output_names, session.run(None, sample), strict=True)) for sample in job.inputs]
+
+    def outputs(sample):
+        is_lost = any(array.max() > float(job.options.get("above", "inf")) for array in sample.values())
+        return [np.zeros_like(array) if is_lost else array for array in session.run(None, sample)]
+
+    return [dict(zip(job.output_names, outputs(sample), strict=True)) for sample in job.inputs]

@@ -112,3 +112,13 @@ def test_a_local_function_is_inlined(checker):
     inlined = everywhere("inline-function", case, checker.reference)
     assert [node.op_type for node in inlined.model.index.nodes] == ["Neg", "LeakyRelu"]
     assert checker.reference.computed(inlined)[0]["y"].tolist() == [-0.5, 2, -2]
+
+
+def test_blocks_keep_their_size_when_the_sign_is_flipped(checker):
+    text = "g (uint8[2, 4] x) => (float[2, 4] y) { y = DequantizeLinear <axis = 1, block_size = 2> (x, s, z) }"
+    model = model_from_text(text, opset=21, s=np.float32([[1, 2], [3, 4]]), z=np.uint8([[0, 9], [128, 255]]))
+    case = Case("toy", model, ({"x": np.arange(8, dtype=np.uint8).reshape(2, 4) * 30},))
+    before, after = (
+        checker.reference.computed(each) for each in (case, everywhere("flip-signedness", case, checker.reference))
+    )
+    assert np.array_equal(before[0]["y"], after[0]["y"])

@@ -142,7 +142,7 @@ def test_the_command_writes_a_model_and_says_when_there_is_none(sdkdiff, npu, tm
     assert (summary["rewrites"], summary["nodes"], 0 < summary["runs"] < 25) == (["selu-as-elu"], ["selu"], True)
     assert "Selu" not in [node.op_type for node in onnx.load(tmp_path / "fixed/model.onnx").graph.node]
     assert sdkdiff("repair", f"{npu}:wrong=Softplus", "case", "--max-runs", 3, "--out", "fixed").returncode == 1
-    assert not (tmp_path / "fixed/model.onnx").exists()
+    assert json.loads((tmp_path / "fixed/repair.json").read_text()) == summary
     assert (tmp_path / "case/model.onnx").read_bytes() == before
 
 

@@ -61,6 +61,9 @@ def test_a_library_that_holds_the_interpreter_is_killed(tmp_path, models, flags,
     assert (code, "so it was killed" in said) == (2, True)
 
 
-def test_the_time_limit_of_explain_covers_reading_the_case(tmp_path, models):
+def test_the_time_limit_of_explain_covers_reading_the_case_and_spares_earlier_results(tmp_path, models):
     assert ended(tmp_path, IN_PYTHON, "explain", GOOD, GOOD, models / "abs.onnx", "--time-limit", "1")[0] == 2
-    assert "time limit" in json.loads((tmp_path / "out/explain.json").read_text())["stopped"]
+    written = (tmp_path / "out/explain.json").read_text()
+    assert "time limit of 1 s" in json.loads(written)["stopped"]
+    assert ended(tmp_path, IN_PYTHON, "explain", GOOD, GOOD, models / "abs.onnx", "--time-limit", "0.5")[0] == 2
+    assert (tmp_path / "out/explain.json").read_text() == written

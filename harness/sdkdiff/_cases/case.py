@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import onnx
+
 from sdkdiff._cases.labels.on_demand import OnDemand
 from sdkdiff._cases.sample_set import digests_of, evenly_spread, in_memory, is_long, shapes_of, size_of
 from sdkdiff._core.digest import Stamp, digest, stamp_of
@@ -117,6 +119,10 @@ class Case:
     they count towards the largest error and towards no average."""
     idle_shapes: tuple[str, ...] = ()
     """The values of `--shape` that are for other models."""
+    dynamic_inputs: tuple[onnx.ValueInfoProto, ...] = ()
+    """As the user's file declares them, if sizes were given for them. `model` has those sizes."""
+    sample_settings: Mapping[str, Any] = field(default_factory=dict)
+    """The keys of a `case.toml` that reads the same samples from the user's files. Empty if none could."""
 
     def sample_name(self, number: int) -> str:
         return self._sample_names[number]

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from sdkdiff._cases import unread
 from sdkdiff._cases.case import Case, Encoding
@@ -16,9 +17,10 @@ from sdkdiff._cases.model_file import read_model
 from sdkdiff._cases.sample_set import in_memory, is_long
 from sdkdiff._cases.samples import DATA_SET
 from sdkdiff._cases.settings import CASE_FILE, PATH_KEYS, CaseSettings, InputOptions, read_settings
-from sdkdiff._cases.shapes import EVERY_INPUT, Shape, applicable, with_shapes
+from sdkdiff._cases.shapes import EVERY_INPUT, Shape, applicable, dynamic_inputs, with_shapes
 from sdkdiff._cases.tflite_file import count_signatures, outline, read_tflite
 from sdkdiff._core.errors import CaseError, UsageError, suggest
+from sdkdiff._core.textfiles import printable
 from sdkdiff._graph.model import Model
 
 _SAMPLE_FOLDERS = ("inputs", "calibration")
@@ -44,15 +46,16 @@ def _load(location: Location, options: InputOptions, alone: bool) -> Case:
         entries = location.entries()
         settings = options.over(read_settings(entries[CASE_FILE]) if CASE_FILE in entries else _NO_SETTINGS)
         paths = _paths(location, entries, settings, options)
-        model, tflite = _models(location, entries, notes)
-        idle = () if alone else options.shapes_not_for(model)
+        declared, tflite = _models(location, entries, notes)
+        idle = () if alone else options.shapes_not_for(declared)
         notes.extend(unread.not_used([f"--shape {text}" for text in idle], "This model has no such dynamic input."))
         used = dataclasses.replace(options, shapes=tuple(text for text in options.shapes if text not in idle))
-        model = _shaped(model, settings, used.parsed_shapes(), location.model)
+        model = _shaped(declared, settings, used.parsed_shapes(), location.model)
         within = location.model.parent if location.confined and not options.paths() else None
         samples = CaseSamples(model, settings, notes, location.model, within)
         data_sets = [path for name, path in entries.items() if DATA_SET.fullmatch(name) and path.is_dir()]
-        inputs, expected = samples.inputs_and_outputs(paths, [] if settings.inputs or options.inputs else data_sets)
+        data_sets = [] if settings.inputs or options.inputs else data_sets
+        inputs, expected = samples.inputs_and_outputs(paths, data_sets)
         encodings = paths.get("encodings") or location.companion(entries, ".encodings", unless=AIMET_TWIN)
         case = Case(
             location.name,
@@ -73,6 +76,8 @@ def _load(location: Location, options: InputOptions, alone: bool) -> Case:
             labels=samples.labels(paths, inputs),
             origins=samples.origins if "labels" in paths or is_long(inputs) else (),
             idle_shapes=idle,
+            dynamic_inputs=dynamic_inputs(declared, model),
+            sample_settings={} if data_sets or location.confined else _sample_settings(paths, settings),
         )
         notes = [*location.notes, *leftovers(location, paths, settings, options, ledger), *notes]
     return dataclasses.replace(case, notes=tuple(dict.fromkeys(notes))).with_calibration_chosen()
@@ -112,6 +117,14 @@ def _paths(
         for key in ("outputs", "labels"):  # They belong to the inputs that were replaced.
             paths.pop(key, None)
     return {**paths, **options.paths()}
+
+
+def _sample_settings(paths: Mapping[str, Path], settings: CaseSettings) -> dict[str, Any]:
+    files = {key: path.resolve() for key, path in paths.items() if key not in ("encodings", "source_model")}
+    if "inputs" not in files or any(printable(str(path)) != str(path) for path in files.values()):
+        return {}  # TOML holds only UTF-8.
+    reading = {"images", "raw_layout", "raw_type", "max_score_drop"}
+    return {**files, **settings.model_dump(include=reading, exclude_defaults=True)}
 
 
 def _has_content(path: Path) -> bool:

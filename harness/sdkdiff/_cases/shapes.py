@@ -1,12 +1,13 @@
 """Fixing a model's dynamic input shapes."""
 
+import copy
 import re
 from collections.abc import Mapping, Sequence
 
 import onnx
 
 from sdkdiff._cases import limits
-from sdkdiff._cases.signature import UNNAMED, Port, inner_tensor, input_ports
+from sdkdiff._cases.signature import UNNAMED, Port, inner_tensor, input_ports, port_of
 from sdkdiff._core.errors import CaseError, suggest
 from sdkdiff._graph.model import Model
 
@@ -78,3 +79,33 @@ def set_input_shapes(proto: onnx.ModelProto, shapes: Mapping[str, Shape], symbol
         for dim in declared.shape.dim:
             if dim.dim_param in symbols:
                 dim.dim_value = symbols[dim.dim_param]
+
+
+def dynamic_inputs(declared: Model, shaped: Model) -> tuple[onnx.ValueInfoProto, ...]:
+    """The inputs that `with_shapes` changed. They are copies, which do not keep the model's weights in memory."""
+    pairs = zip(declared.proto.graph.input, shaped.proto.graph.input, strict=True)
+    return tuple(copy.deepcopy(before) for before, after in pairs if before != after)
+
+
+def with_dynamic_inputs(model: Model, inputs: Sequence[onnx.ValueInfoProto]) -> Model:
+    """Undoes `with_shapes`."""
+    if not inputs:
+        return model
+    proto, declared = model.copy(), {value.name: value for value in inputs}
+    for value in proto.graph.input:
+        if value.name in declared:
+            value.CopyFrom(declared[value.name])
+    return Model.from_proto(proto)
+
+
+def shapes_given(model: Model, inputs: Sequence[onnx.ValueInfoProto]) -> dict[str, Shape]:
+    """What `with_shapes` needs to make `model` again of one whose `inputs` are dynamic."""
+    ports, shapes = {port.name: port for port in input_ports(model)}, {}
+    for declared in map(port_of, inputs):
+        port = ports[declared.name]
+        if port.shape is not None:
+            shapes[port.name] = port.shape
+        else:
+            axes = zip(declared.dims or (), port.dims or (), strict=True)
+            shapes.update({name: (size,) for name, size in axes if isinstance(name, str) and isinstance(size, int)})
+    return shapes

@@ -33,9 +33,11 @@ def write_files(files: Iterable[tuple[str, bytes]], folder: Path) -> None:
         (folder / name).write_bytes(content)
 
 
-def case_files(case: Case, mark: str = "") -> Iterator[tuple[str, bytes]]:
+def case_files(
+    case: Case, mark: str = "", extra_settings: Mapping[str, Any] | None = None
+) -> Iterator[tuple[str, bytes]]:
     """The folder's files, one at a time: each path, with forward slashes, and its content."""
-    yield from model_files(case, {})
+    yield from model_files(case, extra_settings or {})
     yield from data_set_files(case.inputs, input_ports(case.model), "input", mark)
     yield from data_set_files(case.expected, output_ports(case.model), "output", mark)
     for number, sample in enumerate(case.calibration):

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from sdkdiff._cases.case import Case
+from sdkdiff._cases.location import MODEL_FILE
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.status import Status
 from sdkdiff._repair.recipe import Step
-from sdkdiff._repair.result import ENCODINGS_FILE, MODEL_FILE, SUMMARY_FILE, Repair
+from sdkdiff._repair.result import ENCODINGS_FILE, SUMMARY_FILE, Repair
 from sdkdiff._report.formats import counted
 
 _NODES_NAMED = 3
@@ -16,7 +17,7 @@ _NODES_NAMED = 3
 def repair_lines(original: Case, repair: Repair, oracle: Oracle | None, folder: Path) -> Iterator[str]:
     yield from (f"Rewrote: {step_text(step)}" for step in repair.steps)
     before, after = (len(case.model.index.live_nodes) for case in (original, repair.case))
-    yield f"Proved:  it equals the original in float on {counted(repair.samples, 'sample')}, your own and random ones"
+    yield f"Proved:  it equals the original in float on {counted(repair.samples, 'sample')}: all yours, and random ones"
     if oracle and repair.checked:
         yield f"         it passes on {oracle.b.label}, with no option changed, after {counted(oracle.runs, 'run')}"
     yield f"Cost:    {counted(after, 'node')} for {before}{_offload_text(repair, oracle)}"

@@ -8,6 +8,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from sdkdiff._cases.case import Case
+from sdkdiff._cases.shapes import with_dynamic_inputs
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.cut import Region, cut
@@ -19,7 +20,7 @@ QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 class Graph:
-    """Nothing here comes from the case's samples, so a rewrite holds for every size that a dynamic axis can take."""
+    """Nothing here comes from the samples or `--shape`, so a rewrite holds for every size of a dynamic axis."""
 
     def __init__(self, case: Case, reference: Reference) -> None:
         self.case, self.reference = case, reference
@@ -66,7 +67,7 @@ class Graph:
 
     @cached_property
     def _types(self) -> dict[str, onnx.ValueInfoProto]:
-        proto = self.case.model.copy()
+        proto = with_dynamic_inputs(self.case.model, self.case.dynamic_inputs).copy()
         for value in (*proto.graph.input, *proto.graph.value_info, *proto.graph.output):
             for dim in value.type.tensor_type.shape.dim:
                 if dim.dim_value < 0:  # Paddle's way to say dynamic, which inference would do sums with.

@@ -1,7 +1,8 @@
-"""Checking that a rewritten model computes what the original does, in float, on inputs that the search never saw."""
+"""Checking that a rewritten model computes what the original does, in float, on all its samples and on fresh ones."""
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -9,6 +10,8 @@ import numpy as np
 import onnx
 
 from sdkdiff._cases.case import Case
+from sdkdiff._cases.sample_set import digests_of, size_of
+from sdkdiff._cases.shapes import with_dynamic_inputs
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import observe_outcomes
 from sdkdiff._core.errors import CaseError
@@ -21,8 +24,10 @@ from sdkdiff._verdict.verdict import Policy
 
 _PLAINLY_ROUNDING = 1e-5
 """As a share of an output's largest value: about 80 float32 roundings. A larger difference needs a noise budget."""
-_MOST_OWN_SAMPLES = 16
-"""An evaluation set has thousands, and a rewrite that is wrong is wrong on nearly all."""
+_FIRST_SAMPLES = 16
+"""Most rewrites that are wrong show it on these, so their outputs are kept. The others go through in batches."""
+_BATCH_BYTES = 32 << 20
+_LONGEST_BATCH = 1000
 
 
 class Proof:
@@ -31,39 +36,61 @@ class Proof:
     def __init__(self, checker: Checker, original: Case) -> None:
         # The user's tolerances are for B. A rewrite gets none.
         self._checker = checker.with_policy(Policy(checker.settings.policy.reference))
-        self._original = original
+        self._original = dataclasses.replace(
+            original, model=with_dynamic_inputs(original.model, original.dynamic_inputs)
+        )
 
     @property
     def samples(self) -> int:
-        return sum(len(case.inputs) for case in self._references)
+        return len(self._original.inputs) + len(self._calibration) + len(self._kept[1:])
 
     def objection(self, model: Model) -> str:
-        """How `model` differs from the original; empty if by no more than rounding."""
+        """How `model`, with its dynamic axes, differs from the original; empty if by no more than rounding."""
+        model = with_dynamic_inputs(model, self._original.dynamic_inputs)
         if (problem := _invalidity(model)) and not _invalidity(self._original.model):
             return f"it is not valid ONNX: {problem}"
-        for case in self._references:
-            try:
-                outputs = self._checker.reference.outputs(Case(case.name, model, case.inputs))
-            except CaseError as error:
-                return str(error)
-            if not all(map(_is_plainly_equal, outputs, case.expected)):
-                verdict = observe_outcomes(
-                    self._checker, case, (self._checker.reference.toolchain, Outcome(outputs))
-                ).b.verdict
-                if verdict.status is not Status.PASS:
-                    return verdict.reason or str(verdict.status)
-        return ""
+        differences = (self._difference(model, case) for case in itertools.chain(self._kept, self._batches()))
+        return next(filter(None, differences), "")
+
+    def _difference(self, model: Model, case: Case) -> str:
+        reference = self._checker.reference
+        try:
+            outputs = reference.outputs(Case(case.name, model, case.inputs))
+        except CaseError as error:
+            return str(error)
+        # Judged by themselves, so that the many that are equal do not dilute them.
+        unequal = [at for at, got in enumerate(outputs) if not _is_plainly_equal(got, case.expected[at])]
+        if not unequal:
+            return ""
+        outcome = Outcome(tuple(outputs[at] for at in unequal))
+        verdict = observe_outcomes(self._checker, case.with_samples(unequal), (reference.toolchain, outcome)).b.verdict
+        return "" if verdict.status is Status.PASS else verdict.reason or str(verdict.status)
 
     @cached_property
-    def _references(self) -> list[Case]:
-        """The original with its outputs: on its own samples, and on such fresh ones as it can run."""
-        cases = [self._with_outputs(tuple(self._original.inputs[:_MOST_OWN_SAMPLES]))]
+    def _kept(self) -> list[Case]:
+        """The original with its outputs: on its first samples, and on such fresh ones as it can run."""
+        cases = [self._with_outputs(tuple(self._original.inputs[:_FIRST_SAMPLES]))]
         for alternatives in _fresh_samples(self._original):
             for sample in alternatives:
                 with contextlib.suppress(CaseError):
                     cases.append(self._with_outputs((sample,)))
                     break
         return cases
+
+    @cached_property
+    def _calibration(self) -> list[Sample]:
+        """Those that are not among the inputs."""
+        samples = self._original.calibration
+        inputs = set(digests_of(self._original.inputs)) if samples else set()
+        return [sample for sample, key in zip(samples, digests_of(samples), strict=True) if key not in inputs]
+
+    def _batches(self) -> Iterator[Case]:
+        first = self._kept[0]
+        each = (size_of(first.inputs) + size_of(first.expected)) // len(first.inputs)
+        length = min(_BATCH_BYTES // max(each, 1) + 1, _LONGEST_BATCH)
+        for samples, skipped in ((self._original.inputs, _FIRST_SAMPLES), (self._calibration, 0)):
+            for start in range(skipped, len(samples), length):
+                yield self._with_outputs(tuple(samples[start : start + length]))
 
     def _with_outputs(self, samples: tuple[Sample, ...]) -> Case:
         case = Case(self._original.name, self._original.model, samples)

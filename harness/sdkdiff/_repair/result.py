@@ -1,17 +1,23 @@
 """A repair that was proved, and the folder that holds it."""
 
 import json
-from dataclasses import dataclass
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from sdkdiff._cases.case import Case
-from sdkdiff._cases.encodings import encodings_text
+from sdkdiff._cases.location import MODEL_FILE
+from sdkdiff._cases.settings import CASE_FILE
+from sdkdiff._cases.shapes import shapes_given, with_dynamic_inputs
+from sdkdiff._cases.write import case_files, model_files, write_files
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._repair.recipe import REPAIR_FORMAT, Step
 
-MODEL_FILE, ENCODINGS_FILE, SUMMARY_FILE = FILE_NAMES = ("model.onnx", "model.encodings", "repair.json")
+SUMMARY_FILE, ENCODINGS_FILE = "repair.json", "model.encodings"
+FILE_NAMES = (MODEL_FILE, ENCODINGS_FILE, CASE_FILE, SUMMARY_FILE)
 
 
 @dataclass(frozen=True)
@@ -46,13 +52,10 @@ class Repair:
         }
 
 
-def write_result(folder: Path, case: Case, oracle: Oracle | None, repair: Repair | None) -> None:
-    """With no repair there is only the summary, which says so."""
+def write_result(folder: Path, destination: Path, case: Case, oracle: Oracle | None, repair: Repair | None) -> None:
+    """The files are for `destination`. With no repair there is only the summary, which says so."""
     if repair:
-        (folder / MODEL_FILE).write_bytes(repair.case.model.to_bytes())
-        if repair.case.encodings:
-            text = encodings_text(repair.case.encodings, repair.case.model.index.constants)
-            (folder / ENCODINGS_FILE).write_text(text, encoding="utf-8")
+        write_files(_case_files(repair.case, destination.resolve()), folder)
     summary = {
         "format": REPAIR_FORMAT,
         "case": case.name,
@@ -63,3 +66,15 @@ def write_result(folder: Path, case: Case, oracle: Oracle | None, repair: Repair
         **(repair.to_data() if repair else {"rewrites": [], "nodes": [], "steps": []}),
     }
     (folder / SUMMARY_FILE).write_text(json.dumps(summary, indent=1) + "\n")
+
+
+def _case_files(case: Case, destination: Path) -> Iterator[tuple[str, bytes]]:
+    """A case folder in which `compare` finds what the proof ran. The model keeps its dynamic axes."""
+    shapes = shapes_given(case.model, case.dynamic_inputs)
+    settings: dict[str, Any] = {"shapes": shapes} if shapes else {}
+    case = replace(case, model=with_dynamic_inputs(case.model, case.dynamic_inputs))
+    if case.sample_settings:  # They can be gigabytes, so they stay where they are.
+        for key, value in case.sample_settings.items():
+            settings[key] = os.path.relpath(value, destination) if isinstance(value, Path) else value
+        return model_files(replace(case, labels=None), settings)
+    return case_files(replace(case, inputs=()) if case.made_up_inputs else case, extra_settings=settings)

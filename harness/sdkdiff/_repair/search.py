@@ -18,6 +18,7 @@ from sdkdiff._repair.extents import Rewritten, extents
 from sdkdiff._repair.graph import Graph
 from sdkdiff._repair.proof import Proof
 from sdkdiff._repair.result import Repair
+from sdkdiff._repair.sign_off import on_all_samples, sign_off, whole_case
 from sdkdiff._repair.trials import Trials, is_mended
 
 DEFAULT_MOST_RUNS = 100
@@ -60,14 +61,14 @@ def can_be_repaired(oracle: Oracle) -> bool:
 class _Search:
     def __init__(self, oracle: Oracle, most_runs: int, on_trial: Callable[[str], None]) -> None:
         self._oracle, self._most_runs, self._on_trial = oracle, most_runs, on_trial
-        self._proof = Proof(oracle.checker, oracle.case)
+        self._proof = Proof(oracle.checker, whole_case(oracle))
 
     def run(self, explanation: Explanation | None) -> Repair | None:
         oracle, samples = self._oracle, self._proof.samples
         suspects = _suspects_in(oracle, explanation) if explanation else self._locate(oracle)
         if found := self._mend(oracle, Rewritten(oracle.case), suspects, may_detour=True):
             rewritten, answer = found
-            return Repair(rewritten.case, rewritten.steps, rewritten.nodes, samples, answer.b)
+            return Repair(on_all_samples(oracle, rewritten.case), rewritten.steps, rewritten.nodes, samples, answer.b)
         return None
 
     def _mend(self, oracle: Oracle, so_far: Rewritten, suspects: _Suspects, *, may_detour: bool) -> _Result | None:
@@ -105,12 +106,14 @@ class _Search:
         for rewritten in extents(graph, so_far, plan):
             if self._proof.objection(rewritten.case.model):
                 continue
-            results.append((rewritten, self._oracle.ask(rewritten.case, confirm=True, layerwise=True)))
+            results.append((rewritten, sign_off(self._oracle, rewritten.case)))
             if is_mended(results[-1][1]) or not self._may_run():
                 break
         return results
 
     def _what_is_left(self, answer: Answer) -> tuple[Oracle, _Suspects] | None:
+        if answer.b.status.passing and not answer.regressed:
+            return None  # It is lost or off the accelerator. More rewrites would only add nodes until that was hidden.
         oracle = Oracle(self._oracle.checker, answer)
         oracle.counter = self._oracle.counter
         return (oracle, self._locate(oracle)) if can_be_repaired(oracle) and self._may_run() else None

@@ -99,16 +99,20 @@ def export(
     }
     folder = OutDir(out, "export", [ref.name for ref in refs])
     failed = 0
-    with folder.writing() as staging:
-        for ref in refs:
-            try:
-                write_files(list(writers[form](ref.load())), staging / ref.name)
-            except CaseError as error:
-                if len(refs) == 1:
-                    folder.discard_if_empty()
-                    raise
-                failed += 1
-                print(f"sdkdiff: {error}", file=sys.stderr)
+    try:
+        with folder.writing() as staging:
+            for ref in refs:
+                try:
+                    write_files(list(writers[form](ref.load())), staging / ref.name)
+                except CaseError as error:
+                    if len(refs) == 1:
+                        raise
+                    failed += 1
+                    print(f"sdkdiff: {error}", file=sys.stderr)
+            if failed and folder.holds_results:
+                raise UsageError(f"{failed} case(s) could not be exported, so {folder.path} was left as it was.")
+    finally:
+        folder.discard_if_empty()
     results = "Result_N/<output>.raw" if form is Form.RAW else "test_data_set_N/output_K.pb"
     print(f"Wrote {len(refs) - failed} case(s) to {folder.path}.")
     if form is not Form.TEXT:

@@ -106,6 +106,8 @@ def explain(
         if not (found or stopped):
             folder.discard_if_empty()
 
+    if not found and folder.holds_results:
+        raise UsageError(f"stopped early, as {stopped}. {folder.path} still holds the results of an earlier command.")
     data: dict[str, object] = {"format": EXPLAIN_FORMAT, "case": name, "learnt": learnt}
     if found:
         repair = ranked and {**ranked.repair.to_data(), "comes_first": ranked.comes_first}

@@ -65,8 +65,11 @@ def repair(
         with Checker(checks.settings()) as checker:
             oracle = _oracle(checker, toolchains, case, variant) if toolchains else None
             found = _apply(checker, oracle, case, apply) if apply else _search(oracle, max_runs) if oracle else None
-        with folder.writing() as staging:
-            write_result(staging, case, oracle, found)
+        if found or not folder.holds_results:
+            with folder.writing() as staging:
+                write_result(staging, folder.path, case, oracle, found)
+        else:
+            say(f"What {folder.path} holds is from an earlier command, and was left as it was.")
     finally:
         folder.discard_if_empty()
     if found is None:
@@ -119,6 +122,8 @@ def _search(oracle: "Oracle", max_runs: int) -> "Repair | None":
             if oracle.runs >= max_runs
             else "`sdkdiff explain` looks for an option instead."
         )
+        if oracle.case.dynamic_inputs:
+            say("A repair keeps the model's dynamic axes. More rewrites apply to a model exported at one size.")
     return found
 
 
@@ -126,6 +131,7 @@ def _apply(checker: "Checker", oracle: "Oracle | None", case: "Case", path: Path
     from sdkdiff._repair.proof import Proof
     from sdkdiff._repair.recipe import read_steps, with_steps
     from sdkdiff._repair.result import Repair
+    from sdkdiff._repair.sign_off import sign_off
     from sdkdiff._repair.trials import is_mended
 
     steps, proof = read_steps(path), Proof(checker, case)
@@ -136,7 +142,7 @@ def _apply(checker: "Checker", oracle: "Oracle | None", case: "Case", path: Path
     if objection := proof.objection(rewritten.model):
         say(f"No repair: with these rewrites the model computes something else: {objection}")
         return None
-    answer = oracle.ask(rewritten, confirm=True, layerwise=True) if oracle else None
+    answer = sign_off(oracle, rewritten) if oracle else None
     if answer and not is_mended(answer):
         say(f"No repair: it still fails on {answer.b.toolchain.label}: {answer.headline}: {answer.reason}")
         say("Run it without --apply to search anew.")

@@ -20,6 +20,7 @@ def flip_signedness(site: Site) -> str:
     require(dtype in (np.uint8, np.int8) and codes not in site.graph.index.constants and operand(node, 2))
     zero = site.constant(node.input[2])
     flipped = (zero.view(np.uint8) ^ np.uint8(128)).view(np.int8 if dtype == np.uint8 else np.uint8)
+    grouping = {name: attribute(node, name) for name in ("axis", "block_size")}
     source = site.graph.producer(codes)
     if (
         source
@@ -29,9 +30,9 @@ def flip_signedness(site: Site) -> str:
     ):
         x = site.absorb(codes, "QuantizeLinear").input[0]
     else:
-        x = site.add(node.op_type, *node.input, axis=attribute(node, "axis"))
+        x = site.add(node.op_type, *node.input, **grouping)
     stored = site.store(flipped)
-    return site.again(node, site.add("QuantizeLinear", x, scale, stored, axis=attribute(node, "axis")), scale, stored)
+    return site.again(node, site.add("QuantizeLinear", x, scale, stored, **grouping), scale, stored)
 
 
 @rewrite("dequantise-as-arithmetic", "DequantizeLinear", price=Price.FLOAT)
