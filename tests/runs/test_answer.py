@@ -134,7 +134,7 @@ def test_the_terminal_and_markdown_give_the_same_answer_in_order(content_of, cap
             *("sdkdiff explain", "Known, in 1 model: Reported", "Workaround: does=right", "sdkdiff explain"),
             *("Already wrong, by cause", "In 1 model: a refusal", "sdkdiff explain", "Known, in 1 model: Reported"),
         ]
-        assert re.search(".*".join(map(re.escape, expected)), text, re.DOTALL), text
+        assert re.search(".*".join(map(re.escape, expected)), " ".join(text.split())), text
 
 
 def test_each_pair_of_a_matrix_is_counted_by_itself(checker):

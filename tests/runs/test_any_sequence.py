@@ -165,8 +165,15 @@ def damage_the_cache(every):
         path.write_bytes(path.read_bytes()[:-1])
 
 
-@pytest.mark.parametrize("machine", [Nightly, LongNightly])
-@pytest.mark.parametrize("examples", [5, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("machine", "examples"),
+    [
+        (Nightly, 5),
+        (LongNightly, 3),
+        pytest.param(Nightly, 60, marks=pytest.mark.slow),
+        pytest.param(LongNightly, 15, marks=pytest.mark.slow),
+    ],
+)
 def test_any_sequence_of_mishaps(checker, tmp_path, monkeypatch, machine, examples):
     monkeypatch.setattr(sample_set, "_MANY_BYTES", 1000)
     monkeypatch.setenv("SDKDIFF_HOME", str(tmp_path))

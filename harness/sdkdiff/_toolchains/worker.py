@@ -122,6 +122,7 @@ class Worker:
         return self._process.stop()
 
     def interrupt(self) -> None:
+        self.alive = False  # Else the pool would lend it out again.
         self._process.interrupt()
 
     def _submit(self, request: Request) -> None:
