@@ -11,6 +11,7 @@ BENCHMARKS = (
     "verdicts",
     "formats",
     "upgrades",
+    "sign_offs",
     "costs",
     "qualcomm",
     "explain",
