@@ -75,7 +75,8 @@ def whisper_encoder_case() -> Path:
         model = onnx.load(hf_hub_download("Xenova/whisper-tiny", "onnx/encoder_model.onnx"))
         (table,) = (tensor for tensor in model.graph.initializer if "embed_positions" in tensor.name)
         table.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(table)[: frames // 2], table.name))
-        del model.graph.value_info[:]
+        # The other outputs are the attention maps, which no deployment keeps.
+        del model.graph.output[1:], model.graph.value_info[:]
         for value, shape in ((model.graph.input[0], (1, 80, frames)), (model.graph.output[0], (1, frames // 2, 384))):
             value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, onnx.TensorProto.FLOAT, shape))
         onnx.save(model, folder / "model.onnx")
