@@ -29,6 +29,14 @@ Sample = dict[str, np.ndarray]
 QUANTISERS = {
     "asymmetric": {"precision": "int8", "activations": "QUInt8", "weights": "QInt8"},
     "per-channel": {"precision": "int8", "activations": "QUInt8", "weights": "QInt8", "per_channel": True},
+    # What lies between the layers stays in float, as users leave a detector's decoding or a transformer's softmax.
+    "layers": {
+        "precision": "int8",
+        "activations": "QUInt8",
+        "weights": "QInt8",
+        "per_channel": True,
+        "only": ["Conv", "Gemm", "MatMul"],
+    },
     "matmul": {
         "precision": "int8",
         "activations": "QUInt8",

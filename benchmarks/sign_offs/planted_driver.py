@@ -21,9 +21,6 @@ from benchmarks.sign_offs.part_faults import PART_FAULTS
 UNTOUCHED = "none"
 """In place of a quantiser, for a model with operators outside ONNX's own, which `faulty_sdk` cannot prepare."""
 
-# What lies between the layers stays in float, as users leave a detector's decoding or a transformer's softmax.
-faulty_sdk.QUANTISERS["layers"] = faulty_sdk.QUANTISERS["per-channel"] | {"only": ["Conv", "Gemm", "MatMul"]}
-
 
 def run(job: Any) -> list[Sample]:
     return outputs(job.model_bytes(), job.calibration, job.inputs, job.settings)
