@@ -212,7 +212,7 @@ def with_manifest(edit):
         "onnxruntime@1.22.1:python=python3",
         "onnxruntime@1.22.1:image=some-image",
         "onnxruntime@1.22.1:options_file=options.yaml",
-        "onnxruntime@1.22.1:provider_options=backend_path=lib.so",
+        "onnxruntime@1.22.1:provider=QNN,provider_options=backend_path=lib.so",
         "openvino:properties=CACHE_DIR=elsewhere",
         "litert:delegate=lib.so",
         "onnxruntime@1.22.1 --index-url elsewhere",

@@ -27,7 +27,7 @@ def test_what_sdkdiff_cannot_fully_know_is_not_cached(own_sdk):
         f"onnxruntime:python={sys.executable}",
         "onnxruntime:image=sdk,mounts=/opt",
         "litert:delegate=libvx_delegate.so",
-        "onnxruntime:provider_options=backend_path=/opt/libQnnHtp.so.2",
+        "onnxruntime:provider=QNN,provider_options=backend_path=/opt/libQnnHtp.so.2",
         "command:run=true",
         own_sdk("run = None", 'extends = "onnxruntime@1.22.1"'),
     ]

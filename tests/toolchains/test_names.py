@@ -139,3 +139,35 @@ def test_a_variant_is_named_in_canonical_sorted_form_and_parses_back():
 def test_a_bad_sweep_is_refused(vary, message):
     with pytest.raises(UsageError, match=message):
         variants([parse_toolchain("qnn")], [vary])
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("qnn:precision=float16,per_channel=1", "per_channel has no effect with precision=float16"),
+        ("qnn:runtime=cpu,soc_model=57", "soc_model has no effect with runtime=cpu"),
+        ("nncase:precision=float32,w_quant_type=int8", "w_quant_type has no effect with precision=float32"),
+        ("rknn:precision=float16,quantized_algorithm=mmse", "quantized_algorithm has no effect"),
+        ("acuity:inference=host,chip=VIP9000", "target has no effect with inference=host"),
+        ("litert:delegate_options=a=1", "delegate_options has no effect without delegate="),
+        ("onnxruntime:provider_options=a=1", "provider_options has no effect with provider=CPU"),
+    ],
+)
+def test_an_option_that_another_switches_off_is_refused(name, message):
+    with pytest.raises(UsageError, match=message):
+        parse_toolchain(name)
+
+
+def test_a_sweep_leaves_out_what_it_switches_off_and_cannot_be_over_what_is_ignored():
+    swept = variants([parse_toolchain("qnn:soc_model=57")], ["runtime=dsp,cpu"])
+    assert [variant.sides[0].name for variant in swept] == ["qnn:soc_model=57,runtime=dsp", "qnn:runtime=cpu"]
+    with pytest.raises(UsageError, match="per_channel has no effect"):
+        variants([parse_toolchain("qnn:precision=float16")], ["per_channel=0,1"])
+
+
+def test_the_name_may_switch_off_an_option_of_a_file_and_the_file_itself_may_not(tmp_path):
+    (tmp_path / "a.yaml").write_text("soc_model: 57")
+    (tmp_path / "b.yaml").write_text("soc_model: 57\nruntime: cpu")
+    assert parse_toolchain(f"qnn:options_file={tmp_path}/a.yaml,runtime=cpu").options["runtime"] == "cpu"
+    with pytest.raises(UsageError, match="soc_model has no effect"):
+        parse_toolchain(f"qnn:options_file={tmp_path}/b.yaml")

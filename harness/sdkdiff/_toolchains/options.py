@@ -31,6 +31,8 @@ class Option(Schema):
     """An options file cannot set it, since a vendor's key of that name would mean something else."""
     form: Form | None = None
     """The form in which the driver takes the model when this option is not at its default."""
+    ignored_with: dict[str, tuple[OptionValue, ...]] = {}
+    """By option, the values under which the SDK would ignore this one. An empty text stands for no value."""
     help: str = ""
 
     def parse(self, name: str, value: object) -> OptionValue:

@@ -120,6 +120,7 @@ class Profile(Schema):
             *knobs.worth_trying,
             *(key for way in knobs.calibration for key in way),
             *self.sweep,
+            *(other for option in self.options.values() for other in option.ignored_with),
         ]
         named += [self.precision_option.name] if self.precision_option else []
         spelt = {

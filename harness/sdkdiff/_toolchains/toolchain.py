@@ -135,11 +135,23 @@ class Toolchain:
         return declared.vendor if declared and declared.vendor else option
 
     def with_options(self, options: Mapping[str, object]) -> "Toolchain":
-        """This toolchain with `options` pinned as well, under a name that says so."""
+        """This toolchain with `options` pinned as well, under a name that says so. Those that they switch off go."""
         if not options:
             return self
-        typed = {**self.typed, **parse_options(self.profile, options)}
-        return _with_limits(Toolchain(_name(self.base, typed), self.profile, typed))
+        given = parse_options(self.profile, options)
+        joined = Toolchain(self.name, self.profile, {**self.typed, **given})
+        typed = {name: value for name, value in joined.typed.items() if name in given or not joined.ignored_for(name)}
+        changed = Toolchain(_name(self.base, typed), self.profile, typed)
+        _refuse_ignored(changed)
+        return _with_limits(changed)
+
+    def ignored_for(self, option: str) -> str | None:
+        """The other option whose value makes the SDK ignore this one, if there is one."""
+        declared = self.profile.options.get(option)
+        for other, values in declared.ignored_with.items() if declared else ():
+            if str(self.options.get(other, "")).casefold() in (str(value).casefold() for value in values):
+                return other
+        return None
 
     def at_version(self, version: str) -> "Toolchain":
         """Another release, with the same typed options. Raises UsageError if it lacks one of them."""
@@ -198,7 +210,21 @@ def _check_complete(toolchain: Toolchain) -> None:
         raise UsageError("mounts= is for containers. Add image=, or leave it out.")
     if toolchain.compiler and toolchain.runs_deployed_artefact:
         raise UsageError("artefact= is compiled already. Leave out compiled_by=.")
+    _refuse_ignored(toolchain)
     _ = toolchain.numerics
+
+
+def _refuse_ignored(toolchain: Toolchain) -> None:
+    for name, value in toolchain.pinned.items():
+        other = toolchain.ignored_for(name)
+        if other is None or value == toolchain.profile.options[name].default:
+            continue
+        if other in toolchain.typed and name not in toolchain.typed:
+            continue  # The name wins over a profile or an options file.
+        if other not in toolchain.options:
+            raise UsageError(f"{name} has no effect without {other}=. Give both, or neither.")
+        setting = f"{other}={option_text(toolchain.options[other])}"
+        raise UsageError(f"{name} has no effect with {setting}. Leave it out, or change {other}.")
 
 
 def split_assignments(text: str) -> dict[str, Typed]:
