@@ -26,7 +26,10 @@ class Sides:
 
     @property
     def named(self) -> list[tuple[str, str]]:
-        return [(mark, side.label) for mark, side in zip(self.marks, self.header.sides, strict=True)]
+        return [
+            (mark, f"{side.label} with {', '.join(side.choices)}" if side.choices else side.label)
+            for mark, side in zip(self.marks, self.header.sides, strict=True)
+        ]
 
     def mark(self, run: RunRecord) -> str:
         return self.marks[run.side]

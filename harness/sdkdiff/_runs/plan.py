@@ -24,6 +24,10 @@ class Group:
         toolchains = tuple(map(parse_toolchain, names))
         return cls(toolchains, tuple(variants(toolchains, vary)))
 
+    def choices(self, position: int) -> tuple[str, ...]:
+        """Those of one toolchain, in any variant. What is swept is in the variants' names instead."""
+        return tuple(dict.fromkeys(it for variant in self.variants for it in variant.sides[position].choices))
+
 
 @dataclass(frozen=True)
 class Slot:
@@ -68,9 +72,9 @@ class Plan:
     @cached_property
     def sides(self) -> tuple[Side, ...]:
         return tuple(
-            Side(toolchain.name, number, toolchain.emulated, toolchain.profile.caveat)
+            Side(toolchain.name, number, toolchain.emulated, toolchain.profile.caveat, choices=group.choices(position))
             for number, group in enumerate(self.groups)
-            for toolchain in group.toolchains
+            for position, toolchain in enumerate(group.toolchains)
         )
 
     def swept(self, variant: str, side: int) -> Toolchain:

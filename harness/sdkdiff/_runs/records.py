@@ -30,6 +30,8 @@ class Side:
     emulated: bool = False
     caveat: str = ""
     sdk_version: str = field(default="", compare=False)
+    choices: tuple[str, ...] = field(default=(), compare=False)
+    """What was chosen for the user and is not in the name, such as the chip."""
 
     @property
     def label(self) -> str:

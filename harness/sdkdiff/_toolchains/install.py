@@ -26,3 +26,5 @@ class Install(Schema):
     programs: tuple[Program, ...] = ()
     size_mb: int = 0
     """Roughly what it takes on disk, without `programs`. It is said before the download starts."""
+    shown: tuple[str, ...] = ()
+    """Pinned packages that reports give beside the toolchain's name, since a user's install may have others."""

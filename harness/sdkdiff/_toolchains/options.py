@@ -33,6 +33,8 @@ class Option(Schema):
     """The form in which the driver takes the model when this option is not at its default."""
     ignored_with: dict[str, tuple[OptionValue, ...]] = {}
     """By option, the values under which the SDK would ignore this one. An empty text stands for no value."""
+    shown: bool = False
+    """Reports give its value beside the toolchain's name, since it decides which build is tested."""
     help: str = ""
 
     def parse(self, name: str, value: object) -> OptionValue:

@@ -67,6 +67,19 @@ class Toolchain:
         defaults = {name: option.parse(name, option.default) for name, option in declared if option.default is not None}
         return {**defaults, **self.pinned}
 
+    @property
+    def choices(self) -> list[str]:
+        """The options and packages that decide which build is tested, and that the name does not give."""
+        shown = [
+            f"{name}={option_text(self.options[name])}"
+            for name, option in self.profile.options.items()
+            if option.shown and name in self.options and name not in self.typed and not self.ignored_for(name)
+        ]
+        if (install := self.profile.install) and self.options.keys().isdisjoint(("python", "image")):
+            pins = (pin.partition("==") for pin in (*install.packages, *install.packages_without_dependencies))
+            shown += [f"{name} {version}" for name, _, version in pins if name in install.shown]
+        return shown
+
     @cached_property
     def numerics(self) -> Numerics:
         numerics = Numerics(**self.profile.numerics.model_dump())
