@@ -62,7 +62,8 @@ def test_dynamic_quantisation_drifts_between_healthy_releases(upgrade):
 
 @pytest.mark.parametrize("variant", ["silero_vad", "silero_vad_16k_op15"])
 def test_float_noise_of_openvino_is_no_alarm(upgrade, variant):
-    found = upgrade("openvino@2024.6.0", "openvino@2026.5.1", real_models.silero_case(variant))
+    sides = [f"openvino@{release}:precision=float32" for release in ("2024.6.0", "2026.5.1")]
+    found = upgrade(*sides, real_models.silero_case(variant))
     assert (found.status_a, found.status_b, found.exit_code) == ("pass", "pass", 0)
 
 

@@ -119,7 +119,8 @@ def test_the_next_command_repeats_the_flags_that_the_failure_needs(sdkdiff, tmp_
 def test_a_model_that_the_reference_cannot_run_is_explained_against_a(checker):
     graph = """g (float[3,3,2] x) => (float[3,1,2] y) { [gru] "", y = GRU <hidden_size = 2, layout = 1> (x, w, r) }"""
     case = case_of(model_from_text(graph, opset=14, w=normal(1, 6, 2), r=normal(1, 6, 2, seed=1)))
-    found = explain(checker, parse_toolchain("openvino@2026.5.1"), parse_toolchain("openvino@2025.4.1"), case, QUICK)
+    a, b = (parse_toolchain(f"openvino@{release}:precision=float32") for release in ("2026.5.1", "2025.4.1"))
+    found = explain(checker, a, b, case, QUICK)
     assert (found.nodes, found.pattern) == (("gru",), "shape 1x3x2 instead of 3x1x2")
 
 

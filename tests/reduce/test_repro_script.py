@@ -115,7 +115,9 @@ def test_it_survives_a_crash(checker, tmp_path):
 def test_it_runs_openvino(checker, tmp_path):
     text = """g (float[1, 2, 5, 5] x) => (float[?, ?, ?, ?] y) {
         y = AveragePool <ceil_mode = 1, kernel_shape = [2, 2], pads = [1, 1, 1, 1], strides = [2, 2]> (x) }"""
-    path = bundled(checker, ["openvino@2025.4.1"], case_of(model_from_text(text, opset=17)), tmp_path / "ov.zip")
+    path = bundled(
+        checker, ["openvino@2025.4.1:precision=float32"], case_of(model_from_text(text, opset=17)), tmp_path / "ov.zip"
+    )
     assert [repro(unpacked(path), f"openvino@{version}") for version in ("2025.4.1", "2026.5.1")] == [1, 0]
 
 

@@ -97,11 +97,15 @@ def test_an_old_optimisers_fault_travels_in_its_artefact(checker):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("name", "old", "file"), [("openvino@2026.5.1", "2023.0.2", "model.xml"), ("qnn@2.4.0", "2.3.0", "model_ctx.onnx")]
+    ("name", "old", "file"),
+    [
+        ("openvino@2026.5.1:precision=float32", "2023.0.2", "model.xml"),
+        ("qnn@2.4.0:precision=int8", "2.3.0", "model_ctx.onnx"),
+    ],
 )
 def test_a_new_release_runs_an_old_ones_files(runner, tmp_path, name, old, file):
-    case, compiled_by = conv_case(), parse_toolchain(f"{name}:compiled_by={old}")
+    case, compiled_by = conv_case(), parse_toolchain(f"{name},compiled_by={old}")
     write_folder(str(tmp_path), runner.compile(compiled_by, case).files)
     own = runner.run(parse_toolchain(name), case).outputs[0]["y"]
-    for toolchain in (compiled_by, *(parse_toolchain(f"{name}:artefact={at}") for at in (tmp_path, tmp_path / file))):
+    for toolchain in (compiled_by, *(parse_toolchain(f"{name},artefact={at}") for at in (tmp_path, tmp_path / file))):
         np.testing.assert_allclose(runner.run(toolchain, case).outputs[0]["y"], own, atol=1e-5)

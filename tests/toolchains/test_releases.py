@@ -18,10 +18,12 @@ ONNXRUNTIME = ["1.15.0", "1.16.3", "1.18.0", "1.22.1", "1.24.4", "1.32.0"]
 OPENVINO = ["2023.0.2", "2023.3.0", "2025.4.1", "2026.5.1"]
 
 
-@pytest.mark.parametrize("name", [f"onnxruntime@{v}" for v in ONNXRUNTIME] + [f"openvino@{v}" for v in OPENVINO])
+@pytest.mark.parametrize(
+    "name", [*(f"onnxruntime@{v}" for v in ONNXRUNTIME), *(f"openvino@{v}:precision=float32" for v in OPENVINO)]
+)
 def test_a_release_installs_runs_and_refuses_cleanly(checker, run, name):
     checked = check(checker, parse_toolchain(name), conv_case())
-    assert (checked.status, checked.outcome.sdk_version) == (Status.PASS, name.partition("@")[2])
+    assert (checked.status, checked.outcome.sdk_version) == (Status.PASS, parse_toolchain(name).version)
     assert run(name, unknown_operator_case()).failure.status is Status.UNSUPPORTED
 
 
@@ -43,7 +45,7 @@ def test_openvino_is_installed_without_telemetry_and_shows_its_pooling_fault(che
     """https://github.com/openvinotoolkit/openvino/issues/33369"""
     pool = "AveragePool <kernel_shape = [2,2], strides = [2,2], pads = [1,1,1,1], ceil_mode = 1>"
     case = case_of(model_from_text(f"g (float[1,2,5,5] x) => (float[1,2,H,W] y) {{ y = {pool} (x) }}", opset=19))
-    bad, good = parse_toolchain("openvino@2025.4.1"), parse_toolchain("openvino@2026.5.1")
+    bad, good = (parse_toolchain(f"openvino@{release}:precision=float32") for release in ("2025.4.1", "2026.5.1"))
     assert [check(checker, side, case).status for side in (bad, good)] == [Status.MISMATCH, Status.PASS]
     assert not list(Environment.of(bad.profile).folder.glob("lib/*/site-packages/*telemetry*"))
 

@@ -21,8 +21,11 @@ openvino = importlib.import_module("openvino")
 if not hasattr(openvino, "Core"):
     openvino = importlib.import_module("openvino.runtime")  # In 2023.0; that module is gone from 2026.0.
 
+_HINT = "INFERENCE_PRECISION_HINT"
 _PRECISION_HINTS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
-_PRECISIONS = {hint: precision for precision, hint in _PRECISION_HINTS.items()}
+_COARSEST_FIRST = ("bfloat16", "float16", "float32")
+_CHOOSERS = ("AUTO", "MULTI")
+"""No devices, but ways to choose among them."""
 _REFUSAL = re.compile(
     r"No conversion rule found|does not support the following ONNX operations|Unsupported operation of type"
     r"|[Nn]ot [Ii]mplemented|is not supported|are not supported|doesn't support|does not support|[Uu]nsupported"
@@ -39,23 +42,61 @@ def compile(job: Job) -> str:
         job.refuse("OpenVINO takes only tensors as inputs")
     with _reporting_failures(job):
         job.compiled = _core().read_model(io.BytesIO(job.model) if isinstance(job.model, bytes) else job.model)
-        if not job.exports:
+        if not job.exports and not job.options.get("compress_to_fp16"):
             return ""
-        serialize = getattr(openvino, "serialize", None) or importlib.import_module("openvino.runtime").serialize
-        serialize(job.compiled, *(os.path.join(job.artefact_folder, name) for name in ("model.xml", "model.bin")))
+        _save(job, os.path.join(job.artefact_folder, "model.xml"))
+    job.compiled = None
     return job.artefact_folder
 
 
 def load(job: Job, artefact: str) -> Infer:
-    device = job.options["device"]
-    if device != "CPU" and ":" not in device and device.partition(".")[0] not in _device_kinds():
+    device, properties = job.options["device"], _properties(job)
+    if device not in ("CPU", *_CHOOSERS) and ":" not in device and device.partition(".")[0] not in _device_kinds():
         job.give_up("OpenVINO finds no device {!r}, only {}".format(device, ", ".join(_device_kinds())))
-    properties = _properties(job)
-    with _reporting_failures(job):
-        model = _core().read_model(os.path.join(artefact, "model.xml")) if job.compiled is None else job.compiled
-        compiled = _core().compile_model(_without_bfloat16_ports(model), device, properties)
-    _declare_precision(job, compiled)
+    try:
+        with _reporting_failures(job):
+            model = _core().read_model(os.path.join(artefact, "model.xml")) if job.compiled is None else job.compiled
+            is_compressed = job.compiled is None and _has_compressed_weights(model)
+            compiled = _core().compile_model(_without_bfloat16_ports(model), device, properties)
+    except job.Ended:
+        _check_set_up(job, properties)
+        raise
+    if device.partition(":")[0] in _CHOOSERS:
+        _refuse_dropped_properties(job, compiled)
+    _declare_precision(job, compiled, is_compressed)
     return functools.partial(_infer, job, compiled, compiled.create_infer_request())
+
+
+def _save(job: Job, path: str) -> None:
+    if hasattr(openvino, "save_model"):
+        openvino.save_model(job.compiled, path, compress_to_fp16=bool(job.options.get("compress_to_fp16", 1)))
+    elif job.options.get("compress_to_fp16"):
+        job.give_up("compress_to_fp16=1 needs save_model, which came with OpenVINO 2023.1")
+    else:
+        importlib.import_module("openvino.runtime").serialize(job.compiled, path, os.path.splitext(path)[0] + ".bin")
+
+
+def _has_compressed_weights(model: Any) -> bool:
+    return any("decompression_0" in operation.get_rt_info() for operation in model.get_ops())
+
+
+def _check_set_up(job: Job, properties: Dict[str, str]) -> None:
+    """If not even a Relu compiles, the device or a property is at fault, and the model has shown nothing."""
+    api = openvino if hasattr(openvino, "opset1") else importlib.import_module("openvino.runtime")
+    parameter = api.opset1.parameter([1, 8], np.float32)
+    try:
+        _core().compile_model(api.Model([api.opset1.relu(parameter)], [parameter]), job.options["device"], properties)
+    except RuntimeError as error:
+        job.give_up("OpenVINO compiles nothing with this device and these properties: " + one_line(error))
+
+
+def _refuse_dropped_properties(job: Job, compiled: Any) -> None:
+    """A device refuses a property that it does not know, but one that chooses among devices drops it."""
+    for key in job.key_values("properties"):
+        chosen = [name.strip("()") for name in compiled.get_property("EXECUTION_DEVICES")]
+        devices = [job.options["device"].partition(":")[0], *chosen]
+        if not any(key in _core().get_property(device, "SUPPORTED_PROPERTIES") for device in devices):
+            job.give_up("{} would ignore the property {}".format(" and ".join(devices), key))
 
 
 def _without_bfloat16_ports(model: Any) -> Any:
@@ -72,14 +113,28 @@ def _without_bfloat16_ports(model: Any) -> Any:
     return processor.build()
 
 
-def _declare_precision(job: Job, compiled: Any) -> None:
-    """The hint is only a hint: a processor without float16 computes in float32, and says nothing."""
-    if job.options["device"] != "CPU" or (job.options["precision"] == "float32" and "properties" not in job.options):
-        return
-    used = _PRECISIONS.get(compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name())
-    if used:
-        job.numerics["precision"] = used
-        job.override_option("precision", used, "OpenVINO chose that for this processor and these properties")
+def _declare_precision(job: Job, compiled: Any, is_compressed: bool) -> None:
+    """Unasked, OpenVINO goes by the device. Even a hint is dropped in silence by a processor that lacks the format."""
+    hints = [hint.get_type_name() for hint in _hints_in_effect(job, compiled)]
+    asked = job.options.get("precision", "float32")
+    used = next((precision for precision in _COARSEST_FIRST if _PRECISION_HINTS[precision] in hints), asked)
+    job.facts.append("it computes in " + used)
+    if used != asked:
+        job.override_option("precision", used, "OpenVINO chose that for this device and these properties")
+    job.numerics["precision"] = "float16" if is_compressed and used == "float32" else used
+    if is_compressed:
+        job.notes.append("the IR holds its weights as float16, as save_model writes them unless compress_to_fp16=0")
+
+
+def _hints_in_effect(job: Job, compiled: Any) -> List[Any]:
+    """One for each device that runs the model. Devices differ in where they tell it."""
+    with contextlib.suppress(RuntimeError):
+        return [compiled.get_property(_HINT)]
+    with contextlib.suppress(RuntimeError, KeyError):
+        return [properties[_HINT] for properties in compiled.get_property("DEVICE_PROPERTIES").values()]
+    with contextlib.suppress(RuntimeError):
+        return [] if "precision" in job.options else [_core().get_property(job.options["device"], _HINT)]
+    return []
 
 
 @contextlib.contextmanager
@@ -102,12 +157,11 @@ def _device_kinds() -> List[str]:
 
 
 def _properties(job: Job) -> Dict[str, str]:
-    # Unless it is asked for f32, it computes in bf16 on processors that have it.
-    properties = {"INFERENCE_PRECISION_HINT": _PRECISION_HINTS[job.options["precision"]]}
+    properties = {_HINT: _PRECISION_HINTS[job.options["precision"]]} if "precision" in job.options else {}
     if job.options["device"] == "CPU":
         properties.update(INFERENCE_NUM_THREADS=str(job.options.get("threads", 1)), ENABLE_CPU_PINNING="NO")
     elif "threads" in job.pinned:
-        job.notes.append("threads= was not used: it is for device=CPU")
+        job.give_up("threads= is for device=CPU. Leave it out, or give the device's own setting in properties=")
     return {**properties, **job.key_values("properties")}
 
 
