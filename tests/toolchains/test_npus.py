@@ -127,3 +127,17 @@ def test_vela_places_and_estimates_and_never_passes(checker, release):
     assert quantised.outcome.estimates["cycles"] > in_float.outcome.estimates["cycles"]
     assert quantised.outcome.estimates["memory_bytes"] > 0
     assert quantised.status is Status.INCONCLUSIVE
+
+
+def with_large_weights(side):
+    """150 kB of them."""
+    tflite = conv_tflite(normal(128, 128, 3, 3, scale=0.2), normal(128), side, side, steps=(0.03, 0.01, 0.05))
+    return conv_case(tflite=tflite)
+
+
+@pytest.mark.parametrize("release", ["3.10.0", "5.2.0"])
+@pytest.mark.parametrize("chip", ["ethos-u55-256", "ethos-u65-256"])
+def test_velas_memory_holds_the_feature_maps_and_not_the_stored_weights(run, release, chip):
+    feature_maps = (12 * 12 + 10 * 10) * 128
+    memory = run(f"vela@{release}:chip={chip},optimise=Size", with_large_weights(12)).estimates["memory_bytes"]
+    assert feature_maps <= memory < 1.2 * feature_maps

@@ -14,7 +14,6 @@ from . import _npu
 
 _FLAGS = ("accelerator_config", "optimise", "config", "system_config", "memory_mode", "arena_cache_size")
 _NPU_OPERATOR = b"ethos-u"
-_MEMORIES = ("sram", "dram", "on_chip_flash", "off_chip_flash")
 _REFUSAL = re.compile(r"not support|unsupport", re.IGNORECASE)
 
 
@@ -59,5 +58,13 @@ def _read_estimates(job: Job) -> None:
             summary = next(csv.DictReader(file))
         job.estimates["cycles"] = float(summary["cycles_total"])
         job.estimates["latency_seconds"] = float(summary["inference_time"])
-        kibibytes = sum(float(summary.get(memory + "_memory_used", 0)) for memory in _MEMORIES)
-        job.estimates["memory_bytes"] = round(kibibytes * 1024)
+        job.estimates["memory_bytes"] = _working_memory(summary)
+
+
+def _working_memory(summary: Dict[str, str]) -> int:
+    """The SRAM, and any DRAM that holds feature maps. Weights count in the size, and here would hide a rise."""
+    used = float(summary["sram_memory_used"]) * 1024
+    if summary["feature_map_storage_area"] == "DRAM":
+        weights = float(summary["total_npu_encoded_weights"]) if summary["weights_storage_area"] == "DRAM" else 0
+        used += max(float(summary["dram_memory_used"]) * 1024 - weights, 0)
+    return round(used)
