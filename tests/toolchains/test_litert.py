@@ -69,11 +69,26 @@ DECLINING_DELEGATE = """
 """
 
 
-@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def library_of(source, folder):
+    if not shutil.which("cc"):
+        pytest.skip("needs a C compiler")
+    library = folder / "libdelegate.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=source.encode(), check=True)
+    return library
+
+
+@pytest.mark.parametrize(
+    "source", ["int unrelated;", DECLINING_DELEGATE.replace("return delegate", "return 0")], ids=["none", "no-device"]
+)
+def test_a_delegate_that_does_not_start_is_a_fault_of_the_set_up(run, tmp_path, source):
+    case = twin_case(CHANNELS_FIRST, "1,4,6,5", (6, 5))
+    failure = run(f"litert:delegate={library_of(source, tmp_path)}", case).failure
+    assert (failure.status, failure.message.startswith("cannot load the delegate")) == (Status.BROKEN, True)
+
+
 @pytest.mark.parametrize("name", ["litert@1.0.1", "litert"])
 def test_a_delegate_that_takes_nothing_is_not_mistaken_for_xnnpack(run, tmp_path, name):
-    library = tmp_path / "libdelegate.so"
-    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", library], input=DECLINING_DELEGATE.encode(), check=True)
+    library = library_of(DECLINING_DELEGATE, tmp_path)
     outcome = run(f"{name}:delegate={library}", twin_case(CHANNELS_FIRST, "1,4,6,5", (6, 5)))
     assert (outcome.notes, cores(outcome)) == (("the delegate took 0 of 1 operators",), {"y": "CPU"})
 

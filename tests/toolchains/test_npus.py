@@ -141,3 +141,10 @@ def test_velas_memory_holds_the_feature_maps_and_not_the_stored_weights(run, rel
     feature_maps = (12 * 12 + 10 * 10) * 128
     memory = run(f"vela@{release}:chip={chip},optimise=Size", with_large_weights(12)).estimates["memory_bytes"]
     assert feature_maps <= memory < 1.2 * feature_maps
+
+
+@pytest.mark.parametrize("release", ["3.10.0", "5.2.0"])
+@pytest.mark.parametrize("option", ["chip=ethos-u55-129", "config=missing.ini", "system_config=x", "arguments=--x"])
+def test_velas_usage_error_is_a_fault_of_the_set_up(run, release, option):
+    failure = run(f"vela@{release}:{option}", with_large_weights(4)).failure
+    assert (failure.status, failure.message.startswith("Vela does not take its options")) == (Status.BROKEN, True)

@@ -63,8 +63,8 @@ def _open(job: Job) -> Any:
     if "delegate" in job.options:
         try:
             delegates.append(litert.load_delegate(job.options["delegate"], job.key_values("delegate_options")))
-        except OSError as error:
-            job.give_up("cannot load the delegate: {}".format(error))
+        except (OSError, AttributeError, ValueError) as error:  # No library, no delegate in it, or no device for it.
+            job.give_up("cannot load the delegate: " + " ".join(str(error).split()))
     return litert.Interpreter(
         model_content=job.model,
         num_threads=job.options.get("threads", 1),

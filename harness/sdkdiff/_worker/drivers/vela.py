@@ -15,6 +15,11 @@ from . import _npu
 _FLAGS = ("accelerator_config", "optimise", "config", "system_config", "memory_mode", "arena_cache_size")
 _NPU_OPERATOR = b"ethos-u"
 _REFUSAL = re.compile(r"not support|unsupport", re.IGNORECASE)
+_USAGE_ERROR = re.compile(
+    r"(?:^\S+: error: |Error: (?=Incorrect argument to CLI option|Invalid configuration of"
+    r"|Reading input file '(?![^']*model\.tflite')))(.*)",
+    re.MULTILINE,
+)
 
 
 def version(settings: Dict[str, Any]) -> str:
@@ -30,6 +35,8 @@ def compile(job: Job) -> str:
     code, printed = job.capture(command)
     compiled = os.path.join(job.folder, "model_vela.tflite")
     if code or not os.path.exists(compiled):
+        for mistake in _USAGE_ERROR.findall(printed):
+            job.give_up("Vela does not take its options: " + mistake.rstrip("'\""))
         reason = (printed.strip().splitlines() or ["vela exited with {}".format(code)])[-1]
         (job.refuse if _REFUSAL.search(reason) else job.fail)(reason)
     with open(compiled, "rb") as file:
