@@ -148,3 +148,21 @@ def test_the_scales_of_upsample_are_not_quantised(checker):
     text = "g (float[1,3,4,6] x) => (float[1,3,8,12] y) { t = Relu(x) y = Upsample(t, scales) }"
     model = model_from_text(text, opset=9, scales=np.float32([1, 1, 2, 2]))
     assert check(checker, parse_toolchain("qnn@2.4.0"), case_of(model)).status is Status.PASS
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("qnn@2.7.0:htp_arch=7", "Invalid HTP architecture: 7"),
+        ("qnn@2.3.0:htp_arch=79", "Invalid HTP architecture: 79"),
+        ("qnn@2.7.0:soc_model=9999", "Failed to create device"),
+        ("qnn@2.3.0:provider_options=htp_performance_mode=quick", "performance mode not valid"),
+    ],
+)
+def test_a_value_that_the_provider_only_logs_is_a_fault_of_the_set_up(run, name, words):
+    failure = run(name, conv_case()).failure
+    assert (failure.status, words in failure.message) == (Status.BROKEN, True)
+
+
+def test_an_architecture_that_the_release_knows_is_taken(run):
+    assert run("qnn@2.7.0:htp_arch=79", conv_case()).offloaded_share > 0

@@ -1,14 +1,16 @@
 """Qualcomm's HTP (DSP) back end from the `onnxruntime-qnn` wheel. On x86-64 it is Qualcomm's simulator."""
 
+import contextlib
 import functools
 import os
-from typing import Any, Dict, List
+import re
+from typing import Any, Dict, Iterator, List
 
 import onnxruntime
 import onnxruntime_qnn
 
 from ..job import Infer, Job
-from . import _htp, _ort
+from . import _htp, _npu, _ort
 
 _ARTEFACT = "model_ctx.onnx"
 _FIRST_ARCH_WITH_16_BIT_WEIGHTS = "73"
@@ -18,6 +20,11 @@ _PROVIDER_OPTIONS = (
     "vtcm_mb",
     "htp_graph_finalization_optimization_mode",
     "offload_graph_io_quantization",
+)
+# After the first the provider goes on without the option, and after the second without the DSP.
+_NOT_TAKEN = re.compile(
+    r"\[[WE]:[^\]]* (?:Parse\w+\] |QnnEp\] (?=Invalid|Ignoring|Failed to parse))([^\x1b\n]*)"
+    r"|SetupBackend failed (Failed to create device[^\x1b\n]*)"
 )
 
 
@@ -58,7 +65,7 @@ def _open(job: Job, model: Any, options: Any) -> Any:
         options.add_session_config_entry("session.disable_quant_qdq", "1")
         arguments = {"providers": [_ort.CPU_PROVIDER]}
     try:
-        with _ort.reporting_failures(job):
+        with _refusing_options_not_taken(job), _ort.reporting_failures(job):
             return _ort.open_session(job, model, options, **arguments)
     except job.Ended as ended:
         precisions = [job.options["precision"], *job.numerics.get("node_precisions", {}).values()]
@@ -66,6 +73,21 @@ def _open(job: Job, model: Any, options: Any) -> Any:
         if ended.status == "error" and has_floats and not arguments and "soc_model" not in job.options:
             job.notes.append("many float operators do not compile for the default chip. Try soc_model=57")
         raise
+
+
+@contextlib.contextmanager
+def _refusing_options_not_taken(job: Job) -> Iterator[None]:
+    """The provider only logs a value that it does not know, and releases know different ones."""
+    if {*_PROVIDER_OPTIONS, "provider_options"}.isdisjoint(job.options):
+        yield
+        return
+    log = os.path.join(job.folder, "provider.log")
+    try:
+        with _npu.copying_errors_to(log):
+            yield
+    finally:
+        for complaint in _NOT_TAKEN.findall(_npu.read_log(log)):
+            job.give_up("this release does not take the provider's options: " + "".join(complaint))
 
 
 def _declare_float_nodes(job: Job) -> None:
