@@ -166,3 +166,34 @@ def test_a_value_that_the_provider_only_logs_is_a_fault_of_the_set_up(run, name,
 
 def test_an_architecture_that_the_release_knows_is_taken(run):
     assert run("qnn@2.7.0:htp_arch=79", conv_case()).offloaded_share > 0
+
+
+def gelu_case(outputs="float[1,4,6,6] y"):
+    graph = f"""g (float[1,4,6,6] x) => ({outputs}) {{
+        [before] c = Conv (x, w)  [div] d = Div (c, root)  [erf] e = Erf (d)  [add] a = Add (e, one)
+        [mul] m = Mul (c, a)  [half] g = Mul (m, point5)  [after] y = Conv (g, w)
+    }}"""
+    constants = {"root": np.float32(np.sqrt(2)), "one": np.float32(1), "point5": np.float32(0.5)}
+    return case_of(model_from_text(graph, w=normal(4, 4, 1, 1, scale=0.5), **constants))
+
+
+def test_gelu_is_fused_first_as_in_qualcomms_recipe(checker, run):
+    old, new = (check(checker, parse_toolchain(f"qnn@{release}"), gelu_case()) for release in ("2.3.0", "2.7.0"))
+    assert (old.status, new.status) == (Status.PASS, Status.PASS)
+    assert old.outcome.outputs_digest == new.outcome.outputs_digest
+    assert cores(new.outcome) == dict.fromkeys(("before", "div", "erf", "add", "mul", "half", "after"), "DSP")
+    assert cores(run("qnn@2.7.0:qnn_preprocess=0", gelu_case()))["erf"] == "CPU"
+
+
+def test_a_fused_node_has_a_place_of_its_own(run):
+    graph = """g (float[1,8] x) => (float[1,8] y) {
+        [div] d = Div (x, root)  [erf] e = Erf (d)  [add] a = Add (e, one)
+        [mul] m = Mul (x, a)  [half] y = Mul (m, point5)
+    }"""
+    constants = {"root": np.float32(np.sqrt(2)), "one": np.float32(1), "point5": np.float32(0.5)}
+    assert set(cores(run("qnn@2.7.0", case_of(model_from_text(graph, **constants)))).values()) == {"DSP"}
+
+
+def test_an_output_inside_a_gelu_is_not_fused_away(run):
+    outcome = run("qnn@2.7.0", gelu_case("float[1,4,6,6] e, float[1,4,6,6] y"))
+    assert [list(sample) for sample in outcome.outputs] == [["e", "y"]] * 2

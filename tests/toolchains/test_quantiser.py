@@ -10,6 +10,7 @@ from benchmarks import real_models
 from sdkdiff._cases.discover import load_case
 from sdkdiff._graph.static import static_model
 from sdkdiff._worker.drivers import _quantise
+from sdkdiff._worker.drivers._quantise_preprocess import preprocessed
 from tests.helpers import case_of, model_from_text, normal
 
 SHARING = case_of(
@@ -63,3 +64,9 @@ def test_they_give_the_same_bytes(options, tmp_path, monkeypatch):
 def test_they_do_on_real_networks(kind, tmp_path, monkeypatch):
     ours, theirs = quantised_both_ways(load_case(str(real_models.ppocr_case(kind))), {}, tmp_path, monkeypatch)
     assert ours == theirs
+
+
+def test_a_model_that_the_preprocessing_fails_on_is_quantised_as_it_is(tmp_path):
+    case = load_case("relu-clip-float64")
+    model = static_model(case.model, case.inputs).copy()
+    assert preprocessed(model, str(tmp_path)) is model

@@ -131,7 +131,8 @@ def _as_qdq(toolchain: Toolchain, case: Case, quantiser: Quantiser) -> tuple[byt
         return _static(case).to_bytes(), {"numerics": {"uses_encodings": False}}
     widened = listed if isinstance(listed := options.get("tensors_16bit"), tuple) else ()
     widths = {"bits": asked.activations.bits, "weight_bits": asked.weights.bits}
-    answer = quantiser.quantise(case, {**widths, "per_channel": bool(options.get("per_channel")), "widen": widened})
+    switches = {"per_channel": bool(options.get("per_channel")), "preprocess": bool(options.get("qnn_preprocess"))}
+    answer = quantiser.quantise(case, {**widths, **switches, "widen": widened})
     if "status" in answer:
         status = Status(answer["status"])
         raise NotSent(Failure(status, "quantise", answer["message"], transient=status is Status.BROKEN))

@@ -16,6 +16,7 @@ from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 
 from ..job import Job, Sample
 from ._quantise_indexed import Calibrator, IndexedModel
+from ._quantise_preprocess import preprocessed
 from ._quantise_widths import FLOAT, LAYERS, activation_widths, node_precisions, width_of
 
 _UNSIGNED = {4: QuantType.QUInt4, 8: QuantType.QUInt8, 16: QuantType.QUInt16}
@@ -44,6 +45,9 @@ def run(job: Job) -> List[Sample]:
     logging.disable(logging.WARNING)
     job.stage("quantise")
     model = onnx.load_from_string(job.model_bytes())
+    # Encodings were made for the graph as it is, and name its inner tensors and weights.
+    if job.options.get("preprocess") and not job.encodings:
+        model = preprocessed(model, job.folder)
     _lift_constants(model.graph)
     model = onnx.shape_inference.infer_shapes(model)
     widths = _widths(job, model.graph)
