@@ -148,3 +148,18 @@ def test_velas_memory_holds_the_feature_maps_and_not_the_stored_weights(run, rel
 def test_velas_usage_error_is_a_fault_of_the_set_up(run, release, option):
     failure = run(f"vela@{release}:{option}", with_large_weights(4)).failure
     assert (failure.status, failure.message.startswith("Vela does not take its options")) == (Status.BROKEN, True)
+
+
+@pytest.mark.parametrize("release", ["2.4.0", "2.11.0"])
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("compile_options=swapRB=true+mean=[1]", "never reads swapRB, mean"),
+        ("ptq_options=use_mse_quant_w=true", "use_mse_quant_w"),
+        ("compile_options=swapBR=true", "has no swapBR"),
+        ("ptq_options=calibrate_method=NoClip", "an option of its own"),
+    ],
+)
+def test_a_field_that_nncase_would_not_read_is_refused(run, release, option, words):
+    failure = run(f"nncase@{release}:{option}", corpus_case("act-relu")).failure
+    assert (failure.status, words in failure.message) == (Status.BROKEN, True)

@@ -69,6 +69,8 @@ def keyword_arguments(job: Job, option: str) -> Dict[str, Any]:
     """A list option's `key=value` items, with the values read as Python where they are: True, 3 or 0.98."""
     arguments: Dict[str, Any] = job.key_values(option)
     for key, text in arguments.items():
+        if key in job.options:  # Reports would show the one value, and the SDK would get the other.
+            job.give_up("{0} is an option of its own: write {0}={1}, outside {2}=".format(key, text, option))
         with contextlib.suppress(ValueError, SyntaxError):
             arguments[key] = ast.literal_eval(text.capitalize() if text.lower() in ("true", "false") else text)
     return arguments

@@ -1,10 +1,11 @@
 """Canaan's nncase, for the K230. Its simulator runs the compiled `.kmodel`."""
 
+import contextlib
 import functools
 import os
 import re
 import sysconfig
-from typing import Any, Callable, Dict, List, Optional
+from typing import Any, Callable, Dict, Iterator, List, Optional, Set
 
 import numpy as np
 
@@ -20,6 +21,10 @@ _EXCEPTION = re.compile(r"(?:Unhandled exception\.| --->) (?:[\w`]+\.)*(\w+: .*)
 _ASSERTION = re.compile(r"Process terminated\..*?^ +at (Nncase[^(]+)", re.DOTALL | re.MULTILINE)
 _REFUSAL = re.compile(r"NotSupported|NotImplemented|not (yet )?support|unsupport|only support", re.IGNORECASE)
 _LONGEST_MESSAGE = 300
+
+
+class _Ignored(Exception):
+    """The SDK would take a field, and do nothing with it."""
 
 
 def version(settings: Dict[str, Any]) -> str:
@@ -90,6 +95,8 @@ def _started_child() -> _child.Child:
 def _in_child(job: Job, function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         return _started_child().call(function, *arguments)
+    except _Ignored as error:
+        job.give_up(str(error))
     except _child.Died as death:
         _started_child.cache_clear()
         reason = _last_words(death.printed)
@@ -119,22 +126,35 @@ def _start() -> None:
 
 def _compile(model: bytes, options: Dict[str, Any], ptq: Optional[Dict[str, Any]], calibration: Any) -> Any:
     sdk = _loaded["sdk"]
-    compiler = sdk.Compiler(_with_fields(sdk.CompileOptions(), options))
+    with _fields(sdk.CompileOptions, options) as compilation:
+        compiler = sdk.Compiler(compilation)
     compiler.import_onnx(model, sdk.ImportOptions())
     if ptq:
-        quantisation = _with_fields(sdk.PTQTensorOptions(), ptq)
-        quantisation.set_tensor_data(calibration)
-        compiler.use_ptq(quantisation)
+        with _fields(sdk.PTQTensorOptions, ptq) as quantisation:
+            quantisation.set_tensor_data(calibration)
+            compiler.use_ptq(quantisation)
     compiler.compile()
     return compiler.gencode_tobytes()
 
 
-def _with_fields(options: Any, values: Dict[str, Any]) -> Any:
+@contextlib.contextmanager
+def _fields(kind: Any, values: Dict[str, Any]) -> Iterator[Any]:
+    """Options for the block to hand over. Any field can be set, but the SDK reads some only with others, or never."""
+    read: Set[str] = set()
+
+    def noting(self: Any, name: str) -> Any:
+        read.add(name)
+        return kind.__getattribute__(self, name)
+
+    defaults, options = kind(), type(kind.__name__, (kind,), {"__getattribute__": noting})()
     for name, value in values.items():
-        if not hasattr(options, name):  # It would be set, and ignored.
-            raise ValueError("this release's {} has no {}".format(type(options).__name__, name))
+        if not hasattr(defaults, name):
+            raise _Ignored("this release's {} has no {}".format(kind.__name__, name))
         setattr(options, name, value)
-    return options
+    yield options
+    unread = [name for name, value in values.items() if name not in read and value != getattr(defaults, name)]
+    if unread:
+        raise _Ignored("with these options, this release never reads {} of {}".format(", ".join(unread), kind.__name__))
 
 
 def _load(kmodel: bytes) -> None:
