@@ -19,6 +19,8 @@ RELU = """
         ("rknn:chip=rk3576,precision=float16,python=mine", [], ()),
         ("rknn:python=mine", ["chip=rk3566,rk3576", "precision=float16,int8"], ("quantized_algorithm=normal",)),
         ("qnn@2.3.0", [], ("onnxruntime 1.24.4",)),
+        ("nncase", [], ("target=k230", "calibrate_method=Kld")),
+        ("vela", [], ("accelerator_config=ethos-u55-256",)),
         ("acuity", [], ("target=VIP8000NANOSI_PLUS_PID0X9F",)),
         ("tidl", [], ("calibration_iterations=5",)),
         ("onnxruntime", [], ()),

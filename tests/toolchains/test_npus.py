@@ -3,6 +3,7 @@
 import dataclasses
 import json
 
+import numpy as np
 import pytest
 
 from sdkdiff._cases.corpus import builtin_cases
@@ -163,3 +164,15 @@ def test_velas_usage_error_is_a_fault_of_the_set_up(run, release, option):
 def test_a_field_that_nncase_would_not_read_is_refused(run, release, option, words):
     failure = run(f"nncase@{release}:{option}", corpus_case("act-relu")).failure
     assert (failure.status, words in failure.message) == (Status.BROKEN, True)
+
+
+def test_the_clipping_of_nncases_default_calibration_is_no_mismatch(checker):
+    graph = """g (float[1,8,64,64] x) => (float[1,16,64,64] y) {
+        c = Conv <pads = [1,1,1,1]> (x, w)  r = Relu (c)  y = Conv (r, v)
+    }"""
+    case = case_of(model_from_text(graph, w=normal(16, 8, 3, 3, scale=0.1), v=normal(16, 16, 1, 1, scale=0.2)), 8)
+    tails = [{"x": each["x"] * np.exp(normal(1, 1, 64, 64, seed=at, scale=0.7))} for at, each in enumerate(case.inputs)]
+    checked = check(
+        checker, parse_toolchain("nncase@2.11.0"), dataclasses.replace(case, inputs=tuple(tails)), layerwise=False
+    )
+    assert (checked.status, checked.toolchain.options["calibrate_method"]) == (Status.PASS, "Kld")

@@ -78,6 +78,8 @@ def _ptq_options(job: Job) -> Optional[Dict[str, Any]]:
     chosen = {"quant_type": _QUANT_TYPES[job.options["precision"]], "samples_count": len(job.calibration)}
     chosen.update({name: job.options[name] for name in _PTQ_OPTIONS if name in job.options})
     job.numerics["precision"] = "w8a16" if chosen["quant_type"] == "int16" else "int8"
+    if chosen["calibrate_method"] == "Kld":
+        job.numerics["ranges"] = ["percentile"]  # The nearest rule that the budget has: both cut off the tails.
     return {**chosen, **_npu.keyword_arguments(job, "ptq_options")}
 
 
