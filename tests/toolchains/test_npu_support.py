@@ -93,3 +93,22 @@ def test_the_torch_placeholder_computes_nothing_even_if_the_sdk_goes_on(run, own
     failure = run(own_sdk(USES_TORCH.replace("BODY", body)), relu_case()).failure
     assert failure.status is Status.BROKEN
     assert "installs no torch" in failure.message
+
+
+@pytest.mark.parametrize(
+    ("layers", "operators", "on_cpu"),
+    [
+        ("PoolingLayer2:SW, Max Pooling:TP", "AveragePool MaxPool", "AveragePool"),
+        ("PoolingLayer2:TP, Max Pooling:SW", "AveragePool MaxPool", "MaxPool"),
+        ("FullyConnectedReluLayer:SW, FullyConnectedReluLayer:TP", "Gemm Relu", "Gemm"),
+        ("Softmax2Layer:SW", "Max Softmax", "Softmax"),
+        ("com.vivantecorp.extension.cpu.reducemax_internal:SW", "Max ReduceMax", "ReduceMax"),
+        ("ConvolutionReluPoolingLayer2:NN, NeverSeenLayer:SW", "Conv LSTM", "LSTM"),
+        ("ConvolutionReluPoolingLayer2:NN, TensorTranspose:SW", "Conv Relu", ""),
+    ],
+)
+def test_openvx_layers_on_the_cpu_are_traced_to_their_nodes(layers, operators, on_cpu):
+    line = "layer_id: 0 layer name:{} operation[0]:unkown operation type target:VXNNE_OPERATION_TARGET_{}.\n"
+    log = "".join(line.format(*layer.split(":")) for layer in layers.split(", "))
+    nodes = [{"name": operator, "op_type": operator, "constant": False} for operator in operators.split()]
+    assert _ovx_layers.nodes_on_the_cpu(nodes, log) == on_cpu.split()

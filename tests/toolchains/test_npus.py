@@ -176,3 +176,12 @@ def test_the_clipping_of_nncases_default_calibration_is_no_mismatch(checker):
         checker, parse_toolchain("nncase@2.11.0"), dataclasses.replace(case, inputs=tuple(tails)), layerwise=False
     )
     assert (checked.status, checked.toolchain.options["calibrate_method"]) == (Status.PASS, "Kld")
+
+
+def test_what_openvx_runs_on_the_cpu_is_not_offloaded(run, tmp_path):
+    (tmp_path / "no-shader.toml").write_text('extends = "acuity@6.57.1"\nenvironment.VIV_VX_ENABLE_SHADER = "0"')
+    graph = """g (float[1,4,8,8] x, float[1,8] v) => (mean, most, product) {
+        mean = AveragePool <kernel_shape = [2,2]> (x)  most = MaxPool <kernel_shape = [2,2]> (x)  product = Gemm (v, w)
+    }"""
+    outcome = run(f"{tmp_path}/no-shader.toml:precision=float16", case_of(model_from_text(graph, w=normal(8, 8)), 1))
+    assert cores(outcome) == {"mean": "CPU", "most": "NPU", "product": "CPU"}

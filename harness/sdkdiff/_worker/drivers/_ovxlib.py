@@ -7,7 +7,7 @@ import shutil
 import sys
 import tarfile
 import tempfile
-from typing import Any, List, Optional, Sequence
+from typing import Any, Optional, Sequence
 
 import numpy as np
 
@@ -25,7 +25,6 @@ _VARIABLES = {
     "CNN_PERF": "1",
     "NN_EXT_SHOW_PERF": "1",
 }
-_SOFTWARE_LAYER = re.compile(r"^layer.id: *\d+ layer.name:(\S+).*target:VXNNE_OPERATION_TARGET_SW", re.MULTILINE)
 _CYCLES = re.compile(r"^CycleCount: (\d+)", re.MULTILINE)
 _COMPLAINT = re.compile(r"^(?:E \[[^\]]*\]|failed: ) *(.+)", re.MULTILINE)
 _REFUSAL = re.compile(r"not support|unsupport", re.IGNORECASE)
@@ -95,11 +94,6 @@ def read_output(number: int, position: int, codes: Optional[str]) -> Any:
     if codes and os.path.getsize(stem + "raw") == shape.prod():
         return np.fromfile(stem + "raw", codes).reshape(shape)
     return np.fromfile(stem + "f32", np.float32).reshape(shape)
-
-
-def layers_on_the_cpu(log: str) -> List[str]:
-    """Their OpenVX kernels' names. The log does not say which node a layer came from."""
-    return sorted(set(_SOFTWARE_LAYER.findall(log)))
 
 
 def cycles(log: str) -> int:

@@ -13,7 +13,7 @@ import onnx
 
 from ..job import Job, JobEnded, Sample
 from ..placement import place_nodes
-from . import _no_torch, _npu, _ovxlib
+from . import _no_torch, _npu, _ovx_layers, _ovxlib
 
 _no_torch.stand_in_for_torch()
 
@@ -88,19 +88,17 @@ def _in_simulator(job: Job, artefact: str) -> List[List[Any]]:
     samples = [[as_input(sample[name]) for name in job.input_names] for sample in job.inputs]
     weights = os.path.join(artefact, "net.export.data")
     log = _ovxlib.simulate(job, sdk, _ovxlib.build(job, sdk, artefact), weights, samples)
-    _report_placement(job, _ovxlib.layers_on_the_cpu(log))
+    _report_placement(job, log)
     if _ovxlib.cycles(log):
         job.estimates["cycles"] = _ovxlib.cycles(log)
     types = [_code_type(job, job.declared_outputs()[name]["dtype"]) for name in job.output_names]
     return [[_ovxlib.read_output(number, *output) for output in enumerate(types)] for number in range(len(samples))]
 
 
-def _report_placement(job: Job, cpu_layers: List[str]) -> None:
-    """A node is on the CPU if a layer there is named after its type."""
-    names = " ".join(cpu_layers).replace("_", "").lower()
-    on_cpu = [(node["name"], "CPU") for node in job.nodes if node["op_type"].lower() in names]
+def _report_placement(job: Job, log: str) -> None:
+    on_cpu = [(name, "CPU") for name in _ovx_layers.nodes_on_the_cpu(job.nodes, log)]
     job.placement = dict(place_nodes(job.nodes, on_cpu, unnamed="NPU"))
-    job.notes += ["OpenVX ran its layer {} on the CPU".format(layer) for layer in cpu_layers]
+    job.notes += ["OpenVX ran its layer {} on the CPU".format(layer) for layer in _ovx_layers.on_the_cpu(log)]
 
 
 def _code_type(job: Job, dtype: Optional[str]) -> Optional[str]:
