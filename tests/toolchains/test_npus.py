@@ -185,3 +185,9 @@ def test_what_openvx_runs_on_the_cpu_is_not_offloaded(run, tmp_path):
     }"""
     outcome = run(f"{tmp_path}/no-shader.toml:precision=float16", case_of(model_from_text(graph, w=normal(8, 8)), 1))
     assert cores(outcome) == {"mean": "CPU", "most": "NPU", "product": "CPU"}
+
+
+@pytest.mark.parametrize(("option", "words"), [("chip=VIP1", "no target VIP1"), ("quantize_options=x=1", "ignores x")])
+def test_what_acuity_would_only_warn_of_is_a_fault_of_the_set_up(run, option, words):
+    failure = run(f"acuity@6.57.1:{option}", corpus_case("act-relu")).failure
+    assert (failure.status, words in failure.message) == (Status.BROKEN, True)

@@ -25,6 +25,7 @@ _VARIABLES = {
     "CNN_PERF": "1",
     "NN_EXT_SHOW_PERF": "1",
 }
+_UNKNOWN_CHIP = "not found GPU configuration"
 _CYCLES = re.compile(r"^CycleCount: (\d+)", re.MULTILINE)
 _COMPLAINT = re.compile(r"^(?:E \[[^\]]*\]|failed: ) *(.+)", re.MULTILINE)
 _REFUSAL = re.compile(r"not support|unsupport", re.IGNORECASE)
@@ -80,6 +81,8 @@ def simulate(job: Job, sdk: str, program: str, weights: str, samples: Sequence[S
         sys.stderr.write(_npu.read_log(_LOG))
         raise
     log = _npu.read_log(_LOG)
+    if _UNKNOWN_CHIP in log:
+        job.give_up("this release's simulator has no target {}, and would take another".format(job.options["target"]))
     if code:
         sys.stderr.write(log)
         complaints = _COMPLAINT.findall(log) or ["the simulator exited with {}".format(code)]

@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing.dummy
 import os
 import re
+import sys
 import traceback
 from typing import Any, Dict, Iterator, List, Optional
 from unittest import mock
@@ -27,6 +28,7 @@ _SCALE_POSITION = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearMatMul": 6}
 _REFUSAL = re.compile(r"not support|unsupp?ort|un-?implement|not implement", re.IGNORECASE)
 _ERROR_LINE = re.compile(r"^(?:\x1b\[\d+m)?E (?:[\d:]+ )?([^-\x1b\n][^\x1b\n]*)", re.MULTILINE)
 _NO_RULE = re.compile(r"Not match tensor (\S+):out\d")
+_IGNORED = re.compile(r"Unsupport attribute (\w+)")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _LOG = "acuity.log"
 
@@ -68,9 +70,13 @@ def _quantise(job: Job, network: Any) -> None:
             for sample in job.calibration:
                 yield {name: np.array(sample[name]) for name in job.input_names}
 
-        arguments.update(_npu.keyword_arguments(job, "quantize_options"))
+        others = _npu.keyword_arguments(job, "quantize_options")
+        arguments.update(others)
         quantiser = quantization.Quantization(network)
         quantiser.quantize(input_generator_func=samples, iterations=len(job.calibration), **arguments)
+        sys.stderr.flush()
+        for ignored in sorted(set(others).intersection(_IGNORED.findall(_npu.read_log(_LOG)))):
+            job.give_up("this release's quantiser ignores {} in quantize_options=".format(ignored))
 
 
 def _on_host(job: Job) -> List[List[Any]]:
