@@ -1,10 +1,16 @@
 """What the NPU drivers are built on, without their SDKs: programs from conda-forge, and torch's placeholder."""
 
+import io
 import shutil
+import tarfile
+import zipfile
+from pathlib import Path
 
 import pytest
 
 from sdkdiff._core.status import Status
+from sdkdiff._toolchains.containers import _worker_archive
+from sdkdiff._worker.drivers import _ovx_layers, _ovxlib
 from tests.toolchains.samples import relu_case
 
 NEEDS_A_PROGRAM = """
@@ -112,3 +118,16 @@ def test_openvx_layers_on_the_cpu_are_traced_to_their_nodes(layers, operators, o
     log = "".join(line.format(*layer.split(":")) for layer in layers.split(", "))
     nodes = [{"name": operator, "op_type": operator, "constant": False} for operator in operators.split()]
     assert _ovx_layers.nodes_on_the_cpu(nodes, log) == on_cpu.split()
+
+
+def test_a_container_is_sent_the_simulators_main_program():
+    with zipfile.ZipFile(io.BytesIO(_worker_archive())) as archive:
+        assert archive.read("drivers/_ovxlib_main.c") == Path(_ovxlib._MAIN).read_bytes()
+
+
+def test_the_simulator_is_unpacked_elsewhere_if_the_environment_cannot_be_written(tmp_path, monkeypatch):
+    with tarfile.open(tmp_path / "vsi_sdk.tar.gz", "w:gz") as archive:
+        archive.addfile(tarfile.TarInfo("vsi_sdk/prebuilt-sdk/x86_64_linux/VERSION"))
+    monkeypatch.setattr("sys.prefix", str(tmp_path / "absent"))  # Root can write to any folder that exists.
+    folder = Path(_ovxlib.simulator_folder(str(tmp_path), scratch=str(tmp_path)))
+    assert (folder.parent, (folder / "VERSION").exists()) == (tmp_path, True)

@@ -181,7 +181,7 @@ def _remove_abandoned(api: docker.APIClient) -> None:
 def _worker_archive() -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for path in sorted(WORKER_DIR.rglob("*.py")):
+        for path in sorted(path for path in WORKER_DIR.rglob("*") if path.suffix in (".py", ".c")):
             archive.writestr(path.relative_to(WORKER_DIR).as_posix(), path.read_bytes())
     return buffer.getvalue()
 

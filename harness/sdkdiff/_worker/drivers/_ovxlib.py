@@ -31,11 +31,15 @@ _COMPLAINT = re.compile(r"^(?:E \[[^\]]*\]|failed: ) *(.+)", re.MULTILINE)
 _REFUSAL = re.compile(r"not support|unsupport", re.IGNORECASE)
 
 
-def simulator_folder(package: str) -> str:
-    """Unpacked once, into the environment. The HAL headers are marked confidential, and nothing here needs them."""
-    folder = os.path.join(sys.prefix, "vsi_sdk")
+def simulator_folder(package: str, scratch: str) -> str:
+    """Unpacked once: into the environment, or into `scratch` where that is read-only, as in a container.
+
+    The HAL headers are marked confidential, and nothing here needs them.
+    """
+    parent = sys.prefix if os.access(sys.prefix, os.W_OK) else scratch
+    folder = os.path.join(parent, "vsi_sdk")
     if not os.path.isdir(folder):
-        with tempfile.TemporaryDirectory(dir=sys.prefix) as unpacked:
+        with tempfile.TemporaryDirectory(dir=parent) as unpacked:
             with tarfile.open(os.path.join(package, "vsi_sdk.tar.gz")) as archive:
                 wanted = (each for each in archive if _IN_ARCHIVE in each.name and "/HAL" not in each.name)
                 archive.extractall(unpacked, wanted)

@@ -90,7 +90,7 @@ def _in_simulator(job: Job, artefact: str) -> List[List[Any]]:
     def as_input(array: Any) -> Any:
         return array if _code_type(job, array.dtype.name) else array.astype(np.float32)
 
-    sdk = _ovxlib.simulator_folder(os.path.dirname(acuitylib.__file__))
+    sdk = _ovxlib.simulator_folder(os.path.dirname(acuitylib.__file__), scratch=os.path.dirname(job.folder))
     samples = [[as_input(sample[name]) for name in job.input_names] for sample in job.inputs]
     weights = os.path.join(artefact, "net.export.data")
     log = _ovxlib.simulate(job, sdk, _ovxlib.build(job, sdk, artefact), weights, samples)
