@@ -43,8 +43,15 @@ def test_too_much_noise_is_unresolved_rather_than_a_pass():
     assert standings[Standing.UNRESOLVED] > 150
 
 
-def test_a_quiet_machine_needs_about_one_trial():
-    assert simulate(1, 0.02, 200)[1] < 1.1
+def test_a_quiet_machine_needs_about_two_trials():
+    assert simulate(1, 0.02, 200)[1] < 2.1
+
+
+@pytest.mark.parametrize("luck", [0.03, 0.1, 0.2])
+def test_one_trial_passes_a_cost_at_its_limit_no_more_often_than_stated(luck):
+    readings = np.exp(np.random.default_rng(0).normal(0, luck, (20_000, 3))) * [1, 1, 1.2]
+    passed = [decide([Trial(*trial)], 1.2, 200, last=False) is Standing.WITHIN for trial in readings.tolist()]
+    assert np.mean(passed) < 0.007  # 0.5%, and four standard errors of this sample.
 
 
 def test_more_cases_demand_more_evidence():
@@ -54,7 +61,7 @@ def test_more_cases_demand_more_evidence():
 
 
 def test_a_that_disagrees_with_itself_cannot_vouch_for_b():
-    assert decide([Trial(1, 1.01, 1)], 1.2, 1, last=False) is Standing.WITHIN
+    assert decide([Trial(1, 1.001, 1)], 1.2, 1, last=False) is Standing.WITHIN
     assert decide([Trial(1, 1.5, 1)], 1.2, 1, last=False) is None
 
 

@@ -4,7 +4,7 @@ The process is the unit, since each has its own luck with memory layout, which n
 All arithmetic is on logarithms. The noise is pooled from A against itself and from the scatter of B over A.
 
 B is *worse* when its ratio is past the limit and, with the correction for the number of tests, certainly not 1.
-Trials go on until the ratio is clearly on one side of the limit, so that most cases take only one.
+Trials go on until the ratio is clearly on one side of the limit, which on a quiet machine takes about two.
 """
 
 import math
@@ -76,11 +76,7 @@ def estimate(trials: Sequence[Trial]) -> Estimate:
 def decide(trials: Sequence[Trial], limit: float, cases_in_run: int, *, last: bool) -> Standing | None:
     """None asks for another trial. `limit` is a ratio above 1."""
     bound, found = math.log(limit), estimate(trials)
-    if len(trials) == 1:
-        within = _is_plainly_within(trials[0], bound)
-    else:
-        within = 1 - found.chance_if_ratio_were(bound) < _RISK_OF_A_MISS
-    if within:
+    if 1 - found.chance_if_ratio_were(bound) < _RISK_OF_A_MISS:
         return Standing.WITHIN
     looks = MOST_TRIALS - FEWEST_TRIALS_TO_ACCUSE + 1
     beyond_noise = found.chance_if_ratio_were(0) < _FALSE_ALARMS_PER_RUN / (cases_in_run * _NOISY_COSTS * looks)
@@ -93,13 +89,6 @@ def decide(trials: Sequence[Trial], limit: float, cases_in_run: int, *, last: bo
 def is_suspect(trials: Sequence[Trial], limit: float) -> bool:
     """B is nearer to the limit than to A."""
     return estimate(trials).log_ratio > math.log(limit) / 2
-
-
-def _is_plainly_within(trial: Trial, bound: float) -> bool:
-    """One trial is too few for a test. So B must be at most half way to the limit from the better A, with the gap
-    between the two As to spare. To hide a slower B, both As would have to be unlucky, and equally so."""
-    rise = math.log(trial.b / min(trial.a, trial.a_again))
-    return rise < bound / 2 and rise + abs(math.log(trial.a / trial.a_again)) < bound
 
 
 def student_tail(t: float, freedom: int) -> float:
