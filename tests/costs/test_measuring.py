@@ -160,3 +160,20 @@ def test_an_ambiguous_limit_is_refused(items):
 )
 def test_figures_have_three_digits(unit, value, text):
     assert unit.text(value) == text
+
+
+@pytest.mark.parametrize(("core", "ratio"), [("NPU", 0.5), ("CPU", None)])
+def test_estimates_of_latency_are_compared_only_for_the_same_placement(costs, tmp_path, core, ratio):
+    driver = """
+        def compile(job):
+            job.placement["y"] = (job.options["core"], "")
+            job.estimates.update(cycles=job.options["cycles"], memory_bytes=100)
+    """
+    (tmp_path / "driver.py").write_text(textwrap.dedent(driver))
+    sdk = tmp_path / "sdk.toml"
+    sdk.write_text('driver = "driver.py"\ncompile_only = true\noptions = { core = {}, cycles = { type = "int" } }')
+    sides = f"{sdk}:core=NPU,cycles=200", f"{sdk}:core={core},cycles=100"
+    found = costs(*sides)
+    assert (found.ratio(Cost.LATENCY), found.ratio(Cost.MEMORY)) == (ratio, 1)
+    assert found.failure.startswith("latency is unknown") == (ratio is None)
+    assert costs(*sides, [("latency", "off")]).failure == ""

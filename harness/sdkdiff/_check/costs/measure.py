@@ -37,14 +37,13 @@ def measure(
     if a.emulated or b.emulated:
         return CostComparison(notes=("costs were not measured: an emulation says nothing about the real SDK's",))
     measurement = _Measurement(runner, a, b, with_few_samples(case), limits, cases_in_run)
-    failure = ""
     try:
         measurement.run(costs, most_trials)
     except MeasuringFailed as error:
-        failure = str(error)
+        measurement.failure = str(error)
     figures = tuple(measurement.figures[cost] for cost in Cost if cost in measurement.figures)
     missing = [f"{', '.join(names)} not measured: {why}" for why, names in measurement.not_measured.items()]
-    return CostComparison(figures, (*measurement.notes, *missing), failure)
+    return CostComparison(figures, (*measurement.notes, *missing), measurement.failure)
 
 
 def with_few_samples(case: Case) -> Case:
@@ -64,6 +63,7 @@ class _Measurement:
         self.notes: list[str] = []
         self.not_measured: dict[str, list[Cost]] = {}
         """By the reason."""
+        self.failure = ""
 
     def run(self, costs: Collection[Cost], most_trials: int) -> None:
         deadline = time.monotonic() + self._runner.timeout
@@ -138,6 +138,13 @@ class _Measurement:
         if lacking := next((process for process in processes if cost not in process.readings), None):
             self.not_measured.setdefault(_why_not(lacking, cost), []).append(cost)
             return False
+        if cost is Cost.LATENCY and _estimates_cover_other_nodes(processes[0], processes[-1]):
+            why = "the compiler's estimate leaves out the CPU, and A and B leave different nodes to it"
+            if self._limits.ratio(cost):
+                self.failure = f"latency is unknown: {why}"
+            else:
+                self.not_measured.setdefault(why, []).append(cost)
+            return False
         kinds = {(item.readings[cost].unit, item.readings[cost].source is Source.ESTIMATED) for item in processes}
         if len(kinds) > 1:
             a, _, b = (f"{item.readings[cost].source} in {item.readings[cost].unit}" for item in processes)
@@ -156,6 +163,16 @@ class _Measurement:
                 f"B reserves more memory than it touches: peak virtual memory {before} -> {after}. "
                 "That matters only on a device that limits address space or does not overcommit"
             )
+
+
+def _estimates_cover_other_nodes(a: Process, b: Process) -> bool:
+    """A node that falls back takes no cycles, so the slower build would look the faster."""
+    if any(process.readings[Cost.LATENCY].source is not Source.ESTIMATED for process in (a, b)):
+        return False
+    before, after = (
+        {node for node, place in process.held.outcome.placement.items() if not place.offloaded} for process in (a, b)
+    )
+    return before != after
 
 
 def _why_not(process: Process, cost: Cost) -> str:

@@ -76,7 +76,7 @@ class CostComparison:
     """A cost that the two sides do not both give is left out, and a note says why."""
     notes: tuple[str, ...] = ()
     failure: str = ""
-    """Why measuring broke off. The costs that it left open are unknown, which is never a pass."""
+    """Why measuring broke off, or could not compare a cost. What it left open is unknown, which is never a pass."""
 
     def figure(self, cost: Cost) -> Figure | None:
         return next((figure for figure in self.figures if figure.cost is cost), None)
