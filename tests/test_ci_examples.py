@@ -104,3 +104,8 @@ def test_actionlint_accepts_every_workflow_and_the_action(tmp_path):
     (tmp_path / ".github/workflows/steps.yml").write_text(yaml.safe_dump({"on": call, "jobs": {"steps": job}}))
     done = subprocess.run(["actionlint"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_the_workflow_runs_on_the_default_branch_whose_cache_pull_requests_share():
+    triggers = yaml.safe_load((ROOT / "examples/ci/github.yml").read_text())[True]  # YAML reads `on` as true.
+    assert (triggers["push"], "pull_request" in triggers) == ({"branches": ["main"]}, True)

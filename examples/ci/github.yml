@@ -3,6 +3,9 @@ name: SDK upgrade
 
 on:
   pull_request:
+  # A pull request's cache serves only itself. That of the default branch serves them all, so name yours here.
+  push:
+    branches: [main]
   workflow_dispatch:
 
 permissions:
