@@ -6,11 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.progress import stopped_by
+from sdkdiff._runs.lost_work import lost_result
 from sdkdiff._toolchains.pool import PoolClosed
 
 Result = TypeVar("Result")
@@ -94,19 +95,39 @@ class DaskExecutor:
             ) from error
 
     def results(self, tasks: Iterable[Callable[[Checker], Result]]) -> Iterator[Result]:
+        suspects: list[Callable[[Checker], Result]] = []
+        yield from self._results(tasks, suspects)
+        # Dask blames every task that a dying worker held, so each is tried once more with no neighbours.
+        for task in suspects:
+            guilty: list[Callable[[Checker], Result]] = []
+            yield from self._results([task], guilty)
+            if guilty:
+                yield cast(Result, lost_result(task, "every Dask worker that ran it died, perhaps for lack of memory"))
+
+    def _results(
+        self, tasks: Iterable[Callable[[Checker], Result]], killed: list[Callable[[Checker], Result]]
+    ) -> Iterator[Result]:
+        """The tasks that Dask gives up on are added to `killed`."""
         client = self._client
-        submitted = (client.submit(_run_on_cluster, client.id, self._settings, task, pure=False) for task in tasks)
+        submitted = (
+            (client.submit(_run_on_cluster, client.id, self._settings, task, pure=False), task) for task in tasks
+        )
         room = max(sum(client.nthreads().values()), 1) * _TASKS_PER_THREAD
-        pending = set(itertools.islice(submitted, room))
+        pending = dict(itertools.islice(submitted, room))
         while pending:
             left = self._deadline and max(self._deadline - time.monotonic(), _SHORTEST_WAIT_SECONDS)
             try:
                 with client.as_current():
-                    done, pending = self._distributed.wait(pending, left, return_when="FIRST_COMPLETED")
+                    done, _ = self._distributed.wait(list(pending), left, return_when="FIRST_COMPLETED")
             except TimeoutError:
                 raise PoolClosed from None
             pending.update(itertools.islice(submitted, len(done)))
-            yield from (future.result() for future in done)
+            for future in done:
+                task = pending.pop(future)
+                try:
+                    yield future.result()
+                except self._distributed.KilledWorker:
+                    killed.append(task)
 
     def close(self) -> None:
         try:
