@@ -191,3 +191,22 @@ def test_what_openvx_runs_on_the_cpu_is_not_offloaded(run, tmp_path):
 def test_what_acuity_would_only_warn_of_is_a_fault_of_the_set_up(run, option, words):
     failure = run(f"acuity@6.57.1:{option}", corpus_case("act-relu")).failure
     assert (failure.status, words in failure.message) == (Status.BROKEN, True)
+
+
+@pytest.mark.parametrize("release", ["2.2.0", "2.5.0"])
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("op_target=cnov", "'cnov'"),
+        ("config=remove_wieght=true", "has no remove_wieght"),
+        ("chip=rk3599", "rk3599"),
+        ("quantized_method=chanel", "chanel"),
+    ],
+)
+def test_a_mistyped_rknn_option_is_a_fault_of_the_set_up(run, release, option, words):
+    failure = run(f"rknn@{release}:{option}", conv_case()).failure
+    assert (failure.status, words in failure.message) == (Status.BROKEN, True), failure.message
+
+
+def test_a_subgraph_without_the_node_of_op_target_does_not_end_the_comparison_of_layers(run):
+    assert not run("rknn@2.5.0:op_target=elsewhere", conv_case()).failure.transient

@@ -172,5 +172,5 @@ def _reported_failure(report: Mapping[str, Any] | None, stage: str, log: str) ->
     status, message = Status(report["status"]), report["message"]
     if status is Status.ERROR and (exhausted := _MACHINE_EXHAUSTED.search(f"{message}\n{log}")):
         status, message = Status.BROKEN, message if exhausted[0] in message else f"{message} ({exhausted[0]})"
-    transient = report.get("transient") or status is Status.BROKEN or _MAY_BE_THE_MACHINE.search(message)
+    transient = report.get("transient", status is Status.BROKEN) or _MAY_BE_THE_MACHINE.search(message)
     return Failure(status, stage, message, bool(transient))

@@ -28,6 +28,13 @@ class JobEnded(Exception):
         self.status = status
 
 
+class OptionDoesNotFit(JobEnded):
+    """An option names something that this model lacks. That is no outage: a subgraph often lacks what the whole has."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("broken", message)
+
+
 class NotPrepared(BaseException):
     """The driver wants the model in a form that its profile does not declare, so the job is sent again with it."""
 

@@ -15,7 +15,7 @@ from typing import Any, Dict, Iterator, List, Mapping, Optional
 from . import values
 from .clock import busy_clock
 from .files import write_folder
-from .job import Infer, Job, JobEnded, NotPrepared, Sample
+from .job import Infer, Job, JobEnded, NotPrepared, OptionDoesNotFit, Sample
 from .processes import resident_bytes
 from .races import least_usual
 
@@ -135,6 +135,8 @@ def ending_as_data(reply: Dict[str, Any]) -> Iterator[None]:
         yield
     except NotPrepared:
         reply["failure"] = {"status": "broken", "message": "the driver keeps asking for other forms of the model"}
+    except OptionDoesNotFit as misfit:
+        reply["failure"] = {"status": misfit.status, "message": str(misfit), "transient": False}
     except JobEnded as ended:
         reply["failure"] = {"status": ended.status, "message": str(ended)}
     except MemoryError:

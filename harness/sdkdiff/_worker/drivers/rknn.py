@@ -8,7 +8,7 @@ from typing import Any, Dict, Iterator
 
 import numpy as np
 
-from ..job import Infer, Job, Sample, is_quantised_op
+from ..job import Infer, Job, OptionDoesNotFit, Sample, is_quantised_op
 from ..messages import one_line
 from ..placement import place_nodes
 from . import _no_torch, _npu, _rknn_log
@@ -23,6 +23,8 @@ _REFUSAL = re.compile(
     r"not support|unsupport|only support|No Op registered|No opset import|Invalid \w+ '\w+', expect", re.IGNORECASE
 )
 _TRACEBACK = re.compile(r"\A.*^  File [^\n]*\n(?:    [^\n]*\n)*", re.DOTALL | re.MULTILINE)
+_VALID_KEYS = re.compile(r"Valid input is \[([^\]]*)\]")
+_NO_SUCH_TARGET = re.compile(r"Invalid key of .* in 'op_target'")
 _RULES_LOG = "rules.log"
 _LOG = "compiler.log"
 _WARNINGS_LOG = "warnings.log"
@@ -45,7 +47,7 @@ def compile(job: Job) -> str:
         with _reporting_failures(job), _npu.copying_errors_to(_WARNINGS_LOG):
             job.compiled = sdk = RKNN(verbose=True, verbose_file=_RULES_LOG)
             job.on_exit(sdk.release)
-            _check(job, "config", sdk.config(**_configuration(job)))
+            _configure(job, sdk)
             _check(job, "load_onnx", sdk.load_onnx(job.model_file()))
             _check(job, "build", sdk.build(do_quantization=quantises, dataset=_dataset(job) if quantises else None))
             if job.exports:
@@ -79,6 +81,20 @@ def load(job: Job, artefact: str) -> Infer:
         return {name: _npu.in_declared_type(array, declared[name]["dtype"]) for name, array in zip(names, outputs)}
 
     return infer
+
+
+def _configure(job: Job, sdk: Any) -> None:
+    """The SDK has not seen the model yet, so what it refuses here is the set-up."""
+    configuration = _configuration(job)
+    try:
+        code = sdk.config(**configuration)
+    except ValueError as error:
+        valid = _VALID_KEYS.search(str(error))
+        unknown = [key for key in configuration if valid and repr(key) not in valid.group(1)]
+        why = "this release has no " + ", ".join(unknown) if unknown else _reason(error)
+        job.give_up("RKNN.config does not take its options: " + why)
+    if code:
+        job.give_up("RKNN.config does not take its options: it returned {}".format(code))
 
 
 def _configuration(job: Job) -> Dict[str, Any]:
@@ -117,15 +133,21 @@ def _check(job: Job, call: str, code: int) -> None:
         job.fail("{} returned {}".format(call, code))
 
 
+def _reason(error: ValueError) -> str:
+    """Every exception arrives as a ValueError that holds the traceback of the first, perhaps several deep."""
+    return one_line(ValueError(_TRACEBACK.sub("", str(error))))
+
+
 @contextlib.contextmanager
 def _reporting_failures(job: Job) -> Iterator[None]:
-    """Every exception arrives as a ValueError that holds the traceback of the first, perhaps several deep."""
     start = len(_npu.read_log(_LOG)) if os.path.exists(_LOG) else 0
     try:
         with _no_torch.without_calling_torch(job), _npu.printing_to(_LOG, 1):
             yield
     except ValueError as error:
-        message = one_line(ValueError(_TRACEBACK.sub("", str(error))))
+        message = _reason(error)
+        if _NO_SUCH_TARGET.search(message):
+            raise OptionDoesNotFit("op_target names no node of the optimised graph: " + message) from None
         (job.refuse if _REFUSAL.search(message) else job.fail)(message)
     finally:
         sys.stderr.write(_rknn_log.without_noise(_npu.read_log(_LOG)[start:]))
