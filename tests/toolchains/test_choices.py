@@ -16,6 +16,7 @@ RELU = """
     ("name", "vary", "choices"),
     [
         ("rknn@2.5.0", [], ("target_platform=rk3588", "quantized_algorithm=normal", "onnxruntime 1.17.3")),
+        ("rknn@2.2.0:chip=rk3566,precision=float16", [], ("onnxruntime 1.16.0",)),
         ("rknn:chip=rk3576,precision=float16,python=mine", [], ()),
         ("rknn:python=mine", ["chip=rk3566,rk3576", "precision=float16,int8"], ("quantized_algorithm=normal",)),
         ("qnn@2.3.0", [], ("onnxruntime 1.24.4",)),
