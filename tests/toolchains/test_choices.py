@@ -23,7 +23,7 @@ RELU = """
         ("nncase", [], ("target=k230", "calibrate_method=Kld")),
         ("vela", [], ("accelerator_config=ethos-u55-256",)),
         ("acuity", [], ("target=VIP8000NANOSI_PLUS_PID0X9F",)),
-        ("tidl", [], ("calibration_iterations=5",)),
+        ("tidl", [], ("add_data_convert_ops=0", "calibration_iterations=5")),
         ("onnxruntime", [], ()),
     ],
 )

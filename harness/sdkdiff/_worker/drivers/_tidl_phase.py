@@ -11,6 +11,8 @@ from ..messages import one_line
 from . import _ort
 
 _PROVIDERS = {"compile": "TIDLCompilationProvider", "run": "TIDLExecutionProvider"}
+# TI's onnxruntime 1.23 otherwise refuses a model whose detection head is offloaded. Older ones ignore these keys.
+_CHECKS_OFF = ("session.disable_input_validation", "session.disable_output_validation")
 
 
 def main() -> None:
@@ -27,11 +29,14 @@ def main() -> None:
 
 def _perform(task: Dict[str, Any]) -> Dict[str, str]:
     providers: Dict[str, Any] = {_ort.CPU_PROVIDER: {}}
+    options = _ort.options_at(task["optimization"])
     if task["options"]:
         providers = {_PROVIDERS[task["stage"]]: task["options"], **providers}
+        for check in _CHECKS_OFF:
+            options.add_session_config_entry(check, "1")
     session = onnxruntime.InferenceSession(
         "model.onnx",
-        sess_options=_ort.options_at(task["optimization"]),
+        sess_options=options,
         providers=list(providers),
         provider_options=list(providers.values()),
     )

@@ -51,6 +51,8 @@ class Session:
         self.net = self.artifacts / "subgraph_0_tidl_net.bin"
         self.release = Path(self.given["tidl_tools_path"], "versions.txt").read_text().strip()
         self.check_protocol(provider_options)
+        for side in ("input", "output"):  # Users of TI's onnxruntime 1.23 report that it needs these.
+            assert sess_options.get_session_config_entry(f"session.disable_{side}_validation") == "1"
         ignored = {"tensor_bits"} if FAULT == "ignore_tensor_bits" else set()
         self.options = {**DEFAULTS, **{key: str(value) for key, value in self.given.items() if key in READ - ignored}}
         if FAULT == "segfault":
