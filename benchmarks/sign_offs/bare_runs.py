@@ -111,7 +111,7 @@ def _static(case: Path) -> Path:
 def _quantise_for_qualcomm(case: Path, folder: Path) -> None:
     """As onnxruntime's guide to the QNN provider does it."""
     from onnxruntime import quantization
-    from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
+    from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config, qnn_preprocess_model
 
     class Reader(quantization.CalibrationDataReader):
         samples = iter(load_samples(case / "calibration"))
@@ -120,5 +120,8 @@ def _quantise_for_qualcomm(case: Path, folder: Path) -> None:
             return next(self.samples, None)
 
     logging.disable(logging.WARNING)
-    quantization.quantize(_static(case), folder / "model.onnx", get_qnn_qdq_config(_static(case), Reader()))
+    model, fused = onnx.load(_static(case)), folder / "fused.onnx"
+    del model.metadata_props[:]  # The first step fails on any.
+    source = fused if qnn_preprocess_model(model, fused) else _static(case)
+    quantization.quantize(source, folder / "model.onnx", get_qnn_qdq_config(source, Reader()))
     logging.disable(logging.NOTSET)

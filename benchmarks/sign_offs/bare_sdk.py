@@ -45,9 +45,7 @@ def openvino(job: Job) -> Infer:
     sys.modules["openvino_telemetry"] = None
     import openvino as ov
 
-    compiled = ov.Core().compile_model(
-        job["model"], "CPU", {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": "1"}
-    )
+    compiled = ov.Core().compile_model(job["model"], "CPU", {"INFERENCE_NUM_THREADS": "1"})
     return lambda sample: list(compiled([sample[name] for name in job["inputs"]]).values())
 
 

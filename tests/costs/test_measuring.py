@@ -177,3 +177,11 @@ def test_estimates_of_latency_are_compared_only_for_the_same_placement(costs, tm
     assert (found.ratio(Cost.LATENCY), found.ratio(Cost.MEMORY)) == (ratio, 1)
     assert found.failure.startswith("latency is unknown") == (ratio is None)
     assert costs(*sides, [("latency", "off")]).failure == ""
+
+
+@pytest.mark.parametrize(("limit", "fails"), [("10%", True), ("off", False)])
+def test_a_limit_that_was_set_and_could_not_be_checked_is_no_pass(costs, priced, limit, fails):
+    simulator = priced("simulated = true")
+    for sides in (("v8.2", "v8.6"), (simulator, simulator), (priced(), f"{simulator}:cycles=5")):
+        found = costs(*sides, [("latency", limit)], costs=[Cost.LATENCY, Cost.SIZE])
+        assert found.failure.startswith("the limit on latency could not be checked") == fails

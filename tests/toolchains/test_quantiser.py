@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import onnx
 import pytest
 from onnxruntime.quantization.calibrate import MinMaxCalibrater
 from onnxruntime.quantization.onnx_model import ONNXModel
@@ -70,3 +71,13 @@ def test_a_model_that_the_preprocessing_fails_on_is_quantised_as_it_is(tmp_path)
     case = load_case("relu-clip-float64")
     model = static_model(case.model, case.inputs).copy()
     assert preprocessed(model, str(tmp_path)) is model
+
+
+def test_a_model_with_metadata_is_preprocessed(tmp_path):
+    model = model_from_text(
+        """g (float[1,8] x) => (float[1,8] y)
+        <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+            d = Div (x, root)  e = Erf (d)  a = Add (e, one)  m = Mul (x, a)  y = Mul (m, half) }"""
+    ).copy()
+    onnx.helper.set_model_props(model, {"task": "detect"})
+    assert [node.op_type for node in preprocessed(model, str(tmp_path)).graph.node] == ["Gelu"]

@@ -33,17 +33,17 @@ def measure(
 ) -> CostComparison:
     """For a case that both sides run. Call it while nothing else of sdkdiff's is running. Raises SetupError."""
     if is_recorded(a) or is_recorded(b):
-        return CostComparison(notes=("costs were not measured: recorded outputs have none",))
-    if a.emulated or b.emulated:
-        return CostComparison(notes=("costs were not measured: an emulation says nothing about the real SDK's",))
-    measurement = _Measurement(runner, a, b, with_few_samples(case), limits, cases_in_run)
-    try:
-        measurement.run(costs, most_trials)
-    except MeasuringFailed as error:
-        measurement.failure = str(error)
-    figures = tuple(measurement.figures[cost] for cost in Cost if cost in measurement.figures)
-    missing = [f"{', '.join(names)} not measured: {why}" for why, names in measurement.not_measured.items()]
-    return CostComparison(figures, (*measurement.notes, *missing), measurement.failure)
+        found = CostComparison(notes=("costs were not measured: recorded outputs have none",))
+    elif a.emulated or b.emulated:
+        found = CostComparison(notes=("costs were not measured: an emulation says nothing about the real SDK's",))
+    else:
+        found = _Measurement(runner, a, b, with_few_samples(case), limits, cases_in_run).compared(costs, most_trials)
+    # No SDK gives every cost, so only a limit that the user set shows that one is wanted.
+    wanted = [cost for cost in costs if limits.ratios.get(cost) and not found.figure(cost)]
+    if wanted and not found.failure:
+        why = "; ".join(found.notes)
+        return dataclasses.replace(found, failure=f"the limit on {' and '.join(wanted)} could not be checked ({why})")
+    return found
 
 
 def with_few_samples(case: Case) -> Case:
@@ -59,13 +59,22 @@ class _Measurement:
     ) -> None:
         self._runner, self._a, self._b, self._case = runner, a, b, case
         self._limits, self._cases_in_run = limits, cases_in_run
-        self.figures: dict[Cost, Figure] = {}
-        self.notes: list[str] = []
-        self.not_measured: dict[str, list[Cost]] = {}
+        self._figures: dict[Cost, Figure] = {}
+        self._notes: list[str] = []
+        self._not_measured: dict[str, list[Cost]] = {}
         """By the reason."""
-        self.failure = ""
+        self._failure = ""
 
-    def run(self, costs: Collection[Cost], most_trials: int) -> None:
+    def compared(self, costs: Collection[Cost], most_trials: int) -> CostComparison:
+        try:
+            self._run(costs, most_trials)
+        except MeasuringFailed as error:
+            self._failure = str(error)
+        figures = tuple(self._figures[cost] for cost in Cost if cost in self._figures)
+        missing = [f"{', '.join(names)} not measured: {why}" for why, names in self._not_measured.items()]
+        return CostComparison(figures, (*self._notes, *missing), self._failure)
+
+    def _run(self, costs: Collection[Cost], most_trials: int) -> None:
         deadline = time.monotonic() + self._runner.timeout
         unsettled: dict[Cost, list[Trial]] = {cost: [] for cost in costs}
         if Cost.SIZE in costs and self._compare_artefacts():
@@ -101,13 +110,13 @@ class _Measurement:
         standing = statistics.decide(trials, limit, self._cases_in_run, last=last) if limit else Standing.WITHIN
         if limit and source is Source.REPORTED and len(trials) == 1 and not last:
             standing = None  # A board's runs are not interleaved, so one trial may owe all to the moment.
-        self.figures[cost] = Figure(
+        self._figures[cost] = Figure(
             cost, found.a, found.b, a.unit, source, standing or Standing.UNRESOLVED, limit, found.noise, len(trials)
         )
         return standing is not None
 
     def _is_suspect(self, cost: Cost, trials: Sequence[Trial]) -> bool:
-        figure = self.figures.get(cost)
+        figure = self._figures.get(cost)
         if not figure or not figure.limit or figure.source is not Source.MEASURED:
             return False
         return statistics.is_suspect(trials, figure.limit)
@@ -115,7 +124,7 @@ class _Measurement:
     def _enter_exact(self, cost: Cost, a: Reading, b: float) -> None:
         limit = self._limits.allowed(cost, a.source, a.value)
         standing = Standing.WORSE if limit and b > limit * a.value else Standing.WITHIN
-        self.figures[cost] = Figure(cost, a.value, b, a.unit, a.source, standing, limit)
+        self._figures[cost] = Figure(cost, a.value, b, a.unit, a.source, standing, limit)
 
     def _compare_artefacts(self) -> bool:
         sizes = []
@@ -123,7 +132,7 @@ class _Measurement:
             artefact = self._runner.compile(side, self._case)
             if artefact.outcome.failure:
                 # Running needs no file, so a model that an SDK cannot save may be in good order.
-                self.notes.append(f"{side.label} saves no artefact: {artefact.outcome.failure.message}")
+                self._notes.append(f"{side.label} saves no artefact: {artefact.outcome.failure.message}")
             if not artefact.size:
                 return False
             sizes.append(artefact.size)
@@ -136,19 +145,19 @@ class _Measurement:
         if before and before.source is Source.REPORTED and not after:
             raise MeasuringFailed(f"{self._b.label} gave no {cost}, though A did")
         if lacking := next((process for process in processes if cost not in process.readings), None):
-            self.not_measured.setdefault(_why_not(lacking, cost), []).append(cost)
+            self._not_measured.setdefault(_why_not(lacking, cost), []).append(cost)
             return False
         if cost is Cost.LATENCY and _estimates_cover_other_nodes(processes[0], processes[-1]):
             why = "the compiler's estimate leaves out the CPU, and A and B leave different nodes to it"
             if self._limits.ratio(cost):
-                self.failure = f"latency is unknown: {why}"
+                self._failure = f"latency is unknown: {why}"
             else:
-                self.not_measured.setdefault(why, []).append(cost)
+                self._not_measured.setdefault(why, []).append(cost)
             return False
         kinds = {(item.readings[cost].unit, item.readings[cost].source is Source.ESTIMATED) for item in processes}
         if len(kinds) > 1:
             a, _, b = (f"{item.readings[cost].source} in {item.readings[cost].unit}" for item in processes)
-            self.notes.append(f"{cost} was not compared: A's is {a}, and B's is {b}")
+            self._notes.append(f"{cost} was not compared: A's is {a}, and B's is {b}")
         return len(kinds) == 1
 
     def _note_reserved_memory(self, processes: Sequence[Process]) -> None:
@@ -159,7 +168,7 @@ class _Measurement:
             a["reserved_bytes"] - a["memory_bytes"]
         ) > _RESERVED_WORTH_A_NOTE:
             before, after = (Unit.BYTES.text(side["reserved_bytes"]) for side in (a, b))
-            self.notes.append(
+            self._notes.append(
                 f"B reserves more memory than it touches: peak virtual memory {before} -> {after}. "
                 "That matters only on a device that limits address space or does not overcommit"
             )

@@ -9,6 +9,7 @@ from onnxruntime.quantization.execution_providers.qnn import qnn_preprocess_mode
 def preprocessed(model: onnx.ModelProto, folder: str) -> onnx.ModelProto:
     """As in the recipe, the model stays as it is if the step reports no change."""
     source, result = (os.path.join(folder, name) for name in ("source.onnx", "preprocessed.onnx"))
+    del model.metadata_props[:]  # The step raises a TypeError on any, and every Ultralytics export has some.
     onnx.save(model, source)
     try:
         if not qnn_preprocess_model(source, result):
