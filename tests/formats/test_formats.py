@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from sdkdiff._runs.known import KnownIssues, read_known_file
 from tests.runs.support import read_csv
 
 
@@ -23,10 +24,17 @@ def test_a_project_with_its_case_profile_and_known_issues(sdkdiff, stored, tmp_p
 @specimens("run")
 def test_a_run_folder_gives_the_tables_and_exit_code_that_it_had(sdkdiff, stored, tmp_path):
     done = sdkdiff("merge", stored / "run", "--out", "out")
-    assert done.returncode == {"1": 0, "2": 1}[stored.name], done.stderr
+    assert done.returncode == {"1": 0, "2": 1, "3": 1}[stored.name], done.stderr
     for path in (stored / "run").glob("*.csv"):
         then = read_csv(path)
         assert read_csv(tmp_path / "out" / path.name)[then.columns].equals(then)
+
+
+@specimens("known-issues.toml")
+def test_known_issues(stored):
+    path = stored / "known-issues.toml"
+    KnownIssues(path)
+    assert len(read_known_file(path).issue) == path.read_text().count("[[issue]]")
 
 
 @specimens("bundle.zip")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from sdkdiff._cases.case import LabelKind, Labels
+from sdkdiff._report.advice import cause_text
 from sdkdiff._report.content import Content
 from sdkdiff._report.html_page import html_page
 from sdkdiff._runs.accept import accept
@@ -76,6 +77,13 @@ def test_scores_that_are_worse_on_b_are_a_regression_however_right_the_whole_is(
     content, change = answer(checker, sdk(a), sdk(b), detector(pixels=250))
     assert (change.change, content.run.exit_code) == ("regressed", 1), change.detail
     assert content.tables.runs["cosine"].min() > 0.999
+
+
+def test_a_regression_beside_a_lost_part_is_not_put_down_to_that_part(checker):
+    content, _ = answer(checker, sdk(), sdk("rows=0:2,times=1.2"), detector())
+    cause = cause_text(content.run, *content.causes)
+    assert "more error than on A" in cause.heading
+    assert "It was wrong on A already, from a shared scale at head (Concat)." in cause.lines
 
 
 def test_other_ranges_are_no_regression_of_any_part(checker):

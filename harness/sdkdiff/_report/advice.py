@@ -33,6 +33,8 @@ def cause_text(run: Run, cause: Cause) -> CauseText:
     heading = f"{'Known' if known else 'New'}, in {about}: {cause.title}"
     others = f"Also in {first_and_more(cause.cases[1:], 3)}." if len(cause.cases) > 1 else ""
     evidence = [] if known else [f"{first.case.name}: {first.remark}", *filter(None, [others])]
+    if first.is_already_wrong and first.run.root_cause:
+        evidence.append(f"It was wrong on A already, from {first.run.root_cause.title}.")
     remedies = [f"{label}: {text}" for label, text in ways_round(first)]
     return CauseText(heading, evidence + remedies, next_commands(run, first)[0], known, first)
 

@@ -120,7 +120,7 @@ def _symptom(step: Step) -> str:
     run, kind = step.run, next((fault.kind for fault in step.run.faults), Worse.VALUES)
     if kind is not Worse.VALUES:
         return _IN_WORDS[kind]
-    if run.status.passing and run.verdict.lost:
+    if run.status.passing and run.verdict.lost and not step.is_already_wrong:
         return "a lost output"
     if run.status.passing or run.status is Status.BROKEN:
         return "more error than on A" if run.status.passing else "other outputs than A's"
