@@ -80,7 +80,8 @@ def test_scores_that_are_worse_on_b_are_a_regression_however_right_the_whole_is(
 
 
 def test_a_regression_beside_a_lost_part_is_not_put_down_to_that_part(checker):
-    content, _ = answer(checker, sdk(), sdk("rows=0:2,times=1.2"), detector())
+    requantised = detector("a = Identity (joined) b = Identity (a) c = Identity (b) y = Identity (c)")
+    content, _ = answer(checker, sdk(), sdk("widen=1.01"), requantised)
     cause = cause_text(content.run, *content.causes)
     assert "more error than on A" in cause.heading
     assert "It was wrong on A already, from a shared scale at head (Concat)." in cause.lines

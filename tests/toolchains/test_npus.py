@@ -158,6 +158,7 @@ def test_velas_usage_error_is_a_fault_of_the_set_up(run, release, option):
         ("compile_options=swapRB=true+mean=[1]", "never reads swapRB, mean"),
         ("ptq_options=use_mse_quant_w=true", "use_mse_quant_w"),
         ("compile_options=swapBR=true", "has no swapBR"),
+        ("compile_options=preprocess=true", "preprocess puts preprocessing inside"),
         ("ptq_options=calibrate_method=NoClip", "an option of its own"),
     ],
 )
@@ -200,6 +201,7 @@ def test_what_acuity_would_only_warn_of_is_a_fault_of_the_set_up(run, option, wo
         ("op_target=cnov", "'cnov'"),
         ("config=remove_wieght=true", "has no remove_wieght"),
         ("chip=rk3599", "rk3599"),
+        ("config=std_values=[[255%2C255%2C255]]", "std_values puts preprocessing inside"),
         ("quantized_method=chanel", "chanel"),
     ],
 )

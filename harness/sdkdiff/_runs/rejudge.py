@@ -55,8 +55,8 @@ class StoredOutcomes:
 
     def carried_over(self, run: Run, destination: Path) -> Run:
         """The new run, with the earlier one's costs and every outcome that it kept: it may be about to replace it."""
-        stopped = run.header.stopped or self._earlier.stopped
-        header = dataclasses.replace(run.header, cost_limits=self._earlier.cost_limits, stopped=stopped)
+        earlier, stopped = self._earlier, run.header.stopped or self._earlier.stopped
+        header = dataclasses.replace(run.header, sides=earlier.sides, cost_limits=earlier.cost_limits, stopped=stopped)
         return Run(header, [self._with_kept(case, destination) for case in run.cases])
 
     def _with_kept(self, case: CaseRecord, destination: Path) -> CaseRecord:

@@ -65,6 +65,14 @@ def read_log(path: str) -> str:
         return file.read()
 
 
+def refuse_preprocessing(job: Job, key: str) -> None:
+    """The reference would not do it, so a healthy build would look like a fault of the SDK."""
+    job.give_up(
+        "{} puts preprocessing inside the compiled model, which cannot be tested. Leave it out, "
+        "and give samples as the float model takes them: for pictures, with --mean and --scale".format(key)
+    )
+
+
 def keyword_arguments(job: Job, option: str) -> Dict[str, Any]:
     """A list option's `key=value` items, with the values read as Python where they are: True, 3 or 0.98."""
     arguments: Dict[str, Any] = job.key_values(option)

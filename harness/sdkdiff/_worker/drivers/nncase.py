@@ -36,6 +36,8 @@ def compile(job: Job) -> str:
     ptq = _ptq_options(job)
     options = {"target": job.options["target"], "dump_ir": bool(job.options["dump_ir"]), "dump_dir": _DUMP}
     options.update(dump_asm=False, **_npu.keyword_arguments(job, "compile_options"))
+    if options.get("preprocess"):
+        _npu.refuse_preprocessing(job, "preprocess")
     calibration = [[np.array(sample[name]) for sample in job.calibration] for name in job.input_names]
     kmodel = _compiled(job, options, ptq, calibration if ptq else [])
     with open(os.path.join(job.artefact_folder, _KMODEL), "wb") as file:

@@ -25,6 +25,8 @@ _REFUSAL = re.compile(
 _TRACEBACK = re.compile(r"\A.*^  File [^\n]*\n(?:    [^\n]*\n)*", re.DOTALL | re.MULTILINE)
 _VALID_KEYS = re.compile(r"Valid input is \[([^\]]*)\]")
 _NO_SUCH_TARGET = re.compile(r"Invalid key of .* in 'op_target'")
+_NUMBER = re.compile(r"\d*\.?\d+")
+_NORMALISING = {"mean_values": 0, "std_values": 1}
 _RULES_LOG = "rules.log"
 _LOG = "compiler.log"
 _WARNINGS_LOG = "warnings.log"
@@ -104,7 +106,11 @@ def _configuration(job: Job) -> Dict[str, Any]:
     if job.options.get("op_target"):
         first_output = {node[key]: node["outputs"][0] for node in job.nodes for key in ("name", "label")}
         configuration["op_target"] = {first_output.get(item, item): "cpu" for item in job.options["op_target"]}
-    return {**configuration, **_npu.keyword_arguments(job, "config")}
+    others = _npu.keyword_arguments(job, "config")
+    for key, neutral in _NORMALISING.items():
+        if any(float(number) != neutral for number in _NUMBER.findall(str(others.get(key)))):
+            _npu.refuse_preprocessing(job, key)
+    return {**configuration, **others}
 
 
 def _dataset(job: Job) -> str:
