@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from sdkdiff._cases.case import LabelKind, Labels
-from sdkdiff._report.advice import cause_text
 from sdkdiff._report.content import Content
 from sdkdiff._report.html_page import html_page
 from sdkdiff._runs.accept import accept
@@ -27,6 +26,15 @@ def sdk(options=""):
 def answer(checker, a, b, case, **rules):
     content = Content(Tables(run_of(checker, [a, b], case, **rules)))
     return content, content.tables.changes.iloc[0]
+
+
+def picture_detector(pixels):
+    graph = """net (float[1,3,32,32] x) => (float[1,6,16] y) {
+        b = Conv <strides = [8, 8]> (x, wb) u = Sigmoid (b) boxes = Mul (u, pixels)
+        c = Conv <strides = [8, 8]> (x, wc) scores = Sigmoid (c)
+        [head] joined = Concat <axis = 1> (boxes, scores) y = Reshape (joined, shape) }"""
+    weights = {"wb": normal(4, 3, 8, 8, scale=0.05), "wc": normal(2, 3, 8, 8, seed=1, scale=0.1)}
+    return case_of(model_from_text(graph, pixels=np.float32(pixels), shape=np.int64([1, 6, 16]), **weights), 1)
 
 
 def test_a_shared_scale_is_named_and_the_sdk_is_not_blamed(checker):
@@ -80,9 +88,9 @@ def test_scores_that_are_worse_on_b_are_a_regression_however_right_the_whole_is(
 
 
 def test_a_regression_beside_a_lost_part_is_not_put_down_to_that_part(checker):
-    requantised = detector("a = Identity (joined) b = Identity (a) c = Identity (b) y = Identity (c)")
-    content, _ = answer(checker, sdk(), sdk("widen=1.01"), requantised)
-    cause = cause_text(content.run, *content.causes)
+    # A's boxes lie on the steps of every later node, and B's are rounded four times over.
+    content, _ = answer(checker, sdk(), sdk("widen=1.01"), picture_detector(pixels=320))
+    (cause,) = content.cause_texts(2)
     assert "more error than on A" in cause.heading
     assert "It was wrong on A already, from a shared scale at head (Concat)." in cause.lines
 
@@ -156,12 +164,7 @@ def test_a_lost_part_that_was_accepted_excuses_nothing_else(checker, tmp_path):
 
 
 def test_the_page_draws_the_boxes_of_float_a_and_b(checker):
-    graph = """net (float[1,3,32,32] x) => (float[1,6,16] y) {
-        b = Conv <strides = [8, 8]> (x, wb) u = Sigmoid (b) boxes = Mul (u, pixels)
-        c = Conv <strides = [8, 8]> (x, wc) scores = Sigmoid (c)
-        joined = Concat <axis = 1> (boxes, scores) y = Reshape (joined, shape) }"""
-    weights = {"wb": normal(4, 3, 8, 8, scale=0.05), "wc": normal(2, 3, 8, 8, seed=1, scale=0.1)}
-    case = case_of(model_from_text(graph, pixels=np.float32(30), shape=np.int64([1, 6, 16]), **weights), 1)
+    case = picture_detector(pixels=30)
     content, _ = answer(checker, sdk("precision=float32"), sdk("precision=float32,rows=4:6,times=0"), case)
     pictures = re.findall(r'class=\\"scene\\".*?<\\/svg>', html_page(content))
     float_boxes, on_a, on_b = (picture.count('class=\\"box\\"') for picture in pictures)

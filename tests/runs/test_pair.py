@@ -10,8 +10,8 @@ import pytest
 
 from sdkdiff._cases.case import Tolerance
 from sdkdiff._check.pair import CaseRuns
-from sdkdiff._check.worse import worse_layers
-from sdkdiff._core.numerics import Precision
+from sdkdiff._check.worse import Extent, growth, worse_layers
+from sdkdiff._core.numerics import NumberFormat, Precision
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.work import work_of_nodes
@@ -19,7 +19,7 @@ from sdkdiff._report.content import Content
 from sdkdiff._report.junit import junit_xml
 from sdkdiff._runs.tables import Tables
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from sdkdiff._verdict.error_size import ErrorSize
+from sdkdiff._verdict.error_size import ErrorSize, error_size
 from sdkdiff._verdict.layers import Layers, Subgraph
 from tests.helpers import case_of, model_from_text, normal
 from tests.runs.support import deep_model, run_of, scripted, two_node_model
@@ -264,3 +264,10 @@ def test_an_average_excuses_a_bias_and_not_any_error(error, widening, worse):
         return Layers(subgraphs=(Subgraph(("conv", "pool"), errors, formats, averages=True, bias_widening=widening),))
 
     assert bool(worse_layers(layers(0.01), layers(error))) is worse
+
+
+@pytest.mark.parametrize(("values", "is_worse"), [(1, False), (50, True)])
+def test_the_noise_of_a_layers_only_value_is_no_gain(values, is_worse):
+    right = [np.linspace(9, 10, values, dtype=np.float32)]
+    before, after = (error_size([right[0] * gain], right, NumberFormat.INT8) for gain in (1, 1.03))
+    assert bool(growth("flag", before, after, Extent(1, 1.0, cut_out=True))) == is_worse

@@ -45,6 +45,9 @@ _MOVING_TOGETHER = 4
 _LEAST_GAIN = 0.025
 """Rounding is as often up as down, so it hardly scales a layer's output. This is half of a fault of 5%."""
 
+_FEWEST_FOR_A_GAIN = 3
+"""All the noise of a lone value looks like a gain, and A's may be hidden: at the end of its range it is clipped."""
+
 _GAIN_FROM_NOISE = 0.3
 """As a share of A's error. Rounded weights are few, and a part of their error does line up with the output."""
 
@@ -312,7 +315,8 @@ class Growth:
 def growth(name: str, before: ErrorSize, after: ErrorSize, extent: Extent) -> Growth | None:
     """For two runs that are both within their budgets, so that both errors may be mere noise."""
     is_one_layer, was_exact = extent.nodes == 1, _is_exact(before)
-    if is_one_layer and (scaled := _wrong_gain(name, before, after)):
+    shows_a_gain = not extent.cut_out or after.signal_count >= _FEWEST_FOR_A_GAIN
+    if is_one_layer and shows_a_gain and (scaled := _wrong_gain(name, before, after)):
         return scaled
     if was_exact and extent.cut_out:
         return None
