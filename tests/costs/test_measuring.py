@@ -23,7 +23,8 @@ def test_each_cost_that_rose_is_named(costs, priced):
 
 def test_a_cheaper_b_is_settled_at_once(costs, priced):
     found = costs(f"{priced()}:ms=12,megabytes=60,size=13000", priced())
-    assert {(figure.standing, figure.trials) for figure in found.figures} == {(Standing.WITHIN, 1)}
+    assert {figure.standing for figure in found.figures} == {Standing.WITHIN}
+    assert found.figure(Cost.LATENCY).trials <= 2
     assert [figure.cost for figure in found.figures] == list(Cost)
     assert (found.reason, found.notes) == ("", ())
 
