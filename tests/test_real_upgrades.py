@@ -67,9 +67,9 @@ def test_float_noise_of_openvino_is_no_alarm(upgrade, variant):
     assert (found.status_a, found.status_b, found.exit_code) == ("pass", "pass", 0)
 
 
-def test_a_network_that_hardly_reaches_the_dsp_fails_strict(upgrade):
+def test_a_network_that_hardly_reaches_the_dsp_is_not_compared(upgrade):
     sides = [f"qnn@{release}:precision=float16" for release in ("2.3.0", "2.7.0")]
-    assert upgrade(*sides, real_models.silero_case("silero_vad"), "--strict").exit_code == 2
+    assert upgrade(*sides, real_models.silero_case("silero_vad")).exit_code == 2
 
 
 def test_a_lone_tflite_file_is_judged_on_litert(upgrade):

@@ -87,9 +87,9 @@ def test_a_failure_while_measuring_is_never_a_pass(priced, model):
 
 
 @pytest.mark.slow
-def test_strict_fails_when_no_cost_can_be_measured(model):
+def test_it_cannot_tell_when_no_cost_can_be_measured(model):
     sides = "v8.6:tensor_bits=32", "v9.1:tensor_bits=32"
-    found = api.compare(*sides, cases=model, jobs=1, measure=True, strict=True)
+    found = api.compare(*sides, cases=model, jobs=1, measure=True)
     assert (found.exit_code, len(found.costs)) == (2, 0)
 
 

@@ -1,6 +1,7 @@
 """Models that are wrong on both sides, parts that get worse, and evidence that is missing."""
 
 import dataclasses
+import json
 import re
 from pathlib import Path
 
@@ -169,6 +170,13 @@ def test_the_page_draws_the_boxes_of_float_a_and_b(checker):
     pictures = re.findall(r'class=\\"scene\\".*?<\\/svg>', html_page(content))
     float_boxes, on_a, on_b = (picture.count('class=\\"box\\"') for picture in pictures)
     assert (float_boxes > 0, on_a, on_b, "nothing found" in pictures[2]) == (True, float_boxes, 0, True)
+
+
+def test_the_page_draws_the_error_of_the_part_that_is_lost(sdkdiff, tmp_path):
+    save_model(detector().model, tmp_path / "net.onnx")
+    sdkdiff("compare", sdk(), sdk(), "--cases", "net.onnx", "--out", "out")
+    (detail,) = json.loads((tmp_path / "out/results.jsonl").read_text())["details"]
+    assert [error > 0 for error in detail["by_channel"]] == [False] * 4 + [True] * 3
 
 
 def test_every_command_gives_the_same_answer(sdkdiff, tmp_path):

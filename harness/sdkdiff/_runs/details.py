@@ -22,6 +22,7 @@ from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import Detail, RunRecord
 from sdkdiff._runs.steps import Step
 from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._verdict.parts import find_parts
 from sdkdiff._verdict.statistics import distance
 
 _LOG = logging.getLogger(__name__)
@@ -67,22 +68,27 @@ class DetailWork:
         return self.position, detail
 
     def _with_values(self, detail: Detail, checker: Checker, case: Case) -> Detail:
-        name = self.run.verdict.output or case.model.output_names[0]
-        pairs = [
-            (got[name].reshape(want[name].shape), want[name])
-            for got, want in zip(self.outcome.outputs, checker.reference.outputs(case), strict=False)
+        verdict, right = self.run.verdict, checker.reference.outputs(case)
+        lost = {part: it.output for part, it in verdict.lost.items() if it.output and verdict.status.passing}
+        name = next(iter(lost.values()), verdict.output or case.model.output_names[0])
+        # The ordinary noise of boxes is larger than the whole of the scores that are lost beside them.
+        parts = [it for it in find_parts(case, right, checker.reference)[name] if it.name in lost] if lost else []
+        masks = [np.any(each, axis=0) for each in zip(*(part.masks for part in parts), strict=True)]
+        samples = [
+            (got[name].reshape(want[name].shape), want[name], masks[number] if masks else True)
+            for number, (got, want) in enumerate(zip(self.outcome.outputs, right, strict=False))
             if name in got and name in want and 0 < got[name].size == want[name].size
             if got[name].dtype.kind not in "OUS" and want[name].dtype.kind not in "OUS"
         ]
-        if not pairs:
+        if not samples:
             return detail
-        actual, expected = max(pairs, key=lambda pair: _absolute_error(*pair).max())
-        error = _absolute_error(actual, expected)
+        actual, expected, matters = max(samples, key=lambda sample: _absolute_error(*sample).max())
+        error = _absolute_error(actual, expected, matters)
         start = max(0, min(int(error.argmax()) - _VALUES_SHOWN // 2, error.size - _VALUES_SHOWN))
         planes = _as_planes(error)
         return dataclasses.replace(
             detail,
-            pattern=describe_error(actual, expected),
+            pattern="" if masks else describe_error(actual, expected),
             shape=expected.shape,
             start=start,
             expected=_rounded(expected.ravel()[start : start + _VALUES_SHOWN]),
@@ -113,8 +119,8 @@ def _by_layer(
     return tuple((node, error) for node, error in layers[:: math.ceil(len(layers) / _MOST_LAYERS) or 1])
 
 
-def _absolute_error(actual: Array, expected: Array) -> Array:
-    return distance(actual.astype(np.float64), expected.astype(np.float64))
+def _absolute_error(actual: Array, expected: Array, matters: Array | bool) -> Array:
+    return np.where(matters, distance(actual.astype(np.float64), expected.astype(np.float64)), 0.0)
 
 
 def _as_planes(error: Array) -> Array:
