@@ -99,7 +99,7 @@ def test_t5_a_bad_conversion_is_blamed_on_the_model(check, runtime):
 )
 def test_without_errata_the_whole_corpus_passes(checker, name):
     toolchain = parse_toolchain(f"{name},errata=off")
-    statuses = {ref.name: check(checker, toolchain, ref.load(), confirm=False).status for ref in find_cases([])}
+    statuses = {ref.name: helpers.check(checker, toolchain, ref.load(), confirm=False).status for ref in find_cases([])}
     refused = {"t4-user-defined-layer"} if name.startswith("snpe") else set()
     assert {case for case, status in statuses.items() if not status.passing} == BUILT_TO_FAIL | refused
 

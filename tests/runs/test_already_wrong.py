@@ -194,6 +194,7 @@ def test_every_command_gives_the_same_answer(sdkdiff, tmp_path):
         )
         assert read_csv(tmp_path / command[0] / "changes.csv")["nodes"].tolist() == ["head"]
     explained = sdkdiff("explain", *sides, "net.onnx", "--try", "in_float=head").stdout
+    assert (re.search(r"as given +lost", explained) is not None, "regressed" in explained) == (True, False)
     assert re.search(
         r"Blame +the precision: a shared scale\n +Nodes +head \(Concat\).*in_float=head", explained, re.DOTALL
     )

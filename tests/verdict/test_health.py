@@ -159,3 +159,20 @@ def test_the_budget_covers_the_shortcut_that_a_model_permits_and_no_more(checker
     runs = [(permitting, outputs), (exact, outputs), (permitting, off)]
     statuses = [checker.judge.judge(case, outcome_of(own)).status for case, own in runs]
     assert statuses == [Status.PASS, Status.MISMATCH, Status.MISMATCH]
+
+
+@pytest.mark.parametrize(("flipped", "is_lost"), [([0], False), ([0, 1], True)])
+def test_one_decision_that_flips_among_others_loses_nothing(checker, flipped, is_lost):
+    case = case_of(model_from_text("g (float[2,2] x) => (float[2,2] y) { y = Softmax (x) }"))
+    case = dataclasses.replace(case, inputs=({"x": np.float32([[4, 0], [5, 0]])},))
+    assert bool(lost(checker, case, changing(flipped, lambda rows: rows[:, ::-1]))) == is_lost
+
+
+def test_a_row_of_a_mask_that_goes_as_other_edges_do_is_not_lost(checker):
+    logits = np.full((1, 1, 40, 40), -30, np.float32)
+    logits[..., 5:35, 5:35] = 30
+    case = case_of(model_from_text("g (float[1,1,40,40] x) => (float[1,1,40,40] y) { y = Sigmoid (x) }"))
+    case = dataclasses.replace(case, inputs=({"x": logits},))
+    row, piece = (changing(where, np.zeros_like) for where in (np.s_[..., 5, :], np.s_[..., 34, 5:12]))
+    assert lost(checker, case, row) == ["y[:, :, 5]"]
+    assert lost(checker, case, lambda y: piece(row(y))) == []

@@ -17,6 +17,8 @@ from sdkdiff._core.status import Change, Status, Worse
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.verdict import Symptom
 
+LOST = "lost"
+
 
 @dataclass(frozen=True)
 class Observation:
@@ -73,7 +75,7 @@ class Observation:
         if self.worse:
             return f"{Change.REGRESSED} ({'+'.join(self.worse)})"
         if self.b.status.passing and self.b.verdict.lost:
-            return "lost"
+            return LOST
         return Change.DRIFTED if self.change is Change.DRIFTED else self.b.status
 
     @property

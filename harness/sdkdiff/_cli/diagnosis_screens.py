@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from rich.console import Console
 
+from sdkdiff._check.observation import LOST
 from sdkdiff._cli.repair_screen import repair_answers
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose.bisect import Bisection
@@ -159,19 +160,21 @@ def _share(error: float | None) -> str:
 
 
 def _trial_table(found: Explanation) -> TextTable:
-    with_a = found.a is not None
+    # A model that is lost passes on both sides, so A's status would say nothing.
+    is_lost = found.headline == LOST
+    with_a, unmended = found.a is not None and not is_lost, LOST if is_lost else "regressed"
     rows = [
         [
             "*" * (found.best_trial is not None and trial.changes == found.best_trial.changes),
             trial.knob,
             shorten(_options(trial), _WIDEST_OPTIONS),
             *[trial.status_a or "-"] * with_a,
-            "regressed" if trial.status.passing and not trial.works_around else trial.status,
+            unmended if trial.status.passing and not trial.works_around else trial.status,
             "-" if trial.offloaded is None else f"{trial.offloaded:.0%}",
         ]
         for trial in found.trials
     ]
-    sides = [side.base for side in (found.a, found.b) if side]
+    sides = [side.base for side in (found.a if with_a else None, found.b) if side]
     headings = ["", "change", "options", *(["A", "B"] if len(set(sides)) < len(sides) else sides), "offloaded"]
     if not any(trial.offloaded for trial in found.trials):
         headings, rows = headings[:-1], [row[:-1] for row in rows]

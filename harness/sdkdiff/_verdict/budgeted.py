@@ -16,8 +16,8 @@ from sdkdiff._verdict.verdict import Symptom
 
 _SLICE_MARGIN = 2.0
 """Wider than MARGIN, since each of a network's thousands of channels is a chance of a false alarm."""
-_SAMPLE_MARGIN = 4.0
-"""Wider again, since one sample's largest error may hang on a single rounding."""
+_SAMPLE_MARGIN = 8.0
+"""A correct quantiser with slightly narrower ranges clips a few samples, one of 900 by 5.4 times its noise."""
 
 _VALUE_MARGIN = 8.0
 """Wider again, for millions of values. Of 1,150 healthy runs, the worst value was at 2.4 times its own noise."""

@@ -123,9 +123,10 @@ def _of_part(
     is_coarse = kind == "f" and is_rounded and step * _FEWEST_LEVELS > (1.0 if part.squashed else span)
     if not (is_coarse or largest > least):
         return Damage(0.0)
-    if not (is_coarse or size >= LOST):
+    collapsed = collapse(got)
+    if not (is_coarse or (size >= LOST and (collapsed or not (part.squashed and _is_one_flip(got, want))))):
         return Damage(size, output=output)
-    if collapsed := collapse(got):
+    if collapsed:
         how = f"is {collapsed}"
     elif is_coarse:
         how = f"moves in steps of {step:.3g}, and its range is {1.0 if part.squashed else span:.3g}"
@@ -134,23 +135,39 @@ def _of_part(
     return Damage(max(size, LOST), how, bool(collapsed), output)
 
 
+def _is_one_flip(got: Sequence[Array], want: Sequence[Array]) -> bool:
+    """Of a few decisions, one went the other way and another did not. Ordinary rounding does that now and then."""
+    right = flat(want)
+    if right.dtype.kind != "f":
+        return False
+    is_sure, is_far = right > 0.5, ~(np.abs(flat(got) - right) <= _LEAST_ERROR[Squashed.SCORES])
+    return bool(0 < is_far.sum() < _FEWEST_CHANGED and (is_sure & is_far).sum() <= 1 <= (is_sure & ~is_far).sum())
+
+
 def _dead_slices(output: str, part: Part, got: Sequence[Array], want: Sequence[Array]) -> Health:
     """Rows or channels that never move where they should move far, as one class of many may be in no average."""
     shape, size = want[0].shape, sum(array.size for array in want)
     if want[0].dtype.kind != "f" or any(array.shape != shape for array in want) or not size:
         return {}
+    got = [array.reshape(shape) for array in got]
     for axis in (axis for axis, length in enumerate(shape) if 1 < length <= size // _FEWEST_VALUES_TO_VARY):
-        low, high = _ends([array.reshape(shape) for array in got], axis)
-        dead = low == high
+        floor, ceiling = _ends(got, axis)
+        dead = floor == ceiling
         if part.masks:
             dead &= _ends(part.masks[:1], axis)[0]
-        if dead.any():
-            low, high = _ends(want, axis)
-            span = 1.0 if part.squashed else max(float(np.ptp(each)) for each in part.of(want))
-            with np.errstate(invalid="ignore"):
-                lost = np.flatnonzero(dead & (high - low > _MOVES_FAR * span) & (low > _MASKED))[:_MOST_SLICES]
-            if lost.size:
-                return {f"{output}[{':, ' * axis}{at}]": Damage(1.0, "is constant", True, output) for at in lost}
+        if not dead.any():
+            continue
+        low, high = _ends(want, axis)
+        far = _MOVES_FAR * (1.0 if part.squashed else max(float(np.ptp(each)) for each in part.of(want)))
+        with np.errstate(invalid="ignore"):
+            lost = np.flatnonzero(dead & (high - low > far) & (low > _MASKED))[:_MOST_SLICES]
+        if not lost.size:
+            continue
+        # The edge of a mask comes and goes with any rounding, and then it does so in the living slices too.
+        fell = [(ours == floor[lost[0]]) & (np.abs(right - ours) > far) for ours, right in zip(got, want, strict=True)]
+        living = np.expand_dims(~dead, tuple(other for other in range(len(shape)) if other != axis))
+        if not any(each.any() for each in part.of([each & living for each in fell])):
+            return {f"{output}[{':, ' * axis}{at}]": Damage(1.0, "is constant", True, output) for at in lost}
     return {}
 
 
