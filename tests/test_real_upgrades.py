@@ -78,7 +78,6 @@ def test_a_lone_tflite_file_is_judged_on_litert(upgrade):
 
 
 def test_vela_estimates_its_cycles_and_passes_no_value(upgrade):
-    found = upgrade(
-        "vela@3.10.0", "vela@5.2.0", real_models.wake_word_tflite(), "--measure", "--cost-limit=latency=10%"
-    )
+    sides = [f"vela@{release}:chip=ethos-u55-128" for release in ("3.10.0", "5.2.0")]
+    found = upgrade(*sides, real_models.wake_word_tflite(), "--measure", "--cost-limit=latency=10%")
     assert (found.status_b, found.worse, found.exit_code) == ("inconclusive", "latency", 1)
