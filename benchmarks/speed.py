@@ -22,6 +22,7 @@ from sdkdiff._toolchains.runner import Runner
 from sdkdiff._toolchains.toolchain import parse_toolchain
 
 A, B = "onnxruntime@1.20.1", "onnxruntime@1.22.1"
+NEWEST = "onnxruntime@1.32.0"
 LOOPS = Path(__file__).with_name("speed_loops.py")
 _TIMED = LOOPS.with_name("timed.py")
 _REPEATS = 3
@@ -33,7 +34,7 @@ class Cost:
     seconds: float
     cpu_seconds: float
     peak_megabytes: float
-    """Of the largest single process."""
+    """Of all its processes together."""
 
 
 def cost_of(*command: object, home: Path | None = None, source: Path | None = None) -> Cost:
@@ -60,9 +61,8 @@ def compare(scratch: Path, home: Path, *arguments: object, source: Path | None =
     return cost_of(sys.executable, "-m", "sdkdiff", "compare", *arguments, *flags, home=home, source=source)
 
 
-def pythons() -> list[Path]:
-    """Those of A and B."""
-    return [environment.python for name in (A, B) if (environment := Environment.of(parse_toolchain(name).profile))]
+def pythons(names: Sequence[str] = (A, B)) -> list[Path]:
+    return [environment.python for name in names if (environment := Environment.of(parse_toolchain(name).profile))]
 
 
 def first_release(scratch: Path) -> Path | None:
@@ -171,12 +171,31 @@ def heavy_case(folder: Path) -> None:
     save_case(folder, nodes, weights, random.standard_normal((1, width), np.float32), 2)
 
 
+def external_data(scratch: Path) -> Iterator[str]:
+    """Twelve matrices of 256 MB, in one file beside the model."""
+    random, width, layers, case = np.random.default_rng(0), 8192, 12, scratch / "huge"
+    nodes = [helper.make_node("MatMul", [f"t{at}" if at else "x", f"w{at}"], [f"t{at + 1}"]) for at in range(layers)]
+    save_case(case, nodes, {}, random.standard_normal((1, width), np.float32), 2)
+    model = onnx.load(case / "model.onnx")
+    with (case / "model.onnx.data").open("wb") as file:
+        for at in range(layers):
+            tensor = model.graph.initializer.add(name=f"w{at}", data_type=onnx.TensorProto.FLOAT, dims=[width] * 2)
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            for key, value in {"location": "model.onnx.data", "offset": file.tell(), "length": 4 * width**2}.items():
+                tensor.external_data.add(key=key, value=str(value))
+            (random.standard_normal((width, width), np.float32) / np.float32(width**0.5)).tofile(file)
+        megabytes = file.tell() / 2**20
+    (case / "model.onnx").write_bytes(model.SerializeToString())
+    cost = compare(scratch, empty_home(scratch), B, NEWEST, "--cases", case)
+    yield f"{megabytes:.0f} MB of external data: {cost.peak_megabytes / megabytes:.2f} x that, in {cost.seconds:.0f} s"
+
+
 def big_models(scratch: Path) -> Iterator[str]:
     heavy_case(scratch / "heavy")
     megabytes = (scratch / "heavy" / "model.onnx").stat().st_size / 2**20
     for a, b in ((A, B), ("v9.2:tensor_bits=16,add_data_ops=1", "v9.2:tensor_bits=8,add_data_ops=1")):
         peak = compare(scratch, empty_home(scratch), a, b, "--cases", scratch / "heavy").peak_megabytes
-        yield f"{megabytes:.0f} MB, {a} against {b}: {peak / megabytes:.1f} x that in the largest process (goal 4)"
+        yield f"{megabytes:.0f} MB, {a} against {b}: {peak / megabytes:.1f} x that"
     operators = ["Add", "Tanh"]
     nodes = [
         helper.make_node(operators[at % 2], [f"t{at}" if at else "x", "x"][: 2 - at % 2], [f"t{at + 1}"])
@@ -195,7 +214,7 @@ def run_parts(description: str | None, *each: Callable[[Path], Iterator[str]]) -
     chosen = parser.parse_args().only or parts
     compile_bytecode(PACKAGE_DIR)
     with Runner() as runner:
-        for name in (A, B):
+        for name in (A, B, NEWEST):
             runner.prepare(parse_toolchain(name))
     print(f"{cpu_description()}, {os.cpu_count()} cores")
     for name in chosen:
@@ -205,4 +224,4 @@ def run_parts(description: str | None, *each: Callable[[Path], Iterator[str]]) -
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, many_models, unchanged_night, corpus, scaling, big_models)
+    run_parts(__doc__, many_models, unchanged_night, corpus, scaling, big_models, external_data)

@@ -16,7 +16,8 @@ def bare(cases: list[Path], level: str) -> None:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     for case in cases:
         session = onnxruntime.InferenceSession(str(case / "model.onnx"), options, providers=["CPUExecutionProvider"])
-        session.run(None, {"x": np.load(case / "inputs" / "0.npy")})
+        for path in (case / "inputs").iterdir():
+            session.run(None, dict(np.load(path)) if path.suffix == ".npz" else {"x": np.load(path)})
 
 
 def pictures(files: list[Path], model: str) -> None:

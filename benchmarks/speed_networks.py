@@ -13,7 +13,21 @@ from onnx import helper
 from PIL import Image
 
 from benchmarks import real_models
-from benchmarks.speed import LOOPS, A, B, Cost, cost_of, empty_home, first_release, pythons, run_parts, save_case
+from benchmarks.sign_offs import hub_cases
+from benchmarks.sign_offs.samples import load_samples
+from benchmarks.speed import (
+    LOOPS,
+    NEWEST,
+    A,
+    B,
+    Cost,
+    cost_of,
+    empty_home,
+    first_release,
+    pythons,
+    run_parts,
+    save_case,
+)
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._toolchains.toolchain import parse_toolchain
 
@@ -63,6 +77,27 @@ def quantised(scratch: Path) -> Iterator[str]:
         (least, _), (ratio, seconds), (most, _) = sorted(one_round(change) for _ in range(3))
         yield f"ResNet-18 at int8, {outputs} outputs: {seconds:.1f} CPU-seconds"
         yield f"  {ratio:.2f} x the two bare SDK runs ({least:.2f} to {most:.2f}; goal {goal})"
+
+
+def whisper(scratch: Path) -> Iterator[str]:
+    for file in ("encoder_model_quantized", "encoder_model"):
+        yield from _beside_bare_runs(scratch, f"Whisper-tiny's {file}", hub_cases.whole_whisper_encoder_case(file))
+
+
+def language_model(scratch: Path) -> Iterator[str]:
+    """The last two of the six samples are the first two prompts backwards."""
+    case = Path(shutil.copytree(hub_cases.smollm_case(), scratch / "smollm"))
+    for number, sample in enumerate(load_samples(case / "inputs")[:2], start=4):
+        np.savez(case / "inputs" / f"{number}.npz", **{**sample, "input_ids": sample["input_ids"][:, ::-1]})
+    yield from _beside_bare_runs(scratch, "SmolLM2-135M at int4", case)
+
+
+def _beside_bare_runs(scratch: Path, title: str, case: Path) -> Iterator[str]:
+    for pair in ((A, B), (B, NEWEST)):
+        bare = sum(cost_of(python, LOOPS, "one", case, "all").cpu_seconds for python in pythons(pair))
+        cost = sdkdiff(scratch, "compare", *pair, "--cases", case)
+        yield f"{title}, {pair[0]} against {pair[1]}: {cost.peak_megabytes:.0f} MB, {cost.cpu_seconds:.1f} CPU-seconds"
+        yield f"  {cost.cpu_seconds / bare:.1f} x the two bare runs"
 
 
 def write_pictures(folder: Path, count: int) -> Path:
@@ -132,4 +167,4 @@ def explain(scratch: Path) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, quantised, labelled, large_output, explain)
+    run_parts(__doc__, quantised, whisper, language_model, labelled, large_output, explain)

@@ -1,6 +1,7 @@
 """Networks from Hugging Face as case folders."""
 
 import json
+import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -80,14 +81,31 @@ def whisper_encoder_case() -> Path:
         for value, shape in ((model.graph.input[0], (1, 80, frames)), (model.graph.output[0], (1, frames // 2, 384))):
             value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, onnx.TensorProto.FLOAT, shape))
         onnx.save(model, folder / "model.onnx")
-        with tempfile.TemporaryDirectory() as scratch:
-            np.save(Path(scratch, "sounds.npy"), samples.speech(_WHISPER_SECONDS))
-            run_tool("torch", _EXPORT, "spectrograms", "openai/whisper-tiny", scratch)
-            clips = [{"input_features": each[None, :, :frames]} for each in np.load(Path(scratch, "spectrograms.npy"))]
+        clips = _spectrograms(_WHISPER_SECONDS)
         samples.save_samples(folder / "inputs", clips[:3])
         samples.save_samples(folder / "calibration", clips[3:])
 
     return _once("whisper-tiny-encoder", build)
+
+
+def whole_whisper_encoder_case(file: str) -> Path:
+    """One of Whisper-tiny's encoders as it is published, with three clips."""
+
+    def build(folder: Path) -> None:
+        from huggingface_hub import hf_hub_download
+
+        shutil.copyfile(hf_hub_download("Xenova/whisper-tiny", f"onnx/{file}.onnx"), folder / "model.onnx")
+        samples.save_samples(folder / "inputs", _spectrograms(30)[:3])
+
+    return _once(f"whisper-tiny-{file}", build)
+
+
+def _spectrograms(seconds: int) -> list[dict[str, np.ndarray]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        np.save(Path(scratch, "sounds.npy"), samples.speech(seconds))
+        run_tool("torch", _EXPORT, "spectrograms", "openai/whisper-tiny", scratch)
+        clips = np.load(Path(scratch, "spectrograms.npy"))
+    return [{"input_features": each[None, :, : seconds * _WHISPER_FRAMES_A_SECOND]} for each in clips]
 
 
 def smollm_case() -> Path:

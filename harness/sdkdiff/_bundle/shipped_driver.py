@@ -12,11 +12,12 @@ from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import UsageError
 from sdkdiff._toolchains import catalogue
-from sdkdiff._toolchains.forms import NotSent, request_for
+from sdkdiff._toolchains.forms import request_for
 from sdkdiff._toolchains.hosts import WORKER_DIR, WORKER_ENVIRONMENT
 from sdkdiff._toolchains.install import Install
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._toolchains.worker import NotSent
 
 DRIVER_FOLDER = "driver"
 ARTEFACT_FOLDER = "artefact"

@@ -107,8 +107,8 @@ def load_archive(path: Path, name: str | None = None, options: InputOptions | No
 
 def _detached(case: Case) -> Case:
     """The case without its ties to the unpacked files, and without anything that names code to run."""
-    source = Model(case.source_model.to_bytes()) if isinstance(case.source_model, Model) else case.source_model
-    case = dataclasses.replace(case, model=Model(case.model.to_bytes()), source_model=source, folder=None)
+    source = case.source_model.in_memory() if isinstance(case.source_model, Model) else case.source_model
+    case = dataclasses.replace(case, model=case.model.in_memory(), source_model=source, folder=None)
     if PLUGIN_KEY not in case.task:
         return case
     note = "The task was dropped: it names a post-processing function, and code from an archive is never run."

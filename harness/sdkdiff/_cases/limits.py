@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from sdkdiff._core.errors import CaseError
 
-MODEL_BYTES = (2 << 30) - 1
-"""Protocol buffers hold no more, and a model is handed to toolchains as one file."""
+MODEL_BYTES = 64 << 30
+"""With its external data. Its own file, like a `.tflite` file, holds under 2 GiB."""
 TENSOR_BYTES = 1 << 30
 SAMPLES_BYTES = 4 << 30
 """Of one set of samples: the inputs, the calibration samples or the outputs."""

@@ -19,23 +19,26 @@ from sdkdiff._cases.signature import port_of
 from sdkdiff._cases.tflite_file import is_tflite
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.textfiles import printable
-from sdkdiff._graph.index import node_label, subgraphs, tensors_read
-from sdkdiff._graph.model import Model
+from sdkdiff._graph import weights
+from sdkdiff._graph.index import GraphIndex, node_label, tensors_read
+from sdkdiff._graph.model import LARGEST_FILE, Model
+from sdkdiff._graph.weights import Span
 
-_HELD_BY_PATH = 16 << 20
+_LARGEST_IN_MEMORY = 16 << 20
+"""In bytes. The weights of a larger model stay in their files."""
 _OLDEST_RUNNABLE_OPSET = 7
 _RAISED_OPSET = 9
 _BITS_OF_PACKED_TYPES = 2
+_PLAIN_ATTRIBUTES = tuple(map(onnx.AttributeProto.AttributeType.Value, ("FLOAT", "INT", "STRING", "FLOATS", "INTS")))
 
 
 def read_model(path: Path, notes: list[str]) -> Model:
     """A file that needs no repair keeps its exact bytes. What the user should know is added to `notes`."""
-    size = checked_size(path, limits.MODEL_BYTES, "a model")
-    whole = path.absolute()
-    runtimes_can_open = printable(str(whole)) == str(whole)
-    model = Model(whole if size > _HELD_BY_PATH and runtimes_can_open else path.read_bytes())
+    size = checked_size(path, LARGEST_FILE, "a model's own file, without its external data")
+    stays = size > _LARGEST_IN_MEMORY and _can_be_named(path)
+    data = b"" if stays else path.read_bytes()
     try:
-        proto = model.proto
+        proto, left = weights.read_graph(os.path.realpath(path)) if stays else (onnx.ModelProto.FromString(data), [])
     except DecodeError as error:
         if "MaxDepth" in str(error):
             raise too_many_nested_graphs(path) from error
@@ -43,13 +46,23 @@ def read_model(path: Path, notes: list[str]) -> Model:
     if not proto.HasField("graph") or not (proto.opset_import or 0 < proto.ir_version < 3):
         raise CaseError(f"{path}: {_why_not_onnx(path, size)}")
     check_graph_size(proto, path)
-    _check_interface(model, path)
-    inlined = _inline_external_data(proto, path, size)
+    _check_interface(proto.graph, path)
+    as_written = [Span.of(str(path.absolute()), 0, size)]
+    data_files = _find_external_data(proto, path, size)
+    for tensor, span in left:
+        weights.refer(tensor, span)
     for tensor in _tensors(proto):
         _check_tensor(tensor, path)
-    if sort_nodes(proto.graph, path) or inlined:
+    if sort_nodes(proto.graph, path) or data_files is None:
         model = Model.from_proto(proto)
+    else:
+        model = Model.from_proto(proto, as_written + data_files) if stays or data_files else Model(data, proto=proto)
     return _with_runnable_opset(model, notes)
+
+
+def _can_be_named(path: Path) -> bool:
+    """Protocol buffers and runtimes take only UTF-8."""
+    return all(printable(name) == name for name in (str(path.absolute()), os.path.realpath(path)))
 
 
 def _why_not_onnx(path: Path, size: int) -> str:
@@ -66,15 +79,15 @@ def _why_not_onnx(path: Path, size: int) -> str:
     return "is cut short, or is not an ONNX model. Copy or export it again."
 
 
-def _check_interface(model: Model, path: Path) -> None:
-    graph = model.proto.graph
+def _check_interface(graph: onnx.GraphProto, path: Path) -> None:
+    index = GraphIndex(graph)
     if not graph.output:
         raise CaseError(f"{path}: the graph has no outputs, so there is nothing to compare.")
     of_nodes = (name for node in graph.node for name in (node.name, node.op_type, node.domain, *node.output))
-    for name in itertools.chain(of_nodes, (value.name for value in graph.input), model.index.initializers):
+    for name in itertools.chain(of_nodes, (value.name for value in graph.input), index.initializers):
         if not isinstance(name, str):
             raise CaseError(f"{path}: is damaged: the name {name!r} is not UTF-8. Export it again.")
-    for value in model.index.inputs:
+    for value in index.inputs:
         if port_of(value).dtype is None:
             raise CaseError(f"{path}: input {value.name} has no element type, so it cannot be fed. Export it again.")
     for port in map(port_of, graph.output):
@@ -83,18 +96,23 @@ def _check_interface(model: Model, path: Path) -> None:
 
 
 def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """The main graph's initializers come first."""
     graphs = [proto.graph]
-    nodes = [node for function in proto.functions for node in function.node]
-    while graphs or nodes:
+    attributes = [each for function in proto.functions for node in function.node for each in node.attribute]
+    attributes += [each for function in proto.functions for each in function.attribute_proto]
+    while graphs or attributes:
         if graphs:
             graph = graphs.pop()
-            yield from graph.initializer
-            yield from (part for sparse in graph.sparse_initializer for part in (sparse.values, sparse.indices))
-            nodes.extend(graph.node)
+            attributes.extend(each for node in graph.node for each in node.attribute)
+            dense, sparse = [*graph.initializer], [*graph.sparse_initializer]
+        elif (each := attributes.pop()).type in _PLAIN_ATTRIBUTES:
+            continue
         else:
-            node = nodes.pop()
-            graphs.extend(subgraphs(node))
-            yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+            graphs += [each.g, *each.graphs]
+            dense = [each.t, *each.tensors] if each.HasField("t") else [*each.tensors]
+            sparse = [each.sparse_tensor] if each.HasField("sparse_tensor") else [*each.sparse_tensors]
+        yield from dense
+        yield from (part for item in sparse for part in (item.values, item.indices))
 
 
 def _check_tensor(tensor: onnx.TensorProto, path: Path) -> None:
@@ -103,8 +121,8 @@ def _check_tensor(tensor: onnx.TensorProto, path: Path) -> None:
     except KeyError:
         raise CaseError(f"{path}: tensor {tensor.name} has the unknown type {tensor.data_type}.") from None
     count = math.prod(tensor.dims)
-    if tensor.HasField("raw_data"):
-        held, needed = len(tensor.raw_data), count * dtype.itemsize
+    if (span := weights.span_of(tensor)) or tensor.HasField("raw_data"):
+        held, needed = span.length if span else len(tensor.raw_data), count * dtype.itemsize
     else:
         held = len(getattr(tensor, onnx.helper.tensor_dtype_to_field(tensor.data_type)))
         needed = count * 2 if dtype.kind == "c" else count
@@ -114,22 +132,35 @@ def _check_tensor(tensor: onnx.TensorProto, path: Path) -> None:
         raise CaseError(f"{path}: tensor {tensor.name} does not hold the {list(tensor.dims)} values that it declares.")
 
 
-def _inline_external_data(proto: onnx.ModelProto, path: Path, size: int) -> bool:
-    external = [tensor for tensor in _tensors(proto) if tensor.data_location == onnx.TensorProto.EXTERNAL]
-    spans = [_span(tensor, path) for tensor in external]
-    limits.check_size(path, size + sum(length for _, _, length in spans), limits.MODEL_BYTES, "a model")
-    for tensor, (file, offset, length) in zip(external, spans, strict=True):
-        with file.open("rb") as stream:
-            stream.seek(offset)
-            tensor.raw_data = stream.read(length)
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
-    return bool(external)
+def _find_external_data(proto: onnx.ModelProto, path: Path, size: int) -> list[Span] | None:
+    """Makes each such tensor refer to its values, or hold them. Returns the files, if any runtime would find them."""
+    initializers = len(proto.graph.initializer)
+    tensors = enumerate(_tensors(proto))
+    found = [(at, it, *_locate(it, path)) for at, it in tensors if it.data_location == onnx.TensorProto.EXTERNAL]
+    if not found:
+        return []
+    files = {file: file.stat().st_size for _, _, file, _ in found}
+    total = size + sum(span.length for *_, span in found)
+    stays = total > _LARGEST_IN_MEMORY and all(map(_can_be_named, (path, *files)))
+    large = {at for at, _, _, span in found if stays and at < initializers and span.length > weights.LARGEST_HELD}
+    held = size + sum(span.length for at, _, _, span in found if at not in large)
+    limits.check_size(path, held, LARGEST_FILE, "all but a model's large initializers")
+    limits.check_size(path, total, limits.MODEL_BYTES, "a model")
+    as_named = all(file == path.parent / _entries(tensor)["location"] for _, tensor, file, _ in found)
+    for at, tensor, _, span in found:
+        (weights.refer if at in large else weights.fill)(tensor, span)
+    if not (stays and as_named) or any(file.is_symlink() or file.stat().st_nlink > 1 for file in (path, *files)):
+        return None
+    return [Span.of(str(file.absolute()), 0, length) for file, length in files.items()]
 
 
-def _span(tensor: onnx.TensorProto, path: Path) -> tuple[Path, int, int]:
-    """The file, offset and length of a tensor's external data."""
-    entries = {entry.key: str(entry.value) for entry in tensor.external_data}
+def _entries(tensor: onnx.TensorProto) -> dict[str, str]:
+    return {entry.key: str(entry.value) for entry in tensor.external_data}
+
+
+def _locate(tensor: onnx.TensorProto, path: Path) -> tuple[Path, Span]:
+    """A tensor's external data: its file as the user has it, and where the values really are."""
+    entries = _entries(tensor)
     location = entries.get("location", "").replace("\0", "")
     subject = f"{path}: tensor {tensor.name} keeps its values in {location!r}"
     file = locate(location, path.parent)
@@ -147,7 +178,7 @@ def _span(tensor: onnx.TensorProto, path: Path) -> tuple[Path, int, int]:
         raise CaseError(f"{subject}, at an offset or length that is not a number. Export it again.") from None
     if min(offset, length) < 0 or offset + length > size:
         raise CaseError(f"{subject}, up to byte {offset + length}, and that file has {size}. Copy it again.")
-    return file, offset, length
+    return file, Span.of(str(real), offset, length)
 
 
 def sort_nodes(graph: onnx.GraphProto, subject: object) -> bool:
@@ -191,7 +222,7 @@ def _with_runnable_opset(model: Model, notes: list[str]) -> Model:
     if not 0 < model.opset < _OLDEST_RUNNABLE_OPSET:
         return model
     try:
-        raised = version_converter.convert_version(model.proto, _RAISED_OPSET)
+        raised = version_converter.convert_version(model.in_memory().proto, _RAISED_OPSET)
     except (RuntimeError, ValueError, version_converter.ConvertError, onnx.shape_inference.InferenceError):
         notes.append(f"Opset {model.opset} is older than runtimes support, and ONNX's converter could not raise it.")
         return model

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 import onnx
-from onnx import numpy_helper
 
 from sdkdiff._cases.signature import input_ports
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.weights import to_array
 
 
 def noise_scales(model: Model) -> list[tuple[str, int]]:
@@ -39,5 +39,5 @@ def _single_index(index: GraphIndex, name: str) -> list[int]:
         tensor = next(
             (attribute.t for attribute in node.attribute if attribute.type == onnx.AttributeProto.TENSOR), None
         )
-    positions = [] if tensor is None else numpy_helper.to_array(tensor).ravel().tolist()
+    positions = [] if tensor is None else to_array(tensor).ravel().tolist()
     return positions if len(positions) == 1 else []

@@ -11,7 +11,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from sdkdiff._cases import arrays, headerless
 from sdkdiff._cases.case import Case
@@ -24,6 +23,7 @@ from sdkdiff._cases.tensor_files import match_names
 from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._graph.shapes import inferred
 from sdkdiff._worker import layout, values
 
 _FLOAT32_BYTES = 4
@@ -139,11 +139,7 @@ def _inferred_ports(case: Case, shapes: tuple[tuple[str, tuple[int, ...]], ...])
     del proto.graph.value_info[:]
     for value in proto.graph.output:
         inner_tensor(value.type).ClearField("shape")
-    try:
-        inferred = onnx.shape_inference.infer_shapes(proto, data_prop=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        return {}
-    return {value.name: port_of(value) for value in inferred.graph.output}
+    return {value.name: port_of(value) for value in inferred(proto).output}
 
 
 @functools.lru_cache(maxsize=1)
@@ -153,7 +149,7 @@ def _computed_outputs(case: Case, number: int) -> Sample:
 
     try:
         with np.errstate(all="ignore"):
-            outputs = ReferenceEvaluator(case.model.copy()).run(None, dict(case.inputs[number]))
+            outputs = ReferenceEvaluator(case.model.to_bytes()).run(None, dict(case.inputs[number]))
     except Exception:  # Its operators raise whatever numpy does.
         return {}
     return values.to_arrays(dict(zip(case.model.output_names, outputs, strict=True)))

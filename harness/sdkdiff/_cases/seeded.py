@@ -14,6 +14,7 @@ from sdkdiff._cases.named_inputs import named_values
 from sdkdiff._cases.signature import DType, Port, input_ports, kind_of, port_of
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.shapes import inferred
 from sdkdiff._worker import values
 
 SAMPLE_COUNT = 2
@@ -157,8 +158,5 @@ class InputMaker:
 
     @cached_property
     def _inferred(self) -> dict[str, tuple[int | str, ...] | None]:
-        try:
-            graph = onnx.shape_inference.infer_shapes(self._model.to_bytes()).graph
-        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-            graph = self._model.proto.graph
+        graph = inferred(self._model.proto, through_values=False)
         return {value.name: port_of(value).dims for value in (*graph.input, *graph.value_info, *graph.output)}

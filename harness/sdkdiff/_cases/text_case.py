@@ -27,11 +27,12 @@ from sdkdiff._core.errors import CaseError, UsageError, suggest
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.textfiles import Schema, validate
 from sdkdiff._graph.index import tensors_read
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, Model
+from sdkdiff._graph.shapes import INFERENCE_ERRORS, strictly_inferred
+from sdkdiff._graph.weights import to_array
 from sdkdiff._worker import values
 
 _DEFAULT_OPSET = 11
-_FIRST_IR_WITH_FREE_INITIALIZERS = 4
 _MOST_SAMPLES = 1000
 _LINE_WIDTH = 116
 _Tensors = dict[str, str | list[str]]
@@ -146,6 +147,8 @@ def _model(text: str, opset: int, weights: Mapping[str, Array]) -> Model:
         raise CaseError(f"the graph is not valid ONNX text: {' '.join(detail.split())}") from error
     check_graph_size(proto, "the graph")
     graph = proto.graph
+    if any(tensor.data_location == onnx.TensorProto.EXTERNAL for tensor in graph.initializer):
+        raise CaseError("the graph keeps a tensor in another file. Write its values out, or give it as an .onnx file.")
     used = {name for node in graph.node for name in tensors_read(node)} | {value.name for value in graph.output}
     graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items() if name in used)
     sort_nodes(graph, "the graph")
@@ -159,7 +162,7 @@ def _complete(proto: onnx.ModelProto, opset: int) -> None:
     graph = proto.graph
     proto.opset_import.append(helper.make_opsetid("", opset))
     oldest = helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
-    proto.ir_version = max(oldest, _FIRST_IR_WITH_FREE_INITIALIZERS)
+    proto.ir_version = max(oldest, FIRST_IR_WITH_FREE_INITIALIZERS)
     domains = sorted({node.domain for node in graph.node} - {""})
     proto.opset_import.extend(helper.make_opsetid(domain, 1) for domain in domains)
     for node in graph.node:
@@ -167,10 +170,10 @@ def _complete(proto: onnx.ModelProto, opset: int) -> None:
     if all(value.HasField("type") for value in graph.output):
         return
     try:
-        inferred = onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True, data_prop=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
+        inferred = strictly_inferred(proto)
+    except INFERENCE_ERRORS as error:
         raise CaseError(f"the graph is not valid: {' '.join(str(error).split())}") from error
-    for value, typed in zip(graph.output, inferred.graph.output, strict=True):
+    for value, typed in zip(graph.output, inferred.output, strict=True):
         value.CopyFrom(typed)
 
 
@@ -214,7 +217,7 @@ def _box_lists(labels: Labels | None) -> list[list[list[float]]]:
 def _graph_text(model: Model, weights: dict[str, str]) -> str:
     proto = model.copy()
     for tensor in proto.graph.initializer:
-        text = _wrapped(numpy_helper.to_array(tensor))
+        text = _wrapped(to_array(tensor))
         if weights.setdefault(tensor.name, text) != text:
             raise ValueError(f"the model and its source have different weights named {tensor.name}")
     del proto.graph.initializer[:]

@@ -7,11 +7,10 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from sdkdiff._cases import limits
 from sdkdiff._cases.case import TFLITE_DOMAIN
 from sdkdiff._cases.files import read_bytes
 from sdkdiff._core.errors import CaseError
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import LARGEST_FILE, Model
 
 _MARK = slice(4, 8), b"TFL3"
 _ONNX_NAMES = {"FLOAT32": "FLOAT", "FLOAT64": "DOUBLE"}
@@ -24,7 +23,7 @@ def is_tflite(start: bytes) -> bool:
 
 
 def read_tflite(path: Path) -> bytes:
-    data = read_bytes(path, limits.MODEL_BYTES, "a model")
+    data = read_bytes(path, LARGEST_FILE, "a model")
     if not is_tflite(data):
         raise CaseError(f"{path}: is not a TensorFlow Lite model. Export it again.")
     return data

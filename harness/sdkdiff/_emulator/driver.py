@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -91,7 +90,7 @@ def _on_the_host(job: Job, reason: str) -> Infer:
 
 
 def _model(job: Job) -> Model:
-    return Model(job.model if isinstance(job.model, bytes) else Path(job.model))
+    return Model(job.model_bytes())
 
 
 def _whole_model(job: Job) -> Infer:
@@ -101,7 +100,7 @@ def _whole_model(job: Job) -> Infer:
     except Exception as error:
         if ceiling := _OPSET_CEILING.search(str(error)):
             job.refuse(f"the model has opset {ceiling[1]}, and {_HOST} runs up to {ceiling[2]}. Export an older one")
-        end = job.refuse if _is_valid(job.model) else job.give_up
+        end = job.refuse if _is_valid(_model(job).to_bytes()) else job.give_up
         end(f"{_HOST} cannot load this model: {str(error).strip()}")
     try:
         for sample in (*job.calibration, *job.inputs):
@@ -120,7 +119,7 @@ def _graph(job: Job) -> Graph:
     return Graph(model)
 
 
-def _is_valid(model: bytes | str) -> bool:
+def _is_valid(model: bytes) -> bool:
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):

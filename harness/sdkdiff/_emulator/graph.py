@@ -16,6 +16,7 @@ from sdkdiff._emulator.host import Host, is_plain
 from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.index import node_label, tensors_read
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.weights import held, to_array
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _QUANTISING_OPS = ("QuantizeLinear", "DequantizeLinear")
@@ -127,9 +128,9 @@ def _skeleton(model: onnx.ModelProto, constants: dict[str, Array]) -> onnx.Model
     skeleton.graph.sparse_initializer.extend(model.graph.sparse_initializer)
     for tensor in model.graph.initializer:
         if is_plain(tensor.data_type):
-            constants[tensor.name] = numpy_helper.to_array(tensor)
+            constants[tensor.name] = to_array(tensor)
         else:
-            skeleton.graph.initializer.append(tensor)
+            skeleton.graph.initializer.append(held(tensor))
     nodes = []
     for node in model.graph.node:
         value = node.attribute[0] if node.op_type == "Constant" and node.attribute else None

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS
 
 _PLAIN_NAMES = (
     *("float", "double", "float16", "bool", "string"),
@@ -19,7 +20,6 @@ _PLAIN_NAMES = (
 _PLAIN_TYPES = {f"tensor({name})": TensorProto.DataType.Value(name.upper()) for name in _PLAIN_NAMES}
 _PLAIN_CODES = frozenset(_PLAIN_TYPES.values())
 _LARGEST_EMBEDDED_BYTES = 1024
-_FIRST_IR_WITH_FREE_INITIALIZERS = 4
 _LOG_FATAL_ONLY = 4
 _SESSIONS_KEPT = 32
 _LARGEST_KEPT_BYTES = 64 << 10
@@ -82,7 +82,7 @@ class Host:
         made = {name for position in positions for name in self.index.nodes[position].output}
         needed = dict.fromkeys(name for at in positions for name in self.index.reads[at] if name not in made)
         source = self._skeleton
-        ir_version = max(source.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS)
+        ir_version = max(source.ir_version, FIRST_IR_WITH_FREE_INITIALIZERS)
         model = onnx.ModelProto(ir_version=ir_version, opset_import=source.opset_import, functions=source.functions)
         graph = model.graph
         graph.name = "host"

@@ -8,9 +8,7 @@ from onnx import helper
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.index import GraphIndex
-from sdkdiff._graph.model import Model
-
-_FIRST_IR_WITH_FREE_INITIALIZERS = 4
+from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, Model
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ def cut(model: Model, region: Region, declarations: Mapping[str, onnx.ValueInfoP
 def cut_out(model: Model, region: Region, declarations: Mapping[str, onnx.ValueInfoProto]) -> onnx.ModelProto:
     index = model.index
     needed = {name for position in region.nodes for name in index.reads[position]}.union(region.outputs)
-    cut_out = onnx.ModelProto(ir_version=max(model.proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS))
+    cut_out = onnx.ModelProto(ir_version=max(model.proto.ir_version, FIRST_IR_WITH_FREE_INITIALIZERS))
     cut_out.opset_import.extend(model.proto.opset_import)
     cut_out.functions.extend(model.proto.functions)
     graph = cut_out.graph

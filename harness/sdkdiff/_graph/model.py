@@ -1,47 +1,44 @@
-"""An immutable, self-contained ONNX model."""
+"""An immutable ONNX model: a graph, with references to any large weights."""
 
 import hashlib
+from collections.abc import Sequence
 from functools import cached_property
-from pathlib import Path
 
 import onnx
 
-from sdkdiff._core.digest import file_digest
+from sdkdiff._core.errors import CaseError
+from sdkdiff._graph import weights
 from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.weights import Piece, Span
+
+FIRST_IR_WITH_FREE_INITIALIZERS = 4
+"""Before it, every initializer had to be an input too."""
+LARGEST_FILE = (2 << 30) - 1
+"""Protocol buffers hold no more."""
 
 
 class Model:
-    """A model with no external data, held as bytes, or by path when it is big.
+    """`proto` is shared between users: edit `copy()` and wrap the result in a new Model, which copies no weights.
 
-    `proto` is shared between users: edit `copy()` and wrap the result in a new Model.
+    Read an initializer with `weights.to_array`.
     """
 
-    def __init__(self, source: bytes | Path) -> None:
-        self.source = source
-        self._stamp = _stamp(source)
-
-    @property
-    def was_replaced(self) -> bool:
-        """Its file is no longer the one that was read, so its digest names another model."""
-        return _stamp(self.source) != self._stamp
+    def __init__(
+        self, serialised: bytes, own_files: Sequence[Span] = (), *, proto: onnx.ModelProto | None = None
+    ) -> None:
+        """`own_files` are the user's, if a runtime would read this very model from them: the `.onnx`, then its data."""
+        self.serialised = serialised
+        self.own_files = own_files
+        if proto is not None:
+            self.proto = proto
 
     @classmethod
-    def from_proto(cls, proto: onnx.ModelProto) -> "Model":
+    def from_proto(cls, proto: onnx.ModelProto, own_files: Sequence[Span] = ()) -> "Model":
         """Takes ownership of `proto`."""
-        model = cls(proto.SerializeToString(deterministic=True))
-        model.__dict__["proto"] = proto
-        return model
-
-    @property
-    def size(self) -> int:
-        """In bytes."""
-        return len(self.source) if isinstance(self.source, bytes) else self._stamp[0] if self._stamp else 0
-
-    def to_bytes(self) -> bytes:
-        return self.source if isinstance(self.source, bytes) else self.source.read_bytes()
+        return cls(proto.SerializeToString(deterministic=True), own_files, proto=proto)
 
     def copy(self) -> onnx.ModelProto:
-        return onnx.ModelProto.FromString(self.to_bytes())
+        return onnx.ModelProto.FromString(self.serialised)
 
     @cached_property
     def proto(self) -> onnx.ModelProto:
@@ -50,10 +47,6 @@ class Model:
     @cached_property
     def index(self) -> GraphIndex:
         return GraphIndex(self.proto.graph)
-
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(self.source).hexdigest() if isinstance(self.source, bytes) else file_digest(self.source)
 
     @property
     def input_names(self) -> list[str]:
@@ -69,9 +62,49 @@ class Model:
         """The version of the default operator set, or 0 if the model uses none."""
         return max((entry.version for entry in self.proto.opset_import if entry.domain in ("", "ai.onnx")), default=0)
 
+    @cached_property
+    def spans(self) -> list[Span]:
+        """The weights that it refers to."""
+        return list(filter(None, map(weights.span_of, self.proto.graph.initializer)))
 
-def _stamp(source: bytes | Path) -> tuple[int, int] | None:
-    if isinstance(source, bytes) or not source.exists():
-        return None
-    status = source.stat()
-    return status.st_size, status.st_mtime_ns
+    @cached_property
+    def size(self) -> int:
+        """In bytes, with its weights."""
+        return weights.size_of(self._as_one_file)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of its content, wherever that is."""
+        hasher = hashlib.sha256()
+        for chunk in weights.content(self._as_one_file):
+            hasher.update(chunk)
+        return hasher.hexdigest()
+
+    def check_files(self) -> None:
+        """Raises CaseError if one is no longer the file that was read, so that the digest names another model."""
+        for span in {span.path: span for span in (*self.own_files, *self.spans)}.values():
+            span.check()
+
+    def files(self, name: str) -> dict[str, list[Piece]]:
+        """As it would be saved under that name: one file if it fits, else with its data beside it."""
+        if self.size <= LARGEST_FILE:
+            return {name: self._as_one_file}
+        proto = self.copy()
+        data = weights.with_data_file(proto, f"{name}.data")
+        return {name: [proto.SerializeToString(deterministic=True)], f"{name}.data": data}
+
+    def to_bytes(self) -> bytes:
+        """With its weights. Raises CaseError if they do not fit one file."""
+        if self.size > LARGEST_FILE:
+            raise CaseError("this needs the model as one file, which holds under 2 GiB. Give it a part of the model.")
+        return b"".join(weights.content(self._as_one_file))
+
+    def in_memory(self) -> "Model":
+        """One that names no file. Raises CaseError if it is too large for that."""
+        return Model(self.to_bytes()) if self.own_files or self.spans else self
+
+    @cached_property
+    def _as_one_file(self) -> list[Piece]:
+        if len(self.own_files) == 1:
+            return list(self.own_files)
+        return weights.as_one_file(self.serialised) if self.spans else [self.serialised]

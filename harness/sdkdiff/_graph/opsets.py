@@ -8,9 +8,10 @@ import onnx
 from onnx import defs, helper
 
 from sdkdiff._graph.index import subgraphs
+from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS
+from sdkdiff._graph.shapes import INFERENCE_ERRORS, strictly_inferred
 
 _LOWEST = 13  # Below this, Softmax and others change their meaning and keep their signature.
-_FIRST_IR_WITH_FREE_INITIALIZERS = 4
 _NEW_MEANING = frozenset({("Attention", 24), ("HammingWindow", 29), ("RoiAlign", 16)})
 """Versions that changed what an operator computes by default, which no signature shows."""
 _FLOORED_FLOAT_MOD = 28
@@ -37,7 +38,7 @@ def with_lowest_opset(proto: onnx.ModelProto) -> onnx.ModelProto:
             if version == written or _types_and_shapes_hold(proto):
                 break
     oldest = helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
-    proto.ir_version = max(oldest, _FIRST_IR_WITH_FREE_INITIALIZERS)
+    proto.ir_version = max(oldest, FIRST_IR_WITH_FREE_INITIALIZERS)
     return proto
 
 
@@ -93,7 +94,7 @@ def _mentions(text: str, word: str) -> bool:
 
 def _types_and_shapes_hold(proto: onnx.ModelProto) -> bool:
     try:
-        onnx.shape_inference.infer_shapes(proto, check_type=True, strict_mode=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        strictly_inferred(proto, through_values=False)
+    except INFERENCE_ERRORS:
         return False
     return True

@@ -3,12 +3,13 @@
 import onnx
 
 from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.weights import to_array
 
 
 def draws_random_numbers(index: GraphIndex) -> bool:
     def is_training(node: onnx.NodeProto) -> bool:
         mode = index.initializers.get(node.input[2]) if len(node.input) > 2 else None
-        return mode is not None and bool(onnx.numpy_helper.to_array(mode).any())
+        return mode is not None and bool(to_array(mode).any())
 
     return any(
         node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))

@@ -1,6 +1,5 @@
 """A model as accelerators want it, and a description of its graph for drivers, which have no `onnx`."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,11 +7,8 @@ import onnx
 
 from sdkdiff._core.outcome import Sample
 from sdkdiff._graph.index import node_label
-from sdkdiff._graph.model import Model
-
-_FIRST_IR_WITH_FREE_INITIALIZERS = 4
-_LARGEST_READ_BY_INFERENCE = 1024
-"""Shapes, axes and split sizes are far smaller."""
+from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, Model
+from sdkdiff._graph.shapes import inferred, without_weights
 
 
 def static_model(model: Model, samples: Sequence[Sample]) -> Model:
@@ -24,7 +20,7 @@ def static_model(model: Model, samples: Sequence[Sample]) -> Model:
     if len(model.index.inputs) < len(graph.input):
         del graph.input[:]
         graph.input.extend(model.index.inputs)
-        proto.ir_version = max(proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS)
+        proto.ir_version = max(proto.ir_version, FIRST_IR_WITH_FREE_INITIALIZERS)
     for value in graph.input:
         _fix_shape(value, {sample[value.name].shape for sample in samples if value.name in sample})
     return Model.from_proto(proto)
@@ -53,7 +49,7 @@ def describe_graph(model: Model, samples: Sequence[Sample]) -> dict[str, Any]:
 
     They are for such samples, with None for whatever cannot be inferred.
     """
-    graph = with_inner_shapes(static_model(Model.from_proto(without_weights(model)), samples)).proto.graph
+    graph = inferred(static_model(Model.from_proto(without_weights(model.proto)), samples).proto)
     tensors = {value.name: _describe_tensor(value.type.tensor_type) for value in (*graph.value_info, *graph.output)}
     nodes = describe_nodes(model)
     for node in nodes:
@@ -61,32 +57,9 @@ def describe_graph(model: Model, samples: Sequence[Sample]) -> dict[str, Any]:
     return {"nodes": nodes, "outputs": {value.name: tensors[value.name] for value in graph.output}}
 
 
-def without_weights(model: Model) -> onnx.ModelProto:
-    """A copy for shape inference, which copies it several times more. Large tensors become inputs of their shape."""
-    proto, graph = model.proto, model.proto.graph
-    ir_version = max(proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS)
-    light = onnx.ModelProto(ir_version=ir_version, opset_import=proto.opset_import, functions=proto.functions)
-    for field in ("node", "output", "value_info", "sparse_initializer"):
-        getattr(light.graph, field).extend(getattr(graph, field))
-    light.graph.input.extend(model.index.inputs)
-    for tensor in graph.initializer:
-        if math.prod(tensor.dims) <= _LARGEST_READ_BY_INFERENCE:
-            light.graph.initializer.append(tensor)
-        else:
-            light.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
-    return light
-
-
 def _integer_attributes(node: onnx.NodeProto) -> dict[str, int | list[int]]:
     kinds = (onnx.AttributeProto.INT, onnx.AttributeProto.INTS)
     return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute if each.type in kinds}
-
-
-def with_inner_shapes(model: Model) -> Model:
-    try:
-        return Model.from_proto(onnx.shape_inference.infer_shapes(model.proto, data_prop=True))
-    except (onnx.shape_inference.InferenceError, ValueError):
-        return model
 
 
 def _describe_tensor(tensor: onnx.TypeProto.Tensor) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import onnx
 
 from sdkdiff._core.numerics import Precision
 from sdkdiff._graph.model import Model
-from sdkdiff._graph.static import without_weights
+from sdkdiff._graph.shapes import inferred
 
 _declarations: weakref.WeakKeyDictionary[Model, dict[str, onnx.ValueInfoProto]] = weakref.WeakKeyDictionary()
 
@@ -56,7 +56,7 @@ def input_types(model: Model) -> dict[str, str]:
 def special_values(model: Model) -> dict[str, onnx.ValueInfoProto]:
     """The declaration of every value in the graph that is not a plain tensor, and so cannot be told from its array."""
     if model not in _declarations:
-        graph = _inferred(model)
+        graph = inferred(model.proto, through_values=False)
         values = (*graph.value_info, *model.index.inputs, *graph.output)
         _declarations[model] = {value.name: _copy(value) for value in values if not is_plain(value.type)}
     return _declarations[model]
@@ -69,13 +69,6 @@ def uses_bfloat16(model: Model) -> bool:
 def _copy(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
     """A part of a message keeps the whole alive."""
     return onnx.ValueInfoProto.FromString(value.SerializeToString())
-
-
-def _inferred(model: Model) -> onnx.GraphProto:
-    try:
-        return onnx.shape_inference.infer_shapes(without_weights(model)).graph
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        return model.proto.graph
 
 
 def precision_of_constants(model: Model) -> Precision:

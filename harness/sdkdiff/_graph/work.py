@@ -1,6 +1,5 @@
 """How much arithmetic each node of a model does."""
 
-import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ import onnx
 
 from sdkdiff._graph.index import node_label, subgraphs
 from sdkdiff._graph.model import Model
-from sdkdiff._graph.static import without_weights
+from sdkdiff._graph.shapes import inferred, without_weights
 
 _VIEWS = frozenset({"Constant", "Dropout", "Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze"})
 _WEIGHT_SLOT = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "DeformConv": 1, "QLinearConv": 3}
@@ -30,21 +29,19 @@ class NodeWork:
 
 def work_of_nodes(model: Model, input_shapes: _Shapes) -> list[NodeWork]:
     """For every node that is not constant. A size that cannot be inferred counts as 1."""
-    graph = _with_shapes(model, input_shapes).graph
+    graph = _with_shapes(model, input_shapes)
     live = [graph.node[position] for position in model.index.live_nodes]
     return list(_walk(live, _shapes_in(graph), ()))
 
 
-def _with_shapes(model: Model, input_shapes: _Shapes) -> onnx.ModelProto:
-    light = without_weights(model)
+def _with_shapes(model: Model, input_shapes: _Shapes) -> onnx.GraphProto:
+    light = without_weights(model.proto)
     del light.graph.output[:], light.graph.value_info[:]  # They may be declared for other shapes.
     for value in light.graph.input:
         if value.type.HasField("tensor_type") and value.name in input_shapes:
             element = value.type.tensor_type.elem_type
             value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, input_shapes[value.name]))
-    with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError):
-        return onnx.shape_inference.infer_shapes(light, data_prop=True)
-    return light
+    return inferred(light)
 
 
 def _shapes_in(graph: onnx.GraphProto) -> _Shapes:

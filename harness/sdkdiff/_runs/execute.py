@@ -201,8 +201,8 @@ def _portable(ref: CaseRef) -> tuple[CaseRef, Case | None]:
     except UsageError as error:
         return dataclasses.replace(ref, load=functools.partial(_loaded, CaseError(str(error))), fingerprint=None), None
     source = case.source_model
-    source = Model(source.to_bytes()) if isinstance(source, Model) else source
-    in_memory = dataclasses.replace(case, model=Model(case.model.to_bytes()), source_model=source)
+    source = source.in_memory() if isinstance(source, Model) else source
+    in_memory = dataclasses.replace(case, model=case.model.in_memory(), source_model=source)
     return dataclasses.replace(ref, load=functools.partial(_loaded, in_memory), fingerprint=None), case
 
 

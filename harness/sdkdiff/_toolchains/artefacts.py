@@ -8,8 +8,8 @@ from typing import Any
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Failure, Outcome
 from sdkdiff._core.status import Status
-from sdkdiff._toolchains.forms import NotSent
 from sdkdiff._toolchains.toolchain import Toolchain
+from sdkdiff._toolchains.worker import NotSent
 from sdkdiff._worker.files import read_folder
 
 

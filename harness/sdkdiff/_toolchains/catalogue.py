@@ -18,7 +18,7 @@ from sdkdiff._toolchains.options import FILE_OPTION, HOST_OPTIONS
 from sdkdiff._toolchains.profile import PROFILE_FORMAT, Profile
 
 _Table = dict[str, Any]
-_DESCRIBE_THE_DRIVER = ("form", "artefact", "compile_only")
+_DESCRIBE_THE_DRIVER = ("form", "reads_nodes", "artefact", "compile_only")
 """These keys are not inherited by a profile that names another driver."""
 _CONDITIONS = ("versions", "or_unknown")
 """The keys of a `[[when]]` that say when. `or_unknown` adds the case of a release with no number."""
@@ -148,6 +148,8 @@ def _resolve(path: Path, extending: tuple[Path, ...]) -> _Table:
     merged = {**_overlay(base, table), "when": [*base.get("when", ()), *table.get("when", ())]}
     if str(table.get("driver", "")).endswith(".py"):
         merged["driver"] = _beside(path, table["driver"])
+    elif "form" not in merged and str(merged.get("driver")) in names():
+        merged["form"] = _read_shipped(_locate(merged["driver"], None)[0]).get("form", "onnx")
     for key, value in table.get("set", {}).items():
         if isinstance(value, str) and _is_path_option(merged, key):
             merged["set"] = {**merged["set"], key: _beside(path, value)}

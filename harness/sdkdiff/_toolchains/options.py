@@ -9,7 +9,8 @@ from sdkdiff._core.textfiles import Schema
 from sdkdiff._toolchains.escapes import Typed, escape, unescape
 
 OptionValue = int | float | str | tuple[str, ...]
-Form = Literal["onnx", "static-onnx", "shaped-onnx", "qdq", "tflite"]
+Form = Literal["onnx", "static-onnx", "shaped-onnx", "qdq", "tflite", "linked-onnx"]
+"""The last is for sdkdiff's own workers: a graph that refers to its weights wherever they are."""
 
 # YAML, TOML and people spell a switch in several ways.
 _ON, _OFF = ("1", "on", "true", "yes"), ("0", "off", "false", "no")

@@ -64,8 +64,10 @@ class Profile(Schema):
     description: str = ""
     driver: str
     """A built-in driver's name, or the path of a `.py` file."""
-    form: Form | None = None
-    """How the driver takes the model. Without it, as ONNX, with the graph's description and any `.tflite` file."""
+    form: Form | tuple[Form, ...] = "onnx"
+    """How the driver takes the model. Of several, it gets the first that the case has."""
+    reads_nodes: bool = True
+    """False saves describing the graph to a driver that takes the model as it is."""
     artefact: str | tuple[str, ...] = ()
     """The files or folder that `compile` writes and a device loads. Naming them says that they suffice for `load`."""
     compile_only: bool = False
@@ -99,6 +101,10 @@ class Profile(Schema):
     """Environment variables for the worker."""
     settings: dict[str, Any] = {}
     """Handed to the driver as it is. An emulated profile keeps its operator table and errata here."""
+
+    @property
+    def forms(self) -> tuple[Form, ...]:
+        return (self.form,) if isinstance(self.form, str) else self.form
 
     @property
     def artefact_names(self) -> tuple[str, ...]:

@@ -12,11 +12,10 @@ from typing import Any, Self
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
-from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._toolchains import recorded
 from sdkdiff._toolchains.artefacts import Artefact, read_deployed
-from sdkdiff._toolchains.forms import NotSent, request_for
+from sdkdiff._toolchains.forms import request_for
 from sdkdiff._toolchains.held import Held
 from sdkdiff._toolchains.identity import identity_of, may_be_cached
 from sdkdiff._toolchains.launch import start_worker, worker_spec
@@ -26,14 +25,12 @@ from sdkdiff._toolchains.quantiser import Quantiser
 from sdkdiff._toolchains.remembered import remembered
 from sdkdiff._toolchains.replies import outcome_of
 from sdkdiff._toolchains.toolchain import Toolchain
-from sdkdiff._toolchains.worker import Reply, Request, Worker
+from sdkdiff._toolchains.worker import NotSent, Reply, Request, Worker
 from sdkdiff._worker.job import REPORTED
 
 DEFAULT_TIMEOUT = 300.0
 _MOST_IDLE_WORKERS = max(48, 12 * (os.cpu_count() or 1))
 """Each thread goes round every toolchain for each case, so with too few every run would start a worker."""
-_MOST_SENDS = 8
-"""A job is sent again for each undeclared form that its driver wants, and there are only a few."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +53,6 @@ class Runner:
         self._pool = WorkerPool(_MOST_IDLE_WORKERS)
         self._prepared: dict[str, Prepared] = {}
         self._identities: dict[str, str | None] = {}
-        self._undeclared_forms: dict[str, dict[str, Mapping[str, Any]]] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -93,7 +89,7 @@ class Runner:
             return recorded.read_outcome(toolchain, case)
         with self._job(toolchain, case, {}, fresh=fresh, timeout=timeout) as sent:
             outcome = self._outcome(toolchain, sent.reply)
-        _check_unchanged(case)
+        case.model.check_files()
         return outcome
 
     def sessions(self, toolchain: Toolchain, case: Case, count: int) -> list[Outcome]:
@@ -159,7 +155,7 @@ class Runner:
             worker = sent.worker if sent.reply.body.get("held") else None
             held = Held(sent.reply, functools.partial(self._outcome, toolchain), worker, self.timeout)
             try:
-                _check_unchanged(case)
+                case.model.check_files()
                 yield held
             except KeyboardInterrupt:
                 if worker:
@@ -192,28 +188,18 @@ class Runner:
                 yield _Sent(Reply({}, failure, compiled.log, compiled.fresh))
                 return
             task = {**task, "artefact": artefact.files, "report": artefact.report}
+        try:
+            body = request_for(toolchain, case, self.quantiser, by_path=prepared.spec.host.shares_files)
+        except NotSent as ended:
+            yield _Sent(Reply({}, ended.failure, "", fresh=True))
+            return
+        request = Request({**body, **task}, toolchain.profile.settings, prepared.settings_key, prepared.options_key)
         start = functools.partial(start_worker, toolchain, prepared.spec)
-        remembered = self._undeclared_forms.setdefault(toolchain.name, {})
-        also = list(remembered.values())
-        for sends_left in reversed(range(_MOST_SENDS)):
-            try:
-                body = request_for(toolchain, case, self.quantiser, by_path=prepared.spec.host.shares_files, also=also)
-            except NotSent as ended:
-                yield _Sent(Reply({}, ended.failure, "", fresh=True))
-                return
-            request = Request({**body, **task}, toolchain.profile.settings, prepared.settings_key, prepared.options_key)
-            with self._pool.borrow(prepared.spec, start, new=new_worker) as worker:
-                reply = worker.run(request, timeout or self.timeout, fresh=fresh)
-                if not (wanted := reply.body.get("not_prepared")) or not sends_left:
-                    if compiled:
-                        reply = Reply(
-                            reply.body, reply.failure, compiled.log + reply.log, compiled.fresh and reply.fresh
-                        )
-                    yield _Sent(reply, worker, request)
-                    return
-            # Only the latest recipe is kept for later jobs, since a driver may make up one for each model.
-            remembered[wanted["form"]] = wanted
-            also, fresh = [*also, wanted], True
+        with self._pool.borrow(prepared.spec, start, new=new_worker) as worker:
+            reply = worker.run(request, timeout or self.timeout, fresh=fresh)
+            if compiled:
+                reply = Reply(reply.body, reply.failure, compiled.log + reply.log, compiled.fresh and reply.fresh)
+            yield _Sent(reply, worker, request)
 
     def _outcome(self, toolchain: Toolchain, reply: Reply) -> Outcome:
         return outcome_of(reply, toolchain, self._prepare(toolchain).sdk_version)
@@ -228,8 +214,3 @@ class Runner:
 
             self._prepared[toolchain.name] = remembered(self._cache, toolchain, spec, started)
         return self._prepared[toolchain.name]
-
-
-def _check_unchanged(case: Case) -> None:
-    if case.model.was_replaced:
-        raise CaseError(f"{case.model.source!s}: it changed while it was being run. Run it again.")

@@ -55,6 +55,14 @@ class Reply:
     fresh: bool
 
 
+class NotSent(Exception):
+    """The job ended before any worker saw it."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
 class Worker:
     def __init__(self, spec: WorkerSpec, title: str, settings: Mapping[str, Any]) -> None:
         self.spec = spec

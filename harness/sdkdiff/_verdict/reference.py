@@ -1,5 +1,6 @@
 """The right answer for a case, and for any tensor inside it."""
 
+import dataclasses
 import functools
 import sys
 import weakref
@@ -50,7 +51,8 @@ class Reference:
         self._runner = runner
         self._cache = cache or Cache(None)
         self._chosen = chosen
-        self.toolchain = parse_toolchain("onnxruntime").with_options({"optimization": "none", "python": sys.executable})
+        own = parse_toolchain("onnxruntime").with_options({"optimization": "none", "python": sys.executable})
+        self.toolchain = dataclasses.replace(own, profile=own.profile.model_copy(update={"form": "linked-onnx"}))
         self._second = workers.own_toolchain(
             "onnx.reference", "second_opinion.py", {"seconds": _SECONDS_FOR_A_SECOND_OPINION}
         )

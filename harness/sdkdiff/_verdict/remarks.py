@@ -3,13 +3,13 @@
 import math
 
 import onnx
-from onnx import numpy_helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.weights import to_array
 from sdkdiff._verdict.operators import DOT_PRODUCTS
 
 _FEWEST_CLIPS = 3
@@ -53,5 +53,5 @@ def _scalar(index: GraphIndex, name: str) -> float | None:
         tensor = node.attribute[0].t if node.attribute[0].name == "value" else None
     if tensor is None:
         return None
-    values = numpy_helper.to_array(tensor)
+    values = to_array(tensor)
     return float(values.item()) if values.size == 1 else None

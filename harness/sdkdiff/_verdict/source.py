@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError, SetupError
@@ -16,6 +15,7 @@ from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.qlinear import expanded
 from sdkdiff._graph.value_types import precision_of_constants
+from sdkdiff._graph.weights import to_array
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.precisions import coarsest
 from sdkdiff._verdict.reference import Reference
@@ -109,7 +109,7 @@ def _border_grids(model: Model) -> dict[str, tuple[float, float]]:
     for node in index.nodes:
         if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
             stored = [index.initializers.get(casts.get(name, name)) for name in node.input[1:] if name]
-            values = [numpy_helper.to_array(tensor).ravel() for tensor in stored if tensor is not None]
+            values = [to_array(tensor).ravel() for tensor in stored if tensor is not None]
             if len(values) == len(stored) and all(array.size == 1 for array in values):
                 codes = node.output[0] if node.op_type == "QuantizeLinear" else node.input[0]
                 grids[codes] = (float(values[0][0]), float(values[1][0]) if len(values) > 1 else 0.0)

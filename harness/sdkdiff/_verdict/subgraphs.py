@@ -16,6 +16,7 @@ from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.cut import Region, cut_out, describe, region_of
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.shapes import inferred
 from sdkdiff._graph.value_types import is_plain, special_values
 from sdkdiff._verdict.operators import read_instead, signal_tensors
 from sdkdiff._verdict.reference import Reference
@@ -191,11 +192,8 @@ class Subgraphs:
         symbols = {dim.dim_param for value in self.index.inputs for dim in value.type.tensor_type.shape.dim} - {""}
         if not symbols:
             return {}
-        try:
-            inferred = onnx.shape_inference.infer_shapes(self.case.model.proto).graph.value_info
-        except (onnx.shape_inference.InferenceError, ValueError):
-            return {}
-        shapes = {value.name: value.type.tensor_type.shape.dim for value in inferred}
+        values = inferred(self.case.model.proto, through_values=False).value_info
+        shapes = {value.name: value.type.tensor_type.shape.dim for value in values}
         return {
             name: {axis: dim.dim_param for axis, dim in enumerate(dims) if dim.dim_param in symbols}
             for name, dims in shapes.items()

@@ -2,11 +2,13 @@
 
 import os
 import zipfile
-from typing import Any, Dict
+from typing import Any, Dict, Iterator, Sequence
 
 import numpy as np
 
 from .values import to_arrays
+
+_CHUNK_BYTES = 1 << 20
 
 
 def write_npz(path: str, sample: Dict[str, Any]) -> None:
@@ -30,6 +32,19 @@ def read_folder(folder: str) -> Dict[str, bytes]:
             with open(path, "rb") as file:
                 files[os.path.relpath(path, folder)] = file.read()
     return files
+
+
+def chunks_of(pieces: Sequence[Any]) -> Iterator[bytes]:
+    """The content of a file that is given in pieces: bytes, or the path, offset and length of a part of another."""
+    for piece in pieces:
+        if isinstance(piece, bytes):
+            yield piece
+            continue
+        path, offset, length = piece[:3]
+        with open(path, "rb") as file:
+            file.seek(offset)
+            for start in range(0, length, _CHUNK_BYTES):
+                yield file.read(min(length - start, _CHUNK_BYTES))
 
 
 def write_folder(folder: str, files: Dict[str, bytes]) -> str:

@@ -1,7 +1,6 @@
 """All that a driver sees: what to run, and the means to say how it went."""
 
 import contextlib
-import json
 import os
 import re
 import shlex
@@ -11,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 from typing import Any, Callable, Dict, List, NoReturn, Optional, Sequence, Tuple
+
+from .files import chunks_of
 
 Sample = Dict[str, Any]
 Infer = Callable[[Sample], Sample]
@@ -35,14 +36,6 @@ class OptionDoesNotFit(JobEnded):
         super().__init__("broken", message)
 
 
-class NotPrepared(BaseException):
-    """The driver wants the model in a form that its profile does not declare, so the job is sent again with it."""
-
-
-def form_key(wanted: Dict[str, Any]) -> str:
-    return json.dumps(wanted, sort_keys=True)
-
-
 def is_quantised_op(op_type: str) -> bool:
     return _QUANTISED_OP.match(op_type) is not None
 
@@ -59,9 +52,8 @@ class Job:
     """For drivers outside this package, to which a worker's modules have other names."""
 
     def __init__(self, request: Dict[str, Any], scratch: str, announce_stage: Callable[[str], None]) -> None:
-        self.model: Any = request["model"]
-        """In the form that the profile declares: bytes, or a path when it is big. Runtimes usually take either."""
-        self.tflite: Optional[bytes] = self.model if request["form"] == "tflite" else request.get("tflite")
+        self.form: str = request["form"]
+        """Which of the profile's forms the model is in."""
         self.input_types: Dict[str, str] = request["input_types"]
         """Those that are not plain tensors, such as `seq(tensor(float))`. Their values are lists, dicts or None."""
         self.inputs: List[Sample] = request["inputs"]
@@ -103,9 +95,9 @@ class Job:
 
         self.stage = announce_stage
         """Call with `quantise` or the like before a step, so that a crash or hang is put down to it."""
-        self.not_prepared: Optional[Dict[str, Any]] = None
-        self._form: Optional[str] = request["form"]
-        self._prepared: Dict[str, Any] = request["prepared"]
+        self._model: Any = request["model"]
+        self._model_files: Dict[str, List[Any]] = request.get("model_files") or {self._model_name: [self._model]}
+        self._graph: Optional[Dict[str, Any]] = request["graph"]
         self._scratch = scratch
         self._folders: Dict[str, str] = {}
         self._at_exit = contextlib.ExitStack()
@@ -154,7 +146,7 @@ class Job:
         `name` is its name in the static form. `inputs` leaves constants out. `attributes` has the integer ones,
         and `shape` is that of its first output, if known.
         """
-        nodes: List[Dict[str, Any]] = self._get({"form": "graph"})["nodes"]
+        nodes: List[Dict[str, Any]] = self._described()["nodes"]
         return nodes
 
     @property
@@ -163,38 +155,13 @@ class Job:
 
     def declared_outputs(self) -> Dict[str, Dict[str, Any]]:
         """By name, each output's `dtype` and `shape`. None stands for a type, rank or size that is not known."""
-        outputs: Dict[str, Dict[str, Any]] = self._get({"form": "graph"})["outputs"]
+        outputs: Dict[str, Dict[str, Any]] = self._described()["outputs"]
         return {name: dict(tensor) for name, tensor in outputs.items()}
 
-    def deployable_model(self, *, inner_shapes: bool = False) -> bytes:
-        """The model with every node named, the samples' shapes fixed, and no weights listed as inputs.
-
-        With `inner_shapes`, ONNX's shape inference has been run on it.
-        """
-        form = "shaped-onnx" if inner_shapes else "static-onnx"
-        model: bytes = self.model if form == self._form else self._get({"form": form})
-        return model
-
-    def quantised_model(self, bits: int, *, per_channel: bool = False, widen: Sequence[str] = ()) -> bytes:
-        """`deployable_model()` as a QDQ graph, the same bytes for every SDK. `widen` names tensors to get 16 bits.
-
-        Encodings override calibration. The nodes that stay in float are entered in `numerics`.
-        """
-        self.stage("quantise")
-        recipe = {"bits": int(bits), "per_channel": bool(per_channel), "widen": list(widen)}
-        answer = self._get({"form": "qdq", "recipe": recipe})
-        if "status" in answer:
-            raise JobEnded(answer["status"], answer["message"])
-        self.numerics["node_precisions"] = dict.fromkeys(answer["float_nodes"], "float32")
-        model: bytes = answer["model"]
-        return model
-
-    def _get(self, wanted: Dict[str, Any]) -> Any:
-        key = form_key(wanted)
-        if key not in self._prepared:
-            self.not_prepared = wanted  # Kept here too, since a driver may catch every exception.
-            raise NotPrepared
-        return self._prepared[key]
+    def _described(self) -> Dict[str, Any]:
+        if self._graph is None:
+            self.give_up("the driver reads the model's nodes, so its profile must not say reads_nodes = false")
+        return self._graph
 
     def words(self, option: str) -> List[str]:
         """A text option, split like a shell line."""
@@ -210,22 +177,33 @@ class Job:
             self.give_up("each item of {} must be key=value; join the items with +".format(option))
         return {key.strip(): value.strip() for key, _, value in items}
 
+    @property
+    def model(self) -> Any:
+        """As bytes, or as a path when it is big. Runtimes usually take either."""
+        if self._model is None:
+            self._model = self.write_model(self._own_folder("model-"))
+        return self._model
+
     def model_bytes(self) -> bytes:
-        if isinstance(self.model, bytes):
-            return self.model
-        with open(self.model, "rb") as file:
-            return file.read()
+        if len(self._model_files) > 1:
+            self.refuse("the model is over 2 GiB, and this toolchain takes it as one file")
+        return b"".join(chunks_of(self._model_files[self._model_name]))
 
     def model_file(self) -> str:
-        """A copy of the model as `model.onnx` or `model.tflite` in `folder`; some tools rewrite it in place."""
-        path = os.path.join(self.folder, "model.tflite" if self._form == "tflite" else "model.onnx")
-        if os.path.exists(path):
-            return path
-        if not isinstance(self.model, bytes):
-            return str(shutil.copyfile(self.model, path))
-        with open(path, "wb") as file:
-            file.write(self.model)
-        return path
+        """A copy of the model in `folder`; some tools rewrite it in place."""
+        path = os.path.join(self.folder, self._model_name)
+        return path if os.path.exists(path) else self.write_model(self.folder)
+
+    def write_model(self, folder: str) -> str:
+        """As `model.onnx` or `model.tflite`. Over 2 GiB, its weights go into `model.onnx.data`."""
+        for name, pieces in self._model_files.items():
+            with open(os.path.join(folder, name), "wb") as file:
+                file.writelines(chunks_of(pieces))
+        return os.path.join(folder, self._model_name)
+
+    @property
+    def _model_name(self) -> str:
+        return "model.tflite" if self.form == "tflite" else "model.onnx"
 
     def refuse(self, message: str) -> NoReturn:
         """End as `unsupported`: the SDK said cleanly that it cannot do this."""

@@ -16,10 +16,6 @@ _SECONDS_PER_ROUND = 0.001
 """Long beside a reading of the clock, and short beside a time slice, so that most rounds are not interrupted."""
 _LONGEST_PASS_TO_REWARM = 0.005
 """The other side's round empties the caches. Only a short pass notices."""
-_CALL_OVER_SET_UP = 10
-"""A call that also compiles gets samples until it takes this many times as long, so that inference is what counts."""
-_MOST_PASSES_PER_CALL = 256
-_LONGEST_CALL = 1.0
 _SECONDS_PER_TICK = 0.005
 """The kernel books a running thread's time about this often."""
 _MOST_TICKS_TO_FALL_QUIET = 50
@@ -34,7 +30,7 @@ def own_figures(loaded: Loaded) -> Dict[str, Any]:
 
 def warm_up(loaded: Loaded) -> Dict[str, Any]:
     """All but the latency, and how many passes over the samples a round should make."""
-    compile_seconds: Optional[float] = (loaded.compile_seconds or 0) + loaded.load_seconds
+    compile_seconds = (loaded.compile_seconds or 0) + loaded.load_seconds
     if loaded.infer is not None:
         _infer_passes(loaded, 1)  # Runtimes plan their buffers during the first run, and allocate them in the second.
         memory = _peak_memory()
@@ -43,7 +39,7 @@ def warm_up(loaded: Loaded) -> Dict[str, Any]:
     else:
         memory = _peak_memory()
         before_running, seconds = _call_once(loaded, 1)
-        passes = 1 if before_running is not None else _passes_that_outweigh_set_up(loaded, seconds)
+        passes = 1
         if loaded.artefact is None:
             compile_seconds = before_running
     _wait_for_other_threads()
@@ -74,8 +70,8 @@ def _infer_passes(loaded: Loaded, passes: int) -> float:
     return busy_clock() - start
 
 
-def _call_once(loaded: Loaded, passes: int) -> Tuple[Optional[float], float]:
-    """For a driver that takes all samples at once: the seconds before the stage `run`, if it says, and after."""
+def _call_once(loaded: Loaded, passes: int) -> Tuple[float, float]:
+    """For a driver that takes all samples at once: the seconds before the stage `run`, and after."""
     job, samples, announce = loaded.job, loaded.job.inputs, loaded.job.stage
     began_running: List[float] = []
 
@@ -90,15 +86,9 @@ def _call_once(loaded: Loaded, passes: int) -> Tuple[Optional[float], float]:
         end = busy_clock()
     finally:
         job.inputs, job.stage = samples, announce
-    return (began_running[0] - start, end - began_running[0]) if began_running else (None, end - start)
-
-
-def _passes_that_outweigh_set_up(loaded: Loaded, one_pass: float) -> int:
-    passes, seconds = 1, one_pass
-    while seconds < min(_CALL_OVER_SET_UP * one_pass, _LONGEST_CALL) and passes < _MOST_PASSES_PER_CALL:
-        passes *= 2
-        seconds = _call_once(loaded, passes)[1]
-    return passes
+    if not began_running:
+        job.give_up('to be timed, a driver with run(job) must call job.stage("run") before its first inference')
+    return began_running[0] - start, end - began_running[0]
 
 
 def _peak_memory() -> Dict[str, int]:

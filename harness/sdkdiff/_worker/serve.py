@@ -80,9 +80,9 @@ def _serve_job(channel: Channel, driver: Any, request: Dict[str, Any], scratch: 
         else:
             loaded = steps.Loaded(driver, job, request.get("artefact"))
             reply["outputs"] = loaded.run_all()
-            held = loaded if (job.measuring or job.streaming) and not job.not_prepared else None
+            held = loaded if job.measuring or job.streaming else None
             del loaded
-    reply.update(job.report(), not_prepared=job.not_prepared, held=held is not None)
+    reply.update(job.report(), held=held is not None)
     if held is None:
         _close(job)
     _send(channel, reply)

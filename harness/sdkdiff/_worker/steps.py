@@ -1,7 +1,7 @@
 """Taking a driver through a job: compile, load, and infer on each sample.
 
-A driver has `compile(job) -> folder`, unless the model itself is the artefact, and then one of
-`load(job, artefact) -> infer(sample)`, `run_batch(job, artefact)` and `run(job)`, or none if it only compiles.
+A driver has `compile(job) -> folder`, unless the model itself is the artefact, and then `load(job, artefact) ->
+infer(sample)` or `run_batch(job, artefact)`, or neither if it only compiles. Or it has `run(job)`, which does it all.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from typing import Any, Dict, Iterator, List, Mapping, Optional
 from . import values
 from .clock import busy_clock
 from .files import write_folder
-from .job import Infer, Job, JobEnded, NotPrepared, OptionDoesNotFit, Sample
+from .job import Infer, Job, JobEnded, OptionDoesNotFit, Sample
 from .processes import resident_bytes
 from .races import least_usual
 
@@ -25,19 +25,12 @@ _NETWORK_ERRORS = (errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH, errno
 
 
 def steps_of(driver: Any) -> List[str]:
-    """The functions that are called. In a file with `run(job)`, a `compile` or `load` is a helper of its own."""
-    if hasattr(driver, "run"):
-        return ["run"]
     return [step for step in STEPS if hasattr(driver, step)]
 
 
 def first_stage(steps: List[str], request: Mapping[str, Any]) -> str:
     """Both ends know where a job starts, so that needs no message."""
     return "load" if "run" in steps or "artefact" in request else "compile"
-
-
-def has_identify(driver: Any) -> bool:
-    return hasattr(driver, "identify") and not hasattr(driver, "run")
 
 
 def convert_inputs(job: Job) -> None:
@@ -56,7 +49,7 @@ def compile_model(driver: Any, job: Job) -> str:
         if not folder and job.compiled is not None and not job.exports:
             return ""  # It is all in memory, and making a folder takes as long as running a small model.
         return str(folder or job.artefact_folder)
-    os.replace(job.model_file(), os.path.join(job.artefact_folder, os.path.basename(job.model_file())))
+    job.write_model(job.artefact_folder)
     return job.artefact_folder
 
 
@@ -133,8 +126,6 @@ def ending_as_data(reply: Dict[str, Any]) -> Iterator[None]:
     reply["failure"] = None
     try:
         yield
-    except NotPrepared:
-        reply["failure"] = {"status": "broken", "message": "the driver keeps asking for other forms of the model"}
     except OptionDoesNotFit as misfit:
         reply["failure"] = {"status": misfit.status, "message": str(misfit), "transient": False}
     except JobEnded as ended:

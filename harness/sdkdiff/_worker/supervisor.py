@@ -20,7 +20,7 @@ from . import processes, wire
 from .files import write_folder
 from .job import JobEnded
 from .serve import Channel, serve
-from .steps import has_identify, steps_of
+from .steps import steps_of
 
 EXIT_OVER_MEMORY = 99
 EXIT_SDK_QUIT = 98
@@ -55,7 +55,7 @@ def main() -> None:
     code: Optional[int] = None
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0))  # Unwinds through the clean-ups below.
     try:
-        abilities = {"steps": steps_of(driver), "identifies": has_identify(driver)}
+        abilities = {"steps": steps_of(driver), "identifies": hasattr(driver, "identify")}
         channel.send(dict(abilities, version=version, loaded_files=processes.loaded_files()))
         while code is None:
             code = _supervise_one(channel, driver, scratch, start["memory_limit"])
@@ -80,8 +80,11 @@ def _import_driver(name: str, source: Optional[str], package: List[str]) -> Any:
     module.__file__ = name
     module.__package__, module.__path__ = module.__name__, package
     exec(compile(source, name, "exec"), module.__dict__)
-    if not steps_of(module):
+    steps = steps_of(module)
+    if not steps:
         raise ImportError("{} defines no run(job), load(job, artefact) or compile(job)".format(name))
+    if "run" in steps and len(steps) > 1:
+        raise ImportError("{} has run(job), so its {} would never be called. Rename that".format(name, steps[0]))
     return module
 
 

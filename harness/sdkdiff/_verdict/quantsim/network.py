@@ -5,10 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, inliner, numpy_helper
+from onnx import helper, inliner
 
 from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._graph import weights
 from sdkdiff._graph.index import GraphIndex, subgraphs
+from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS
+from sdkdiff._graph.shapes import inferred
 from sdkdiff._verdict.latitude import shortcut_of, take_no_shortcut
 from sdkdiff._verdict.operators import signal_tensors
 from sdkdiff._worker.drivers._ort_values import array_inference
@@ -19,7 +22,6 @@ CONTRIB_DOMAIN = "com.microsoft"
 _FLOAT_PORTS = ("tensor(float)", "tensor(float16)", "tensor(double)")
 _LARGEST_EMBEDDED = 256
 """Small constants stay in the graph, where shape inference can read those that are scales or bounds."""
-_FIRST_IR_WITH_FREE_INITIALIZERS = 4
 _LOG_FATAL_ONLY = 4
 
 
@@ -55,7 +57,7 @@ class Network:
         self.outputs = list(outputs)
         self.index = GraphIndex(graph)
         self.activations = signal_tensors(self.index)
-        typed = onnx.shape_inference.infer_shapes(self.assemble(self.index.nodes, {})).graph
+        typed = inferred(self.assemble(self.index.nodes, {}), through_values=False)
         self.types = dict(_element_types(typed))
         """Of the tensors whose type can be inferred, in the bodies of If, Loop and Scan too. 0 is not a tensor."""
 
@@ -65,7 +67,7 @@ class Network:
 
     def _add_constant(self, graph: onnx.GraphProto, name: str, tensor: onnx.TensorProto) -> None:
         if tensor.data_type in FLOAT_TYPES:
-            array = self.constants[name] = numpy_helper.to_array(tensor)
+            array = self.constants[name] = weights.to_array(tensor)
             if array.size > _LARGEST_EMBEDDED:
                 self._fed[name] = array
                 return
@@ -96,14 +98,16 @@ class _ManyInputs(onnxruntime.InferenceSession):  # type: ignore[misc]
 
 
 class Session:
-    def __init__(self, model: onnx.ModelProto, outputs: Sequence[str], weights: Sample) -> None:
+    def __init__(self, model: onnx.ModelProto, outputs: Sequence[str], fed: Sample) -> None:
         self._outputs = list(dict.fromkeys(outputs))
-        self._weights = weights
+        self._weights = fed
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self._outputs)
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.enable_mem_pattern = False  # With it, the second run takes room beside that of the first.
+        if any(map(weights.span_of, model.graph.initializer)):
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", weights.ROOT)
         options.log_severity_level = _LOG_FATAL_ONLY
         self._session = _ManyInputs(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
         self._infer = array_inference(self._session, self._outputs)
@@ -138,7 +142,7 @@ def _element_types(graph: onnx.GraphProto) -> Iterator[tuple[str, int]]:
 
 
 def _shell_of(proto: onnx.ModelProto) -> onnx.ModelProto:
-    shell = onnx.ModelProto(ir_version=max(proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS))
+    shell = onnx.ModelProto(ir_version=max(proto.ir_version, FIRST_IR_WITH_FREE_INITIALIZERS))
     shell.opset_import.extend(proto.opset_import)
     if all(entry.domain != CONTRIB_DOMAIN for entry in proto.opset_import):
         shell.opset_import.add(domain=CONTRIB_DOMAIN, version=1)

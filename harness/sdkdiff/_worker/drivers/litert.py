@@ -57,7 +57,7 @@ def _reporting_refusals(job: Job) -> Iterator[None]:
 
 
 def _open(job: Job) -> Any:
-    if job.model[4:8] != b"TFL3":
+    if job.model_bytes()[4:8] != b"TFL3":
         job.give_up("the case's .tflite file is not a TFLite model")
     delegates = []
     if "delegate" in job.options:
@@ -66,7 +66,7 @@ def _open(job: Job) -> Any:
         except (OSError, AttributeError, ValueError) as error:  # No library, no delegate in it, or no device for it.
             job.give_up("cannot load the delegate: " + " ".join(str(error).split()))
     return litert.Interpreter(
-        model_content=job.model,
+        model_content=job.model_bytes(),
         num_threads=job.options.get("threads", 1),
         experimental_delegates=delegates,
         experimental_op_resolver_type=getattr(litert.OpResolverType, _RESOLVERS[job.options["kernels"]]),

@@ -20,6 +20,8 @@ def compile(job: Job) -> str:
     """The artefact is the optimised model, as a session saves it."""
     provider = _provider(job)
     options = _ort.session_options(job)
+    if job.form == "linked-onnx":
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.sep)
     if job.exports:
         options.optimized_model_filepath = os.path.join(job.artefact_folder, _ARTEFACT)
     with _ort.reporting_failures(job):
@@ -28,7 +30,7 @@ def compile(job: Job) -> str:
         elif job.exports:
             job.give_up("onnxruntime can save a model only as optimised for the CPU. Leave out provider=")
         else:
-            job.compiled = _open_on(job, provider, job.deployable_model(), options)
+            job.compiled = _open_on(job, provider, options)
     return job.artefact_folder if job.exports else ""
 
 
@@ -63,11 +65,11 @@ def _open_saved(job: Job, provider: str, path: str) -> Any:
         return _ort.open_session(job, path, options, providers=[provider])
 
 
-def _open_on(job: Job, provider: str, model: bytes, options: Any) -> Any:
+def _open_on(job: Job, provider: str, options: Any) -> Any:
     _ort.ask_for_placement(job, options)
     session = _ort.open_session(
         job,
-        model,
+        job.model,
         options,
         providers=[provider, _ort.CPU_PROVIDER],
         provider_options=[job.key_values("provider_options"), {}],
@@ -82,7 +84,7 @@ def _record_placement(job: Job, provider: str, session: Any, sample: Sample) -> 
     is_split = len({core for core, _ in job.placement.values()}) > 1
     if is_split and not _ort.LISTS_ASSIGNMENTS and job.options["optimization"] in ("extended", "all"):
         # These levels fuse the CPU's nodes, which then look offloaded. They act after the split, so basic has the same.
-        unfused = _open_on(job, provider, job.deployable_model(), _ort.session_options(job, "basic"))
+        unfused = _open_on(job, provider, _ort.session_options(job, "basic"))
         _ort.infer_with(job, unfused)(sample)
         _ort.record_placement(job, unfused, _short(provider))
 
