@@ -7,12 +7,13 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from sdkdiff._check.difference import Difference
+from sdkdiff._core.mapped import let_go
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Array, Outcome, Sample
 from sdkdiff._core.status import Agreement
 from sdkdiff._verdict.error_size import error_size, gap
 from sdkdiff._verdict.precisions import FLOAT_NOISE
-from sdkdiff._verdict.statistics import Target, flat
+from sdkdiff._verdict.statistics import Target, blocks, flat
 
 FEW_SAMPLES = 4
 """For runs of layers. A vendor's simulator can take as long for one sample as for the compile."""
@@ -66,7 +67,9 @@ def _form(array: Array) -> tuple[object, tuple[int, ...]]:
 def _same_bits(old: Array, new: Array) -> bool:
     if old.dtype.kind in "OUS":
         return bool((flat([old]) == flat([new])).all())
-    return np.array_equal(old.ravel().view(np.uint8), new.ravel().view(np.uint8))
+    same = np.array_equal(old.ravel().view(np.uint8), new.ravel().view(np.uint8))
+    let_go([old, new])
+    return same
 
 
 def _is_close(old: Array, new: Array, rounding: float) -> bool:
@@ -75,7 +78,7 @@ def _is_close(old: Array, new: Array, rounding: float) -> bool:
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     # A sum that happens to cancel is no more accurate than its terms, which are some times the typical result.
     typical = 4 * float(np.median(sizes)) if sizes.size else 0.0
-    return bool(np.isclose(new, old, rtol=rounding, atol=rounding * typical, equal_nan=True).all())
+    return all(np.isclose(*block, rounding, rounding * typical, equal_nan=True).all() for block in blocks([new], [old]))
 
 
 def most_different(pairs: Iterable[tuple[Outcome, Outcome]]) -> int:

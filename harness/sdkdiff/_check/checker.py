@@ -35,6 +35,8 @@ from sdkdiff._verdict.verdict import Policy
 _REPEATS_ONCE_DISTRUSTED = 4
 _LARGE_MODEL_BYTES = 1 << 20
 _LARGE_MODEL_NODES = 100
+_ONE_AT_A_TIME_BYTES = 128 << 20
+"""Each toolchain takes some times the size of its model, so a larger one is loaded by one at a time."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,8 @@ class Checker:
         A small case is done before another worker has started. And one board may be behind both sides, so the user's
         own programs and drivers run side by side only if `--jobs` says so.
         """
+        if case.model.size > _ONE_AT_A_TIME_BYTES:
+            return Cores()
         is_large = case.model.size > _LARGE_MODEL_BYTES or len(case.model.index.nodes) > _LARGE_MODEL_NODES
         if (is_large or is_long(case.inputs)) and (
             self.settings.jobs or all(each.emulated or _is_installed(each) for each in toolchains)

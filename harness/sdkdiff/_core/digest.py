@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sdkdiff._core.mapped import let_go
 from sdkdiff._core.paths import PACKAGE_DIR
 
 Stamp = tuple[int, ...]
@@ -58,6 +59,7 @@ def _feed(hasher: "hashlib._Hash", part: object) -> None:
         hasher.update(f"{_name_of(part.dtype)}{part.shape};".encode())
         is_plain = not part.dtype.hasobject
         hasher.update(part.ravel().view(np.uint8).data if is_plain and part.size else repr(part.tolist()).encode())
+        let_go([part])
     elif isinstance(part, (list, tuple)):
         hasher.update(b"list%d;" % len(part))
         for item in part:

@@ -16,7 +16,7 @@ from sdkdiff._emulator.host import Host, is_plain
 from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.index import node_label, tensors_read
 from sdkdiff._graph.model import Model
-from sdkdiff._graph.weights import held, to_array
+from sdkdiff._graph.weights import as_mapped, held
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 _QUANTISING_OPS = ("QuantizeLinear", "DequantizeLinear")
@@ -128,7 +128,7 @@ def _skeleton(model: onnx.ModelProto, constants: dict[str, Array]) -> onnx.Model
     skeleton.graph.sparse_initializer.extend(model.graph.sparse_initializer)
     for tensor in model.graph.initializer:
         if is_plain(tensor.data_type):
-            constants[tensor.name] = to_array(tensor)
+            constants[tensor.name] = as_mapped(tensor)
         else:
             skeleton.graph.initializer.append(held(tensor))
     nodes = []

@@ -72,8 +72,7 @@ def cut_out(model: Model, region: Region, declarations: Mapping[str, onnx.ValueI
 
 
 def with_outputs(model: Model, tensors: Iterable[str]) -> Model:
-    """The model with exactly `tensors` as its outputs, undeclared. That stops a toolchain from fusing across them."""
-    proto = model.copy()
-    del proto.graph.output[:]
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in dict.fromkeys(tensors))
-    return Model.from_proto(proto)
+    """As much of the model as it takes to give exactly `tensors`, undeclared, from the same inputs."""
+    outputs = {name: onnx.ValueInfoProto(name=name) for name in tensors}
+    region = Region(tuple(model.index.ancestors(outputs)), tuple(model.input_names), tuple(outputs))
+    return cut(model, region, {**outputs, **{value.name: value for value in model.index.inputs}})

@@ -6,6 +6,7 @@ its protocol buffer, since the library can only parse one whole.
 
 import copy
 import mmap
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from onnx import helper, numpy_helper
 
 from sdkdiff._core.digest import stamp_of
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.mapped import map_file
 from sdkdiff._core.outcome import Array
 from sdkdiff._worker.files import chunks_of
 
@@ -30,6 +32,7 @@ _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _LONGEST_VARINT = 10
 _PAGE = 4096
+_mapped_files: weakref.WeakValueDictionary[tuple[str, str], mmap.mmap] = weakref.WeakValueDictionary()
 
 
 class Span(NamedTuple):
@@ -83,12 +86,18 @@ def fill(tensor: onnx.TensorProto, span: Span) -> None:
 
 def to_array(tensor: onnx.TensorProto) -> Array:
     """Its values, wherever they are."""
-    if span := span_of(tensor):
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        if dtype.isbuiltin == 1:
-            span.check()
-            return np.fromfile(span.path, dtype, span.length // dtype.itemsize, offset=span.offset).reshape(tensor.dims)
     return numpy_helper.to_array(held(tensor))
+
+
+def as_mapped(tensor: onnx.TensorProto) -> Array:
+    """The same without reading them. Only for workers, as the process dies if the file is then cut short."""
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    if not (span := span_of(tensor)) or dtype.isbuiltin != 1:  # Other types may be packed.
+        return to_array(tensor)
+    span.check()
+    if (data := _mapped_files.get((span.path, span.stamp))) is None:
+        data = _mapped_files[span.path, span.stamp] = map_file(span.path)
+    return np.ndarray(tensor.dims, dtype, data, span.offset)
 
 
 def held(tensor: onnx.TensorProto) -> onnx.TensorProto:
@@ -114,7 +123,7 @@ def size_of(pieces: Sequence[Piece]) -> int:
 def read_graph(path: str) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, Span]]]:
     """The model in a file, and those of its initializers whose values were left there. Raises DecodeError."""
     proto, left = onnx.ModelProto(), []
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+    with map_file(path) as data:
         for field in _fields(data, 0, len(data)):
             if field.number != _GRAPH:
                 proto.MergeFromString(data[field.start : field.end])

@@ -1,12 +1,16 @@
 """sdkdiff's end of one long-lived worker. Whatever happens to the process comes back as data."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from sdkdiff._core.errors import SetupError
+from sdkdiff._core.mapped import map_file
 from sdkdiff._core.outcome import Failure
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.connection import Connection
@@ -123,6 +127,8 @@ class Worker:
             raise
         self._worn |= self._jobs_served >= _JOBS_PER_PROCESS or body["bloated"]
         log = connection.take_log()
+        if self.spec.host.shares_files and body.get("output_file"):
+            _map_outputs(body["output_file"], body["outputs"])
         return Reply(body, _reported_failure(body["failure"], stage, log), log, self._jobs_served == 1)
 
     def stop(self) -> int:
@@ -143,7 +149,8 @@ class Worker:
         self._options_key = request.options_key
         settings = None if request.settings_key in self._settings_sent else request.settings
         self._settings_sent.add(request.settings_key)
-        self._connection.send({**request.body, "settings": settings, "settings_key": request.settings_key})
+        about = {"settings": settings, "settings_key": request.settings_key}
+        self._connection.send({**request.body, **about, "shares_files": self.spec.host.shares_files})
 
     def _introduce(self, title: str, settings: Mapping[str, Any]) -> Any:
         spec, connection = self.spec, self._connection
@@ -172,6 +179,15 @@ class Worker:
             message = f"died of {signal_name(code - EXIT_SIGNAL_BASE)}"
             return Failure(Status.CRASH, stage, message, transient=bool(_MAY_BE_THE_MACHINE.search(message)))
         return Failure(Status.BROKEN, stage, f"the worker was stopped from outside (exit {code})", transient=True)
+
+
+def _map_outputs(path: str, outputs: list[dict[str, Any]]) -> None:
+    """Puts an array in the place of each that is in the file."""
+    places = [(sample, name) for sample in outputs for name, value in sample.items() if isinstance(value, dict)]
+    data = map_file(path) if places else None
+    os.unlink(path)
+    for sample, name in places:
+        sample[name] = np.ndarray(**sample[name], buffer=data)
 
 
 def _reported_failure(report: Mapping[str, Any] | None, stage: str, log: str) -> Failure | None:

@@ -49,7 +49,7 @@ class Standard:
 
 class Comparison:
     def __init__(self, budgets: Budgets, case: Case, actual: Sequence[Sample], standard: Standard) -> None:
-        """A few simulations clear most outputs, and only the others get more. A large quantised model starts with two.
+        """A few simulations clear most outputs, and only the others get more. A large model starts with two.
 
         The same outputs fail either way, but one that passes may then have passed a narrower budget.
         """
@@ -60,8 +60,7 @@ class Comparison:
         self._notes: list[str] = []
         self._known: dict[tuple[Effort, tuple[str, ...]], Budget] = {}
         is_large = case.model.size + size_of(standard.expected) > _SLOW_TO_SIMULATE
-        starts_quick = is_large and (coarsest_of(standard.numerics).is_quantised or shortcuts_of(case.model))
-        self._effort = Effort.QUICK if starts_quick else Effort.USUAL
+        self._effort = Effort.QUICK if is_large else Effort.USUAL
         self._doubted: dict[str, tuple[Sequence[Array], Target]] = {}
         self._unanswered: list[str] = []
         self.actual = [dict(sample) for sample in actual]

@@ -14,11 +14,13 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.numerics import NumberFormat, Numerics
 from sdkdiff._core.outcome import Array, Failure, Outcome, Sample
 from sdkdiff._core.status import Status
+from sdkdiff._core.threads import Once
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict.budget import Budgets
 from sdkdiff._verdict.comparison import Comparison, Standard
 from sdkdiff._verdict.error_size import ErrorSize, collapse, error_size, gap, nans_in, paired
+from sdkdiff._verdict.excerpt import Excerpt
 from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.health import health_of
 from sdkdiff._verdict.layers import DEEP
@@ -49,6 +51,7 @@ class Judge:
         self._policy = policy
         self._verdicts: weakref.WeakKeyDictionary[Case, list[_Judged]] = weakref.WeakKeyDictionary()
         self._parts: weakref.WeakKeyDictionary[Case, Parts] = weakref.WeakKeyDictionary()
+        self._excerpts: weakref.WeakKeyDictionary[Case, Once[Excerpt | None]] = weakref.WeakKeyDictionary()
 
     def judge(self, case: Case, outcome: Outcome) -> Verdict:
         """Of the model as a whole."""
@@ -101,8 +104,9 @@ class Judge:
             return self._with_health_of_source(
                 case, outcome, self._against_source(case, outcome.outputs, outcome).verdict()
             )
-        comparison = Comparison(self._budgets, case, outcome.outputs, standard)
-        verdict = self._measured(case, comparison, standard)
+        verdict = self._cleared_by_excerpt(case, outcome, standard) or self._measured(
+            case, Comparison(self._budgets, case, outcome.outputs, standard), standard
+        )
         unexplained = verdict.symptom is Symptom.VALUES or verdict.status is Status.INCONCLUSIVE
         if unexplained and not standard.exact and not self.reference.repeats(case):
             reason = "the model draws random numbers, so it has no one right answer. "
@@ -120,12 +124,26 @@ class Judge:
         return dataclasses.replace(
             verdict,
             given_reference=bool(case.expected or self._policy.reference),
-            hides_layers=verdict.status is not Status.BROKEN and _hides_layers(case, comparison, standard),
+            hides_layers=verdict.status is not Status.BROKEN and verdict.hides_layers,
         )
+
+    def _cleared_by_excerpt(self, case: Case, outcome: Outcome, standard: Standard) -> Verdict | None:
+        if standard.exact or standard.tolerances or case.encodings:
+            return None
+        excerpt = self._excerpts.setdefault(case, Once()).get(None, lambda: Excerpt.of(case, standard.expected))
+        if not excerpt or not (actual := excerpt.cut_from(outcome.outputs)):
+            return None
+        numerics = excerpt.of_nodes(standard.numerics)
+        standard = dataclasses.replace(standard, expected=excerpt.expected, numerics=numerics)
+        comparison = Comparison(self._budgets, excerpt.case, actual, standard)
+        verdict = self._measured(excerpt.case, comparison, standard)
+        is_cleared = verdict.is_right and excerpt.stands_for(outcome.outputs, comparison.findings)
+        return verdict.noted(excerpt.note) if is_cleared else None
 
     def _measured(self, case: Case, comparison: Comparison, standard: Standard) -> Verdict:
         """With its health, and what a comparison with another run needs to know of each output."""
-        verdict, index = comparison.verdict(), case.model.index
+        verdict = dataclasses.replace(comparison.verdict(), hides_layers=_hides_layers(case, comparison, standard))
+        index = case.model.index
         if verdict.status is Status.BROKEN:
             return verdict
         # A model that is quantised already can have lost a part where it was joined, and so has its reference.

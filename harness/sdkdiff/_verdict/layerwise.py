@@ -165,8 +165,8 @@ class Tiling:
     @cached_property
     def _sizes(self) -> dict[int, int]:
         written = {node: next(filter(None, self._case.model.index.nodes[node].output)) for node in self.order}
-        (values,) = self._reference.activations(self._case.model, list(written.values()), self._case.inputs[:1])
-        return {node: values[name].nbytes for node, name in written.items()}
+        sizes = self._reference.sizes(self._case.model, list(written.values()), self._case.inputs[0])
+        return {node: 4 * sizes[name] for node, name in written.items()}
 
 
 def _shapes(sample: Sample) -> dict[str, tuple[int, ...]]:

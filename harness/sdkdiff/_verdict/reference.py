@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Sequence
 
 import numpy as np
+from onnx import helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
@@ -19,6 +20,7 @@ from sdkdiff._core.threads import Once
 from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.cut import with_outputs
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.value_types import special_values
 from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT, Runner
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
 from sdkdiff._verdict import workers
@@ -123,6 +125,16 @@ class Reference:
     def activations(self, model: Model, tensors: Sequence[str], samples: Sequence[Sample]) -> tuple[Sample, ...]:
         """The values of `tensors`, which nodes produce, for each sample."""
         return self.run(with_outputs(model, tensors), samples)
+
+    def sizes(self, model: Model, tensors: Sequence[str], sample: Sample) -> dict[str, int]:
+        """How many values each has, without holding them all. A sequence or a map counts as one."""
+        proto, special = with_outputs(model, tensors).copy(), special_values(model)
+        plain = [name for name in dict.fromkeys(tensors) if name not in special]
+        proto.graph.node.extend(helper.make_node("Shape", [name], [f"{name}#shape"]) for name in plain)
+        (shapes,) = (
+            self.activations(Model.from_proto(proto), [f"{name}#shape" for name in plain], [sample]) if plain else [{}]
+        )
+        return {name: int(np.prod(shapes.get(f"{name}#shape", 1))) for name in tensors}
 
     def run(self, model: Model, samples: Sequence[Sample]) -> tuple[Sample, ...]:
         return _outputs(self._cached(self.toolchain, Case("reference", model, tuple(samples))))

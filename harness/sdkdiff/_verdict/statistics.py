@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from sdkdiff._core.mapped import let_go
 from sdkdiff._core.outcome import Array
 
 _BLOCK = 1 << 16
@@ -43,6 +44,7 @@ def blocks(*sides: Sequence[Array]) -> Iterator[tuple[Array, ...]]:
         whole = [array.ravel() for array in arrays]
         for start in range(0, whole[0].size, _BLOCK):
             yield tuple(flat([array[start : start + _BLOCK]]) for array in whole)
+        let_go(arrays)
 
 
 def per_value(function: Callable[..., Array], dtype: type[np.generic], *sides: Sequence[Array]) -> Array:

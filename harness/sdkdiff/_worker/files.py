@@ -1,6 +1,8 @@
 """Samples and artefacts as files."""
 
+import contextlib
 import os
+import tempfile
 import zipfile
 from typing import Any, Dict, Iterator, Sequence
 
@@ -9,6 +11,30 @@ import numpy as np
 from .values import to_arrays
 
 _CHUNK_BYTES = 1 << 20
+_LARGE_OUTPUT_BYTES = 2 << 20
+_ALIGNMENT = 64
+
+
+class OutputFile:
+    """Large outputs go to sdkdiff through a file, so that neither process need hold them all. sdkdiff deletes it."""
+
+    def __init__(self, folder: str) -> None:
+        self.path = ""
+        self._folder = folder
+
+    def keep(self, array: Any) -> Any:
+        """Its place in the file, or else a copy of it."""
+        if array.nbytes >= _LARGE_OUTPUT_BYTES and array.dtype.kind in "biuf":
+            with contextlib.suppress(OSError):  # A full disk only costs memory.
+                if not self.path:
+                    descriptor, self.path = tempfile.mkstemp(dir=self._folder)
+                    os.close(descriptor)
+                with open(self.path, "ab") as file:
+                    file.write(bytes(-file.tell() % _ALIGNMENT))
+                    place = {"shape": array.shape, "dtype": array.dtype.str, "offset": file.tell()}
+                    file.write(np.ascontiguousarray(array).data)
+                return place
+        return array.copy()
 
 
 def write_npz(path: str, sample: Dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from typing import Iterable, List
 _LIBC = ctypes.CDLL(None)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_WORTH_TRIMMING = 80 << 20
 
 
 def adopt_orphans() -> None:
@@ -74,6 +75,12 @@ def resident_bytes(pid: int) -> int:
             return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     except (OSError, IndexError):
         return 0
+
+
+def give_back_memory() -> None:
+    """glibc keeps what a large model freed, and there are many idle workers."""
+    if holds_more_than(_WORTH_TRIMMING) and hasattr(_LIBC, "malloc_trim"):
+        _LIBC.malloc_trim(0)
 
 
 def holds_more_than(limit: int) -> bool:

@@ -7,10 +7,10 @@ import traceback
 from typing import Any, Dict, Optional
 
 from . import steps, wire
-from .files import read_folder
+from .files import OutputFile, read_folder
 from .job import Job
 from .packets import packets
-from .processes import flush_c_streams, holds_more_than
+from .processes import flush_c_streams, give_back_memory, holds_more_than
 
 _RESIDENT_BYTES_PER_PROCESS = 600 << 20
 """Beyond this a process is renewed, since SDKs leak."""
@@ -72,6 +72,7 @@ def _serve_job(channel: Channel, driver: Any, request: Dict[str, Any], scratch: 
     job = Job(request, scratch, lambda stage: channel.send({"stage": stage}))
     reply: Dict[str, Any] = {"outputs": []}
     held: Optional[steps.Loaded] = None
+    file = OutputFile(scratch)
     with steps.ending_as_data(reply):
         if job.input_types:
             steps.convert_inputs(job)
@@ -79,10 +80,10 @@ def _serve_job(channel: Channel, driver: Any, request: Dict[str, Any], scratch: 
             reply["artefact"] = read_folder(steps.compile_model(driver, job))
         else:
             loaded = steps.Loaded(driver, job, request.get("artefact"))
-            reply["outputs"] = loaded.run_all()
+            reply["outputs"] = loaded.run_all(file.keep) if request.get("shares_files") else loaded.run_all()
             held = loaded if job.measuring or job.streaming else None
             del loaded
-    reply.update(job.report(), held=held is not None)
+    reply.update(job.report(), output_file=file.path, held=held is not None)
     if held is None:
         _close(job)
     _send(channel, reply)
@@ -110,6 +111,7 @@ def _close(job: Job) -> None:
         job.close()
     except Exception:
         traceback.print_exc()  # The answer stands, whatever becomes of the clean-up.
+    give_back_memory()
 
 
 def _send(channel: Channel, reply: Dict[str, Any]) -> None:

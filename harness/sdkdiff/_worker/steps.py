@@ -10,7 +10,9 @@ import os
 import tempfile
 import time
 import traceback
-from typing import Any, Dict, Iterator, List, Mapping, Optional
+from typing import Any, Callable, Dict, Iterator, List, Mapping, Optional
+
+import numpy as np
 
 from . import values
 from .clock import busy_clock
@@ -18,6 +20,8 @@ from .files import write_folder
 from .job import Infer, Job, JobEnded, OptionDoesNotFit, Sample
 from .processes import resident_bytes
 from .races import least_usual
+
+Keep = Callable[[Any], Any]
 
 STEPS = ("compile", "load", "run_batch", "run")
 _MACHINE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.EROFS, errno.EIO, errno.ESTALE)
@@ -79,26 +83,27 @@ class Loaded:
         self.compile_seconds = compiled - start if files is None else None
         self.load_seconds = clock() - compiled
 
-    def run_all(self) -> List[Sample]:
+    def run_all(self, keep: Keep = np.ndarray.copy) -> List[Sample]:
+        """`keep` takes each output, since an SDK may reuse or free the buffers that it returns."""
         job = self.job
         if (job.measuring or job.streaming) and self.infer is None:
             self._clear_last_run()
         if "run" in self._steps:
-            return _as_samples(job, self._driver.run(job), "run()")
+            return _as_samples(job, self._driver.run(job), "run()", keep)
         if self.infer is not None:
             job.stage("run")
             if job.may_race and not job.measuring:
                 job.may_race = False  # The first batch is enough.
                 return least_usual(self._outputs, job.inputs)
-            return list(map(self._outputs, job.inputs))
+            return [self._outputs(sample, keep) for sample in job.inputs]
         if "run_batch" in self._steps:
             job.stage("run")
-            return _as_samples(job, self._driver.run_batch(job, self.artefact), "run_batch()")
+            return _as_samples(job, self._driver.run_batch(job, self.artefact), "run_batch()", keep)
         return []
 
-    def _outputs(self, sample: Sample) -> Sample:
+    def _outputs(self, sample: Sample, keep: Keep = np.ndarray.copy) -> Sample:
         assert self.infer is not None
-        return _as_arrays(self.job, self.infer(sample))
+        return _as_arrays(self.job, self.infer(sample), keep)
 
     def _clear_last_run(self) -> None:
         """A batch driver expects to find in its folder only what the compile left there."""
@@ -147,17 +152,16 @@ def _is_outage(error: Exception) -> bool:
     return isinstance(error, OSError) and error.errno in (*_MACHINE_ERRORS, *_NETWORK_ERRORS, errno.ETIMEDOUT)
 
 
-def _as_samples(job: Job, rows: Any, step: str) -> List[Sample]:
+def _as_samples(job: Job, rows: Any, step: str, keep: Keep) -> List[Sample]:
     if not isinstance(rows, (list, tuple)) or not all(isinstance(row, dict) for row in rows):
         job.give_up("the driver's {} must return a list with one dict of outputs for each input sample".format(step))
-    return [_as_arrays(job, row) for row in rows]
+    return [_as_arrays(job, row, keep) for row in rows]
 
 
-def _as_arrays(job: Job, row: Any) -> Sample:
-    """Copies, since an SDK may reuse or free the buffers that it returns."""
+def _as_arrays(job: Job, row: Any, keep: Keep) -> Sample:
     if not isinstance(row, dict):
         job.give_up("the function that the driver's load() returns must give a dict of outputs")
     try:
-        return {name: array.copy() for name, array in values.to_arrays(row).items()}
+        return {name: keep(array) for name, array in values.to_arrays(row).items()}
     except (TypeError, ValueError) as error:
         job.fail("an output is not a tensor, sequence, map or optional: {}".format(error))

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from sdkdiff._core.mapped import let_go
 from sdkdiff._core.outcome import Array
 from sdkdiff._emulator.arithmetic import Grid, carrier, round_half_away
 from sdkdiff._emulator.features import is_depthwise
@@ -20,6 +21,7 @@ class Weights:
         rows, self._bias = _folded(site)
         grids = given_grids(layer.head, site.graph, scheme) or self._calibrated_grids(rows)
         codes = grids.quantise(rows)
+        let_go([site.graph.constants[layer.head.inputs[1]]])
         self._bound = _largest_sum(codes, source)
         self._step = grids.step * source.step
         self.codes = codes.astype(np.promote_types(codes.dtype, carrier(self._bound)), copy=False)

@@ -1,5 +1,6 @@
 """One pass over a network in plain float: the type and size of every tensor, and the ranges that calibration sees."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -7,12 +8,17 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from onnx import NodeProto, TensorProto
 
+from sdkdiff._core.mapped import let_go
 from sdkdiff._core.numerics import Numerics, RangeRule
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._verdict.operators import COUNTING
-from sdkdiff._verdict.quantsim.network import FLOAT_TYPES, Network
+from sdkdiff._verdict.quantsim.network import FLOAT_TYPES, SHAPE, Network
 
 Range = tuple[float, float]
+
+_BYTES_AT_ONCE = 256 << 20
+"""Of one sample's activations. More are fetched in batches, each of which costs a run."""
+_LARGE_TENSOR_BYTES = 256 << 10
 
 _CODES: dict[int, int] = {
     TensorProto.INT8: 2**8,
@@ -30,8 +36,11 @@ class FloatPass:
         self._network = network
         # numpy cannot hold every ONNX type, so tensors known to be anything but float are not asked for.
         inner = [name for name in network.index.producer if network.types.get(name, FLOAT_TYPES[0]) in FLOAT_TYPES]
-        session = network.session(network.assemble(network.index.nodes, {}), [*network.outputs, *inner])
-        floats = {*network.constants, *session.float_tensors}
+        batches = _large_tensors(network, inputs[0])
+        shapes = {name: name + SHAPE for batch in batches for name in batch}
+        fetched = [shapes.get(name, name) for name in (*network.outputs, *inner)]
+        session = network.session(network.with_shapes_of(shapes), fetched)
+        floats, types = {*network.constants, *session.float_tensors, *shapes}, network.float_types
         self.dtypes: dict[str, np.dtype[np.generic]] = {}
         """Of the float tensors only."""
         self.shapes: list[dict[str, tuple[int, ...]]] = []
@@ -41,9 +50,11 @@ class FloatPass:
         self.outputs: list[Sample] = []
         self.counts = {name: 0.0 for node in network.index.nodes if node.op_type in COUNTING for name in node.output}
         """By the result of each node that only ever counts, the largest whole number that it reads or writes."""
-        calibrator = _Calibrator(numerics, len(calibration), floats & network.activations)
+        calibrator = _Calibrator(numerics, len(calibration), floats & network.activations - shapes.keys())
         for sample in inputs:
             tensors = {**network.constants, **sample, **session.run(sample)}
+            for name, own in shapes.items():  # Tensors so large are no counts, so their values can stay unknown.
+                tensors[name] = np.broadcast_to(np.array(np.nan, types[name]), tensors.pop(own))
             self.outputs.append({name: tensors[name] for name in network.outputs})
             self.shapes.append({name: array.shape for name, array in tensors.items()})
             if len(self.outputs) == 1:
@@ -60,6 +71,18 @@ class FloatPass:
             calibrator.take_in({**sample, **session.run(sample)})
         self.ranges = calibrator.ranges()
         """Of each float activation, if any is quantised."""
+        del session, tensors
+        for batch in batches if self.ranges else ():
+            self.ranges.update(self._ranges_of(batch, calibration, numerics))
+        let_go(network.constants.values())
+
+    def _ranges_of(self, tensors: Sequence[str], samples: Sequence[Sample], numerics: Numerics) -> dict[str, Range]:
+        network, calibrator = self._network, _Calibrator(numerics, len(samples), set(tensors))
+        nodes = (network.index.nodes[at] for at in network.index.ancestors(tensors))
+        session = network.session(network.assemble(nodes, {}), tensors)
+        while calibrator.wants_more:
+            calibrator.take_in(session.run(samples[calibrator.frames_seen]))
+        return calibrator.ranges()
 
     def _note_counts(self, tensors: Sample) -> None:
         index = self._network.index
@@ -90,6 +113,26 @@ class FloatPass:
             return 0.0
         codes = self._network.types.get(side[0], TensorProto.UINT8)
         return _CODES.get(codes, 0) * float(np.abs(self.constants[node.input[1]]).max(initial=0))
+
+
+def _large_tensors(network: Network, sample: Sample) -> list[list[str]]:
+    """In batches that can be held at once. Empty if all the activations can."""
+    if sum(array.nbytes for array in (*sample.values(), *network.constants.values())) <= _LARGE_TENSOR_BYTES:
+        return []
+    types = network.float_types
+    inner = network.activations.intersection(types).difference(network.outputs)
+    names = [name for name in network.index.producer if name in inner]
+    if not names:
+        return []
+    shapes = network.session(network.with_shapes_of(names), [name + SHAPE for name in names]).run(sample)
+    sizes = {name: types[name].itemsize * int(shapes[name + SHAPE].prod()) for name in names}
+    if sum(sizes.values()) <= _BYTES_AT_ONCE:
+        return []
+    large = [name for name in names if sizes[name] > _LARGE_TENSOR_BYTES]
+    batches = defaultdict(list)
+    for name, end in zip(large, itertools.accumulate(sizes[name] for name in large), strict=True):
+        batches[end // _BYTES_AT_ONCE].append(name)
+    return list(batches.values())
 
 
 class _Calibrator:

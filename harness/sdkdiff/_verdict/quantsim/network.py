@@ -18,6 +18,7 @@ from sdkdiff._worker.drivers._ort_values import array_inference
 
 FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 CONTRIB_DOMAIN = "com.microsoft"
+SHAPE = "#shape"
 
 _FLOAT_PORTS = ("tensor(float)", "tensor(float16)", "tensor(double)")
 _LARGEST_EMBEDDED = 256
@@ -67,7 +68,7 @@ class Network:
 
     def _add_constant(self, graph: onnx.GraphProto, name: str, tensor: onnx.TensorProto) -> None:
         if tensor.data_type in FLOAT_TYPES:
-            array = self.constants[name] = weights.to_array(tensor)
+            array = self.constants[name] = weights.as_mapped(tensor)
             if array.size > _LARGEST_EMBEDDED:
                 self._fed[name] = array
                 return
@@ -87,6 +88,11 @@ class Network:
             element = helper.np_dtype_to_tensor_dtype(array.dtype)
             graph.input.append(helper.make_tensor_value_info(name, element, array.shape or None))
         return model
+
+    def with_shapes_of(self, tensors: Iterable[str]) -> onnx.ModelProto:
+        """The network, in which each of these has its shape in a tensor whose name ends in SHAPE."""
+        shapes = (helper.make_node("Shape", [name], [name + SHAPE]) for name in tensors)
+        return self.assemble([*self.index.nodes, *shapes], {})
 
     def session(self, model: onnx.ModelProto, outputs: Sequence[str]) -> "Session":
         return Session(model, outputs, self._fed)

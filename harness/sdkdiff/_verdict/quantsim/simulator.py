@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from sdkdiff._cases.case import Encoding
+from sdkdiff._core.mapped import let_go
 from sdkdiff._core.numerics import Numerics
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._verdict.operators import FIXED_RANGES
@@ -69,6 +70,7 @@ class Simulator:
             input_scale = float(feed[first.scale]) if first and first.zero_point else 0.0
             for slot, values in self._weights.rounded(layer.node, scheme, layer.format, input_scale).items():
                 feed[layer.slots[slot]] = np.asarray(values, feed[layer.slots[slot]].dtype)
+            let_go(self._graph.inputs[name] for name in layer.slots.values())
         return feed
 
     def _quantiser(self, rounding: Rounding, scheme: Scheme) -> Quantiser:
