@@ -15,11 +15,11 @@ from sdkdiff._check.observation import Observation, observe, observe_outcomes
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.search import apply_most
 from sdkdiff._core.status import Worse
 from sdkdiff._reduce.folder import with_expected
 from sdkdiff._reduce.privacy import data_tensors
 from sdkdiff._reduce.reduce import Reduction
-from sdkdiff._reduce.subsets import apply_most
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._worker.values import select

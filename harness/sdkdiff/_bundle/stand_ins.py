@@ -7,10 +7,10 @@ import numpy as np
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array
+from sdkdiff._core.search import apply_most
 from sdkdiff._graph.model import Model
 from sdkdiff._reduce import made_up
 from sdkdiff._reduce.privacy import private_embedded
-from sdkdiff._reduce.subsets import apply_most
 
 
 def with_stand_ins(case: Case, still_fails: Callable[[Case], bool]) -> tuple[Case, set[str]]:

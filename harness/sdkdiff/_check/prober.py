@@ -16,6 +16,7 @@ from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.worse import MODEL_FACTOR, worse_subgraph
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.search import halves
 from sdkdiff._core.status import Status
 from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.layers import Subgraph
@@ -140,7 +141,7 @@ class Prober:
         if len(batch) == 1:
             self._known.setdefault(batch[0], _NO_ANSWER)
         elif not any(group in self._known for group in batch):
-            for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
+            for half in halves(list(batch)):
                 self.probe_all([sorted(group) for group in half])
 
     def _probes(self, joined: SideBySide) -> dict[Nodes, Probe]:

@@ -11,9 +11,9 @@ from onnx import numpy_helper
 from sdkdiff._cases.case import Case
 from sdkdiff._check.prober import Probe, Prober
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.search import fewest
 from sdkdiff._diagnose.location import Fault
 from sdkdiff._diagnose.patterns import pattern_in
-from sdkdiff._diagnose.search import answer_alone, smallest_subset
 from sdkdiff._graph.cut import Region, region_of
 from sdkdiff._graph.model import Model
 
@@ -38,7 +38,7 @@ def with_constants_examined(prober: Prober, fault: Fault) -> Fault:
 
     if not with_only([]).status.passing:
         return fault
-    needed = _fewest(constant, with_only)
+    needed = _fewest_failing(constant, with_only)
     return dataclasses.replace(needed, positions=(*needed.positions, *fault.positions)) if needed else fault
 
 
@@ -50,7 +50,7 @@ def fault_in_constants(prober: Prober, nodes: Sequence[int]) -> Fault | None:
         read = {name for node in kept for name in index.reads[node]}
         return _probe(prober, kept, [name for node in kept for name in index.nodes[node].output if name not in read])
 
-    return _fewest(_computing_constants(prober, nodes), alone)
+    return _fewest_failing(_computing_constants(prober, nodes), alone)
 
 
 def _computing_constants(prober: Prober, nodes: Sequence[int]) -> list[int]:
@@ -59,7 +59,7 @@ def _computing_constants(prober: Prober, nodes: Sequence[int]) -> list[int]:
     return [node for node in nodes if node not in live and index.nodes[node].op_type != "Constant"]
 
 
-def _fewest(nodes: list[int], probe: Callable[[Sequence[int]], Probe]) -> Fault | None:
+def _fewest_failing(nodes: list[int], probe: Callable[[Sequence[int]], Probe]) -> Fault | None:
     probes: dict[tuple[int, ...], Probe] = {}
 
     def fails(kept: Sequence[int]) -> bool:
@@ -69,8 +69,8 @@ def _fewest(nodes: list[int], probe: Callable[[Sequence[int]], Probe]) -> Fault 
 
     if not nodes or not fails(nodes):
         return None
-    fewest = tuple(sorted(answer_alone(smallest_subset(nodes), fails)))
-    return Fault(fewest, pattern_in(probes[fewest].discrepancy)) if fails(fewest) else None
+    needed = tuple(sorted(fewest(nodes, fails)))
+    return Fault(needed, pattern_in(probes[needed].discrepancy)) if fails(needed) else None
 
 
 def _probe(prober: Prober, nodes: Sequence[int], outputs: Sequence[str]) -> Probe:

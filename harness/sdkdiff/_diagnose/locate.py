@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from sdkdiff._check.prober import Probe, Prober
 from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.search import answer_together, smallest_subset
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose import boundaries, fusion
 from sdkdiff._diagnose.constants import fault_in_constants, with_constants_examined
@@ -16,7 +17,6 @@ from sdkdiff._diagnose.layers import LayerError, own_errors
 from sdkdiff._diagnose.location import CLEARLY_WRONG, Border, Fault, Location, faults_in_place, threshold_among
 from sdkdiff._diagnose.patterns import pattern_in
 from sdkdiff._diagnose.progress import Progress
-from sdkdiff._diagnose.search import answer_together, smallest_subset
 from sdkdiff._graph import topology
 
 _WINDOW = 6

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import NumberFormat, Precision
+from sdkdiff._core.search import fewest
 from sdkdiff._diagnose.passes import curing_passes
-from sdkdiff._diagnose.search import answer_alone, smallest_subset
 from sdkdiff._diagnose.trials import Knob, Trial, Trials
 from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -200,6 +200,5 @@ class _OptionSearch:
 
         if not items or not works_around(items):
             return False
-        fewest = answer_alone(smallest_subset(items, most=most), works_around)
-        self._show(attempt(sorted(fewest, key=items.index)))
+        self._show(attempt(sorted(fewest(items, works_around, most), key=items.index)))
         return True

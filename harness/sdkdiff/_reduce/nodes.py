@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Sequence
 
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.search import apply_most, halve, remove_chunks, trim
 from sdkdiff._graph.qdq_groups import with_quantisers
 from sdkdiff._graph.topology import branch_by_branch
 from sdkdiff._reduce.cutting import Cutter, explains
 from sdkdiff._reduce.draft import Draft, keep_only
 from sdkdiff._reduce.operands import QUANTISERS
 from sdkdiff._reduce.search import Search
-from sdkdiff._reduce.subsets import apply_most, halve, remove_chunks, trim
 
 _FEW_NODES = 12
 
@@ -35,19 +35,20 @@ def isolate(search: Search) -> None:
     order = branch_by_branch(cutter.index)
     layers = [position for position in order if cutter.index.nodes[position].op_type not in QUANTISERS] or order
 
-    def test(kept: list[int]) -> list[int] | None:
-        if not _keep(search, cutter, with_quantisers(cutter.index, kept)):
-            return None
+    def fails(kept: list[int]) -> bool:
+        return _keep(search, cutter, with_quantisers(cutter.index, kept))
+
+    def wrong_branch(kept: list[int]) -> list[int]:
         # The output that is wrong points at its own branch, which saves searching the others.
         wrong = search.checked.verdict.output
         upstream = set(cutter.index.ancestors([wrong], stop_at=search.best.model.input_names))
         branch = [position for position in kept if position in upstream]
         worth_a_check = 0 < len(branch) <= len(kept) * 3 / 4
-        return branch if worth_a_check and _keep(search, cutter, with_quantisers(cutter.index, branch)) else kept
+        return branch if worth_a_check and fails(branch) else kept
 
-    layers = halve(layers, test)
+    layers = halve(layers, fails, wrong_branch)
     if len(layers) > _FEW_NODES:
-        halve(trim(layers, test), test)
+        halve(trim(layers, fails, wrong_branch), fails, wrong_branch)
 
 
 def cut_nodes(search: Search) -> None:
@@ -56,7 +57,7 @@ def cut_nodes(search: Search) -> None:
     order = branch_by_branch(cutter.index)
     # Where a long path is needed whole, removing its nodes one by one would spend the budget on nothing.
     smallest = 1 if len(order) <= 2 * _FEW_NODES else len(order) // 8
-    remove_chunks(order, lambda kept: kept if _keep(search, cutter, kept) else None, smallest)
+    remove_chunks(order, lambda kept: _keep(search, cutter, kept), smallest)
 
 
 def bypass_nodes(search: Search) -> None:
@@ -80,15 +81,15 @@ def bypass_nodes(search: Search) -> None:
 
 
 def drop_outputs(search: Search) -> None:
-    def test(kept: list[str]) -> list[str] | None:
+    def fails(kept: list[str]) -> bool:
         draft = Draft(search.best)
         keep_only(draft.graph.output, lambda value: value.name in kept)
-        return kept if search.attempt_graph(draft.finish()) else None
+        return search.attempt_graph(draft.finish())
 
     names = search.best.model.output_names
     wrong = search.checked.verdict.output
-    if len(names) > 1 and not (wrong in names and test([wrong])):
-        remove_chunks(names, test)
+    if len(names) > 1 and not (wrong in names and fails([wrong])):
+        remove_chunks(names, fails)
 
 
 def _keep(search: Search, cutter: Cutter, nodes: Sequence[int]) -> bool:

@@ -9,9 +9,9 @@ from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._core.search import halve, remove_chunks
 from sdkdiff._reduce.draft import Draft
 from sdkdiff._reduce.search import Search
-from sdkdiff._reduce.subsets import halve, remove_chunks
 
 _BITS = {Precision.INT8: 8, Precision.INT16: 16}
 
@@ -36,14 +36,14 @@ def keep_one_sample(search: Search) -> None:
             return
     calibration = list(case.calibration_samples if search.checked.outcome.numerics.precision in _BITS else ())
 
-    def with_inputs(kept: list[int]) -> list[int] | None:
-        return kept if search.attempt(_with_samples(case, [case.inputs[at] for at in kept], calibration)) else None
+    def with_inputs(kept: list[int]) -> bool:
+        return search.attempt(_with_samples(case, [case.inputs[at] for at in kept], calibration))
 
     remove_chunks(halve(range(len(case.inputs)), with_inputs), with_inputs)
     inputs = list(search.best.inputs)
 
-    def with_calibration(kept: list[int]) -> list[int] | None:
-        return kept if search.attempt(_with_samples(case, inputs, [calibration[at] for at in kept])) else None
+    def with_calibration(kept: list[int]) -> bool:
+        return search.attempt(_with_samples(case, inputs, [calibration[at] for at in kept]))
 
     if search.best.calibration:
         remove_chunks(halve(range(len(calibration)), with_calibration), with_calibration)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.search import powers_of_two
 from sdkdiff._reduce.axes import Axis
 from sdkdiff._reduce.draft import shape_of
 from sdkdiff._reduce.resizing import Resizer
@@ -56,11 +57,9 @@ class _Shrinker:
 
     def by_steps(self, axes: Sequence[Axis]) -> None:
         """Take off descending powers of two. That finds a threshold, and keeps the remainders that faults hang on."""
-        step = 1 << (self.resizer.size(axes[0]) - 1).bit_length() >> 1
-        while step:
+        for step in powers_of_two(self.resizer.size(axes[0]) - 1):
             if (size := min(map(self.resizer.size, axes)) - step) > 0:
                 self._attempt(axes, size)
-            step //= 2
 
     def _attempt(self, axes: Sequence[Axis], size: int) -> bool:
         search, resizer = self._search, self.resizer

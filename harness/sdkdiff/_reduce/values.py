@@ -9,11 +9,11 @@ import numpy as np
 from sdkdiff._cases.case import Case
 from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Array
+from sdkdiff._core.search import apply_most
 from sdkdiff._reduce import made_up
 from sdkdiff._reduce.draft import Draft
 from sdkdiff._reduce.privacy import data_tensors, held, is_commonplace
 from sdkdiff._reduce.search import Search
-from sdkdiff._reduce.subsets import apply_most
 
 # In the order of preference. Each has a seed of its own, so a repeat is another throw of the dice.
 _RECIPES: tuple[made_up.Recipe, ...] = (made_up.simple, made_up.seeded, made_up.seeded, made_up.seeded, made_up.uniform)

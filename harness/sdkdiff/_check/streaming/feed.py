@@ -13,6 +13,7 @@ from sdkdiff._check.checker import Checker
 from sdkdiff._check.outcome_cache import Stored
 from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Failure, Outcome, Sample
+from sdkdiff._core.search import halves, narrow
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.held import Held
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -144,16 +145,11 @@ class Feed:
         if failure.stage != "run" or not failure.status.faulty:
             return batch[:1]
 
-        def fails(part: range) -> bool:
+        def fails(part: list[int], whole: list[int]) -> bool:
             again = self._checker.runner.run(self.toolchain, self._samples.case.with_samples(part), fresh=True)
             return bool(again.failure and again.failure.status is failure.status)
 
-        while len(batch) > 1 and failure.status is not Status.TIMEOUT:
-            halves = (batch[: len(batch) // 2], batch[len(batch) // 2 :])
-            if (half := next(filter(fails, halves), None)) is None:
-                break
-            batch = half
-        return batch
+        return batch if failure.status is Status.TIMEOUT else narrow(batch, halves, fails)
 
     def _key(self, batch: range) -> str:
         return digest("batch", self._identity, self._samples.key(batch)) if self._identity else ""

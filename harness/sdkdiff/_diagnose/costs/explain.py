@@ -8,9 +8,9 @@ from typing import Any
 from sdkdiff._check.costs.oracle import CostOracle
 from sdkdiff._check.costs.records import CostComparison, Figure, Standing
 from sdkdiff._core.errors import UsageError
+from sdkdiff._core.search import fewest
 from sdkdiff._diagnose.costs.locate import GONE, CostLocation, locate_cost
 from sdkdiff._diagnose.explanation import EXPLAIN_FORMAT, Blame
-from sdkdiff._diagnose.search import answer_alone, smallest_subset
 from sdkdiff._toolchains.options import OptionValue, option_text
 from sdkdiff._toolchains.toolchain import Toolchain
 
@@ -107,7 +107,7 @@ def _passes_behind(oracle: CostOracle) -> tuple[str, ...]:
         or not levels_them(list(knobs.passes))
     ):
         return ()
-    passes = answer_alone(smallest_subset(knobs.passes, most=_MOST_PASSES), levels_them)
+    passes = fewest(knobs.passes, levels_them, _MOST_PASSES)
     # One noisy answer sends the search astray, so its result is put to the test once more.
     return tuple(passes) if len(passes) <= _MOST_PASSES and levels_them(passes) else ()
 

@@ -11,11 +11,13 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.costs.oracle import CostOracle
 from sdkdiff._check.costs.records import Figure
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.search import halves, narrow
 from sdkdiff._graph.folding import folded
 from sdkdiff._graph.qdq_groups import with_quantisers
 from sdkdiff._graph.topology import branch_by_branch, consumers
@@ -139,25 +141,24 @@ class _Search:
     def _dearer_together(self) -> CostLocation | None:
         """One instance is enough, since a model often repeats the same pattern."""
         nodes = self._narrowed(self._layers, _WORTH_NAMING)
-        for trimmed in (slice(1, None), slice(None, -1)):
-            while len(nodes) > 1 and self._holds(nodes[trimmed], nodes, _NEARLY_ALL):
-                nodes = nodes[trimmed]
+        for trimmed in (lambda kept: [kept[1:]], lambda kept: [kept[:-1]]):
+            nodes = narrow(nodes, trimmed, partial(self._holds, _NEARLY_ALL))
         if len(nodes) == len(self._layers) and (self._is_spent or not _rise(self._measured(nodes))):
             return None
         operators = " + ".join(dict.fromkeys(map(self._operator, nodes)))
         cause = f"{operators} got dearer" + " together, as when a fusion is lost" * (len(nodes) > 1)
         return CostLocation(cause, tuple(nodes), _rise(self._measured(nodes)) / self._whole)
 
-    def _narrowed(self, nodes: Sequence[int], share: float) -> Sequence[int]:
-        """Halves `nodes` while one half holds that share of their rise."""
-        while half := len(nodes) // 2:
-            parts = (nodes[:half], nodes[half:], nodes[half // 2 : half // 2 + half + 1][: len(nodes) - 1])
-            if not (part := next((part for part in parts if self._holds(part, nodes, share)), None)):
-                break
-            nodes = part
-        return nodes
+    def _narrowed(self, nodes: Sequence[int], share: float) -> list[int]:
+        """Halves `nodes` while one half, or the middle, holds that share of their rise."""
 
-    def _holds(self, part: Sequence[int], nodes: Sequence[int], share: float) -> bool:
+        def parts(kept: list[int]) -> list[list[int]]:
+            half = len(kept) // 2
+            return [*halves(kept), kept[half // 2 : half // 2 + half + 1][: len(kept) - 1]]
+
+        return narrow(nodes, parts, partial(self._holds, share))
+
+    def _holds(self, share: float, part: Sequence[int], nodes: Sequence[int]) -> bool:
         return _rise(self._measured(part)) > share * _rise(self._measured(nodes))
 
     def _measured(self, nodes: Sequence[int]) -> Figure | None:

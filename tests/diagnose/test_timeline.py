@@ -1,35 +1,9 @@
-import itertools
-
 import pytest
 
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.search import answer_alone, answer_together, smallest_subset
 from sdkdiff._diagnose.timeline import Release, search
 
 _STATUSES = {"g": Status.PASS, "b": Status.MISMATCH, "c": Status.CRASH, "u": Status.UNSUPPORTED, "x": Status.BROKEN}
-
-
-@pytest.mark.parametrize("likeliest_first", [False, True])
-def test_every_set_of_up_to_three_needed_items_is_found_exactly(likeliest_first):
-    for needed in (set(chosen) for size in (1, 2, 3) for chosen in itertools.combinations(range(9), size)):
-        found = answer_alone(smallest_subset(range(9), likeliest_first=likeliest_first), needed.issubset)
-        assert sorted(found) == sorted(needed)
-
-
-def test_one_item_of_64_takes_seven_questions_and_searches_share_them():
-    rounds = []
-
-    def ask(questions):
-        rounds.append(questions)
-        return [bool({40, 127} & set(question)) for question in questions]
-
-    assert answer_together([smallest_subset(range(64)), smallest_subset(range(64, 128))], ask) == [[40], [127]]
-    assert len(list(filter(None, rounds))) == 7
-
-
-def test_a_search_that_gives_up_still_returns_a_set_that_fails():
-    needed = set(range(0, 20, 2))
-    assert needed <= set(answer_alone(smallest_subset(range(20), most=3), needed.issubset))
 
 
 def searched(history, scan=False):
