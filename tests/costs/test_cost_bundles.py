@@ -7,11 +7,11 @@ import zipfile
 import numpy as np
 import pytest
 
+from sdkdiff._bundle.bundle import make_cost_bundle
 from sdkdiff._bundle.consent import Consent
-from sdkdiff._bundle.costs import make_cost_bundle
 from sdkdiff._cases.archive import load_archive
 from sdkdiff._check.costs.limits import CostLimits
-from sdkdiff._check.costs.oracle import look_at_costs
+from sdkdiff._check.oracle import choose_by_cost
 from sdkdiff._toolchains.sweeps import variants_matching
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.costs.test_cost_diagnosis import NETWORK, SDK
@@ -35,7 +35,7 @@ MASK = model_from_text(
 
 def test_only_the_dearer_node_is_packed_and_with_other_weights(checker, tmp_path):
     variants = variants_matching([parse_toolchain(f"{SDK}@{version}") for version in (2, 3)], None)
-    oracle = look_at_costs(checker, variants, case_of(NETWORK), CostLimits())
+    oracle = choose_by_cost(checker, variants, case_of(NETWORK), CostLimits())
     path = tmp_path / "b.zip"
     contents = make_cost_bundle(checker, oracle, Consent(), path, most_runs=60, search_releases=False)
     assert (contents.manifest.worse, contents.manifest.first_bad) == (("latency",), "3")

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from sdkdiff._check.costs.limits import CostLimits
-from sdkdiff._check.costs.oracle import look_at_costs
-from sdkdiff._diagnose.costs.bisect import bisect_cost
-from sdkdiff._diagnose.costs.explain import explain_cost
+from sdkdiff._check.oracle import choose_by_cost
+from sdkdiff._diagnose.bisect import bisect_cost
+from sdkdiff._diagnose.costs import explain_cost
 from sdkdiff._toolchains.sweeps import variants_matching
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import case_of, model_from_text, normal, save_model
@@ -38,7 +38,7 @@ NETWORK = model_from_text(
 def oracle(checker):
     def between(a, b):
         variants = variants_matching([parse_toolchain(f"{SDK}@{version}") for version in (a, b)], None)
-        return look_at_costs(checker, variants, case_of(NETWORK, samples=1), CostLimits())
+        return choose_by_cost(checker, variants, case_of(NETWORK, samples=1), CostLimits())
 
     return between
 
@@ -62,8 +62,14 @@ def test_explain_says_when_it_ran_out_of_runs(oracle):
     assert "--max-runs" in explain_cost(oracle(1, 5), 2, {}).location.cause
 
 
+def test_a_cost_shows_and_is_gone_as_wrong_values_are(oracle):
+    dearer = oracle(1, 3)
+    answers = [dearer.ask(b=parse_toolchain(f"{SDK}@{version}")) for version in (4, 2)]
+    assert [(answer.shows, answer.gone) for answer in answers] == [(True, False), (False, True)]
+
+
 def test_bisect_names_the_release(oracle):
-    timeline = bisect_cost(oracle(1, 4), scan=False, on_run=lambda *_: None).timeline
+    timeline = bisect_cost(oracle(1, 4)).timeline
     assert (timeline.last_good, timeline.first_bad) == ("2", "3")
 
 

@@ -12,8 +12,7 @@ from sdkdiff._check.oracle import Oracle
 from sdkdiff._diagnose.bisect import bisect
 from sdkdiff._diagnose.explain import QUICK, explain
 from sdkdiff._fuzz.trial import confirm
-from sdkdiff._reduce.reduce import NothingToReduce
-from sdkdiff._reduce.target import find_target
+from sdkdiff._reduce.reduce import NothingToReduce, find_target
 from sdkdiff._toolchains.sweeps import Variant
 from tests.diagnose.upgrades import NORMALISED, SDK, chain, sdk
 from tests.helpers import save_model

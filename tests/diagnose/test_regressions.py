@@ -14,10 +14,8 @@ from sdkdiff._check.oracle import Oracle, choose_variant
 from sdkdiff._diagnose.bisect import bisect
 from sdkdiff._diagnose.explain import QUICK, Effort, explain, explain_failure
 from sdkdiff._diagnose.option_search import precision_settings
-from sdkdiff._diagnose.progress import Progress
 from sdkdiff._reduce.folder import write_reduction
 from sdkdiff._reduce.reduce import reduce_case
-from sdkdiff._reduce.target import Target
 from sdkdiff._toolchains.sweeps import Variant
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.diagnose.upgrades import NORMALISED, chain, sdk
@@ -69,7 +67,7 @@ def test_lost_offload_is_reduced(checker):
 def test_a_drift_is_traced_to_its_first_layer_and_each_finding_is_told_at_once(checker):
     told, case = [], dataclasses.replace(chain(), tolerances=LENIENT)
     oracle = Oracle.about(checker, sdk(), sdk(scales="second", by=1.01), case)
-    found = explain_failure(oracle, progress=Progress(told.append))
+    found = explain_failure(oracle, on_finding=told.append)
     assert (found.change, found.blame, found.nodes, found.workaround) == ("drifted", "none", ("second",), None)
     assert told == ["second: B first differs from A by 0.01 of the signal: 1.01 times A's values"]
     sizes = {row.node: row.difference for row in found.differences}
@@ -154,7 +152,7 @@ def test_a_lower_score_is_traced_to_the_first_layer_that_differs(lower_score):
 @pytest.mark.slow
 def test_a_lower_score_is_reduced_to_a_case_on_disk_that_still_regresses(checker, lower_score, tmp_path):
     reduction = reduce_case(lower_score)
-    write_reduction(Target(lower_score, ""), reduction, checker.reference, tmp_path)
+    write_reduction(lower_score, reduction, tmp_path)
     reduced = load_case(str(tmp_path))
     assert len(reduced.inputs) <= 20
     assert observe(checker, lower_score.a, lower_score.b, reduced).change == "regressed"
@@ -182,7 +180,7 @@ def shared(checker):
 
 def test_a_hidden_fault_that_both_sides_share_is_explained(checker, shared):
     a, b, case = shared
-    found = explain_failure(choose_variant(checker, [Variant({}, (a, b))], case).oracle, QUICK)
+    found = explain_failure(choose_variant(checker, [Variant({}, (a, b))], case), QUICK)
     assert (found.status, found.change, found.nodes) == ("mismatch", "still-failing", ("conv3",))
     assert explain(checker, a, b, case, QUICK).nodes == ("conv3",)
 

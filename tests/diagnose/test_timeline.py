@@ -1,7 +1,7 @@
 import pytest
 
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.timeline import Release, search
+from sdkdiff._diagnose.bisect import Release, search
 
 _STATUSES = {"g": Status.PASS, "b": Status.MISMATCH, "c": Status.CRASH, "u": Status.UNSUPPORTED, "x": Status.BROKEN}
 

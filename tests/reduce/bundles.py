@@ -5,8 +5,7 @@ import zipfile
 
 from sdkdiff._bundle.bundle import make_bundle
 from sdkdiff._bundle.consent import Consent
-from sdkdiff._reduce.reduce import keep_whole, reduce_case
-from sdkdiff._reduce.target import find_target
+from sdkdiff._reduce.reduce import find_target, keep_whole, reduce_case
 from sdkdiff._toolchains.toolchain import parse_toolchain
 
 NO_CONSENT = Consent()
@@ -15,7 +14,7 @@ NO_CONSENT = Consent()
 def bundled(checker, sides, case, path, consent=NO_CONSENT, whole=False):
     toolchains = [parse_toolchain(side) if isinstance(side, str) else side for side in sides]
     target = find_target(checker, toolchains, case, None)
-    reduction = keep_whole(target.oracle) if whole else reduce_case(target.oracle)
+    reduction = keep_whole(target) if whole else reduce_case(target)
     make_bundle(checker, target, reduction, consent, path)
     return path
 

@@ -7,6 +7,7 @@ from sdkdiff._bundle.audit import leaked_names, leaked_values, words_of
 from sdkdiff._bundle.disclosure import private_words
 from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import UsageError
+from sdkdiff._diagnose.causes import first_few
 from sdkdiff._toolchains.toolchain import Toolchain
 
 _MOST_NAMES_LISTED = 6
@@ -35,7 +36,8 @@ def require_consent_for_values(private: Sequence[str], stopped: str, consent: Co
         why = f"reducing stopped ({stopped}) with real values left" if stopped else ""
         raise UsageError(
             f"{why or 'the fault does not show with made-up values, so the bundle needs your real ones'} in "
-            f"{_listed(private)}. If you may share them, add --keep-values. `sdkdiff reduce` shows what would go in."
+            f"{first_few(private, _MOST_NAMES_LISTED)}. If you may share them, add --keep-values. "
+            "`sdkdiff reduce` shows what would go in."
         )
 
 
@@ -46,19 +48,14 @@ def audit(
     values = leaked_values(original, files)
     if values and not consent.values:
         raise UsageError(
-            f"the bundle would hold your real values of {_listed(values)}, so none was written. "
+            f"the bundle would hold your real values of {first_few(values, _MOST_NAMES_LISTED)}, so none was written. "
             "If you may share them, add --keep-values."
         )
     words = words_of(original).union(*map(private_words, toolchains)).difference(kept)
     names = leaked_names(words, files)
     if names and not consent.names:
         raise UsageError(
-            f"the bundle would hold these words of yours, which cannot be replaced: {_listed(list(map(repr, names)))}. "
-            "If you may share them, add --keep-names."
+            f"the bundle would hold these words of yours, which cannot be replaced: "
+            f"{first_few(list(map(repr, names)), _MOST_NAMES_LISTED)}. If you may share them, add --keep-names."
         )
     return Consent(bool(values), bool(names))
-
-
-def _listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES_LISTED
-    return ", ".join(names[:_MOST_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")

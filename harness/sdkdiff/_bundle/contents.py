@@ -24,10 +24,10 @@ from sdkdiff._cases.write import case_files
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import run_unjudged
+from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.machine import cpu_description
 from sdkdiff._core.outcome import Sample
 from sdkdiff._core.status import Worse
-from sdkdiff._reduce.target import Target
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._worker.values import select
 
@@ -41,13 +41,13 @@ class Contents:
 
 
 def contents_of(
-    checker: Checker, target: Target, reproducer: Reproducer, findings: Findings, consent: Consent, *, reduced: bool
+    checker: Checker, original: Oracle, reproducer: Reproducer, findings: Findings, consent: Consent
 ) -> Contents:
     """Raises UsageError if their bytes hold more of the user's than `consent` allows."""
-    scrubber, seen = _scrubber(target, reproducer), reproducer.seen
+    scrubber, seen, reduced = _scrubber(original, reproducer), reproducer.seen, reproducer.reduced
     public = _disclose(reproducer.b, reproducer, scrubber)
     files = dict(_data_files(checker, reproducer))
-    dearer = seen.difference.costs.figures[0] if seen.difference and seen.difference.costs else None
+    dearer = next(iter(seen.costs.figures), None)
     if dearer and reproducer.a:
         sides_shown = [_disclose(reproducer.a, reproducer, scrubber), public]
         script, script_check = timing_script(checker, reproducer, dearer, sides_shown, files)
@@ -69,7 +69,7 @@ def contents_of(
         cost_limit=dearer.limit if dearer else None,
         workaround=_scrubbed(findings.workaround, scrubber),
         first_bad=findings.first_bad,
-        reference=_reference_text(checker, target, reduced),
+        reference=_reference_text(checker, original, reduced),
         cpu=cpu_description(),
         os=_os_description(),
         reduced=reduced,
@@ -90,18 +90,18 @@ def contents_of(
         }
         return Contents(manifest, {**first, **script.files, **files}, script_check)
 
-    sides = [side for side in (target.a, target.b) if side]
-    found = audit(described_by(manifest).files, target.case, sides, set(reproducer.names.values()), consent)
+    sides = original.variant.sides
+    found = audit(described_by(manifest).files, original.case, sides, set(reproducer.names.values()), consent)
     real = {"real_values": manifest.real_values or found.values, "real_names": manifest.real_names or found.names}
     return described_by(manifest.model_copy(update=real))
 
 
-def _scrubber(target: Target, reproducer: Reproducer) -> Scrubber:
-    case = target.case
+def _scrubber(original: Oracle, reproducer: Reproducer) -> Scrubber:
+    case = original.case
     names = {*new_names(case.model), case.model.proto.graph.name, *([] if case.builtin else [case.name])}
     names.update(word for item in case.model.proto.functions for word in (item.name, item.domain, *item.attribute))
     private = set(filter(is_distinctive, names))
-    private.update(word for side in (target.a, target.b) if side for word in private_words(side))
+    private.update(word for side in original.variant.sides for word in private_words(side))
     words = [word for word in private.difference(reproducer.names.values()) if not onnx.defs.has(word)]
     return Scrubber(words, [case.folder.absolute()] if case.folder else [])
 
@@ -182,12 +182,12 @@ def _log(checker: Checker, reproducer: Reproducer, checked: Checked, scrubber: S
     return scrubber.log(first.log, again.log) + ending
 
 
-def _reference_text(checker: Checker, target: Target, reduced: bool) -> str:
+def _reference_text(checker: Checker, original: Oracle, reduced: bool) -> str:
     if chosen := checker.settings.policy.reference:
         return f"the outputs of {disclose(chosen, chosen.version, Scrubber(()), ()).name.partition(':')[0]}"
-    if target.oracle.a_is_reference:
+    if original.a_is_reference:
         return "the outputs of the release that was right"
-    if not reduced and (target.case.expected or target.case.source_model):
+    if not reduced and (original.case.expected or original.case.source_model):
         return "the outputs that the reporter expects"
     return f"onnxruntime {version('onnxruntime')} on the CPU, without optimisation"
 

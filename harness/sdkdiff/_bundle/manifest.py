@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import ConfigDict, Field
 
+from sdkdiff._check.costs.records import Cost
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._core.textfiles import Schema
 
@@ -70,6 +71,10 @@ class Manifest(_Growing):
     """The case in this bundle was seen to fail on B."""
     real_values: bool
     real_names: bool
+
+    @property
+    def dearer(self) -> list[Cost]:
+        return [Cost(kind) for kind in self.worse if kind in map(str, Cost)]
 
     @property
     def headline(self) -> str:

@@ -1,11 +1,15 @@
-"""Choosing the toolchains for a stranger's bundle. What the bundle names is data, and may be hostile."""
+"""Running a stranger's bundle again. What the bundle names is data, and may be hostile."""
 
 import contextlib
 import re
 from pathlib import Path
 
 from sdkdiff._bundle.manifest import Manifest, Side
-from sdkdiff._check.observation import Observation
+from sdkdiff._cases.case import Case
+from sdkdiff._check.checker import Checker
+from sdkdiff._check.costs.limits import CostLimits
+from sdkdiff._check.costs.measure import measure
+from sdkdiff._check.observation import Observation, observe
 from sdkdiff._check.signature import Signature
 from sdkdiff._core.errors import UsageError
 from sdkdiff._toolchains import catalogue
@@ -16,6 +20,17 @@ from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain, split_assi
 # No path, and no key=value for an SDK to interpret: some of those load libraries or write files.
 _PLAIN_WORD = re.compile(r"\w[\w.-]*")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
+
+
+def replayed(
+    checker: Checker, manifest: Manifest, a: Toolchain | None, b: Toolchain, case: Case, *, confirm: bool = True
+) -> Observation:
+    """If the fault is a cost, that is measured against the bundle's own limit."""
+    seen = observe(checker, a, b, case, confirm=confirm)
+    if not (a and manifest.dearer and seen.ran_on_both):
+        return seen
+    limits = CostLimits(dict.fromkeys(manifest.dearer, manifest.cost_limit) if manifest.cost_limit else {})
+    return seen.with_costs(measure(checker.runner, a, b, case, limits, costs=manifest.dearer))
 
 
 def shows_fault(manifest: Manifest, seen: Observation) -> bool:

@@ -1,6 +1,7 @@
 """The case that goes into a bundle: anonymised, and seen to fail all the same."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -18,8 +19,9 @@ from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.search import apply_most
 from sdkdiff._core.status import Worse
 from sdkdiff._reduce.folder import with_expected
-from sdkdiff._reduce.privacy import data_tensors
+from sdkdiff._reduce.privacy import data_tensors, private_values
 from sdkdiff._reduce.reduce import Reduction
+from sdkdiff._reduce.values import with_made_up_values
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._worker.values import select
@@ -31,6 +33,7 @@ class Reproducer:
     """What `compare` makes of it. Its stored outputs are A's if nothing else could vouch for the original."""
     names: Mapping[str, str]
     """From the user's names to the public ones. A name that had to stay maps to itself."""
+    reduced: bool
     has_real_names: bool = False
     has_real_values: bool = False
 
@@ -66,12 +69,13 @@ def make_reproducer(checker: Checker, oracle: Oracle, reduction: Reduction, cons
 class _Maker:
     def __init__(self, checker: Checker, oracle: Oracle, reduction: Reduction) -> None:
         self._checker, self._oracle = checker, oracle
+        self._reduced = reduction.case is not oracle.case
         # Recorded outputs of A still belong to a case that was left whole.
-        self._a = oracle.a if oracle.a and (reduction.case is oracle.case or not is_recorded(oracle.a)) else None
+        self._a = oracle.a if oracle.a and not (self._reduced and is_recorded(oracle.a)) else None
         self._case = with_expected(_with_tolerances(reduction.case, checker), oracle.reference)
         self._old_names = new_names(oracle.case.model)
         self._labels = reduction.case.labels if Worse.TASK in oracle.signature.worse else None
-        self._private = [*reduction.private, *["the labels"] * bool(self._labels)]
+        self._private = [*reduction.private, *(["the labels"] if self._labels else [])]
         self._can_be_rerun = not any(side and is_recorded(side) for side in (self._a, oracle.b))
 
     def make_up_embedded_values(self) -> list[str]:
@@ -87,7 +91,7 @@ class _Maker:
         case = anonymised(self._case, names, keep_attachments=keep_attachments)
         case = dataclasses.replace(case, labels=self._labels)
         seen = self._rerun(case, names) if self._can_be_rerun else self._rejudge(case, names)
-        return Reproducer(seen, names, has_real_values=bool(self._private)) if seen else None
+        return Reproducer(seen, names, self._reduced, has_real_values=bool(self._private)) if seen else None
 
     def with_fewest_names(self, new: Mapping[str, str], *, keep_attachments: bool) -> Reproducer:
         best = self.attempt({name: name for name in new}, keep_attachments=keep_attachments)
@@ -143,3 +147,31 @@ def _with_tolerances(case: Case, checker: Checker) -> Case:
     policy = checker.settings.policy
     given = {"*": Tolerance()} if policy.exact else policy.tolerances
     return dataclasses.replace(case, tolerances={**given, **case.tolerances}) if given else case
+
+
+def make_cost_reproducer(oracle: Oracle, subgraph: Case | None, consent: Consent, *, made_up: bool) -> Reproducer:
+    """The dearer subgraph or else the whole model, with made-up values or else real ones. Raises UsageError.
+
+    A cost seldom hangs on values, and measuring takes long, so they are made up all at once and with no search.
+    """
+    parts, old_names = [*filter(None, [subgraph]), oracle.case], new_names(oracle.case.model)
+    for real, part in itertools.product((False, True) if made_up else (True,), parts):
+        case = dataclasses.replace(part, expected=(), source_model=None)
+        if real:
+            private = private_values(case, data_tensors(case))
+        else:
+            one_sample = dataclasses.replace(case, inputs=case.inputs[:1], calibration=())
+            case, _ = with_stand_ins(with_made_up_values(one_sample), lambda candidate: True)
+            private = [f"the encoding of {name}" for name in case.encodings]
+        names = new_names(case.model)
+        a, b = (with_new_names(side, names, old_names) for side in oracle.variant.sides)
+        try:
+            answer = oracle.ask(anonymised(with_expected(case, oracle.reference), names), a=a, b=b)
+        except CaseError:
+            continue
+        if answer.shows:
+            require_consent_for_values(private, "", consent)
+            return Reproducer(answer, names, part is not oracle.case, has_real_values=bool(private))
+    raise UsageError(
+        f"B's {oracle.dearer.cost} is not clearly worse once the names are replaced, so no bundle was made."
+    )

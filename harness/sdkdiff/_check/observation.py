@@ -8,6 +8,7 @@ from functools import cached_property
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.costs.records import CostComparison
 from sdkdiff._check.difference import Difference
 from sdkdiff._check.pair import CaseRuns, run_case
 from sdkdiff._check.settle import change_between
@@ -47,6 +48,20 @@ class Observation:
     @property
     def fails(self) -> bool:
         return self.regressed or self.b.status.faulty
+
+    @property
+    def ran_on_both(self) -> bool:
+        return self.a is not None and not self.a.outcome.failure and not self.b.outcome.failure
+
+    @property
+    def costs(self) -> CostComparison:
+        """Empty unless they were measured."""
+        return (self.difference and self.difference.costs) or CostComparison()
+
+    def with_costs(self, costs: CostComparison) -> "Observation":
+        """As `compare --measure` sees it."""
+        difference = (self.difference or Difference()).with_costs(costs)
+        return dataclasses.replace(self, change=Change.REGRESSED if costs.worse else self.change, difference=difference)
 
     @cached_property
     def worse(self) -> tuple[Worse, ...]:

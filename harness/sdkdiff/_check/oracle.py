@@ -7,18 +7,23 @@ An oracle is about one failure, and a question changes the model, B or both. The
 - Repeats are the checker's, so what `compare` calls flaky is flaky here. Searches leave them out and confirm their
   result. Only a flaky failure is repeated at every question, as one run cannot show it.
 - Every compile on B, or on what stands in for it, is counted, whether or not the cache had it. A's are not.
+- The failure may be a cost. Then each trial counts as a run, and is made afresh: a time is never cached.
 """
 
 import copy
 import dataclasses
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.agreement import FEW_SAMPLES, furthest_apart
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.costs.limits import CostLimits
+from sdkdiff._check.costs.measure import measure, with_few_samples
+from sdkdiff._check.costs.records import CostComparison, Figure, Standing
+from sdkdiff._check.costs.statistics import MOST_TRIALS
 from sdkdiff._check.discrepancy import discrepancy_in, errors_agree
 from sdkdiff._check.observation import Observation, looked_into, observe, observe_outcomes, run_unjudged
 from sdkdiff._check.signature import Signature
@@ -32,6 +37,9 @@ from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._verdict.verdict import Policy
 
+_TRIALS_OF_A_GLIMPSE = 2
+"""A search needs the size of a gap, and no proof that there is one."""
+
 
 @dataclass(frozen=True)
 class Answer(Observation):
@@ -43,11 +51,16 @@ class Answer(Observation):
     """A does as well as it did on the original, or was not needed."""
 
 
-class RunCounter:
-    def __init__(self, runs: int) -> None:
-        self.runs = runs
-        self.on_run: Callable[[int], None] = lambda runs: None
-        self._lock = threading.Lock()
+@dataclass
+class Progress:
+    """The runs so far, and what a search tells its caller on the way: on a vendor's compiler it takes minutes."""
+
+    runs: int
+    stage: str = ""
+    """What the runs now being made are for."""
+    on_run: Callable[[int], None] = lambda runs: None
+    on_finding: Callable[[str], None] = lambda sentence: None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def add(self, runs: int = 1) -> None:
         with self._lock:
@@ -56,10 +69,17 @@ class RunCounter:
 
 
 class Oracle:
-    """Questions that do not depend on each other may be asked side by side, on `cores`."""
+    """Questions that do not depend on each other may be asked side by side, on `cores`, unless they measure."""
 
-    def __init__(self, checker: Checker, seen: Observation, runs: int | None = None) -> None:
-        """`runs` are those spent so far, if that is more than `seen` took."""
+    def __init__(
+        self,
+        checker: Checker,
+        seen: Observation,
+        progress: Progress | None = None,
+        variant: Variant | None = None,
+        limits: CostLimits | None = None,
+    ) -> None:
+        """`progress` is given if more was spent than `seen` took, and `limits` if its costs were measured."""
         self.checker = self._as_given = checker
         self.seen = seen
         """The case as `compare` saw it."""
@@ -67,13 +87,29 @@ class Oracle:
         """What the questions are about. It differs from `seen` only if A is the reference."""
         self.case, self.b = seen.case, seen.b.toolchain
         self.a = seen.a.toolchain if seen.a else None
-        self.counter = RunCounter(seen.b.runs if runs is None else runs)
-        if seen.a and _only_a_can_vouch(seen):
+        self.variant = variant or Variant({}, tuple(filter(None, [self.a, self.b])))
+        self.progress = progress or Progress(seen.b.runs)
+        self._limits = limits or CostLimits()
+        if limits:
+            self.case = with_few_samples(seen.long_case or seen.case)
+        elif seen.a and _only_a_can_vouch(seen):
             self._take_as_reference(seen.a)
 
     @classmethod
     def about(cls, checker: Checker, a: Toolchain | None, b: Toolchain, case: Case) -> "Oracle":
         return cls(checker, observe(checker, a, b, case))
+
+    @classmethod
+    def about_costs(
+        cls, checker: Checker, seen: Observation, variant: Variant, limits: CostLimits, found: CostComparison
+    ) -> "Oracle":
+        """`found` is what was measured of the case that `seen` shows."""
+        return cls(checker, seen.with_costs(found), Progress(found.trials), variant, limits)
+
+    @property
+    def dearer(self) -> Figure:
+        """If a cost is worse, the first such: the one that the questions are about."""
+        return next(figure for figure in self.seen.costs.figures if figure.standing is Standing.WORSE)
 
     @property
     def signature(self) -> Signature:
@@ -89,7 +125,7 @@ class Oracle:
 
     @property
     def runs(self) -> int:
-        return self.counter.runs
+        return self.progress.runs
 
     @property
     def cores(self) -> Cores:
@@ -125,6 +161,8 @@ class Oracle:
     ) -> Answer:
         """What is not given stays as it was. It takes one compile on B, unless it is to confirm or go layer-wise."""
         case, b = case or self.case, b or self.b
+        if self.seen.costs.worse:
+            return self._about_the_cost(case, a or self.a, b)
         a = (a or (self.a if case is self.case else self.control)) if self.failure.regressed else None
         confirm = confirm or self.signature.status is Status.FLAKY
         side_by_side = bool(self.signature.worse) or (layerwise and confirm)
@@ -132,12 +170,28 @@ class Oracle:
         asked = self.seen.long_case or case if case is self.case and self.seen.is_about_a_score else case
         beside, strict = a if side_by_side else None, self.seen.strict and layerwise
         seen = observe(self.checker, beside, b, asked, confirm=confirm, layerwise=layerwise, strict=strict)
-        self.counter.add(seen.b.runs)
+        self.progress.add(seen.b.runs)
         if a and not seen.a and case is not self.case and not seen.b.status.passing:
             seen = dataclasses.replace(seen, a=self.checker.whole(a, case, confirm=confirm))
         holds = self._control_holds(seen)
         shows = holds and seen.has(self.signature) and not self._is_another_error(seen) and self._still_regresses(seen)
         return Answer(seen.case, seen.b, seen.a, seen.change, seen.difference, shows, self._is_gone(seen), holds)
+
+    def measure(
+        self, case: Case | None = None, *, b: Toolchain | None = None, a: Toolchain | None = None, quick: bool = False
+    ) -> CostComparison:
+        """The cost alone, with no look at the values. Unless `quick`, as thoroughly as `compare` would."""
+        a, trials = a or self.variant.sides[0], _TRIALS_OF_A_GLIMPSE if quick else MOST_TRIALS
+        runner, costs = self.checker.runner, [self.dearer.cost]
+        found = measure(runner, a, b or self.b, case or self.case, self._limits, costs=costs, most_trials=trials)
+        self.progress.add(found.trials)
+        return found
+
+    def keeps_values(self, b: Toolchain) -> bool:
+        """Options that win a cost back must not make B worse in another way."""
+        self.progress.add()
+        seen = observe(self.checker, self.a, b, self.case)
+        return not seen.regressed and not seen.b.outcome.failure
 
     def for_subgraphs(self) -> "Oracle":
         """The same oracle, holding models to the noise budget: tolerances and tasks speak only of the whole."""
@@ -149,7 +203,7 @@ class Oracle:
     def run(self, toolchain: Toolchain, case: Case, *, fresh: bool = False) -> Outcome:
         """For tensors and logs to look at."""
         if toolchain is not self.a or toolchain is self.b:
-            self.counter.add()
+            self.progress.add()
         return run_unjudged(self.checker, toolchain, case, fresh=fresh)
 
     def judged(self, toolchain: Toolchain, case: Case, outcome: Outcome) -> Checked:
@@ -163,6 +217,16 @@ class Oracle:
     def status_on(self, other: Toolchain, case: Case | None = None) -> Status:
         """Of the whole case, or of another, on A with other options, or on the reference. It is no run of B."""
         return self.checker.whole(other, case or self.case, confirm=False).status
+
+    def _about_the_cost(self, case: Case, a: Toolchain | None, b: Toolchain) -> Answer:
+        """It shows if this cost regressed, and nothing else did."""
+        seen = observe(self.checker, a, b, case)
+        self.progress.add(seen.b.runs)
+        if seen.ran_on_both:
+            seen = seen.with_costs(self.measure(case, a=a, b=b))
+        shows = seen.worse == (Worse(self.dearer.cost),)
+        gone = bool(seen.costs.figures) and not seen.costs.reason and not seen.regressed
+        return Answer(seen.case, seen.b, seen.a, seen.change, seen.difference, shows, gone)
 
     def _control_holds(self, seen: Observation) -> bool:
         before, now = self.failure.a, seen.a
@@ -224,18 +288,11 @@ def _only_a_can_vouch(seen: Observation) -> bool:
     return seen.b.status is Status.BROKEN or bool(nearer_to_b)
 
 
-@dataclass(frozen=True)
-class Choice:
-    """The variant that explain, bisect, reduce, bundle and repair work on."""
+def choose_variant(checker: Checker, variants: Sequence[Variant], case: Case) -> Oracle:
+    """The first variant that regressed; else the first in which B is at fault, does not pass, or drifted.
 
-    variant: Variant
-    oracle: Oracle
-    """Its runs cover the variants that were passed over, too. There may be no failure for it to be about."""
-    variants_tried: int
-
-
-def choose_variant(checker: Checker, variants: Sequence[Variant], case: Case) -> Choice:
-    """The first variant that regressed; else the first in which B is at fault, does not pass, or drifted."""
+    The oracle's runs cover the variants that were passed over, too. There may be no failure for it to be about.
+    """
     seen: list[Observation] = []
     for variant in variants:
         *others, b = variant.sides
@@ -246,8 +303,28 @@ def choose_variant(checker: Checker, variants: Sequence[Variant], case: Case) ->
         if not any(any(_interest(each)) for each in seen):
             seen[number] = looked_into(checker, seen[number])
     best = max(range(len(seen)), key=lambda number: _interest(seen[number]))
-    return Choice(variants[best], Oracle(checker, seen[best], sum(each.b.runs for each in seen)), len(seen))
+    return Oracle(checker, seen[best], Progress(sum(each.b.runs for each in seen)), variants[best])
 
 
 def _interest(seen: Observation) -> tuple[bool, ...]:
     return seen.regressed, seen.fails, not seen.b.verdict.is_right, seen.change is Change.DRIFTED
+
+
+def choose_by_cost(checker: Checker, variants: Sequence[Variant], case: Case, limits: CostLimits) -> Oracle | None:
+    """The first variant in which a cost regressed, else the last one measured.
+
+    None if the case regressed in another way, which matters more, or if no variant runs on both sides.
+    """
+    running, oracle = [], None
+    for variant in variants:
+        seen = observe(checker, variant.sides[0], variant.sides[-1], case)
+        if seen.regressed:
+            return None
+        if seen.ran_on_both:
+            running.append((variant, seen))
+    for variant, seen in running:
+        found = measure(checker.runner, variant.sides[0], variant.sides[-1], case, limits)
+        oracle = Oracle.about_costs(checker, seen, variant, limits, found)
+        if found.worse:
+            break
+    return oracle

@@ -193,7 +193,7 @@ class Prober:
     def _whether_it_runs(self, subgraph: Case) -> Probe:
         oracle = self.oracle
         checked = oracle.checker.whole(oracle.b, subgraph, confirm=False)
-        oracle.counter.add(checked.runs)
+        oracle.progress.add(checked.runs)
         if not self._accounts_for_failure(checked.status):
             return Probe(checked.status, facts=checked.outcome.facts)
         if oracle.control:

@@ -1,23 +1,32 @@
 """What `explain` and `bisect` print: the answer first, then the evidence, in one screen."""
 
+import contextlib
 import itertools
+import json
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import Console
 
+from sdkdiff._cases.case import Case
+from sdkdiff._check.checker import Checker
+from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._check.observation import LOST
+from sdkdiff._check.oracle import Oracle, choose_by_cost
 from sdkdiff._cli.repair_screen import repair_answers
+from sdkdiff._core.outdir import OutDir
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.bisect import Bisection
-from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault
+from sdkdiff._diagnose.bisect import Bisection, Release
+from sdkdiff._diagnose.causes import first_few
+from sdkdiff._diagnose.costs import CostExplanation
+from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault, NothingFails
 from sdkdiff._diagnose.layers import LayerError
-from sdkdiff._diagnose.timeline import Release
 from sdkdiff._diagnose.trials import Knob, Trial
 from sdkdiff._repair.ranking import RankedRepair
-from sdkdiff._report.formats import TextTable, counted, printable, shorten
-from sdkdiff._report.terminal import print_lines, print_table
+from sdkdiff._report.formats import TextTable, command_line, counted, printable, shorten
+from sdkdiff._report.terminal import console, print_lines, print_table
+from sdkdiff._toolchains.sweeps import Variant
 
 _FAULTS_SHOWN = 6
 _LAYERS_SHOWN = 8
@@ -36,6 +45,8 @@ _BLAME = {
     Blame.PRECISION: "the precision",
     Blame.NONE: "nobody, as B is no worse than A",
 }
+_NODES_SHOWN = 6
+_OPERATORS_SHOWN = 8
 
 
 def announce(sentence: str) -> None:
@@ -44,19 +55,30 @@ def announce(sentence: str) -> None:
 
 
 def print_explanation(out: Console, found: Explanation, ranked: RankedRepair | None = None) -> None:
-    out.print(printable(f"{found.case}: {found.headline} on {found.b.label}"), style="bold")
-    out.print()
-    previous, advice = "", "Repair" if ranked and ranked.comes_first else "Workaround"
-    for heading, text in _answers(found, ranked):
-        out.print(f"  {heading * (heading != previous):<12}", style="dim", end="")
-        out.print(printable(text), style="bold" if heading in ("Blame", advice) else "")
-        previous = heading
+    advice = "Repair" if ranked and ranked.comes_first else "Workaround"
+    _print_answers(
+        out, f"{found.case}: {found.headline} on {found.b.label}", _answers(found, ranked), ("Blame", advice)
+    )
     table = _growth_table(found) if found.differences else _layer_table(found)
     print_table(out, table, _LAYERS_SHOWN, "explain.json")
     if len(found.trials) > 1:
         print_table(out, _trial_table(found), _TRIALS_SHOWN, "explain.json")
+    _print_notes(out, found.notes)
+
+
+def _print_answers(out: Console, title: str, answers: Iterator[tuple[str, str]], in_bold: Sequence[str]) -> None:
+    out.print(printable(title), style="bold")
     out.print()
-    print_lines(out, [f"Note: {note}" for note in found.notes], "dim")
+    previous = ""
+    for heading, text in answers:
+        out.print(f"  {heading if heading != previous else '':<12}", style="dim", end="")
+        out.print(printable(text), style="bold" if heading in in_bold else "")
+        previous = heading
+
+
+def _print_notes(out: Console, notes: Sequence[str]) -> None:
+    out.print()
+    print_lines(out, [f"Note: {note}" for note in notes], "dim")
 
 
 def _answers(found: Explanation, ranked: RankedRepair | None) -> Iterator[tuple[str, str]]:
@@ -218,3 +240,67 @@ def _result(release: Release) -> str:
 
 def runs_line(runs: int, where: object) -> str:
     return f"{counted(runs, 'run')} of B. Details: {where}"
+
+
+def cost_regression(
+    checker: Checker, variants: Sequence[Variant], case: Case, limits: CostLimits | None
+) -> Oracle | None:
+    """The one that a command should work on, if there is one. It says what it measured either way."""
+    oracle = limits and choose_by_cost(checker, variants, case, limits)
+    if not oracle:
+        return None
+    found = oracle.seen.costs
+    settled = "every cost is within its limit" if found.figures else "; ".join(found.notes)
+    announce(f"{case.name} on {oracle.b.label}: {found.reason or settled}")
+    return oracle if found.worse else None
+
+
+@contextlib.contextmanager
+def hint_at_measuring(limits: CostLimits | None) -> Iterator[None]:
+    try:
+        yield
+    except NothingFails as error:
+        raise NothingFails(f"{error}{'' if limits else ' If B is slower or larger, add --measure.'}") from error
+
+
+def report_cost(found: CostExplanation, folder: OutDir, file: str, arguments: Sequence[str]) -> None:
+    """`arguments` are those that follow the toolchains in the next command."""
+    with folder.writing() as staging:
+        (staging / file).write_text(json.dumps(found.to_data(), indent=1) + "\n")
+    screen, oracle = console(), found.oracle
+    title = f"{oracle.case.name}: regressed ({'+'.join(oracle.seen.costs.worse)}) on {oracle.b.label}"
+    _print_answers(screen, title, _cost_answers(found), ("Cause", "Workaround"))
+    print_table(screen, _operator_table(found), _OPERATORS_SHOWN, "explain.json")
+    _print_notes(screen, oracle.seen.costs.notes)
+    bundle = command_line(
+        "bundle", *(side.name for side in oracle.variant.sides), *arguments, "--out", "reproducer.zip"
+    )
+    print_lines(screen, [runs_line(oracle.runs, folder.path / file), f"Next: {bundle}"])
+
+
+def _operator_table(found: CostExplanation) -> TextTable:
+    rows = [
+        [
+            row.operator,
+            str(len(row.nodes)),
+            *map(row.figure.unit.text, (row.figure.a, row.figure.b)),
+            f"{row.figure.ratio:.2f}",
+        ]
+        for row in found.location.by_operator
+    ]
+    return TextTable("Each operator's nodes, cut out together", ("operator", "nodes", "A", "B", "B / A"), rows)
+
+
+def _cost_answers(found: CostExplanation) -> Iterator[tuple[str, str]]:
+    yield "Cost", found.oracle.seen.costs.reason
+    yield "Cause", found.location.cause
+    if found.nodes:
+        yield "Nodes", first_few([f"{node} ({operator})" for node, operator in found.nodes], _NODES_SHOWN)
+        yield "", f"they account for about {min(found.location.share or 0, 1):.0%} of the rise"
+    if found.passes:
+        yield "Pass", f"{' + '.join(found.passes)}: turned off on both sides, B is no dearer than A"
+    if workaround := found.workaround:
+        yield "Workaround", " ".join(f"{name}={value}" for name, value in workaround.options.items())
+        yield "", f"proved by measuring {workaround.toolchain.name}: {workaround.figure.text}"
+    else:
+        yield "Workaround", "none of the options tried wins it back"

@@ -11,8 +11,8 @@ from sdkdiff._core.errors import UsageError
 if TYPE_CHECKING:
     from sdkdiff._cases.case import Case
     from sdkdiff._check.checker import Checker
+    from sdkdiff._check.oracle import Oracle
     from sdkdiff._reduce.reduce import Reduction
-    from sdkdiff._reduce.target import Target
     from sdkdiff._toolchains.toolchain import Toolchain
 
 SidesAndCase = Annotated[
@@ -45,31 +45,31 @@ def read_arguments(words: list[str], inputs: InputFlags) -> tuple[list["Toolchai
     return toolchains_in(words), load_case(words[-1], inputs.options())
 
 
-def show_target(checker: "Checker", toolchains: list["Toolchain"], case: "Case", variant: str | None) -> "Target":
-    from sdkdiff._reduce.target import find_target
+def show_target(checker: "Checker", toolchains: list["Toolchain"], case: "Case", variant: str | None) -> "Oracle":
+    from sdkdiff._reduce.reduce import find_target
 
     target = find_target(checker, toolchains, case, variant)
     say(*(f"Note: {note}" for note in case.notes))
-    if target.variant:
-        say(f"Variant: {target.variant}{'' if variant else ' (the first that fails; --variant chooses another)'}")
-    say(f"{case.name} fails on {target.b.label}: {target.oracle.seen.headline}: {target.oracle.seen.reason}")
+    if target.variant.name:
+        say(f"Variant: {target.variant.name}{'' if variant else ' (the first that fails; --variant chooses another)'}")
+    say(f"{case.name} fails on {target.b.label}: {target.seen.headline}: {target.seen.reason}")
     return target
 
 
-def reduce_with_progress(target: "Target", budget: BudgetFlags) -> "Reduction":
+def reduce_with_progress(target: "Oracle", budget: BudgetFlags) -> "Reduction":
     from sdkdiff._core.progress import activity
     from sdkdiff._reduce.reduce import reduce_case
 
     with activity("Reducing") as update:
         return reduce_case(
-            target.oracle,
+            target,
             max_checks=budget.max_checks,
             seconds=budget.seconds,
             progress=lambda checks, best: update(checks, f"{size_text(best)} after {checks} checks"),
         )
 
 
-def show_reduction(target: "Target", reduction: "Reduction") -> None:
+def show_reduction(target: "Oracle", reduction: "Reduction") -> None:
     from sdkdiff._report.formats import counted, shorten
 
     operators = shorten(", ".join(node.op_type for node in reduction.case.model.index.nodes), 80)

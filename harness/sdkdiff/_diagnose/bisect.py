@@ -1,25 +1,127 @@
-"""Which release of an SDK broke a case, and which fixed it."""
+"""Which release of an SDK broke a case or made it dearer, and which fixed it. Some releases cannot be judged."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.costs.records import Standing
 from sdkdiff._check.observation import Observation, looked_into, observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.signature import Signature
 from sdkdiff._core.errors import SetupError, UsageError
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose.explanation import NothingFails
-from sdkdiff._diagnose.timeline import Mark, Release, Timeline, search
 from sdkdiff._toolchains.catalogue import parse_version
 from sdkdiff._toolchains.sweeps import Variant
 from sdkdiff._toolchains.toolchain import Toolchain
 
 BISECT_FORMAT = 1
 _FIXES_THE_RELEASE = ("python", "image")
+
+OnRelease = Callable[[int, str], None]
+"""Takes the runs so far, and the version that is next."""
+
+
+class Mark(StrEnum):
+    GOOD = "good"
+    BAD = "bad"
+    SKIPPED = "skipped"
+    """It could not be installed, lacks an option, refuses the case, or fails in another way."""
+
+
+_MARKS_OF_COSTS = {Standing.WITHIN: Mark.GOOD, Standing.WORSE: Mark.BAD, Standing.UNRESOLVED: Mark.SKIPPED}
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    status: Status | None = None
+    """None if it was not run."""
+    reason: str = ""
+    mark: Mark | None = None
+    """Whether it has the failure that is looked for. By default any fault is that failure."""
+
+    @property
+    def good(self) -> bool:
+        return self.mark is Mark.GOOD if self.mark else bool(self.status and self.status.passing)
+
+    @property
+    def bad(self) -> bool:
+        return self.mark is Mark.BAD if self.mark else bool(self.status and self.status.faulty)
+
+    @property
+    def skipped(self) -> bool:
+        return self.status is not None and not self.good and not self.bad
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Every release in the range, oldest first."""
+
+    releases: tuple[Release, ...]
+
+    @property
+    def first_bad(self) -> str | None:
+        return next((release.version for release in self.releases if release.bad), None)
+
+    @property
+    def last_good(self) -> str | None:
+        return next((release.version for release in reversed(self._before) if release.good), None)
+
+    @property
+    def fixed_in(self) -> str | None:
+        return next((release.version for release in self.releases[len(self._before) :] if release.good), None)
+
+    @property
+    def broken_in_one_of(self) -> list[str]:
+        """More than `first_bad` when the releases just before it had to be skipped."""
+        return self._skipped_before(self.first_bad) if self.last_good else []
+
+    @property
+    def fixed_in_one_of(self) -> list[str]:
+        return self._skipped_before(self.fixed_in)
+
+    @property
+    def _before(self) -> tuple[Release, ...]:
+        return self.releases[: next((at for at, item in enumerate(self.releases) if item.bad), len(self.releases))]
+
+    def _skipped_before(self, version: str | None) -> list[str]:
+        stretch: list[str] = []
+        for release in self.releases:
+            if release.version == version:
+                return [*stretch, release.version]
+            stretch = [*stretch, release.version] if release.skipped else []
+        return []
+
+
+def search(versions: Sequence[str], run: Callable[[str], Release], *, scan: bool = False) -> Timeline:
+    """Halves the range if its ends differ. If they agree, or with `scan`, it runs every release."""
+    seen: dict[int, Release] = {}
+
+    def first_answer(positions: Sequence[int]) -> int | None:
+        for position in positions:
+            if position not in seen:
+                seen[position] = run(versions[position])
+            if not seen[position].skipped:
+                return position
+        return None
+
+    everything = range(len(versions))
+    low, high = first_answer(everything), first_answer(everything[::-1])
+    if scan or low is None or high is None or seen[low].bad == seen[high].bad:
+        seen = {position: seen.get(position) or run(versions[position]) for position in everything}
+    else:
+        while middle := first_answer(_from_the_middle(low, high)):
+            low, high = (middle, high) if seen[middle].bad == seen[low].bad else (low, middle)
+    return Timeline(tuple(seen.get(position) or Release(versions[position]) for position in everything))
+
+
+def _from_the_middle(low: int, high: int) -> list[int]:
+    return sorted(range(low + 1, high), key=lambda position: abs(2 * position - low - high))
 
 
 @dataclass(frozen=True)
@@ -71,7 +173,7 @@ def bisect(
     case: Case,
     *,
     scan: bool = False,
-    on_run: Callable[[int, str], None] | None = None,
+    on_run: OnRelease = lambda runs, version: None,
 ) -> Bisection:
     """Searches the first variant that regressed from A to B, else the first in which any release fails.
 
@@ -81,8 +183,7 @@ def bisect(
     testers: list[_Tester] = []
 
     def count(version: str) -> None:
-        if on_run:
-            on_run(sum(tester.runs for tester in testers), version)
+        on_run(sum(tester.runs for tester in testers), version)
 
     for variant in variants:
         testers.append(_Tester(checker, variant, case, count))
@@ -93,6 +194,34 @@ def bisect(
         if timeline.first_bad:
             return Bisection(case.name, tester.variant, timeline, sum(tester.runs for tester in testers))
     raise NothingFails(_nothing_fails(variants[0].sides[1], case, timeline))
+
+
+def bisect_cost(oracle: Oracle, *, scan: bool = False, on_run: OnRelease = lambda runs, version: None) -> Bisection:
+    """Each release is measured side by side with A, so small rises add up."""
+    a, b = oracle.variant.sides
+
+    def marked(version: str, toolchain: Toolchain) -> Release:
+        if toolchain.name == a.name:
+            return Release(version, Status.PASS, mark=Mark.GOOD)
+        found = oracle.seen.costs if toolchain.name == b.name else oracle.measure(b=toolchain)
+        figure = found.figure(oracle.dearer.cost)
+        if figure is None or found.failure:
+            return Release(version, Status.BROKEN, found.failure or found.notes[-1], Mark.SKIPPED)
+        return Release(version, Status.PASS, figure.text, _MARKS_OF_COSTS[figure.standing])
+
+    def run(version: str) -> Release:
+        on_run(oracle.runs, version)
+        return _release(oracle.variant, version, marked)
+
+    timeline = search(versions_between(a, b), run, scan=scan)
+    return Bisection(oracle.case.name, oracle.variant, timeline, oracle.runs)
+
+
+def _release(variant: Variant, version: str, marked: Callable[[str, Toolchain], Release]) -> Release:
+    try:
+        return marked(version, toolchain_at(variant, version))
+    except UsageError as error:  # It cannot be installed, or lacks an option.
+        return Release(version, Status.BROKEN, str(error), Mark.SKIPPED)
 
 
 def _nothing_fails(b: Toolchain, case: Case, timeline: Timeline) -> str:
@@ -139,10 +268,7 @@ class _Tester:
     def run(self, version: str) -> Release:
         if version not in self._seen:
             self._on_run(version)
-            try:
-                self._seen[version] = self._marked(version, toolchain_at(self.variant, version))
-            except (SetupError, UsageError) as error:
-                self._seen[version] = Release(version, Status.BROKEN, str(error), Mark.SKIPPED)
+            self._seen[version] = _release(self.variant, version, self._marked)
         return self._seen[version]
 
     def _marked(self, version: str, toolchain: Toolchain) -> Release:
@@ -180,4 +306,5 @@ class _Tester:
         return answer.has(Signature.of(self._case, failure.a))
 
     def _count(self, version: str, checked: Checked) -> None:
-        self.runs += checked.runs * (version != self._a or version == self._b)
+        if version != self._a or version == self._b:
+            self.runs += checked.runs

@@ -80,3 +80,7 @@ def _in_words(operators: Sequence[str]) -> str:
     """Whether a fault needs the QuantizeLinear behind an operator as well varies from model to model."""
     main = [operator for operator in operators if operator not in ("QuantizeLinear", "DequantizeLinear")]
     return "quantised " * (0 < len(main) < len(operators)) + " + ".join(main or operators)
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -18,7 +18,6 @@ from sdkdiff._diagnose.fusion import distance
 from sdkdiff._diagnose.layers import LayerDifference
 from sdkdiff._diagnose.location import Fault, Location
 from sdkdiff._diagnose.patterns import Pattern, find_pattern
-from sdkdiff._diagnose.progress import Progress
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._verdict.operators import signal_tensors
 from sdkdiff._verdict.subgraphs import Subgraphs
@@ -49,19 +48,19 @@ class _Runs:
         return moved <= _NEGLIGIBLE * before.difference(*tensors)
 
 
-def trace_drift(oracle: Oracle, progress: Progress) -> Location:
+def trace_drift(oracle: Oracle) -> Location:
     """It takes up to ten runs on each side, and starts with a few samples: if the score fell, some that B lost."""
     before, after = oracle.seen.a, oracle.seen.b
     if not before or not all(side.toolchain.profile.takes_any_model for side in (before, after)):
         return Location(notes=("Only toolchains that run any ONNX model can be compared layer by layer.",))
-    progress.stage = "comparing layers"
+    oracle.progress.stage = "comparing layers"
     case, outcomes = oracle.case, (before.outcome, after.outcome)
     try:
         if few := oracle.seen.lost_samples or oracle.few_samples:
             real = _Runs(*(outcome.on(few).outputs for outcome in outcomes))
-            if (found := _Trace(oracle, case.with_samples(few), real, progress).run()).faults:
+            if (found := _Trace(oracle, case.with_samples(few), real).run()).faults:
                 return found
-        return _Trace(oracle, case, _Runs(*(outcome.outputs for outcome in outcomes)), progress).run()
+        return _Trace(oracle, case, _Runs(*(outcome.outputs for outcome in outcomes))).run()
     except CaseError as error:
         return Location(notes=(f"The layers could not be compared: {error}",))
 
@@ -69,9 +68,8 @@ def trace_drift(oracle: Oracle, progress: Progress) -> Location:
 class _Trace:
     """`_tensors` are those seen to exist in both real sessions, in running order, and `_runs` holds their values."""
 
-    def __init__(self, oracle: Oracle, case: Case, real: _Runs, progress: Progress) -> None:
-        self._oracle, self._real, self._progress = oracle, real, progress
-        self._case = case
+    def __init__(self, oracle: Oracle, case: Case, real: _Runs) -> None:
+        self._oracle, self._case, self._real = oracle, case, real
         self._index = case.model.index
         self._subgraphs = Subgraphs(case, oracle.reference)
         signal = signal_tensors(self._index)
@@ -90,7 +88,7 @@ class _Trace:
         amplified = large is not None and large != first and not self._differs_alone(large)
         source = self._narrowed(first if amplified or large is None else large)
         fault = Fault((self._index.producer[source],), self._pattern(source), confirmed=False)
-        self._progress.on_finding(f"{self._index.labels[fault.positions[0]]}: {fault.pattern.text}")
+        self._oracle.progress.on_finding(f"{self._index.labels[fault.positions[0]]}: {fault.pattern.text}")
         notes = [*self._layer_note(source), *(self._growth_note(large) if large and amplified else ())]
         if not faithful:
             notes.append("Exposing the layers' inputs changed the outputs, so the real sessions may differ elsewhere.")

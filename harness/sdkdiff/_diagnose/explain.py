@@ -1,7 +1,7 @@
 """Why a case fails on B, or differs from A: the nodes, the pattern, whose fault it is, and the smallest workaround."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -23,7 +23,6 @@ from sdkdiff._diagnose.location import Fault, Location
 from sdkdiff._diagnose.offload import locate_moves
 from sdkdiff._diagnose.option_search import Leads, best_workaround, search_options
 from sdkdiff._diagnose.patterns import Pattern, pattern_of
-from sdkdiff._diagnose.progress import Progress
 from sdkdiff._diagnose.trials import FailingSubgraph, Trial, Trials
 from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._toolchains.recorded import is_recorded
@@ -62,9 +61,16 @@ def explain(
     return explain_failure(Oracle(checker, seen), effort)
 
 
-def explain_failure(oracle: Oracle, effort: Effort | None = None, progress: Progress | None = None) -> Explanation:
+def explain_failure(
+    oracle: Oracle, effort: Effort | None = None, on_finding: Callable[[str], None] = lambda sentence: None
+) -> Explanation:
     """As `explain`, for a case that has been run."""
-    return _Inquiry(oracle, effort or Effort(), progress or Progress()).run()
+    progress, stage = oracle.progress, oracle.progress.stage
+    progress.on_finding = on_finding
+    try:
+        return _Inquiry(oracle, effort or Effort()).run()
+    finally:
+        progress.stage = stage  # The search for a repair explains on its way.
 
 
 class _Inquiry:
@@ -73,8 +79,8 @@ class _Inquiry:
     The order matters: the nodes say which options are worth trying, and what gets round a failure says what caused it.
     """
 
-    def __init__(self, oracle: Oracle, effort: Effort, progress: Progress) -> None:
-        self._oracle, self._effort, self._progress = oracle, effort, progress
+    def __init__(self, oracle: Oracle, effort: Effort) -> None:
+        self._oracle, self._effort, self._progress = oracle, effort, oracle.progress
         self._case, self._b = oracle.case, oracle.b
         self._prober = Prober(oracle, effort.most_runs)
 
@@ -83,7 +89,8 @@ class _Inquiry:
         if is_recorded(self._b):
             judged, dumped = examine(oracle, self._prober)
             if judged is not oracle.failure.b:
-                self._oracle = oracle = Oracle(oracle.checker, dataclasses.replace(oracle.seen, b=judged), oracle.runs)
+                seen = dataclasses.replace(oracle.seen, b=judged)
+                self._oracle = oracle = Oracle(oracle.checker, seen, oracle.progress)
                 self._prober = Prober(oracle)
         failure, failed = oracle.failure, oracle.failure.b
         if failed.verdict.model_at_fault:
@@ -106,10 +113,10 @@ class _Inquiry:
         moves = locate_moves(self._prober, lost_only=False)
         location = moves
         if difference and difference.outputs == "changed":
-            location = trace_drift(self._oracle, self._progress)
+            location = trace_drift(self._oracle)
             note = f"B runs {len(moves.faults)} of the nodes on another core than A does."
             location = dataclasses.replace(location, notes=(*location.notes, *[note] * bool(moves.faults)))
-        faults, start = self._named(location), Trials(self._oracle, None, self._progress).start
+        faults, start = self._named(location), Trials(self._oracle, None).start
         cause = causes.cause(Blame.NONE, (), start, None, faults, (), None)
         return self._explanation(Blame.NONE, cause, causes.pattern(faults, (), None, self._pattern_of_whole), location)
 
@@ -125,7 +132,7 @@ class _Inquiry:
         location = Location(
             (Fault(positions, Pattern("noise", cause.evidence)),), notes=(f"To mend it, {cause.remedy}.",)
         )
-        runs = Trials(oracle, None, self._progress)
+        runs = Trials(oracle, None)
         trials = self._trials(runs, location, at_fault=False)
         found = self._explanation(Blame.PRECISION, cause.kind, cause.evidence, location)
         return self._with_trials(found, runs, trials)
@@ -142,7 +149,7 @@ class _Inquiry:
         faults = self._named(location)
         # Only a run that is seen to be within its rounding clears the SDK.
         at_fault = bool(faults or failure.worse or failure.nodes or not whole.status.passing)
-        runs = Trials(oracle, self._failing_subgraph(location, whole), self._progress)
+        runs = Trials(oracle, self._failing_subgraph(location, whole))
         trials = self._trials(runs, location, at_fault)
         best = best_workaround(trials)
         facts = causes.facts_removed(trials, best, location) if at_fault else ()
@@ -168,7 +175,7 @@ class _Inquiry:
         if location.faults or not (worse or location.fused_away) or not self._oracle.control:
             return location
         # No node is wrong by itself, so the best lead is where the two real sessions part.
-        drift = trace_drift(self._oracle, self._progress)
+        drift = trace_drift(self._oracle)
         return dataclasses.replace(drift, layers=location.layers, fused_away=location.fused_away)
 
     def _locate_values(self, whole: Probe) -> Location:
@@ -176,12 +183,12 @@ class _Inquiry:
         if samples := self._oracle.few_samples:
             prober = Prober(self._oracle, self._effort.most_runs, samples)
             # That the model fails on these samples alone has not been seen, so nothing may be inferred from it.
-            location = locate(prober, Probe(Status.INCONCLUSIVE) if whole.fails else whole, self._progress)
+            location = locate(prober, Probe(Status.INCONCLUSIVE) if whole.fails else whole)
             if location.faults or not whole.fails:
                 self._prober = prober
                 note = f"The layers were run on {len(samples)} of the samples. A fault on others alone would be missed."
                 return dataclasses.replace(location, notes=(*location.notes, note))
-        return locate(self._prober, whole, self._progress)
+        return locate(self._prober, whole)
 
     def _trials(self, trials: Trials, location: Location, at_fault: bool) -> list[Trial]:
         if not self._effort.workarounds or is_recorded(self._b):
@@ -238,8 +245,7 @@ class _Inquiry:
     def _explanation(self, blame: Blame, cause: str, pattern: str, location: Location) -> Explanation:
         oracle, seen, notes = self._oracle, self._oracle.seen, list(location.notes)
         if fused := [self._case.model.index.labels[node] for node in location.fused_away]:
-            more = f" and {len(fused) - _FUSED_NAMED} more" * (len(fused) > _FUSED_NAMED)
-            notes.append(f"Wrong only when cut out, as B fuses them away: {', '.join(fused[:_FUSED_NAMED])}{more}.")
+            notes.append(f"Wrong only when cut out, as B fuses them away: {causes.first_few(fused, _FUSED_NAMED)}.")
         if oracle.a_is_reference:
             notes.append("Nothing else can vouch for B, so A served as the reference. Stored outputs would settle it.")
         return Explanation(

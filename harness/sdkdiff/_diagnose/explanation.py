@@ -9,7 +9,7 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Change, Status, Worse
 from sdkdiff._diagnose.layers import LayerDifference, LayerError
 from sdkdiff._diagnose.patterns import Pattern
-from sdkdiff._diagnose.trials import Knob, Trial
+from sdkdiff._diagnose.trials import Knob, Trial, with_items
 from sdkdiff._toolchains.toolchain import Toolchain
 
 EXPLAIN_FORMAT = 1
@@ -128,9 +128,9 @@ def guilty_passes(b: Toolchain, workaround: Trial | None) -> tuple[str, ...]:
     if not workaround or workaround.knob is not Knob.PASSES:
         return ()
     ((option, names),) = workaround.changes.items()
-    already = b.options.get(option)
-    held = already if isinstance(already, tuple) else ()
-    return tuple(sorted(name for name in names if name not in held)) if isinstance(names, tuple) else ()
+    return (
+        tuple(sorted(name for name in names if name not in with_items(b, option))) if isinstance(names, tuple) else ()
+    )
 
 
 def _fault_data(fault: NamedFault) -> dict[str, Any]:

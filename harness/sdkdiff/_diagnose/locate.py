@@ -16,7 +16,6 @@ from sdkdiff._diagnose.exposure import exposed_case
 from sdkdiff._diagnose.layers import LayerError, own_errors
 from sdkdiff._diagnose.location import CLEARLY_WRONG, Border, Fault, Location, faults_in_place, threshold_among
 from sdkdiff._diagnose.patterns import pattern_in
-from sdkdiff._diagnose.progress import Progress
 from sdkdiff._graph import topology
 
 _WINDOW = 6
@@ -29,9 +28,9 @@ _MOST_UNCONFIRMED = 3
 Group = Sequence[int]
 
 
-def locate(prober: Prober, whole: Probe, progress: Progress) -> Location:
+def locate(prober: Prober, whole: Probe) -> Location:
     """`whole` is what B did with the whole model, judged as a subgraph would be."""
-    return _FaultSearch(prober, whole, progress).run()
+    return _FaultSearch(prober, whole).run()
 
 
 class _FaultSearch:
@@ -45,8 +44,8 @@ class _FaultSearch:
       without a cut only for a few layers, and those faults are marked as not confirmed.
     """
 
-    def __init__(self, prober: Prober, whole: Probe, progress: Progress) -> None:
-        self._prober, self._progress = prober, progress
+    def __init__(self, prober: Prober, whole: Probe) -> None:
+        self._prober = prober
         self._index = prober.subgraphs.index
         self._left = topology.branch_by_branch(self._index)
         self._faults: list[Fault] = []
@@ -222,7 +221,7 @@ class _FaultSearch:
                 self._rest_fails = False
                 self._left = [node for node in self._left if node not in group]
                 names = " + ".join(self._index.labels[node] for node in fault.positions)
-                self._progress.on_finding(f"{names}: {fault.pattern.text}")
+                self._prober.oracle.progress.on_finding(f"{names}: {fault.pattern.text}")
 
     def _notes(self, border: Border | None) -> tuple[str, ...]:
         if self._prober.gave_up:

@@ -7,7 +7,7 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import NumberFormat, Precision
 from sdkdiff._core.search import fewest
 from sdkdiff._diagnose.passes import curing_passes
-from sdkdiff._diagnose.trials import Knob, Trial, Trials
+from sdkdiff._diagnose.trials import Knob, Trial, Trials, optimisation_levels
 from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._toolchains.toolchain import Toolchain
 
@@ -152,10 +152,7 @@ class _OptionSearch:
                 self._try_each(Knob.OPTION, ({name: value} for value in values))
 
     def _try_optimiser(self) -> None:
-        knobs = self._knobs
-        levels = (
-            self._profile.options[knobs.optimization].choices if knobs.optimization in self._profile.options else ()
-        )
+        knobs, levels = self._knobs, optimisation_levels(self._runs.b)
         tried = []
         if self._try_all:
             self._try_each(Knob.LEVEL, ({knobs.optimization: level} for level in levels))

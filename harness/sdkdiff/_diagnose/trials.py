@@ -1,6 +1,6 @@
 """Running the case on B under other options, and telling whether that gets round it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import partial
@@ -13,7 +13,6 @@ from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._core.threads import Once
-from sdkdiff._diagnose.progress import Progress
 from sdkdiff._toolchains.options import OptionValue, option_text
 from sdkdiff._toolchains.toolchain import Toolchain
 
@@ -77,8 +76,8 @@ class FailingSubgraph:
 class Trials:
     """Each set of options is run once, on whichever of the case and the failing subgraph is likelier to refute it."""
 
-    def __init__(self, oracle: Oracle, subgraph: FailingSubgraph | None, progress: Progress) -> None:
-        self._oracle, self._subgraph, self._progress = oracle, subgraph, progress
+    def __init__(self, oracle: Oracle, subgraph: FailingSubgraph | None) -> None:
+        self._oracle, self._subgraph = oracle, subgraph
         # A subgraph that is within its budget clears a fault, but one layer as good as A's does not clear the others.
         self._layerwise = bool(oracle.failure.nodes) and (subgraph is None or bool(oracle.failure.worse))
         self.b, failed = oracle.b, oracle.seen.b
@@ -101,20 +100,18 @@ class Trials:
         return self._tried.get(key, partial(self._run, knob, changes, toolchain)) if changes else self.start
 
     def _run(self, knob: Knob, changes: Mapping[str, OptionValue], toolchain: Toolchain) -> Trial:
-        self._progress.stage = f"trying {knob}"
+        self._oracle.progress.stage = f"trying {knob}"
         answer, outcome = self._ask(toolchain)
         works_around = answer.gone and self._offloads_enough(outcome)
         if works_around:
-            self._progress.on_finding(f"that it does not fail on {toolchain.label}")
+            self._oracle.progress.on_finding(f"that it does not fail on {toolchain.label}")
         trial = _trial(knob, changes, toolchain, answer.b.status, outcome, works_around=works_around)
         on_subgraph = bool(self._subgraph and answer.case is self._subgraph.case)
         return replace(trial, score=_score(answer.b), on_subgraph=on_subgraph)
 
     def extended(self, knob: Knob, option: str, items: list[str]) -> Trial | None:
         """Tries a list option with `items` added to what it holds."""
-        present = self.b.options.get(option)
-        held = present if isinstance(present, tuple) else ()
-        return self.attempt(knob, {option: tuple(dict.fromkeys((*held, *items)))})
+        return self.attempt(knob, {option: with_items(self.b, option, items)})
 
     def status_on(self, other: Toolchain, trial: Trial) -> Status:
         """Of the same model as the trial's, so that the two can stand side by side."""
@@ -141,6 +138,17 @@ class Trials:
         """Asking for the host is no regression, but it is no way round lost offload either."""
         lost = Worse.OFFLOAD in self._oracle.failure.worse
         return not lost or (outcome.offloaded_share or 0) > (self.start.offloaded or 0)
+
+
+def with_items(toolchain: Toolchain, option: str, items: Iterable[str] = ()) -> tuple[str, ...]:
+    """What a list option holds, and then `items`."""
+    held = toolchain.options.get(option)
+    return tuple(dict.fromkeys((*(held if isinstance(held, tuple) else ()), *items)))
+
+
+def optimisation_levels(toolchain: Toolchain) -> Sequence[OptionValue]:
+    option = toolchain.profile.options.get(toolchain.profile.diagnosis.optimization)
+    return option.choices if option else ()
 
 
 def _score(checked: Checked) -> float | None:

@@ -7,8 +7,8 @@ from pathlib import Path
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.labels.stored import LABELS_FILE
 from sdkdiff._cases.write import write_case
+from sdkdiff._check.oracle import Oracle
 from sdkdiff._reduce.reduce import Reduction
-from sdkdiff._reduce.target import Target
 from sdkdiff._verdict.reference import Reference
 
 REDUCE_FORMAT = 1
@@ -27,9 +27,9 @@ FILE_NAMES = (
 )
 
 
-def write_reduction(target: Target, reduction: Reduction, reference: Reference, folder: Path) -> None:
+def write_reduction(oracle: Oracle, reduction: Reduction, folder: Path) -> None:
     case, checked = reduction.case, reduction.checked
-    write_case(with_expected(case, reference), folder)
+    write_case(with_expected(case, oracle.reference), folder)
     others = []
     for number, other in enumerate(reduction.others, 1):
         path = f"{OTHERS_FOLDER}/{number}-{other.checked.status}"
@@ -37,18 +37,18 @@ def write_reduction(target: Target, reduction: Reduction, reference: Reference, 
         others.append({"folder": path, "status": other.checked.status, "reason": other.checked.verdict.reason})
     summary = {
         "format": REDUCE_FORMAT,
-        "case": target.case.name,
-        "a": target.a and target.a.name,
-        "b": target.b.name,
-        "emulated": target.b.emulated,
-        "variant": target.variant,
+        "case": oracle.case.name,
+        "a": oracle.a and oracle.a.name,
+        "b": oracle.b.name,
+        "emulated": oracle.b.emulated,
+        "variant": oracle.variant.name,
         "status": checked.status,
-        "worse": target.oracle.signature.worse,
+        "worse": oracle.signature.worse,
         "reason": reduction.reason,
         "checks": reduction.checks,
         **measurements(case),
         "operators": [node.op_type for node in case.model.index.nodes],
-        "original": measurements(target.case),
+        "original": measurements(oracle.case),
         "real_values": reduction.private,
         "stopped": reduction.stopped or None,
         "other_failures": others,

@@ -1,18 +1,20 @@
 """From a failing case to the smallest one that fails in the same way."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checked import Checked
+from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import Observation
-from sdkdiff._check.oracle import Oracle
+from sdkdiff._check.oracle import Oracle, choose_variant
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._reduce import attributes, constants, control_flow, nodes, samples, sizes, values
 from sdkdiff._reduce.privacy import private_values
-from sdkdiff._reduce.search import Budget, BudgetSpent, Failing, Search, stored_tensors
+from sdkdiff._reduce.search import Budget, BudgetSpent, Failing, OnCheck, Search, stored_tensors
+from sdkdiff._toolchains.sweeps import variants_matching
 from sdkdiff._toolchains.toolchain import Toolchain
 
 DEFAULT_CHECKS = 400
@@ -36,9 +38,6 @@ _TENSOR_PASSES: tuple[_Pass, ...] = (
     attributes.simplify_operators,
     sizes.shrink_axes,
 )
-
-Progress = Callable[[int, Case], None]
-"""Called after each check with the number of checks so far, and the best case."""
 
 
 class NothingToReduce(UsageError):
@@ -69,7 +68,11 @@ class Reduction:
 
 
 def reduce_case(
-    oracle: Oracle, *, max_checks: int = DEFAULT_CHECKS, seconds: float | None = None, progress: Progress | None = None
+    oracle: Oracle,
+    *,
+    max_checks: int = DEFAULT_CHECKS,
+    seconds: float | None = None,
+    progress: OnCheck = lambda checks, best: None,
 ) -> Reduction:
     """The oracle's runs so far count towards `max_checks`.
 
@@ -83,12 +86,7 @@ def reduce_case(
     if (oracle.signature.worse or oracle.a_is_reference) and not oracle.control:
         note = "The failure shows only beside A, which cannot run a model that sdkdiff makes. So it cannot be reduced."
         return dataclasses.replace(unreduced, notes=(note,))
-
-    def report(search: Search) -> None:
-        if progress:
-            progress(oracle.runs, search.best)
-
-    search = Search(oracle, Budget(max_checks - _CHECKS_TO_CONFIRM, seconds), report)
+    search = Search(oracle, Budget(max_checks - _CHECKS_TO_CONFIRM, seconds), progress)
     stopped, interrupted = "", False
     try:
         try:
@@ -149,3 +147,25 @@ def _run_passes(search: Search) -> None:
             before = search.best
             for simplify in passes:
                 simplify(search)
+
+
+def find_target(checker: Checker, toolchains: Sequence[Toolchain], case: Case, variant: str | None) -> Oracle:
+    """The failure that a command is to work on: which variant shows it, and that it repeats. Raises NothingToReduce."""
+    variants = variants_matching(toolchains, variant)
+    oracle = choose_variant(checker, variants, case)
+    seen = oracle.seen
+    if not seen.fails and seen.b.verdict.lost:
+        raise NothingToReduce(
+            f"{case.name}: {seen.reason}. That is within what a correct toolchain may do, so there is no fault to "
+            "reduce. `sdkdiff explain` says why."
+        )
+    if not seen.fails and seen.b.status.passing:
+        swept = f" in any of {len(variants)} variants" if len(variants) > 1 else ""
+        raise NothingToReduce(
+            f"{case.name} does not fail on {toolchains[-1].label}{swept}. There is nothing to reduce."
+        )
+    if not seen.fails and seen.b.status is Status.UNSUPPORTED:
+        label, reason = seen.b.toolchain.label, seen.reason.rstrip(".")
+        raise NothingToReduce(f"{case.name} is unsupported on {label}, which is no fault: {reason}.")
+    require_failure(seen)
+    return oracle

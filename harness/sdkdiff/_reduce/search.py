@@ -17,6 +17,9 @@ from sdkdiff._reduce.validity import Validity
 _MOST_OTHER_FAILURES = 8
 _MOST_STEPS_KEPT = 12
 
+OnCheck = Callable[[int, Case], None]
+"""Called after each check with the number of checks so far, and the best case."""
+
 
 class BudgetSpent(Exception):
     """Ends the passes, wherever they are. The message says which budget it was."""
@@ -48,9 +51,7 @@ class Search:
     - No candidate is run twice, and an invalid one is not run at all.
     """
 
-    def __init__(
-        self, oracle: Oracle, budget: Budget, on_check: Callable[["Search"], None] = lambda search: None
-    ) -> None:
+    def __init__(self, oracle: Oracle, budget: Budget, on_check: OnCheck) -> None:
         """Raises CaseError if the reference cannot run the original."""
         original = Failing(oracle.case, oracle.failure.b, oracle.failure.reason, stored_tensors(oracle.case))
         self.reference = oracle.reference
@@ -144,7 +145,7 @@ class Search:
         if self._oracle.runs >= self._budget.checks:
             raise BudgetSpent("the checks were used up")
         answer = self._oracle.ask(case)
-        self._on_check(self)
+        self._on_check(self._oracle.runs, self.best)
         if not (answer.shows or (answer.b.status.faulty and answer.control_holds)):
             return None
         found = Failing(case, answer.b, answer.reason, self._still_real(case).difference(replaced))

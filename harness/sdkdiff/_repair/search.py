@@ -114,8 +114,7 @@ class _Search:
     def _what_is_left(self, answer: Answer) -> tuple[Oracle, _Suspects] | None:
         if answer.b.status.passing and not answer.regressed:
             return None  # It is lost or off the accelerator. More rewrites would only add nodes until that was hidden.
-        oracle = Oracle(self._oracle.checker, answer)
-        oracle.counter = self._oracle.counter
+        oracle = Oracle(self._oracle.checker, answer, self._oracle.progress)
         return (oracle, self._locate(oracle)) if can_be_repaired(oracle) and self._may_run() else None
 
     def _may_run(self) -> bool:

@@ -24,7 +24,7 @@ def sign_off(oracle: Oracle, rewritten: Case) -> Answer:
     if answer.gone and answer.change is None and oracle.a and oracle.a.profile.takes_any_model:
         # The oracle leaves out an A that failed too. On this model it may do better than B.
         seen = observe(oracle.checker, oracle.a, oracle.b, case, strict=oracle.seen.strict)
-        oracle.counter.add(seen.b.runs)
+        oracle.progress.add(seen.b.runs)
         answer = Answer(seen.case, seen.b, seen.a, seen.change, seen.difference, gone=True)
     has_left = _is_idle(answer.b) and not _is_idle(oracle.seen.b)
     is_sound = answer.b.verdict.is_right and not (answer.regressed or has_left)

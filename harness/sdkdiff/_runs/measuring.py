@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from sdkdiff._cases.case import Case, CaseRef
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.costs.limits import CostLimits
-from sdkdiff._check.costs.measure import measure
+from sdkdiff._check.costs.measure import measure, with_few_samples
 from sdkdiff._check.costs.records import CostComparison
+from sdkdiff._check.observation import observe
+from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import OUR_BUG, UsageError
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import CaseRecord, Explained, RunRecord
@@ -77,10 +79,11 @@ class CostWork:
     def _explained(
         self, checker: Checker, step: Step, variant: Variant, case: Case, costs: CostComparison
     ) -> Explained:
-        from sdkdiff._check.costs.oracle import CostOracle
-        from sdkdiff._diagnose.costs.explain import explain_cost
+        from sdkdiff._diagnose.costs import explain_cost
 
-        found = explain_cost(CostOracle(checker, variant, case, self.limits, costs), _RUNS_TO_EXPLAIN, {})
+        a, b = variant.sides
+        seen = observe(checker, a, b, with_few_samples(case), confirm=False, layerwise=False)
+        found = explain_cost(Oracle.about_costs(checker, seen, variant, self.limits, costs), _RUNS_TO_EXPLAIN, {})
         nodes = tuple(node for node, _ in found.nodes)
         workaround = found.workaround.toolchain.name if found.workaround else None
         return Explained(step.run.variant, step.run.side, found.location.cause, nodes, workaround=workaround)

@@ -85,6 +85,10 @@ class CostComparison:
         return figure.ratio if (figure := self.figure(cost)) else None
 
     @property
+    def trials(self) -> int:
+        return max((figure.trials for figure in self.figures), default=1)
+
+    @property
     def worse(self) -> tuple[Cost, ...]:
         return tuple(figure.cost for figure in self.figures if figure.standing is Standing.WORSE)
 

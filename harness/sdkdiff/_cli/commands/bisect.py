@@ -34,12 +34,11 @@ def bisect(
     """
     from sdkdiff._cases.discover import load_case
     from sdkdiff._check.checker import Checker
-    from sdkdiff._cli.cost_screens import cost_regression, hint_at_measuring
-    from sdkdiff._cli.diagnosis_screens import print_bisection
+    from sdkdiff._cli.diagnosis_screens import cost_regression, hint_at_measuring, print_bisection
     from sdkdiff._core.outdir import OutDir
     from sdkdiff._core.progress import activity
     from sdkdiff._diagnose import bisect as releases
-    from sdkdiff._diagnose.costs.bisect import bisect_cost
+    from sdkdiff._diagnose.bisect import bisect_cost
     from sdkdiff._report.formats import command_line, counted
     from sdkdiff._report.terminal import console, print_lines
     from sdkdiff._toolchains.sweeps import variants_matching

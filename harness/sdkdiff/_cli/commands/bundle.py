@@ -53,12 +53,11 @@ def bundle(
     The zip holds REPORT.md, a repro.py that needs only numpy and the SDK, the case, outputs and logs.
     Exits 2 if nothing fails, or if the fault needs something of yours that no flag allows.
     """
-    from sdkdiff._bundle.bundle import make_bundle
+    from sdkdiff._bundle.bundle import make_bundle, make_cost_bundle
     from sdkdiff._bundle.consent import Consent, require_consent_for_whole
-    from sdkdiff._bundle.costs import make_cost_bundle
     from sdkdiff._bundle.packing import check_destination
     from sdkdiff._check.checker import Checker
-    from sdkdiff._cli.cost_screens import cost_regression
+    from sdkdiff._cli.diagnosis_screens import cost_regression
     from sdkdiff._core.outdir import OutDir
     from sdkdiff._core.progress import activity
     from sdkdiff._reduce.reduce import keep_whole
@@ -86,7 +85,7 @@ def bundle(
                 return
             target = show_target(checker, toolchains, case, variant)
             if whole:
-                reduction = keep_whole(target.oracle)
+                reduction = keep_whole(target)
             else:
                 reduction = reduce_with_progress(target, budget)
                 if reduction.interrupted:

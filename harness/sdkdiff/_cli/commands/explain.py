@@ -44,16 +44,21 @@ def explain(
     from sdkdiff._cases.discover import load_case
     from sdkdiff._check.checker import Checker
     from sdkdiff._check.oracle import choose_variant
-    from sdkdiff._cli.cost_screens import cost_regression, hint_at_measuring, report_cost
-    from sdkdiff._cli.diagnosis_screens import announce, print_explanation, runs_line
+    from sdkdiff._cli.diagnosis_screens import (
+        announce,
+        cost_regression,
+        hint_at_measuring,
+        print_explanation,
+        report_cost,
+        runs_line,
+    )
     from sdkdiff._core.errors import UsageError
     from sdkdiff._core.outdir import OutDir
     from sdkdiff._core.progress import activity
     from sdkdiff._diagnose import explain as diagnosis
-    from sdkdiff._diagnose.costs.explain import explain_cost
+    from sdkdiff._diagnose.costs import explain_cost
     from sdkdiff._diagnose.explanation import EXPLAIN_FORMAT
     from sdkdiff._diagnose.option_search import options_to_try
-    from sdkdiff._diagnose.progress import Progress
     from sdkdiff._repair.ranking import ranked_repair
     from sdkdiff._report.formats import command_line
     from sdkdiff._report.terminal import console, print_lines
@@ -89,14 +94,13 @@ def explain(
                     )
                     return
             with Checker(settings) as checker, activity(f"Explaining {loaded.name}") as update:
-                choice = choose_variant(checker, variants, loaded)
-                oracle, progress = choice.oracle, Progress(lambda sentence: say(f"Found {sentence}"))
-                oracle.counter.on_run = lambda runs: update(runs, f"{progress.stage}, after {runs} runs of B")
+                oracle = choose_variant(checker, variants, loaded)
+                oracle.progress.on_run = lambda runs: update(runs, f"{oracle.progress.stage}, after {runs} runs of B")
                 if oracle.seen.fails or oracle.seen.b.verdict.lost or oracle.seen.change == "drifted":
                     say(f"{loaded.name} on {oracle.b.label}: {oracle.seen.headline}: {oracle.seen.reason}")
                 with hint_at_measuring(limits):
-                    found = diagnosis.explain_failure(oracle, effort, progress)
-                progress.stage = "looking for a repair"
+                    found = diagnosis.explain_failure(oracle, effort, lambda sentence: say(f"Found {sentence}"))
+                oracle.progress.stage = "looking for a repair"
                 ranked = None if no_repair else ranked_repair(oracle, found)
     except KeyboardInterrupt:
         stopped = "it was interrupted"
@@ -111,7 +115,7 @@ def explain(
     data: dict[str, object] = {"format": EXPLAIN_FORMAT, "case": name, "learnt": learnt}
     if found:
         repair = ranked and {**ranked.repair.to_data(), "comes_first": ranked.comes_first}
-        data = {**found.to_data(), "runs": oracle.runs, "repair": repair, "variant": choice.variant.name}
+        data = {**found.to_data(), "runs": oracle.runs, "repair": repair, "variant": oracle.variant.name}
     with folder.writing() as staging:
         (staging / _RESULT).write_text(json.dumps({**data, "stopped": stopped}, indent=1) + "\n")
 
@@ -122,11 +126,11 @@ def explain(
     assert found
     screen = console()
     print_explanation(screen, found, ranked)
-    if choice.variant.name and not variant:
+    if oracle.variant.name and not variant:
         why = "regressed" if oracle.seen.regressed else "drifted" if found.blame == "none" else "fails"
-        print_lines(screen, [f"Variant: {choice.variant.name}, the first that {why}. --variant picks another."], "dim")
+        print_lines(screen, [f"Variant: {oracle.variant.name}, the first that {why}. --variant picks another."], "dim")
     print_lines(screen, [runs_line(oracle.runs, folder.path / _RESULT)])
-    words = [*(side.name for side in choice.variant.sides), as_argument(case), *repeated_flags(checks, inputs)]
+    words = [*(side.name for side in oracle.variant.sides), as_argument(case), *repeated_flags(checks, inputs)]
     if ranked:
         print_lines(screen, [f"For the repaired model: {command_line('repair', *words, '--out', 'repaired')}"])
     if found.blame == "SDK" and found.status != "flaky":

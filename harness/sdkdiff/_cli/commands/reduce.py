@@ -55,13 +55,13 @@ def reduce(
             target = show_target(checker, toolchains, case, variant)
             reduction = reduce_with_progress(target, budget)
             with folder.writing() as staging:
-                write_reduction(target, reduction, target.oracle.reference, staging)
+                write_reduction(target, reduction, staging)
     finally:
         folder.discard_if_empty()
     show_reduction(target, reduction)
-    say(f"It fails with: {target.oracle.failure.headline}: {reduction.reason}")
+    say(f"It fails with: {target.failure.headline}: {reduction.reason}")
     if reduction.private:
-        say(f"Still holds your values: {', '.join(reduction.private[:8])}{', ...' * (len(reduction.private) > 8)}")
+        say(f"Still holds your values: {', '.join(reduction.private[:8])}{', ...' if reduction.private[8:] else ''}")
     if reduction.others:
         met = counted(len(reduction.others), "different failure")
         say(f"Met on the way and not followed: {met}, in {folder.path / OTHERS_FOLDER}")

@@ -88,10 +88,10 @@ def _oracle(checker: "Checker", toolchains: list["Toolchain"], case: "Case", var
     from sdkdiff._check.oracle import choose_variant
     from sdkdiff._toolchains.sweeps import variants_matching
 
-    choice = choose_variant(checker, variants_matching(toolchains, variant), case)
-    if choice.variant.name:
-        say(f"Variant: {choice.variant.name}{'' if variant else ' (--variant chooses another)'}")
-    return choice.oracle
+    oracle = choose_variant(checker, variants_matching(toolchains, variant), case)
+    if oracle.variant.name:
+        say(f"Variant: {oracle.variant.name}{'' if variant else ' (--variant chooses another)'}")
+    return oracle
 
 
 def _search(oracle: "Oracle", max_runs: int) -> "Repair | None":
@@ -111,7 +111,7 @@ def _search(oracle: "Oracle", max_runs: int) -> "Repair | None":
         return None
     tried: dict[str, None] = {}
     with activity(f"Repairing {name}", max_runs) as update:
-        oracle.counter.on_run = lambda runs: update(
+        oracle.progress.on_run = lambda runs: update(
             runs, f"trying {next(reversed(tried))}" if tried else "finding nodes"
         )
         found = find_repair(oracle, most_runs=max_runs, on_trial=tried.setdefault)

@@ -41,13 +41,9 @@ def replay(
     that a bundle names is ever run: such a bundle needs --on.
     """
     from sdkdiff._bundle.packing import read_manifest
-    from sdkdiff._bundle.replay import shows_fault
+    from sdkdiff._bundle.replay import replayed, shows_fault
     from sdkdiff._cases.archive import load_archive
     from sdkdiff._check.checker import Checker
-    from sdkdiff._check.costs.limits import CostLimits
-    from sdkdiff._check.costs.oracle import observe_costs
-    from sdkdiff._check.costs.records import Cost
-    from sdkdiff._check.observation import observe
     from sdkdiff._core.status import Change, Status
     from sdkdiff._report.formats import printable, shorten
 
@@ -64,12 +60,10 @@ def replay(
     say(shorten(f"Reported on {manifest.b.label}: {manifest.headline}: {manifest.b.reason}", 400))
     say(*(f"Note: {note}" for note in case.notes))
     with Checker(checks.settings()) as checker:
-        dearer = [Cost(kind) for kind in manifest.worse if kind in map(str, Cost)]
-        limits = CostLimits(dict.fromkeys(dearer, manifest.cost_limit) if manifest.cost_limit else {})
-        seen = observe_costs(checker, a, b, case, limits, dearer) if a and dearer else observe(checker, a, b, case)
-    if dearer and not seen.fails:
+        seen = replayed(checker, manifest, a, b, case)
+    if manifest.dearer and not seen.fails:
         say(_cost_within_limit(seen))
-    outcome = f"{b.label}{f' beside {a.label}' if a else ''}: {seen.headline}{': ' * bool(seen.reason)}{seen.reason}"
+    outcome = f"{b.label}{f' beside {a.label}' if a else ''}: {seen.headline}{seen.reason and ': '}{seen.reason}"
     same = shows_fault(manifest, seen)
     if seen.a and (failure := seen.a.outcome.failure):
         raise UsageError(
@@ -92,9 +86,9 @@ def replay(
 
 def _cost_within_limit(seen: "Observation") -> str:
     """Raises UsageError unless it was shown to be."""
-    costs = seen.difference.costs if seen.difference else None
-    if not costs or not costs.figures or costs.reason:
-        why = costs.reason or "; ".join(costs.notes) if costs else "one of the two does not run the model"
+    costs = seen.costs
+    if not costs.figures or costs.reason:
+        why = costs.reason or "; ".join(costs.notes) or "one of the two does not run the model"
         raise UsageError(f"whether the fault shows cannot be told: {why}.")
     return f"Measured: {costs.figures[0].text}"
 

@@ -1,1 +1,0 @@
-"""Which release, operators and optimiser passes made a model dearer."""
