@@ -18,7 +18,9 @@ from benchmarks.planted_faults import FAULTS
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.discover import load_case
 from sdkdiff._check.checker import Checker, Settings
-from sdkdiff._diagnose.explain import explain
+from sdkdiff._check.observation import looked_into, observe
+from sdkdiff._check.oracle import Oracle
+from sdkdiff._diagnose.explain import explain_failure
 from sdkdiff._diagnose.explanation import NothingFails
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
 
@@ -122,7 +124,8 @@ class Planter:
 def _result(checker: Checker, trial: Trial) -> tuple[bool, int] | None:
     """None if the case passes, so that there is nothing to explain."""
     try:
-        found = explain(checker, trial.a, trial.b, trial.case)
+        seen = looked_into(checker, observe(checker, trial.a, trial.b, trial.case))
+        found = explain_failure(Oracle(checker, seen))
     except NothingFails:
         print(f"{trial.group}: passes despite {trial.b.options.get('faults')}", flush=True)
         return None

@@ -9,9 +9,10 @@ from sdkdiff._cases.discover import load_case
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._diagnose.bisect import versions_between
-from sdkdiff._diagnose.explain import QUICK, explain
+from sdkdiff._diagnose.explain import QUICK
 from sdkdiff._diagnose.option_search import options_to_try
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.diagnose.upgrades import explain
 from tests.helpers import case_of, model_from_text, normal, save_model
 from tests.runs.support import BAD, GOOD, two_node_model
 

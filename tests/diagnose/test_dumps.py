@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from sdkdiff._core.errors import CaseError
-from sdkdiff._diagnose.explain import explain
+from sdkdiff._diagnose.board import parse_trace
 from sdkdiff._diagnose.explanation import NothingFails
-from sdkdiff._diagnose.traces import parse_trace
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.diagnose.upgrades import explain
 from tests.helpers import case_of, model_from_text, normal
 
 WEIGHTS = {name: normal(6, 6, 1, 1, seed=seed, scale=0.5) for seed, name in enumerate("uvw")}

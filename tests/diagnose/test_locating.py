@@ -8,11 +8,12 @@ import pytest
 from benchmarks import networks
 from benchmarks.hidden_faults import Trigger, as_option, write_profile
 from sdkdiff._cases.case import Tolerance
-from sdkdiff._diagnose.explain import QUICK, Effort, explain
+from sdkdiff._diagnose.explain import QUICK, Effort
 from sdkdiff._diagnose.explanation import NothingFails
 from sdkdiff._diagnose.layers import layer_errors
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.diagnose.upgrades import explain
 from tests.helpers import case_of, check, model_from_text, normal
 
 NETWORK = networks.as_case(networks.four_branches("{ [gate] y = Sigmoid (x) }", channels=8, size=4))

@@ -10,11 +10,11 @@ import sdkdiff
 from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._diagnose.bisect import bisect
-from sdkdiff._diagnose.explain import QUICK, explain
+from sdkdiff._diagnose.explain import QUICK
 from sdkdiff._fuzz.trial import confirm
 from sdkdiff._reduce.reduce import NothingToReduce, find_target
 from sdkdiff._toolchains.sweeps import Variant
-from tests.diagnose.upgrades import NORMALISED, SDK, chain, sdk
+from tests.diagnose.upgrades import NORMALISED, SDK, chain, explain, sdk
 from tests.helpers import save_model
 
 PACKAGE = Path(sdkdiff.__file__).parent

@@ -12,13 +12,13 @@ from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle, choose_variant
 from sdkdiff._diagnose.bisect import bisect
-from sdkdiff._diagnose.explain import QUICK, Effort, explain, explain_failure
+from sdkdiff._diagnose.explain import QUICK, Effort, explain_failure
 from sdkdiff._diagnose.option_search import precision_settings
 from sdkdiff._reduce.folder import write_reduction
 from sdkdiff._reduce.reduce import reduce_case
 from sdkdiff._toolchains.sweeps import Variant
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from tests.diagnose.upgrades import NORMALISED, chain, sdk
+from tests.diagnose.upgrades import NORMALISED, chain, explain, sdk
 from tests.helpers import case_of, model_from_text, normal
 
 COARSE = chain(second="coarse_from_6", channels=16)

@@ -1,9 +1,10 @@
 import pytest
 
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.bisect import Release, search
+from sdkdiff._diagnose.bisect import Mark, Release, search
 
 _STATUSES = {"g": Status.PASS, "b": Status.MISMATCH, "c": Status.CRASH, "u": Status.UNSUPPORTED, "x": Status.BROKEN}
+_MARKS = {"g": Mark.GOOD, "b": Mark.BAD, "c": Mark.BAD, "u": Mark.SKIPPED, "x": Mark.SKIPPED}
 
 
 def searched(history, scan=False):
@@ -12,7 +13,7 @@ def searched(history, scan=False):
 
     def run(version):
         asked.append(version)
-        return Release(version, _STATUSES[history[int(version)]])
+        return Release(version, _STATUSES[history[int(version)]], mark=_MARKS[history[int(version)]])
 
     timeline = search([str(number) for number in range(len(history))], run, scan=scan)
     assert len(asked) == len(set(asked))

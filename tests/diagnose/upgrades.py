@@ -2,6 +2,9 @@
 
 from pathlib import Path
 
+from sdkdiff._check.observation import looked_into, observe
+from sdkdiff._check.oracle import Oracle
+from sdkdiff._diagnose.explain import QUICK, explain_failure
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import case_of, model_from_text, normal
 
@@ -31,3 +34,9 @@ NORMALISED = case_of(
         v=normal(4, 4, 1, 1, seed=2, scale=0.5),
     )
 )
+
+
+def explain(checker, a, b, case, effort=None):
+    """With QUICK the failure is not repeated first, as for one that `compare` has confirmed."""
+    seen = looked_into(checker, observe(checker, a, b, case, confirm=effort is not QUICK))
+    return explain_failure(Oracle(checker, seen), effort)

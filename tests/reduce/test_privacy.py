@@ -7,17 +7,16 @@ from onnx import helper, numpy_helper
 
 from sdkdiff._bundle import contents
 from sdkdiff._bundle.anonymise import anonymised, new_names
-from sdkdiff._bundle.audit import leaked_names, leaked_values, words_of
-from sdkdiff._bundle.consent import Consent
+from sdkdiff._bundle.consent import Consent, leaked_names, leaked_values, words_of
 from sdkdiff._bundle.disclosure import disclose, private_words
 from sdkdiff._bundle.packing import read_manifest
 from sdkdiff._bundle.scrub import Scrubber
-from sdkdiff._bundle.stand_ins import with_stand_ins
 from sdkdiff._cases.arrays import npz_bytes
 from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._core.errors import UsageError
 from sdkdiff._graph.model import Model
 from sdkdiff._reduce.privacy import private_values
+from sdkdiff._reduce.values import with_stand_ins
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import case_of, model_from_text, normal
 from tests.reduce.bundles import bundled, everything

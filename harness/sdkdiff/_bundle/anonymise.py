@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.settings import PLUGIN_KEY
 from sdkdiff._graph.model import Model
-from sdkdiff._reduce.embedded import messages
+from sdkdiff._reduce.privacy import messages
 from sdkdiff._worker.values import owner
 
 CASE_NAME = "reproducer"

@@ -8,16 +8,15 @@ from importlib.metadata import version
 
 import onnx
 
-from sdkdiff._bundle import script as scripts
 from sdkdiff._bundle.anonymise import new_names
 from sdkdiff._bundle.consent import Consent, audit
 from sdkdiff._bundle.disclosure import Disclosure, disclose, private_words
 from sdkdiff._bundle.findings import Findings
-from sdkdiff._bundle.manifest import BUNDLE_FORMAT, FORMAT_OF_ONE_SIDE, MANIFEST_FILE, Manifest, Side, Workaround
+from sdkdiff._bundle.packing import BUNDLE_FORMAT, FORMAT_OF_ONE_SIDE, MANIFEST_FILE, Manifest, Side, Workaround
 from sdkdiff._bundle.report import REPORT_FILE, report_text
 from sdkdiff._bundle.reproducer import Reproducer
+from sdkdiff._bundle.script import checked_script, timing_script
 from sdkdiff._bundle.scrub import Scrubber, is_distinctive
-from sdkdiff._bundle.timing_script import timing_script
 from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._cases.arrays import npz_bytes
 from sdkdiff._cases.write import case_files
@@ -27,7 +26,6 @@ from sdkdiff._check.observation import run_unjudged
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.machine import cpu_description
 from sdkdiff._core.outcome import Sample
-from sdkdiff._core.status import Worse
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._worker.values import select
 
@@ -52,7 +50,7 @@ def contents_of(
         sides_shown = [_disclose(reproducer.a, reproducer, scrubber), public]
         script, script_check = timing_script(checker, reproducer, dearer, sides_shown, files)
     else:
-        script, script_check = _checked_script(checker, reproducer, public, files)
+        script, script_check = checked_script(checker, reproducer, public, files)
     for name, checked in (("a", reproducer.a), ("b", reproducer.b)):
         if checked:
             files[f"logs/{name}.log"] = _log(checker, reproducer, checked, scrubber).encode()
@@ -148,30 +146,6 @@ def _data_files(checker: Checker, reproducer: Reproducer) -> Iterator[tuple[str,
             yield f"{folder}/{number}.npz", npz_bytes(wanted)
 
 
-def _checked_script(
-    checker: Checker, reproducer: Reproducer, public: Disclosure, files: dict[str, bytes]
-) -> tuple[scripts.Script, str]:
-    """A script that runs the SDK is handed over only if it was seen to show the fault, or could not be tried."""
-    if reproducer.seen.worse and Worse.VALUES not in reproducer.seen.worse:
-        return scripts.Script(
-            {}
-        ), "is left out: only A and B side by side show this fault, as `sdkdiff replay` runs them"
-    script, timeout = scripts.running_script(checker, reproducer, public), checker.settings.timeout
-    if script is None:
-        return scripts.comparing_script(checker, reproducer), "compares an output file with the expected one"
-    files = {**files, **script.files}
-    code = scripts.exit_code(files, reproducer.b.toolchain, timeout)
-    if code is None:
-        return script, "runs the SDK; it was not tried, since B is in a container"
-    if code != 1:
-        why = "run alone, the SDK hid the fault" if code == 0 else "the SDK could not be run alone"
-        return scripts.comparing_script(checker, reproducer), f"only compares a file: {why}"
-    a, b = reproducer.a, reproducer.b.toolchain
-    if a and a.status.passing and (a.toolchain.profile.driver, a.toolchain.options) == (b.profile.driver, b.options):
-        return script, f"exits 1 on B and {scripts.exit_code(files, a.toolchain, timeout)} on A"
-    return script, "exits 1 on B"
-
-
 def _log(checker: Checker, reproducer: Reproducer, checked: Checked, scrubber: Scrubber) -> str:
     """From two fresh workers: what an old one prints depends on what it ran before."""
     if is_recorded(checked.toolchain):
@@ -198,4 +172,5 @@ def _os_description() -> str:
         name = platform.freedesktop_os_release()["PRETTY_NAME"]
     except OSError:
         name = f"{platform.system()} {platform.mac_ver()[0]}".strip()
-    return " ".join(filter(None, [name, *(f"({' '.join(platform.libc_ver())})",) * bool(platform.libc_ver()[0])]))
+    library, release = platform.libc_ver()
+    return f"{name} ({library} {release})" if library else name

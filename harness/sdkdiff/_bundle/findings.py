@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sdkdiff._bundle.manifest import Workaround
+from sdkdiff._bundle.packing import Workaround
 from sdkdiff._bundle.reproducer import Reproducer
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.oracle import Oracle

@@ -4,7 +4,7 @@ import contextlib
 import re
 from pathlib import Path
 
-from sdkdiff._bundle.manifest import Manifest, Side
+from sdkdiff._bundle.packing import Manifest, Side
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.costs.limits import CostLimits

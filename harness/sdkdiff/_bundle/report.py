@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from sdkdiff._bundle.findings import Findings
-from sdkdiff._bundle.manifest import CHECKSUMS_FILE, MANIFEST_FILE, Manifest, Side
+from sdkdiff._bundle.packing import CHECKSUMS_FILE, MANIFEST_FILE, Manifest, Side
 from sdkdiff._bundle.reproducer import Reproducer
 from sdkdiff._bundle.script import SCRIPT_FILE, Script
 from sdkdiff._bundle.shipped_driver import ARTEFACT_FOLDER, DRIVER_FOLDER, PREPARED_MODEL
@@ -138,7 +138,7 @@ def _wrong_values(reproducer: Reproducer) -> Iterator[str]:
         for at in worst
     ]
     if rows:
-        yield f"The largest errors{f' in sample {number}' * (len(pairs) > 1)}:"
+        yield f"The largest errors in sample {number}:" if len(pairs) > 1 else "The largest errors:"
         yield table(TextTable("", ["element", "expected", "actual"], rows))
 
 
@@ -152,10 +152,10 @@ def _reproduction(manifest: Manifest, script: Script) -> Iterator[str]:
     elif script.install:
         install = "\n".join(script.install)
         yield "Unpack the zip, and in its folder run:"
-        command = f"python {SCRIPT_FILE}" + " PYTHON_OF_A" * bool(manifest.cost_limit)
+        command = f"python {SCRIPT_FILE} PYTHON_OF_A" if manifest.cost_limit else f"python {SCRIPT_FILE}"
         yield code_block(f"{install}\n{command}    # exits 1 when the fault shows, 0 when it does not", "sh")
     else:
-        calibration = ", calibrating on `calibration/`" * _calibrates(manifest.b)
+        calibration = ", calibrating on `calibration/`" if _calibrates(manifest.b) else ""
         yield f"Unpack the zip. Compile `case/model.onnx`{calibration}, run it on `inputs/`, and check the result:"
         yield code_block(f"python {SCRIPT_FILE} OUTPUT.npy    # or .npz or .raw; exits 1 when the fault shows", "sh")
     if {"python", "image"} & set(manifest.b.withheld):
@@ -169,7 +169,8 @@ def _calibrates(side: Side) -> bool:
 def _provenance(manifest: Manifest) -> str:
     size = "Reduced automatically from a larger case" if manifest.reduced else "The whole model, not reduced"
     values = "include real ones" if manifest.real_values else "are made up"
-    return f"{size}. Its weights and inputs {values}, and its names are {'partly ' * manifest.real_names}replaced."
+    names = "partly replaced" if manifest.real_names else "replaced"
+    return f"{size}. Its weights and inputs {values}, and its names are {names}."
 
 
 def _model_text(model: Model) -> str:
@@ -180,7 +181,7 @@ def _model_text(model: Model) -> str:
     text = onnx.printer.to_text(proto).replace("}, ", "},\n    ")
     lines = [shorten(line.rstrip(), 2000) for line in (*text.splitlines(), *notes)]
     more = len(lines) - _MOST_MODEL_LINES
-    return "\n".join(lines[:_MOST_MODEL_LINES] + [f"# and {more} more lines"] * (more > 0))
+    return "\n".join([*lines[:_MOST_MODEL_LINES], f"# and {more} more lines"] if more > 0 else lines)
 
 
 def _inputs(reproducer: Reproducer) -> Iterator[str]:
@@ -215,11 +216,11 @@ def _files(reproducer: Reproducer, script: Script) -> Iterator[str]:
     has_artefact = any(name.startswith(f"{ARTEFACT_FOLDER}/") for name in script.files)
     files = {
         "`case/`": "the model, with its inputs and expected outputs as ONNX test data",
-        f"`{PREPARED_MODEL}`": "the model as the SDK was given it" * (PREPARED_MODEL in script.files),
-        f"`{DRIVER_FOLDER}/`": f"the code through which `{SCRIPT_FILE}` calls the SDK" * bool(script.install),
-        f"`{ARTEFACT_FOLDER}/`": "what the other release compiled" * has_artefact,
+        f"`{PREPARED_MODEL}`": "the model as the SDK was given it" if PREPARED_MODEL in script.files else "",
+        f"`{DRIVER_FOLDER}/`": f"the code through which `{SCRIPT_FILE}` calls the SDK" if script.install else "",
+        f"`{ARTEFACT_FOLDER}/`": "what the other release compiled" if has_artefact else "",
         "`inputs/`, `calibration/`, `expected/`": "one `.npz` file per sample, keyed by tensor name",
-        "`actual/`": "the outputs of the release at fault, likewise" * bool(reproducer.b.outcome.outputs),
+        "`actual/`": "the outputs of the release at fault, likewise" if reproducer.b.outcome.outputs else "",
         "`logs/`": "what each toolchain printed, without times and paths",
         f"`{MANIFEST_FILE}`, `{CHECKSUMS_FILE}`": "versions, options and checksums, which `sdkdiff replay` reads",
     }

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from sdkdiff._bundle.anonymise import anonymised, new_names, renamed
 from sdkdiff._bundle.consent import Consent, require_consent_for_values
 from sdkdiff._bundle.disclosure import with_new_names
-from sdkdiff._bundle.stand_ins import with_stand_ins
 from sdkdiff._cases.case import Case, Tolerance
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
@@ -21,7 +20,7 @@ from sdkdiff._core.status import Worse
 from sdkdiff._reduce.folder import with_expected
 from sdkdiff._reduce.privacy import data_tensors, private_values
 from sdkdiff._reduce.reduce import Reduction
-from sdkdiff._reduce.values import with_made_up_values
+from sdkdiff._reduce.values import with_made_up_values, with_stand_ins
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._worker.values import select

@@ -1,14 +1,16 @@
-"""Logs and messages without paths, times, addresses, or words that are the user's."""
+"""Logs and messages without paths, times, or words that are the user's.
+
+Whatever could be the address or the name of a machine is masked, in doubt too.
+"""
 
 import contextlib
 import getpass
+import ipaddress
 import os
 import re
 import socket
 from collections.abc import Iterable
 from pathlib import Path
-
-from sdkdiff._bundle.addresses import SDK_SOURCE, without_addresses, without_host_names
 
 HIDDEN = "<hidden>"
 _MONTHS = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
@@ -39,6 +41,40 @@ _PRIVATE_VARIABLE = re.compile(
 )
 _SHORTEST_IDENTITY = 2
 _MOST_LOG_LINES = 400
+_SDK_SOURCE = re.compile(r"[\w-]+\.(?:c|cc|cpp|cu|h|hpp)")
+_MASK = "<address>"
+_ADDRESSES = re.compile(
+    r"""
+    \b\w+://\S+                                                         # a URL
+    | \b[\w.+-]+@[A-Za-z][\w-]*(?:\.[\w-]+)*                            # user@host, port@host, mail
+    | (?<![\d.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)(?::\d+)?               # IPv4
+    | (?<![0-9a-f])[0-9a-f]{2}(?:[:-][0-9a-f]{2}){5,}(?![0-9a-f])       # MAC
+    | \b[0-9a-f]{4}(?:\.[0-9a-f]{4}){2}\b                               # MAC, as switches print it
+    | \b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b                   # UUID
+    | \b(?=\d*[a-f])(?=[a-f]*\d)[0-9a-f]{12,}\b                         # a host id or a serial number
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_MAYBE_IPV6 = re.compile(r"(?<![0-9a-z])((?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{0,4})(?![0-9a-z])(?:%[\w.-]+)?", re.IGNORECASE)
+_DOTTED = re.compile(r"(?<![\w.-])[\w-]+(?:\.[\w-]+)*\.[^\W\d_]{2,}\d*(?![\w(-]|\.\w)(?::\d+)?")
+_PUBLIC_DOTTED = ("ai.onnx", "com.microsoft", "com.ms.", "onnxruntime.", "openvino.", "numpy.")
+_BARE_HOSTS = re.compile(
+    r"""
+    (?<![\w.<-])[A-Za-z][\w-]*:(?:22|80|443|\d{4,5})\b(?!:)                       # host:port
+    | (?<![\w.-])(?!x86-|utf-)(?=[a-z-]*\d)[a-z][a-z\d]*(?:-[a-z\d]+)+(?![\w-]|\.\d)   # lab-board-07
+    """,
+    re.VERBOSE,
+)
+_LABELS = r"host(?:[ _-]?(?:name|id))?|server|board|machine|serial(?:[ _-]?(?:number|no))?|user(?:name)?"
+_LABELLED = re.compile(
+    rf"""
+    ( (?<![a-z])(?:{_LABELS}|token|password|secret|(?:api|licen[cs]e)[ _-]?key)["']?\ *[:=]\ *["']?
+    | \b(?:hostname|(?:to|resolve|unknown)\ host|connect(?:ed|ing|ion)?\ to(?!\ host\b))\ ["']?
+    | \b(?:{_LABELS})\ ["']?(?=[a-z][\w.-]*[\d-])                       # but not "host memory"
+    ) \w[^\s,;:'"()]*
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
 
 
 class Scrubber:
@@ -49,10 +85,10 @@ class Scrubber:
         self._folders = _any_of({place for place in places if " " in place}, "", "")
 
     def text(self, text: str) -> str:
-        text = without_addresses(self._folders.sub("/folder", _CONTROL_CODES.sub("", text)))
+        text = _without_addresses(self._folders.sub("/folder", _CONTROL_CODES.sub("", text)))
         for pattern, replacement in _REPLACEMENTS:
             text = pattern.sub(replacement, text)
-        return self._words.sub(HIDDEN, without_host_names(_PATH.sub(_without_path, text)))
+        return self._words.sub(HIDDEN, _without_host_names(_PATH.sub(_without_path, text)))
 
     def is_clean(self, text: str) -> bool:
         return self.text(text) == text
@@ -101,7 +137,7 @@ def _any_of(words: set[str], before: str, after: str) -> re.Pattern[str]:
 def _without_path(match: re.Match[str]) -> str:
     """The name of the SDK's own source file stays, since that is what its vendor looks for."""
     name = re.split(r"[/\\]", match[0])[-1]
-    return name if SDK_SOURCE.fullmatch(name) else "<path>"
+    return name if _SDK_SOURCE.fullmatch(name) else "<path>"
 
 
 def _common_words(line: str, other: str) -> str:
@@ -115,3 +151,30 @@ def _common_words(line: str, other: str) -> str:
         word if word == same and not re.search(r"\d", word) else "<varies>"
         for word, same in zip(words, others, strict=True)
     )
+
+
+def _without_addresses(text: str) -> str:
+    """Before times are masked, since an address can look like one."""
+    return _MAYBE_IPV6.sub(_if_ipv6, _ADDRESSES.sub(_MASK, text))
+
+
+def _without_host_names(text: str) -> str:
+    """After paths are masked, since a file's name looks like a host's."""
+    return _BARE_HOSTS.sub(_MASK, _LABELLED.sub(rf"\1{_MASK}", _DOTTED.sub(_unless_public, text)))
+
+
+def _if_ipv6(match: re.Match[str]) -> str:
+    # A colon after it, or before it, may be punctuation.
+    for candidate in (match[1], match[1].removesuffix(":"), match[1].removeprefix(":")):
+        try:
+            ipaddress.IPv6Address(candidate)
+        except ValueError:
+            continue
+        return _MASK if candidate != "::" else match[0]
+    return match[0]
+
+
+def _unless_public(match: re.Match[str]) -> str:
+    name = match[0].partition(":")[0]
+    is_source = _SDK_SOURCE.fullmatch(name)
+    return match[0] if is_source or name.startswith(_PUBLIC_DOTTED) else _MASK

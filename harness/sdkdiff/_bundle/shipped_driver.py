@@ -48,7 +48,8 @@ class ShippedDriver:
             for program in install.programs
         ]
         for flags, packages in (((), install.packages), (("--no-deps",), install.packages_without_dependencies)):
-            lines += [shlex.join(["pip", "install", *flags, *packages])] * bool(packages)
+            if packages:
+                lines.append(shlex.join(["pip", "install", *flags, *packages]))
         return lines
 
 
@@ -113,6 +114,6 @@ def _named_in(path: Path, source: str) -> list[Path]:
         base = path.parents[len(dots) - 1].joinpath(*module.split("."))
         named += [base.with_suffix(".py"), *(base / f"{name}.py" for name in re.findall(r"\w+", names))]
     # Such as a C file that it builds, or a module that it starts as a program.
-    for word in _QUOTED_FILE.findall(source):
-        named += [path.parent / word, WORKER_DIR / word, WORKER_DIR / f"{word.replace('.', '/')}.py"] * ("." in word)
+    for word in (word for word in _QUOTED_FILE.findall(source) if "." in word):
+        named += [path.parent / word, WORKER_DIR / word, WORKER_DIR / f"{word.replace('.', '/')}.py"]
     return [each for each in named if each.is_relative_to(WORKER_DIR)]

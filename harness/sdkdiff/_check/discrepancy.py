@@ -7,6 +7,7 @@ import numpy as np
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array, Failure, Outcome, Sample
+from sdkdiff._verdict.error_size import relative_error
 from sdkdiff._verdict.reference import Reference
 
 _LEAST_CORRELATION = 0.15
@@ -60,3 +61,9 @@ def error_of(actual: Array, expected: Array) -> Array:
 
 def _can_subtract(actual: Array, expected: Array) -> bool:
     return actual.size == expected.size > 0 and not any(array.dtype.kind in "OUS" for array in (actual, expected))
+
+
+def distance(actual: Sequence[Sample], expected: Sequence[Sample], names: Sequence[str]) -> float:
+    """The largest RMS of the difference over the RMS of `expected` among the tensors. 0 if none can be subtracted."""
+    errors = (relative_error(actual, expected, name) for name in names if comparable(actual, expected, name))
+    return max(errors, default=0.0)

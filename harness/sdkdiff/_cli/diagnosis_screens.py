@@ -17,7 +17,7 @@ from sdkdiff._check.oracle import Oracle, choose_by_cost
 from sdkdiff._cli.repair_screen import repair_answers
 from sdkdiff._core.outdir import OutDir
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.bisect import Bisection, Release
+from sdkdiff._diagnose.bisect import Bisection, Mark, Release, sdk_label
 from sdkdiff._diagnose.causes import first_few
 from sdkdiff._diagnose.costs import CostExplanation
 from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault, NothingFails
@@ -187,10 +187,10 @@ def _trial_table(found: Explanation) -> TextTable:
     with_a, unmended = found.a is not None and not is_lost, LOST if is_lost else "regressed"
     rows = [
         [
-            "*" * (found.best_trial is not None and trial.changes == found.best_trial.changes),
+            "*" if found.best_trial and trial.changes == found.best_trial.changes else "",
             trial.knob,
             shorten(_options(trial), _WIDEST_OPTIONS),
-            *[trial.status_a or "-"] * with_a,
+            *([trial.status_a or "-"] if with_a else []),
             unmended if trial.status.passing and not trial.works_around else trial.status,
             "-" if trial.offloaded is None else f"{trial.offloaded:.0%}",
         ]
@@ -203,7 +203,7 @@ def _trial_table(found: Explanation) -> TextTable:
     if any(trial.score is not None for trial in found.trials):
         headings.append("score on labels")
         rows = [[*row, _share(trial.score)] for row, trial in zip(rows, found.trials, strict=True)]
-    return TextTable("Version by option", headings, rows, 4 + with_a)
+    return TextTable("Version by option", headings, rows, 5 if with_a else 4)
 
 
 def print_bisection(out: Console, found: Bisection) -> None:
@@ -215,9 +215,10 @@ def print_bisection(out: Console, found: Bisection) -> None:
         broken = f"broke in {timeline.first_bad}; {timeline.last_good} is the last good release"
     else:
         broken = f"already fails in {timeline.first_bad}, the first release judged"
-    out.print(printable(f"{found.case} on {b.profile.name}{' (emulated)' * b.emulated}: {broken}"), style="bold")
+    out.print(printable(f"{found.case} on {sdk_label(b)}: {broken}"), style="bold")
     if fixes := timeline.fixed_in_one_of:
-        out.print(printable(f"Fixed in {f'one of {fixes[0]} to ' * (len(fixes) > 1)}{fixes[-1]}"), style="bold")
+        fixed = f"one of {fixes[0]} to {fixes[-1]}" if len(fixes) > 1 else fixes[0]
+        out.print(printable(f"Fixed in {fixed}"), style="bold")
     stretches = [list(group) for _, group in itertools.groupby(timeline.releases, _result)]
     table = TextTable("Timeline", ("releases", "result", "why"), list(map(_stretch_row, stretches)), 3, wraps=True)
     print_table(out, table, len(stretches), "bisect.json")
@@ -229,13 +230,14 @@ def print_bisection(out: Console, found: Bisection) -> None:
 def _stretch_row(stretch: list[Release]) -> list[str]:
     first, last = stretch[0], stretch[-1]
     span = first.version if first is last else f"{first.version} to {last.version}"
-    return [span, _result(first), "" if first.good else first.reason]
+    return [span, _result(first), "" if first.mark is Mark.GOOD else first.reason]
 
 
 def _result(release: Release) -> str:
-    if release.bad and release.status and not release.status.faulty and release.status is not Status.UNSUPPORTED:
+    status = release.status
+    if release.mark is Mark.BAD and status and not status.faulty and status is not Status.UNSUPPORTED:
         return "regressed"
-    return "skipped" if release.skipped else release.status or "not run"
+    return "skipped" if release.mark is Mark.SKIPPED else status or "not run"
 
 
 def runs_line(runs: int, where: object) -> str:

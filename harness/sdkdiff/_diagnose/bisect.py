@@ -43,19 +43,7 @@ class Release:
     """None if it was not run."""
     reason: str = ""
     mark: Mark | None = None
-    """Whether it has the failure that is looked for. By default any fault is that failure."""
-
-    @property
-    def good(self) -> bool:
-        return self.mark is Mark.GOOD if self.mark else bool(self.status and self.status.passing)
-
-    @property
-    def bad(self) -> bool:
-        return self.mark is Mark.BAD if self.mark else bool(self.status and self.status.faulty)
-
-    @property
-    def skipped(self) -> bool:
-        return self.status is not None and not self.good and not self.bad
+    """Whether it has the failure that is looked for."""
 
 
 @dataclass(frozen=True)
@@ -66,15 +54,17 @@ class Timeline:
 
     @property
     def first_bad(self) -> str | None:
-        return next((release.version for release in self.releases if release.bad), None)
+        return next((release.version for release in self.releases if release.mark is Mark.BAD), None)
 
     @property
     def last_good(self) -> str | None:
-        return next((release.version for release in reversed(self._before) if release.good), None)
+        return next((release.version for release in reversed(self._before) if release.mark is Mark.GOOD), None)
 
     @property
     def fixed_in(self) -> str | None:
-        return next((release.version for release in self.releases[len(self._before) :] if release.good), None)
+        return next(
+            (release.version for release in self.releases[len(self._before) :] if release.mark is Mark.GOOD), None
+        )
 
     @property
     def broken_in_one_of(self) -> list[str]:
@@ -87,14 +77,16 @@ class Timeline:
 
     @property
     def _before(self) -> tuple[Release, ...]:
-        return self.releases[: next((at for at, item in enumerate(self.releases) if item.bad), len(self.releases))]
+        return self.releases[
+            : next((at for at, item in enumerate(self.releases) if item.mark is Mark.BAD), len(self.releases))
+        ]
 
     def _skipped_before(self, version: str | None) -> list[str]:
         stretch: list[str] = []
         for release in self.releases:
             if release.version == version:
                 return [*stretch, release.version]
-            stretch = [*stretch, release.version] if release.skipped else []
+            stretch = [*stretch, release.version] if release.mark is Mark.SKIPPED else []
         return []
 
 
@@ -106,17 +98,17 @@ def search(versions: Sequence[str], run: Callable[[str], Release], *, scan: bool
         for position in positions:
             if position not in seen:
                 seen[position] = run(versions[position])
-            if not seen[position].skipped:
+            if seen[position].mark is not Mark.SKIPPED:
                 return position
         return None
 
     everything = range(len(versions))
     low, high = first_answer(everything), first_answer(everything[::-1])
-    if scan or low is None or high is None or seen[low].bad == seen[high].bad:
+    if scan or low is None or high is None or seen[low].mark is seen[high].mark:
         seen = {position: seen.get(position) or run(versions[position]) for position in everything}
     else:
         while middle := first_answer(_from_the_middle(low, high)):
-            low, high = (middle, high) if seen[middle].bad == seen[low].bad else (low, middle)
+            low, high = (middle, high) if seen[middle].mark is seen[low].mark else (low, middle)
     return Timeline(tuple(seen.get(position) or Release(versions[position]) for position in everything))
 
 
@@ -226,12 +218,17 @@ def _release(variant: Variant, version: str, marked: Callable[[str, Toolchain], 
 
 def _nothing_fails(b: Toolchain, case: Case, timeline: Timeline) -> str:
     releases = timeline.releases
-    span = f"{b.profile.name}{' (emulated)' * b.emulated} from {releases[0].version} to {releases[-1].version}"
-    skipped = [release for release in releases if release.skipped]
+    span = f"{sdk_label(b)} from {releases[0].version} to {releases[-1].version}"
+    skipped = [release for release in releases if release.mark is Mark.SKIPPED]
     if len(skipped) == len(releases):
         return f"no release of {span} can run {case.name}: {skipped[-1].reason}"
     but = f" ({len(skipped)} of {len(releases)} were skipped: {skipped[-1].reason})" if skipped else ""
     return f"no release of {span} fails {case.name}{but}, so there is nothing to bisect."
+
+
+def sdk_label(toolchain: Toolchain) -> str:
+    """Without a release."""
+    return f"{toolchain.profile.name} (emulated)" if toolchain.emulated else toolchain.profile.name
 
 
 def toolchain_at(variant: Variant, version: str) -> Toolchain:
@@ -260,10 +257,10 @@ class _Tester:
         self._seen: dict[str, Release] = {}
 
     def regressed(self) -> bool:
-        return self.run(self._b).bad and self._oracle is not None and self._oracle.seen.regressed
+        return self.run(self._b).mark is Mark.BAD and self._oracle is not None and self._oracle.seen.regressed
 
     def fails_at_an_end(self) -> bool:
-        return self.run(self._b).bad or self.run(self._a).bad
+        return any(self.run(end).mark is Mark.BAD for end in (self._b, self._a))
 
     def run(self, version: str) -> Release:
         if version not in self._seen:
@@ -282,8 +279,8 @@ class _Tester:
             self._count(version, answer.b)
         if answer.shows or answer.gone or self._fails_as_a_does(answer):
             return Release(version, answer.b.status, answer.reason, Mark.BAD if answer.shows else Mark.GOOD)
-        reason = f"fails in another way: {answer.b.status}: " * answer.b.status.faulty + answer.reason
-        return Release(version, answer.b.status, reason, Mark.SKIPPED)
+        way = f"fails in another way: {answer.b.status}: " if answer.b.status.faulty else ""
+        return Release(version, answer.b.status, way + answer.reason, Mark.SKIPPED)
 
     def _before_any_failure(self, version: str, toolchain: Toolchain) -> Release:
         try:

@@ -1,13 +1,18 @@
-"""Putting what was found into a sentence."""
+"""From what the searches found to whose fault it is, and the cause in a sentence."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 
+from sdkdiff._check.oracle import Oracle
+from sdkdiff._core.numerics import Precision
 from sdkdiff._core.status import Status, Worse
-from sdkdiff._diagnose.explanation import Blame, NamedFault, guilty_passes
-from sdkdiff._diagnose.location import Border, Location
+from sdkdiff._diagnose.explanation import Blame, Border, Location, NamedFault, guilty_passes
+from sdkdiff._diagnose.layers import LayerError
 from sdkdiff._diagnose.patterns import Pattern
-from sdkdiff._diagnose.trials import Trial
+from sdkdiff._diagnose.trials import Knob, Trial
+from sdkdiff._graph.qdq_groups import QUANTISERS
 
+_NOISIEST_NAMED = 3
 _PATTERNS_LISTED = 4
 _BORDERS = {"input": "input conversion", "output": "output conversion", "inner": "hand-over between cores"}
 _FAILURE_WORDS = {Status.MISMATCH: "wrong result from", Status.UNSUPPORTED: "no support for"}
@@ -16,6 +21,36 @@ _WORSE_WORDS = {
     Worse.TASK: "a lower score, from a drift that starts in",
     Worse.OFFLOAD: "fallback to the host of",
 }
+
+
+def blame_without_a_fault(oracle: Oracle, trials: Sequence[Trial], *, may_run: bool) -> tuple[Blame, tuple[str, ...]]:
+    """With the notes that go with it."""
+    if any(trial.works_around and trial.knob is Knob.CALIBRATION for trial in trials):
+        return Blame.CALIBRATION, ()
+    calibrates = trials[0].precision.is_fixed_point and oracle.b.profile.takes_any_model and oracle.case.calibration
+    if may_run and calibrates and oracle.ask(dataclasses.replace(oracle.case, calibration=())).gone:
+        return Blame.CALIBRATION, (
+            "It passes when calibrated on its own inputs: use calibration samples more like them.",
+        )
+    on_cpu = oracle.checker.settings.policy.reference or oracle.reference.toolchain
+    return Blame.PRECISION if oracle.status_on(on_cpu).passing else Blame.MODEL, ()
+
+
+def layers_to_widen(
+    layers: Sequence[LayerError], start: Trial, best: Trial | None
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The nodes whose move to 16 bits was seen to get round it, or else a note on those to try first."""
+    if best and best.knob is Knob.WIDEN:
+        names = best.changes[start.toolchain.profile.diagnosis.widen_nodes]
+        return tuple(layer.node for layer in layers if isinstance(names, tuple) and layer.tensor in names), ()
+    listed = ", ".join(layer.node for layer in noisiest_first(layers)[:_NOISIEST_NAMED])
+    if listed and start.precision is Precision.INT8:
+        return (), (f"The layers that add most noise, and so the first to try at 16 bits: {listed}.",)
+    return (), ()
+
+
+def noisiest_first(layers: Sequence[LayerError]) -> list[LayerError]:
+    return sorted((layer for layer in layers if layer.own), key=lambda layer: -(layer.own or 0))
 
 
 def facts_removed(trials: Sequence[Trial], workaround: Trial | None, location: Location) -> tuple[str, ...]:
@@ -51,7 +86,7 @@ def cause(
             Blame.NONE: f"a drift that starts in {groups}",
         }[blame]
     if passes := guilty_passes(start.toolchain, workaround):
-        return f"optimiser pass{'es' * (len(passes) > 1)} {' and '.join(passes)}"
+        return f"optimiser pass{'es' if len(passes) > 1 else ''} {' and '.join(passes)}"
     words = _FAILURE_WORDS.get(start.status, f"{start.status} in")
     if worse:
         words = _WORSE_WORDS.get(worse[0], f"more {worse[0]} from")
@@ -66,7 +101,7 @@ def pattern(
         first_with.setdefault(fault.pattern.text, fault)
     if len(first_with) > 1:
         parts = [f"{' + '.join(fault.nodes)}: {text}" for text, fault in first_with.items()]
-        text = "; ".join(parts[:_PATTERNS_LISTED]) + "; and more" * (len(parts) > _PATTERNS_LISTED)
+        text = "; ".join(parts[:_PATTERNS_LISTED]) + ("; and more" if len(parts) > _PATTERNS_LISTED else "")
     else:
         text = next(iter(first_with), None) or of_whole().text
     return f"{place}: {text}" if (place := _place(facts, border)) else text
@@ -78,8 +113,8 @@ def _place(facts: Sequence[str], border: Border | None) -> str:
 
 def _in_words(operators: Sequence[str]) -> str:
     """Whether a fault needs the QuantizeLinear behind an operator as well varies from model to model."""
-    main = [operator for operator in operators if operator not in ("QuantizeLinear", "DequantizeLinear")]
-    return "quantised " * (0 < len(main) < len(operators)) + " + ".join(main or operators)
+    main = [operator for operator in operators if operator not in QUANTISERS]
+    return ("quantised " if 0 < len(main) < len(operators) else "") + " + ".join(main or operators)
 
 
 def first_few(names: Sequence[str], most: int) -> str:

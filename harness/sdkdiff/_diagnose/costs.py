@@ -22,7 +22,7 @@ from sdkdiff._core.search import fewest, halves, narrow
 from sdkdiff._diagnose.explanation import EXPLAIN_FORMAT, Blame
 from sdkdiff._diagnose.trials import optimisation_levels, with_items
 from sdkdiff._graph.folding import folded
-from sdkdiff._graph.qdq_groups import with_quantisers
+from sdkdiff._graph.qdq_groups import QUANTISERS, with_quantisers
 from sdkdiff._graph.topology import branch_by_branch, consumers
 from sdkdiff._toolchains.options import OptionValue, option_text
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -32,7 +32,6 @@ _GONE = 0.4
 """A gap that shrinks to less than this share is gone: a probe's noise can be a good part of it."""
 _NEARLY_ALL = 0.7
 _WORTH_NAMING = 0.2
-_QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 _MOST_PASSES = 2
 
 
@@ -69,7 +68,7 @@ class _CostSearch:
         self._whole = oracle.dearer.b - oracle.dearer.a
         self._figures: dict[tuple[int, ...], Figure | None] = {}
         live = branch_by_branch(self._index)
-        self._layers = [node for node in live if self._operator(node) not in _QUANTISERS] or live
+        self._layers = [node for node in live if self._operator(node) not in QUANTISERS] or live
 
     def run(self) -> CostLocation:
         if not self._is_spent and (unfolded := self._unfolded_constants()):
@@ -99,7 +98,7 @@ class _CostSearch:
         index, case = self._index, self._oracle.case
         constant = sorted(set(range(len(index.nodes))) - set(index.live_nodes))
         # Without the quantisers of its weights a node is another kernel.
-        constant = [node for node in constant if self._operator(node) not in ("Constant", *_QUANTISERS)]
+        constant = [node for node in constant if self._operator(node) not in ("Constant", *QUANTISERS)]
         self._subgraphs.fetch(name for node in constant for name in index.nodes[node].output if name)
 
         def is_gone(count: int) -> bool:

@@ -1,24 +1,24 @@
-"""Where B's values first part from A's, and how the difference grows. No reference is asked who is right.
+"""Where B parts from A: the nodes that moved, and where the values first differ. No reference is asked who is right.
 
 Both sides run with some inner tensors exposed. Exposing a tensor can undo a fusion, and so make a difference that the
 real sessions lack. So the first look is only at the tensors between layers, which every compiler keeps. A tensor
 inside a layer counts only if exposing it leaves that layer's result as it was, on both sides.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.discrepancy import comparable
+from sdkdiff._check.discrepancy import comparable, distance
 from sdkdiff._check.oracle import Oracle
+from sdkdiff._check.prober import Prober
+from sdkdiff._check.settle import moved_nodes
 from sdkdiff._core.errors import CaseError
-from sdkdiff._core.outcome import Sample
-from sdkdiff._diagnose.exposure import exposable, inner_tensors, with_exposed
-from sdkdiff._diagnose.fusion import distance
-from sdkdiff._diagnose.layers import LayerDifference
-from sdkdiff._diagnose.location import Fault, Location
+from sdkdiff._core.outcome import NodePlacement, Sample
+from sdkdiff._diagnose.explanation import Fault, Location
+from sdkdiff._diagnose.layers import LayerDifference, exposable, inner_tensors, with_exposed
 from sdkdiff._diagnose.patterns import Pattern, find_pattern
-from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.index import GraphIndex, node_label, subgraphs
 from sdkdiff._verdict.operators import signal_tensors
 from sdkdiff._verdict.subgraphs import Subgraphs
 
@@ -79,7 +79,7 @@ class _Trace:
 
     def run(self) -> Location:
         outputs = self._case.model.output_names
-        self._adopt(*self._exposing(_layer_inputs(self._index)))
+        self._tensors, self._runs = self._exposing(_layer_inputs(self._index))
         faithful = self._runs.keeps(self._real, *outputs)
         first, large = self._first_beyond(0), self._first_beyond(ROUNDING)
         if first is None:
@@ -112,9 +112,6 @@ class _Trace:
                 )
         return _Runs(*(outcome.outputs for _, outcome in outcomes))
 
-    def _adopt(self, tensors: list[str], runs: _Runs) -> None:
-        self._tensors, self._runs = tensors, runs
-
     def _first_beyond(self, limit: float) -> str | None:
         return next((name for name in self._tensors if self._runs.difference(name) > limit), None)
 
@@ -133,13 +130,13 @@ class _Trace:
         inside = [name for node in self._layer(last) for name in self._index.nodes[node].output if name != last]
         tensors, unfused = self._exposing(inside)
         if unfused.keeps(self._runs, last):
-            self._adopt(tensors, unfused)
+            self._tensors, self._runs = tensors, unfused
             return self._first_beyond(limit) or last
         differing = [name for name in tensors if name in inside and unfused.difference(name) > limit]
         for name in differing[:_MOST_TENSORS_TRIED]:
             tensors, runs = self._exposing([name])
             if runs.keeps(self._runs, last) and runs.difference(name) > limit:
-                self._adopt(tensors, runs)
+                self._tensors, self._runs = tensors, runs
                 return name
         return last
 
@@ -190,3 +187,53 @@ def _layer_inputs(index: GraphIndex) -> list[str]:
 
 def _against_a(pattern: str) -> str:
     return pattern.replace("the reference", "A's values")
+
+
+def locate_moves(prober: Prober, *, lost_only: bool) -> Location:
+    """Which nodes B runs on another core than A does.
+
+    With `lost_only`, just those that fell back to the host and dragged the others along: one run on each side.
+    """
+    seen, index = prober.oracle.seen, prober.subgraphs.index
+    before, after = seen.a.placement if seen.a else {}, seen.b.placement
+    labels = _lost(before, after) if lost_only else moved_nodes(before, after)
+    owners = _owners(index)
+    moved = {owners[label]: label for label in reversed(labels) if label in owners}
+    blamed = sorted((lost_only and _lost_by_themselves(prober, sorted(moved))) or moved)
+    faults = tuple(Fault((node,), _move(before[moved[node]], after[moved[node]])) for node in blamed)
+    others = len(moved) - len(blamed)
+    note = f"{others} more fell back with them, though B offloads each of those by itself as well as A does."
+    return Location(faults, notes=(note,) if others else ())
+
+
+def _lost(before: Mapping[str, NodePlacement], after: Mapping[str, NodePlacement]) -> list[str]:
+    return [label for label in moved_nodes(before, after) if not after[label].offloaded]
+
+
+def _lost_by_themselves(prober: Prober, nodes: Sequence[int]) -> list[int]:
+    """A node that an SDK refuses can split a partition, or take the whole of it to the host."""
+    oracle = prober.oracle
+    if len(nodes) < 2 or not oracle.control:
+        return []
+    try:
+        apart = prober.subgraphs.apart([[node] for node in nodes])
+    except CaseError:
+        return []
+    lost = _lost(oracle.run(oracle.control, apart).placement, oracle.run(oracle.b, apart).placement)
+    return [node for node in nodes if prober.subgraphs.index.labels[node] in lost]
+
+
+def _owners(index: GraphIndex) -> dict[str, int]:
+    """By label, each node's position. One inside an If or a Loop has that of the outermost."""
+    owners = {}
+    for position, node in enumerate(index.nodes):
+        pending = [node]
+        while pending:
+            inner = pending.pop()
+            owners[node_label(inner)] = position
+            pending.extend(nested for graph in subgraphs(inner) for nested in graph.node)
+    return owners
+
+
+def _move(before: NodePlacement, after: NodePlacement) -> Pattern:
+    return Pattern("moved", f"moved from {before.core} to {after.core}{after.reason and ': '}{after.reason}")

@@ -5,66 +5,45 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checker
-from sdkdiff._check.observation import looked_into, observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.prober import Probe, Prober
 from sdkdiff._check.root_cause import lost_to_rounding
 from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.status import Change, Status, Worse
 from sdkdiff._diagnose import causes
-from sdkdiff._diagnose.blame import blame_without_a_fault, layers_to_widen, noisiest_first
 from sdkdiff._diagnose.board import examine
-from sdkdiff._diagnose.drift import trace_drift
-from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault, NothingFails
+from sdkdiff._diagnose.drift import locate_moves, trace_drift
+from sdkdiff._diagnose.explanation import Blame, Explanation, Fault, Location, NamedFault, NothingFails
 from sdkdiff._diagnose.locate import locate
-from sdkdiff._diagnose.location import Fault, Location
-from sdkdiff._diagnose.offload import locate_moves
 from sdkdiff._diagnose.option_search import Leads, best_workaround, search_options
 from sdkdiff._diagnose.patterns import Pattern, pattern_of
 from sdkdiff._diagnose.trials import FailingSubgraph, Trial, Trials
 from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._toolchains.recorded import is_recorded
-from sdkdiff._toolchains.toolchain import Toolchain
 
-__all__ = ["QUICK", "Effort", "Explanation", "NothingFails", "explain", "explain_failure"]
-
-DEFAULT_MOST_RUNS = 60
 _FUSED_NAMED = 3
 
 
 @dataclass(frozen=True)
 class Effort:
-    confirm: bool = True
-    """Let `explain` repeat a failure first, so that no search follows one that comes and goes."""
     workarounds: bool = True
     """Look for a workaround. Without it, `cause` names operators and never an optimiser pass or a fact."""
     table: bool = True
     """Also try the options that cannot beat a workaround already found, and try each on A."""
-    most_runs: int = DEFAULT_MOST_RUNS
+    most_runs: int = 60
     """For finding the nodes."""
     extra_options: Mapping[str, Sequence[OptionValue]] = field(default_factory=dict)
     """Values to try besides those that the profile suggests."""
 
 
-QUICK = Effort(confirm=False, table=False)
-"""For a failure that is already confirmed. It finds the same nodes, cause and workaround."""
-
-
-def explain(
-    checker: Checker, a: Toolchain | None, b: Toolchain, case: Case, effort: Effort | None = None
-) -> Explanation:
-    """Raises NothingFails if B passes and is no different from A, and CaseError if the case cannot be judged."""
-    effort = effort or Effort()
-    seen = looked_into(checker, observe(checker, a, b, case, confirm=effort.confirm))
-    return explain_failure(Oracle(checker, seen), effort)
+QUICK = Effort(table=False)
+"""It finds the same nodes, cause and workaround, with fewer runs."""
 
 
 def explain_failure(
     oracle: Oracle, effort: Effort | None = None, on_finding: Callable[[str], None] = lambda sentence: None
 ) -> Explanation:
-    """As `explain`, for a case that has been run."""
+    """Raises NothingFails if B passes and is no different from A, and CaseError if the case cannot be judged."""
     progress, stage = oracle.progress, oracle.progress.stage
     progress.on_finding = on_finding
     try:
@@ -114,8 +93,8 @@ class _Inquiry:
         location = moves
         if difference and difference.outputs == "changed":
             location = trace_drift(self._oracle)
-            note = f"B runs {len(moves.faults)} of the nodes on another core than A does."
-            location = dataclasses.replace(location, notes=(*location.notes, *[note] * bool(moves.faults)))
+            if moves.faults:
+                location = location.noted(f"B runs {len(moves.faults)} of the nodes on another core than A does.")
         faults, start = self._named(location), Trials(self._oracle, None).start
         cause = causes.cause(Blame.NONE, (), start, None, faults, (), None)
         return self._explanation(Blame.NONE, cause, causes.pattern(faults, (), None, self._pattern_of_whole), location)
@@ -154,14 +133,18 @@ class _Inquiry:
         best = best_workaround(trials)
         facts = causes.facts_removed(trials, best, location) if at_fault else ()
         blame, notes = (
-            (Blame.SDK, ()) if at_fault else blame_without_a_fault(oracle, trials, may_run=self._effort.workarounds)
+            (Blame.SDK, ())
+            if at_fault
+            else causes.blame_without_a_fault(oracle, trials, may_run=self._effort.workarounds)
         )
-        widen, advice = layers_to_widen(location.layers, trials[0], best) if blame is Blame.PRECISION else ((), ())
+        widen, advice = (
+            causes.layers_to_widen(location.layers, trials[0], best) if blame is Blame.PRECISION else ((), ())
+        )
         found = self._explanation(
             blame,
             causes.cause(blame, failure.worse, trials[0], best, faults, facts, location.border),
             causes.pattern(faults, facts, location.border, self._pattern_of_whole),
-            dataclasses.replace(location, notes=(*location.notes, *notes, *advice)),
+            location.noted(*notes, *advice),
         )
         return self._with_trials(dataclasses.replace(found, facts=facts, widen=widen), runs, trials)
 
@@ -187,7 +170,7 @@ class _Inquiry:
             if location.faults or not whole.fails:
                 self._prober = prober
                 note = f"The layers were run on {len(samples)} of the samples. A fault on others alone would be missed."
-                return dataclasses.replace(location, notes=(*location.notes, note))
+                return location.noted(note)
         return locate(self._prober, whole)
 
     def _trials(self, trials: Trials, location: Location, at_fault: bool) -> list[Trial]:
@@ -197,7 +180,7 @@ class _Inquiry:
         leads = Leads(
             nodes=[node for fault in faults for node in fault.nodes],
             operators=[operator for fault in faults for operator in fault.operators],
-            noisiest_tensors=() if at_fault else [layer.tensor for layer in noisiest_first(location.layers)],
+            noisiest_tensors=() if at_fault else [layer.tensor for layer in causes.noisiest_first(location.layers)],
             extra_options=self._effort.extra_options,
         )
         return search_options(trials, leads, try_all=self._effort.table)

@@ -1,9 +1,10 @@
-"""What `explain` found, and its form in explain.json."""
+"""What `explain` finds: where a failure or a drift comes from, whose fault it is, and its form in explain.json."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Change, Status, Worse
@@ -12,7 +13,51 @@ from sdkdiff._diagnose.patterns import Pattern
 from sdkdiff._diagnose.trials import Knob, Trial, with_items
 from sdkdiff._toolchains.toolchain import Toolchain
 
+Border = Literal["input", "output", "inner"]
+
+CLEARLY_WRONG = 1.5
+"""As a multiple of the budget. Among hundreds of healthy layers, one may just miss it."""
 EXPLAIN_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Fault:
+    positions: tuple[int, ...]
+    pattern: Pattern
+    confirmed: bool = True
+    """These nodes fail when cut out and run on the reference's activations."""
+
+
+@dataclass(frozen=True)
+class Location:
+    faults: tuple[Fault, ...] = ()
+    border: Border | None = None
+    """The partition boundary on which tensors are damaged: on their way in, out, or from one core to another."""
+    layers: tuple[LayerError, ...] = ()
+    notes: tuple[str, ...] = ()
+    harmless_facts: frozenset[str] = frozenset()
+    """What B said about runs of subgraphs that passed."""
+    fused_away: tuple[int, ...] = ()
+    """Nodes that fail when cut out, but that B does not run as such in the model."""
+    differences: tuple[LayerDifference, ...] = ()
+
+    def noted(self, *notes: str) -> "Location":
+        return replace(self, notes=(*self.notes, *notes))
+
+
+def faults_in_place(layers: Sequence[LayerError]) -> list[Fault]:
+    """The layers whose own error is too large, where cutting them out is not possible or does not show it."""
+    threshold = threshold_among([layer.own_ratio or 0 for layer in layers])
+    return [
+        Fault(layer.positions, layer.pattern, confirmed=False)
+        for layer in layers
+        if layer.pattern and (layer.own_ratio or 0) >= threshold
+    ]
+
+
+def threshold_among(ratios: Sequence[float]) -> float:
+    """Where something must be at fault and nothing is clearly wrong, the worst is taken."""
+    return min(CLEARLY_WRONG, max(ratios, default=0))
 
 
 class NothingFails(UsageError):

@@ -10,11 +10,9 @@ from sdkdiff._check.prober import Probe, Prober
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.search import answer_together, smallest_subset
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose import boundaries, fusion
-from sdkdiff._diagnose.constants import fault_in_constants, with_constants_examined
-from sdkdiff._diagnose.exposure import exposed_case
-from sdkdiff._diagnose.layers import LayerError, own_errors
-from sdkdiff._diagnose.location import CLEARLY_WRONG, Border, Fault, Location, faults_in_place, threshold_among
+from sdkdiff._diagnose import cuts
+from sdkdiff._diagnose.explanation import CLEARLY_WRONG, Border, Fault, Location, faults_in_place, threshold_among
+from sdkdiff._diagnose.layers import LayerError, exposed_case, own_errors
 from sdkdiff._diagnose.patterns import pattern_in
 from sdkdiff._graph import topology
 
@@ -71,7 +69,7 @@ class _FaultSearch:
                 pass
             self._last_resorts()
         faults = sorted(self._faults, key=lambda fault: fault.positions)
-        if not border and faults and all(boundaries.spans_two_cores(prober, fault) for fault in faults):
+        if not border and faults and all(cuts.spans_two_cores(prober, fault) for fault in faults):
             border = "inner"
         notes, harmless = self._notes(border), frozenset(prober.harmless_facts)
         return Location(tuple(faults), border, tuple(self._layers), notes, harmless, tuple(self._fused))
@@ -87,10 +85,10 @@ class _FaultSearch:
         suspects = [layer.positions for layer in worst_first if layer.suspect]
         if not suspects:
             return None
-        controls = boundaries.control_layers(self._prober, self._layers)
+        controls = cuts.control_layers(self._prober, self._layers)
         self._prober.probe_all([*suspects, *controls])
-        if boundaries.follows_the_cut(self._prober, self._layers, controls):
-            border, self._faults = boundaries.boundary_at_fault(self._prober, self._layers)
+        if cuts.follows_the_cut(self._prober, self._layers, controls):
+            border, self._faults = cuts.boundary_at_fault(self._prober, self._layers)
             return border
         failing = self._failing(suspects)
         self._blame_smallest(failing)
@@ -162,7 +160,7 @@ class _FaultSearch:
         """For a model that fails though no subgraph does: a constant output, or a layer wrong in place."""
         if self._faults or not self._rest_fails:
             return
-        if fault := fault_in_constants(self._prober, self._index.ancestors(self._constant_outputs)):
+        if fault := cuts.fault_in_constants(self._prober, self._index.ancestors(self._constant_outputs)):
             self._faults, self._rest_fails = [fault], False
         elif len(in_place := faults_in_place(self._layers)) <= _MOST_UNCONFIRMED:
             real = self._without_fused([fault.positions for fault in in_place if self._is_left(fault.positions)])
@@ -193,7 +191,7 @@ class _FaultSearch:
 
     def _without_first_in_line(self, groups: Sequence[Group]) -> list[Group]:
         """Drops the nodes that are right in place and fail only because the cut put them first."""
-        innocent = boundaries.innocent_nodes(self._layers)
+        innocent = cuts.innocent_nodes(self._layers)
         doubtful = [group for group in groups if self._faults and len(group) == 1 and group[0] in innocent]
         longer = [[*topology.producers(self._index, group[0]), *group] for group in doubtful]
         real = [group[-1:] for group in self._failing([group for group in longer if self._is_left(group)])]
@@ -203,9 +201,9 @@ class _FaultSearch:
         """Only a suspect can be fused away: what fails when cut out and not when exposed is a fusion itself."""
         suspects = {node for layer in self._layers if layer.suspect for node in layer.positions}
         doubtful = [group for group in groups if suspects.issuperset(group)]
-        if not doubtful or fusion.exposure_explains(self._prober, self._exposed, len(doubtful)):
+        if not doubtful or cuts.exposure_explains(self._prober, self._exposed, len(doubtful)):
             return list(groups)
-        fused = fusion.fused_away(self._prober, doubtful)
+        fused = cuts.fused_away(self._prober, doubtful)
         self._fused += [node for group in fused for node in group]
         self._left = [node for node in self._left if node not in self._fused]
         return [group for group in groups if group not in fused]
@@ -214,7 +212,7 @@ class _FaultSearch:
         for group in groups:
             probe = self._prober.probe(group)
             if probe.fails and self._is_left(group):
-                fault = with_constants_examined(
+                fault = cuts.with_constants_examined(
                     self._prober, Fault(tuple(sorted(group)), pattern_in(probe.discrepancy))
                 )
                 self._faults.append(fault)

@@ -1,12 +1,11 @@
 """Which options to try, in what order, and which workaround is best. Only the profile says what knobs there are."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import NumberFormat, Precision
 from sdkdiff._core.search import fewest
-from sdkdiff._diagnose.passes import curing_passes
 from sdkdiff._diagnose.trials import Knob, Trial, Trials, optimisation_levels
 from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -14,6 +13,19 @@ from sdkdiff._toolchains.toolchain import Toolchain
 _PRECISIONS = list(Precision)
 _MOST_PASSES = 3
 _MOST_ITEMS_PROVED_NEEDED = 5
+_MOST_ROUNDS = 4
+"""Of turning off whatever took the place of the last ones."""
+_MOST_TRIED_ALONE = 6
+_WORDS_IN_PASS_NAMES = {
+    "QuantizeLinear": ("qdq", "quant"),
+    "DequantizeLinear": ("qdq", "quant"),
+    "AveragePool": ("averagepool", "avgpool"),
+    "BatchNormalization": ("batchnorm", "bn"),
+    "LayerNormalization": ("layernorm",),
+    "Erf": ("gelu",),
+}
+
+_Without = Callable[[list[str]], Trial | None]
 
 
 @dataclass(frozen=True)
@@ -171,13 +183,14 @@ class _OptionSearch:
         def without(names: list[str]) -> Trial | None:
             return self._runs.extended(Knob.PASSES, self._knobs.disable_passes, names)
 
-        passes = curing_passes(self._runs.start, self._knobs.passes, self._leads.operators, without)
+        passes = _curing_passes(self._runs.start, self._knobs.passes, self._leads.operators, without)
         self._try_fewest(passes, without, _MOST_PASSES)
 
     def _try_single_layers(self) -> None:
         knobs, leads = self._knobs, self._leads
+        widen = knobs.widen_nodes if self._runs.start.precision is Precision.INT8 else ""
         for knob, option, items in (
-            (Knob.WIDEN, knobs.widen_nodes * (self._runs.start.precision is Precision.INT8), leads.noisiest_tensors),
+            (Knob.WIDEN, widen, leads.noisiest_tensors),
             (Knob.DENY_NODES, knobs.deny_nodes, leads.nodes),
             (Knob.DENY_TYPES, knobs.deny_types, leads.operators),
         ):
@@ -199,3 +212,37 @@ class _OptionSearch:
             return False
         self._show(attempt(sorted(fewest(items, works_around, most), key=items.index)))
         return True
+
+
+def _curing_passes(start: Trial, listed: Sequence[str], operators: Collection[str], without: _Without) -> list[str]:
+    """Optimiser passes whose turning off gets round it, the likeliest first, or none. `operators` are those at fault.
+
+    Candidates are those that the profile lists and those that B says it applied. Two things keep this from being one
+    bisection: with a pass off another may take its place with the same fault, and B may need some to compile at all.
+    """
+    words = [_WORDS_IN_PASS_NAMES.get(operator, (operator.lower(),)) for operator in set(operators)]
+
+    def affinity(name: str) -> int:
+        return sum(any(word in name.lower() for word in choices) for choices in words)
+
+    passes = sorted(dict.fromkeys((*start.passes, *listed)), key=affinity, reverse=True)
+    for names in ([name for name in passes if affinity(name)], passes):
+        if names and (found := _with_successors(names, start, without)):
+            return found
+    all_off = without(passes) if passes else None
+    if all_off and all_off.status is not start.status:
+        alone = (_with_successors([name], start, without) for name in passes[:_MOST_TRIED_ALONE])
+        return next(filter(None, alone), [])
+    return []
+
+
+def _with_successors(names: list[str], start: Trial, without: _Without) -> list[str]:
+    for _ in range(_MOST_ROUNDS):
+        trial = without(names)
+        if trial and trial.works_around:
+            return names
+        successors = [name for name in trial.passes if name not in (*names, *start.passes)] if trial else []
+        if not successors:
+            break
+        names = [*names, *successors]
+    return []

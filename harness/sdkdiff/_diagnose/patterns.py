@@ -14,8 +14,7 @@ from sdkdiff._check.checked import Checked
 from sdkdiff._check.discrepancy import Discrepancy, discrepancy_in
 from sdkdiff._core.outcome import Array
 from sdkdiff._diagnose import guesses
-from sdkdiff._diagnose.guesses import Guess, rms
-from sdkdiff._diagnose.regions import wrong_region
+from sdkdiff._diagnose.guesses import Guess, rms, wrong_region
 from sdkdiff._verdict.reference import Reference
 
 _MOST_LEFT_UNEXPLAINED = 0.4

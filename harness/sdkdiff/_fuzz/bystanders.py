@@ -18,7 +18,7 @@ from sdkdiff._fuzz.trial import Suspect, confirm
 from sdkdiff._graph.cut import describe
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.model import Model
-from sdkdiff._reduce.operands import QUANTISERS
+from sdkdiff._graph.qdq_groups import QUANTISERS
 from sdkdiff._verdict.subgraphs import Subgraphs
 
 STAND_INS = ("stand_in_before", "stand_in_after")

@@ -8,7 +8,7 @@ from sdkdiff._diagnose.explanation import Explanation
 from sdkdiff._fuzz.bystanders import STAND_INS
 from sdkdiff._fuzz.footprint import Footprint
 from sdkdiff._fuzz.trial import Suspect
-from sdkdiff._reduce.operands import QUANTISERS
+from sdkdiff._graph.qdq_groups import QUANTISERS
 
 
 @dataclass(frozen=True)

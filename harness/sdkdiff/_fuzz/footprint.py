@@ -7,7 +7,7 @@ from onnx import TensorProto
 
 from sdkdiff._fuzz.bystanders import STAND_INS
 from sdkdiff._graph.model import Model
-from sdkdiff._reduce.operands import QUANTISERS
+from sdkdiff._graph.qdq_groups import QUANTISERS
 
 _WIDE_CODES = (TensorProto.INT16, TensorProto.UINT16)
 

@@ -7,8 +7,8 @@ from sdkdiff._check.checker import Checker
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.explain import QUICK, NothingFails, explain_failure
-from sdkdiff._diagnose.explanation import Explanation
+from sdkdiff._diagnose.explain import QUICK, explain_failure
+from sdkdiff._diagnose.explanation import Explanation, NothingFails
 from sdkdiff._fuzz.bystanders import quantisers_alone
 from sdkdiff._fuzz.cause import Cause, blames_operators
 from sdkdiff._fuzz.ledger import Finding, Ledger, Sighting

@@ -11,7 +11,7 @@ from sdkdiff._graph.cut import Region, region_of
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.topology import consumers, producers
 
-_QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
+QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 _FOLDED_INTO_A_RANGE = ("Clip", "Relu")
 
 
@@ -23,7 +23,7 @@ class QdqGroups:
     def attached(self) -> frozenset[int]:
         """The nodes that are no layer of their own. A float model has none."""
         index = self._index
-        quantisers = {node for node in index.live_nodes if index.nodes[node].op_type in _QUANTISERS}
+        quantisers = {node for node in index.live_nodes if index.nodes[node].op_type in QUANTISERS}
 
         def is_folded(node: int) -> bool:
             before, after = producers(index, node), consumers(index, node)
@@ -43,7 +43,7 @@ class QdqGroups:
             nodes += [
                 before
                 for before in producers(index, node)
-                if index.nodes[before].op_type in _QUANTISERS and before not in nodes
+                if index.nodes[before].op_type in QUANTISERS and before not in nodes
             ]
         outputs = [name for name in region_of(index, nodes).outputs if index.producer[name] in own]
         return region_of(index, nodes, outputs)

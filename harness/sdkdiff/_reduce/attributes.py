@@ -8,11 +8,12 @@ import onnx
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array
+from sdkdiff._graph.qdq_groups import QUANTISERS
 from sdkdiff._reduce.axes import CONVOLUTIONS, POOLS
 from sdkdiff._reduce.draft import Draft, keep_only
-from sdkdiff._reduce.operands import QUANTISERS, attribute, ints_attribute
-from sdkdiff._reduce.resizing import cropped
+from sdkdiff._reduce.operands import attribute, ints_attribute
 from sdkdiff._reduce.search import Search
+from sdkdiff._reduce.sizes import cropped
 
 _Edit = Callable[[Draft, onnx.NodeProto], None]
 _NEUTRAL_ITEMS = {"dilations": 1, "output_padding": 0, "pads": 0, "strides": 1}

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Mapping
 import onnx
 
 from sdkdiff._graph.index import tensors_read
-from sdkdiff._reduce.operands import QUANTISERS, int_attribute, ints_attribute
+from sdkdiff._graph.qdq_groups import QUANTISERS
+from sdkdiff._reduce.operands import int_attribute, ints_attribute
 
 Axis = tuple[str, int]
 """A tensor's name and one of its axes."""
@@ -93,11 +94,7 @@ def _ties(node: onnx.NodeProto, shapes: Shapes) -> Iterator[list[Axis]]:
         yield [(x, int_attribute(node, "axis", 1)), *((name, 0) for name in inputs[1:])]
     elif kind == "Gather":
         along = int_attribute(node, "axis", 0) % max(rank, 1)
-        yield from (
-            [(x, axis - rank * (axis > along)), (y, axis - rank * (axis > along))]
-            for axis in range(rank)
-            if axis != along
-        )
+        yield from ([(x, axis), (y, axis)] for axis in (*range(min(along, rank)), *range(along + 1 - rank, 0)))
         yield from ([(inputs[1], axis), (y, along + axis)] for axis in range(len(shapes.get(inputs[1], ()))))
     else:
         operands = [name for name in tensors_read(node) if name in shapes]

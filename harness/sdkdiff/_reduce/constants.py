@@ -12,10 +12,11 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._core.search import apply_most
 from sdkdiff._graph.cut import describe
+from sdkdiff._graph.qdq_groups import QUANTISERS
 from sdkdiff._graph.value_types import is_plain, special_values
-from sdkdiff._reduce.cutting import all_equal
 from sdkdiff._reduce.draft import Draft, keep_only, shape_of
-from sdkdiff._reduce.operands import QUANTISERS, shape_tensors
+from sdkdiff._reduce.nodes import all_equal
+from sdkdiff._reduce.operands import shape_tensors
 from sdkdiff._reduce.search import Search
 
 

@@ -7,7 +7,6 @@ import onnx
 from sdkdiff._graph.index import GraphIndex, subgraphs
 
 SHAPE_READERS = ("Shape", "Size")
-QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 
 # By operator, the positions of the inputs that give its geometry.

@@ -13,7 +13,7 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._reduce import attributes, constants, control_flow, nodes, samples, sizes, values
 from sdkdiff._reduce.privacy import private_values
-from sdkdiff._reduce.search import Budget, BudgetSpent, Failing, OnCheck, Search, stored_tensors
+from sdkdiff._reduce.search import BudgetSpent, Failing, OnCheck, Search, stored_tensors
 from sdkdiff._toolchains.sweeps import variants_matching
 from sdkdiff._toolchains.toolchain import Toolchain
 
@@ -86,7 +86,7 @@ def reduce_case(
     if (oracle.signature.worse or oracle.a_is_reference) and not oracle.control:
         note = "The failure shows only beside A, which cannot run a model that sdkdiff makes. So it cannot be reduced."
         return dataclasses.replace(unreduced, notes=(note,))
-    search = Search(oracle, Budget(max_checks - _CHECKS_TO_CONFIRM, seconds), progress)
+    search = Search(oracle, max_checks - _CHECKS_TO_CONFIRM, seconds, progress)
     stopped, interrupted = "", False
     try:
         try:

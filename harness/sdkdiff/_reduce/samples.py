@@ -71,13 +71,13 @@ def _worst_sample(search: Search) -> int:
 def _with_frozen_scales(search: Search) -> Case | None:
     """The case with encodings that give each activation the range that the calibration samples gave it."""
     case, bits = search.best, _BITS.get(search.checked.outcome.numerics.precision)
+    if not bits:
+        return None
     index = case.model.index
     computed = [name for name in index.producer if name not in index.constants]
     try:
-        inner = search.reference.activations(case.model, computed, case.calibration_samples) if bits else ()
+        inner = search.reference.activations(case.model, computed, case.calibration_samples)
     except CaseError:
-        return None
-    if not bits:
         return None
     samples = [{**given, **made} for given, made in zip(case.calibration_samples, inner, strict=True)]
     floats = [name for name, array in samples[0].items() if array.dtype.kind == "f" and array.size]

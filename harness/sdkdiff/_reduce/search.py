@@ -1,24 +1,84 @@
 """The one owner of the best case so far, and of the budget."""
 
 import dataclasses
+import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checked import Checked
+from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.signature import Signature
+from sdkdiff._core.outcome import Sample
 from sdkdiff._core.status import Status, Worse
-from sdkdiff._reduce.error_signature import ErrorSignature
+from sdkdiff._diagnose.patterns import find_pattern
 from sdkdiff._reduce.privacy import private_values
 from sdkdiff._reduce.validity import Validity
 
+_VAGUE_KINDS = ("", "localised", "noise", "scattered")
+# One fault passes for any of a family, depending on the sizes and values that it meets.
+_FAMILIES = {
+    **dict.fromkeys(("zero", "constant", "saturated"), "flat"),
+    **dict.fromkeys(("scaled", "channel-scale"), "scaled"),
+    **dict.fromkeys(("offset", "channel-offset"), "offset"),
+    **dict.fromkeys(("layout", "permuted", "reversed", "shifted"), "moved"),
+}
+_FEWEST_ELEMENTS_FOR_A_PATTERN = 8
+_FEWEST_ELEMENTS_BESIDE_A = 64
+"""Among fewer, two sound roundings can be twice as far off as each other by chance, and a search would find them."""
+_PLAIN_ERROR = 0.05
+_PLAIN_BUDGET_RATIO = 3.0
 _MOST_OTHER_FAILURES = 8
 _MOST_STEPS_KEPT = 12
 
 OnCheck = Callable[[int, Case], None]
 """Called after each check with the number of checks so far, and the best case."""
+
+
+@dataclass(frozen=True)
+class ErrorSignature:
+    """How wrong values look, for telling one numerical fault from another and from noise. Empty for other failures."""
+
+    kind: str = ""
+    elements: int = 0
+    relative_error: float = 0.0
+    budget_ratio: float | None = None
+    beside_a: bool = False
+    """The failure is that the error is larger than A's."""
+
+    @classmethod
+    def of(cls, checked: Checked, expected: Sequence[Sample], *, beside_a: bool) -> "ErrorSignature":
+        name = checked.verdict.output or next(iter(expected[0]))
+        pairs = comparable(checked.outcome.outputs, expected, name)
+        if not pairs:
+            return cls()
+        error = max(float(np.abs(error_of(got, want)).max()) for got, want in pairs)
+        peak = max(float(np.abs(error_of(want, np.zeros_like(want))).max()) for _, want in pairs)
+        kind = find_pattern(pairs).kind
+        ratio = checked.verdict.budget_ratio
+        return cls(_FAMILIES.get(kind, kind), pairs[0][1].size, error / (peak or 1), ratio, beside_a)
+
+    def contradicts(self, other: "ErrorSignature") -> bool:
+        """`other` has a clear pattern, and it is not this one's."""
+        return other.is_clear and self.kind not in ("", other.kind) and other.elements >= _FEWEST_ELEMENTS_FOR_A_PATTERN
+
+    @property
+    def is_clear(self) -> bool:
+        return self.kind not in _VAGUE_KINDS
+
+    def is_as_plain_in(self, other: "ErrorSignature") -> bool:
+        """The error has not faded towards the noise."""
+        if self.beside_a and other.elements < min(self.elements, _FEWEST_ELEMENTS_BESIDE_A):
+            return False
+        if other.relative_error < min(self.relative_error / 4, _PLAIN_ERROR):
+            return False
+        if self.budget_ratio is None or other.budget_ratio is None:
+            return True
+        return other.budget_ratio >= min(self.budget_ratio * 0.75, _PLAIN_BUDGET_RATIO)
 
 
 class BudgetSpent(Exception):
@@ -36,12 +96,6 @@ class Failing:
     """The weights and inputs whose values still come from the original's."""
 
 
-@dataclass(frozen=True)
-class Budget:
-    checks: int
-    seconds: float | None = None
-
-
 class Search:
     """Passes propose candidates, and this decides which become the best case.
 
@@ -51,7 +105,7 @@ class Search:
     - No candidate is run twice, and an invalid one is not run at all.
     """
 
-    def __init__(self, oracle: Oracle, budget: Budget, on_check: OnCheck) -> None:
+    def __init__(self, oracle: Oracle, most_checks: int, seconds: float | None, on_check: OnCheck) -> None:
         """Raises CaseError if the reference cannot run the original."""
         original = Failing(oracle.case, oracle.failure.b, oracle.failure.reason, stored_tensors(oracle.case))
         self.reference = oracle.reference
@@ -65,12 +119,12 @@ class Search:
         """The original, and the last few improvements on it."""
         self.others: list[Failing] = []
         self._oracle = oracle
-        self._budget = budget
-        self._started = time.monotonic()
+        self._most_checks = most_checks
+        self._deadline = math.inf if seconds is None else time.monotonic() + seconds
         self._on_check = on_check
         self._validity = Validity(oracle)
         self._anchor = self._error_in(original)
-        self._tried = {_key(original.case)}
+        self._tried = {original.case.run_digest}
 
     @property
     def best(self) -> Case:
@@ -132,17 +186,17 @@ class Search:
             self.steps.pop()
 
     def _failing(self, candidate: Case, replaced: Collection[str], *, must_stay_finite: bool) -> Failing | None:
-        if self._budget.seconds is not None and time.monotonic() - self._started > self._budget.seconds:
+        if time.monotonic() > self._deadline:
             raise BudgetSpent("the time was up")
-        if _key(candidate) in self._tried:
+        if candidate.run_digest in self._tried:
             return None
-        self._tried.add(_key(candidate))
+        self._tried.add(candidate.run_digest)
         case = self._validity.admit(candidate)
-        if case is None or _key(case) == _key(self.best):
+        if case is None or case.run_digest == self.best.run_digest:
             return None
         if must_stay_finite and not self._validity.is_finite(case) and self._validity.is_finite(self.best):
             return None
-        if self._oracle.runs >= self._budget.checks:
+        if self._oracle.runs >= self._most_checks:
             raise BudgetSpent("the checks were used up")
         answer = self._oracle.ask(case)
         self._on_check(self._oracle.runs, self.best)
@@ -184,10 +238,6 @@ class Search:
 def stored_tensors(case: Case) -> frozenset[str]:
     """The names of the inputs and initializers."""
     return frozenset({*case.model.input_names, *case.model.index.initializers})
-
-
-def _key(case: Case) -> str:
-    return case.run_digest
 
 
 def _size(case: Case) -> tuple[int, int]:

@@ -11,10 +11,9 @@ from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import Model
+from sdkdiff._reduce.axes import POOLS
 from sdkdiff._reduce.draft import inferred_types, shape_of, with_true_outputs
 from sdkdiff._reduce.operands import attribute, ints_attribute
-
-_POOLS = ("AveragePool", "LpPool", "MaxPool")
 
 
 class Validity:
@@ -70,7 +69,7 @@ def _well_typed(model: Model) -> bool:
 
 def _windows_fit(model: Model) -> bool:
     """Neither the checker nor the reference refuses a pooling window that is larger than its padded input."""
-    pools = [node for node in model.index.nodes if node.op_type in _POOLS and not _pads_itself(node)]
+    pools = [node for node in model.index.nodes if node.op_type in POOLS and not _pads_itself(node)]
     types = inferred_types(model.proto) if pools else {}
     for node in pools:
         kernel = ints_attribute(node, "kernel_shape", [])

@@ -1,8 +1,8 @@
-"""The pass that replaces weights and inputs by made-up values."""
+"""Replacing weights, inputs and the other values of a case by made-up ones."""
 
 import dataclasses
 import functools
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Array
 from sdkdiff._core.search import apply_most
+from sdkdiff._graph.model import Model
 from sdkdiff._reduce import made_up
 from sdkdiff._reduce.draft import Draft
-from sdkdiff._reduce.privacy import data_tensors, held, is_commonplace
+from sdkdiff._reduce.privacy import data_tensors, held, is_commonplace, private_embedded
 from sdkdiff._reduce.search import Search
 
 # In the order of preference. Each has a seed of its own, so a repeat is another throw of the dice.
@@ -99,3 +100,39 @@ def _recipe(array: Array, attempt: int) -> made_up.Recipe:
     if array.size == 1:
         return made_up.uniform if attempt else made_up.power_of_two
     return _RECIPES[attempt]
+
+
+def with_stand_ins(case: Case, still_fails: Callable[[Case], bool]) -> tuple[Case, set[str]]:
+    """For the values in attributes, subgraphs, functions and sparse tensors, which the passes leave alone.
+
+    Returns the case with as many of them made up as the fault allows, and the names of the places that now are.
+    """
+    places = list(dict.fromkeys(item.name for item in private_embedded(case.model.proto)))
+    best, left = case, places
+    for recipe in (made_up.simple, made_up.seeded):
+
+        def replace(names: list[str], recipe: made_up.Recipe = recipe) -> bool:
+            nonlocal best
+            candidate = _with_embedded_replaced(best, names, recipe)
+            accepted = still_fails(candidate)
+            best = candidate if accepted else best
+            return accepted
+
+        left = apply_most(left, replace)
+    return best, set(places).difference(left)
+
+
+def _with_embedded_replaced(case: Case, names: Collection[str], recipe: made_up.Recipe) -> Case:
+    proto = case.model.copy()
+    for item in private_embedded(proto):
+        if item.name in names:
+            item.put(_like(item.values, recipe))
+    return dataclasses.replace(case, model=Model.from_proto(proto), expected=())
+
+
+def _like(values: Array, recipe: made_up.Recipe) -> Array:
+    if values.dtype.kind in "OUS":
+        # Equal words stay equal and others stay apart, as the labels of classes must.
+        numbers = {word: number for number, word in enumerate(dict.fromkeys(values.flat))}
+        return np.array([f"s{numbers[word]}" for word in values.flat], object).reshape(values.shape)
+    return (made_up.uniform if values.size == 1 else recipe)(values, np.random.default_rng(values.size))

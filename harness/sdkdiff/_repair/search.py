@@ -12,7 +12,8 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.oracle import Answer, Oracle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.explain import Effort, Explanation, explain_failure
+from sdkdiff._diagnose.explain import Effort, explain_failure
+from sdkdiff._diagnose.explanation import Explanation
 from sdkdiff._repair.candidates import Candidate, Group, candidates
 from sdkdiff._repair.extents import Rewritten, extents
 from sdkdiff._repair.graph import Graph

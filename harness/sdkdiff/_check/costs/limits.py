@@ -50,7 +50,7 @@ class CostLimits:
         """The limit, raised where a model is so small that the runtime's own overhead would decide."""
         ratio = self.ratio(cost)
         has_overhead = source is Source.MEASURED or cost is Cost.COMPILE_TIME
-        return ratio and max(ratio, 1 + _RISE_ON_ANY_MODEL[cost] * has_overhead / a)
+        return max(ratio, 1 + _RISE_ON_ANY_MODEL[cost] / a) if ratio and has_overhead else ratio
 
 
 def _cost_named(name: str) -> Cost:

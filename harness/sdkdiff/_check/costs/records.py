@@ -66,8 +66,8 @@ class Figure:
     def text(self) -> str:
         origin = {Source.MEASURED: "", Source.REPORTED: " as reported", Source.ESTIMATED: " by the compiler's estimate"}
         said = f"{self.cost}{origin[self.source]} {self.unit.text(self.a)} -> {self.unit.text(self.b)}"
-        doubt = f", unresolved: A differs from itself by {self.noise:.0%}" * (self.standing is Standing.UNRESOLVED)
-        return f"{said} ({self.ratio:.2f}x{doubt})"
+        doubt = f", unresolved: A differs from itself by {self.noise:.0%}"
+        return f"{said} ({self.ratio:.2f}x{doubt if self.standing is Standing.UNRESOLVED else ''})"
 
 
 @dataclass(frozen=True)
@@ -100,4 +100,4 @@ class CostComparison:
     def reason(self) -> str:
         """Empty if every cost is within its limit."""
         beyond = [figure.text for figure in self.figures if figure.standing is not Standing.WITHIN]
-        return "; ".join(beyond + [self.failure] * bool(self.failure))
+        return "; ".join(filter(None, [*beyond, self.failure]))

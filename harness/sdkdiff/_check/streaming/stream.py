@@ -253,7 +253,8 @@ class _Stream:
         for feed in self._sides:
             if (failure := feed.outcome.failure) and failure.stage == "run" and failure.status.faulty:
                 first, last = (case.sample_name(feed.failed_on[end]) for end in (0, -1))
-                yield f"{feed.toolchain.label} fails on {first}{f' to {last}' * (first != last)}, and ran no further."
+                samples = first if first == last else f"{first} to {last}"
+                yield f"{feed.toolchain.label} fails on {samples}, and ran no further."
         for pair in (pair for pair in self._pairs if screening.changed[pair]):
             a, b = (self._sides[at].toolchain.label for at in pair)
             worst = case.sample_name(screening.most_different(pair)[0])

@@ -9,7 +9,7 @@ from sdkdiff._cli.reduce_flags import say
 from sdkdiff._core.errors import UsageError
 
 if TYPE_CHECKING:
-    from sdkdiff._bundle.manifest import Side
+    from sdkdiff._bundle.packing import Side
     from sdkdiff._check.observation import Observation
     from sdkdiff._toolchains.toolchain import Toolchain
 
