@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sdkdiff._check.costs.records import Standing
-from sdkdiff._check.costs.statistics import MOST_TRIALS, Trial, decide, estimate, student_tail
+from sdkdiff._check.costs.statistics import MOST_TRIALS, TrialValues, decide, estimate, student_tail
 
 
 def simulate(ratio, luck, cases, *, bursts=0.0, seed=0):
@@ -17,7 +17,7 @@ def simulate(ratio, luck, cases, *, bursts=0.0, seed=0):
         trials, standing = [], None
         while standing is None:
             slowed = np.where(random.random(3) < bursts, random.uniform(1, 3, 3), 1)
-            trials.append(Trial(*(np.exp(random.normal(0, luck, 3)) * slowed * [1, 1, ratio]).tolist()))
+            trials.append(TrialValues(*(np.exp(random.normal(0, luck, 3)) * slowed * [1, 1, ratio]).tolist()))
             standing = decide(trials, 1.2, 200, last=len(trials) == MOST_TRIALS)
         standings[standing] += 1
         spent += len(trials)
@@ -50,23 +50,28 @@ def test_a_quiet_machine_needs_about_two_trials():
 @pytest.mark.parametrize("luck", [0.03, 0.1, 0.2])
 def test_one_trial_passes_a_cost_at_its_limit_no_more_often_than_stated(luck):
     readings = np.exp(np.random.default_rng(0).normal(0, luck, (20_000, 3))) * [1, 1, 1.2]
-    passed = [decide([Trial(*trial)], 1.2, 200, last=False) is Standing.WITHIN for trial in readings.tolist()]
+    passed = [decide([TrialValues(*trial)], 1.2, 200, last=False) is Standing.WITHIN for trial in readings.tolist()]
     assert np.mean(passed) < 0.007  # 0.5%, and four standard errors of this sample.
 
 
 def test_more_cases_demand_more_evidence():
-    trials = [Trial(1, 1.06, 1.5), Trial(1.05, 1, 1.44), Trial(1, 1.07, 1.56), Trial(1.04, 1, 1.4)]
+    trials = [
+        TrialValues(1, 1.06, 1.5),
+        TrialValues(1.05, 1, 1.44),
+        TrialValues(1, 1.07, 1.56),
+        TrialValues(1.04, 1, 1.4),
+    ]
     assert decide(trials, 1.2, 1, last=False) is Standing.WORSE
     assert decide(trials, 1.2, 10_000, last=False) is None
 
 
 def test_a_that_disagrees_with_itself_cannot_vouch_for_b():
-    assert decide([Trial(1, 1.001, 1)], 1.2, 1, last=False) is Standing.WITHIN
-    assert decide([Trial(1, 1.5, 1)], 1.2, 1, last=False) is None
+    assert decide([TrialValues(1, 1.001, 1)], 1.2, 1, last=False) is Standing.WITHIN
+    assert decide([TrialValues(1, 1.5, 1)], 1.2, 1, last=False) is None
 
 
 def test_one_spoilt_trial_does_not_move_the_estimate():
-    assert estimate([Trial(2, 2, 3)] * 4 + [Trial(2, 2, 30)]).b == pytest.approx(3)
+    assert estimate([TrialValues(2, 2, 3)] * 4 + [TrialValues(2, 2, 30)]).b == pytest.approx(3)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from sdkdiff._check.costs.limits import CostLimits
-from sdkdiff._check.costs.records import Cost, Source, Standing, Unit
+from sdkdiff._check.costs.records import Cost, CostSource, Standing, Unit
 from sdkdiff._core.errors import UsageError
 from tests.toolchains.samples import write_program
 
@@ -96,7 +96,7 @@ def test_a_script_reports_its_own_figures(costs, script):
     found = costs(a, b)
     assert found.worse == (Cost.LATENCY, Cost.SIZE)
     assert found.ratio(Cost.LATENCY) == pytest.approx(1.5)
-    assert {figure.source for figure in found.figures} == {Source.REPORTED}
+    assert {figure.source for figure in found.figures} == {CostSource.REPORTED}
 
 
 def test_the_wall_time_of_a_script_is_not_latency(costs, script):
@@ -129,8 +129,8 @@ def test_limits_can_be_set_and_lifted(costs, priced):
 
 
 def test_a_rise_that_any_tiny_model_shows_is_allowed():
-    assert CostLimits().allowed(Cost.LATENCY, Source.MEASURED, 5e-6) == pytest.approx(3)
-    assert CostLimits().allowed(Cost.LATENCY, Source.MEASURED, 5e-3) == 1.2
+    assert CostLimits().allowed(Cost.LATENCY, CostSource.MEASURED, 5e-6) == pytest.approx(3)
+    assert CostLimits().allowed(Cost.LATENCY, CostSource.MEASURED, 5e-3) == 1.2
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from sdkdiff._cases.case import Tolerance
 from sdkdiff._cases.write import write_case
 from sdkdiff._check.agreement import furthest_apart
 from sdkdiff._check.oracle import Oracle
-from sdkdiff._diagnose.explain import Effort, explain_failure
+from sdkdiff._diagnose.explain import SearchEffort, explain_failure
 from sdkdiff._reduce.reduce import reduce_case
 from sdkdiff._runs.folder import read_run
 from sdkdiff._toolchains.runner import Runner
@@ -41,7 +41,9 @@ def counts(monkeypatch):
 
 @pytest.fixture
 def searched(checker, counts):
-    def after_the_comparison(a, b, case, search=lambda oracle: explain_failure(oracle, Effort(workarounds=False))):
+    def after_the_comparison(
+        a, b, case, search=lambda oracle: explain_failure(oracle, SearchEffort(workarounds=False))
+    ):
         oracle = Oracle.about(checker, a, b, case)
         counts.clear()
         return search(oracle)

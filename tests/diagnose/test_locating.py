@@ -8,7 +8,7 @@ import pytest
 from benchmarks import networks
 from benchmarks.hidden_faults import Trigger, as_option, write_profile
 from sdkdiff._cases.case import Tolerance
-from sdkdiff._diagnose.explain import QUICK, Effort
+from sdkdiff._diagnose.explain import QUICK, SearchEffort
 from sdkdiff._diagnose.explanation import NothingFails
 from sdkdiff._diagnose.layers import layer_errors
 from sdkdiff._graph.model import Model
@@ -104,7 +104,7 @@ def test_the_count_of_runs_is_true(checker, explained, monkeypatch):
         return run(toolchain, *arguments, **options)
 
     monkeypatch.setattr(checker.runner, "run", counting)
-    assert explained(Trigger("wrong-scale", after="Sigmoid"), effort=Effort()).runs == sum(runs)
+    assert explained(Trigger("wrong-scale", after="Sigmoid"), effort=SearchEffort()).runs == sum(runs)
 
 
 def test_a_healthy_toolchain_has_nothing_to_explain(explained):

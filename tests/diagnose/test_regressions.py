@@ -12,7 +12,7 @@ from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle, choose_variant
 from sdkdiff._diagnose.bisect import bisect
-from sdkdiff._diagnose.explain import QUICK, Effort, explain_failure
+from sdkdiff._diagnose.explain import QUICK, SearchEffort, explain_failure
 from sdkdiff._diagnose.option_search import precision_settings
 from sdkdiff._reduce.folder import write_reduction
 from sdkdiff._reduce.reduce import reduce_case
@@ -199,7 +199,7 @@ def test_beside_a_float_toolchain_one_faulty_layer_settles_it_without_longer_sub
 
 def test_options_tried_side_by_side_give_the_same_table(monkeypatch):
     monkeypatch.setattr("sdkdiff._check.checker._LARGE_MODEL_NODES", 0)
-    effort = Effort(extra_options={"by": ["3", "1", "4", "1"]})
+    effort = SearchEffort(extra_options={"by": ["3", "1", "4", "1"]})
 
     def table(jobs):
         with Checker(Settings(jobs=jobs)) as checker:

@@ -10,7 +10,7 @@ import pytest
 
 from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._check.costs.measure import measure
-from sdkdiff._check.costs.records import Cost, Source
+from sdkdiff._check.costs.records import Cost, CostSource
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import check, normal
@@ -145,7 +145,7 @@ def test_the_example_reports_placement(checker, board):
 def test_the_example_reports_its_costs(checker, board):
     found = measure(checker.runner, board(), board(), conv_case(), CostLimits(), most_trials=1)
     assert {figure.cost: figure.source for figure in found.figures} == dict.fromkeys(
-        (Cost.LATENCY, Cost.MEMORY, Cost.COMPILE_TIME), Source.REPORTED
+        (Cost.LATENCY, Cost.MEMORY, Cost.COMPILE_TIME), CostSource.REPORTED
     )
 
 

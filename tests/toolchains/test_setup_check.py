@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sdkdiff._diagnose.setup_check import Result, check_setup
+from sdkdiff._diagnose.setup_check import SetupResult, check_setup
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.toolchains.samples import ROOT
 from tests.toolchains.vendor_sdks import install_snpe, install_tidl
@@ -27,7 +27,7 @@ def run(job):
 
 def faults(checker, name):
     findings = check_setup(checker, parse_toolchain(name))
-    return {it.topic: (it.result, it.what) for it in findings if it.result in (Result.SETUP, Result.SDK)}
+    return {it.topic: (it.result, it.what) for it in findings if it.result in (SetupResult.SETUP, SetupResult.SDK)}
 
 
 @pytest.mark.parametrize(
@@ -36,18 +36,23 @@ def faults(checker, name):
         (
             "infer(each(lambda a: a.reshape(1, -1, 3).swapaxes(1, 2) if a.ndim == 3 else a, sample))",
             "layout, 3 axes",
-            Result.SETUP,
+            SetupResult.SETUP,
             "takes inputs as NFC,",
         ),
         (
             "each(lambda a: np.moveaxis(a, 1, -1) if a.ndim == 5 else a, infer(sample))",
             "layout, 5 axes",
-            Result.SETUP,
+            SetupResult.SETUP,
             "SDK gives outputs as NDHWC",
         ),
-        ("each(lambda a: a[:1], infer(sample))", "batch", Result.SETUP, "only the first element"),
-        ("infer(dict(zip(sorted(sample), sample.values())))", "several tensors", Result.SETUP, "inputs change places"),
-        ("each(lambda a: a * 1.3 if a.ndim == 3 else a, infer(sample))", "layout, 3 axes", Result.SDK, "y "),
+        ("each(lambda a: a[:1], infer(sample))", "batch", SetupResult.SETUP, "only the first element"),
+        (
+            "infer(dict(zip(sorted(sample), sample.values())))",
+            "several tensors",
+            SetupResult.SETUP,
+            "inputs change places",
+        ),
+        ("each(lambda a: a * 1.3 if a.ndim == 3 else a, infer(sample))", "layout, 3 axes", SetupResult.SDK, "y "),
     ],
 )
 def test_one_slip_is_named_and_nothing_else(checker, own_sdk, outputs, topic, result, words):
@@ -71,7 +76,7 @@ def test_one_slip_is_named_and_nothing_else(checker, own_sdk, outputs, topic, re
 def test_a_slip_that_touches_every_case_is_not_held_against_the_sdk(checker, own_sdk, outputs, profile, topic, words):
     found = faults(checker, own_sdk(DRIVER.format(outputs), profile))
     assert words in found[topic][1]
-    assert {result for result, _ in found.values()} == {Result.SETUP}
+    assert {result for result, _ in found.values()} == {SetupResult.SETUP}
 
 
 def test_wrong_paths_are_named_before_anything_runs(checker, tmp_path):
@@ -82,15 +87,15 @@ def test_wrong_paths_are_named_before_anything_runs(checker, tmp_path):
 def test_an_option_that_the_sdk_ignores_is_found_by_turning_it(checker, tmp_path):
     found = faults(checker, f"{install_tidl(tmp_path, fault='ignore_tensor_bits')}@9.2")
     assert found == {
-        "start": (Result.SETUP, "it is called 9.2, and its tools say 10.1.0.4"),
-        "options": (Result.SETUP, "tensor_bits has no effect: 16 and 8 give the same bits"),
+        "start": (SetupResult.SETUP, "it is called 9.2, and its tools say 10.1.0.4"),
+        "options": (SetupResult.SETUP, "tensor_bits has no effect: 16 and 8 give the same bits"),
     }
 
 
 def test_a_fallback_and_an_option_that_means_nothing_here_are_named(checker):
     assert faults(checker, "v9.2:deny_list=Conv+Relu+Add,weight_clipping=0") == {
-        "accelerator": (Result.SETUP, "everything fell back to the CPU"),
-        "options": (Result.SETUP, "weight_clipping is ignored unless accuracy_level=9"),
+        "accelerator": (SetupResult.SETUP, "everything fell back to the CPU"),
+        "options": (SetupResult.SETUP, "weight_clipping is ignored unless accuracy_level=9"),
     }
 
 
@@ -117,5 +122,5 @@ def test_a_board_on_its_cpu_is_at_fault_only_if_more_was_asked_of_it(checker, mo
     board = f"command:run={ROOT}/examples/board/on-board.sh sh -c"
     assert faults(checker, board) == {}
     assert faults(checker, f"{board},precision=int8") == {
-        "accelerator": (Result.SETUP, "everything fell back to the CPU")
+        "accelerator": (SetupResult.SETUP, "everything fell back to the CPU")
     }

@@ -22,7 +22,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._cases.write import write_files
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
-from sdkdiff._check.costs.records import Cost, Figure, Source
+from sdkdiff._check.costs.records import Cost, CostSource, Figure
 from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._core.status import Worse
 from sdkdiff._toolchains.hosts import WORKER_DIR, PythonHost
@@ -164,7 +164,7 @@ def timing_script(
     """
     assert reproducer.a
     sides, case = (reproducer.a, reproducer.b), reproducer.case
-    if figure.cost not in _FIGURES or figure.source is not Source.MEASURED:
+    if figure.cost not in _FIGURES or figure.source is not CostSource.MEASURED:
         return Script({}), _LEFT_OUT.format(f"this {figure.cost} is not read off a process")
     a, b = (
         shipped_driver(checker.runner, side.toolchain, shown, case, side.outcome.sdk_version)

@@ -1,5 +1,6 @@
 """Which release of an SDK broke a case or made it dearer, and which fixed it. Some releases cannot be judged."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -54,17 +55,15 @@ class Timeline:
 
     @property
     def first_bad(self) -> str | None:
-        return next((release.version for release in self.releases if release.mark is Mark.BAD), None)
+        return _first(Mark.BAD, self.releases)
 
     @property
     def last_good(self) -> str | None:
-        return next((release.version for release in reversed(self._before) if release.mark is Mark.GOOD), None)
+        return _first(Mark.GOOD, self._before[::-1])
 
     @property
     def fixed_in(self) -> str | None:
-        return next(
-            (release.version for release in self.releases[len(self._before) :] if release.mark is Mark.GOOD), None
-        )
+        return _first(Mark.GOOD, self.releases[len(self._before) :])
 
     @property
     def broken_in_one_of(self) -> list[str]:
@@ -77,9 +76,7 @@ class Timeline:
 
     @property
     def _before(self) -> tuple[Release, ...]:
-        return self.releases[
-            : next((at for at, item in enumerate(self.releases) if item.mark is Mark.BAD), len(self.releases))
-        ]
+        return tuple(itertools.takewhile(lambda release: release.mark is not Mark.BAD, self.releases))
 
     def _skipped_before(self, version: str | None) -> list[str]:
         stretch: list[str] = []
@@ -88,6 +85,10 @@ class Timeline:
                 return [*stretch, release.version]
             stretch = [*stretch, release.version] if release.mark is Mark.SKIPPED else []
         return []
+
+
+def _first(mark: Mark, releases: Sequence[Release]) -> str | None:
+    return next((release.version for release in releases if release.mark is mark), None)
 
 
 def search(versions: Sequence[str], run: Callable[[str], Release], *, scan: bool = False) -> Timeline:

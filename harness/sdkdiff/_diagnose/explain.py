@@ -17,7 +17,7 @@ from sdkdiff._diagnose.explanation import Blame, Explanation, Fault, Location, N
 from sdkdiff._diagnose.locate import locate
 from sdkdiff._diagnose.option_search import Leads, best_workaround, search_options
 from sdkdiff._diagnose.patterns import Pattern, pattern_of
-from sdkdiff._diagnose.trials import FailingSubgraph, Trial, Trials
+from sdkdiff._diagnose.trials import FailingSubgraph, OptionTrials, Trial
 from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._toolchains.recorded import is_recorded
 
@@ -25,7 +25,7 @@ _FUSED_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Effort:
+class SearchEffort:
     workarounds: bool = True
     """Look for a workaround. Without it, `cause` names operators and never an optimiser pass or a fact."""
     table: bool = True
@@ -36,18 +36,18 @@ class Effort:
     """Values to try besides those that the profile suggests."""
 
 
-QUICK = Effort(table=False)
+QUICK = SearchEffort(table=False)
 """It finds the same nodes, cause and workaround, with fewer runs."""
 
 
 def explain_failure(
-    oracle: Oracle, effort: Effort | None = None, on_finding: Callable[[str], None] = lambda sentence: None
+    oracle: Oracle, effort: SearchEffort | None = None, on_finding: Callable[[str], None] = lambda sentence: None
 ) -> Explanation:
     """Raises NothingFails if B passes and is no different from A, and CaseError if the case cannot be judged."""
     progress, stage = oracle.progress, oracle.progress.stage
     progress.on_finding = on_finding
     try:
-        return _Inquiry(oracle, effort or Effort()).run()
+        return _Inquiry(oracle, effort or SearchEffort()).run()
     finally:
         progress.stage = stage  # The search for a repair explains on its way.
 
@@ -58,7 +58,7 @@ class _Inquiry:
     The order matters: the nodes say which options are worth trying, and what gets round a failure says what caused it.
     """
 
-    def __init__(self, oracle: Oracle, effort: Effort) -> None:
+    def __init__(self, oracle: Oracle, effort: SearchEffort) -> None:
         self._oracle, self._effort, self._progress = oracle, effort, oracle.progress
         self._case, self._b = oracle.case, oracle.b
         self._prober = Prober(oracle, effort.most_runs)
@@ -95,7 +95,7 @@ class _Inquiry:
             location = trace_drift(self._oracle)
             if moves.faults:
                 location = location.noted(f"B runs {len(moves.faults)} of the nodes on another core than A does.")
-        faults, start = self._named(location), Trials(self._oracle, None).start
+        faults, start = self._named(location), OptionTrials(self._oracle, None).start
         cause = causes.cause(Blame.NONE, (), start, None, faults, (), None)
         return self._explanation(Blame.NONE, cause, causes.pattern(faults, (), None, self._pattern_of_whole), location)
 
@@ -111,12 +111,12 @@ class _Inquiry:
         location = Location(
             (Fault(positions, Pattern("noise", cause.evidence)),), notes=(f"To mend it, {cause.remedy}.",)
         )
-        runs = Trials(oracle, None)
+        runs = OptionTrials(oracle, None)
         trials = self._trials(runs, location, at_fault=False)
         found = self._explanation(Blame.PRECISION, cause.kind, cause.evidence, location)
         return self._with_trials(found, runs, trials)
 
-    def _with_trials(self, found: Explanation, runs: Trials, trials: Sequence[Trial]) -> Explanation:
+    def _with_trials(self, found: Explanation, runs: OptionTrials, trials: Sequence[Trial]) -> Explanation:
         self._progress.stage = "trying the same options on A"
         with_a = tuple(self._oracle.cores.map(partial(self._with_status_a, runs), trials))
         return dataclasses.replace(found, best_trial=best_workaround(trials), trials=with_a)
@@ -128,7 +128,7 @@ class _Inquiry:
         faults = self._named(location)
         # Only a run that is seen to be within its rounding clears the SDK.
         at_fault = bool(faults or failure.worse or failure.nodes or not whole.status.passing)
-        runs = Trials(oracle, self._failing_subgraph(location, whole))
+        runs = OptionTrials(oracle, self._failing_subgraph(location, whole))
         trials = self._trials(runs, location, at_fault)
         best = best_workaround(trials)
         facts = causes.facts_removed(trials, best, location) if at_fault else ()
@@ -173,7 +173,7 @@ class _Inquiry:
                 return location.noted(note)
         return locate(self._prober, whole)
 
-    def _trials(self, trials: Trials, location: Location, at_fault: bool) -> list[Trial]:
+    def _trials(self, trials: OptionTrials, location: Location, at_fault: bool) -> list[Trial]:
         if not self._effort.workarounds or is_recorded(self._b):
             return [trials.start]
         faults = () if self._oracle.failure.worse == (Worse.OFFLOAD,) else self._named(location)
@@ -195,7 +195,7 @@ class _Inquiry:
         groups = groups[:1] if failure.worse else groups  # Only a model of one layer is held to the limit for one.
         return FailingSubgraph(prober.oracle, prober.settled(prober.subgraphs.apart(groups)), whole.fails)
 
-    def _with_status_a(self, runs: Trials, trial: Trial) -> Trial:
+    def _with_status_a(self, runs: OptionTrials, trial: Trial) -> Trial:
         a = self._oracle.failure.a
         if not (a and trial.changes):
             return dataclasses.replace(trial, status_a=a.status if a else None)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import NumberFormat, Precision
 from sdkdiff._core.search import fewest
-from sdkdiff._diagnose.trials import Knob, Trial, Trials, optimisation_levels
+from sdkdiff._diagnose.trials import Knob, OptionTrials, Trial, optimisation_levels
 from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._toolchains.toolchain import Toolchain
 
@@ -55,7 +55,7 @@ def options_to_try(b: Toolchain, typed: Iterable[str]) -> dict[str, list[OptionV
     return options
 
 
-def search_options(runs: Trials, leads: Leads, *, try_all: bool) -> list[Trial]:
+def search_options(runs: OptionTrials, leads: Leads, *, try_all: bool) -> list[Trial]:
     """The trials that are worth showing. Without `try_all`, those that cannot beat a workaround are left out."""
     return _OptionSearch(runs, leads, try_all).run()
 
@@ -114,7 +114,7 @@ class _OptionSearch:
     that is only the result.
     """
 
-    def __init__(self, runs: Trials, leads: Leads, try_all: bool) -> None:
+    def __init__(self, runs: OptionTrials, leads: Leads, try_all: bool) -> None:
         self._runs, self._leads, self._try_all = runs, leads, try_all
         self._profile = runs.b.profile
         self._knobs = runs.b.profile.diagnosis

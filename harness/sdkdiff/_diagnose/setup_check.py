@@ -38,7 +38,7 @@ _FLOAT32_ERROR = 1e-6
 
 
 @dataclass(frozen=True)
-class Probe:
+class SetupProbe:
     topic: str
     case: Case
     compute: Callable[[Sample], Sample]
@@ -50,7 +50,7 @@ class Slip:
     remedy: str
 
 
-def _probes() -> list[Probe]:
+def _probes() -> list[SetupProbe]:
     """The first is the plainest, and the second the one that any accelerator takes."""
     return [
         _probe("values", "y = Relu (x)", {"x": (1, 24)}, lambda sample: {"y": np.maximum(sample["x"], 0)}),
@@ -69,7 +69,7 @@ def _probes() -> list[Probe]:
     ]
 
 
-def _convolution(topic: str, shape: tuple[int, ...], nodes: str = _CONV) -> Probe:
+def _convolution(topic: str, shape: tuple[int, ...], nodes: str = _CONV) -> SetupProbe:
     kernel = [1] * (len(shape) - 2)
     # Seven bits, since x86 processors without VNNI saturate on products of eight.
     codes = np.random.default_rng(0).integers(-63, 64, (4, _CHANNELS, *kernel), np.int8)
@@ -90,7 +90,7 @@ def _probe(
     compute: Callable[[Sample], Sample],
     outputs: str = "y",
     constants: dict[str, Array] | None = None,
-) -> Probe:
+) -> SetupProbe:
     random = np.random.default_rng(1)
     samples = tuple(
         {name: random.uniform(-1, 1, shape).astype(np.float32) for name, shape in shapes.items()}
@@ -106,10 +106,10 @@ def _probe(
     read = {name for node in proto.graph.node for name in node.input}
     for name in sorted(read.intersection(constants or ())):
         proto.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray((constants or {})[name]), name))
-    return Probe(topic, Case(topic, Model.from_proto(proto), samples), compute)
+    return SetupProbe(topic, Case(topic, Model.from_proto(proto), samples), compute)
 
 
-def _slip_behind(probe: Probe, outputs: Sequence[Sample], layout_option: str) -> Slip | None:
+def _slip_behind(probe: SetupProbe, outputs: Sequence[Sample], layout_option: str) -> Slip | None:
     """`layout_option` is the toolchain's option that says which tensors are channels last, if it has one."""
     names = probe.case.model.output_names
     if len(outputs) != _SAMPLES or not all(name in sample for sample in outputs for name in names):
@@ -130,7 +130,7 @@ def _flat(samples: Sequence[Sample], names: Sequence[str]) -> Array:
     return np.concatenate([np.ravel(sample[name]).astype(np.float64) for sample in samples for name in names])
 
 
-def _predictions(probe: Probe, layout_option: str) -> Iterator[tuple[Slip, list[Sample]]]:
+def _predictions(probe: SetupProbe, layout_option: str) -> Iterator[tuple[Slip, list[Sample]]]:
     inputs = probe.case.inputs
     right = [probe.compute(sample) for sample in inputs]
     for one in right:
@@ -161,7 +161,7 @@ def _swapped(sample: Sample) -> Sample:
     return dict(zip(sample, reversed(list(sample.values())), strict=True))
 
 
-def _layout_predictions(probe: Probe, first: str, last: str, option: str) -> Iterator[tuple[Slip, list[Sample]]]:
+def _layout_predictions(probe: SetupProbe, first: str, last: str, option: str) -> Iterator[tuple[Slip, list[Sample]]]:
     def written_last(array: Array) -> Array:
         return np.moveaxis(array, 1, -1).reshape(array.shape)
 
@@ -181,7 +181,7 @@ def _layout_predictions(probe: Probe, first: str, last: str, option: str) -> Ite
         yield slip, [{"y": read(probe.compute({"x": feed(sample["x"])})["y"])} for sample in probe.case.inputs]
 
 
-class Result(StrEnum):
+class SetupResult(StrEnum):
     OK = "ok"
     SKIPPED = "skipped"
     SETUP = "SET-UP"
@@ -189,24 +189,24 @@ class Result(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class SetupFinding:
     topic: str
-    result: Result
+    result: SetupResult
     what: str = ""
     remedy: str = ""
 
 
-def check_setup(checker: Checker, toolchain: Toolchain) -> Iterator[Finding]:
+def check_setup(checker: Checker, toolchain: Toolchain) -> Iterator[SetupFinding]:
     """It stops early if nothing runs at all."""
     try:
         version = checker.runner.prepare(toolchain)
     except SetupError as error:
-        yield Finding("start", Result.SETUP, str(error))
+        yield SetupFinding("start", SetupResult.SETUP, str(error))
         return
     all_probes = _probes()
     plainest = _check(checker, toolchain, all_probes[0])
     if plainest.status is Status.BROKEN:
-        yield Finding("start", Result.SETUP, plainest.verdict.reason)
+        yield SetupFinding("start", SetupResult.SETUP, plainest.verdict.reason)
         return
     yield _release(toolchain, version)
     runs = [(all_probes[0], plainest), *((probe, _check(checker, toolchain, probe)) for probe in all_probes[1:])]
@@ -219,45 +219,45 @@ def check_setup(checker: Checker, toolchain: Toolchain) -> Iterator[Finding]:
         yield from _options(checker, toolchain, runs)
 
 
-def _check(checker: Checker, toolchain: Toolchain, probe: Probe) -> Checked:
+def _check(checker: Checker, toolchain: Toolchain, probe: SetupProbe) -> Checked:
     return checker.whole(toolchain, probe.case, confirm=False)
 
 
-def _release(toolchain: Toolchain, version: str) -> Finding:
+def _release(toolchain: Toolchain, version: str) -> SetupFinding:
     named, found = parse_version(toolchain.version), parse_version(version)
     if named and found and any(a != b for a, b in zip(named.release[:2], found.release, strict=False)):
         what = f"it is called {toolchain.version}, and its tools say {version}"
-        return Finding("start", Result.SETUP, what, "Point it at that release's tools, or correct the name.")
-    return Finding("start", Result.OK, f"version {version}" if version else "it does not say its version")
+        return SetupFinding("start", SetupResult.SETUP, what, "Point it at that release's tools, or correct the name.")
+    return SetupFinding("start", SetupResult.OK, f"version {version}" if version else "it does not say its version")
 
 
-def _judged(checker: Checker, probe: Probe, checked: Checked, *, something_works: bool) -> Finding:
+def _judged(checker: Checker, probe: SetupProbe, checked: Checked, *, something_works: bool) -> SetupFinding:
     toolchain, reason = checked.toolchain, checked.verdict.reason
     if checked.status.passing:
-        return Finding(probe.topic, Result.OK)
+        return SetupFinding(probe.topic, SetupResult.OK)
     if checked.status is Status.UNSUPPORTED:
-        return Finding(probe.topic, Result.SKIPPED, f"refused: {reason}")
+        return SetupFinding(probe.topic, SetupResult.SKIPPED, f"refused: {reason}")
     if checked.status is Status.BROKEN:
-        return Finding(probe.topic, Result.SETUP, reason)
+        return SetupFinding(probe.topic, SetupResult.SETUP, reason)
     if checked.status is Status.MISMATCH:
         layout_option = "nhwc" if "nhwc" in toolchain.profile.options else ""
         if slip := _slip_behind(probe, checked.outcome.outputs, layout_option):
-            return Finding(probe.topic, Result.SETUP, slip.what, slip.remedy)
+            return SetupFinding(probe.topic, SetupResult.SETUP, slip.what, slip.remedy)
         if coarser := _precision_that_explains(checker, probe, checked):
             what = f"its error is that of {coarser}, not {checked.outcome.numerics.precision}"
             remedy = f"Declare {coarser}, or see that {_precision_option(toolchain)} reaches the SDK."
-            return Finding(probe.topic, Result.SETUP, what, remedy)
+            return SetupFinding(probe.topic, SetupResult.SETUP, what, remedy)
     on_host = toolchain.with_options(toolchain.profile.diagnosis.host_only)
     if on_host.options != toolchain.options and _check(checker, on_host, probe).status.passing:
-        return Finding(probe.topic, Result.SDK, f"{reason}; it is right with nothing offloaded")
+        return SetupFinding(probe.topic, SetupResult.SDK, f"{reason}; it is right with nothing offloaded")
     if something_works:
-        return Finding(probe.topic, Result.SDK, reason)
+        return SetupFinding(probe.topic, SetupResult.SDK, reason)
     log = checked.outcome.log.strip().splitlines()[-1:]
     remedy = " ".join(["Not even a Relu works, so look at the installation first.", *log])
-    return Finding(probe.topic, Result.SETUP, reason, remedy)
+    return SetupFinding(probe.topic, SetupResult.SETUP, reason, remedy)
 
 
-def _precision_that_explains(checker: Checker, probe: Probe, checked: Checked) -> Precision | None:
+def _precision_that_explains(checker: Checker, probe: SetupProbe, checked: Checked) -> Precision | None:
     for precision in (Precision.FLOAT16, Precision.INT8):
         if precision.coarser_than(checked.outcome.numerics.precision):
             outcome = dataclasses.replace(checked.outcome, numerics=Numerics(precision))
@@ -279,47 +279,47 @@ def _wants_accelerator(toolchain: Toolchain) -> bool:
     return not host_only or toolchain.with_options(host_only).options != toolchain.options
 
 
-def _accelerator(toolchain: Toolchain, ran: list[tuple[Probe, Checked]]) -> Finding:
+def _accelerator(toolchain: Toolchain, ran: list[tuple[SetupProbe, Checked]]) -> SetupFinding:
     remedy = (
         "See that the accelerator's provider or runtime is installed and chosen, and that no deny list is in the way."
     )
     shares = [checked.outcome.offloaded_share for _, checked in ran if checked.placement]
     if not _wants_accelerator(toolchain):
-        return Finding("accelerator", Result.SKIPPED, "these options ask for none")
+        return SetupFinding("accelerator", SetupResult.SKIPPED, "these options ask for none")
     if any(shares):
-        return Finding("accelerator", Result.OK, f"it ran {sum(map(bool, shares))} of {len(ran)} cases")
+        return SetupFinding("accelerator", SetupResult.OK, f"it ran {sum(map(bool, shares))} of {len(ran)} cases")
     if shares:
-        return Finding("accelerator", Result.SETUP, "everything fell back to the CPU", remedy)
+        return SetupFinding("accelerator", SetupResult.SETUP, "everything fell back to the CPU", remedy)
     for probe, checked in ran:
         precision = checked.outcome.numerics.precision
         if precision.is_quantised and checked.status.passing and _is_float32(probe, checked):
             what = f"its results are exact in float32, not {precision}, so it fell back to the CPU or quantised nothing"
-            return Finding("accelerator", Result.SETUP, what, remedy)
-    return Finding("accelerator", Result.SKIPPED, "it does not say where nodes run")
+            return SetupFinding("accelerator", SetupResult.SETUP, what, remedy)
+    return SetupFinding("accelerator", SetupResult.SKIPPED, "it does not say where nodes run")
 
 
-def _is_float32(probe: Probe, checked: Checked) -> bool:
+def _is_float32(probe: SetupProbe, checked: Checked) -> bool:
     """Only a Conv tells: an SDK may leave a lone Relu to the CPU."""
     pairs = zip(checked.outcome.outputs, map(probe.compute, probe.case.inputs), strict=True)
     errors = (np.abs(np.ravel(actual["y"]) - np.ravel(right["y"])).max() for actual, right in pairs)
     return probe.case.inputs[0]["x"].ndim == 4 and max(errors) < _FLOAT32_ERROR
 
 
-def _options(checker: Checker, toolchain: Toolchain, runs: list[tuple[Probe, Checked]]) -> Iterator[Finding]:
+def _options(checker: Checker, toolchain: Toolchain, runs: list[tuple[SetupProbe, Checked]]) -> Iterator[SetupFinding]:
     probe, checked = runs[1]
     notes = dict.fromkeys(note for _, run in runs for note in run.outcome.notes)
     # A warning about a layer or a tensor is about a model of the user's, and not about the probes.
     ignored = [
         note.removeprefix("warning: ") for note in notes if note.startswith("warning: ") and "model" not in note.split()
     ]
-    found = [Finding("options", Result.SETUP, note, "Correct it, or leave it out.") for note in ignored]
+    found = [SetupFinding("options", SetupResult.SETUP, note, "Correct it, or leave it out.") for note in ignored]
     if checked.outcome.outputs and checked.outcome.offloaded_share != 0:
         found += _without_effect(checker, probe, checked)
     overridden = [note for note in checked.outcome.notes if note.startswith("it ran with ")]
-    yield from found or [Finding("options", Result.OK, "; ".join(overridden))]
+    yield from found or [SetupFinding("options", SetupResult.OK, "; ".join(overridden))]
 
 
-def _without_effect(checker: Checker, probe: Probe, checked: Checked) -> Iterator[Finding]:
+def _without_effect(checker: Checker, probe: SetupProbe, checked: Checked) -> Iterator[SetupFinding]:
     """Turns the options that must change a Conv's result or its place."""
     toolchain = checked.toolchain
     profile, name = toolchain.profile, _precision_option(toolchain)
@@ -333,8 +333,10 @@ def _without_effect(checker: Checker, probe: Probe, checked: Checked) -> Iterato
             differs = other.numerics.precision is not checked.outcome.numerics.precision
             if differs and other.outputs_digest == checked.outcome.outputs_digest:
                 what = f"{name} has no effect: {value} and {toolchain.options.get(name)} give the same bits"
-                yield Finding("options", Result.SETUP, what, remedy)
+                yield SetupFinding("options", SetupResult.SETUP, what, remedy)
             break
     deny = profile.diagnosis.deny_types if checked.placement else ""
     if deny and _check(checker, toolchain.with_options({deny: "Conv"}), probe).outcome.offloaded_share:
-        yield Finding("options", Result.SETUP, f"{deny} has no effect: a Conv on it is offloaded still", remedy)
+        yield SetupFinding(
+            "options", SetupResult.SETUP, f"{deny} has no effect: a Conv on it is offloaded still", remedy
+        )

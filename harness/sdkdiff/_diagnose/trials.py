@@ -73,7 +73,7 @@ class FailingSubgraph:
     whole_shows_it: bool
 
 
-class Trials:
+class OptionTrials:
     """Each set of options is run once, on whichever of the case and the failing subgraph is likelier to refute it."""
 
     def __init__(self, oracle: Oracle, subgraph: FailingSubgraph | None) -> None:

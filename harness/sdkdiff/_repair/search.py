@@ -12,7 +12,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.oracle import Answer, Oracle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.explain import Effort, explain_failure
+from sdkdiff._diagnose.explain import SearchEffort, explain_failure
 from sdkdiff._diagnose.explanation import Explanation
 from sdkdiff._repair.candidates import Candidate, Group, candidates
 from sdkdiff._repair.extents import Rewritten, extents
@@ -127,7 +127,7 @@ class _Search:
         for runs in budgets if len(oracle.case.model.index.live_nodes) > 1 else ():
             limit = min(oracle.runs + runs, self._most_runs)
             try:
-                found = explain_failure(oracle, Effort(workarounds=False, table=False, most_runs=limit))
+                found = explain_failure(oracle, SearchEffort(workarounds=False, table=False, most_runs=limit))
             except UsageError:
                 break  # A rewritten model can fail in a way that cannot be searched.
             if found.faults or oracle.runs < limit:

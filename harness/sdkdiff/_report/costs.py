@@ -3,13 +3,13 @@
 import statistics
 from collections import defaultdict
 
-from sdkdiff._check.costs.records import Cost, Figure, Source, Standing
+from sdkdiff._check.costs.records import Cost, CostSource, Figure, Standing
 from sdkdiff._report.formats import TextTable, counted
 from sdkdiff._report.sides import Sides
 from sdkdiff._runs.run import Run
 from sdkdiff._runs.steps import Step
 
-_MARKS = {Source.MEASURED: "", Source.REPORTED: " (reported)", Source.ESTIMATED: " (estimated)"}
+_MARKS = {CostSource.MEASURED: "", CostSource.REPORTED: " (reported)", CostSource.ESTIMATED: " (estimated)"}
 _ORDER = (Standing.WORSE, Standing.UNRESOLVED, Standing.WITHIN)
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from xml.etree import ElementTree
 
-from sdkdiff._check.costs.records import Cost, Source, Unit
+from sdkdiff._check.costs.records import Cost, CostSource, Unit
 from sdkdiff._report.formats import printable
 from sdkdiff._runs.as_tests import Result, result_of
 from sdkdiff._runs.decision import Decision
@@ -53,7 +53,7 @@ def _time(steps: Sequence[Step]) -> str:
     """B's latency, which CI servers plot over builds. They cannot label an estimate, so it is left out."""
     figures = filter(None, (step.costs.figure(Cost.LATENCY) for step in steps))
     seconds = sum(
-        figure.b for figure in figures if figure.unit is Unit.SECONDS and figure.source is not Source.ESTIMATED
+        figure.b for figure in figures if figure.unit is Unit.SECONDS and figure.source is not CostSource.ESTIMATED
     )
     return f"{seconds:.6f}" if seconds else "0"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from sdkdiff._check.costs.records import Cost, Source
+from sdkdiff._check.costs.records import Cost, CostSource
 from sdkdiff._core.status import Agreement, Status
 from sdkdiff._report.formats import ACCURACY_HEADINGS, TextTable, accuracy_cells, number
 from sdkdiff._report.ratings import Rated
@@ -101,4 +101,4 @@ def _cost_text(step: Step, cost: Cost) -> str:
         return ""
     before, after = map(figure.unit.text, (figure.a, figure.b))
     unit = after[after.index(" ") :]
-    return f"{before.removesuffix(unit)} → {after}" + " (est.)" * (figure.source is Source.ESTIMATED)
+    return f"{before.removesuffix(unit)} → {after}" + " (est.)" * (figure.source is CostSource.ESTIMATED)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from sdkdiff._check.costs.records import Cost, Source
+from sdkdiff._check.costs.records import Cost, CostSource
 from sdkdiff._core.errors import UsageError, suggest
 
 _DEFAULTS = {Cost.LATENCY: 1.2, Cost.MEMORY: 1.2, Cost.COMPILE_TIME: 2.0, Cost.SIZE: 1.2}
@@ -46,10 +46,10 @@ class CostLimits:
     def ratio(self, cost: Cost) -> float | None:
         return self.ratios.get(cost, _DEFAULTS[cost])
 
-    def allowed(self, cost: Cost, source: Source, a: float) -> float | None:
+    def allowed(self, cost: Cost, source: CostSource, a: float) -> float | None:
         """The limit, raised where a model is so small that the runtime's own overhead would decide."""
         ratio = self.ratio(cost)
-        has_overhead = source is Source.MEASURED or cost is Cost.COMPILE_TIME
+        has_overhead = source is CostSource.MEASURED or cost is Cost.COMPILE_TIME
         return max(ratio, 1 + _RISE_ON_ANY_MODEL[cost] / a) if ratio and has_overhead else ratio
 
 

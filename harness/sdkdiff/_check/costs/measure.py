@@ -7,9 +7,9 @@ from collections.abc import Collection, Sequence
 from sdkdiff._cases.case import Case
 from sdkdiff._check.costs import statistics
 from sdkdiff._check.costs.limits import CostLimits
-from sdkdiff._check.costs.records import Cost, CostComparison, Figure, Source, Standing, Unit
-from sdkdiff._check.costs.statistics import Trial
-from sdkdiff._check.costs.trial import MeasuringFailed, Process, Reading, run_trial
+from sdkdiff._check.costs.records import Cost, CostComparison, CostSource, Figure, Standing, Unit
+from sdkdiff._check.costs.statistics import TrialValues
+from sdkdiff._check.costs.trial import MeasuringFailed, Reading, TimedProcess, run_trial
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -76,7 +76,7 @@ class _Measurement:
 
     def _run(self, costs: Collection[Cost], most_trials: int) -> None:
         deadline = time.monotonic() + self._runner.timeout
-        unsettled: dict[Cost, list[Trial]] = {cost: [] for cost in costs}
+        unsettled: dict[Cost, list[TrialValues]] = {cost: [] for cost in costs}
         if Cost.SIZE in costs and self._compare_artefacts():
             del unsettled[Cost.SIZE]
         for number in range(most_trials):
@@ -96,28 +96,28 @@ class _Measurement:
                 if self._settle(cost, trials, processes, last=number + 1 == most_trials or out_of_time):
                     del unsettled[cost]
 
-    def _settle(self, cost: Cost, trials: list[Trial], processes: Sequence[Process], *, last: bool) -> bool:
+    def _settle(self, cost: Cost, trials: list[TrialValues], processes: Sequence[TimedProcess], *, last: bool) -> bool:
         if lacking := [process.toolchain.label for process in processes if cost not in process.readings]:
             raise MeasuringFailed(f"{lacking[0]} gave its {cost} at first, and then did not")
         a, _, b = readings = [process.readings[cost] for process in processes]
-        trials.append(Trial(*(reading.value for reading in readings)))
-        source = b.source if a.source is Source.MEASURED else a.source
-        if source is Source.ESTIMATED or cost is Cost.SIZE:
+        trials.append(TrialValues(*(reading.value for reading in readings)))
+        source = b.source if a.source is CostSource.MEASURED else a.source
+        if source is CostSource.ESTIMATED or cost is Cost.SIZE:
             self._enter_exact(cost, dataclasses.replace(a, source=source), b.value)
             return True
         found = statistics.estimate(trials)
         limit = self._limits.allowed(cost, source, found.a)
         standing = statistics.decide(trials, limit, self._cases_in_run, last=last) if limit else Standing.WITHIN
-        if limit and source is Source.REPORTED and len(trials) == 1 and not last:
+        if limit and source is CostSource.REPORTED and len(trials) == 1 and not last:
             standing = None  # A board's runs are not interleaved, so one trial may owe all to the moment.
         self._figures[cost] = Figure(
             cost, found.a, found.b, a.unit, source, standing or Standing.UNRESOLVED, limit, found.noise, len(trials)
         )
         return standing is not None
 
-    def _is_suspect(self, cost: Cost, trials: Sequence[Trial]) -> bool:
+    def _is_suspect(self, cost: Cost, trials: Sequence[TrialValues]) -> bool:
         figure = self._figures.get(cost)
-        if not figure or not figure.limit or figure.source is not Source.MEASURED:
+        if not figure or not figure.limit or figure.source is not CostSource.MEASURED:
             return False
         return statistics.is_suspect(trials, figure.limit)
 
@@ -136,13 +136,13 @@ class _Measurement:
             if not artefact.size:
                 return False
             sizes.append(artefact.size)
-        self._enter_exact(Cost.SIZE, Reading(sizes[0], Unit.BYTES, Source.MEASURED), sizes[1])
+        self._enter_exact(Cost.SIZE, Reading(sizes[0], Unit.BYTES, CostSource.MEASURED), sizes[1])
         return True
 
-    def _is_given(self, cost: Cost, processes: Sequence[Process]) -> bool:
+    def _is_given(self, cost: Cost, processes: Sequence[TimedProcess]) -> bool:
         """Notes why, if the sides do not both give it, and in the same terms."""
         before, after = (process.readings.get(cost) for process in (processes[0], processes[-1]))
-        if before and before.source is Source.REPORTED and not after:
+        if before and before.source is CostSource.REPORTED and not after:
             raise MeasuringFailed(f"{self._b.label} gave no {cost}, though A did")
         if lacking := next((process for process in processes if cost not in process.readings), None):
             self._not_measured.setdefault(_why_not(lacking, cost), []).append(cost)
@@ -154,13 +154,13 @@ class _Measurement:
             else:
                 self._not_measured.setdefault(why, []).append(cost)
             return False
-        kinds = {(item.readings[cost].unit, item.readings[cost].source is Source.ESTIMATED) for item in processes}
+        kinds = {(item.readings[cost].unit, item.readings[cost].source is CostSource.ESTIMATED) for item in processes}
         if len(kinds) > 1:
             a, _, b = (f"{item.readings[cost].source} in {item.readings[cost].unit}" for item in processes)
             self._notes.append(f"{cost} was not compared: A's is {a}, and B's is {b}")
         return len(kinds) == 1
 
-    def _note_reserved_memory(self, processes: Sequence[Process]) -> None:
+    def _note_reserved_memory(self, processes: Sequence[TimedProcess]) -> None:
         if not all(process.warmed for process in processes):
             return
         a, _, b = (process.warmed for process in processes)
@@ -174,9 +174,9 @@ class _Measurement:
             )
 
 
-def _estimates_cover_other_nodes(a: Process, b: Process) -> bool:
+def _estimates_cover_other_nodes(a: TimedProcess, b: TimedProcess) -> bool:
     """A node that falls back takes no cycles, so the slower build would look the faster."""
-    if any(process.readings[Cost.LATENCY].source is not Source.ESTIMATED for process in (a, b)):
+    if any(process.readings[Cost.LATENCY].source is not CostSource.ESTIMATED for process in (a, b)):
         return False
     before, after = (
         {node for node, place in process.held.outcome.placement.items() if not place.offloaded} for process in (a, b)
@@ -184,7 +184,7 @@ def _estimates_cover_other_nodes(a: Process, b: Process) -> bool:
     return before != after
 
 
-def _why_not(process: Process, cost: Cost) -> str:
+def _why_not(process: TimedProcess, cost: Cost) -> str:
     toolchain = process.toolchain
     if cost in (Cost.LATENCY, Cost.MEMORY) and (toolchain.simulated or process.held.outcome.compile_only):
         return f"{toolchain.base} does not run on the real device, and its compiler gives no estimate"

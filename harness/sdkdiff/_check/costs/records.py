@@ -11,7 +11,7 @@ class Cost(StrEnum):
     SIZE = "size"
 
 
-class Source(StrEnum):
+class CostSource(StrEnum):
     MEASURED = "measured"
     """By sdkdiff, on this machine."""
     REPORTED = "reported"
@@ -50,7 +50,7 @@ class Figure:
     a: float
     b: float
     unit: Unit
-    source: Source
+    source: CostSource
     standing: Standing
     limit: float | None
     """The ratio that B was allowed. None if any is."""
@@ -64,7 +64,11 @@ class Figure:
 
     @property
     def text(self) -> str:
-        origin = {Source.MEASURED: "", Source.REPORTED: " as reported", Source.ESTIMATED: " by the compiler's estimate"}
+        origin = {
+            CostSource.MEASURED: "",
+            CostSource.REPORTED: " as reported",
+            CostSource.ESTIMATED: " by the compiler's estimate",
+        }
         said = f"{self.cost}{origin[self.source]} {self.unit.text(self.a)} -> {self.unit.text(self.b)}"
         doubt = f", unresolved: A differs from itself by {self.noise:.0%}"
         return f"{said} ({self.ratio:.2f}x{doubt if self.standing is Standing.UNRESOLVED else ''})"

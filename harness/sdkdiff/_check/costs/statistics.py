@@ -33,7 +33,7 @@ _LEAST_ERROR = 1e-3
 """Readings that are counted in pages or ticks can all be equal."""
 
 
-class Trial(NamedTuple):
+class TrialValues(NamedTuple):
     a: float
     a_again: float
     b: float
@@ -57,7 +57,7 @@ class Estimate:
         return student_tail((self.log_ratio - log_ratio) / self.error, self.degrees_of_freedom)
 
 
-def estimate(trials: Sequence[Trial]) -> Estimate:
+def estimate(trials: Sequence[TrialValues]) -> Estimate:
     cut = int(_TRIMMED_SHARE * len(trials))
     kept = len(trials) - 2 * cut
     middle = sorted(math.log(b / math.sqrt(a * again)) for a, again, b in trials)[cut : cut + kept]
@@ -73,7 +73,7 @@ def estimate(trials: Sequence[Trial]) -> Estimate:
     return Estimate(typical_a, fmean(middle), error, freedom, math.expm1(median(apart)))
 
 
-def decide(trials: Sequence[Trial], limit: float, cases_in_run: int, *, last: bool) -> Standing | None:
+def decide(trials: Sequence[TrialValues], limit: float, cases_in_run: int, *, last: bool) -> Standing | None:
     """None asks for another trial. `limit` is a ratio above 1."""
     bound, found = math.log(limit), estimate(trials)
     if 1 - found.chance_if_ratio_were(bound) < _RISK_OF_A_MISS:
@@ -86,7 +86,7 @@ def decide(trials: Sequence[Trial], limit: float, cases_in_run: int, *, last: bo
     return Standing.UNRESOLVED if last else None
 
 
-def is_suspect(trials: Sequence[Trial], limit: float) -> bool:
+def is_suspect(trials: Sequence[TrialValues], limit: float) -> bool:
     """B is nearer to the limit than to A."""
     return estimate(trials).log_ratio > math.log(limit) / 2
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.costs.records import Cost, Source, Unit
+from sdkdiff._check.costs.records import Cost, CostSource, Unit
 from sdkdiff._core.errors import suggest
 from sdkdiff._core.outcome import Failure
 from sdkdiff._toolchains.held import Held, HeldFailed
@@ -40,11 +40,11 @@ class MeasuringFailed(Exception):
 class Reading:
     value: float
     unit: Unit
-    source: Source
+    source: CostSource
 
 
 @dataclass
-class Process:
+class TimedProcess:
     """One of the three, and what it has given so far."""
 
     toolchain: Toolchain
@@ -62,23 +62,23 @@ class Process:
 
 def run_trial(
     runner: Runner, a: Toolchain, b: Toolchain, case: Case, costs: Collection[Cost], number: int, *, new_workers: bool
-) -> list[Process]:
+) -> list[TimedProcess]:
     """A, A again, and B. Later trials take turns at going first, and time more rounds. Raises MeasuringFailed."""
     sides, loaded = (a, a, b), {}
     with contextlib.ExitStack() as stack:
         for position in _ORDERS[number % len(_ORDERS)]:
             held = stack.enter_context(runner.hold(sides[position], case, new_worker=new_workers))
-            loaded[position] = Process(sides[position], held)
+            loaded[position] = TimedProcess(sides[position], held)
             _read(loaded[position])
         processes = [loaded[position] for position in range(len(sides))]
         if Cost.LATENCY in costs and (timed := [process for process in processes if process.warmed]):
             rounds = _time_rounds(timed, min(len(_ORDERS) * (number + 1), _MOST_ROUNDS))
             for process, seconds in zip(timed, _paired(rounds), strict=True):
-                process.readings[Cost.LATENCY] = Reading(seconds, Unit.SECONDS, Source.MEASURED)
+                process.readings[Cost.LATENCY] = Reading(seconds, Unit.SECONDS, CostSource.MEASURED)
     return processes
 
 
-def _read(process: Process) -> None:
+def _read(process: TimedProcess) -> None:
     toolchain, own = process.toolchain, process.call("own_figures")
     outcome, measured = process.held.outcome, {}
     if own["reported"]:
@@ -88,12 +88,16 @@ def _read(process: Process) -> None:
     else:
         process.warmed = process.call("warm_up")
         measured = {name: value for name, value in process.warmed.items() if name in _FIGURES}
-    sources = {Source.ESTIMATED: outcome.estimates, Source.MEASURED: measured, Source.REPORTED: own["reported"]}
+    sources = {
+        CostSource.ESTIMATED: outcome.estimates,
+        CostSource.MEASURED: measured,
+        CostSource.REPORTED: own["reported"],
+    }
     for source, figures in sources.items():
         process.readings.update(_readings(toolchain, source, figures))
 
 
-def _readings(toolchain: Toolchain, source: Source, figures: Mapping[str, Any]) -> dict[Cost, Reading]:
+def _readings(toolchain: Toolchain, source: CostSource, figures: Mapping[str, Any]) -> dict[Cost, Reading]:
     if unknown := sorted(set(figures) - set(_FIGURES)):
         raise MeasuringFailed(
             f"{toolchain.label} reported an unknown cost, {unknown[0]}. {suggest(unknown[0], _FIGURES)}"
@@ -101,7 +105,7 @@ def _readings(toolchain: Toolchain, source: Source, figures: Mapping[str, Any]) 
     readings = {}
     for name, (cost, unit) in _FIGURES.items():
         given = figures.get(name)
-        if given is None or (source is Source.ESTIMATED and not given):
+        if given is None or (source is CostSource.ESTIMATED and not given):
             continue
         values = given if isinstance(given, list) else [given]
         if not values or not all(type(value) in (int, float) and 0 < value < math.inf for value in values):
@@ -112,7 +116,7 @@ def _readings(toolchain: Toolchain, source: Source, figures: Mapping[str, Any]) 
     return readings
 
 
-def _time_rounds(processes: Sequence[Process], most: int) -> list[list[float]]:
+def _time_rounds(processes: Sequence[TimedProcess], most: int) -> list[list[float]]:
     """For each round, the seconds per inference of each process."""
     passes = min(process.warmed["passes"] for process in processes)
     pass_seconds = max(process.warmed["pass_seconds"] for process in processes)

@@ -66,7 +66,7 @@ def explain(
     from sdkdiff._toolchains.sweeps import variants_matching
 
     toolchains, case = toolchains_in(words), words[-1]
-    effort = diagnosis.Effort(most_runs=max_runs, extra_options=options_to_try(toolchains[-1], also_try or ()))
+    effort = diagnosis.SearchEffort(most_runs=max_runs, extra_options=options_to_try(toolchains[-1], also_try or ()))
     variants = variants_matching(toolchains, variant)
     name, settings, limits = case, checks.settings(time_limit), costs.limits()
     if limits and len(toolchains) == 1:

@@ -38,7 +38,7 @@ def check(
 ) -> None:
     """Run a few tiny cases to test a set-up. Exits with 2 if the set-up is at fault, and 1 if only the SDK is."""
     from sdkdiff._check.checker import Checker, Settings
-    from sdkdiff._diagnose.setup_check import Finding, Result, check_setup
+    from sdkdiff._diagnose.setup_check import SetupFinding, SetupResult, check_setup
     from sdkdiff._toolchains.toolchain import parse_toolchain
 
     toolchain = parse_toolchain(name)
@@ -47,7 +47,7 @@ def check(
             f"{toolchain.base} cannot run models that sdkdiff makes. Try it on a case of yours with matrix."
         )
     print(toolchain.label, flush=True)
-    findings: list[Finding] = []
+    findings: list[SetupFinding] = []
     with Checker(Settings(timeout, use_cache=False)) as checker:
         for finding in check_setup(checker, toolchain):
             print(f"  {finding.result:8}{finding.topic:17}{finding.what}".rstrip(), flush=True)
@@ -55,13 +55,13 @@ def check(
                 print(f"{'':27}{finding.remedy}")
             findings.append(finding)
     results = [finding.result for finding in findings]
-    if Result.SETUP in results:
+    if SetupResult.SETUP in results:
         print("The set-up is at fault. Mend it before you trust a result.")
         raise Exit(2)
-    if Result.SDK in results:
+    if SetupResult.SDK in results:
         print("The set-up works, and the SDK has a fault.")
         raise Exit(1)
-    if Result.OK not in results[1:]:
+    if SetupResult.OK not in results[1:]:
         print("It refused every case, so nothing is known about the set-up.")
         raise Exit(2)
     print("The set-up works.")
