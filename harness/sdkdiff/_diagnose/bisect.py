@@ -1,25 +1,120 @@
-"""Which release of an SDK broke a case, and which fixed it."""
+"""Which release of an SDK broke a case or made it dearer, and which fixed it. Some releases cannot be judged."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.costs.records import Standing
 from sdkdiff._check.observation import Observation, looked_into, observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.signature import Signature
 from sdkdiff._core.errors import SetupError, UsageError
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose.explanation import NothingFails
-from sdkdiff._diagnose.timeline import Mark, Release, Timeline, search
 from sdkdiff._toolchains.catalogue import parse_version
 from sdkdiff._toolchains.sweeps import Variant
 from sdkdiff._toolchains.toolchain import Toolchain
 
 BISECT_FORMAT = 1
 _FIXES_THE_RELEASE = ("python", "image")
+
+OnRelease = Callable[[int, str], None]
+"""Takes the runs so far, and the version that is next."""
+
+
+class Mark(StrEnum):
+    GOOD = "good"
+    BAD = "bad"
+    SKIPPED = "skipped"
+    """It could not be installed, lacks an option, refuses the case, or fails in another way."""
+
+
+_MARKS_OF_COSTS = {Standing.WITHIN: Mark.GOOD, Standing.WORSE: Mark.BAD, Standing.UNRESOLVED: Mark.SKIPPED}
+
+
+@dataclass(frozen=True)
+class Release:
+    version: str
+    status: Status | None = None
+    """None if it was not run."""
+    reason: str = ""
+    mark: Mark | None = None
+    """Whether it has the failure that is looked for."""
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Every release in the range, oldest first."""
+
+    releases: tuple[Release, ...]
+
+    @property
+    def first_bad(self) -> str | None:
+        return _first(Mark.BAD, self.releases)
+
+    @property
+    def last_good(self) -> str | None:
+        return _first(Mark.GOOD, self._before[::-1])
+
+    @property
+    def fixed_in(self) -> str | None:
+        return _first(Mark.GOOD, self.releases[len(self._before) :])
+
+    @property
+    def broken_in_one_of(self) -> list[str]:
+        """More than `first_bad` when the releases just before it had to be skipped."""
+        return self._skipped_before(self.first_bad) if self.last_good else []
+
+    @property
+    def fixed_in_one_of(self) -> list[str]:
+        return self._skipped_before(self.fixed_in)
+
+    @property
+    def _before(self) -> tuple[Release, ...]:
+        return tuple(itertools.takewhile(lambda release: release.mark is not Mark.BAD, self.releases))
+
+    def _skipped_before(self, version: str | None) -> list[str]:
+        stretch: list[str] = []
+        for release in self.releases:
+            if release.version == version:
+                return [*stretch, release.version]
+            stretch = [*stretch, release.version] if release.mark is Mark.SKIPPED else []
+        return []
+
+
+def _first(mark: Mark, releases: Sequence[Release]) -> str | None:
+    return next((release.version for release in releases if release.mark is mark), None)
+
+
+def search(versions: Sequence[str], run: Callable[[str], Release], *, scan: bool = False) -> Timeline:
+    """Halves the range if its ends differ. If they agree, or with `scan`, it runs every release."""
+    seen: dict[int, Release] = {}
+
+    def first_answer(positions: Sequence[int]) -> int | None:
+        for position in positions:
+            if position not in seen:
+                seen[position] = run(versions[position])
+            if seen[position].mark is not Mark.SKIPPED:
+                return position
+        return None
+
+    everything = range(len(versions))
+    low, high = first_answer(everything), first_answer(everything[::-1])
+    if scan or low is None or high is None or seen[low].mark is seen[high].mark:
+        seen = {position: seen.get(position) or run(versions[position]) for position in everything}
+    else:
+        while middle := first_answer(_from_the_middle(low, high)):
+            low, high = (middle, high) if seen[middle].mark is seen[low].mark else (low, middle)
+    return Timeline(tuple(seen.get(position) or Release(versions[position]) for position in everything))
+
+
+def _from_the_middle(low: int, high: int) -> list[int]:
+    return sorted(range(low + 1, high), key=lambda position: abs(2 * position - low - high))
 
 
 @dataclass(frozen=True)
@@ -71,7 +166,7 @@ def bisect(
     case: Case,
     *,
     scan: bool = False,
-    on_run: Callable[[int, str], None] | None = None,
+    on_run: OnRelease = lambda runs, version: None,
 ) -> Bisection:
     """Searches the first variant that regressed from A to B, else the first in which any release fails.
 
@@ -81,8 +176,7 @@ def bisect(
     testers: list[_Tester] = []
 
     def count(version: str) -> None:
-        if on_run:
-            on_run(sum(tester.runs for tester in testers), version)
+        on_run(sum(tester.runs for tester in testers), version)
 
     for variant in variants:
         testers.append(_Tester(checker, variant, case, count))
@@ -95,14 +189,47 @@ def bisect(
     raise NothingFails(_nothing_fails(variants[0].sides[1], case, timeline))
 
 
+def bisect_cost(oracle: Oracle, *, scan: bool = False, on_run: OnRelease = lambda runs, version: None) -> Bisection:
+    """Each release is measured side by side with A, so small rises add up."""
+    a, b = oracle.variant.sides
+
+    def marked(version: str, toolchain: Toolchain) -> Release:
+        if toolchain.name == a.name:
+            return Release(version, Status.PASS, mark=Mark.GOOD)
+        found = oracle.seen.costs if toolchain.name == b.name else oracle.measure(b=toolchain)
+        figure = found.figure(oracle.dearer.cost)
+        if figure is None or found.failure:
+            return Release(version, Status.BROKEN, found.failure or found.notes[-1], Mark.SKIPPED)
+        return Release(version, Status.PASS, figure.text, _MARKS_OF_COSTS[figure.standing])
+
+    def run(version: str) -> Release:
+        on_run(oracle.runs, version)
+        return _release(oracle.variant, version, marked)
+
+    timeline = search(versions_between(a, b), run, scan=scan)
+    return Bisection(oracle.case.name, oracle.variant, timeline, oracle.runs)
+
+
+def _release(variant: Variant, version: str, marked: Callable[[str, Toolchain], Release]) -> Release:
+    try:
+        return marked(version, toolchain_at(variant, version))
+    except UsageError as error:  # It cannot be installed, or lacks an option.
+        return Release(version, Status.BROKEN, str(error), Mark.SKIPPED)
+
+
 def _nothing_fails(b: Toolchain, case: Case, timeline: Timeline) -> str:
     releases = timeline.releases
-    span = f"{b.profile.name}{' (emulated)' * b.emulated} from {releases[0].version} to {releases[-1].version}"
-    skipped = [release for release in releases if release.skipped]
+    span = f"{sdk_label(b)} from {releases[0].version} to {releases[-1].version}"
+    skipped = [release for release in releases if release.mark is Mark.SKIPPED]
     if len(skipped) == len(releases):
         return f"no release of {span} can run {case.name}: {skipped[-1].reason}"
     but = f" ({len(skipped)} of {len(releases)} were skipped: {skipped[-1].reason})" if skipped else ""
     return f"no release of {span} fails {case.name}{but}, so there is nothing to bisect."
+
+
+def sdk_label(toolchain: Toolchain) -> str:
+    """Without a release."""
+    return f"{toolchain.profile.name} (emulated)" if toolchain.emulated else toolchain.profile.name
 
 
 def toolchain_at(variant: Variant, version: str) -> Toolchain:
@@ -131,18 +258,15 @@ class _Tester:
         self._seen: dict[str, Release] = {}
 
     def regressed(self) -> bool:
-        return self.run(self._b).bad and self._oracle is not None and self._oracle.seen.regressed
+        return self.run(self._b).mark is Mark.BAD and self._oracle is not None and self._oracle.seen.regressed
 
     def fails_at_an_end(self) -> bool:
-        return self.run(self._b).bad or self.run(self._a).bad
+        return any(self.run(end).mark is Mark.BAD for end in (self._b, self._a))
 
     def run(self, version: str) -> Release:
         if version not in self._seen:
             self._on_run(version)
-            try:
-                self._seen[version] = self._marked(version, toolchain_at(self.variant, version))
-            except (SetupError, UsageError) as error:
-                self._seen[version] = Release(version, Status.BROKEN, str(error), Mark.SKIPPED)
+            self._seen[version] = _release(self.variant, version, self._marked)
         return self._seen[version]
 
     def _marked(self, version: str, toolchain: Toolchain) -> Release:
@@ -156,8 +280,8 @@ class _Tester:
             self._count(version, answer.b)
         if answer.shows or answer.gone or self._fails_as_a_does(answer):
             return Release(version, answer.b.status, answer.reason, Mark.BAD if answer.shows else Mark.GOOD)
-        reason = f"fails in another way: {answer.b.status}: " * answer.b.status.faulty + answer.reason
-        return Release(version, answer.b.status, reason, Mark.SKIPPED)
+        way = f"fails in another way: {answer.b.status}: " if answer.b.status.faulty else ""
+        return Release(version, answer.b.status, way + answer.reason, Mark.SKIPPED)
 
     def _before_any_failure(self, version: str, toolchain: Toolchain) -> Release:
         try:
@@ -180,4 +304,5 @@ class _Tester:
         return answer.has(Signature.of(self._case, failure.a))
 
     def _count(self, version: str, checked: Checked) -> None:
-        self.runs += checked.runs * (version != self._a or version == self._b)
+        if version != self._a or version == self._b:
+            self.runs += checked.runs

@@ -1,70 +1,55 @@
 """Why a case fails on B, or differs from A: the nodes, the pattern, whose fault it is, and the smallest workaround."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from sdkdiff._cases.case import Case
-from sdkdiff._check.checker import Checker
-from sdkdiff._check.observation import looked_into, observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.prober import Probe, Prober
 from sdkdiff._check.root_cause import lost_to_rounding
 from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.status import Change, Status, Worse
 from sdkdiff._diagnose import causes
-from sdkdiff._diagnose.blame import blame_without_a_fault, layers_to_widen, noisiest_first
 from sdkdiff._diagnose.board import examine
-from sdkdiff._diagnose.drift import trace_drift
-from sdkdiff._diagnose.explanation import Blame, Explanation, NamedFault, NothingFails
+from sdkdiff._diagnose.drift import locate_moves, trace_drift
+from sdkdiff._diagnose.explanation import Blame, Explanation, Fault, Location, NamedFault, NothingFails
 from sdkdiff._diagnose.locate import locate
-from sdkdiff._diagnose.location import Fault, Location
-from sdkdiff._diagnose.offload import locate_moves
 from sdkdiff._diagnose.option_search import Leads, best_workaround, search_options
 from sdkdiff._diagnose.patterns import Pattern, pattern_of
-from sdkdiff._diagnose.progress import Progress
-from sdkdiff._diagnose.trials import FailingSubgraph, Trial, Trials
+from sdkdiff._diagnose.trials import FailingSubgraph, OptionTrials, Trial
 from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._toolchains.recorded import is_recorded
-from sdkdiff._toolchains.toolchain import Toolchain
 
-__all__ = ["QUICK", "Effort", "Explanation", "NothingFails", "explain", "explain_failure"]
-
-DEFAULT_MOST_RUNS = 60
 _FUSED_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Effort:
-    confirm: bool = True
-    """Let `explain` repeat a failure first, so that no search follows one that comes and goes."""
+class SearchEffort:
     workarounds: bool = True
     """Look for a workaround. Without it, `cause` names operators and never an optimiser pass or a fact."""
     table: bool = True
     """Also try the options that cannot beat a workaround already found, and try each on A."""
-    most_runs: int = DEFAULT_MOST_RUNS
+    most_runs: int = 60
     """For finding the nodes."""
     extra_options: Mapping[str, Sequence[OptionValue]] = field(default_factory=dict)
     """Values to try besides those that the profile suggests."""
 
 
-QUICK = Effort(confirm=False, table=False)
-"""For a failure that is already confirmed. It finds the same nodes, cause and workaround."""
+QUICK = SearchEffort(table=False)
+"""It finds the same nodes, cause and workaround, with fewer runs."""
 
 
-def explain(
-    checker: Checker, a: Toolchain | None, b: Toolchain, case: Case, effort: Effort | None = None
+def explain_failure(
+    oracle: Oracle, effort: SearchEffort | None = None, on_finding: Callable[[str], None] = lambda sentence: None
 ) -> Explanation:
     """Raises NothingFails if B passes and is no different from A, and CaseError if the case cannot be judged."""
-    effort = effort or Effort()
-    seen = looked_into(checker, observe(checker, a, b, case, confirm=effort.confirm))
-    return explain_failure(Oracle(checker, seen), effort)
-
-
-def explain_failure(oracle: Oracle, effort: Effort | None = None, progress: Progress | None = None) -> Explanation:
-    """As `explain`, for a case that has been run."""
-    return _Inquiry(oracle, effort or Effort(), progress or Progress()).run()
+    progress, stage = oracle.progress, oracle.progress.stage
+    progress.on_finding = on_finding
+    try:
+        return _Inquiry(oracle, effort or SearchEffort()).run()
+    finally:
+        progress.stage = stage  # The search for a repair explains on its way.
 
 
 class _Inquiry:
@@ -73,8 +58,8 @@ class _Inquiry:
     The order matters: the nodes say which options are worth trying, and what gets round a failure says what caused it.
     """
 
-    def __init__(self, oracle: Oracle, effort: Effort, progress: Progress) -> None:
-        self._oracle, self._effort, self._progress = oracle, effort, progress
+    def __init__(self, oracle: Oracle, effort: SearchEffort) -> None:
+        self._oracle, self._effort, self._progress = oracle, effort, oracle.progress
         self._case, self._b = oracle.case, oracle.b
         self._prober = Prober(oracle, effort.most_runs)
 
@@ -83,7 +68,8 @@ class _Inquiry:
         if is_recorded(self._b):
             judged, dumped = examine(oracle, self._prober)
             if judged is not oracle.failure.b:
-                self._oracle = oracle = Oracle(oracle.checker, dataclasses.replace(oracle.seen, b=judged), oracle.runs)
+                seen = dataclasses.replace(oracle.seen, b=judged)
+                self._oracle = oracle = Oracle(oracle.checker, seen, oracle.progress)
                 self._prober = Prober(oracle)
         failure, failed = oracle.failure, oracle.failure.b
         if failed.verdict.model_at_fault:
@@ -106,10 +92,10 @@ class _Inquiry:
         moves = locate_moves(self._prober, lost_only=False)
         location = moves
         if difference and difference.outputs == "changed":
-            location = trace_drift(self._oracle, self._progress)
-            note = f"B runs {len(moves.faults)} of the nodes on another core than A does."
-            location = dataclasses.replace(location, notes=(*location.notes, *[note] * bool(moves.faults)))
-        faults, start = self._named(location), Trials(self._oracle, None, self._progress).start
+            location = trace_drift(self._oracle)
+            if moves.faults:
+                location = location.noted(f"B runs {len(moves.faults)} of the nodes on another core than A does.")
+        faults, start = self._named(location), OptionTrials(self._oracle, None).start
         cause = causes.cause(Blame.NONE, (), start, None, faults, (), None)
         return self._explanation(Blame.NONE, cause, causes.pattern(faults, (), None, self._pattern_of_whole), location)
 
@@ -125,12 +111,12 @@ class _Inquiry:
         location = Location(
             (Fault(positions, Pattern("noise", cause.evidence)),), notes=(f"To mend it, {cause.remedy}.",)
         )
-        runs = Trials(oracle, None, self._progress)
+        runs = OptionTrials(oracle, None)
         trials = self._trials(runs, location, at_fault=False)
         found = self._explanation(Blame.PRECISION, cause.kind, cause.evidence, location)
         return self._with_trials(found, runs, trials)
 
-    def _with_trials(self, found: Explanation, runs: Trials, trials: Sequence[Trial]) -> Explanation:
+    def _with_trials(self, found: Explanation, runs: OptionTrials, trials: Sequence[Trial]) -> Explanation:
         self._progress.stage = "trying the same options on A"
         with_a = tuple(self._oracle.cores.map(partial(self._with_status_a, runs), trials))
         return dataclasses.replace(found, best_trial=best_workaround(trials), trials=with_a)
@@ -142,19 +128,23 @@ class _Inquiry:
         faults = self._named(location)
         # Only a run that is seen to be within its rounding clears the SDK.
         at_fault = bool(faults or failure.worse or failure.nodes or not whole.status.passing)
-        runs = Trials(oracle, self._failing_subgraph(location, whole), self._progress)
+        runs = OptionTrials(oracle, self._failing_subgraph(location, whole))
         trials = self._trials(runs, location, at_fault)
         best = best_workaround(trials)
         facts = causes.facts_removed(trials, best, location) if at_fault else ()
         blame, notes = (
-            (Blame.SDK, ()) if at_fault else blame_without_a_fault(oracle, trials, may_run=self._effort.workarounds)
+            (Blame.SDK, ())
+            if at_fault
+            else causes.blame_without_a_fault(oracle, trials, may_run=self._effort.workarounds)
         )
-        widen, advice = layers_to_widen(location.layers, trials[0], best) if blame is Blame.PRECISION else ((), ())
+        widen, advice = (
+            causes.layers_to_widen(location.layers, trials[0], best) if blame is Blame.PRECISION else ((), ())
+        )
         found = self._explanation(
             blame,
             causes.cause(blame, failure.worse, trials[0], best, faults, facts, location.border),
             causes.pattern(faults, facts, location.border, self._pattern_of_whole),
-            dataclasses.replace(location, notes=(*location.notes, *notes, *advice)),
+            location.noted(*notes, *advice),
         )
         return self._with_trials(dataclasses.replace(found, facts=facts, widen=widen), runs, trials)
 
@@ -168,7 +158,7 @@ class _Inquiry:
         if location.faults or not (worse or location.fused_away) or not self._oracle.control:
             return location
         # No node is wrong by itself, so the best lead is where the two real sessions part.
-        drift = trace_drift(self._oracle, self._progress)
+        drift = trace_drift(self._oracle)
         return dataclasses.replace(drift, layers=location.layers, fused_away=location.fused_away)
 
     def _locate_values(self, whole: Probe) -> Location:
@@ -176,21 +166,21 @@ class _Inquiry:
         if samples := self._oracle.few_samples:
             prober = Prober(self._oracle, self._effort.most_runs, samples)
             # That the model fails on these samples alone has not been seen, so nothing may be inferred from it.
-            location = locate(prober, Probe(Status.INCONCLUSIVE) if whole.fails else whole, self._progress)
+            location = locate(prober, Probe(Status.INCONCLUSIVE) if whole.fails else whole)
             if location.faults or not whole.fails:
                 self._prober = prober
                 note = f"The layers were run on {len(samples)} of the samples. A fault on others alone would be missed."
-                return dataclasses.replace(location, notes=(*location.notes, note))
-        return locate(self._prober, whole, self._progress)
+                return location.noted(note)
+        return locate(self._prober, whole)
 
-    def _trials(self, trials: Trials, location: Location, at_fault: bool) -> list[Trial]:
+    def _trials(self, trials: OptionTrials, location: Location, at_fault: bool) -> list[Trial]:
         if not self._effort.workarounds or is_recorded(self._b):
             return [trials.start]
         faults = () if self._oracle.failure.worse == (Worse.OFFLOAD,) else self._named(location)
         leads = Leads(
             nodes=[node for fault in faults for node in fault.nodes],
             operators=[operator for fault in faults for operator in fault.operators],
-            noisiest_tensors=() if at_fault else [layer.tensor for layer in noisiest_first(location.layers)],
+            noisiest_tensors=() if at_fault else [layer.tensor for layer in causes.noisiest_first(location.layers)],
             extra_options=self._effort.extra_options,
         )
         return search_options(trials, leads, try_all=self._effort.table)
@@ -205,7 +195,7 @@ class _Inquiry:
         groups = groups[:1] if failure.worse else groups  # Only a model of one layer is held to the limit for one.
         return FailingSubgraph(prober.oracle, prober.settled(prober.subgraphs.apart(groups)), whole.fails)
 
-    def _with_status_a(self, runs: Trials, trial: Trial) -> Trial:
+    def _with_status_a(self, runs: OptionTrials, trial: Trial) -> Trial:
         a = self._oracle.failure.a
         if not (a and trial.changes):
             return dataclasses.replace(trial, status_a=a.status if a else None)
@@ -238,8 +228,7 @@ class _Inquiry:
     def _explanation(self, blame: Blame, cause: str, pattern: str, location: Location) -> Explanation:
         oracle, seen, notes = self._oracle, self._oracle.seen, list(location.notes)
         if fused := [self._case.model.index.labels[node] for node in location.fused_away]:
-            more = f" and {len(fused) - _FUSED_NAMED} more" * (len(fused) > _FUSED_NAMED)
-            notes.append(f"Wrong only when cut out, as B fuses them away: {', '.join(fused[:_FUSED_NAMED])}{more}.")
+            notes.append(f"Wrong only when cut out, as B fuses them away: {causes.first_few(fused, _FUSED_NAMED)}.")
         if oracle.a_is_reference:
             notes.append("Nothing else can vouch for B, so A served as the reference. Stored outputs would settle it.")
         return Explanation(

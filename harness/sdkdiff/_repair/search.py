@@ -12,7 +12,8 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.oracle import Answer, Oracle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.explain import Effort, Explanation, explain_failure
+from sdkdiff._diagnose.explain import SearchEffort, explain_failure
+from sdkdiff._diagnose.explanation import Explanation
 from sdkdiff._repair.candidates import Candidate, Group, candidates
 from sdkdiff._repair.extents import Rewritten, extents
 from sdkdiff._repair.graph import Graph
@@ -114,8 +115,7 @@ class _Search:
     def _what_is_left(self, answer: Answer) -> tuple[Oracle, _Suspects] | None:
         if answer.b.status.passing and not answer.regressed:
             return None  # It is lost or off the accelerator. More rewrites would only add nodes until that was hidden.
-        oracle = Oracle(self._oracle.checker, answer)
-        oracle.counter = self._oracle.counter
+        oracle = Oracle(self._oracle.checker, answer, self._oracle.progress)
         return (oracle, self._locate(oracle)) if can_be_repaired(oracle) and self._may_run() else None
 
     def _may_run(self) -> bool:
@@ -127,7 +127,7 @@ class _Search:
         for runs in budgets if len(oracle.case.model.index.live_nodes) > 1 else ():
             limit = min(oracle.runs + runs, self._most_runs)
             try:
-                found = explain_failure(oracle, Effort(workarounds=False, table=False, most_runs=limit))
+                found = explain_failure(oracle, SearchEffort(workarounds=False, table=False, most_runs=limit))
             except UsageError:
                 break  # A rewritten model can fail in a way that cannot be searched.
             if found.faults or oracle.runs < limit:

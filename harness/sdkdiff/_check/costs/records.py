@@ -11,7 +11,7 @@ class Cost(StrEnum):
     SIZE = "size"
 
 
-class Source(StrEnum):
+class CostSource(StrEnum):
     MEASURED = "measured"
     """By sdkdiff, on this machine."""
     REPORTED = "reported"
@@ -50,7 +50,7 @@ class Figure:
     a: float
     b: float
     unit: Unit
-    source: Source
+    source: CostSource
     standing: Standing
     limit: float | None
     """The ratio that B was allowed. None if any is."""
@@ -64,10 +64,14 @@ class Figure:
 
     @property
     def text(self) -> str:
-        origin = {Source.MEASURED: "", Source.REPORTED: " as reported", Source.ESTIMATED: " by the compiler's estimate"}
+        origin = {
+            CostSource.MEASURED: "",
+            CostSource.REPORTED: " as reported",
+            CostSource.ESTIMATED: " by the compiler's estimate",
+        }
         said = f"{self.cost}{origin[self.source]} {self.unit.text(self.a)} -> {self.unit.text(self.b)}"
-        doubt = f", unresolved: A differs from itself by {self.noise:.0%}" * (self.standing is Standing.UNRESOLVED)
-        return f"{said} ({self.ratio:.2f}x{doubt})"
+        doubt = f", unresolved: A differs from itself by {self.noise:.0%}"
+        return f"{said} ({self.ratio:.2f}x{doubt if self.standing is Standing.UNRESOLVED else ''})"
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,10 @@ class CostComparison:
         return figure.ratio if (figure := self.figure(cost)) else None
 
     @property
+    def trials(self) -> int:
+        return max((figure.trials for figure in self.figures), default=1)
+
+    @property
     def worse(self) -> tuple[Cost, ...]:
         return tuple(figure.cost for figure in self.figures if figure.standing is Standing.WORSE)
 
@@ -96,4 +104,4 @@ class CostComparison:
     def reason(self) -> str:
         """Empty if every cost is within its limit."""
         beyond = [figure.text for figure in self.figures if figure.standing is not Standing.WITHIN]
-        return "; ".join(beyond + [self.failure] * bool(self.failure))
+        return "; ".join(filter(None, [*beyond, self.failure]))
