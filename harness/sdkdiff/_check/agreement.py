@@ -78,7 +78,7 @@ def _is_close(old: Array, new: Array, rounding: float) -> bool:
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     # A sum that happens to cancel is no more accurate than its terms, which are some times the typical result.
     typical = 4 * float(np.median(sizes)) if sizes.size else 0.0
-    return all(np.isclose(*block, rounding, rounding * typical, equal_nan=True).all() for block in blocks([new], [old]))
+    return all(np.allclose(b, a, rounding, rounding * typical, equal_nan=True) for a, b in blocks([old], [new]))
 
 
 def most_different(pairs: Iterable[tuple[Outcome, Outcome]]) -> int:

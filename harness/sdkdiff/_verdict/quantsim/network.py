@@ -111,6 +111,7 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # It frees each tensor soonest.
         options.enable_mem_pattern = False  # With it, the second run takes room beside that of the first.
         if any(map(weights.span_of, model.graph.initializer)):
             options.add_session_config_entry("session.model_external_initializers_file_folder_path", weights.ROOT)
