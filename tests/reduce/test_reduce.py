@@ -9,8 +9,8 @@ from sdkdiff._cases.case import Case
 from sdkdiff._cases.discover import load_case
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.status import Status
+from sdkdiff._graph.edit import all_nodes
 from sdkdiff._graph.model import Model
-from sdkdiff._reduce.operands import all_nodes
 from sdkdiff._reduce.reduce import NothingToReduce, reduce_case
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import case_of, check, model_from_text, normal

@@ -13,7 +13,7 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import Numerics, Precision
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from sdkdiff._verdict.quantsim.builder import Builder
+from sdkdiff._verdict.quantsim.builder import NoiseBuilder
 from tests.helpers import case_of, model_from_text, normal
 from tests.verdict.judging import conv_case, judged, on_grid, outcome_of
 
@@ -87,7 +87,7 @@ def test_rounding_to_short_floats_in_arithmetic_is_exact():
     near = [np.nextafter(powers, 0), powers, powers * np.float32(1.06), np.float32([0, 447, 500, 3e38, np.inf])]
     x = np.concatenate([*near, normal(4000) * np.resize(powers, 4000)])
     x = np.concatenate([x, -x])
-    build = Builder()
+    build = NoiseBuilder()
     names = [build.to_bfloat16("x"), build.to_float8("x", build.number(1))]
     ports = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in ("x", *names)]
     graph = onnx.helper.make_graph(build.nodes, "short", ports[:1], ports[1:])

@@ -13,8 +13,8 @@ from sdkdiff._bundle.script import SCRIPT_FILE, Script
 from sdkdiff._bundle.shipped_driver import ARTEFACT_FOLDER, DRIVER_FOLDER, PREPARED_MODEL
 from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._core.status import Status, Worse
+from sdkdiff._graph.edit import keep_only
 from sdkdiff._graph.model import Model
-from sdkdiff._reduce.draft import keep_only
 from sdkdiff._report.formats import ACCURACY_HEADINGS, TextTable, accuracy_cells, counted, shorten
 from sdkdiff._report.markdown import code_block, escape, table
 

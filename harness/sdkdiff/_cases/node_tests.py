@@ -16,6 +16,7 @@ from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest, file_digest
 from sdkdiff._core.progress import activity
 from sdkdiff._graph import opsets
+from sdkdiff._graph.edit import all_nodes
 from sdkdiff._graph.model import Model
 from sdkdiff._worker import values
 
@@ -127,5 +128,5 @@ def _value(value: Any) -> Any:
 def _is_random(proto: onnx.ModelProto) -> bool:
     return any(
         node.op_type.startswith(_RANDOM_OPS) or (node.op_type == "Dropout" and len(node.input) > _DROPOUT_TRAINING_MODE)
-        for node in opsets.all_nodes(proto.graph)
+        for node in all_nodes(proto.graph)
     )

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._emulator.host import Host, is_plain
 from sdkdiff._graph.cpu_form import cpu_form
+from sdkdiff._graph.edit import attribute, is_standard
 from sdkdiff._graph.index import node_label, tensors_read
 from sdkdiff._graph.model import Model
 
-STANDARD_DOMAINS = ("", "ai.onnx")
 _QUANTISING_OPS = ("QuantizeLinear", "DequantizeLinear")
 
 
@@ -26,7 +26,7 @@ class Node:
         self.proto = proto
         self.position = position
         self.label = node_label(proto)
-        standard = proto.domain in STANDARD_DOMAINS or proto.op_type in _QUANTISING_OPS
+        standard = is_standard(proto) or proto.op_type in _QUANTISING_OPS
         self.op = proto.op_type if standard else f"{proto.domain}.{proto.op_type}"
         self.inputs = list(proto.input)
         self.outputs = [name for name in proto.output if name]
@@ -34,8 +34,7 @@ class Node:
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
-        values = {attribute.name: helper.get_attribute_value(attribute) for attribute in self.proto.attribute}
-        return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+        return {item.name: attribute(self.proto, item.name) for item in self.proto.attribute}
 
     def input(self, position: int) -> str:
         """Empty if it is left out."""
@@ -88,10 +87,10 @@ class Graph:
     def variables(self, node: Node) -> list[str]:
         return [name for name in node.inputs if name and name not in self.constants]
 
-    def argument(self, node: Node, position: int, attribute: str, default: Any = None) -> Any:
+    def argument(self, node: Node, position: int, key: str, default: Any = None) -> Any:
         """A parameter that is an attribute in old opsets and a constant input in new ones."""
         name = node.input(position)
-        return self.constants[name] if name else node.attributes.get(attribute, default)
+        return self.constants[name] if name else node.attributes.get(key, default)
 
     def freeze(self, values: Mapping[str, Array]) -> None:
         """Treat these tensors as constants from now on, and drop the nodes that served only to compute them."""

@@ -8,34 +8,24 @@ from onnx import helper
 from sdkdiff._cases.case import Case
 from sdkdiff._fuzz.draft import SAMPLES, Draft
 from sdkdiff._fuzz.tensor import Tensor
+from sdkdiff._graph.edit import make_model, remove_unused
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.model import Model
 
 
 def assemble(d: Draft, last: Tensor, name: str) -> Case:
     outputs = _outputs(d, last)
-    graph = onnx.GraphProto(name="fuzz", node=d.nodes)
-    index = GraphIndex(graph)
-    live = index.ancestors(tensor.name for tensor in outputs)
-    read = {name for position in live for name in index.reads[position]}
+    model = make_model(d.opset, "fuzz", node=d.nodes, initializer=d.initializers)
+    remove_unused(model.graph, keep=[tensor.name for tensor in outputs])
+    read = GraphIndex(model.graph).consumers
     inputs = [(tensor, samples) for tensor, samples in d.inputs if tensor.name in read]
     # Squeeze without axes has no rank unless every size is known.
     symbolic = d.chance(0.3) and not any(map(_squeezes_all, d.nodes))
     declared = not symbolic and d.chance(0.7)
-    model = make_model(d.opset)
-    model.graph.node.extend(d.nodes[position] for position in live)
-    model.graph.initializer.extend(tensor for tensor in d.initializers if tensor.name in read)
     model.graph.input.extend(_declare(x, _symbolic_shape(d, x) if symbolic else x.shape) for x, _ in inputs)
     model.graph.output.extend(_declare(y, y.shape if declared and not y.final else [None] * y.rank) for y in outputs)
     samples = tuple({x.name: stacked[number, ...] for x, stacked in inputs} for number in range(SAMPLES))
     return Case(name, Model.from_proto(model), samples)
-
-
-def make_model(opset: int) -> onnx.ModelProto:
-    """An empty model of the oldest IR version that the opset allows, so that only the opset limits who loads it."""
-    imports = [helper.make_opsetid("", opset)]
-    ir_version = helper.find_min_ir_version_for(imports)
-    return onnx.ModelProto(ir_version=ir_version, opset_import=imports, graph=onnx.GraphProto(name="fuzz"))
 
 
 def _outputs(d: Draft, last: Tensor) -> list[Tensor]:

@@ -13,9 +13,9 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import CaseError
-from sdkdiff._fuzz.assemble import make_model
 from sdkdiff._fuzz.trial import Suspect, confirm
 from sdkdiff._graph.cut import describe
+from sdkdiff._graph.edit import make_model
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.model import Model
 from sdkdiff._reduce.operands import QUANTISERS
@@ -53,19 +53,14 @@ def _rows(index: GraphIndex) -> Iterator[tuple[str, str]]:
 def _between_stand_ins(subgraphs: Subgraphs, source: str, result: str) -> Case:
     """Neg stands in, as it is exact and no optimiser drops it."""
     case, index = subgraphs.case, subgraphs.case.model.index
-    positions = index.ancestors([result], stop_at=[source])
-    read = {name for position in positions for name in index.reads[position]} - {source}
     before, after = STAND_INS
-    model = make_model(case.model.opset)
-    graph = model.graph
-    graph.node.append(helper.make_node("Neg", ["x"], [source], before))
-    graph.node.extend(index.nodes[position] for position in positions)
-    graph.initializer.extend(tensor for name, tensor in index.initializers.items() if name in read)
-    graph.input.append(describe("x", subgraphs.values(source)))
-    if graph.node[-1].op_type == "QuantizeLinear":
-        graph.output.append(describe(result, subgraphs.values(result)))
-    else:
-        graph.node.append(helper.make_node("Neg", [result], ["y"], after))
-        graph.output.append(describe("y", subgraphs.values(result)))
+    row = [index.nodes[position] for position in index.ancestors([result], stop_at=[source])]
+    read = {name for node in row for name in node.input} - {source}
+    nodes = [helper.make_node("Neg", ["x"], [source], before), *row]
+    if row[-1].op_type != "QuantizeLinear":
+        nodes.append(helper.make_node("Neg", [result], ["y"], after))
+    x, y = describe("x", subgraphs.values(source)), describe(nodes[-1].output[0], subgraphs.values(result))
+    constants = [tensor for name, tensor in index.initializers.items() if name in read]
+    model = make_model(case.model.opset, "fuzz", node=nodes, initializer=constants, input=[x], output=[y])
     samples = tuple({"x": np.asarray(-array)} for array in subgraphs.values(source))
     return Case(case.name, Model.from_proto(model), samples)

@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._fuzz.steering import Coverage
 from sdkdiff._fuzz.tensor import BOOL, F32, I64, DType, Shape, Tensor
+from sdkdiff._graph.builder import NodeBuilder
 
 T = TypeVar("T", bound=Hashable)
 Operand = Tensor | Array | None
@@ -57,8 +58,9 @@ def ints(values: Sequence[int] | int) -> Array:
     return np.array(values, I64)
 
 
-class Draft:
+class Draft(NodeBuilder):
     def __init__(self, style: Style, dice: random.Random, coverage: Coverage) -> None:
+        super().__init__()
         self.style = style
         self.opset = style.opset
         self.dice = dice
@@ -68,8 +70,6 @@ class Draft:
         self.previous_op = ""
         self.wanted_types: Sequence[DType] = ()
         """The types that the next operator takes."""
-        self.nodes: list[onnx.NodeProto] = []
-        self.initializers: list[onnx.TensorProto] = []
         self.inputs: list[tuple[Tensor, Array]] = []
         """Each with its samples, stacked."""
         self.trail: list[Tensor] = []
@@ -77,7 +77,6 @@ class Draft:
         self.side_outputs: list[Tensor] = []
         self.made: dict[str, Tensor] = {}
         self._coverage = coverage
-        self._names = 0
 
     def chance(self, probability: float) -> bool:
         return self.dice.random() < probability
@@ -114,7 +113,7 @@ class Draft:
             raise Unfit
         low, high = _representable(dtype, low, high)
         exact = self.style.exact_floats or dtype.kind != "f"
-        tensor = Tensor(self._name("x"), shape, dtype, low, high, exact)
+        tensor = Tensor(self.new_name("x"), shape, dtype, low, high, exact)
         self.inputs.append((tensor, self.values((SAMPLES, *shape), dtype, low, high)))
         return tensor
 
@@ -126,7 +125,7 @@ class Draft:
     def constant(self, array: Array) -> Tensor:
         low, high = (float(array.min()), float(array.max())) if array.size else (0.0, 0.0)
         exact = self.style.exact_floats or array.dtype.kind != "f"
-        return Tensor(self._store(array), array.shape, array.dtype, low, high, exact)
+        return Tensor(self.store(array), array.shape, array.dtype, low, high, exact)
 
     def emit(self, op: str, operands: Sequence[Operand], result: Tensor, **attributes: Any) -> Tensor:
         """Add a node whose output `result` describes. Operands and attributes that are None are left out."""
@@ -137,12 +136,11 @@ class Draft:
     ) -> list[Tensor]:
         if not all(0 < result.size <= MOST_ELEMENTS and result.rank <= 6 for result in results):
             raise Unfit
-        names = [self._operand_name(operand) for operand in operands]
-        while names and not names[-1]:
-            names.pop()
-        named = [dataclasses.replace(result, name=self._name("t"), step=None) for result in results]
+        given = (each.name if isinstance(each, Tensor) else each for each in operands)
+        inputs = self.names_of("" if each is None else each for each in given)
+        named = [dataclasses.replace(result, name=self.new_name("t"), step=None) for result in results]
         label = f"{op.lower()}_{named[0].name[1:]}"
-        self.nodes.append(helper.make_node(op, names, [result.name for result in named], label, **attributes))
+        self.append(op, inputs, [result.name for result in named], label, **attributes)
         self.made.update((result.name, result) for result in named)
         return named
 
@@ -164,22 +162,13 @@ class Draft:
     def _lists(self) -> tuple[list[Any], ...]:
         return self.nodes, self.initializers, self.inputs, self.trail, self.side_outputs
 
-    def _operand_name(self, operand: Operand) -> str:
-        if operand is None:
-            return ""
-        return operand.name if isinstance(operand, Tensor) else self._store(operand)
-
-    def _store(self, array: Array) -> str:
-        name = self._name("c")
+    def store(self, values: Array) -> str:
+        name = self.new_name("c")
         if self.style.constant_nodes:
-            self.nodes.append(helper.make_node("Constant", [], [name], name, value=numpy_helper.from_array(array)))
+            self.append("Constant", [], [name], name, value=numpy_helper.from_array(values))
         else:
-            self.initializers.append(numpy_helper.from_array(array, name))
+            self.initializers.append(numpy_helper.from_array(values, name))
         return name
-
-    def _name(self, prefix: str) -> str:
-        self._names += 1
-        return f"{prefix}{self._names}"
 
 
 def _representable(dtype: DType, low: float, high: float) -> tuple[float, float]:

@@ -5,10 +5,10 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import onnx
-from onnx import helper
 
 from sdkdiff._fuzz.operators import OPERATORS
 from sdkdiff._fuzz.tensor import Shape
+from sdkdiff._graph.edit import attribute, is_standard
 from sdkdiff._graph.model import Model
 
 _WIDEST_AXIS = 1024
@@ -48,8 +48,8 @@ def likeness_of(models: Iterable[Model]) -> Likeness:
             followers[name].update(row for row in map(_row_name, readers) if row in OPERATORS)
             if node.input and node.input[0] in known_shapes:
                 shapes[name].append(known_shapes[node.input[0]])
-            for attribute in node.attribute:
-                habits[name, attribute.name].extend(_plain_values(attribute))
+            for item in node.attribute:
+                habits[name, item.name].extend(_plain_values(node, item))
     return Likeness(
         operators=Counter({name: count for name, count in counts.items() if name in OPERATORS}),
         followers=dict(followers),
@@ -63,7 +63,7 @@ def likeness_of(models: Iterable[Model]) -> Likeness:
 
 
 def _row_name(node: onnx.NodeProto) -> str:
-    if node.domain not in ("", "ai.onnx"):
+    if not is_standard(node):
         return f"{node.domain}.{node.op_type}"
     return _COVERED_BY_IDIOMS.get(node.op_type, node.op_type)
 
@@ -78,10 +78,8 @@ def _shapes(model: Model) -> dict[str, Shape]:
     return {**shapes, **{tensor.name: tuple(tensor.dims) for tensor in graph.initializer}}
 
 
-def _plain_values(attribute: onnx.AttributeProto) -> list[Hashable]:
-    value = helper.get_attribute_value(attribute)
-    if isinstance(value, bytes):
-        return [value.decode(errors="replace")]
+def _plain_values(node: onnx.NodeProto, item: onnx.AttributeProto) -> list[Hashable]:
+    value = attribute(node, item.name)
     if isinstance(value, int | float):
         return [round(value, 6)]
-    return list(attribute.ints)
+    return [value] if isinstance(value, str) else list(item.ints)

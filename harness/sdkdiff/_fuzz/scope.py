@@ -10,9 +10,9 @@ from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import run_unjudged
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import Precision
-from sdkdiff._fuzz.assemble import make_model
 from sdkdiff._fuzz.generate import OLDEST_OPSET, Scope
 from sdkdiff._fuzz.like import Likeness
+from sdkdiff._graph.edit import make_model
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.toolchain import Toolchain
 
@@ -53,9 +53,8 @@ def _newest_that_runs(checker: Checker, toolchain: Toolchain, at_most: int) -> i
 
 
 def _probe(opset: int) -> Case:
-    model, shape = make_model(opset), (1, 2, 4, 4)
-    model.graph.node.append(helper.make_node("Relu", ["x"], ["y"], "relu"))
-    model.graph.input.append(helper.make_tensor_value_info("x", TensorProto.FLOAT, shape))
-    model.graph.output.append(helper.make_tensor_value_info("y", TensorProto.FLOAT, shape))
+    shape = (1, 2, 4, 4)
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name in "xy")
+    model = make_model(opset, "fuzz", node=[helper.make_node("Relu", ["x"], ["y"], "relu")], input=[x], output=[y])
     sample = {"x": np.linspace(-1, 1, 32, dtype=np.float32).reshape(shape)}
     return Case("probe", Model.from_proto(model), (sample, sample))

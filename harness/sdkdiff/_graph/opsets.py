@@ -2,12 +2,11 @@
 
 import functools
 import re
-from collections.abc import Iterator
 
 import onnx
 from onnx import defs, helper
 
-from sdkdiff._graph.index import subgraphs
+from sdkdiff._graph.edit import all_nodes
 
 _LOWEST = 13  # Below this, Softmax and others change their meaning and keep their signature.
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
@@ -15,13 +14,6 @@ _NEW_MEANING = frozenset({("Attention", 24), ("HammingWindow", 29), ("RoiAlign",
 """Versions that changed what an operator computes by default, which no signature shows."""
 _FLOORED_FLOAT_MOD = 28
 _DEFAULT_DOMAIN = ("", "ai.onnx")
-
-
-def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for inner in subgraphs(node):
-            yield from all_nodes(inner)
 
 
 def with_lowest_opset(proto: onnx.ModelProto) -> onnx.ModelProto:

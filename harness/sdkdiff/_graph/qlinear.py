@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import onnx
-from onnx import helper
 
+from sdkdiff._graph.builder import NodeBuilder
+from sdkdiff._graph.edit import STANDARD_DOMAINS, attribute, operand, replace_all
 from sdkdiff._graph.index import node_label
 from sdkdiff._graph.model import Model
 
@@ -24,9 +25,7 @@ def expanded(model: Model) -> Model:
         return model
     proto = model.copy()
     nodes = [new for node in proto.graph.node for new in (_Expansion(node).nodes if _can_expand(node) else [node])]
-    rewritten = onnx.GraphProto(node=nodes)
-    del proto.graph.node[:]
-    proto.graph.node.extend(rewritten.node)
+    replace_all(proto.graph.node, nodes)
     if all(entry.domain != _CONTRIB for entry in proto.opset_import):
         proto.opset_import.add(domain=_CONTRIB, version=1)
     return Model.from_proto(proto)
@@ -35,25 +34,18 @@ def expanded(model: Model) -> Model:
 def _can_expand(node: onnx.NodeProto) -> bool:
     return (
         node.op_type in _EXPANDED
-        and node.domain in ("", "ai.onnx", _CONTRIB)
-        and not any(attribute.name == "channels_last" and attribute.i for attribute in node.attribute)
+        and node.domain in (*STANDARD_DOMAINS, _CONTRIB)
+        and not attribute(node, "channels_last")
         # Without an output zero point, only the operator itself knows its output's type.
-        and (
-            node.op_type not in (*_BINARY, *_UNARY)
-            or all(_padded(node.input, 8 if node.op_type in _BINARY else 5)[-1:])
-        )
+        and (node.op_type not in (*_BINARY, *_UNARY) or bool(operand(node, 7 if node.op_type in _BINARY else 4)))
     )
 
 
-def _padded(names: Sequence[str], length: int) -> list[str]:
-    return [*names, *[""] * length][:length]
-
-
-class _Expansion:
+class _Expansion(NodeBuilder):
     def __init__(self, node: onnx.NodeProto) -> None:
-        self.nodes: list[onnx.NodeProto] = []
+        super().__init__(f"{node.output[0]}#", first=0)
         self._node = node
-        names = _padded(node.input, max(len(node.input), 9))
+        names = [operand(node, slot) for slot in range(max(len(node.input), 9))]
         if node.op_type == "MatMulInteger":
             self._main("MatMul", [self._centred(names[0], names[2]), self._centred(names[1], names[3])], [])
         elif node.op_type == "QLinearConcat":
@@ -70,39 +62,31 @@ class _Expansion:
             self._main(node.op_type.removeprefix("QLinear"), operands + bias, names[6:8])
 
     def _gemm(self, names: Sequence[str]) -> None:
-        attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in self._node.attribute}
-        operands = [
-            self._dequantised(names[:3]),
-            self._dequantised(names[3:6], axis=0 if attributes.get("transB") else 1),
-        ]
+        axis = 0 if attribute(self._node, "transB") else 1
+        operands = [self._dequantised(names[:3]), self._dequantised(names[3:6], axis=axis)]
         bias = [self._bias(names[6], names[1], names[4])] if names[6] else []
         # QGemm adds its bias to the integer sums, before alpha is applied.
-        self._main("Gemm", operands + bias, names[7:9] if names[7] else [], beta=attributes.get("alpha", 1.0))
+        self._main("Gemm", operands + bias, names[7:9] if names[7] else [], beta=attribute(self._node, "alpha", 1.0))
 
     def _main(self, op_type: str, inputs: Sequence[str], output_grid: Sequence[str], **attributes: Any) -> None:
-        result = self._add(op_type, *inputs, **attributes)
+        result = self.add(op_type, *inputs, **attributes)
         main = self.nodes[-1]
         main.name = node_label(self._node)
-        main.attribute.extend(attribute for attribute in self._node.attribute if attribute.name != "channels_last")
+        main.attribute.extend(item for item in self._node.attribute if item.name != "channels_last")
         if output_grid:
-            self._add("QuantizeLinear", result, self._float(output_grid[0]), output_grid[1], domain=_CONTRIB)
+            self.add("QuantizeLinear", result, self._float(output_grid[0]), output_grid[1], domain=_CONTRIB)
         self.nodes[-1].output[0] = self._node.output[0]
 
     def _dequantised(self, names: Sequence[str], axis: int = 1) -> str:
         # onnxruntime's own form takes an axis under any opset.
-        return self._add("DequantizeLinear", names[0], self._float(names[1]), names[2], domain=_CONTRIB, axis=axis)
+        return self.add("DequantizeLinear", names[0], self._float(names[1]), names[2], domain=_CONTRIB, axis=axis)
 
     def _bias(self, codes: str, input_scale: str, weight_scale: str) -> str:
-        return self._add("Mul", self._float(codes), self._add("Mul", input_scale, weight_scale))
+        return self.add("Mul", self._float(codes), self.add("Mul", input_scale, weight_scale))
 
     def _centred(self, codes: str, zero: str) -> str:
-        wide = self._add("Cast", codes, to=onnx.TensorProto.INT32)
-        return self._add("Sub", wide, self._add("Cast", zero, to=onnx.TensorProto.INT32)) if zero else wide
+        wide = self.add("Cast", codes, to=onnx.TensorProto.INT32)
+        return self.add("Sub", wide, self.add("Cast", zero, to=onnx.TensorProto.INT32)) if zero else wide
 
     def _float(self, name: str) -> str:
-        return self._add("Cast", name, to=onnx.TensorProto.FLOAT)
-
-    def _add(self, op_type: str, *inputs: str, **attributes: Any) -> str:
-        output = f"{self._node.output[0]}#{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op_type, inputs, [output], **attributes))
-        return output
+        return self.add("Cast", name, to=onnx.TensorProto.FLOAT)

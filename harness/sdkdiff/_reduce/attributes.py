@@ -8,9 +8,10 @@ import onnx
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array
+from sdkdiff._graph.edit import attribute, attribute_message, keep_only
 from sdkdiff._reduce.axes import CONVOLUTIONS, POOLS
-from sdkdiff._reduce.draft import Draft, keep_only
-from sdkdiff._reduce.operands import QUANTISERS, attribute, ints_attribute
+from sdkdiff._reduce.draft import Draft
+from sdkdiff._reduce.operands import QUANTISERS
 from sdkdiff._reduce.resizing import cropped
 from sdkdiff._reduce.search import Search
 
@@ -46,7 +47,7 @@ def _kernel_edits(case: Case, node: onnx.NodeProto) -> Iterator[_Edit]:
     if weights:
         kernel = list(case.model.index.initializers[weights].dims[2:])
     else:
-        kernel = ints_attribute(node, "kernel_shape", []) if node.op_type in POOLS else []
+        kernel = attribute(node, "kernel_shape", []) if node.op_type in POOLS else []
     widths = [width for width in (1, 2, 3, max(kernel, default=0) - 2) if width > 0]
     square = [[min(size, width) for size in kernel] for width in widths]
     flat = [[1 if axis == flattened else size for axis, size in enumerate(kernel)] for flattened in range(len(kernel))]
@@ -68,10 +69,10 @@ def _set_kernel(draft: Draft, node: onnx.NodeProto, weights: str, old: list[int]
     """The padding shrinks with the kernel, so that the output keeps its size where it can."""
     if weights:
         draft.edit(weights, functools.partial(cropped, sizes=dict(enumerate(new, 2))))
-    if declared := attribute(node, "kernel_shape"):
+    if declared := attribute_message(node, "kernel_shape"):
         declared.ints[:] = new
-    if pads := attribute(node, "pads"):
-        for axis, dilation in enumerate(ints_attribute(node, "dilations", [1] * len(new))):
+    if pads := attribute_message(node, "pads"):
+        for axis, dilation in enumerate(attribute(node, "dilations", [1] * len(new))):
             for _ in range((old[axis] - new[axis]) * dilation):
                 side = max((axis, axis + len(new)), key=lambda at: pads.ints[at])
                 pads.ints[side] = max(pads.ints[side] - 1, 0)
@@ -93,7 +94,7 @@ def _overrides(item: onnx.AttributeProto, default: onnx.AttributeProto) -> bool:
 
 
 def _neutralise(draft: Draft, node: onnx.NodeProto, name: str) -> None:
-    if item := attribute(node, name):
+    if item := attribute_message(node, name):
         item.ints[:] = [_NEUTRAL_ITEMS[name]] * len(item.ints)
 
 

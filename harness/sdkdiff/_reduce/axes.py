@@ -9,8 +9,9 @@ from collections.abc import Iterator, Mapping
 
 import onnx
 
+from sdkdiff._graph.edit import attribute
 from sdkdiff._graph.index import tensors_read
-from sdkdiff._reduce.operands import QUANTISERS, int_attribute, ints_attribute
+from sdkdiff._reduce.operands import QUANTISERS
 
 Axis = tuple[str, int]
 """A tensor's name and one of its axes."""
@@ -73,7 +74,7 @@ def _ties(node: onnx.NodeProto, shapes: Shapes) -> Iterator[list[Axis]]:
     if kind in CONVOLUTIONS:
         yield from _convolution_ties(node, shapes)
     elif kind == "Gemm":
-        flip_a, flip_b = int_attribute(node, "transA", 0), int_attribute(node, "transB", 0)
+        flip_a, flip_b = attribute(node, "transA", 0), attribute(node, "transB", 0)
         yield [(x, 1 - flip_a), (inputs[1], flip_b)]
         yield [(x, flip_a), (y, 0), *((name, -2) for name in inputs[2:])]
         yield [(inputs[1], 1 - flip_b), (y, 1), *((name, -1) for name in inputs[2:])]
@@ -84,15 +85,15 @@ def _ties(node: onnx.NodeProto, shapes: Shapes) -> Iterator[list[Axis]]:
         yield [(w, -1), (y, -1), *((name, -1) for name in inputs[_PRODUCTS[kind] + 1 :])]
         yield from ([(x, -axis), (w, -axis), (y, -axis)] for axis in range(3, len(shapes.get(y, ())) + 1))
     elif kind == "Transpose":
-        order = ints_attribute(node, "perm", list(reversed(range(rank))))
+        order = attribute(node, "perm", list(reversed(range(rank))))
         yield from ([(x, old), (y, new)] for new, old in enumerate(order))
     elif kind in ("Flatten", "Reshape", "Squeeze", "Unsqueeze"):
         yield from ([(x, old), (y, new)] for old, new in reshape_ties(shapes.get(x, ()), shapes.get(y, ())))
     elif kind in POOLS or kind in _PER_CHANNEL or kind in QUANTISERS:
         yield from ([(x, axis), (y, axis)] for axis in range(2 if kind in POOLS else rank))
-        yield [(x, int_attribute(node, "axis", 1)), *((name, 0) for name in inputs[1:])]
+        yield [(x, attribute(node, "axis", 1)), *((name, 0) for name in inputs[1:])]
     elif kind == "Gather":
-        along = int_attribute(node, "axis", 0) % max(rank, 1)
+        along = attribute(node, "axis", 0) % max(rank, 1)
         yield from (
             [(x, axis - rank * (axis > along)), (y, axis - rank * (axis > along))]
             for axis in range(rank)
@@ -103,7 +104,7 @@ def _ties(node: onnx.NodeProto, shapes: Shapes) -> Iterator[list[Axis]]:
         operands = [name for name in tensors_read(node) if name in shapes]
         rank = max((len(shapes[name]) for name in operands), default=0)
         operands += [name for name in node.output if len(shapes.get(name, ())) == rank]
-        joined = int_attribute(node, "axis", 0) % max(rank, 1) - rank if kind == "Concat" else None
+        joined = attribute(node, "axis", 0) % max(rank, 1) - rank if kind == "Concat" else None
         yield from ([(name, axis) for name in operands] for axis in range(-rank, 0) if axis != joined)
 
 
@@ -113,7 +114,7 @@ def _convolution_ties(node: onnx.NodeProto, shapes: Shapes) -> Iterator[list[Axi
     fan_in, fan_out = (0, 1) if node.op_type == "ConvTranspose" else (1, 0)
     per_output = [(y, 1), (w, fan_out), *((name, 0) for name in node.input[position + 1 :])]
     yield [(x, 0), (y, 0)]
-    if int_attribute(node, "group", 1) > 1 and shapes.get(w, ())[1:2] == (1,):
+    if attribute(node, "group", 1) > 1 and shapes.get(w, ())[1:2] == (1,):
         yield [(x, 1), (w, 0), *per_output]
     else:
         yield [(x, 1), (w, fan_in)]

@@ -11,9 +11,10 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.cut import describe
+from sdkdiff._graph.edit import keep_only
 from sdkdiff._graph.value_types import is_plain, special_values
 from sdkdiff._reduce.cutting import all_equal
-from sdkdiff._reduce.draft import Draft, keep_only, shape_of
+from sdkdiff._reduce.draft import Draft, shape_of
 from sdkdiff._reduce.operands import QUANTISERS, shape_tensors
 from sdkdiff._reduce.search import Search
 from sdkdiff._reduce.subsets import apply_most

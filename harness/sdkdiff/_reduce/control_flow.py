@@ -7,10 +7,10 @@ import onnx
 from onnx import helper, inliner, numpy_helper
 
 from sdkdiff._cases.case import Case
+from sdkdiff._graph.edit import all_graphs, all_nodes, attribute, keep_only
 from sdkdiff._graph.index import subgraphs
 from sdkdiff._reduce.constants import constant_value
-from sdkdiff._reduce.draft import Draft, keep_only
-from sdkdiff._reduce.operands import all_graphs, all_nodes, int_attribute
+from sdkdiff._reduce.draft import Draft
 from sdkdiff._reduce.search import Search
 
 _FIRST_OPSET_WITH_AXES_INPUT = 13
@@ -70,7 +70,7 @@ def _bind_body(
         draft.set_constant(formal[1], np.array(True))
         return list(map(_identity, node.input[2:], formal[2:])), results[1:], len(formal) - 2
     if node.op_type == "Scan":
-        states = len(formal) - int_attribute(node, "num_scan_inputs", 0)
+        states = len(formal) - attribute(node, "num_scan_inputs", 0)
         draft.set_constant(first := f"{node.output[0]}_first", np.array(0, np.int64))
         pairs = zip(node.input[states:], formal[states:], strict=False)
         slices = [helper.make_node("Gather", [given, first], [name]) for given, name in pairs]

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import onnx
@@ -12,10 +11,10 @@ from onnx import numpy_helper
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.cut import describe
+from sdkdiff._graph.edit import STANDARD_DOMAINS, all_graphs, all_nodes, keep_only, remove_unused, replace_all
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.value_types import special_values
-from sdkdiff._reduce.operands import all_graphs, all_nodes
 
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
 Shape = tuple[int | None, ...]
@@ -60,7 +59,7 @@ class Draft:
             value.name = new if value.name == old else value.name
 
     def finish(self) -> Case:
-        _remove_unused(self.proto)
+        _prune(self.proto)
         _declare_outputs(self.proto)
         model = Model.from_proto(self.proto)
         names, index = model.input_names, model.index
@@ -75,19 +74,6 @@ class Draft:
                 key: limit for key, limit in self._case.tolerances.items() if key in ("*", *model.output_names)
             },
         )
-
-
-def replace_all(field: Any, messages: Iterable[Any]) -> None:
-    """Set a repeated field of a protobuf message, even to some of its own items."""
-    copies = [type(message).FromString(message.SerializeToString()) for message in messages]
-    del field[:]
-    field.extend(copies)
-
-
-def keep_only(field: Any, wanted: Callable[[Any], bool]) -> None:
-    for position in reversed(range(len(field))):
-        if not wanted(field[position]):
-            del field[position]
 
 
 def inferred_types(proto: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
@@ -127,11 +113,12 @@ def with_true_outputs(case: Case, outputs: Sequence[Sample]) -> Case:
     return dataclasses.replace(case, model=Model.from_proto(proto))
 
 
-def _remove_unused(proto: onnx.ModelProto) -> None:
+def _prune(proto: onnx.ModelProto) -> None:
     graph = proto.graph
     replace_all(graph.output, {value.name: value for value in graph.output}.values())
     for each in reversed(list(all_graphs(graph))):
-        _remove_unused_in(each)
+        remove_unused(each)
+        del each.value_info[:]
     read = {name for names in GraphIndex(graph).reads for name in names} | {value.name for value in graph.output}
     weights = {tensor.name for tensor in graph.initializer}
     keep_only(graph.input, lambda value: value.name in read and value.name not in weights)
@@ -141,20 +128,8 @@ def _remove_unused(proto: onnx.ModelProto) -> None:
     called = {(node.domain, node.op_type) for node in nodes}
     if not any((function.domain, function.name) in called for function in proto.functions):
         del proto.functions[:]
-        domains = {"", "ai.onnx", *(node.domain for node in nodes)}
+        domains = {*STANDARD_DOMAINS, *(node.domain for node in nodes)}
         keep_only(proto.opset_import, lambda entry: entry.domain in domains)
-
-
-def _remove_unused_in(graph: onnx.GraphProto) -> None:
-    index = GraphIndex(graph)
-    outputs = [value.name for value in graph.output]
-    needed = index.ancestors(outputs)
-    read = {name for position in needed for name in index.reads[position]}.union(outputs)
-    for position in sorted(set(range(len(index.nodes))).difference(needed), reverse=True):
-        del graph.node[position]
-    keep_only(graph.initializer, lambda tensor: tensor.name in read)
-    keep_only(graph.sparse_initializer, lambda tensor: tensor.values.name in read)
-    del graph.value_info[:]
 
 
 def _declare_outputs(proto: onnx.ModelProto) -> None:

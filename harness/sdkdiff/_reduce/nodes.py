@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Sequence
 
 from sdkdiff._core.errors import CaseError
+from sdkdiff._graph.edit import keep_only
 from sdkdiff._graph.qdq_groups import with_quantisers
 from sdkdiff._graph.topology import branch_by_branch
 from sdkdiff._reduce.cutting import Cutter, explains
-from sdkdiff._reduce.draft import Draft, keep_only
+from sdkdiff._reduce.draft import Draft
 from sdkdiff._reduce.operands import QUANTISERS
 from sdkdiff._reduce.search import Search
 from sdkdiff._reduce.subsets import apply_most, halve, remove_chunks, trim

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import onnx
 
+from sdkdiff._graph.edit import all_graphs
 from sdkdiff._graph.index import GraphIndex, subgraphs
 
 SHAPE_READERS = ("Shape", "Size")
@@ -27,18 +28,6 @@ _STRUCTURAL_INPUTS: dict[str, tuple[int, ...]] = {
     "Slice": (1, 2, 3, 4),
     "STFT": (1, 3),
 }
-
-
-def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The graph, then every graph nested in it."""
-    yield graph
-    for node in graph.node:
-        for inner in subgraphs(node):
-            yield from all_graphs(inner)
-
-
-def all_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    return [node for each in all_graphs(graph) for node in each.node]
 
 
 def structural_tensors(graph: onnx.GraphProto) -> set[str]:
@@ -68,17 +57,3 @@ def shape_tensors(index: GraphIndex) -> set[str]:
         if varying and (node.op_type in SHAPE_READERS or found.issuperset(varying)):
             found.update(filter(None, node.output))
     return found
-
-
-def attribute(node: onnx.NodeProto, name: str) -> onnx.AttributeProto | None:
-    return next((item for item in node.attribute if item.name == name), None)
-
-
-def int_attribute(node: onnx.NodeProto, name: str, default: int) -> int:
-    found = attribute(node, name)
-    return found.i if found else default
-
-
-def ints_attribute(node: onnx.NodeProto, name: str, default: list[int]) -> list[int]:
-    found = attribute(node, name)
-    return list(found.ints) if found else default

@@ -14,9 +14,10 @@ from onnx import numpy_helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array
+from sdkdiff._graph.edit import all_nodes
 from sdkdiff._reduce import made_up
 from sdkdiff._reduce.embedded import Embedded, embedded_values
-from sdkdiff._reduce.operands import all_nodes, structural_tensors
+from sdkdiff._reduce.operands import structural_tensors
 from sdkdiff._worker.values import owner
 
 _LONGEST_GEOMETRY = 32

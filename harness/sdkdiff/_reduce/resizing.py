@@ -10,9 +10,10 @@ from onnx import helper, numpy_helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array
+from sdkdiff._graph.edit import all_graphs, attribute, attribute_message, keep_only
 from sdkdiff._reduce.axes import CONVOLUTIONS, Axis, Shapes, reshape_ties, tied_axes
-from sdkdiff._reduce.draft import Draft, inferred_types, keep_only, shape_of
-from sdkdiff._reduce.operands import all_graphs, attribute, int_attribute, structural_tensors
+from sdkdiff._reduce.draft import Draft, inferred_types, shape_of
+from sdkdiff._reduce.operands import structural_tensors
 from sdkdiff._verdict.reference import Reference
 
 _SHAPE_INPUTS = {"ConstantOfShape": 0, "Expand": 1, "Reshape": 1, "Resize": 3}
@@ -69,7 +70,7 @@ class Resizer:
             draft.set_constant(name, listed)
         for node in draft.graph.node:
             if node.op_type == "Gather" and node.input[1] in self._stored and node.input[0] in self._shapes:
-                rows = self._shape(node.input[0], sizes)[int_attribute(node, "axis", 0)]
+                rows = self._shape(node.input[0], sizes)[attribute(node, "axis", 0)]
                 draft.edit(node.input[1], functools.partial(_wrapped, rows=rows))
         return draft.finish()
 
@@ -81,7 +82,7 @@ class Resizer:
         sizes = dict(chosen)
         for node in self.case.model.index.nodes:
             weights = node.input[CONVOLUTIONS[node.op_type]] if node.op_type in CONVOLUTIONS else ""
-            if (weights, 1) in chosen and (groups := int_attribute(node, "group", 1)) > 1:
+            if (weights, 1) in chosen and (groups := attribute(node, "group", 1)) > 1:
                 side = node.output[0] if node.op_type == "ConvTranspose" else node.input[0]
                 sizes.update(dict.fromkeys(self._groups.get((side, 1), ()), chosen[weights, 1] * groups))
         for _ in range(_MOST_REFITS):
@@ -130,7 +131,7 @@ class Resizer:
                     listed[name] = np.where(old > 1, new[-len(old) :], old)
                     if chosen is not None and node.op_type == "Reshape" and -1 not in old:
                         listed[name][self._inferable(node, chosen)] = -1
-            elif node.op_type in CONVOLUTIONS and (group := attribute(node, "group")) and group.i > 1:
+            elif node.op_type in CONVOLUTIONS and (group := attribute_message(node, "group")) and group.i > 1:
                 side = output if node.op_type == "ConvTranspose" else node.input[0]
                 weights = node.input[CONVOLUTIONS[node.op_type]]
                 if side in self._shapes and weights in self._shapes:
@@ -158,7 +159,7 @@ class Resizer:
         old = numpy_helper.to_array(self.case.model.index.initializers[split.input[1]])
         if split.input[0] not in self._shapes:
             return old
-        total = self._shape(split.input[0], sizes)[int_attribute(split, "axis", 0)]
+        total = self._shape(split.input[0], sizes)[attribute(split, "axis", 0)]
         parts = np.maximum(old * total // max(old.sum(), 1), 1)
         parts[parts.argmax()] += total - parts.sum()
         return np.asarray(parts)

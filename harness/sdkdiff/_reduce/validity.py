@@ -10,9 +10,9 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._graph.edit import attribute
 from sdkdiff._graph.model import Model
 from sdkdiff._reduce.draft import inferred_types, shape_of, with_true_outputs
-from sdkdiff._reduce.operands import attribute, ints_attribute
 
 _POOLS = ("AveragePool", "LpPool", "MaxPool")
 
@@ -73,9 +73,9 @@ def _windows_fit(model: Model) -> bool:
     pools = [node for node in model.index.nodes if node.op_type in _POOLS and not _pads_itself(node)]
     types = inferred_types(model.proto) if pools else {}
     for node in pools:
-        kernel = ints_attribute(node, "kernel_shape", [])
-        pads = ints_attribute(node, "pads", [0] * 2 * len(kernel))
-        dilations = ints_attribute(node, "dilations", [1] * len(kernel))
+        kernel = attribute(node, "kernel_shape", [])
+        pads = attribute(node, "pads", [0] * 2 * len(kernel))
+        dilations = attribute(node, "dilations", [1] * len(kernel))
         sizes = (shape_of(types.get(node.input[0])) or ())[2:]
         for size, width, dilation, before, after in zip(
             sizes, kernel, dilations, pads, pads[len(kernel) :], strict=False
@@ -86,5 +86,4 @@ def _windows_fit(model: Model) -> bool:
 
 
 def _pads_itself(node: onnx.NodeProto) -> bool:
-    mode = attribute(node, "auto_pad")
-    return bool(mode and mode.s.startswith(b"SAME"))
+    return bool(attribute(node, "auto_pad", "").startswith("SAME"))

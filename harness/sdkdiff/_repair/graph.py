@@ -14,9 +14,8 @@ from sdkdiff._core.outcome import Array
 from sdkdiff._graph.cut import Region, cut
 from sdkdiff._reduce.constants import constant_value
 from sdkdiff._reduce.draft import Shape, inferred_types, shape_of
+from sdkdiff._reduce.operands import QUANTISERS
 from sdkdiff._verdict.reference import Reference
-
-QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 class Graph:

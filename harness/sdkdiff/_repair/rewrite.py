@@ -6,14 +6,12 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 import onnx
-from onnx import numpy_helper
 
 from sdkdiff._cases.case import Case
-from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.edit import is_standard, remove_unused, replace_all
 from sdkdiff._graph.model import Model
-from sdkdiff._reduce.draft import keep_only, replace_all
 from sdkdiff._repair.graph import Graph
-from sdkdiff._repair.site import NotApplicable, Site, is_standard, require
+from sdkdiff._repair.site import NotApplicable, Site, require
 
 _FIRST_IR_WITH_FREE_INITIALIZERS = 4
 _FIRST_OPSET_THAT_BROADCASTS = 7
@@ -89,10 +87,12 @@ def applied(case: Case, sites: Sequence[Site]) -> Case:
         new for at, node in enumerate(old.nodes) for new in (by_position[at].nodes if at in by_position else [node])
     ]
     replace_all(graph.node, nodes)
-    for site in sites:
-        graph.initializer.extend(numpy_helper.from_array(values, name) for name, values in site.weights.items())
+    graph.initializer.extend(tensor for site in sites for tensor in site.initializers)
     proto.ir_version = max(proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS)
-    gone = _remove_what_is_no_longer_read(graph, old)
+    # What the original never read is not ours to remove.
+    unread = [name for node in old.nodes if not old.consumers.keys() & node.output for name in node.output]
+    stored = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))
+    gone = remove_unused(graph, keep=unread + [tensor.name for tensor in stored if tensor.name not in old.consumers])
     encodings = {name: encoding for name, encoding in case.encodings.items() if name not in gone}
     inherited = _hand_names_down(graph, sites, gone)
     encodings.update({inherited.get(name, name): item for site in sites for name, item in site.encodings.items()})
@@ -110,21 +110,6 @@ def _name_results(site: Site, results: list[str]) -> None:
             for names in (node.input, node.output):
                 names[:] = [name if each == result else each for each in names]
     site.heirs.setdefault(site.node.name, site.nodes[-1].name if site.nodes[-1].name not in site.heirs.values() else "")
-
-
-def _remove_what_is_no_longer_read(graph: onnx.GraphProto, old: GraphIndex) -> set[str]:
-    """Returns the tensors that went. What the original never read is not ours to remove."""
-    index = GraphIndex(graph)
-    ends = [value.name for value in graph.output]
-    ends += [name for node in old.nodes if not old.consumers.keys() & node.output for name in node.output]
-    needed = set(index.ancestors(ends))
-    read = {name for position in needed for name in index.reads[position]}.union(ends)
-    gone = {name for at, node in enumerate(index.nodes) if at not in needed for name in node.output}
-    gone.update(name for name in index.initializers if name not in read and name in old.consumers)
-    replace_all(graph.node, [node for at, node in enumerate(index.nodes) if at in needed])
-    for field in (graph.initializer, graph.input, graph.value_info):
-        keep_only(field, lambda item: item.name not in gone)
-    return gone
 
 
 def _hand_names_down(graph: onnx.GraphProto, sites: Sequence[Site], gone: set[str]) -> dict[str, str]:

@@ -6,17 +6,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from sdkdiff._cases.case import Encoding
 from sdkdiff._core.outcome import Array
-from sdkdiff._graph.index import node_label
+from sdkdiff._graph.builder import NodeBuilder, Operand
+from sdkdiff._graph.edit import is_standard
 from sdkdiff._reduce.draft import Shape
 from sdkdiff._repair.graph import Graph
 
 T = TypeVar("T")
-Operand = str | Array
-"""A tensor's name, or the value of a new constant."""
 
 
 class NotApplicable(Exception):
@@ -34,30 +32,15 @@ def known(value: T | None) -> T:
     return value
 
 
-def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
-    value = next((helper.get_attribute_value(item) for item in node.attribute if item.name == name), default)
-    return value.decode() if isinstance(value, bytes) else value
-
-
-def operand(node: onnx.NodeProto, slot: int) -> str:
-    """Empty for an optional input that is left out."""
-    return node.input[slot] if slot < len(node.input) else ""
-
-
-def is_standard(node: onnx.NodeProto) -> bool:
-    return node.domain in ("", "ai.onnx")
-
-
-class Site:
+class Site(NodeBuilder):
     """The queries raise NotApplicable when the answer is not known. Nothing here changes the model."""
 
     def __init__(self, graph: Graph, position: int) -> None:
+        super().__init__()
         self.graph, self.position = graph, position
         self.node = graph.index.nodes[position]
         self.absorbed: list[int] = []
         """The nodes before this one that the new nodes also stand for."""
-        self.nodes: list[onnx.NodeProto] = []
-        self.weights: dict[str, Array] = {}
         self.encodings: dict[str, Encoding] = {}
         self.heirs: dict[str, str] = {}
         """For an old node or constant, the new one that takes its name if it goes: options and encodings use names."""
@@ -103,11 +86,7 @@ class Site:
     def add(self, operator: str, *inputs: Operand, like: str = "", **attributes: Any) -> str:
         """A new node; returns its output. `like` is a tensor with the same range, whose encoding it gets."""
         name = self.new_name(operator)
-        given = {key: value for key, value in attributes.items() if value is not None}
-        names = [item if isinstance(item, str) else self.store(item) for item in inputs]
-        while names and not names[-1]:
-            names.pop()
-        self.nodes.append(helper.make_node(operator, names, [f"{name}_output"], name, **given))
+        self.append(operator, self.names_of(inputs), [f"{name}_output"], name, **attributes)
         if encoding := self.encoding(like):
             self.encodings[f"{name}_output"] = encoding
         return f"{name}_output"
@@ -123,8 +102,7 @@ class Site:
 
     def store(self, values: Array, *, like: str = "", channels: Sequence[int] | None = None) -> str:
         """A new constant. It holds values of `like`, of those of its output `channels` if they are given."""
-        name = self.new_name("constant")
-        self.weights[name] = np.asarray(values)
+        name = super().store(np.asarray(values))
         if like:
             self.heirs.setdefault(like, name)
         if encoding := self.encoding(like):
@@ -138,12 +116,11 @@ class Site:
     def encoding(self, tensor: str) -> Encoding | None:
         return self.encodings.get(tensor) or self.graph.case.encodings.get(tensor)
 
-    def new_name(self, kind: str) -> str:
+    def new_name(self, kind: str = "") -> str:
         # Names of nodes need not be unique, and those of tensors are.
-        stem = (
-            node_label(self.node) if self.graph.index.labels.count(node_label(self.node)) == 1 else self.node.output[0]
-        )
-        name = f"{stem}_{kind.lower()}{len(self.nodes) + len(self.weights)}"
+        labels = self.graph.index.labels
+        stem = labels[self.position] if labels.count(labels[self.position]) == 1 else self.node.output[0]
+        name = f"{stem}_{kind.lower()}{len(self.nodes) + len(self.initializers)}"
         while not self.graph.names.isdisjoint((name, f"{name}_output")):
             name += "_"
         return name

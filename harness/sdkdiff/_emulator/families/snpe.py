@@ -11,9 +11,10 @@ from sdkdiff._core.outcome import Array
 from sdkdiff._emulator.arithmetic import Grid, Limits
 from sdkdiff._emulator.calibration import Statistics
 from sdkdiff._emulator.families.settings import target_fields
-from sdkdiff._emulator.graph import STANDARD_DOMAINS, Graph, Node
+from sdkdiff._emulator.graph import Graph, Node
 from sdkdiff._emulator.scheme import WIDE_BIAS_BITS, ChannelGrids, Scheme, row_extremes
 from sdkdiff._emulator.target import Target
+from sdkdiff._graph.edit import STANDARD_DOMAINS
 from sdkdiff._worker.job import Job
 
 MINIMUM_RANGE = 0.01

@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 
 from sdkdiff._core.outcome import Array
-from sdkdiff._repair.graph import QUANTISERS
-from sdkdiff._repair.site import Site, attribute, known, operand, require
+from sdkdiff._graph.edit import attribute, operand
+from sdkdiff._reduce.operands import QUANTISERS
+from sdkdiff._repair.site import Site, known, require
 
 LAYERS = ("Conv", "Gemm", "MatMul")
 

@@ -6,7 +6,9 @@ import numpy as np
 import onnx
 
 from sdkdiff._core.outcome import Array
-from sdkdiff._repair.site import Operand, Site, attribute, operand
+from sdkdiff._graph.builder import Operand
+from sdkdiff._graph.edit import attribute, operand
+from sdkdiff._repair.site import Site
 
 TO_THE_END = np.iinfo(np.int32).max
 """As a Slice's end. Some SDKs narrow int64's own limit to -1."""

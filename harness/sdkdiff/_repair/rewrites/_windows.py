@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdkdiff._core.outcome import Array
-from sdkdiff._repair.site import Site, attribute, known
+from sdkdiff._graph.edit import attribute
+from sdkdiff._repair.site import Site, known
 
 
 @dataclass(frozen=True)

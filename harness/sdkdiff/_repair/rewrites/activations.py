@@ -3,9 +3,11 @@
 import functools
 import math
 
+from sdkdiff._graph.builder import Operand
+from sdkdiff._graph.edit import attribute
 from sdkdiff._repair.rewrite import rewrite
 from sdkdiff._repair.rewrites._operators import clipped, setting
-from sdkdiff._repair.site import Operand, Site, attribute, require
+from sdkdiff._repair.site import Site, require
 
 _SELU_ALPHA, _SELU_GAMMA = 1.67326319217681884765625, 1.05070102214813232421875
 _GELU_CUBIC = 0.044715

@@ -3,9 +3,10 @@
 import numpy as np
 
 from sdkdiff._core.outcome import Array
+from sdkdiff._graph.edit import attribute
 from sdkdiff._repair.rewrite import rewrite
 from sdkdiff._repair.rewrites._layers import LAYERS, Layer
-from sdkdiff._repair.site import Site, attribute, require
+from sdkdiff._repair.site import Site, require
 
 
 @rewrite("fold-batchnorm", "BatchNormalization")

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from sdkdiff._graph.edit import attribute, operand
 from sdkdiff._repair.rewrite import Price, rewrite
 from sdkdiff._repair.rewrites._layers import Layer
 from sdkdiff._repair.rewrites._operators import TO_THE_END, integers, sliced
 from sdkdiff._repair.rewrites._windows import pads_of, window_of
-from sdkdiff._repair.site import Site, attribute, known, operand, require
+from sdkdiff._repair.site import Site, known, require
 
 _MOST_WEIGHTS = 1 << 24
 """Beyond it, a layer that is mostly zeros is larger than a typical edge model."""

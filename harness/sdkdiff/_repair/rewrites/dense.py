@@ -2,11 +2,12 @@
 
 import math
 
+from sdkdiff._graph.edit import attribute, operand
 from sdkdiff._repair.rewrite import rewrite
 from sdkdiff._repair.rewrites._layers import Layer
 from sdkdiff._repair.rewrites._operators import reshaped, transposed
 from sdkdiff._repair.rewrites._windows import pads_of, window_of
-from sdkdiff._repair.site import Site, attribute, known, operand, require
+from sdkdiff._repair.site import Site, known, require
 
 
 @rewrite("dense-as-conv", "Gemm", "MatMul")

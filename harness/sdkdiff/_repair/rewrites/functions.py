@@ -7,9 +7,10 @@ import onnx
 import onnx.inliner
 from onnx import helper
 
+from sdkdiff._graph.edit import attribute, is_standard, operand
 from sdkdiff._repair.rewrite import Price, rewrite
 from sdkdiff._repair.rewrites._operators import reduced
-from sdkdiff._repair.site import Site, attribute, is_standard, known, operand, require
+from sdkdiff._repair.site import Site, known, require
 
 
 @rewrite("expand-normalisation", "LayerNormalization", "InstanceNormalization")
@@ -71,9 +72,7 @@ def inline_function(site: Site) -> list[str]:
         name = site.new_name(inner.op_type)
         names.update({old: f"{name}_output{at or ''}" for at, old in enumerate(inner.output) if old})
         reads, writes = ([names[old] for old in side] for side in (inner.input, inner.output))
-        copy = helper.make_node(inner.op_type, reads, writes, name, domain=inner.domain or None)
-        copy.attribute.extend(inner.attribute)
-        site.nodes.append(copy)
+        site.append(inner.op_type, reads, writes, name, domain=inner.domain or None).attribute.extend(inner.attribute)
     return [names[name] for name in outputs]
 
 

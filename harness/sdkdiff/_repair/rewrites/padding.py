@@ -3,10 +3,12 @@
 import numpy as np
 import onnx
 
+from sdkdiff._graph.builder import Operand
+from sdkdiff._graph.edit import attribute, operand
 from sdkdiff._repair.rewrite import rewrite
 from sdkdiff._repair.rewrites._operators import integers, padded, setting
 from sdkdiff._repair.rewrites._windows import Axis, overhangs_counted_padding, pads_of, window_of
-from sdkdiff._repair.site import Operand, Site, attribute, known, operand, require
+from sdkdiff._repair.site import Site, known, require
 
 _WINDOWED = ("Conv", "MaxPool", "AveragePool")
 

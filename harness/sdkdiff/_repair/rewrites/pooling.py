@@ -5,10 +5,11 @@ import math
 
 import numpy as np
 
+from sdkdiff._graph.edit import attribute
 from sdkdiff._repair.rewrite import rewrite
 from sdkdiff._repair.rewrites._operators import reduced
 from sdkdiff._repair.rewrites._windows import pads_of, window_of
-from sdkdiff._repair.site import Site, attribute, known, require
+from sdkdiff._repair.site import Site, known, require
 
 
 @rewrite("average-as-conv", "AveragePool")

@@ -5,9 +5,10 @@ import onnx
 from onnx import helper
 
 from sdkdiff._core.outcome import Array
+from sdkdiff._graph.edit import attribute, operand
 from sdkdiff._repair.rewrite import Price, rewrite
 from sdkdiff._repair.rewrites._operators import clipped
-from sdkdiff._repair.site import Site, attribute, operand, require
+from sdkdiff._repair.site import Site, require
 
 _FIRST_OPSET_WITH_ROUND, _FIRST_OPSET_WITH_AXES = 11, 13
 

@@ -8,10 +8,11 @@ from onnx import helper, numpy_helper
 
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
+from sdkdiff._graph.edit import attribute, make_model
 from sdkdiff._graph.model import Model
 from sdkdiff._repair.rewrite import Price, rewrite
 from sdkdiff._repair.rewrites._operators import reshaped, transposed
-from sdkdiff._repair.site import NotApplicable, Site, attribute, known, require
+from sdkdiff._repair.site import NotApplicable, Site, known, require
 
 _LARGEST_MATRIX = 1 << 22
 """16 MB of float32. Beyond it the host is the better workaround."""
@@ -86,9 +87,8 @@ def _response(site: Site, x: Array, constants: dict[int, Array]) -> Array:
     node.input[:] = ["x", *(f"c{at}" if at in constants else "" for at in range(1, max(constants) + 1))]
     source = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, x.shape)
     weights = [numpy_helper.from_array(values, f"c{at}") for at, values in constants.items()]
-    graph = helper.make_graph([node], "impulses", [source], [onnx.ValueInfoProto(name="y")], weights)
-    opsets = [helper.make_opsetid("", site.graph.opset)]
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=max(helper.find_min_ir_version_for(opsets), 4))
+    result = onnx.ValueInfoProto(name="y")
+    model = make_model(site.graph.opset, "impulses", node=[node], input=[source], output=[result], initializer=weights)
     try:
         return site.graph.reference.run(Model.from_proto(model), [{"x": np.ascontiguousarray(x)}])[0]["y"]
     except CaseError as error:

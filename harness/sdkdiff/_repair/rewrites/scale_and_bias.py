@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from sdkdiff._graph.edit import attribute, operand
 from sdkdiff._repair.rewrite import rewrite
 from sdkdiff._repair.rewrites._layers import LAYERS, Layer
 from sdkdiff._repair.rewrites._operators import reshaped
-from sdkdiff._repair.site import Site, attribute, operand, require
+from sdkdiff._repair.site import Site, require
 
 _INVERSES = {"Add": "Sub", "Sub": "Add", "Mul": "Div", "Div": "Mul"}
 

@@ -5,9 +5,11 @@ from collections.abc import Callable
 import onnx
 
 from sdkdiff._core.outcome import Array
+from sdkdiff._graph.builder import Operand
+from sdkdiff._graph.edit import attribute, is_standard
 from sdkdiff._repair.rewrite import Price, rewrite
 from sdkdiff._repair.rewrites._operators import reshaped, setting
-from sdkdiff._repair.site import Operand, Site, attribute, is_standard, require
+from sdkdiff._repair.site import Site, require
 
 _ONLY_RESHAPE = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
@@ -71,5 +73,5 @@ def _with_stored(site: Site, wanted: Callable[[str], bool]) -> str:
     inputs: list[Operand] = [
         name if (values := value(name)) is None else site.store(values, like=name) for name in site.node.input
     ]
-    require(site.weights)
+    require(site.initializers)
     return site.again(site.node, *inputs)

@@ -11,15 +11,16 @@ import numpy as np
 import onnx
 
 from sdkdiff._core.numerics import NumberFormat, Precision
+from sdkdiff._graph.edit import replace_all
 from sdkdiff._graph.index import subgraphs, tensors_read
 from sdkdiff._verdict import operators
 from sdkdiff._verdict.precisions import RELATIVE_NOISE, format_of_constants
 from sdkdiff._verdict.quantsim import float_noise
-from sdkdiff._verdict.quantsim.builder import Builder
+from sdkdiff._verdict.quantsim.builder import NoiseBuilder
 
 
 class Bodies:
-    def __init__(self, builder: Builder, dtypes: Mapping[str, np.dtype[Any]], precision: Precision) -> None:
+    def __init__(self, builder: NoiseBuilder, dtypes: Mapping[str, np.dtype[Any]], precision: Precision) -> None:
         """`dtypes` has the float tensors, inside bodies and out."""
         self._build = builder
         self._dtypes = dtypes
@@ -37,7 +38,7 @@ class Bodies:
                     self._add(inner, known)
                 else:
                     self._build.nodes.append(inner)
-            body.CopyFrom(_with_nodes(body, self._build.nodes))
+            replace_all(body.node, self._build.nodes)
         self._build.nodes = around
 
     def _add(self, node: onnx.NodeProto, activations: Set[str]) -> None:
@@ -58,7 +59,7 @@ class Bodies:
                     result = self._stored(raw, name, own)
                 else:
                     result = self._disturbed(raw, name, *float_noise.on_writing(node, self._format(name)))
-                self._build.nodes.append(onnx.helper.make_node("Identity", [result], [name]))
+                self._build.append("Identity", [result], [name])
 
     def _format(self, tensor: str) -> NumberFormat:
         return float_noise.format_of(self._dtypes[tensor], self._precision.activations)
@@ -70,10 +71,10 @@ class Bodies:
             return self._disturbed(name, tensor, RELATIVE_NOISE[number_format] / 2)
         build, dtype = self._build, self._dtypes[tensor]
         name = build.cast(name, dtype, np.float32)
-        largest = build.node("ReduceMax", build.node("Abs", name), keepdims=0)
+        largest = build.add("ReduceMax", build.add("Abs", name), keepdims=0)
         # Half a step of a symmetric quantiser whose range is up to twice what this tensor needs.
-        noise = build.node("Mul", largest, self._random(name, 0.0, 2.0 ** (1 - number_format.bits)))
-        return build.cast(build.node("Add", name, noise), np.float32, dtype)
+        noise = build.add("Mul", largest, self._random(name, 0.0, 2.0 ** (1 - number_format.bits)))
+        return build.cast(build.add("Add", name, noise), np.float32, dtype)
 
     def _disturbed(self, name: str, tensor: str, relative: float, absolute: float = 0.0) -> str:
         if not relative:
@@ -81,20 +82,11 @@ class Bodies:
         build, dtype = self._build, self._dtypes[tensor]
         wide = np.promote_types(dtype, np.float32)
         name = build.cast(name, dtype, wide)
-        name = build.node("Mul", name, self._random(name, 1.0, relative))
+        name = build.add("Mul", name, self._random(name, 1.0, relative))
         if absolute:
-            name = build.node("Add", name, self._random(name, 0.0, absolute))
+            name = build.add("Add", name, self._random(name, 0.0, absolute))
         return build.cast(name, wide, dtype)
 
     def _random(self, like: str, centre: float, reach: float) -> str:
-        seed = float(self._build.count)
-        return self._build.node("RandomUniformLike", like, low=centre - reach, high=centre + reach, seed=seed)
-
-
-def _with_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> onnx.GraphProto:
-    """A copy, since `nodes` may be parts of `graph`."""
-    copy = onnx.GraphProto()
-    copy.CopyFrom(graph)
-    del copy.node[:]
-    copy.node.extend(nodes)
-    return copy
+        seed = float(self._build.last_number)
+        return self._build.add("RandomUniformLike", like, low=centre - reach, high=centre + reach, seed=seed)

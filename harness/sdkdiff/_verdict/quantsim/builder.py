@@ -7,6 +7,7 @@ import onnx
 from onnx import helper
 
 from sdkdiff._core.outcome import Array
+from sdkdiff._graph.builder import NodeBuilder
 from sdkdiff._verdict.quantsim.network import CONTRIB_DOMAIN
 from sdkdiff._verdict.quantsim.schemes import FLOAT8_LARGEST
 
@@ -17,20 +18,13 @@ _LARGEST_SPLIT = 1e33
 """`_to_digits` would overflow above this. Such values are masks, which need no rounding."""
 
 
-class Builder:
+class NoiseBuilder(NodeBuilder):
     """Each method appends to `nodes`, and takes and returns tensors' names."""
 
     def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
+        super().__init__("simulated#")
         self.inputs: dict[str, Array] = {}
         """A value for each input that was added."""
-        self.count = 0
-        """Of the names given out."""
-
-    def node(self, op_type: str, *inputs: str, **attributes: Any) -> str:
-        output = self.new_name()
-        self.nodes.append(helper.make_node(op_type, inputs, [output], **attributes))
-        return output
 
     def input(self, value: Array) -> str:
         name = self.new_name()
@@ -38,45 +32,41 @@ class Builder:
         return name
 
     def number(self, value: float) -> str:
-        return self.node("Constant", value=helper.make_tensor("", onnx.TensorProto.FLOAT, [], [value]))
+        return self.add("Constant", value=helper.make_tensor("", onnx.TensorProto.FLOAT, [], [value]))
 
     def integers(self, *values: int) -> str:
-        return self.node("Constant", value=helper.make_tensor("", onnx.TensorProto.INT64, [len(values)], values))
-
-    def new_name(self) -> str:
-        self.count += 1
-        return f"simulated#{self.count}"
+        return self.add("Constant", value=helper.make_tensor("", onnx.TensorProto.INT64, [len(values)], values))
 
     def cast(self, name: str, source: Any, target: Any) -> str:
         if np.dtype(source) == np.dtype(target):
             return name
-        return self.node("Cast", name, to=helper.np_dtype_to_tensor_dtype(np.dtype(target)))
+        return self.add("Cast", name, to=helper.np_dtype_to_tensor_dtype(np.dtype(target)))
 
     def to_fixed_point(self, name: str, scale: str, zero_point: str) -> str:
         """onnxruntime's own forms of these two operators take 16 bits under any opset."""
-        codes = self.node("QuantizeLinear", name, scale, zero_point, domain=CONTRIB_DOMAIN)
-        return self.node("DequantizeLinear", codes, scale, zero_point, domain=CONTRIB_DOMAIN)
+        codes = self.add("QuantizeLinear", name, scale, zero_point, domain=CONTRIB_DOMAIN)
+        return self.add("DequantizeLinear", codes, scale, zero_point, domain=CONTRIB_DOMAIN)
 
     def to_bfloat16(self, name: str) -> str:
         """In arithmetic, as is `to_float8`, since a Cast to either needs a later opset than many models have."""
-        return self.node("Where", self._is_under(name, _LARGEST_SPLIT), self._to_digits(name, _BFLOAT16_DIGITS), name)
+        return self.add("Where", self._is_under(name, _LARGEST_SPLIT), self._to_digits(name, _BFLOAT16_DIGITS), name)
 
     def to_float8(self, name: str, scale: str) -> str:
         """Saturates."""
-        scaled = self.node("Div", name, scale)
-        scaled = self.node("Max", self.node("Min", scaled, self.number(FLOAT8_LARGEST)), self.number(-FLOAT8_LARGEST))
+        scaled = self.add("Div", name, scale)
+        scaled = self.add("Max", self.add("Min", scaled, self.number(FLOAT8_LARGEST)), self.number(-FLOAT8_LARGEST))
         # The last bit of this number is worth one step between subnormals, so a sum with it rounds to such steps.
         carrier = self.number(1.5 * _FLOAT8_SMALLEST_NORMAL * 2.0 ** (_FLOAT32_DIGITS - _FLOAT8_DIGITS))
-        subnormal = self.node("Sub", self.node("Add", scaled, carrier), carrier)
+        subnormal = self.add("Sub", self.add("Add", scaled, carrier), carrier)
         is_subnormal = self._is_under(scaled, _FLOAT8_SMALLEST_NORMAL)
-        return self.node(
-            "Mul", self.node("Where", is_subnormal, subnormal, self._to_digits(scaled, _FLOAT8_DIGITS)), scale
+        return self.add(
+            "Mul", self.add("Where", is_subnormal, subnormal, self._to_digits(scaled, _FLOAT8_DIGITS)), scale
         )
 
     def _is_under(self, name: str, size: float) -> str:
-        return self.node("Less", self.node("Abs", name), self.number(size))
+        return self.add("Less", self.add("Abs", name), self.number(size))
 
     def _to_digits(self, name: str, digits: int) -> str:
         """Veltkamp's splitting: the nearest number with so many bits of significand."""
-        raised = self.node("Mul", name, self.number(2.0 ** (_FLOAT32_DIGITS - digits) + 1))
-        return self.node("Sub", raised, self.node("Sub", raised, name))
+        raised = self.add("Mul", name, self.number(2.0 ** (_FLOAT32_DIGITS - digits) + 1))
+        return self.add("Sub", raised, self.add("Sub", raised, name))

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from sdkdiff._core.outcome import Array
+from sdkdiff._graph.edit import attribute
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._verdict.operators import DOT_PRODUCTS
 
@@ -50,7 +51,7 @@ class Folds:
 
 
 def _output_axis(node: onnx.NodeProto, rank: int) -> int | None:
-    if node.op_type == "Conv" or any(attribute.name == "transB" and attribute.i for attribute in node.attribute):
+    if node.op_type == "Conv" or attribute(node, "transB"):
         return 0
     return 1 if node.op_type == "ConvTranspose" or rank == 2 else None
 
@@ -76,6 +77,5 @@ def normalisation(node: onnx.NodeProto, constants: Mapping[str, Array]) -> tuple
     if len(parts) != _NORMALISATION_SLOTS or len(node.output) > 1:
         return None
     scale, offset, mean, variance = parts
-    epsilon = next((attribute.f for attribute in node.attribute if attribute.name == "epsilon"), 1e-5)
-    deviation = np.sqrt(variance + epsilon)
+    deviation = np.sqrt(variance + attribute(node, "epsilon", 1e-5))
     return scale / deviation, offset - mean * scale / deviation, deviation

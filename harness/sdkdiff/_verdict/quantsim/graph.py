@@ -15,7 +15,7 @@ from sdkdiff._verdict import operators
 from sdkdiff._verdict.precisions import RELATIVE_NOISE, format_of_constants
 from sdkdiff._verdict.quantsim import float_noise
 from sdkdiff._verdict.quantsim.bodies import Bodies
-from sdkdiff._verdict.quantsim.builder import Builder
+from sdkdiff._verdict.quantsim.builder import NoiseBuilder
 from sdkdiff._verdict.quantsim.calibration import FloatPass
 from sdkdiff._verdict.quantsim.float_noise import Disturbance
 from sdkdiff._verdict.quantsim.network import Network
@@ -59,7 +59,7 @@ class FakeQuantGraph:
         self._seen = seen
         self._encodings = encodings
         self._function_bits = numerics.function_bits
-        self._build = Builder()
+        self._build = NoiseBuilder()
         self.roundings: list[Rounding] = []
         self.layers: list[Layer] = []
         self.disturbances: dict[str, Disturbance] = {}
@@ -106,11 +106,11 @@ class FakeQuantGraph:
         block = max([_SHORTEST_BLOCK, *(each.i for each in node.attribute if each.name == "block_size")])
         in_blocks = build.integers(-1, 1, row if row % block else block)
         values = build.cast(name, dtype, np.float32)
-        shape = build.node("Shape", values)
-        largest = build.node("GlobalMaxPool", build.node("Abs", build.node("Reshape", values, in_blocks)))
-        half_steps = build.node("Expand", self._random(tensor, 0.0, 0.5**rounded_to.bits, np.dtype(np.float32)), shape)
-        noise = build.node("Reshape", build.node("Mul", build.node("Reshape", half_steps, in_blocks), largest), shape)
-        return build.cast(build.node("Add", values, noise), np.float32, dtype)
+        shape = build.add("Shape", values)
+        largest = build.add("GlobalMaxPool", build.add("Abs", build.add("Reshape", values, in_blocks)))
+        half_steps = build.add("Expand", self._random(tensor, 0.0, 0.5**rounded_to.bits, np.dtype(np.float32)), shape)
+        noise = build.add("Reshape", build.add("Mul", build.add("Reshape", half_steps, in_blocks), largest), shape)
+        return build.cast(build.add("Add", values, noise), np.float32, dtype)
 
     def _is_float_activation(self, name: str) -> bool:
         return name in self._network.activations and name in self._seen.dtypes
@@ -192,9 +192,9 @@ class FakeQuantGraph:
             return name
         build, dtype = self._build, self._seen.dtypes[tensor]
         wide = np.promote_types(dtype, np.float32)
-        name = build.node("Mul", build.cast(name, dtype, wide), self._random(tensor, 1.0, relative, wide))
+        name = build.add("Mul", build.cast(name, dtype, wide), self._random(tensor, 1.0, relative, wide))
         if absolute:
-            name = build.node("Add", name, self._random(tensor, 0.0, absolute, wide))
+            name = build.add("Add", name, self._random(tensor, 0.0, absolute, wide))
         return build.cast(name, wide, dtype)
 
     def _random(self, tensor: str, centre: float, reach: float, dtype: np.dtype[Any]) -> str:
