@@ -22,8 +22,8 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.machine import cpu_description
-from sdkdiff._fuzz.generate import Generator, Scope
-from sdkdiff._fuzz.scope import NEWEST_OPSET
+from sdkdiff._fuzz.generate import Generator
+from sdkdiff._fuzz.scope import NEWEST_OPSET, Scope
 
 SIDES = ("onnxruntime@1.16.3", "onnxruntime@1.22.1")
 WANTED = 5

@@ -8,7 +8,8 @@ import pytest
 
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.discover import find_cases
-from sdkdiff._fuzz.generate import Generator, Scope
+from sdkdiff._fuzz.generate import Generator
+from sdkdiff._fuzz.scope import Scope
 from sdkdiff._graph.model import Model
 from sdkdiff._worker.job import JobEnded
 from tests.emulator.jobs import cores, emulate, flat, on_onnxruntime, relative_error

@@ -4,8 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sdkdiff._emulator.arithmetic import Grid, Requantiser, WeightedSum, carrier, ceil_power_of_two, round_half_away
-from sdkdiff._emulator.border import BorderBuffer
 from sdkdiff._emulator.calibration import Statistics
+from sdkdiff._emulator.engine import BorderBuffer
 from tests.emulator import plain_integers as plain
 
 seeded = settings(derandomize=True, max_examples=60, deadline=None, database=None)

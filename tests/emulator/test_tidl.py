@@ -6,7 +6,7 @@ from sdkdiff._cases.discover import load_case
 from sdkdiff._core.errors import UsageError
 from sdkdiff._emulator.arithmetic import NO_LIMITS
 from sdkdiff._emulator.calibration import Statistics
-from sdkdiff._emulator.families.tidl_scheme import ScaleType, TidlScheme
+from sdkdiff._emulator.families.tidl import ScaleType, TidlScheme
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._worker.job import JobEnded
 from tests.emulator.jobs import cores, emulate, flat, on_onnxruntime, relative_error

@@ -10,12 +10,10 @@ import pytest
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._fuzz import triage
 from sdkdiff._fuzz.campaign import Campaign, Limits
-from sdkdiff._fuzz.cause import Cause
-from sdkdiff._fuzz.generate import Scope
-from sdkdiff._fuzz.ledger import Ledger
-from sdkdiff._fuzz.like import Likeness, likeness_of
-from sdkdiff._fuzz.scope import scope_of
-from sdkdiff._fuzz.trial import Result, Suspect
+from sdkdiff._fuzz.cause import FaultCause
+from sdkdiff._fuzz.scope import Likeness, Scope, likeness_of, scope_of
+from sdkdiff._fuzz.triage import FindingLedger
+from sdkdiff._fuzz.trial import ModelResult, Suspect
 from sdkdiff._toolchains.sweeps import variants
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import model_from_text, save_model
@@ -99,7 +97,7 @@ def test_a_known_cause_is_reduced_once_and_then_avoided(checker, planted, monkey
     steered = run_campaign(checker, names, 80, like)
     assert (len(steered.ledger.findings()), len(reductions)) == (1, 1)
     monkeypatch.setattr("sdkdiff._fuzz.campaign.share_to_skip", lambda held: 0)
-    assert 2 * steered.results[Result.FAULT] < run_campaign(checker, names, 80, like).results[Result.FAULT]
+    assert 2 * steered.results[ModelResult.FAULT] < run_campaign(checker, names, 80, like).results[ModelResult.FAULT]
 
 
 def test_a_fault_in_quantising_is_one_finding_whatever_stands_next_to_it(checker, planted):
@@ -110,9 +108,9 @@ def test_a_fault_in_quantising_is_one_finding_whatever_stands_next_to_it(checker
 
 
 def test_causes_that_share_a_culprit_are_one_finding():
-    ledger, suspect = Ledger(), Suspect(variants([parse_toolchain("v8.6")])[0], None)
+    ledger, suspect = FindingLedger(), Suspect(variants([parse_toolchain("v8.6")])[0], None)
     for passes in (["Transposer", "LateTransposer"], ["Transposer"], ["Folder"]):
-        ledger.record(Cause(" and ".join(passes), frozenset(passes)), suspect, None, 1)
+        ledger.record(FaultCause(" and ".join(passes), frozenset(passes)), suspect, None, 1)
     found = [(finding.name, finding.models) for finding in ledger.findings()]
     assert found == [("transposer-and-latetransposer", 2), ("folder", 1)]
 
@@ -137,7 +135,7 @@ def test_a_faulty_toolchain_against_itself_gives_no_findings(sdkdiff, planted, f
 def test_a_toolchain_that_fails_at_random_is_no_worse_than_itself(checker, planted):
     flaky = planted("flaky", "node.op_type == 'Tanh' and os.urandom(1)[0] < 128 and job.fail('unlucky')")
     campaign = run_campaign(checker, [flaky, flaky], 60, likeness_of([model_from_text(FEW_OPERATORS)]))
-    assert campaign.results[Result.UNCONFIRMED]
+    assert campaign.results[ModelResult.UNCONFIRMED]
     assert campaign.ledger.findings() == []
 
 
@@ -219,4 +217,4 @@ def test_the_t3_erratum_is_found_unaided(checker):
 def test_sound_toolchains_give_no_findings(checker, names):
     campaign = run_campaign(checker, names, 300)
     assert campaign.ledger.findings() == []
-    assert campaign.results[Result.CLEAN] >= 0.95 * 300
+    assert campaign.results[ModelResult.CLEAN] >= 0.95 * 300

@@ -5,12 +5,11 @@ import numpy as np
 import onnx
 import pytest
 
-from sdkdiff._fuzz.footprint import Footprint
-from sdkdiff._fuzz.generate import Generator, Scope
-from sdkdiff._fuzz.like import likeness_of
+from sdkdiff._fuzz.cause import Footprint
+from sdkdiff._fuzz.draft import Coverage
+from sdkdiff._fuzz.generate import Generator
 from sdkdiff._fuzz.operators import FUSED, NEIGHBOURS, OPERATORS, SEE_THROUGH, Family
-from sdkdiff._fuzz.scope import NEWEST_OPSET
-from sdkdiff._fuzz.steering import Coverage
+from sdkdiff._fuzz.scope import NEWEST_OPSET, Scope, likeness_of
 from tests.helpers import model_from_text, normal
 
 

@@ -10,7 +10,7 @@ import pytest
 from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._core.errors import CaseError
 from sdkdiff._graph.model import Model
-from sdkdiff._repair.graph import Graph
+from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.rewrite import applied, compatible
 from sdkdiff._repair.rewrites import LIBRARY
 from tests.helpers import case_of, model_from_text, normal
@@ -20,7 +20,7 @@ _MOST_GRAPHS_FOR_AN_EXAMPLE = 150
 
 
 def everywhere(name, case, reference):
-    graph = Graph(case, reference)
+    graph = ModelFacts(case, reference)
     sites = compatible(filter(None, (LIBRARY[name].at(graph, position) for position in case.model.index.live_nodes)))
     return applied(case, sites) if sites else None
 

@@ -13,7 +13,7 @@ from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._graph.model import Model
 from sdkdiff._repair.proof import Proof
-from sdkdiff._repair.recipe import read_steps, with_steps
+from sdkdiff._repair.result import read_steps, with_steps
 from sdkdiff._repair.rewrite import Rewrite
 from sdkdiff._repair.rewrites import LIBRARY
 from sdkdiff._repair.search import find_repair

@@ -10,7 +10,7 @@ import pytest
 
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.containers import _worker_archive
-from sdkdiff._worker.drivers import _ovx_layers, _ovxlib
+from sdkdiff._worker.drivers import _ovxlib
 from tests.toolchains.samples import relu_case
 
 NEEDS_A_PROGRAM = """
@@ -117,7 +117,7 @@ def test_openvx_layers_on_the_cpu_are_traced_to_their_nodes(layers, operators, o
     line = "layer_id: 0 layer name:{} operation[0]:unkown operation type target:VXNNE_OPERATION_TARGET_{}.\n"
     log = "".join(line.format(*layer.split(":")) for layer in layers.split(", "))
     nodes = [{"name": operator, "op_type": operator, "constant": False} for operator in operators.split()]
-    assert _ovx_layers.nodes_on_the_cpu(nodes, log) == on_cpu.split()
+    assert _ovxlib.nodes_on_the_cpu(nodes, log) == on_cpu.split()
 
 
 def test_a_container_is_sent_the_simulators_main_program():

@@ -18,9 +18,8 @@ from sdkdiff._core.status import Status, Worse
 from sdkdiff._runs.many_scores import with_scores_tested_together
 from sdkdiff._runs.records import CaseRecord, RunRecord
 from sdkdiff._verdict.tasks.marking import Marker
-from sdkdiff._verdict.tasks.marks import ITEM, Marks, joined
+from sdkdiff._verdict.tasks.marks import ITEM, Marks, changes_when_swapped, joined
 from sdkdiff._verdict.tasks.paired import score_change
-from sdkdiff._verdict.tasks.swapped_boxes import changes_when_swapped
 from sdkdiff._verdict.verdict import Verdict
 from sdkdiff._worker.values import KEYS
 from tests.cases.support import load, put

@@ -1,10 +1,8 @@
 """Reading an `.onnx` file into a model that is whole, sorted and safe to hand on."""
 
-import heapq
 import itertools
 import math
 import os
-from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,6 +17,7 @@ from sdkdiff._cases.signature import port_of
 from sdkdiff._cases.tflite_file import is_tflite
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.textfiles import printable
+from sdkdiff._graph.edit import dependency_order, replace_all
 from sdkdiff._graph.index import node_label, subgraphs, tensors_read
 from sdkdiff._graph.model import Model
 
@@ -156,33 +155,19 @@ def sort_nodes(graph: onnx.GraphProto, subject: object) -> bool:
     given.update(sparse.values.name for sparse in graph.sparse_initializer)
     nodes = list(graph.node)
     made = {name for node in nodes for name in node.output} | given
-    waits_for = [set(tensors_read(node)) - given for node in nodes]
-    readers = defaultdict(list)
-    for position, names in enumerate(waits_for):
-        for name in sorted(names, key=str):
-            if name not in made:
-                raise CaseError(f"{subject}: node {node_label(nodes[position])} reads {name}, which nothing produces.")
-            readers[name].append(position)
+    for node in nodes:
+        if missing := sorted(set(tensors_read(node)) - made, key=str):
+            raise CaseError(f"{subject}: node {node_label(node)} reads {missing[0]}, which nothing produces.")
     for value in graph.output:
         if value.name not in made:
             raise CaseError(f"{subject}: nothing produces the output {value.name}.")
-    ready = [position for position, names in enumerate(waits_for) if not names]
-    order = []
-    while ready:
-        order.append(heapq.heappop(ready))
-        for name in nodes[order[-1]].output:
-            for reader in readers.pop(name, ()):
-                waits_for[reader].remove(name)
-                if not waits_for[reader]:
-                    heapq.heappush(ready, reader)
+    order = dependency_order(nodes, given)
     if len(order) < len(nodes):
-        stuck = next(node for node, names in zip(nodes, waits_for, strict=True) if names)
+        stuck = nodes[min(set(range(len(nodes))).difference(order))]
         raise CaseError(f"{subject}: the graph has a cycle, which node {node_label(stuck)} depends on.")
     if order == sorted(order):
         return False
-    copies = [onnx.NodeProto.FromString(nodes[position].SerializeToString()) for position in order]
-    del graph.node[:]
-    graph.node.extend(copies)
+    replace_all(graph.node, [nodes[position] for position in order])
     return True
 
 

@@ -7,8 +7,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._cases.location import MODEL_FILE
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.status import Status
-from sdkdiff._repair.recipe import Step
-from sdkdiff._repair.result import ENCODINGS_FILE, SUMMARY_FILE, Repair
+from sdkdiff._repair.result import ENCODINGS_FILE, SUMMARY_FILE, RecipeStep, Repair
 from sdkdiff._report.formats import counted
 
 _NODES_NAMED = 3
@@ -37,9 +36,9 @@ def repair_answers(repair: Repair) -> Iterator[tuple[str, str]]:
     yield "Cost", f"a changed model at the same precision{offloaded}"
 
 
-def step_text(step: Step) -> str:
+def step_text(step: RecipeStep) -> str:
     names = [place.node for place in step.at]
-    more = f" and {len(names) - _NODES_NAMED} more" * (len(names) > _NODES_NAMED)
+    more = f" and {len(names) - _NODES_NAMED} more" if len(names) > _NODES_NAMED else ""
     return f"{step.rewrite} at {', '.join(names[:_NODES_NAMED])}{more}"
 
 

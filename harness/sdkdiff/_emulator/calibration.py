@@ -10,7 +10,7 @@ import numpy as np
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._emulator.arithmetic import Limits
 from sdkdiff._emulator.graph import Graph, Node, TensorType
-from sdkdiff._emulator.program import Program, Step
+from sdkdiff._emulator.program import ProgramStep, StepProgram
 
 _NODES_PER_SESSION = 48
 """A session returns all its tensors at once, so this bounds how many are alive."""
@@ -120,15 +120,15 @@ def calibrate(
     return Calibration(statistics, arithmetic, dynamic)
 
 
-def _float_program(graph: Graph, frame: Sample) -> Program:
+def _float_program(graph: Graph, frame: Sample) -> StepProgram:
     known = {name: values.dtype for name, values in frame.items()}
     steps = []
     for start in range(0, len(graph.nodes), _NODES_PER_SESSION):
         names = [name for node in graph.nodes[start : start + _NODES_PER_SESSION] for name in node.outputs]
         session = graph.host.session(names, known).plain_only()
         known.update(session.output_types())
-        steps.append(Step.on_host(session))
-    return Program(steps)
+        steps.append(ProgramStep.on_host(session))
+    return StepProgram(steps)
 
 
 def _trace_shapes(graph: Graph) -> tuple[set[str], set[str]]:

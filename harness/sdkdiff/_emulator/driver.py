@@ -1,7 +1,7 @@
 """The driver of every emulated profile. `settings.family` says which family sets up the engine."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,13 +10,14 @@ import onnx
 
 from sdkdiff._core.errors import suggest
 from sdkdiff._core.numerics import Precision
-from sdkdiff._emulator import description, host
-from sdkdiff._emulator.engine import Network
+from sdkdiff._emulator import host
+from sdkdiff._emulator.engine import CompiledNetwork
 from sdkdiff._emulator.errata import Hang
 from sdkdiff._emulator.families import snpe, tidl, vsi
 from sdkdiff._emulator.graph import Graph
 from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.value_types import is_plain
 from sdkdiff._worker.advisories import note_advisories
 from sdkdiff._worker.drivers._ort_values import inference
 from sdkdiff._worker.job import Infer, Job, Sample
@@ -28,7 +29,6 @@ _FAMILIES = {"tidl": tidl.target, "snpe": snpe.target, "vsi": vsi.target}
 _HOST_REFUSAL = re.compile(r"NOT_IMPLEMENTED|is not a registered function/op|No Op registered for")
 _OPSET_CEILING = re.compile(r"Opset (\d+) is under development.* is till opset (\d+)", re.DOTALL)
 _IN_CONTROL_FLOW = re.compile(r"running (If|Loop|Scan) node|Op \((If|Loop|Scan)\)")
-_BFLOAT16 = onnx.TensorProto.BFLOAT16
 _HOST = "onnxruntime, which stands in for the host processor,"
 _WARM_UP = '<ir_version: 8, opset_import: ["": 13]> g () => (float y) <float x = {1}> { y = Relu(x) }'
 
@@ -113,10 +113,8 @@ def _whole_model(job: Job) -> Infer:
 
 def _graph(job: Job) -> Graph:
     model = _model(job)
-    declared = [value.type for value in (*model.index.inputs, *model.proto.graph.output)]
-    for kind in declared:
-        if kind.WhichOneof("value") not in (None, "tensor_type") or kind.tensor_type.elem_type == _BFLOAT16:
-            raise _Undividable("an input or output of the model is not a plain tensor")
+    if not all(is_plain(value.type) for value in (*model.index.inputs, *model.proto.graph.output)):
+        raise _Undividable("an input or output of the model is not a plain tensor")
     return Graph(model)
 
 
@@ -128,23 +126,77 @@ def _is_valid(model: bytes | str) -> bool:
     return True
 
 
-def compile_job(job: Job) -> Network:
-    """Also fills in what the job reports about the run."""
+def compile_job(job: Job) -> CompiledNetwork:
+    """Also fills in what the job reports about the run. No erratum shows in that."""
     family = job.settings.get("family", "")
     if family not in _FAMILIES:
         job.give_up(f"the profile's settings.family cannot be {family!r}. {suggest(family, _FAMILIES)}")
     graph = _graph(job)
     labels = [node.label for node in graph.nodes]
     target = _FAMILIES[family](job, graph)
-    network = Network(graph, target, job.calibration, job.inputs)
-    precision = description.precision_of(target.scheme.weight_bits, target.scheme.bits)
+    network = CompiledNetwork(graph, target, job.calibration, job.inputs)
+    precision = _precision_of(target.scheme.weight_bits, target.scheme.bits)
     precision = Precision.FLOAT32 if target.in_float else precision
-    job.placement.update(description.placement(network))
-    job.facts.extend(description.facts(network))
+    job.placement.update(_placement(network))
+    job.facts.extend(_facts(network))
     job.numerics.update(
         precision=precision.value,
-        node_precisions=description.node_precisions(network, labels, precision),
+        node_precisions=_node_precisions(network, labels, precision),
         calibration_frames=target.frames,
     )
-    note_advisories(job, description.offloaded_nodes(network), target.chip)
+    note_advisories(job, _offloaded_nodes(network), target.chip)
     return network
+
+
+def _placement(network: CompiledNetwork) -> dict[str, tuple[str, str]]:
+    """Nodes that were folded into constants run nowhere, and have no entry."""
+    target = network.target
+    found: dict[str, tuple[str, str]] = {}
+    for layer in network.layers:
+        for node in layer.nodes:
+            merged = "" if node is layer.head else f"merged into {layer.head.label}"
+            found.setdefault(
+                node.label, (target.host, layer.on_host) if layer.on_host else (target.accelerator, merged)
+            )
+    return {label: place for label, place in found.items() if label in network.graph.written_as}
+
+
+def _offloaded_nodes(network: CompiledNetwork) -> list[dict[str, Any]]:
+    """In the form of `job.nodes`, as far as advisories read it."""
+    return [
+        {"op_type": node.op, "inputs": node.inputs, "outputs": node.outputs, "attributes": node.attributes}
+        for layer in network.layers
+        if not layer.on_host
+        for node in layer.nodes
+    ]
+
+
+def _facts(network: CompiledNetwork) -> list[str]:
+    graph, target = network.graph, network.target
+    offloaded = [layer for layer in network.layers if not layer.on_host]
+    read = {name for layer in offloaded for name in layer.inputs if name not in graph.constants}
+    written = {name for layer in offloaded for name in layer.outputs}
+    from_user = {name for name in read if not graph.producer(name)}
+    host, accelerator = target.host, target.accelerator
+    article = "an" if accelerator == "NPU" else "a"
+    holds = {
+        f"{host}-side input conversion": target.host_converts_inputs and bool(from_user),
+        f"{host} node feeds {article} {accelerator} subgraph": bool(read - written - from_user),
+        f"{host}-side output conversion": target.host_converts_outputs and not written.isdisjoint(graph.outputs),
+    }
+    return [fact for fact, true in holds.items() if true]
+
+
+def _precision_of(weight_bits: int, bits: int) -> Precision:
+    """Wide weights do not make a narrow result any finer."""
+    if bits < 16:
+        return Precision.INT8
+    return Precision.INT16 if weight_bits >= 16 else Precision.W8A16
+
+
+def _node_precisions(network: CompiledNetwork, labels: Iterable[str], usual: Precision) -> dict[str, str]:
+    """Of the nodes in `labels`, those not computed at the `usual` precision."""
+    found = dict.fromkeys(labels, Precision.FLOAT32)
+    for layer, bits in network.output_bits.items():
+        found.update(dict.fromkeys((node.label for node in layer.nodes), _precision_of(layer.weight_bits, bits)))
+    return {label: precision.value for label, precision in found.items() if precision is not usual}

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from sdkdiff._core.outcome import Array
-from sdkdiff._emulator.border import BorderBuffer
 from sdkdiff._emulator.features import OperatorTable
-from sdkdiff._emulator.kernels.site import Kernel, Site
+from sdkdiff._emulator.kernels.site import Kernel, LayerSite
 from sdkdiff._emulator.kernels.windows import Sweep, sweeps
-from sdkdiff._emulator.kinds import Kind
+from sdkdiff._emulator.layers import LayerKind
 
 BYTE_WIDE_HOST_WRITES = "byte-wide-host-writes"
 SOFTMAX_OF_ONE_ROW = "softmax-of-one-row"
@@ -23,25 +22,25 @@ class Hang(Exception):
     """The accelerator would never answer. The run ends at once as a timeout, since waiting would show nothing more."""
 
 
-def element_written_by_host(buffer: BorderBuffer, errata: Collection[str]) -> np.dtype[Any]:
+def element_written_by_host(element: np.dtype[Any], errata: Collection[str]) -> np.dtype[Any]:
     """With the erratum, the host's converter stores and addresses one byte per element, whatever the buffer holds."""
-    return np.dtype(f"{buffer.element.kind}1") if BYTE_WIDE_HOST_WRITES in errata else buffer.element
+    return np.dtype(f"{element.kind}1") if BYTE_WIDE_HOST_WRITES in errata else element
 
 
 def operators_with_errata(table: OperatorTable, errata: Collection[str]) -> OperatorTable:
     return {**table, "Softmax": [{}]} if SOFTMAX_OF_ONE_ROW in errata and table.get("Softmax") else table
 
 
-def with_errata(kernel: Kernel, site: Site, errata: Collection[str]) -> Kernel:
+def with_errata(kernel: Kernel, site: LayerSite, errata: Collection[str]) -> Kernel:
     for name, mechanism in _IN_KERNELS.items():
         if name in errata:
             kernel = mechanism(kernel, site)
     return kernel
 
 
-def _drop_last_slice(kernel: Kernel, site: Site) -> Kernel:
+def _drop_last_slice(kernel: Kernel, site: LayerSite) -> Kernel:
     """Outputs are written in slices of 32, and the count of slices is rounded down, to no fewer than one."""
-    if site.layer.kind is not Kind.DENSE:
+    if site.layer.kind is not LayerKind.DENSE:
         return kernel
 
     def compute(codes: Array) -> Sequence[Array]:
@@ -53,9 +52,9 @@ def _drop_last_slice(kernel: Kernel, site: Site) -> Kernel:
     return dataclasses.replace(kernel, compute=compute)
 
 
-def _read_as_signed(kernel: Kernel, site: Site) -> Kernel:
+def _read_as_signed(kernel: Kernel, site: LayerSite) -> Kernel:
     """The upper half of the input's stored codes wraps round to negative numbers."""
-    if site.layer.kind not in (Kind.CONV, Kind.DENSE) or site.inputs[0].signed:
+    if site.layer.kind not in (LayerKind.CONV, LayerKind.DENSE) or site.inputs[0].signed:
         return kernel
     grid = site.inputs[0]
     count = grid.high - grid.low + 1
@@ -66,9 +65,9 @@ def _read_as_signed(kernel: Kernel, site: Site) -> Kernel:
     return dataclasses.replace(kernel, compute=compute)
 
 
-def _softmax_of_one_row(kernel: Kernel, site: Site) -> Kernel:
+def _softmax_of_one_row(kernel: Kernel, site: LayerSite) -> Kernel:
     """The whole tensor sums to one, whatever the axis."""
-    if site.layer.kind is not Kind.SOFTMAX:
+    if site.layer.kind is not LayerKind.SOFTMAX:
         return kernel
 
     def compute(codes: Array) -> Sequence[Array]:
@@ -79,7 +78,7 @@ def _softmax_of_one_row(kernel: Kernel, site: Site) -> Kernel:
     return dataclasses.replace(kernel, compute=compute)
 
 
-def _shift_pool_input(kernel: Kernel, site: Site) -> Kernel:
+def _shift_pool_input(kernel: Kernel, site: LayerSite) -> Kernel:
     """The input is laid out with the end's padding at the start of each axis, so it shifts by the difference."""
     node = site.layer.head
     if node.op != "MaxPool":
@@ -101,9 +100,9 @@ def _shifted(codes: Array, both: Sequence[Sweep], fill: float) -> Array:
     return codes
 
 
-def _hang_without_padding(kernel: Kernel, site: Site) -> Kernel:
+def _hang_without_padding(kernel: Kernel, site: LayerSite) -> Kernel:
     layer, graph = site.layer, site.graph
-    if layer.kind is not Kind.CONV or layer.head.op != "Conv" or layer.bits < 16:
+    if layer.kind is not LayerKind.CONV or layer.head.op != "Conv" or layer.bits < 16:
         return kernel
     both = sweeps(layer.head, graph.shape(layer.head.inputs[1])[2:], graph.shape(layer.inputs[0])[2:])
     if any(sweep.before or sweep.after for sweep in both) or all(sweep.kernel == 1 for sweep in both):
@@ -115,7 +114,7 @@ def _hang_without_padding(kernel: Kernel, site: Site) -> Kernel:
     return dataclasses.replace(kernel, compute=compute)
 
 
-_IN_KERNELS: dict[str, Callable[[Kernel, Site], Kernel]] = {
+_IN_KERNELS: dict[str, Callable[[Kernel, LayerSite], Kernel]] = {
     "dropped-last-slice": _drop_last_slice,
     "unsigned-read-as-signed": _read_as_signed,
     SOFTMAX_OF_ONE_ROW: _softmax_of_one_row,

@@ -64,7 +64,7 @@ def _kernel(node: Node, graph: Graph) -> list[Value]:
 
 def _stride(node: Node, graph: Graph) -> list[Value]:
     strides = list(node.attributes.get("strides", (1, 1)))
-    return [_size(strides), *["the kernel's size"] * (strides == list(_kernel_shape(node, graph)))]
+    return [_size(strides), "the kernel's size"] if strides == list(_kernel_shape(node, graph)) else [_size(strides)]
 
 
 def _input_shape(node: Node, graph: Graph) -> tuple[int, ...]:
@@ -88,9 +88,10 @@ def _axis(node: Node, graph: Graph) -> list[Value]:
     """Counted from the front and from the back."""
     axes = _axes(node, graph)
     if len(axes) != 1:
-        return ["several", *["not the batch"] * (0 not in axes)]
+        return ["several"] if 0 in axes else ["several", "not the batch"]
     (axis,) = axes
-    return [axis, axis - len(_input_shape(node, graph)), *["one, not the batch", "not the batch"] * (axis > 0)]
+    numbers: list[Value] = [axis, axis - len(_input_shape(node, graph))]
+    return [*numbers, "one, not the batch", "not the batch"] if axis > 0 else numbers
 
 
 def _shapes(node: Node, graph: Graph) -> list[Value]:
@@ -119,7 +120,9 @@ def _factor(node: Node, graph: Graph) -> list[Value]:
     factors = [new / old for old, new in zip(_input_shape(node, graph), graph.shape(node.outputs[0]), strict=True)]
     spatial = len(factors) == 4 and factors[:2] == [1, 1]
     doubling = spatial and factors[2] == factors[3] >= 1 and math.frexp(factors[2])[0] == 0.5
-    return [_size(factors), *["equal powers of two"] * doubling, *["height and width"] * spatial]
+    if doubling:
+        return [_size(factors), "equal powers of two", "height and width"]
+    return [_size(factors), "height and width"] if spatial else [_size(factors)]
 
 
 def _padded(node: Node, graph: Graph) -> list[Value]:

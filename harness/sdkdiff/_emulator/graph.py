@@ -1,9 +1,8 @@
 """A model as the engine sees it: sorted, with its constants folded into arrays."""
 
 import dataclasses
-import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +11,10 @@ import onnx
 from onnx import numpy_helper
 
 from sdkdiff._core.outcome import Array
-from sdkdiff._emulator.host import Host, is_plain
+from sdkdiff._emulator.host import HostProcessor, is_plain
 from sdkdiff._graph.cpu_form import cpu_form
-from sdkdiff._graph.edit import attribute, is_standard
-from sdkdiff._graph.index import node_label, tensors_read
+from sdkdiff._graph.edit import attribute, dependency_order, is_standard
+from sdkdiff._graph.index import node_label
 from sdkdiff._graph.model import Model
 
 _QUANTISING_OPS = ("QuantizeLinear", "DequantizeLinear")
@@ -56,7 +55,7 @@ class Graph:
         model = cpu_form(source).proto
         self.constants: dict[str, Array] = {}
         skeleton = _skeleton(model, self.constants)
-        self.host = Host(skeleton, self.constants)
+        self.host = HostProcessor(skeleton, self.constants)
         self.index = self.host.index
         self.opset = source.opset
         self.outputs = [value.name for value in model.graph.output]
@@ -64,7 +63,7 @@ class Graph:
         """Filled in by calibration. Sequences and types that numpy lacks have no entry."""
         self.dequantised: dict[str, Node] = {}
         """The constants that a DequantizeLinear made, with that node."""
-        self.nodes = self._nodes(self.index.ancestors(self.outputs))
+        self.nodes = [Node(self.index.nodes[at], at, self.index.reads[at]) for at in self.index.ancestors(self.outputs)]
         self._fold_constants()
 
     def producer(self, name: str) -> Node | None:
@@ -103,9 +102,6 @@ class Graph:
             for name in node.reads:
                 self._consumers[name].append(node)
 
-    def _nodes(self, positions: Iterable[int]) -> list[Node]:
-        return [Node(self.index.nodes[position], position, self.index.reads[position]) for position in positions]
-
     def _fold_constants(self) -> None:
         known = {*self.constants, *self.index.initializers}
         foldable = []
@@ -136,26 +132,7 @@ def _skeleton(model: onnx.ModelProto, constants: dict[str, Array]) -> onnx.Model
             constants[node.output[0]] = numpy_helper.to_array(value.t)
         else:
             nodes.append(node)
-    skeleton.graph.node.extend(_sorted(nodes))
-    return skeleton
-
-
-def _sorted(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """In dependency order, and otherwise as given."""
-    producer = {name: position for position, node in enumerate(nodes) for name in node.output if name}
-    waits_for = [{producer[name] for name in tensors_read(node) if name in producer} for node in nodes]
-    followers = defaultdict(list)
-    for position, earlier in enumerate(waits_for):
-        for other in earlier:
-            followers[other].append(position)
-    ready = [position for position, earlier in enumerate(waits_for) if not earlier]
-    order = []
-    while ready:
-        order.append(position := heapq.heappop(ready))
-        for follower in followers[position]:
-            waits_for[follower].discard(position)
-            if not waits_for[follower]:
-                heapq.heappush(ready, follower)
-    if len(order) < len(nodes):
+    if len(order := dependency_order(nodes)) < len(nodes):
         raise ValueError("the graph has a cycle")
-    return [nodes[position] for position in order]
+    skeleton.graph.node.extend(nodes[position] for position in order)
+    return skeleton

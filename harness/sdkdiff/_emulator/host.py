@@ -44,7 +44,7 @@ def load(model: bytes | str) -> onnxruntime.InferenceSession:
 _load_once = functools.lru_cache(maxsize=_SESSIONS_KEPT)(load)
 
 
-class Session:
+class HostSession:
     def __init__(self, model: onnx.ModelProto, weights: dict[str, Array]) -> None:
         data = model.SerializeToString()
         # A case comes once for each version and variant. Only a session that draws random numbers has any state.
@@ -70,13 +70,13 @@ class Session:
         return dict(zip(self.writes, self._session.run(self.writes, feed), strict=True))
 
 
-class Host:
+class HostProcessor:
     def __init__(self, skeleton: onnx.ModelProto, constants: Mapping[str, Array]) -> None:
         self._skeleton = skeleton
         self._constants = constants
         self.index = GraphIndex(skeleton.graph)
 
-    def session(self, outputs: Sequence[str], given: Mapping[str, np.dtype[Any]]) -> Session:
+    def session(self, outputs: Sequence[str], given: Mapping[str, np.dtype[Any]]) -> HostSession:
         """Computes `outputs` from whichever of the tensors in `given` it needs."""
         positions = self.index.ancestors(outputs, stop_at=[*given, *self._constants])
         made = {name for position in positions for name in self.index.nodes[position].output}
@@ -102,7 +102,7 @@ class Host:
                 graph.input.append(_declare(name, given[name]))
             elif name in self.index.initializers:
                 graph.initializer.append(self.index.initializers[name])
-        return Session(model, weights)
+        return HostSession(model, weights)
 
 
 def _declare(name: str, dtype: np.dtype[Any]) -> onnx.ValueInfoProto:

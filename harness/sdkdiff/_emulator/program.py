@@ -6,27 +6,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdkdiff._core.outcome import Array
-from sdkdiff._emulator.host import Session
+from sdkdiff._emulator.host import HostSession
 
 Watcher = Callable[[str, Array], None]
 
 
 @dataclass(frozen=True)
-class Step:
+class ProgramStep:
     reads: Sequence[str]
     writes: Sequence[str]
     compute: Callable[..., Sequence[Array]]
 
     @classmethod
-    def on_host(cls, session: Session) -> "Step":
+    def on_host(cls, session: HostSession) -> "ProgramStep":
         def compute(*arrays: Array) -> list[Array]:
             return list(session(dict(zip(session.reads, arrays, strict=True))).values())
 
         return cls(session.reads, session.writes, compute)
 
 
-class Program:
-    def __init__(self, steps: Sequence[Step], keep: Collection[str] = ()) -> None:
+class StepProgram:
+    """Steps over named values, run so that each value is dropped after its last use."""
+
+    def __init__(self, steps: Sequence[ProgramStep], keep: Collection[str] = ()) -> None:
         self._steps = steps
         last_use = {name: number for number, step in enumerate(steps) for name in (*step.reads, *step.writes)}
         self._finished: list[list[str]] = [[] for _ in steps]

@@ -46,7 +46,7 @@ class ChannelGrids:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scheme(ABC):
+class FamilyScheme(ABC):
     bits: int = 8
     weight_bits: int = 8
     clips_activations: bool = False

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
-from sdkdiff._fuzz.cause import Cause
-from sdkdiff._fuzz.footprint import Footprint
-from sdkdiff._fuzz.generate import Generator, Scope
-from sdkdiff._fuzz.ledger import Finding, Ledger, Sighting, share_to_skip
-from sdkdiff._fuzz.triage import Triage
-from sdkdiff._fuzz.trial import Result, Suspect, screen
+from sdkdiff._fuzz.cause import FaultCause, Footprint
+from sdkdiff._fuzz.generate import Generator
+from sdkdiff._fuzz.scope import Scope
+from sdkdiff._fuzz.triage import FindingLedger, FuzzFinding, Sighting, Triage, share_to_skip
+from sdkdiff._fuzz.trial import ModelResult, Suspect, screen
 from sdkdiff._toolchains.pool import PoolClosed
 from sdkdiff._toolchains.sweeps import Variant
 
@@ -38,13 +37,13 @@ class Campaign:
         scope: Scope,
         seed: int,
         limits: Limits,
-        on_finding: Callable[[Finding], None] = lambda finding: None,
+        on_finding: Callable[[FuzzFinding], None] = lambda finding: None,
     ) -> None:
         """`on_finding` is called from the campaign's threads."""
         self.variants, self.scope, self.seed, self.limits = variants, scope, seed, limits
-        self.ledger = Ledger()
+        self.ledger = FindingLedger()
         self.generator = Generator(seed, scope)
-        self.results: Counter[Result] = Counter()
+        self.results: Counter[ModelResult] = Counter()
         self.seconds = 0.0
         self.interrupted = False
         self._checker = checker
@@ -82,10 +81,10 @@ class Campaign:
                 thread.join(1)
         self.seconds = time.monotonic() - self._started
         for model, (suspect, explanation) in sorted(self._triage.open.items()):
-            self.results[Result.FAULT] += 1
+            self.results[ModelResult.FAULT] += 1
             # One that looks like a cause already found, and is not yet known to be another, is taken for it.
             if explanation or not self.ledger.has_seen_the_like(suspect):
-                self.ledger.record(Cause.of(suspect, explanation), suspect, explanation, model)
+                self.ledger.record(FaultCause.of(suspect, explanation), suspect, explanation, model)
 
     def _seconds_left(self) -> float:
         return self._started + self.limits.seconds - time.monotonic()

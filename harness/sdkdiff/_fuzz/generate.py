@@ -5,23 +5,18 @@ import math
 import random
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 from sdkdiff._cases.case import Case
-from sdkdiff._fuzz.assemble import assemble
-from sdkdiff._fuzz.draft import VECTOR_EDGES, Draft, Style, Unfit
-from sdkdiff._fuzz.like import Likeness
+from sdkdiff._fuzz.draft import F16, F32, Coverage, DType, ModelDraft, Shape, Style, Tensor, Unfit, assemble
 from sdkdiff._fuzz.operators import FUSED, NEIGHBOURS, OPERATORS, SEE_THROUGH, Family, Operator
 from sdkdiff._fuzz.rules import movement, quantised
 from sdkdiff._fuzz.rules.elementwise import cast
 from sdkdiff._fuzz.rules.operands import fitted
-from sdkdiff._fuzz.steering import Coverage
-from sdkdiff._fuzz.tensor import F16, F32, DType, Shape, Tensor
+from sdkdiff._fuzz.scope import OLDEST_OPSET, Scope
 
 T = TypeVar("T")
 
-OLDEST_OPSET = 11
 _LENGTHS = (1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6)
 _FUSED_SHARE = 0.35
 _RANK_WEIGHTS = (0.2, 1, 5, 6, 10, 1.5, 0)
@@ -29,16 +24,6 @@ _MOST_INPUT_ELEMENTS = 3000
 _MOST_LIKE_ELEMENTS = 12_000
 _LARGEST_VALUE = 2000
 _KEEPS_GRID = (Family.LAYOUT, Family.TRANSPOSE, Family.SELECT, Family.POOL, Family.PAD, Family.RESIZE, Family.REDUCE)
-
-
-@dataclass(frozen=True)
-class Scope:
-    """What the toolchains can take, and what the user cares for."""
-
-    newest_opset: int
-    exact_floats: bool = True
-    """Every toolchain computes in float32. If not, models hold no other float type and no step function of a float."""
-    like: Likeness = field(default_factory=Likeness)
 
 
 class Generator:
@@ -53,7 +38,7 @@ class Generator:
 
     def next_case(self) -> Case:
         while True:
-            draft = Draft(self._style(), self._dice, self.coverage)
+            draft = ModelDraft(self._style(), self._dice, self.coverage)
             try:
                 last = self._grow(draft, self._plan(draft.opset))
             except Unfit:
@@ -75,7 +60,7 @@ class Generator:
             code_type=dice.choice(quantised.code_types(opset)),
             constant_nodes=dice.random() < 0.08,
             exact_floats=scope.exact_floats,
-            sizes=scope.like.sizes or VECTOR_EDGES,
+            sizes=scope.like.sizes,
             habits=scope.like.habits,
         )
 
@@ -95,7 +80,8 @@ class Generator:
         dice = self._dice
         places = [[OPERATORS[name] for name in place.split("|")] for place in dice.choice(FUSED).split()]
         plan = [dice.choice([row for row in place if row.types_at(opset)]) for place in places]
-        return plan + [self._follower(opset, plan[-1])] * (dice.random() < 0.3)
+        follower = self._follower(opset, plan[-1])
+        return [*plan, follower] if dice.random() < 0.3 else plan
 
     def _follower(self, opset: int, before: Operator | None) -> Operator:
         dice, like = self._dice, self._scope.like
@@ -113,7 +99,7 @@ class Generator:
             self._pools[opset, family] = [row.name for row in rows], [row.weight for row in rows]
         return self._pools[opset, family]
 
-    def _grow(self, d: Draft, plan: Sequence[Operator]) -> Tensor:
+    def _grow(self, d: ModelDraft, plan: Sequence[Operator]) -> Tensor:
         """Returns the last tensor."""
         x, grid = self._start(d, plan)
         applied = [""]
@@ -134,7 +120,7 @@ class Generator:
         self.coverage.pairs.update(itertools.pairwise(applied))
         return x
 
-    def _start(self, d: Draft, plan: Sequence[Operator]) -> tuple[Tensor, quantised.Grid | None]:
+    def _start(self, d: ModelDraft, plan: Sequence[Operator]) -> tuple[Tensor, quantised.QdqGrid | None]:
         d.op = "input"
         shape, dtype = self._input_shape(d, plan), _input_type(d, plan)
         low, high = plan[0].domain.value
@@ -151,7 +137,7 @@ class Generator:
         d.trail.append(x)
         return x, grid
 
-    def _input_shape(self, d: Draft, plan: Sequence[Operator]) -> Shape:
+    def _input_shape(self, d: ModelDraft, plan: Sequence[Operator]) -> Shape:
         theirs = [shape for shape in self._scope.like.shapes.get(plan[0].name, ()) if len(shape) in plan[0].ranks]
         if theirs and d.chance(0.7):
             return _shrunk([size or d.dice.randint(1, 9) for size in d.dice.choice(theirs)], _MOST_LIKE_ELEMENTS)
@@ -185,7 +171,7 @@ def _shrunk(sizes: list[int], most: int) -> Shape:
     return tuple(sizes)
 
 
-def _input_type(d: Draft, plan: Sequence[Operator]) -> DType:
+def _input_type(d: ModelDraft, plan: Sequence[Operator]) -> DType:
     casts = [at for at, row in enumerate(plan) if row.family is Family.CAST]
     types = _narrowed(row.types_at(d.opset) for row in plan[: casts[0] + 1 if casts else None])
     if not d.style.exact_floats:
@@ -197,7 +183,7 @@ def _input_type(d: Draft, plan: Sequence[Operator]) -> DType:
     return F16 if F16 in types and d.chance(0.3) else d.dice.choice(types)
 
 
-def _source(d: Draft, last: Tensor) -> Tensor:
+def _source(d: ModelDraft, last: Tensor) -> Tensor:
     """Mostly the last tensor. Reading an earlier one gives it two readers, which a fusion must notice."""
     if len(d.trail) < 2 or not d.chance(0.08):
         return last
@@ -205,7 +191,9 @@ def _source(d: Draft, last: Tensor) -> Tensor:
     return d.dice.choice(d.trail[:-1])
 
 
-def _apply(d: Draft, row: Operator, x: Tensor, grid: quantised.Grid | None) -> tuple[Tensor, quantised.Grid | None]:
+def _apply(
+    d: ModelDraft, row: Operator, x: Tensor, grid: quantised.QdqGrid | None
+) -> tuple[Tensor, quantised.QdqGrid | None]:
     """Add the operator, after whatever makes `x` fit it, and in a quantised model the pair that follows it."""
     x = fitted(d, _adapted(d, row, x), row.domain)
     if row.jumps and not x.exact:
@@ -223,11 +211,11 @@ def _apply(d: Draft, row: Operator, x: Tensor, grid: quantised.Grid | None) -> t
     return result, grid
 
 
-def _fits(grid: quantised.Grid, x: Tensor) -> bool:
+def _fits(grid: quantised.QdqGrid, x: Tensor) -> bool:
     return grid.axis is None or (-x.rank <= grid.axis < x.rank and x.shape[grid.axis] == grid.scale.size)
 
 
-def _adapted(d: Draft, row: Operator, x: Tensor) -> Tensor:
+def _adapted(d: ModelDraft, row: Operator, x: Tensor) -> Tensor:
     types = row.types_at(d.opset)
     if x.dtype not in types:
         wanted, d.wanted_types, d.op = d.wanted_types, types, "Cast"

@@ -7,11 +7,11 @@ from enum import Enum, auto
 
 import onnx
 
+from sdkdiff._fuzz.draft import BOOL, F16, F32, F64, I8, I32, I64, U8, DType
 from sdkdiff._fuzz.rules import elementwise as each
 from sdkdiff._fuzz.rules import idioms, linear, movement, quantised, reductions, resampling, windows
 from sdkdiff._fuzz.rules.elementwise import Rule, unary
 from sdkdiff._fuzz.rules.operands import Domain
-from sdkdiff._fuzz.tensor import BOOL, F16, F32, F64, I8, I32, I64, U8, DType
 
 
 class Family(Enum):

@@ -1,44 +1,128 @@
-"""One `sdkdiff fuzz`, from the toolchains' names to what it prints."""
+"""One `sdkdiff fuzz`, from the toolchains' names to what it writes and prints."""
 
 import dataclasses
+import json
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from sdkdiff._cases.discover import find_cases
+from sdkdiff._cases.write import write_case
 from sdkdiff._check import screening
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._core.arguments import as_argument, flag_words
 from sdkdiff._core.errors import UsageError
+from sdkdiff._core.machine import cpu_description
+from sdkdiff._core.outdir import OutDir
 from sdkdiff._core.progress import activity
+from sdkdiff._diagnose.explanation import Explanation
 from sdkdiff._fuzz.campaign import Campaign, Limits
-from sdkdiff._fuzz.ledger import Finding
-from sdkdiff._fuzz.like import Likeness, likeness_of
-from sdkdiff._fuzz.results import FINDINGS_FOLDER, OTHER_FORMS_FOLDER, Results, pattern_of
-from sdkdiff._fuzz.scope import require_any_model, scope_of
-from sdkdiff._fuzz.trial import Result
-from sdkdiff._report.formats import command_line, counted, shorten
+from sdkdiff._fuzz.scope import Likeness, likeness_of, require_any_model, scope_of
+from sdkdiff._fuzz.triage import FuzzFinding
+from sdkdiff._fuzz.trial import ModelResult, Suspect
+from sdkdiff._report.formats import command_line, counted, printable, shorten
 from sdkdiff._report.terminal import console, print_lines
 from sdkdiff._runs.project import PROJECT_FILE
 from sdkdiff._toolchains.sweeps import variants
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
 
+FUZZ_FORMAT = 1
+SUMMARY_FILE = "fuzz.json"
+FINDINGS_FOLDER = "findings"
+OTHER_FORMS_FOLDER = "other-forms"
 _LEAST_TIMEOUT = 30.0
 _TIMEOUT_IN_PROBES = 50
 _LONGEST_PATTERN = 200
 _RESULT_WORDS = {
-    Result.CLEAN: "clean",
-    Result.FAULT: "with a fault",
-    Result.FAILS_ON_A: "failing on A already",
-    Result.REFUSED: "refused",
-    Result.UNJUDGED: "not judged",
-    Result.UNCONFIRMED: "not confirmed",
+    ModelResult.CLEAN: "clean",
+    ModelResult.FAULT: "with a fault",
+    ModelResult.FAILS_ON_A: "failing on A already",
+    ModelResult.REFUSED: "refused",
+    ModelResult.UNJUDGED: "not judged",
+    ModelResult.UNCONFIRMED: "not confirmed",
 }
 
 
+class _ResultsFolder:
+    """What a campaign leaves in its folder: `findings/<name>/` for each cause, and `fuzz.json`."""
+
+    def __init__(self, chosen: Path | None, toolchains: Sequence[Toolchain]) -> None:
+        self.out = OutDir(chosen, "fuzz", [SUMMARY_FILE, FINDINGS_FOLDER, OTHER_FORMS_FOLDER])
+        self._toolchains = toolchains
+        self._lock = threading.Lock()
+
+    def write(self, campaign: Campaign, ended: str) -> None:
+        """Called after each finding too, so that even a kill loses none. `ended` says why the campaign stopped."""
+        with self._lock, self.out.writing() as folder:
+            findings = [_write_finding(finding, folder) for finding in campaign.ledger.findings()]
+            summary = {**self._summary(campaign, ended), "findings": findings}
+            (folder / SUMMARY_FILE).write_text(json.dumps(summary, indent=2) + "\n")
+
+    def _summary(self, campaign: Campaign, ended: str) -> dict[str, Any]:
+        results = campaign.results.copy()
+        return {
+            "format": FUZZ_FORMAT,
+            "a": self._toolchains[0].name if len(self._toolchains) > 1 else None,
+            "b": self._toolchains[-1].name,
+            "emulated": any(toolchain.emulated for toolchain in self._toolchains),
+            "variants": [variant.name for variant in campaign.variants],
+            "seed": campaign.seed,
+            "newest_opset": campaign.scope.newest_opset,
+            "cpu": cpu_description(),
+            "ended": ended,
+            "seconds": round(campaign.seconds, 1),
+            "models": results.total(),
+            "results": {result.value: results[result] for result in ModelResult},
+            "operator_pairs": len(campaign.generator.coverage.pairs),
+        }
+
+
+def _pattern_of(suspect: Suspect, explanation: Explanation | None) -> str:
+    return explanation.pattern if explanation and not suspect.failed.outcome.failure else suspect.failed.verdict.reason
+
+
+def _write_finding(finding: FuzzFinding, root: Path) -> dict[str, Any]:
+    """Returns its entry in the summary."""
+
+    def write(suspect: Suspect, explanation: Explanation | None, folder: str) -> dict[str, Any]:
+        description = printable(f"Found by fuzzing {suspect.b.label}: {finding.cause.text}")
+        write_case(dataclasses.replace(suspect.case, description=description, tags=("fuzz",)), root / folder)
+        return {"folder": folder, **_case_data(suspect, explanation)}
+
+    return {
+        "name": finding.name,
+        "cause": finding.cause.text,
+        **write(finding.suspect, finding.explanation, f"{FINDINGS_FOLDER}/{finding.name}"),
+        "reduced": finding.reduced,
+        "models": finding.models,
+        "first_model": finding.first_model,
+        "other_forms": [
+            write(suspect, explanation, f"{OTHER_FORMS_FOLDER}/{finding.name}-form-{number}")
+            for number, (suspect, explanation) in enumerate(list(finding.other_forms), 2)
+        ],
+    }
+
+
+def _case_data(suspect: Suspect, explanation: Explanation | None) -> dict[str, Any]:
+    return {
+        "variant": suspect.variant.name,
+        "a": suspect.a and suspect.a.name,
+        "b": suspect.b.name,
+        "status": suspect.failed.status,
+        "reason": suspect.failed.verdict.reason,
+        "pattern": _pattern_of(suspect, explanation),
+        "nodes": explanation.nodes if explanation else [],
+        "operators": explanation.operators if explanation else [],
+        "passes": explanation.passes if explanation else [],
+        "workaround": explanation and explanation.workaround,
+    }
+
+
 @dataclass(frozen=True)
-class Request:
+class FuzzRequest:
     names: Sequence[str]
     seed: int
     limits: Limits
@@ -50,16 +134,16 @@ class Request:
     """What another command needs to come to the same verdicts."""
 
 
-def fuzz(request: Request) -> int:
+def fuzz(request: FuzzRequest) -> int:
     """Returns the exit code. Raises KeyboardInterrupt after the findings are written."""
     toolchains = [parse_toolchain(name) for name in request.names]
     require_any_model(toolchains)
     swept = variants(toolchains, request.vary)
     like = _likeness(request.like)
-    results = Results(request.out, toolchains)
+    results = _ResultsFolder(request.out, toolchains)
     title = " against ".join(toolchain.label for toolchain in reversed(toolchains))
 
-    def announce(finding: Finding) -> None:
+    def announce(finding: FuzzFinding) -> None:
         results.write(campaign, "running")
         print_lines(console(), [f"{campaign.seconds:4.0f} s  found: {finding.cause.text}"])
 
@@ -81,7 +165,7 @@ def fuzz(request: Request) -> int:
     _report(campaign, results, toolchains, request)
     if campaign.interrupted:
         raise KeyboardInterrupt
-    return 1 if campaign.ledger.findings() else 0 if campaign.results[Result.CLEAN] else 2
+    return 1 if campaign.ledger.findings() else 0 if campaign.results[ModelResult.CLEAN] else 2
 
 
 def _likeness(arguments: Sequence[str]) -> Likeness:
@@ -98,7 +182,7 @@ def _likeness(arguments: Sequence[str]) -> Likeness:
     return like
 
 
-def _run(campaign: Campaign, results: Results) -> None:
+def _run(campaign: Campaign, results: _ResultsFolder) -> None:
     ended = "error"
     try:
         with activity("fuzzing", campaign.limits.seconds) as update:
@@ -110,7 +194,7 @@ def _run(campaign: Campaign, results: Results) -> None:
         if (
             not results.out.holds_results
             or campaign.ledger.findings()
-            or (ended != "error" and campaign.results[Result.CLEAN])
+            or (ended != "error" and campaign.results[ModelResult.CLEAN])
         ):
             results.write(campaign, ended)
 
@@ -121,7 +205,7 @@ def _progress(campaign: Campaign) -> str:
     return f"{counted(models, 'model')} ({rate:.3g} a second), {counted(len(campaign.ledger.findings()), 'finding')}"
 
 
-def _report(campaign: Campaign, results: Results, toolchains: Sequence[Toolchain], request: Request) -> None:
+def _report(campaign: Campaign, results: _ResultsFolder, toolchains: Sequence[Toolchain], request: FuzzRequest) -> None:
     out, findings = console(), campaign.ledger.findings()
     for finding in findings:
         out.print()
@@ -144,20 +228,20 @@ def _report(campaign: Campaign, results: Results, toolchains: Sequence[Toolchain
         again = command_line("compare" if len(names) > 1 else "matrix", *names, *flags, "--cases", as_argument(folder))
         print_lines(out, [f"{counted(len(findings), 'finding')} in {folder}"], "bold red")
         print_lines(out, [f"To run them again: {again}"])
-    elif campaign.results[Result.CLEAN]:
+    elif campaign.results[ModelResult.CLEAN]:
         print_lines(out, ["No findings."], "bold green")
     else:
         print_lines(out, ["No model was both run and judged, so nothing is known."], "bold red")
 
 
-def _details(finding: Finding) -> list[str]:
+def _details(finding: FuzzFinding) -> list[str]:
     suspect, explanation = finding.suspect, finding.explanation
     index = suspect.case.model.index
     operators = ", ".join(node.op_type for node in index.nodes if node.op_type != "Constant")
     where = f" with {suspect.variant.name}" if suspect.variant.name else ""
     size = "reduced to" if finding.reduced else "not reduced:"
     lines = [
-        f"{suspect.failed.status}{where}: {shorten(pattern_of(suspect, explanation), _LONGEST_PATTERN)}",
+        f"{suspect.failed.status}{where}: {shorten(_pattern_of(suspect, explanation), _LONGEST_PATTERN)}",
         f"seen in {counted(finding.models, 'model')}; {size} {shorten(operators, _LONGEST_PATTERN)}",
     ]
     if explanation and explanation.workaround:

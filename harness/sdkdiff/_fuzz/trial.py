@@ -13,7 +13,7 @@ from sdkdiff._toolchains.sweeps import Variant
 from sdkdiff._toolchains.toolchain import Toolchain
 
 
-class Result(StrEnum):
+class ModelResult(StrEnum):
     """What came of one model. The values are keys in fuzz.json."""
 
     CLEAN = "clean"
@@ -46,15 +46,15 @@ class Suspect:
         return _sides(self.variant)[1]
 
 
-def screen(checker: Checker, variant: Variant, case: Case) -> Suspect | Result:
+def screen(checker: Checker, variant: Variant, case: Case) -> Suspect | ModelResult:
     seen = screening.glance(checker, *_sides(variant), case)
     if seen is None:
-        return Result.CLEAN
+        return ModelResult.CLEAN
     if screening.is_new_fault(seen):
         return Suspect(variant, seen)
     if Status.BROKEN in (seen.b.status, seen.a and seen.a.status):
-        return Result.UNJUDGED
-    return Result.FAILS_ON_A if seen.a and seen.a.status.faulty else Result.REFUSED
+        return ModelResult.UNJUDGED
+    return ModelResult.FAILS_ON_A if seen.a and seen.a.status.faulty else ModelResult.REFUSED
 
 
 def confirm(checker: Checker, variant: Variant, case: Case) -> Suspect | None:

@@ -1,12 +1,14 @@
 """The chores of working on ONNX's protobuf messages: reading a node, editing a graph in place, assembling a model."""
 
-from collections.abc import Callable, Iterable, Iterator
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import onnx
 from onnx import helper
 
-from sdkdiff._graph.index import GraphIndex, subgraphs
+from sdkdiff._graph.index import GraphIndex, subgraphs, tensors_read
 
 STANDARD_DOMAINS = ("", "ai.onnx")
 
@@ -41,6 +43,26 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
 
 def all_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     return [node for each in all_graphs(graph) for node in each.node]
+
+
+def dependency_order(nodes: Sequence[onnx.NodeProto], given: Iterable[str] = ()) -> list[int]:
+    """Positions, with producers before their readers and otherwise as they are. What waits on a cycle is left out."""
+    made = {name for node in nodes for name in node.output}.difference(given)
+    waits_for = [made.intersection(tensors_read(node)) for node in nodes]
+    readers = defaultdict(list)
+    for position, names in enumerate(waits_for):
+        for name in names:
+            readers[name].append(position)
+    ready = [position for position, names in enumerate(waits_for) if not names]
+    order = []
+    while ready:
+        order.append(heapq.heappop(ready))
+        for name in nodes[order[-1]].output:
+            for reader in readers.pop(name, ()):
+                waits_for[reader].remove(name)
+                if not waits_for[reader]:
+                    heapq.heappush(ready, reader)
+    return order
 
 
 def replace_all(field: Any, messages: Iterable[Any]) -> None:

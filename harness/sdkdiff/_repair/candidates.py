@@ -1,14 +1,15 @@
-"""The rewrites that could get round some nodes, with the cheapest first."""
+"""The rewrites that could get round some nodes, and carrying them out there or at all nodes like those."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from sdkdiff._cases.case import Case
 from sdkdiff._graph import topology
-from sdkdiff._repair.graph import Graph
-from sdkdiff._repair.rewrite import Rewrite, compatible
+from sdkdiff._repair.graph import ModelFacts
+from sdkdiff._repair.result import Place, RecipeStep
+from sdkdiff._repair.rewrite import Rewrite, Site, applied, compatible
 from sdkdiff._repair.rewrites import LIBRARY
-from sdkdiff._repair.site import Site
 
 Group = tuple[int, ...]
 """The positions of nodes that fail together, in order."""
@@ -17,6 +18,8 @@ _LONGEST_TRIED_NODE_BY_NODE = 12
 """A longer group is a model in which nothing was narrowed down. There a rewrite is tried at all its nodes at once."""
 _REACH = 2
 """A rewrite of a later node can take a faulty one in: Conv, Relu, Conv is the longest such chain that is common."""
+_GROUPS_THAT_MAKE_A_PATTERN = 3
+"""A fault seen at so many nodes of one kind is taken to threaten them all, after retraining if not now."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Candidate:
         return -len(self.sites), self.rewrite.price, added / len(self.sites), self.role == "after"
 
 
-def candidates(graph: Graph, groups: Sequence[Group]) -> list[Candidate]:
+def candidates(graph: ModelFacts, groups: Sequence[Group]) -> list[Candidate]:
     """For groups of the same operators. Those that apply to the most groups come first, then the smallest changes."""
     found = []
     for rewrite in LIBRARY.values():
@@ -55,7 +58,7 @@ def candidates(graph: Graph, groups: Sequence[Group]) -> list[Candidate]:
     return sorted(found, key=lambda candidate: candidate.rank)
 
 
-def at_every_lookalike(graph: Graph, candidate: Candidate) -> Candidate:
+def at_every_lookalike(graph: ModelFacts, candidate: Candidate) -> Candidate:
     """Also at the groups of the same operators and attributes that were not seen to fail."""
     index, sites = graph.index, dict(candidate.sites)
     for group in candidate.sites:
@@ -67,7 +70,7 @@ def at_every_lookalike(graph: Graph, candidate: Candidate) -> Candidate:
     return Candidate(candidate.rewrite, candidate.role, sites)
 
 
-def _sites(graph: Graph, rewrite: Rewrite, group: Group) -> Iterator[tuple[str, Site]]:
+def _sites(graph: ModelFacts, rewrite: Rewrite, group: Group) -> Iterator[tuple[str, Site]]:
     index, members = graph.index, set(group)
     for slot, position in enumerate(group):
         node = index.nodes[position]
@@ -83,3 +86,39 @@ def _sites(graph: Graph, rewrite: Rewrite, group: Group) -> Iterator[tuple[str, 
         for position in sorted(later) if rewrite.operators else ():
             if (site := rewrite.at(graph, position)) and members.intersection(site.absorbed):
                 yield "after", site
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    case: Case
+    steps: tuple[RecipeStep, ...] = ()
+    nodes: tuple[str, ...] = ()
+
+
+def extents(graph: ModelFacts, so_far: Rewritten, plan: Sequence[Candidate]) -> list[Rewritten]:
+    """The likeliest first."""
+    wide = [at_every_lookalike(graph, candidate) for candidate in plan]
+    likely = [
+        everywhere if len(candidate.sites) >= _GROUPS_THAT_MAKE_A_PATTERN else candidate
+        for candidate, everywhere in zip(plan, wide, strict=True)
+    ]
+    results = (_carried_out(graph, so_far, each) for each in (likely, wide, plan))
+    return list({result.case.run_digest: result for result in results}.values())
+
+
+def _carried_out(graph: ModelFacts, so_far: Rewritten, plan: Sequence[Candidate]) -> Rewritten:
+    """One candidate after the other, as `with_steps` will repeat it. A node keeps its output's name throughout."""
+    case, steps, nodes, labels = so_far.case, list(so_far.steps), list(so_far.nodes), graph.index.labels
+    for candidate in plan:
+        now = graph if case is graph.case else ModelFacts(case, graph.reference)
+        positions = [now.index.producer.get(site.node.output[0]) for site in candidate.all_sites]
+        sites = compatible(
+            filter(None, (candidate.rewrite.at(now, at) for at in sorted(at for at in positions if at is not None)))
+        )
+        if sites:
+            places = tuple(Place.at(now.index, site.position) for site in sites)
+            steps.append(RecipeStep(rewrite=candidate.rewrite.name, at=places))
+            touched = set().union(*candidate.sites, *((site.position, *site.absorbed) for site in candidate.all_sites))
+            nodes += [labels[position] for position in sorted(touched)]
+            case = applied(case, sites)
+    return Rewritten(case, tuple(steps), tuple(dict.fromkeys(nodes)))

@@ -18,7 +18,7 @@ from sdkdiff._reduce.operands import QUANTISERS
 from sdkdiff._verdict.reference import Reference
 
 
-class Graph:
+class ModelFacts:
     """Nothing here comes from the samples or `--shape`, so a rewrite holds for every size of a dynamic axis."""
 
     def __init__(self, case: Case, reference: Reference) -> None:

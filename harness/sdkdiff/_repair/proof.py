@@ -1,4 +1,4 @@
-"""Checking that a rewritten model computes what the original does, in float, on all its samples and on fresh ones."""
+"""Proving a repair: it computes what the original does in float, and `compare` will pass it."""
 
 import contextlib
 import dataclasses
@@ -12,8 +12,10 @@ import onnx
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.sample_set import digests_of, size_of
 from sdkdiff._cases.shapes import with_dynamic_inputs
+from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
-from sdkdiff._check.observation import observe_outcomes
+from sdkdiff._check.observation import observe, observe_outcomes
+from sdkdiff._check.oracle import Answer, Oracle
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Outcome, Sample
 from sdkdiff._core.status import Status
@@ -31,7 +33,7 @@ _LONGEST_BATCH = 1000
 
 
 class Proof:
-    """Raises CaseError if the reference cannot run the original."""
+    """On all the original's samples and on fresh ones. Raises CaseError if the reference cannot run the original."""
 
     def __init__(self, checker: Checker, original: Case) -> None:
         # The user's tolerances are for B. A rewrite gets none.
@@ -145,3 +147,35 @@ def _invalidity(model: Model) -> str:
     except onnx.checker.ValidationError as error:
         return str(error)
     return ""
+
+
+def whole_case(oracle: Oracle) -> Case:
+    """The search works on samples chosen from a long set. A repair is for them all."""
+    return oracle.seen.long_case or oracle.case
+
+
+def on_all_samples(oracle: Oracle, rewritten: Case) -> Case:
+    return dataclasses.replace(whole_case(oracle), model=rewritten.model, encodings=rewritten.encodings, tflite=None)
+
+
+def sign_off(oracle: Oracle, rewritten: Case) -> Answer:
+    """The failure is `gone` only if B is healthy, still on its accelerator, and in no way worse than A."""
+    case = on_all_samples(oracle, rewritten)
+    answer = oracle.ask(case, confirm=True, layerwise=True)
+    if answer.gone and answer.change is None and oracle.a and oracle.a.profile.takes_any_model:
+        # The oracle leaves out an A that failed too. On this model it may do better than B.
+        seen = observe(oracle.checker, oracle.a, oracle.b, case, strict=oracle.seen.strict)
+        oracle.counter.add(seen.b.runs)
+        answer = Answer(seen.case, seen.b, seen.a, seen.change, seen.difference, gone=True)
+    has_left = _is_idle(answer.b) and not _is_idle(oracle.seen.b)
+    is_sound = answer.b.verdict.is_right and not (answer.regressed or has_left)
+    return dataclasses.replace(answer, gone=answer.gone and is_sound)
+
+
+def is_mended(answer: Answer) -> bool:
+    """To be no worse than a failing A is not enough: a repair must be right."""
+    return answer.gone and answer.b.status.passing
+
+
+def _is_idle(run: Checked) -> bool:
+    return bool(run.offload and run.offload.accelerator_idle)

@@ -4,28 +4,31 @@ When the whole still fails, the nodes are looked for again. If they are others, 
 and the search goes on from there. If they are the same, the trial misled, and the next best rewrite gets its turn.
 """
 
+import contextlib
+import dataclasses
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.oracle import Answer, Oracle
-from sdkdiff._core.errors import UsageError
-from sdkdiff._core.status import Status
+from sdkdiff._check.prober import Prober
+from sdkdiff._core.errors import CaseError, UsageError
+from sdkdiff._core.status import Status, Worse
 from sdkdiff._diagnose.explain import Effort, Explanation, explain_failure
-from sdkdiff._repair.candidates import Candidate, Group, candidates
-from sdkdiff._repair.extents import Rewritten, extents
-from sdkdiff._repair.graph import Graph
-from sdkdiff._repair.proof import Proof
+from sdkdiff._repair.candidates import Candidate, Group, Rewritten, candidates, extents
+from sdkdiff._repair.graph import ModelFacts
+from sdkdiff._repair.proof import Proof, is_mended, on_all_samples, sign_off, whole_case
 from sdkdiff._repair.result import Repair
-from sdkdiff._repair.sign_off import on_all_samples, sign_off, whole_case
-from sdkdiff._repair.trials import Trials, is_mended
+from sdkdiff._repair.rewrite import applied
 
 DEFAULT_MOST_RUNS = 100
 _RUNS_TO_FIND_NODES = (8, 50)
 """A few runs find some of the wrong nodes, and their lookalikes stand in for the rest. A crash takes a bisection."""
 _MOST_DETOURS = 3
 """Each costs a search of its own."""
+_MOST_GROUPS_IN_A_TRIAL = 8
+"""SDKs limit their subgraphs, and the whole model is checked afterwards anyway."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ def find_repair(
 
     Raises CaseError if the reference cannot run the case, since then nothing can be proved.
     """
-    return _Search(oracle, most_runs, on_trial).run(explanation)
+    return _RepairSearch(oracle, most_runs, on_trial).run(explanation)
 
 
 def can_be_repaired(oracle: Oracle) -> bool:
@@ -58,7 +61,7 @@ def can_be_repaired(oracle: Oracle) -> bool:
     return oracle.b.profile.takes_any_model and failed.status is not Status.FLAKY and not failed.verdict.model_at_fault
 
 
-class _Search:
+class _RepairSearch:
     def __init__(self, oracle: Oracle, most_runs: int, on_trial: Callable[[str], None]) -> None:
         self._oracle, self._most_runs, self._on_trial = oracle, most_runs, on_trial
         self._proof = Proof(oracle.checker, whole_case(oracle))
@@ -72,7 +75,7 @@ class _Search:
         return None
 
     def _mend(self, oracle: Oracle, so_far: Rewritten, suspects: _Suspects, *, may_detour: bool) -> _Result | None:
-        trials = Trials(oracle, self._may_run, self._on_trial)
+        trials = _RewriteTrials(oracle, self._may_run, self._on_trial)
         while plan := _plan(trials, suspects):
             results = self._check(trials.graph, so_far, plan)
             if results and is_mended(results[-1][1]):
@@ -88,7 +91,7 @@ class _Search:
                 trials.refute(candidate)
         return self._detour(trials.graph, so_far, suspects) if may_detour else None
 
-    def _detour(self, graph: Graph, so_far: Rewritten, suspects: _Suspects) -> _Result | None:
+    def _detour(self, graph: ModelFacts, so_far: Rewritten, suspects: _Suspects) -> _Result | None:
         """No rewrite mends it, but one may trade the faulty operator for others whose fault a second gets round."""
         trades = [one for groups in _by_operators(graph, suspects) for one in candidates(graph, groups) if one.trades]
         for candidate in trades[:_MOST_DETOURS]:
@@ -100,7 +103,7 @@ class _Search:
                 return found
         return None
 
-    def _check(self, graph: Graph, so_far: Rewritten, plan: list[Candidate]) -> list[_Result]:
+    def _check(self, graph: ModelFacts, so_far: Rewritten, plan: list[Candidate]) -> list[_Result]:
         """What B makes of the whole model, for each extent of the plan up to the first that is mended."""
         results = []
         for rewritten in extents(graph, so_far, plan):
@@ -146,14 +149,14 @@ def _suspects_in(oracle: Oracle, explanation: Explanation | None) -> _Suspects:
     return _Suspects((tuple(index.live_nodes),), fail_alone=False)
 
 
-def _by_operators(graph: Graph, suspects: _Suspects) -> list[list[Group]]:
+def _by_operators(graph: ModelFacts, suspects: _Suspects) -> list[list[Group]]:
     alike: dict[tuple[str, ...], list[Group]] = defaultdict(list)
     for group in suspects.groups:
         alike[tuple(graph.index.nodes[position].op_type for position in group)].append(group)
     return list(alike.values())
 
 
-def _plan(trials: Trials, suspects: _Suspects) -> list[Candidate]:
+def _plan(trials: "_RewriteTrials", suspects: _Suspects) -> list[Candidate]:
     kinds = _by_operators(trials.graph, suspects)
     return [fix for groups in kinds for fix in trials.fixes_for(groups, cut_out=suspects.fail_alone)]
 
@@ -165,3 +168,95 @@ def _is_among(candidate: Candidate, rewritten: Case, suspects: _Suspects) -> boo
     own = [node for site in candidate.all_sites for node in site.nodes]
     own += [index.nodes[position] for group in candidate.sites for position in group]
     return any(suspected.intersection(node.output) for node in own)
+
+
+@dataclass(frozen=True)
+class _Fix:
+    candidate: Candidate
+    offloaded: float
+    """The share of the trial's work; 1 where B has no accelerator."""
+    nodes_lost: int
+    """How many more nodes than before run on the host."""
+
+
+class _RewriteTrials:
+    """Tries rewrites on a model's faulty nodes alone, where a run is quick and a deep network's noise hides nothing.
+
+    No model is run twice.
+    """
+
+    def __init__(self, oracle: Oracle, may_run: Callable[[], bool], on_trial: Callable[[str], None]) -> None:
+        self.graph = ModelFacts(oracle.case, oracle.reference)
+        self._oracle, self._prober = oracle, Prober(oracle, samples=oracle.few_samples)
+        self._may_run, self._on_trial = may_run, on_trial
+        self._results: dict[str, tuple[float, int] | None] = {}
+        self._refuted: set[tuple[str, str, Group]] = set()
+
+    def fixes_for(self, groups: Sequence[Group], *, cut_out: bool) -> list[Candidate]:
+        """For groups of the same operators: the best candidate, then the best for those that it leaves, and so on."""
+        chosen: list[Candidate] = []
+        while groups and (best := self._best(groups, cut_out)):
+            chosen.append(best)
+            groups = [group for group in groups if group not in best.sites]
+        return chosen
+
+    def refute(self, candidate: Candidate) -> None:
+        """It passed its trial, and then did not mend the whole model."""
+        self._refuted.update((candidate.rewrite.name, candidate.role, group) for group in candidate.sites)
+
+    def _best(self, groups: Sequence[Group], cut_out: bool) -> Candidate | None:
+        fixes: list[_Fix] = []
+        for candidate in candidates(self.graph, groups):
+            if any((candidate.rewrite.name, candidate.role, group) in self._refuted for group in candidate.sites):
+                continue
+            if fix := self._try(candidate, cut_out):
+                # The later candidates change more, so they can win only by offloading more.
+                if fix.nodes_lost <= 0:
+                    return candidate
+                fixes.append(fix)
+        return max(fixes, key=lambda fix: (fix.offloaded, -fix.nodes_lost)).candidate if fixes else None
+
+    def _try(self, candidate: Candidate, cut_out: bool) -> _Fix | None:
+        if cut_out and (subgraph := self._subgraph(candidate)):
+            oracle, (case, labels) = self._prober.oracle, subgraph
+        else:
+            oracle, case, labels = self._oracle, applied(self.graph.case, candidate.all_sites), self.graph.index.labels
+        if case.run_digest not in self._results and self._may_run():
+            self._on_trial(candidate.rewrite.name)
+            self._results[case.run_digest] = self._offload_if_mended(oracle, case, labels)
+        result = self._results.get(case.run_digest)
+        return _Fix(candidate, *result) if result else None
+
+    def _subgraph(self, candidate: Candidate) -> tuple[Case, list[str]] | None:
+        """Rewritten, and held to the original's outputs. Also the labels that its nodes had."""
+        index, anchors = self.graph.index, []
+        parts: list[list[int]] = []
+        taken: set[int] = set()
+        for group, sites in candidate.sites.items():
+            nodes = set(group).union(*((site.position, *site.absorbed) for site in sites))
+            if taken.isdisjoint(nodes) and len(parts) < _MOST_GROUPS_IN_A_TRIAL:
+                taken |= nodes
+                parts.append(sorted(nodes))
+                anchors += [site.node.output[0] for site in sites]
+        if taken.issuperset(index.live_nodes):
+            return None
+        with contextlib.suppress(CaseError, KeyError):
+            original = self._prober.settled(self._prober.subgraphs.apart(parts))
+            graph = ModelFacts(original, self.graph.reference)
+            found = [candidate.rewrite.at(graph, graph.index.producer[name]) for name in anchors]
+            if all(found):
+                cut = dataclasses.replace(candidate, sites={(): list(filter(None, found))})
+                return applied(original, cut.all_sites), [index.labels[position] for position in taken]
+        return None
+
+    def _offload_if_mended(self, oracle: Oracle, case: Case, labels: list[str]) -> tuple[float, int] | None:
+        answer = oracle.ask(case)
+        if not is_mended(answer):
+            return None
+        offload = answer.b.offload
+        if offload is None or offload.denied == 1:
+            return 1.0, 0
+        failure = self._oracle.failure
+        before = (failure.a if failure.a and Worse.OFFLOAD in failure.worse else failure.b).placement
+        on_host = sum(not before[label].offloaded for label in labels if label in before)
+        return offload.share, sum(not place.offloaded for place in answer.b.placement.values()) - on_host

@@ -13,8 +13,8 @@ from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._runs.records import Box, CaseRecord, Scene
 from sdkdiff._runs.thumbnails import thumbnail
 from sdkdiff._verdict.parts import Squashed, find_parts, joining_node
-from sdkdiff._verdict.tasks.detection import COORDINATES, detect
-from sdkdiff._verdict.tasks.outputs import numbers, only_output, postprocessed, unpadded
+from sdkdiff._verdict.tasks.detection import COORDINATES, detect, with_outputs_named
+from sdkdiff._verdict.tasks.outputs import postprocessed, unpadded
 from sdkdiff._verdict.tasks.settings import Detection, task_of
 
 _MOST_SCENES = 4
@@ -89,9 +89,7 @@ def _boxes_if_any(checker: Checker, case: Case, task: Detection, outputs: Sequen
 def _boxes(checker: Checker, case: Case, task: Detection, outputs: Sequence[Sample]) -> list[Boxes]:
     """For each of the first samples, those of its first picture, in fractions of it."""
     results = postprocessed(checker.runner, case, task, unpadded(case.model, outputs[:_SAMPLES_SEARCHED]))
-    task = task.model_copy(update={"boxes": task.boxes or only_output(results, "boxes")})
-    for name in filter(None, (task.boxes, task.scores, task.classes)):
-        numbers(results, name)
+    task = with_outputs_named(task, results)
     found = []
     for number, result in enumerate(results):
         (first, *_), (height, width, _) = detect(result, task), _pixels(case, number).shape

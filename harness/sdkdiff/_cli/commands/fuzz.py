@@ -38,7 +38,7 @@ def fuzz(
         raise UsageError(f"--seconds must be a positive number, not {seconds:g}.")
     limits = Limits(seconds, models, checks.job_count)
     names = [a] if b is None else [a, b]
-    request = session.Request(
+    request = session.FuzzRequest(
         names, seed, limits, checks.settings(), vary or (), like or (), out, repeated_flags(checks)
     )
     raise Exit(session.fuzz(request))

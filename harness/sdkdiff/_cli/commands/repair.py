@@ -128,11 +128,8 @@ def _search(oracle: "Oracle", max_runs: int) -> "Repair | None":
 
 
 def _apply(checker: "Checker", oracle: "Oracle | None", case: "Case", path: Path) -> "Repair | None":
-    from sdkdiff._repair.proof import Proof
-    from sdkdiff._repair.recipe import read_steps, with_steps
-    from sdkdiff._repair.result import Repair
-    from sdkdiff._repair.sign_off import sign_off
-    from sdkdiff._repair.trials import is_mended
+    from sdkdiff._repair.proof import Proof, is_mended, sign_off
+    from sdkdiff._repair.result import Repair, read_steps, with_steps
 
     steps, proof = read_steps(path), Proof(checker, case)
     try:

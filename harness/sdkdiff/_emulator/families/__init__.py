@@ -1,1 +1,1 @@
-"""One module per vendor: its quantisation scheme, and how its options become a `Target`."""
+"""One module per vendor: its quantisation scheme, and how its options become a `CompileTarget`."""

@@ -10,10 +10,9 @@ import numpy as np
 from sdkdiff._core.outcome import Array
 from sdkdiff._emulator.arithmetic import Grid, Limits
 from sdkdiff._emulator.calibration import Statistics
-from sdkdiff._emulator.families.settings import target_fields
 from sdkdiff._emulator.graph import Graph, Node
-from sdkdiff._emulator.scheme import WIDE_BIAS_BITS, ChannelGrids, Scheme, row_extremes
-from sdkdiff._emulator.target import Target
+from sdkdiff._emulator.scheme import WIDE_BIAS_BITS, ChannelGrids, FamilyScheme, row_extremes
+from sdkdiff._emulator.target import CompileTarget, target_fields
 from sdkdiff._graph.edit import STANDARD_DOMAINS
 from sdkdiff._worker.job import Job
 
@@ -31,7 +30,7 @@ def tf_grid(low: float, high: float, bits: int = 8) -> Grid:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SnpeScheme(Scheme):
+class SnpeScheme(FamilyScheme):
     bias_width: int = 8
     symmetric_weights: bool = False
     per_channel: bool = False
@@ -58,7 +57,7 @@ class SnpeScheme(Scheme):
         return np.asarray(grids.quantise(bias[:, None])[:, 0] * grids.step)
 
 
-def target(job: Job, graph: Graph) -> Target:
+def target(job: Job, graph: Graph) -> CompileTarget:
     options = job.options
     on_cpu = options["runtime"] == "cpu"
     offline = options["quantize"] == "offline"
@@ -90,7 +89,9 @@ def target(job: Job, graph: Graph) -> Target:
             return "user-defined layers run on the CPU"
         return "" if in_float.isdisjoint(node.outputs) else "its encoding is float"
 
-    return Target(host="CPU", accelerator="DSP", scheme=scheme, denial=denial, in_float=on_cpu, **target_fields(job))
+    return CompileTarget(
+        host="CPU", accelerator="DSP", scheme=scheme, denial=denial, in_float=on_cpu, **target_fields(job)
+    )
 
 
 def _grids(encoding: Mapping[str, Any]) -> list[Grid]:

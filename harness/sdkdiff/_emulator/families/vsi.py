@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from sdkdiff._core.outcome import Array
 from sdkdiff._emulator.arithmetic import Grid, Limits
 from sdkdiff._emulator.calibration import Statistics
-from sdkdiff._emulator.families.settings import target_fields
 from sdkdiff._emulator.graph import Graph
-from sdkdiff._emulator.scheme import ChannelGrids, Scheme
-from sdkdiff._emulator.target import Target
+from sdkdiff._emulator.scheme import ChannelGrids, FamilyScheme
+from sdkdiff._emulator.target import CompileTarget, target_fields
 from sdkdiff._worker.job import Job
 
 
 @dataclass(frozen=True, kw_only=True)
-class GivenScheme(Scheme):
+class GivenScheme(FamilyScheme):
     """Placement offloads only layers whose grids are all in the model, so none is ever asked for."""
 
     prequantised: bool = True
@@ -25,9 +24,9 @@ class GivenScheme(Scheme):
         raise AssertionError("weights without a grid were offloaded")
 
 
-def target(job: Job, graph: Graph) -> Target:
+def target(job: Job, graph: Graph) -> CompileTarget:
     on_cpu = job.options["runtime"] == "cpu"
-    return Target(
+    return CompileTarget(
         host="CPU",
         accelerator="NPU",
         scheme=GivenScheme(),

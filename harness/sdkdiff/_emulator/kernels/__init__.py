@@ -1,1 +1,1 @@
-"""Fixed-point kernels. Each builder takes a `Site` and returns a `Kernel`; `build.py` chooses among them."""
+"""Fixed-point kernels. Each builder takes a `LayerSite` and returns a `Kernel`; `engine.py` chooses among them."""

@@ -7,14 +7,14 @@ import numpy as np
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._emulator.arithmetic import round_half_up
-from sdkdiff._emulator.kernels.site import Kernel, Site
+from sdkdiff._emulator.kernels.site import Kernel, LayerSite
 from sdkdiff._emulator.kernels.windows import sweeps, taps, windows
-from sdkdiff._emulator.program import Step
+from sdkdiff._emulator.program import ProgramStep
 
 _INTERPOLATING_OPS = ("GridSample", "Resize", "Upsample")
 
 
-def lookup(site: Site) -> Kernel:
+def lookup(site: LayerSite) -> Kernel:
     """A table with the function's rounded value at every code of the input."""
     (source,) = site.inputs
     grid = site.output_grid()
@@ -23,7 +23,7 @@ def lookup(site: Site) -> Kernel:
     return Kernel(lambda codes: [table.take(np.asarray(codes - source.low, np.intp), mode="clip")], grid)
 
 
-def move(site: Site) -> Kernel:
+def move(site: LayerSite) -> Kernel:
     (source,) = site.inputs
     mover = _mover(site)
     grid = site.given_grid
@@ -35,7 +35,7 @@ def move(site: Site) -> Kernel:
     return Kernel(lambda codes: [rescale(mover(codes)[0])], grid)
 
 
-def _mover(site: Site) -> Callable[[Array], Sequence[Array]]:
+def _mover(site: LayerSite) -> Callable[[Array], Sequence[Array]]:
     node = site.layer.head
     if node.op in ("Cast", "Dropout", "Identity"):
         return lambda codes: [codes]
@@ -49,8 +49,8 @@ def _mover(site: Site) -> Callable[[Array], Sequence[Array]]:
     return _on_host(site)
 
 
-def _on_host(site: Site) -> Callable[[Array], Sequence[Array]]:
+def _on_host(site: LayerSite) -> Callable[[Array], Sequence[Array]]:
     """The layer's own nodes, taking float32 whatever their input's type."""
     layer = site.layer
     session = site.graph.host.session(layer.core_outputs, {layer.inputs[0]: np.dtype(np.float32)})
-    return Step.on_host(session).compute
+    return ProgramStep.on_host(session).compute

@@ -7,11 +7,11 @@ import numpy as np
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._emulator.arithmetic import carrier
-from sdkdiff._emulator.kernels.site import Kernel, Site
+from sdkdiff._emulator.kernels.site import Kernel, LayerSite
 from sdkdiff._emulator.layers import quantising_grid
 
 
-def affine(site: Site) -> Kernel:
+def affine(site: LayerSite) -> Kernel:
     layer, (source,) = site.layer, site.inputs
     only_relu = all(node.op == "Relu" for node in layer.nodes) and layer.bits == source.bits
     if only_relu and not site.given_grid:
@@ -21,7 +21,7 @@ def affine(site: Site) -> Kernel:
     return Kernel(lambda codes: [rescale(codes)], grid)
 
 
-def slope(site: Site) -> Kernel:
+def slope(site: LayerSite) -> Kernel:
     (source,) = site.inputs
     grid = site.output_grid()
     gain = np.asarray(site.graph.argument(site.layer.head, 1, "alpha", 0.01), np.float64)
@@ -29,14 +29,14 @@ def slope(site: Site) -> Kernel:
     return Kernel(lambda codes: [combine(np.maximum(codes, 0), np.minimum(codes, 0))], grid)
 
 
-def total(site: Site) -> Kernel:
+def total(site: LayerSite) -> Kernel:
     grid = site.output_grid()
     signs = [1.0, -1.0] if site.layer.head.op == "Sub" else [1.0] * len(site.inputs)
     combine = site.weighted_sum(list(zip(site.inputs, signs, strict=True)), grid)
     return Kernel(lambda *terms: [combine(*terms)], grid)
 
 
-def product(site: Site) -> Kernel:
+def product(site: LayerSite) -> Kernel:
     first, second = site.inputs
     grid = site.output_grid()
     bound = first.bound * second.bound
@@ -44,7 +44,7 @@ def product(site: Site) -> Kernel:
     return Kernel(lambda left, right: [requantise(np.multiply(left, right, dtype=carrier(bound)))], grid)
 
 
-def joined(site: Site) -> Kernel:
+def joined(site: LayerSite) -> Kernel:
     """Concat, Max and Min."""
     node = site.layer.head
     grid = site.output_grid()
@@ -59,7 +59,7 @@ def joined(site: Site) -> Kernel:
     return Kernel(compute, grid)
 
 
-def dequantise(site: Site) -> Kernel:
+def dequantise(site: LayerSite) -> Kernel:
     grid = quantising_grid(site.layer.head, site.graph)
     zero_point = grid.zero_point
     return Kernel(lambda stored: [stored - zero_point], grid)

@@ -8,14 +8,14 @@ import numpy as np
 from sdkdiff._core.outcome import Array
 from sdkdiff._emulator.arithmetic import Grid, round_half_up
 from sdkdiff._emulator.graph import Node
-from sdkdiff._emulator.kernels.site import Kernel, Site
+from sdkdiff._emulator.kernels.site import Kernel, LayerSite
 from sdkdiff._emulator.kernels.windows import sweeps, taps, windows
 
 _PROBABILITY_BITS = 29
 _NORMALISED_BITS = 20
 
 
-def average(site: Site) -> Kernel:
+def average(site: LayerSite) -> Kernel:
     node, (source,) = site.layer.head, site.inputs
     grid = site.output_grid()
 
@@ -40,7 +40,7 @@ def _window_sums(codes: Array, node: Node) -> tuple[Array, Array]:
     return sums, np.outer(rows, columns)
 
 
-def _axis_sums(codes: Array, site: Site) -> tuple[Array, Array]:
+def _axis_sums(codes: Array, site: LayerSite) -> tuple[Array, Array]:
     node = site.layer.head
     axes: Sequence[int] = range(2, codes.ndim)
     if node.op == "ReduceMean":
@@ -50,7 +50,7 @@ def _axis_sums(codes: Array, site: Site) -> tuple[Array, Array]:
     return sums, np.array(math.prod(codes.shape[axis] for axis in axes))
 
 
-def softmax(site: Site) -> Kernel:
+def softmax(site: LayerSite) -> Kernel:
     """Exponentials from a table, by distance from the largest code, and one integer division each."""
     node, (source,) = site.layer.head, site.inputs
     grid = site.output_grid()
@@ -69,7 +69,7 @@ def softmax(site: Site) -> Kernel:
     return Kernel(compute, grid)
 
 
-def normalise(site: Site) -> Kernel:
+def normalise(site: LayerSite) -> Kernel:
     """Integer sums, one reciprocal square root per row, and a result with 20 fractional bits before gain and offset."""
     layer, graph, (source,) = site.layer, site.graph, site.inputs
     node = layer.head

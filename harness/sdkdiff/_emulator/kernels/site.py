@@ -10,7 +10,7 @@ from sdkdiff._emulator.arithmetic import Grid, Requantiser, WeightedSum
 from sdkdiff._emulator.calibration import Statistics
 from sdkdiff._emulator.graph import Graph
 from sdkdiff._emulator.layers import Layer
-from sdkdiff._emulator.scheme import Scheme
+from sdkdiff._emulator.scheme import FamilyScheme
 
 _MULTIPLIER_BITS_FOR_BYTES = 16
 _MULTIPLIER_BITS_FOR_WORDS = 22
@@ -27,10 +27,10 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Site:
+class LayerSite:
     layer: Layer
     graph: Graph
-    scheme: Scheme
+    scheme: FamilyScheme
     inputs: Sequence[Grid]
     seen: Statistics
     """What calibration saw of the layer's output."""

@@ -7,11 +7,10 @@ from collections.abc import Callable
 import numpy as np
 from onnx import helper
 
-from sdkdiff._fuzz.draft import Draft, Unfit
+from sdkdiff._fuzz.draft import BOOL, F16, F32, F64, I8, I32, I64, U8, DType, ModelDraft, Tensor, Unfit
 from sdkdiff._fuzz.rules.operands import Domain, broadcast_shape, fitted, joint_shape, operand, partner, scalar
-from sdkdiff._fuzz.tensor import BOOL, F16, F32, F64, I8, I32, I64, U8, DType, Tensor
 
-Rule = Callable[[Draft, Tensor], Tensor]
+Rule = Callable[[ModelDraft, Tensor], Tensor]
 Bounds = Callable[[Tensor], tuple[float, float]]
 
 _CAST_TARGETS = (F32, F32, F16, F16, F64, I32, I64, I8, U8, BOOL)
@@ -20,7 +19,7 @@ _CAST_TARGETS = (F32, F32, F16, F16, F64, I32, I64, I8, U8, BOOL)
 def unary(bounds: Bounds | tuple[float, float], *, exact: bool = False, **options: tuple[object, ...]) -> Rule:
     """`bounds` gives the result's range. Each option lists an attribute's values other than its default."""
 
-    def rule(d: Draft, x: Tensor) -> Tensor:
+    def rule(d: ModelDraft, x: Tensor) -> Tensor:
         low, high = bounds(x) if callable(bounds) else bounds
         attributes = {name: d.choose(name, None, *values) for name, values in options.items()}
         return d.emit(d.op, [x], x.within(low, high) if exact else x.computed(low, high), **attributes)
@@ -60,8 +59,8 @@ def exponential(x: Tensor) -> tuple[float, float]:
     return 0, math.exp(x.peak)
 
 
-def clip(d: Draft, x: Tensor) -> Tensor:
-    pairs = [(0, 6), (-1, 1), (0, 1), (1, 2)] + [(-0.5, 0.75), (-1.5, -0.25)] * x.is_float
+def clip(d: ModelDraft, x: Tensor) -> Tensor:
+    pairs = [(0, 6), (-1, 1), (0, 1), (1, 2)] + ([(-0.5, 0.75), (-1.5, -0.25)] if x.is_float else [])
     low, high = d.choose("bounds", *[pair for pair in pairs if pair[0] >= 0 or x.dtype.kind != "u"])
     missing = d.choose("missing", "", "min", "max")
     bounds = [None if missing == "min" else scalar(x, low), None if missing == "max" else scalar(x, high)]
@@ -69,14 +68,14 @@ def clip(d: Draft, x: Tensor) -> Tensor:
     return d.emit("Clip", [x, *bounds], x.within(*(min(max(end, floor), ceiling) for end in (x.low, x.high))))
 
 
-def prelu(d: Draft, x: Tensor) -> Tensor:
+def prelu(d: ModelDraft, x: Tensor) -> Tensor:
     shape = broadcast_shape(d, x.shape)
     if np.broadcast_shapes(shape, x.shape) != x.shape:
         raise Unfit
     return d.emit("PRelu", [x, operand(d, shape, x.dtype, -0.5, 1, constant=0.9)], x.computed(*either_sign(x)))
 
 
-def cast(d: Draft, x: Tensor) -> Tensor:
+def cast(d: ModelDraft, x: Tensor) -> Tensor:
     targets = [dtype for dtype in _CAST_TARGETS if _casts_safely(x, dtype)]
     if not d.style.exact_floats:
         targets = [dtype for dtype in targets if dtype not in (F16, F64)]
@@ -100,7 +99,7 @@ def _casts_safely(x: Tensor, dtype: DType) -> bool:
     return x.exact and (dtype == BOOL or np.iinfo(dtype).min <= x.low <= x.high <= np.iinfo(dtype).max)
 
 
-def arithmetic(d: Draft, x: Tensor) -> Tensor:
+def arithmetic(d: ModelDraft, x: Tensor) -> Tensor:
     """Add, Sub and Mul."""
     a, b = x, partner(d, x)
     if d.chance(0.3):
@@ -114,7 +113,7 @@ def arithmetic(d: Draft, x: Tensor) -> Tensor:
     return d.emit(d.op, [a, b], a.mixed(b).shaped(joint_shape(a, b)).computed(low, max(ends)))
 
 
-def divide(d: Draft, x: Tensor) -> Tensor:
+def divide(d: ModelDraft, x: Tensor) -> Tensor:
     if x.is_float and d.flag("as divisor"):
         top = d.constant(scalar(x, 1)) if d.chance(0.5) else partner(d, x)
         bottom = fitted(d, x, Domain.POSITIVE)
@@ -125,12 +124,12 @@ def divide(d: Draft, x: Tensor) -> Tensor:
     return d.emit("Div", [top, bottom], result)
 
 
-def modulo(d: Draft, x: Tensor) -> Tensor:
+def modulo(d: ModelDraft, x: Tensor) -> Tensor:
     divisor = d.constant(scalar(x, d.choose("divisor", 2, 3, -2)))
     return d.emit("Mod", [x, divisor], x.within(-3, 3), fmod=1 if x.is_float else d.choose("fmod", None, 1))
 
 
-def power(d: Draft, x: Tensor) -> Tensor:
+def power(d: ModelDraft, x: Tensor) -> Tensor:
     exponent = d.choose("exponent", 2.0, 3.0, 1.0, 0.5, -1.0, 1.5, -0.5)
     x = fitted(d, x, Domain.SMALL)
     if exponent not in (1, 2, 3):
@@ -141,7 +140,7 @@ def power(d: Draft, x: Tensor) -> Tensor:
     return d.emit("Pow", [x, np.full(shape, exponent, dtype)], x.computed(0 if exponent == 2 else -peak, peak))
 
 
-def variadic(d: Draft, x: Tensor) -> Tensor:
+def variadic(d: ModelDraft, x: Tensor) -> Tensor:
     """Min, Max, Sum and Mean."""
     operands = [x, *(partner(d, x) for _ in range(d.choose("others", 1, 0, 2)))]
     try:
@@ -157,7 +156,7 @@ def variadic(d: Draft, x: Tensor) -> Tensor:
     return d.emit(d.op, operands, result)
 
 
-def predicate(d: Draft, x: Tensor) -> Tensor:
+def predicate(d: ModelDraft, x: Tensor) -> Tensor:
     """Comparisons, and And, Or and Xor."""
     other = partner(d, x)
     if not other.exact:
@@ -165,7 +164,7 @@ def predicate(d: Draft, x: Tensor) -> Tensor:
     return d.emit(d.op, [x, other], x.shaped(joint_shape(x, other)).typed(BOOL).within(0, 1))
 
 
-def where(d: Draft, x: Tensor) -> Tensor:
+def where(d: ModelDraft, x: Tensor) -> Tensor:
     if x.dtype == BOOL:
         condition, x = x, operand(d, x.shape, F32)
     else:

@@ -6,19 +6,18 @@ import math
 import numpy as np
 from onnx import helper
 
-from sdkdiff._fuzz.draft import Draft, Unfit, ints
+from sdkdiff._fuzz.draft import BOOL, I64, ModelDraft, Tensor, Unfit, ints
 from sdkdiff._fuzz.rules.linear import require_spread
 from sdkdiff._fuzz.rules.movement import cut_points, follow_one, regrouped, transposed
 from sdkdiff._fuzz.rules.operands import operand, scalar
-from sdkdiff._fuzz.tensor import BOOL, I64, Tensor
 
 
-def _commuted(d: Draft, op: str, a: Tensor, b: Tensor | float, result: Tensor) -> Tensor:
+def _commuted(d: ModelDraft, op: str, a: Tensor, b: Tensor | float, result: Tensor) -> Tensor:
     operands = [a, b if isinstance(b, Tensor) else scalar(a, b)]
     return d.emit(op, operands[::-1] if d.chance(0.25) else operands, result)
 
 
-def gelu(d: Draft, x: Tensor) -> Tensor:
+def gelu(d: ModelDraft, x: Tensor) -> Tensor:
     like = x.computed(-x.peak, x.peak)
     if d.chance(0.5):
         curve = d.emit("Erf", [d.emit("Div", [x, scalar(x, d.choose("divisor", math.sqrt(2), 1.5))], like)], like)
@@ -32,7 +31,7 @@ def gelu(d: Draft, x: Tensor) -> Tensor:
     return _commuted(d, "Mul", _commuted(d, "Mul", x, gate, like), half, like)
 
 
-def gated(d: Draft, x: Tensor) -> Tensor:
+def gated(d: ModelDraft, x: Tensor) -> Tensor:
     """Swish and its relatives: x times a function of x."""
     like = x.computed(-x.peak, x.peak)
     form = d.choose("gate", "Sigmoid", "scaled", "HardSigmoid", "Clip")
@@ -45,7 +44,7 @@ def gated(d: Draft, x: Tensor) -> Tensor:
     return _commuted(d, "Mul", x, d.emit("Sigmoid", [inner], like), like)
 
 
-def spelt_out_norm(d: Draft, x: Tensor) -> Tensor:
+def spelt_out_norm(d: ModelDraft, x: Tensor) -> Tensor:
     """Layer or RMS normalisation, from its parts."""
     axes = list(d.choose("axes", (-1,), (x.rank - 1,), (-2, -1), (0,), (1,), (-2,)))
     require_spread(tuple(x.shape[axis] for axis in axes))
@@ -66,7 +65,7 @@ def spelt_out_norm(d: Draft, x: Tensor) -> Tensor:
     return result
 
 
-def attention(d: Draft, x: Tensor) -> Tensor:
+def attention(d: ModelDraft, x: Tensor) -> Tensor:
     keys, values = (operand(d, x.shape, x.dtype, -1, 1, constant=0.1, factor=True) for _ in range(2))
     scores = x.resized(-1, x.shape[-2]).computed(-4, 4)
     flipped = transposed(d, keys, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
@@ -80,7 +79,7 @@ def attention(d: Draft, x: Tensor) -> Tensor:
     return d.emit("MatMul", [d.emit("Softmax", [product], scores, axis=-1), values], x.computed(-1, 1))
 
 
-def computed_reshape(d: Draft, x: Tensor) -> Tensor:
+def computed_reshape(d: ModelDraft, x: Tensor) -> Tensor:
     """A Reshape whose target is partly read from a tensor's shape at run time."""
     kept = d.dice.randint(1, x.rank - 1)
     rest = regrouped(d, x.shape[kept:], d.dice.randint(1, 2))
@@ -99,7 +98,7 @@ def computed_reshape(d: Draft, x: Tensor) -> Tensor:
     return d.emit("Reshape", [x, target], x.shaped([*(x.shape[axis] for axis in order), *rest]))
 
 
-def unstack(d: Draft, x: Tensor) -> Tensor:
+def unstack(d: ModelDraft, x: Tensor) -> Tensor:
     """Slices and Gathers that between them take an axis apart, as Split would."""
     axis = d.dice.randrange(x.rank)
     size = x.shape[axis]
@@ -120,7 +119,7 @@ def unstack(d: Draft, x: Tensor) -> Tensor:
     return follow_one(d, parts)
 
 
-def branch(d: Draft, x: Tensor) -> Tensor:
+def branch(d: ModelDraft, x: Tensor) -> Tensor:
     """An If whose branches read `x` from outside, and whose condition may be known before the run."""
     if not x.rank:
         raise Unfit

@@ -4,11 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from sdkdiff._fuzz.draft import Draft, Unfit
+from sdkdiff._fuzz.draft import F32, I32, U8, ModelDraft, Shape, Tensor, Unfit
 from sdkdiff._fuzz.rules import quantised
 from sdkdiff._fuzz.rules.operands import operand
 from sdkdiff._fuzz.rules.windows import unit_gain
-from sdkdiff._fuzz.tensor import F32, I32, U8, Shape, Tensor
 
 _FEWEST_NORMALISED = 4
 """The variance of fewer values is too often near zero, where dividing by it magnifies rounding."""
@@ -20,7 +19,7 @@ def _product(x: Tensor, shape: Shape | list[int], depth: int) -> Tensor:
     return x.shaped(shape).computed(-peak, peak)
 
 
-def _factor(d: Draft, x: Tensor, shape: Shape, depth: int, channel_axis: int) -> Tensor:
+def _factor(d: ModelDraft, x: Tensor, shape: Shape, depth: int, channel_axis: int) -> Tensor:
     if not x.is_float:
         return operand(d, shape, x.dtype)
     if d.chance(0.3):
@@ -28,7 +27,7 @@ def _factor(d: Draft, x: Tensor, shape: Shape, depth: int, channel_axis: int) ->
     return quantised.weights(d, shape, x.dtype, unit_gain(depth), channel_axis)[0]
 
 
-def matmul(d: Draft, x: Tensor) -> Tensor:
+def matmul(d: ModelDraft, x: Tensor) -> Tensor:
     form = d.choose("other", "matrix", "batched", "broadcast", "vector", "left")
     width = d.size()
     # On the right, the full range of a quantised `x` could saturate the product: see WEIGHT_CODE_LIMIT.
@@ -44,7 +43,7 @@ def matmul(d: Draft, x: Tensor) -> Tensor:
     return d.emit("MatMul", [x, right], _product(x, x.resized(-1, width).shape, depth))
 
 
-def gemm(d: Draft, x: Tensor) -> Tensor:
+def gemm(d: ModelDraft, x: Tensor) -> Tensor:
     flip_a, flip_b = d.choose("transA", None, 1), d.dice.choice((None, 1))
     rows, depth = x.shape[::-1] if flip_a else x.shape
     width = d.size()
@@ -54,13 +53,12 @@ def gemm(d: Draft, x: Tensor) -> Tensor:
         "bias shape", (width,), None, None, (), (1,), (1, width), (rows, 1), (rows, width)
     )
     bias = None if bias_shape is None else quantised.bias(d, bias_shape, x, scales)
-    factors = {name: d.choose(name, None, 1.0, 0.5, 2.0, -1.0, *[0.0] * (name == "beta")) for name in ("alpha", "beta")}
-    return d.emit(
-        "Gemm", [x, weights, bias], _product(x, (rows, width), depth), transA=flip_a, transB=flip_b, **factors
-    )
+    alpha, beta = d.choose("alpha", None, 1.0, 0.5, 2.0, -1.0), d.choose("beta", None, 1.0, 0.5, 2.0, -1.0, 0.0)
+    result = _product(x, (rows, width), depth)
+    return d.emit("Gemm", [x, weights, bias], result, transA=flip_a, transB=flip_b, alpha=alpha, beta=beta)
 
 
-def integer_matmul(d: Draft, x: Tensor) -> Tensor:
+def integer_matmul(d: ModelDraft, x: Tensor) -> Tensor:
     """QLinearMatMul and MatMulInteger, between the nodes that lead from float and back."""
     shape = (x.shape[-1], d.size())
     result = _product(x, x.resized(-1, shape[1]).shape, shape[0])
@@ -81,7 +79,7 @@ def integer_matmul(d: Draft, x: Tensor) -> Tensor:
     return d.emit("Mul", [d.emit("Cast", [sums], result, to=1), scale], result)
 
 
-def einsum(d: Draft, x: Tensor) -> Tensor:
+def einsum(d: ModelDraft, x: Tensor) -> Tensor:
     letters = "abcdef"[: x.rank]
     axis, width = d.dice.randrange(x.rank), d.size()
     sizes = {**dict(zip(letters, x.shape, strict=True)), "z": width}
@@ -94,16 +92,16 @@ def einsum(d: Draft, x: Tensor) -> Tensor:
     return d.emit("Einsum", [x, other], result, equation=f"{letters},{second}->{''.join(kept)}")
 
 
-def _scale_and_shift(d: Draft, shape: Shape, x: Tensor) -> list[Tensor]:
+def _scale_and_shift(d: ModelDraft, shape: Shape, x: Tensor) -> list[Tensor]:
     lowest = d.choose("least scale", 0.5, -1.5)
     return [d.random_constant(shape, x.dtype, lowest, 1.5), d.random_constant(shape, x.dtype, -1, 1)]
 
 
-def _epsilon(d: Draft) -> float | None:
+def _epsilon(d: ModelDraft) -> float | None:
     return d.choose("epsilon", None, 1e-3, 0.1)
 
 
-def batch_norm(d: Draft, x: Tensor) -> Tensor:
+def batch_norm(d: ModelDraft, x: Tensor) -> Tensor:
     shape = x.shape[1:2]
     moments = [d.random_constant(shape, x.dtype, -1, 1), d.random_constant(shape, x.dtype, 0.5, 2)]
     result = x.computed(-x.peak - 2, x.peak + 2)
@@ -115,32 +113,32 @@ def require_spread(shape: Shape) -> None:
         raise Unfit
 
 
-def instance_norm(d: Draft, x: Tensor) -> Tensor:
+def instance_norm(d: ModelDraft, x: Tensor) -> Tensor:
     require_spread(x.shape[2:])
     return d.emit(d.op, [x, *_scale_and_shift(d, x.shape[1:2], x)], x.computed(-4, 4), epsilon=_epsilon(d))
 
 
-def layer_norm(d: Draft, x: Tensor) -> Tensor:
+def layer_norm(d: ModelDraft, x: Tensor) -> Tensor:
     axis = d.choose("axis", -1, *range(x.rank))
     require_spread(x.shape[axis:])
     operands = _scale_and_shift(d, x.shape[axis:], x)[: d.choose("operands", 2, 1)]
     return d.emit(d.op, [x, *operands], x.computed(-4, 4), axis=axis, epsilon=_epsilon(d))
 
 
-def local_response_norm(d: Draft, x: Tensor) -> Tensor:
+def local_response_norm(d: ModelDraft, x: Tensor) -> Tensor:
     options = {"alpha": 0.1, "beta": 0.5, "bias": 2.0}
     attributes = {name: d.choose(name, None, value) for name, value in options.items()}
     return d.emit("LRN", [x], x.computed(-x.peak, x.peak), size=d.choose("size", 3, 1, 5), **attributes)
 
 
-def softmax(d: Draft, x: Tensor) -> Tensor:
+def softmax(d: ModelDraft, x: Tensor) -> Tensor:
     """Softmax, LogSoftmax and Hardmax."""
-    axis = d.choose("axis", -1, *range(x.rank), *[None] * (x.rank > 1))
+    axis = d.choose("axis", -1, *range(x.rank), *([None] if x.rank > 1 else []))
     result = x.computed(-2 * x.peak - 5, 0) if d.op == "LogSoftmax" else x.computed(0, 1)
     return d.emit(d.op, [x], result, axis=axis)
 
 
-def recurrent(d: Draft, x: Tensor) -> Tensor:
+def recurrent(d: ModelDraft, x: Tensor) -> Tensor:
     steps, batch, depth = x.shape
     direction = d.choose("direction", None, "reverse", "bidirectional")
     ways, hidden = 1 + (direction == "bidirectional"), d.dice.choice((1, 2, 3, 4, 8, 9, 17))

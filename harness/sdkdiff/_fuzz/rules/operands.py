@@ -4,9 +4,8 @@ from enum import Enum
 
 import numpy as np
 
-from sdkdiff._fuzz.draft import Draft, Unfit
+from sdkdiff._fuzz.draft import F16, F32, DType, ModelDraft, Shape, Tensor, Unfit
 from sdkdiff._fuzz.rules.quantised import round_trip, weight_grid
-from sdkdiff._fuzz.tensor import F16, F32, DType, Shape, Tensor
 
 
 class Domain(Enum):
@@ -22,7 +21,7 @@ def scalar(x: Tensor, value: float) -> np.ndarray[tuple[int, ...], DType]:
     return np.array(value, x.dtype)
 
 
-def fitted(d: Draft, x: Tensor, domain: Domain) -> Tensor:
+def fitted(d: ModelDraft, x: Tensor, domain: Domain) -> Tensor:
     """`x`, through whatever nodes it takes to bring it into the domain."""
     low, high = domain.value
     if domain is Domain.ANY or (x.low >= low and (domain is Domain.POSITIVE or x.high <= high)):
@@ -41,7 +40,7 @@ def fitted(d: Draft, x: Tensor, domain: Domain) -> Tensor:
     return d.emit("Clip", [x, scalar(x, low), scalar(x, high)], x.computed(low, high))
 
 
-def broadcast_shape(d: Draft, shape: Shape) -> Shape:
+def broadcast_shape(d: ModelDraft, shape: Shape) -> Shape:
     """A shape that broadcasts with `shape`, sometimes making it larger."""
     rank = len(shape)
     form = d.dice.choice(("same", "same", "scalar", "scalar", "channel", "last", "ones", "some", "larger"))
@@ -61,7 +60,7 @@ def broadcast_shape(d: Draft, shape: Shape) -> Shape:
 
 
 def operand(
-    d: Draft,
+    d: ModelDraft,
     shape: Shape,
     dtype: DType,
     low: float = -2,
@@ -89,7 +88,7 @@ def operand(
     return round_trip(d, made, weight_grid(d, shape, high, None) if factor else None)
 
 
-def partner(d: Draft, x: Tensor) -> Tensor:
+def partner(d: ModelDraft, x: Tensor) -> Tensor:
     """Something to combine with `x` element by element: an earlier tensor, a telling number, or a new operand."""
     earlier = [other for other in d.trail if other.shape == x.shape and other.dtype == x.dtype and not other.final]
     if earlier and d.chance(0.25 if len(earlier) > 1 else 0.08):

@@ -2,15 +2,14 @@
 
 import math
 
-from sdkdiff._fuzz.draft import Draft, Unfit, ints
-from sdkdiff._fuzz.tensor import I64, Tensor
+from sdkdiff._fuzz.draft import I64, ModelDraft, Tensor, Unfit, ints
 
 _MOST_FACTORS = 6
 _PLAIN = ("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceProd")
 """Those that only combine. Whether the others still square or take logarithms over no axes was long left open."""
 
 
-def reduce(d: Draft, x: Tensor) -> Tensor:
+def reduce(d: ModelDraft, x: Tensor) -> Tensor:
     form = d.choose("axes", d.dice.choice(("last", "spatial", "one")), "some", "some", "all", "omitted", "no-op")
     everything = list(range(x.rank))
     axes = {
@@ -50,7 +49,7 @@ def _reduced(op: str, x: Tensor, count: int) -> Tensor:
     return x.computed(0, count * x.peak ** (2 if op == "ReduceSumSquare" else 1))
 
 
-def arg_extreme(d: Draft, x: Tensor) -> Tensor:
+def arg_extreme(d: ModelDraft, x: Tensor) -> Tensor:
     axis, keep = d.dice.randrange(x.rank), d.dice.choice((None, 0))
     shape = [1 if at == axis else size for at, size in enumerate(x.shape) if keep != 0 or at != axis]
     last = d.choose("select_last_index", None, 1) if d.has("select_last_index") else None
@@ -58,7 +57,7 @@ def arg_extreme(d: Draft, x: Tensor) -> Tensor:
     return d.emit(d.op, [x], result, axis=d.spell_axis(axis, x.rank), keepdims=keep, select_last_index=last)
 
 
-def top_k(d: Draft, x: Tensor) -> Tensor:
+def top_k(d: ModelDraft, x: Tensor) -> Tensor:
     axis = d.choose("axis", x.rank - 1, *range(x.rank))
     values = x.resized(axis, d.dice.randint(1, x.shape[axis]))
     results = [values, values.typed(I64).within(0, x.shape[axis] - 1)]
@@ -69,7 +68,7 @@ def top_k(d: Draft, x: Tensor) -> Tensor:
     return values
 
 
-def cumulative_sum(d: Draft, x: Tensor) -> Tensor:
+def cumulative_sum(d: ModelDraft, x: Tensor) -> Tensor:
     axis = d.dice.randrange(x.rank)
     result = _reduced("ReduceSum", x, x.shape[axis]).including(0)
     attributes = {name: d.choose(name, None, 1) for name in ("exclusive", "reverse")}

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from sdkdiff._fuzz.draft import Draft, Operand, Unfit, ints
+from sdkdiff._fuzz.draft import F32, ModelDraft, Operand, Tensor, Unfit, ints
 from sdkdiff._fuzz.rules.operands import scalar
-from sdkdiff._fuzz.tensor import F32, Tensor
 
 _TRANSFORMS = ("asymmetric", "align_corners", "pytorch_half_pixel", "tf_crop_and_resize")
 _TIE_MARGIN = 1e-3
 
 
-def pad(d: Draft, x: Tensor) -> Tensor:
-    mode = d.choose("mode", d.dice.choice((None, "constant")), "reflect", "edge", *["wrap"] * (d.opset >= 19))
+def pad(d: ModelDraft, x: Tensor) -> Tensor:
+    modes = ("reflect", "edge", "wrap") if d.opset >= 19 else ("reflect", "edge")
+    mode = d.choose("mode", d.dice.choice((None, "constant")), *modes)
     constant = mode in (None, "constant")
     axes = list(range(2 if x.rank > 2 and d.choose("axes", "spatial", "all") == "spatial" else 0, x.rank))
-    amounts = d.choose("amounts", "even", "uneven", "none", *["cropping"] * constant)
+    amounts = d.choose("amounts", "even", "uneven", "none", *(["cropping"] if constant else []))
     width = d.dice.randint(1, 2)
     before, after = [0] * x.rank, [0] * x.rank
     for axis in axes:
@@ -38,12 +38,13 @@ def pad(d: Draft, x: Tensor) -> Tensor:
     return d.emit("Pad", operands, result.including(value or 0) if constant else result, mode=mode)
 
 
-def resize(d: Draft, x: Tensor) -> Tensor:
-    smooth = ("linear", *["cubic"] * (x.rank == 4 and x.dtype == F32)) if x.is_float and x.rank > 3 else ()
+def resize(d: ModelDraft, x: Tensor) -> Tensor:
+    smooth = ["linear"] if x.is_float and x.rank > 3 else []
+    if x.rank == 4 and x.dtype == F32:
+        smooth.append("cubic")
     mode = d.choose("mode", d.dice.choice(("nearest", *smooth[:1])), "nearest", *smooth)
-    transform = d.choose(
-        "coordinate_transformation_mode", None, *_TRANSFORMS, *["half_pixel_symmetric"] * (d.opset > 18)
-    )
+    transforms = (*_TRANSFORMS, "half_pixel_symmetric") if d.opset > 18 else _TRANSFORMS
+    transform = d.choose("coordinate_transformation_mode", None, *transforms)
     axes = [1, 2] if x.rank == 4 and mode != "cubic" and d.chance(0.1) else list(range(min(2, x.rank - 1), x.rank))
     factor = d.choose("factor", 2.0, 0.5, 1.0, 1.5, 3.0, 0.75, 1.7, 0.6, 4.0)
     scales = [1.0] * x.rank
@@ -81,7 +82,7 @@ def resize(d: Draft, x: Tensor) -> Tensor:
     return d.emit("Resize", operands, result, **attributes)
 
 
-def _resize_attributes(d: Draft, mode: str, transform: str | None) -> dict[str, Any]:
+def _resize_attributes(d: ModelDraft, mode: str, transform: str | None) -> dict[str, Any]:
     attributes: dict[str, Any] = {"mode": mode, "coordinate_transformation_mode": transform}
     if mode == "nearest":
         attributes["nearest_mode"] = d.choose("nearest_mode", None, "floor", "ceil", "round_prefer_ceil")
@@ -110,7 +111,7 @@ def _has_tie(old: int, new: int, scale: float, attributes: dict[str, Any]) -> bo
     return bool(np.any((np.abs(shifted - np.round(shifted)) < _TIE_MARGIN) & (source != 0)))
 
 
-def grid_sample(d: Draft, x: Tensor) -> Tensor:
+def grid_sample(d: ModelDraft, x: Tensor) -> Tensor:
     modes: Sequence[str] = ("linear", "cubic") if d.opset >= 20 else ("bilinear", "bicubic")
     height, width = d.dice.randint(1, 5), d.dice.randint(1, 5)
     if min(x.shape[2:]) < 2:

@@ -5,9 +5,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from sdkdiff._fuzz.draft import Draft, Unfit
+from sdkdiff._fuzz.draft import F32, I32, I64, U8, ModelDraft, Shape, Tensor, Unfit
 from sdkdiff._fuzz.rules import quantised
-from sdkdiff._fuzz.tensor import F32, I32, I64, U8, Shape, Tensor
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
@@ -36,12 +35,12 @@ class Slide:
         return any(0 <= at < self.size for at in range(start, start + self.span, self.dilation))
 
 
-def _per_axis(d: Draft, what: str, count: int, usual: int, *unusual: int) -> list[int]:
+def _per_axis(d: ModelDraft, what: str, count: int, usual: int, *unusual: int) -> list[int]:
     first = d.choose(what, usual, *unusual)
     return [first, *(first if d.chance(0.75) else d.dice.choice((usual, *unusual)) for _ in range(count - 1))]
 
 
-def _slides(d: Draft, sizes: Shape, auto_pad: str | None, *, shrink: bool = True) -> list[Slide]:
+def _slides(d: ModelDraft, sizes: Shape, auto_pad: str | None, *, shrink: bool = True) -> list[Slide]:
     count = len(sizes)
     kernels = _per_axis(d, "kernel_shape", count, d.dice.choice((1, 2, 3, 3)), 1, 2, 3, 4, 5, 7)
     strides = _per_axis(d, "strides", count, 1, 2, 2, 3)
@@ -60,7 +59,7 @@ def _slides(d: Draft, sizes: Shape, auto_pad: str | None, *, shrink: bool = True
     return slides
 
 
-def _attributes(d: Draft, slides: list[Slide], auto_pad: str | None) -> dict[str, Any]:
+def _attributes(d: ModelDraft, slides: list[Slide], auto_pad: str | None) -> dict[str, Any]:
     """Exporters differ on whether they write attributes that have their default value."""
     spelt_out = d.chance(0.5)
     strides, dilations = [slide.stride for slide in slides], [slide.dilation for slide in slides]
@@ -74,7 +73,7 @@ def _attributes(d: Draft, slides: list[Slide], auto_pad: str | None) -> dict[str
     }
 
 
-def _auto_pad(d: Draft) -> str | None:
+def _auto_pad(d: ModelDraft) -> str | None:
     return d.choose("auto_pad", None, "VALID", *_SAME) if d.chance(0.5) else None
 
 
@@ -84,7 +83,7 @@ def _output_sizes(slides: list[Slide], auto_pad: str | None, *, ceil: bool = Fal
     return [slide.steps(ceil=ceil) for slide in slides]
 
 
-def _groups(d: Draft, channels: int) -> tuple[int, int]:
+def _groups(d: ModelDraft, channels: int) -> tuple[int, int]:
     """The number of groups, and of output channels."""
     divisors = [count for count in range(2, channels) if channels % count == 0] or [1]
     group = {"one": 1, "depthwise": channels, "some": d.dice.choice(divisors)}[
@@ -93,7 +92,7 @@ def _groups(d: Draft, channels: int) -> tuple[int, int]:
     return group, d.size() if group == 1 else group * d.dice.choice((1, 1, 2, 3))
 
 
-def _conv_layout(d: Draft, x: Tensor) -> tuple[Shape, Tensor, dict[str, Any]]:
+def _conv_layout(d: ModelDraft, x: Tensor) -> tuple[Shape, Tensor, dict[str, Any]]:
     """The weights' shape, the result and the attributes."""
     auto_pad = _auto_pad(d)
     slides = _slides(d, x.shape[2:], auto_pad)
@@ -109,14 +108,14 @@ def unit_gain(fan_in: int) -> float:
     return math.sqrt(2 / fan_in)
 
 
-def conv(d: Draft, x: Tensor) -> Tensor:
+def conv(d: ModelDraft, x: Tensor) -> Tensor:
     shape, result, attributes = _conv_layout(d, x)
     weights, scales = quantised.weights(d, shape, x.dtype, unit_gain(math.prod(shape[1:])), 0)
     bias = quantised.bias(d, shape[:1], x, scales) if d.chance(0.6) else None
     return d.emit("Conv", [x, weights, bias], result, **attributes)
 
 
-def integer_conv(d: Draft, x: Tensor) -> Tensor:
+def integer_conv(d: ModelDraft, x: Tensor) -> Tensor:
     """QLinearConv and ConvInteger, between the nodes that lead from float and back."""
     shape, result, attributes = _conv_layout(d, x)
     inner, outer = quantised.grid_for(d, x, plain=True), quantised.grid_for(d, result, plain=True)
@@ -136,7 +135,7 @@ def integer_conv(d: Draft, x: Tensor) -> Tensor:
     return quantised.dequantise(d, made, outer, result)
 
 
-def conv_transpose(d: Draft, x: Tensor) -> Tensor:
+def conv_transpose(d: ModelDraft, x: Tensor) -> Tensor:
     auto_pad = _auto_pad(d)
     slides = _slides(d, x.shape[2:], auto_pad, shrink=False)
     group, channels = _groups(d, x.shape[1])
@@ -163,7 +162,7 @@ def conv_transpose(d: Draft, x: Tensor) -> Tensor:
     return d.emit(d.op, [x, weights, bias], result, group=group, output_padding=extra, **attributes)
 
 
-def pool(d: Draft, x: Tensor) -> Tensor:
+def pool(d: ModelDraft, x: Tensor) -> Tensor:
     auto_pad = _auto_pad(d)
     slides = _slides(d, x.shape[2:], auto_pad)
     ceil = not auto_pad and d.has("ceil_mode") and d.flag("ceil_mode")
@@ -192,6 +191,6 @@ def pool(d: Draft, x: Tensor) -> Tensor:
     return d.emit(d.op, [x], result, **attributes)
 
 
-def global_pool(d: Draft, x: Tensor) -> Tensor:
+def global_pool(d: ModelDraft, x: Tensor) -> Tensor:
     result = x.shaped(x.shape[:2] + (1,) * (x.rank - 2))
     return d.emit(d.op, [x], result if d.op == "GlobalMaxPool" else result.computed(x.low, x.high))

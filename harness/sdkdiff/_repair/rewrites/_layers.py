@@ -9,13 +9,13 @@ import onnx
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.edit import attribute, operand
 from sdkdiff._reduce.operands import QUANTISERS
-from sdkdiff._repair.site import Site, known, require
+from sdkdiff._repair.rewrite import Site, known, require
 
 LAYERS = ("Conv", "Gemm", "MatMul")
 
 
 @dataclass(frozen=True)
-class Layer:
+class WeightedLayer:
     node: onnx.NodeProto
     weight_shape: tuple[int, ...]
     output_axis: int
@@ -23,7 +23,7 @@ class Layer:
     groups: int = 1
 
     @classmethod
-    def of(cls, site: Site, node: onnx.NodeProto) -> "Layer":
+    def of(cls, site: Site, node: onnx.NodeProto) -> "WeightedLayer":
         require(node.input[1] in site.graph.index.constants and not attribute(node, "transA"))
         shape = site.fixed_shape(node.input[1])
         if node.op_type == "Conv":

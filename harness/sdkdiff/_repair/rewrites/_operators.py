@@ -8,7 +8,7 @@ import onnx
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.builder import Operand
 from sdkdiff._graph.edit import attribute, operand
-from sdkdiff._repair.site import Site
+from sdkdiff._repair.rewrite import Site
 
 TO_THE_END = np.iinfo(np.int32).max
 """As a Slice's end. Some SDKs narrow int64's own limit to -1."""
@@ -42,6 +42,10 @@ def reduced(site: Site, operator: str, x: str, axes: Sequence[int]) -> str:
     if site.graph.opset < (13 if operator == "ReduceSum" else 18):
         return site.add(operator, x, axes=axes, keepdims=1)
     return site.add(operator, x, integers(axes), keepdims=1)
+
+
+def times(site: Site, x: str, factor: float) -> str:
+    return x if factor == 1 else site.add("Mul", x, site.typed(factor))
 
 
 def clipped(site: Site, x: Operand, low: Array, high: Array) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.edit import attribute
-from sdkdiff._repair.site import Site, known
+from sdkdiff._repair.rewrite import Site, known
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ import math
 
 from sdkdiff._graph.builder import Operand
 from sdkdiff._graph.edit import attribute
-from sdkdiff._repair.rewrite import rewrite
-from sdkdiff._repair.rewrites._operators import clipped, setting
-from sdkdiff._repair.site import Site, require
+from sdkdiff._repair.rewrite import Site, require, rewrite
+from sdkdiff._repair.rewrites._operators import clipped, setting, times
 
 _SELU_ALPHA, _SELU_GAMMA = 1.67326319217681884765625, 1.05070102214813232421875
 _GELU_CUBIC = 0.044715
@@ -17,7 +16,7 @@ _GELU_CUBIC = 0.044715
 def selu_as_elu(site: Site) -> str:
     """Selu and Celu become Elu and Mul."""
     x, alpha, factor = _as_elu(site)
-    return _times(site, site.add("Elu", x, alpha=alpha), factor)
+    return times(site, site.add("Elu", x, alpha=alpha), factor)
 
 
 @rewrite("elu-as-exp", "Selu", "Celu", "Elu")
@@ -36,7 +35,7 @@ def leaky_as_relu(site: Site) -> str:
     """LeakyRelu and PRelu become two Relus."""
     node, x = site.node, site.node.input[0]
     slope = node.input[1] if node.op_type == "PRelu" else site.typed(attribute(node, "alpha", 0.01))
-    return site.add("Sub", site.add("Relu", x), site.add("Mul", site.add("Relu", _times(site, x, -1)), slope))
+    return site.add("Sub", site.add("Relu", x), site.add("Mul", site.add("Relu", times(site, x, -1)), slope))
 
 
 @rewrite("clip-as-min-max", "Clip", "Relu")
@@ -54,7 +53,7 @@ def hard_sigmoid_as_clip(site: Site) -> str:
     """HardSigmoid and HardSwish become Clip and arithmetic."""
     node, x = site.node, site.node.input[0]
     alpha = 1 / 6 if node.op_type == "HardSwish" else attribute(node, "alpha", 0.2)
-    line = site.add("Add", _times(site, x, alpha), site.typed(attribute(node, "beta", 0.5)))
+    line = site.add("Add", times(site, x, alpha), site.typed(attribute(node, "beta", 0.5)))
     gate = clipped(site, line, site.typed(0), site.typed(1))
     return site.add("Mul", x, gate) if node.op_type == "HardSwish" else gate
 
@@ -63,8 +62,8 @@ def hard_sigmoid_as_clip(site: Site) -> str:
 def sigmoid_as_tanh(site: Site) -> str:
     """Sigmoid and Tanh become each other, with a scale and a shift."""
     other, factor, shift = ("Tanh", 0.5, 0.5) if site.node.op_type == "Sigmoid" else ("Sigmoid", 2, -1)
-    curve = site.add(other, _times(site, site.node.input[0], factor))
-    return site.add("Add", _times(site, curve, factor), site.typed(shift))
+    curve = site.add(other, times(site, site.node.input[0], factor))
+    return site.add("Add", times(site, curve, factor), site.typed(shift))
 
 
 @rewrite("expand-gelu", "Gelu")
@@ -72,12 +71,12 @@ def expand_gelu(site: Site) -> str:
     """Gelu becomes Erf or Tanh and arithmetic."""
     x = site.node.input[0]
     if attribute(site.node, "approximate", "none") == "tanh":
-        cubic = _times(site, site.add("Mul", site.add("Mul", x, x), x), _GELU_CUBIC)
-        curve = site.add("Tanh", _times(site, site.add("Add", x, cubic), math.sqrt(2 / math.pi)))
+        cubic = times(site, site.add("Mul", site.add("Mul", x, x), x), _GELU_CUBIC)
+        curve = site.add("Tanh", times(site, site.add("Add", x, cubic), math.sqrt(2 / math.pi)))
     else:
-        curve = site.add("Erf", _times(site, x, math.sqrt(0.5)))
+        curve = site.add("Erf", times(site, x, math.sqrt(0.5)))
     # Not in the order that exporters write, which optimisers would fuse again.
-    return site.add("Mul", x, site.add("Add", _times(site, curve, 0.5), site.typed(0.5)))
+    return site.add("Mul", x, site.add("Add", times(site, curve, 0.5), site.typed(0.5)))
 
 
 @rewrite("power-as-product", "Pow")
@@ -92,7 +91,7 @@ def power_as_product(site: Site) -> str:
 def sum_as_adds(site: Site) -> str:
     """Sum and Mean become Adds."""
     total = functools.reduce(lambda left, right: site.add("Add", left, right), site.node.input)
-    return _times(site, total, 1 / len(site.node.input) if site.node.op_type == "Mean" else 1)
+    return times(site, total, 1 / len(site.node.input) if site.node.op_type == "Mean" else 1)
 
 
 def _as_elu(site: Site) -> tuple[str, float, float]:
@@ -104,11 +103,7 @@ def _as_elu(site: Site) -> tuple[str, float, float]:
     if node.op_type == "Elu":
         return x, alpha, 1
     require(alpha > 0)
-    return _times(site, x, 1 / alpha), 1.0, alpha
-
-
-def _times(site: Site, x: str, factor: float) -> str:
-    return x if factor == 1 else site.add("Mul", x, site.typed(factor))
+    return times(site, x, 1 / alpha), 1.0, alpha
 
 
 def _over(site: Site, x: str, divisor: float) -> str:

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import onnx
 
-from sdkdiff._repair.rewrite import rewrite
-from sdkdiff._repair.site import Site, known, require
+from sdkdiff._repair.rewrite import Site, known, require, rewrite
 
 
 @rewrite("barrier-max", separates=True)

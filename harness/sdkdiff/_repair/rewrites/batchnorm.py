@@ -4,15 +4,14 @@ import numpy as np
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.edit import attribute
-from sdkdiff._repair.rewrite import rewrite
-from sdkdiff._repair.rewrites._layers import LAYERS, Layer
-from sdkdiff._repair.site import Site, require
+from sdkdiff._repair.rewrite import Site, require, rewrite
+from sdkdiff._repair.rewrites._layers import LAYERS, WeightedLayer
 
 
 @rewrite("fold-batchnorm", "BatchNormalization")
 def fold_batchnorm(site: Site) -> str:
     """BatchNormalization goes into the weights of the layer before it."""
-    layer = Layer.of(site, site.absorb(site.node.input[0], *LAYERS))
+    layer = WeightedLayer.of(site, site.absorb(site.node.input[0], *LAYERS))
     require(layer.channel_axis(site) == 1)
     return layer.folded(site, *_scale_and_shift(site))
 

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sdkdiff._repair.rewrite import rewrite
-from sdkdiff._repair.rewrites._layers import LAYERS, Layer, quantised_like, taken
+from sdkdiff._repair.rewrite import Site, require, rewrite
+from sdkdiff._repair.rewrites._layers import LAYERS, WeightedLayer, quantised_like, taken
 from sdkdiff._repair.rewrites._operators import padded, sliced
-from sdkdiff._repair.site import Site, require
 
 _BLOCK = 32
 """The usual width of a vector unit, and a multiple of the narrower ones."""
@@ -18,7 +17,7 @@ _MOST_PARTS = 64
 
 def split(site: Site, *, outputs: int | None = None, inputs: int | None = None) -> str:
     """Into parts of at most so many channels, or into halves for 0."""
-    layer = Layer.of(site, site.node)
+    layer = WeightedLayer.of(site, site.node)
     columns = _parts(layer.outputs, outputs, unit=layer.outputs // layer.groups if layer.groups > 1 else 1)
     rows = _parts(layer.inputs, inputs)
     require(len(columns) * len(rows) <= _MOST_PARTS and (inputs is None or layer.groups == 1))
@@ -49,7 +48,7 @@ rewrite("split-both-by-32", *LAYERS)(functools.partial(split, outputs=_BLOCK, in
 @rewrite("pad-outputs", *LAYERS)
 def pad_outputs(site: Site) -> str:
     """The layer computes a multiple of 32 channels, and a Slice drops the extra ones."""
-    layer = Layer.of(site, site.node)
+    layer = WeightedLayer.of(site, site.node)
     require(layer.groups == 1 and layer.outputs % _BLOCK)
     # Copies of real channels, unlike zeros, leave every range as it was.
     picks = [at % layer.outputs for at in range(layer.outputs + -layer.outputs % _BLOCK)]
@@ -60,12 +59,12 @@ def pad_outputs(site: Site) -> str:
 @rewrite("pad-inputs", *LAYERS)
 def pad_inputs(site: Site) -> str:
     """The input is padded with zeros to a multiple of 32 channels, and the weights likewise."""
-    layer, (x, old) = Layer.of(site, site.node), site.node.input[:2]
+    layer, (x, old) = WeightedLayer.of(site, site.node), site.node.input[:2]
     extra, rank = -layer.inputs % _BLOCK, len(site.shape(x))
     require(layer.groups == 1 and extra)
-    widths = [(0, extra * (axis == 1 - layer.output_axis)) for axis in range(len(layer.weight_shape))]
+    widths = [(0, extra if axis == 1 - layer.output_axis else 0) for axis in range(len(layer.weight_shape))]
     weights = site.store(np.pad(site.constant(old), widths), like=old)
-    pads = [0] * rank + [extra * (axis == layer.channel_axis(site)) for axis in range(rank)]
+    pads = [0] * rank + [extra if axis == layer.channel_axis(site) else 0 for axis in range(rank)]
     return site.again(site.node, padded(site, x, pads), weights, layer.bias)
 
 
@@ -77,12 +76,12 @@ def _parts(count: int, width: int | None, unit: int = 1) -> list[range]:
     return [range(start, min(start + width, count)) for start in range(0, count, width)]
 
 
-def _narrowed(site: Site, layer: Layer, x: str, weights: str, picks: Sequence[int], **changes: int) -> str:
+def _narrowed(site: Site, layer: WeightedLayer, x: str, weights: str, picks: Sequence[int], **changes: int) -> str:
     weights = taken(site, weights, layer.output_axis, picks, of_outputs=True)
     return site.again(site.node, x, weights, _bias(site, layer, picks), **changes)
 
 
-def _term(site: Site, layer: Layer, x: str, row: range, column: range) -> str:
+def _term(site: Site, layer: WeightedLayer, x: str, row: range, column: range) -> str:
     """A partial sum. A quantised layer has none: they would be rounded one by one."""
     old = site.node.input[1]
     values = np.take(np.take(site.constant(old), column, layer.output_axis), row, 1 - layer.output_axis)
@@ -94,7 +93,7 @@ def _term(site: Site, layer: Layer, x: str, row: range, column: range) -> str:
     return term
 
 
-def _bias(site: Site, layer: Layer, picks: Sequence[int]) -> str:
+def _bias(site: Site, layer: WeightedLayer, picks: Sequence[int]) -> str:
     if not layer.bias or site.shape(layer.bias)[-1:] != (layer.outputs,):
         return layer.bias
     return taken(site, layer.bias, -1, picks, of_outputs=True)

@@ -6,9 +6,8 @@ import numpy as np
 import onnx
 
 from sdkdiff._graph.edit import attribute
-from sdkdiff._repair.rewrite import rewrite
+from sdkdiff._repair.rewrite import Site, known, require, rewrite
 from sdkdiff._repair.rewrites._operators import setting
-from sdkdiff._repair.site import Site, known, require
 
 _FIRST_OPSET_WITH_LAYERNORM, _FIRST_OPSET_WITH_GELU = 17, 20
 

@@ -1,13 +1,14 @@
-"""A convolution without one of its features: dilation, strides, groups, or the cropping of a transposed one."""
+"""A convolution without one of its features, or as a matrix product and back: an SDK then uses another kernel."""
+
+import math
 
 import numpy as np
 
 from sdkdiff._graph.edit import attribute, operand
-from sdkdiff._repair.rewrite import Price, rewrite
-from sdkdiff._repair.rewrites._layers import Layer
-from sdkdiff._repair.rewrites._operators import TO_THE_END, integers, sliced
+from sdkdiff._repair.rewrite import Price, Site, known, require, rewrite
+from sdkdiff._repair.rewrites._layers import WeightedLayer
+from sdkdiff._repair.rewrites._operators import TO_THE_END, integers, reshaped, sliced, times, transposed
 from sdkdiff._repair.rewrites._windows import pads_of, window_of
-from sdkdiff._repair.site import Site, known, require
 
 _MOST_WEIGHTS = 1 << 24
 """Beyond it, a layer that is mostly zeros is larger than a typical edge model."""
@@ -16,7 +17,7 @@ _MOST_WEIGHTS = 1 << 24
 @rewrite("dilation-as-zeros", "Conv", price=Price.ARITHMETIC)
 def dilation_as_zeros(site: Site) -> str:
     """A dilated kernel becomes a larger one with zeros between its weights."""
-    layer, window, old = Layer.of(site, site.node), window_of(site), site.node.input[1]
+    layer, window, old = WeightedLayer.of(site, site.node), window_of(site), site.node.input[1]
     spans = [axis.span for axis in window]
     require(any(axis.dilation > 1 for axis in window) and np.prod([*layer.weight_shape[:2], *spans]) <= _MOST_WEIGHTS)
     weights = np.zeros((*layer.weight_shape[:2], *spans), site.dtype(old))
@@ -28,7 +29,7 @@ def dilation_as_zeros(site: Site) -> str:
 @rewrite("groups-as-zeros", "Conv", price=Price.ARITHMETIC)
 def groups_as_zeros(site: Site) -> str:
     """A grouped or depthwise Conv becomes a full one whose other weights are zero."""
-    layer, old = Layer.of(site, site.node), site.node.input[1]
+    layer, old = WeightedLayer.of(site, site.node), site.node.input[1]
     require(layer.groups > 1 and layer.groups * np.prod(layer.weight_shape) <= _MOST_WEIGHTS)
     by_group = site.constant(old).reshape(layer.groups, -1, *layer.weight_shape[1:])
     weights = np.zeros((*by_group.shape[:2], layer.groups, *by_group.shape[2:]), by_group.dtype)
@@ -66,3 +67,61 @@ def crop_as_slice(site: Site) -> str:
     require(any(pads) and min(pads) >= 0)
     whole = site.again(node, *node.input[:2], operand(node, 2), auto_pad=None, pads=None, output_shape=None)
     return sliced(site, whole, pads[:rank], [-pad or TO_THE_END for pad in pads[rank:]], range(2, rank + 2))
+
+
+@rewrite("dense-as-conv", "Gemm", "MatMul")
+def dense_as_conv(site: Site) -> str:
+    """Gemm or MatMul becomes a 1x1 Conv."""
+    layer, (x, old) = WeightedLayer.of(site, site.node), site.node.input[:2]
+    require(attribute(site.node, "alpha", 1) == 1)
+    values = site.constant(old).T if layer.output_axis else site.constant(old)
+    weights = site.store(site.typed(values[:, :, None, None]), like=old)
+    bias = site.typed(layer.bias_values(site)) if layer.bias else ""
+    planes = reshaped(site, x, [-1, layer.inputs, 1, 1])
+    result = site.add("Conv", planes, weights, bias, like=site.node.output[0], kernel_shape=[1, 1])
+    site.heirs[site.node.name] = site.nodes[-1].name
+    return reshaped(site, result, _output_shape(site, layer))
+
+
+@rewrite("conv-as-matmul", "Conv")
+def conv_as_matmul(site: Site) -> str:
+    """A 1x1 Conv becomes a MatMul between two Transposes."""
+    layer, window, (x, old) = WeightedLayer.of(site, site.node), window_of(site), site.node.input[:2]
+    require(layer.groups == 1 and not any(pads_of(window)) and all(axis.kernel == axis.stride == 1 for axis in window))
+    spatial = range(2, len(window) + 2)
+    weights = site.store(site.constant(old).reshape(layer.outputs, layer.inputs).T, like=old)
+    result = site.add("MatMul", transposed(site, x, [0, *spatial, 1]), weights)
+    if layer.bias:
+        result = site.add("Add", result, layer.bias, like=site.node.output[0])
+    return transposed(site, result, [0, len(window) + 1, *(axis - 1 for axis in spatial)])
+
+
+@rewrite("gemm-as-matmul", "Gemm")
+def gemm_as_matmul(site: Site) -> str:
+    """Gemm becomes MatMul, with Mul and Add for its factors and bias."""
+    node, (x, weights) = site.node, site.node.input[:2]
+    if attribute(node, "transA"):
+        x = transposed(site, x, [1, 0])
+    if attribute(node, "transB"):
+        is_plain = weights in site.graph.index.constants and not site.graph.is_quantised_constant(weights)
+        weights = site.store(site.constant(weights).T, like=weights) if is_plain else transposed(site, weights, [1, 0])
+    product = times(site, site.add("MatMul", x, weights), attribute(node, "alpha", 1))
+    bias = operand(node, 2)
+    return site.add("Add", product, times(site, bias, attribute(node, "beta", 1))) if bias else product
+
+
+@rewrite("matmul-as-gemm", "MatMul")
+def matmul_as_gemm(site: Site) -> str:
+    """MatMul by a matrix becomes Gemm on the input's rows."""
+    layer, (x, weights) = WeightedLayer.of(site, site.node), site.node.input
+    is_matrix = len(site.shape(x)) == 2
+    rows = x if is_matrix else reshaped(site, x, [-1, layer.inputs])
+    result = site.add("Gemm", rows, weights, site.typed([0] * layer.outputs), like=site.node.output[0])
+    return result if is_matrix else reshaped(site, result, _output_shape(site, layer))
+
+
+def _output_shape(site: Site, layer: WeightedLayer) -> list[int]:
+    """For a Reshape, which can work out one dynamic axis."""
+    leading = (None,) if site.node.op_type == "Gemm" else site.shape(site.node.input[0])[:-1]
+    require(leading.count(None) <= 1 and math.prod(size for size in leading if size is not None))
+    return [-1 if size is None else known(size) for size in (*leading, layer.outputs)]

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from sdkdiff._repair.rewrite import rewrite
-from sdkdiff._repair.rewrites._layers import LAYERS, Layer
-from sdkdiff._repair.site import Site, require
+from sdkdiff._repair.rewrite import Site, require, rewrite
+from sdkdiff._repair.rewrites._layers import LAYERS, WeightedLayer
 
 _COMMUTE_WITH_A_SCALE = ("Relu", "LeakyRelu", "MaxPool", "AveragePool")
 
@@ -12,12 +11,12 @@ _COMMUTE_WITH_A_SCALE = ("Relu", "LeakyRelu", "MaxPool", "AveragePool")
 @rewrite("equalise-weights", *LAYERS)
 def equalise_weights(site: Site) -> str:
     """Each channel is scaled down in one layer and up in the next, so that their weights have the same range."""
-    second, between = Layer.of(site, site.node), []
+    second, between = WeightedLayer.of(site, site.node), []
     source = site.absorb(site.node.input[0], *LAYERS, *_COMMUTE_WITH_A_SCALE)
     while source.op_type in _COMMUTE_WITH_A_SCALE:
         between.append(source)
         source = site.absorb(source.input[0], *LAYERS, *_COMMUTE_WITH_A_SCALE)
-    first = Layer.of(site, source)
+    first = WeightedLayer.of(site, source)
     require(first.channel_axis(site) == second.channel_axis(site))
     require(first.node.op_type == "Conv" or not any(node.op_type.endswith("Pool") for node in between))
     written = np.moveaxis(site.floats(source.input[1]), first.output_axis, 0).reshape(first.outputs, -1)

@@ -8,9 +8,8 @@ import onnx.inliner
 from onnx import helper
 
 from sdkdiff._graph.edit import attribute, is_standard, operand
-from sdkdiff._repair.rewrite import Price, rewrite
+from sdkdiff._repair.rewrite import Price, Site, known, require, rewrite
 from sdkdiff._repair.rewrites._operators import reduced
-from sdkdiff._repair.site import Site, known, require
 
 
 @rewrite("expand-normalisation", "LayerNormalization", "InstanceNormalization")

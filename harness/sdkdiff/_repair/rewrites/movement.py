@@ -3,9 +3,8 @@
 import itertools
 
 from sdkdiff._graph.edit import attribute
-from sdkdiff._repair.rewrite import rewrite
+from sdkdiff._repair.rewrite import Site, known, require, rewrite
 from sdkdiff._repair.rewrites._operators import integers, reshaped, setting, sliced, transposed
-from sdkdiff._repair.site import Site, known, require
 
 _MOST_COPIES = 16
 """Some SDKs take no more inputs to one Concat."""

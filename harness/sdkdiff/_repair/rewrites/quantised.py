@@ -6,9 +6,8 @@ from onnx import helper
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.edit import attribute, operand
-from sdkdiff._repair.rewrite import Price, rewrite
+from sdkdiff._repair.rewrite import Price, Site, require, rewrite
 from sdkdiff._repair.rewrites._operators import clipped
-from sdkdiff._repair.site import Site, require
 
 _FIRST_OPSET_WITH_ROUND, _FIRST_OPSET_WITH_AXES = 11, 13
 
@@ -39,15 +38,21 @@ def flip_signedness(site: Site) -> str:
 @rewrite("dequantise-as-arithmetic", "DequantizeLinear", price=Price.FLOAT)
 def dequantise_as_arithmetic(site: Site) -> str:
     """DequantizeLinear becomes Cast, Sub and Mul."""
-    require(site.dtype(site.node.output[0]) == np.float32)
-    return _dequantised(site, site.node.input[0], *_parameters(site))
+    codes, (scale, zero) = site.node.input[0], _parameters(site)
+    require(site.dtype(site.node.output[0]) == np.float32 and site.dtype(codes).kind in "iu")
+    values = site.add("Cast", codes, to=onnx.TensorProto.FLOAT)
+    return site.add("Mul", site.add("Sub", values, zero) if zero.any() else values, scale)
 
 
 @rewrite("quantise-as-arithmetic", "QuantizeLinear", price=Price.FLOAT)
 def quantise_as_arithmetic(site: Site) -> str:
     """QuantizeLinear becomes Div, Round, Add, Clip and Cast."""
-    require(site.dtype(site.node.input[0]) == np.float32)
-    return _quantised(site, site.node.input[0], *_parameters(site))
+    x, dtype, (scale, zero) = site.node.input[0], site.dtype(site.node.output[0]), _parameters(site)
+    require(site.dtype(x) == np.float32 and dtype.kind in "iu" and site.graph.opset >= _FIRST_OPSET_WITH_ROUND)
+    steps = site.add("Round", site.add("Div", x, scale))
+    limits = (np.array(limit, np.float32) for limit in (np.iinfo(dtype).min, np.iinfo(dtype).max))
+    codes = clipped(site, site.add("Add", steps, zero) if zero.any() else steps, *limits)
+    return site.add("Cast", codes, to=helper.np_dtype_to_tensor_dtype(dtype))
 
 
 @rewrite("qlinear-as-qdq", "QLinearConv", "QLinearMatMul")
@@ -88,18 +93,3 @@ def _parameters(site: Site) -> tuple[Array, Array]:
         rank = len(site.shape(node.input[0]))
         shape = [-1] + [1] * (rank - 1 - attribute(node, "axis", 1) % rank)
     return scale.astype(np.float32).reshape(shape), zero.astype(np.float32).reshape(shape)
-
-
-def _dequantised(site: Site, codes: str, scale: Array, zero: Array) -> str:
-    require(site.dtype(codes).kind in "iu")
-    values = site.add("Cast", codes, to=onnx.TensorProto.FLOAT)
-    return site.add("Mul", site.add("Sub", values, zero) if zero.any() else values, scale)
-
-
-def _quantised(site: Site, x: str, scale: Array, zero: Array) -> str:
-    dtype = site.dtype(site.node.output[0])
-    require(dtype.kind in "iu" and site.graph.opset >= _FIRST_OPSET_WITH_ROUND)
-    steps = site.add("Round", site.add("Div", x, scale))
-    limits = (np.array(limit, np.float32) for limit in (np.iinfo(dtype).min, np.iinfo(dtype).max))
-    codes = clipped(site, site.add("Add", steps, zero) if zero.any() else steps, *limits)
-    return site.add("Cast", codes, to=helper.np_dtype_to_tensor_dtype(dtype))

@@ -10,9 +10,8 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.edit import attribute, make_model
 from sdkdiff._graph.model import Model
-from sdkdiff._repair.rewrite import Price, rewrite
+from sdkdiff._repair.rewrite import NotApplicable, Price, Site, known, require, rewrite
 from sdkdiff._repair.rewrites._operators import reshaped, transposed
-from sdkdiff._repair.site import NotApplicable, Site, known, require
 
 _LARGEST_MATRIX = 1 << 22
 """16 MB of float32. Beyond it the host is the better workaround."""

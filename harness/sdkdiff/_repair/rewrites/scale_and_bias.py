@@ -3,10 +3,9 @@
 import numpy as np
 
 from sdkdiff._graph.edit import attribute, operand
-from sdkdiff._repair.rewrite import rewrite
-from sdkdiff._repair.rewrites._layers import LAYERS, Layer
+from sdkdiff._repair.rewrite import Site, require, rewrite
+from sdkdiff._repair.rewrites._layers import LAYERS, WeightedLayer
 from sdkdiff._repair.rewrites._operators import reshaped
-from sdkdiff._repair.site import Site, require
 
 _INVERSES = {"Add": "Sub", "Sub": "Add", "Mul": "Div", "Div": "Mul"}
 
@@ -15,7 +14,7 @@ _INVERSES = {"Add": "Sub", "Sub": "Add", "Mul": "Div", "Div": "Mul"}
 def fold_scale_or_bias(site: Site) -> str:
     """Arithmetic with a constant for each channel goes into the layer before it."""
     operator, (x, other) = site.node.op_type, _constant_last(site)
-    layer, values = Layer.of(site, site.absorb(x, *LAYERS)), site.floats(other)
+    layer, values = WeightedLayer.of(site, site.absorb(x, *LAYERS)), site.floats(other)
     rank = len(site.shape(x))
     require(values.ndim <= rank and (operator in ("Mul", "Div") or layer.node.op_type != "MatMul"))
     sizes = (1,) * (rank - values.ndim) + values.shape
@@ -43,7 +42,7 @@ def inverse_arithmetic(site: Site) -> str:
 def fold_gemm_factors(site: Site) -> str:
     """Gemm's alpha and beta go into its weights and bias."""
     require((attribute(site.node, "alpha", 1), attribute(site.node, "beta", 1)) != (1, 1))
-    return Layer.of(site, site.node).folded(site, np.ones(1), np.zeros(1))
+    return WeightedLayer.of(site, site.node).folded(site, np.ones(1), np.zeros(1))
 
 
 @rewrite("unfold-bias", "Conv", "ConvTranspose")
@@ -62,7 +61,7 @@ def unfold_bias(site: Site) -> str:
 @rewrite("unfold-scale", *LAYERS)
 def unfold_scale(site: Site) -> str:
     """Each output channel's weights are brought to one range, and a Mul after the layer undoes that."""
-    layer = Layer.of(site, site.node)
+    layer = WeightedLayer.of(site, site.node)
     weights = np.moveaxis(site.floats(site.node.input[1]), layer.output_axis, 0)
     ranges = np.abs(weights).reshape(layer.outputs, -1).max(axis=1)
     # Powers of two change no rounding.

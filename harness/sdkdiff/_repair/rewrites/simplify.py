@@ -7,9 +7,8 @@ import onnx
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.builder import Operand
 from sdkdiff._graph.edit import attribute, is_standard
-from sdkdiff._repair.rewrite import Price, rewrite
+from sdkdiff._repair.rewrite import Price, Site, require, rewrite
 from sdkdiff._repair.rewrites._operators import reshaped, setting
-from sdkdiff._repair.site import Site, require
 
 _ONLY_RESHAPE = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}

@@ -14,8 +14,7 @@ from sdkdiff._graph.index import subgraphs
 from sdkdiff._verdict import operators
 from sdkdiff._verdict.precisions import RELATIVE_NOISE, format_of_constants
 from sdkdiff._verdict.quantsim import float_noise
-from sdkdiff._verdict.quantsim.bodies import Bodies
-from sdkdiff._verdict.quantsim.builder import NoiseBuilder
+from sdkdiff._verdict.quantsim.builder import Bodies, NoiseBuilder
 from sdkdiff._verdict.quantsim.calibration import FloatPass
 from sdkdiff._verdict.quantsim.float_noise import Disturbance
 from sdkdiff._verdict.quantsim.network import Network

@@ -20,7 +20,7 @@ _JITTER = 0.04
 
 
 @dataclass(frozen=True)
-class Quantiser:
+class TensorQuantiser:
     """x = (code - zero_point) * scale, with codes from 0 to 2**bits - 1, or with fp8 numbers if it is `floating`."""
 
     scale: float
@@ -49,27 +49,29 @@ class Scheme:
     stretch: float = 1.0
     """Multiplies every scale. Just above 1, it draws other rounding errors of the same size."""
 
-    def for_range(self, low: float, high: float, bits: int, *, floating: bool = False) -> Quantiser:
+    def for_range(self, low: float, high: float, bits: int, *, floating: bool = False) -> TensorQuantiser:
         if not (self.symmetric or floating):
             scale = max((high - low) / (2**bits - 1), _SMALLEST_SCALE)
-            return Quantiser(scale * self.stretch, round(-low / scale), bits)
+            return TensorQuantiser(scale * self.stretch, round(-low / scale), bits)
         reach = max(-low, high, _SMALLEST_SCALE)
         if self.ladder is not None:
             reach = self.ladder * 2.0 ** math.ceil(math.log2(reach / self.ladder))
         if floating:
-            return Quantiser(reach / FLOAT8_LARGEST * self.stretch, 0, bits, floating=True)
+            return TensorQuantiser(reach / FLOAT8_LARGEST * self.stretch, 0, bits, floating=True)
         zero_point = 0 if self.unsigned and low >= 0 else 2 ** (bits - 1)
         codes = 2**bits - zero_point - (self.ladder is None)
-        return Quantiser(reach / codes * self.stretch, zero_point, bits)
+        return TensorQuantiser(reach / codes * self.stretch, zero_point, bits)
 
-    def for_values(self, values: Array, bits: int, min_range: float = 0.0, *, floating: bool = False) -> Quantiser:
+    def for_values(
+        self, values: Array, bits: int, min_range: float = 0.0, *, floating: bool = False
+    ) -> TensorQuantiser:
         low, high = float(values.min(initial=0)), float(values.max(initial=0))
         if not math.isfinite(high - low):
             return self.for_values(values[np.isfinite(values)], bits, min_range, floating=floating)
         return self.for_range(low, max(high, low + min_range), bits, floating=floating)
 
-    def encoded(self, encoding: Encoding) -> Quantiser:
-        return Quantiser(encoding.scales[0] * self.stretch, encoding.zero_points[0], encoding.bits)
+    def encoded(self, encoding: Encoding) -> TensorQuantiser:
+        return TensorQuantiser(encoding.scales[0] * self.stretch, encoding.zero_points[0], encoding.bits)
 
     def snap_per_channel(self, values: Array, encoding: Encoding) -> Array:
         axis = next((axis for axis, size in enumerate(values.shape) if size == len(encoding.scales)), None)

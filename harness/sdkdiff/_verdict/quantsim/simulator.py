@@ -12,7 +12,7 @@ from sdkdiff._verdict.quantsim.calibration import FloatPass
 from sdkdiff._verdict.quantsim.float_noise import FloatNoise
 from sdkdiff._verdict.quantsim.graph import FakeQuantGraph, Rounding
 from sdkdiff._verdict.quantsim.network import Network, RunFailed
-from sdkdiff._verdict.quantsim.schemes import Quantiser, Scheme
+from sdkdiff._verdict.quantsim.schemes import Scheme, TensorQuantiser
 from sdkdiff._verdict.quantsim.weights import Weights
 
 _LARGEST_SCALE = 1e36
@@ -71,7 +71,7 @@ class Simulator:
                 feed[layer.slots[slot]] = np.asarray(values, feed[layer.slots[slot]].dtype)
         return feed
 
-    def _quantiser(self, rounding: Rounding, scheme: Scheme) -> Quantiser:
+    def _quantiser(self, rounding: Rounding, scheme: Scheme) -> TensorQuantiser:
         encoding = self._encodings.get(rounding.tensor)
         if encoding and encoding.scales and encoding.bits <= rounding.bits and rounding.zero_point:
             return scheme.encoded(encoding)

@@ -7,7 +7,7 @@ import numpy as np
 
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._verdict.tasks.agreement import checked_axis
+from sdkdiff._verdict.tasks.outputs import checked_axis, numbers, only_output
 from sdkdiff._verdict.tasks.settings import Detection
 
 COORDINATES = 4
@@ -22,6 +22,14 @@ class Detections:
     confidences: Array
     class_count: int | None = None
     """If the output has a score for each."""
+
+
+def with_outputs_named(task: Detection, samples: Sequence[Sample]) -> Detection:
+    """A model's only output is its boxes."""
+    task = task.model_copy(update={"boxes": task.boxes or only_output(samples, "boxes")})
+    for name in filter(None, (task.boxes, task.scores, task.classes)):
+        numbers(samples, name)
+    return task
 
 
 def f1(actual: Sequence[Sample], expected: Sequence[Sample], task: Detection) -> tuple[float, int, str]:
@@ -94,11 +102,18 @@ def _corners(boxes: Array, box_format: str) -> Array:
     return np.hstack([np.minimum(first, second), np.maximum(first, second)])
 
 
-def _iou(box: Array, others: Array) -> Array:
+def overlap(box: Array, others: Array, crowd: Array | bool = False) -> Array:
+    """Intersection over union; for a crowd, over the box's own area."""
     with np.errstate(all="ignore"):
         shared = (np.minimum(box[2:], others[:, 2:]) - np.maximum(box[:2], others[:, :2])).clip(0).prod(axis=1)
-        union = (box[2:] - box[:2]).prod() + (others[:, 2:] - others[:, :2]).prod(axis=1) - shared
-        return np.where((others == box).all(axis=1), 1.0, np.nan_to_num(shared / union))
+        own = (box[2:] - box[:2]).prod()
+        union = np.where(crowd, own, own + (others[:, 2:] - others[:, :2]).prod(axis=1) - shared)
+        return np.asarray(np.nan_to_num(shared / union))
+
+
+def _iou(box: Array, others: Array) -> Array:
+    """A box with no area still matches itself."""
+    return np.where((others == box).all(axis=1), 1.0, overlap(box, others))
 
 
 def _matches(found: Detections, wanted: Detections, least_iou: float) -> int:

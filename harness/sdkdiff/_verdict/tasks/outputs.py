@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.signature import output_ports
 from sdkdiff._core.errors import CaseError, suggest
@@ -9,7 +11,7 @@ from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict import workers
-from sdkdiff._verdict.tasks.settings import Task
+from sdkdiff._verdict.tasks.settings import Segmentation, Task, TopK
 from sdkdiff._worker.values import owner
 
 
@@ -32,6 +34,27 @@ def numbers(samples: Sequence[Sample], name: str) -> list[Array]:
     if any(array.dtype.kind in "OUS" for array in arrays):
         raise CaseError(f'{name} holds text. Use kind = "match".')
     return arrays
+
+
+def class_rows(scores: Array, task: TopK) -> Array:
+    """With the classes along the last axis."""
+    longer = [axis for axis, size in enumerate(scores.shape) if size > 1]
+    axis = checked_axis(max(longer, default=-1) if task.axis is None else task.axis, scores)
+    return np.moveaxis(scores, axis, -1).astype(np.float64)
+
+
+def pixel_classes(array: Array, task: Segmentation) -> Array:
+    if array.dtype.kind != "f":
+        return array
+    if array.ndim < 3 or array.shape[checked_axis(task.axis, array)] == 1:
+        return array > task.threshold
+    return np.asarray(array.argmax(axis=task.axis))
+
+
+def checked_axis(axis: int, array: Array) -> int:
+    if not -array.ndim <= axis < array.ndim:
+        raise CaseError(f"axis = {axis} does not fit an output of shape {list(array.shape)}.")
+    return axis
 
 
 def unpadded(model: Model, samples: Sequence[Sample]) -> list[Sample]:

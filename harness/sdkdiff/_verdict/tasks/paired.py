@@ -16,8 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdkdiff._core.outcome import Array
-from sdkdiff._verdict.tasks.marks import CLASS, HITS, ITEM, TOTAL, Marks, score_of_totals
-from sdkdiff._verdict.tasks.swapped_boxes import changes_when_swapped
+from sdkdiff._verdict.tasks.marks import CLASS, HITS, ITEM, TOTAL, Marks, changes_when_swapped, score_of_totals
 
 _CONFIDENCE = 0.95
 _FALSE_ALARMS = (1 - _CONFIDENCE) / 2

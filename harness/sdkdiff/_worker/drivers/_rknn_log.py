@@ -19,7 +19,7 @@ _NOISE = re.compile(r"^D RKNN: \S+ (>>>>|<<<<|finish |-----)")
 _LAYOUT_OPS = ("Reshape", "Transpose")
 
 
-class Layer(NamedTuple):
+class LoggedLayer(NamedTuple):
     op_type: str
     core: str
     cycles: int
@@ -41,9 +41,9 @@ def dropped_outputs(log: str) -> List[str]:
     return [name for names in _CONSTANT_OUTPUTS.findall(log) for name in _NAME.findall(names)]
 
 
-def layers(log: str) -> List[Layer]:
+def layers(log: str) -> List[LoggedLayer]:
     rows = [row for row in _LAYER.findall(log) if row[0] not in ("InputOperator", "OutputOperator")]
-    return [Layer(op_type, core, int(cycles), name) for op_type, core, cycles, name in rows]
+    return [LoggedLayer(op_type, core, int(cycles), name) for op_type, core, cycles, name in rows]
 
 
 def memory_bytes(log: str) -> int:
@@ -51,13 +51,13 @@ def memory_bytes(log: str) -> int:
     return int(sum(float(kilobytes) for kilobytes in _MEMORY.findall(log)) * 1024)
 
 
-def layer_of_each_node(log: str) -> Dict[str, Layer]:
+def layer_of_each_node(log: str) -> Dict[str, LoggedLayer]:
     """By the name of an ONNX node, the layer that does its work. Rules rename nodes, and the log says how."""
     origins: Dict[str, Set[str]] = {}
     for _, removed, added in _RULE.findall(log):
         replaced = {origin for name in _NAME.findall(removed) for origin in origins.get(name, (name,))}
         origins.update((name, replaced) for name in _NAME.findall(added))
-    found: Dict[str, Layer] = {}
+    found: Dict[str, LoggedLayer] = {}
     # The last one wins: a layer that computes over one that only reshapes for it, and then the CPU's over the NPU's.
     for layer in sorted(layers(log), key=lambda layer: (layer.op_type not in _LAYOUT_OPS, layer.core == "CPU")):
         found.update(dict.fromkeys(origins.get(layer.name, (layer.name,)), layer))

@@ -14,7 +14,7 @@ import onnx
 
 from ..job import Job, JobEnded, Sample
 from ..placement import place_nodes
-from . import _no_torch, _npu, _ovx_layers, _ovxlib
+from . import _no_torch, _npu, _ovxlib
 
 _no_torch.stand_in_for_torch()
 
@@ -102,9 +102,9 @@ def _in_simulator(job: Job, artefact: str) -> List[List[Any]]:
 
 
 def _report_placement(job: Job, log: str) -> None:
-    on_cpu = [(name, "CPU") for name in _ovx_layers.nodes_on_the_cpu(job.nodes, log)]
+    on_cpu = [(name, "CPU") for name in _ovxlib.nodes_on_the_cpu(job.nodes, log)]
     job.placement = dict(place_nodes(job.nodes, on_cpu, unnamed="NPU"))
-    job.notes += ["OpenVX ran its layer {} on the CPU".format(layer) for layer in _ovx_layers.on_the_cpu(log)]
+    job.notes += ["OpenVX ran its layer {} on the CPU".format(layer) for layer in _ovxlib.on_the_cpu(log)]
 
 
 def _code_type(job: Job, dtype: Optional[str]) -> Optional[str]:

@@ -3,13 +3,12 @@
 import contextlib
 import importlib
 import re
-from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set
 
 import numpy as np
 
 from .. import layout
 from ..job import Infer, Job, Sample
-from ._delegation import record_delegation
 
 try:
     from ai_edge_litert import interpreter as litert
@@ -23,6 +22,7 @@ Tensor = Dict[str, Any]
 _RESOLVERS = {"xnnpack": "AUTO", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
 _REFUSAL = re.compile(r"Didn't find op for builtin opcode|unresolved custom op|Select TensorFlow op|out of range: \d")
 _DECORATION = re.compile(r"^serving_default_|:\d+$")
+Operator = Dict[str, Any]
 
 
 def version(settings: Dict[str, Any]) -> str:
@@ -34,7 +34,7 @@ def load(job: Job, artefact: str) -> Infer:
         interpreter = _open(job)
     job.numerics["precision"] = _precision(interpreter.get_tensor_details())
     if "delegate" in job.options:
-        record_delegation(
+        _record_delegation(
             job, interpreter._get_ops_details()
         )  # XNNPACK takes the rest only when tensors are allocated.
     declared = job.declared_outputs()
@@ -182,3 +182,34 @@ def _cast(array: Any, dtype: Any) -> Any:
     if {array.dtype.name, dtype.name} == {"int8", "uint8"}:
         return (array.view(np.uint8) ^ np.uint8(128)).view(dtype)
     return np.asarray(array, dtype)
+
+
+def _record_delegation(job: Job, details: List[Operator]) -> None:
+    """Which operators a delegate took. LiteRT runs the rest on the CPU, and says nothing.
+
+    `details` lists the model's operators, then one `DELEGATE` for each subgraph that replaces some of them.
+    """
+    operators = [each for each in details if each["op_name"] != "DELEGATE"]
+    taken = _taken(operators, [each for each in details if each["op_name"] == "DELEGATE"])
+    job.notes.append("the delegate took {} of {} operators".format(len(taken), len(operators)))
+    # An ONNX model's nodes are not the file's operators, so of those only all or none can be placed.
+    same_nodes = [node["op_type"] for node in job.nodes] == [each["op_name"] for each in operators]
+    if same_nodes or len(taken) in (0, len(operators)):
+        for position, node in enumerate(job.nodes):
+            if not node["constant"]:
+                is_taken = position in taken if same_nodes else bool(taken)
+                job.placement[node["label"]] = ("delegate" if is_taken else "CPU", "")
+
+
+def _taken(operators: List[Operator], subgraphs: List[Operator]) -> Set[int]:
+    """The positions of the operators that lie between a subgraph's inputs and its outputs."""
+    producers = {tensor: position for position, each in enumerate(operators) for tensor in each["outputs"]}
+    taken: Set[int] = set()
+    for subgraph in subgraphs:
+        pending, border = list(subgraph["outputs"]), set(subgraph["inputs"])
+        while pending:
+            tensor = pending.pop()
+            if tensor in producers and tensor not in border and producers[tensor] not in taken:
+                taken.add(producers[tensor])
+                pending.extend(operators[producers[tensor]]["inputs"])
+    return taken

@@ -2,15 +2,17 @@
 
 import contextlib
 import functools
+import glob
 import os
 import re
 import sysconfig
-from typing import Any, Callable, Dict, Iterator, List, Optional, Set
+from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set, Tuple
 
 import numpy as np
 
 from ..job import Infer, Job, JobEnded, Sample
-from . import _child, _nncase_ir, _npu
+from ..placement import Node, Place, place_nodes
+from . import _child, _npu
 
 _KMODEL = "model.kmodel"
 _DUMP = "dump"
@@ -21,6 +23,28 @@ _EXCEPTION = re.compile(r"(?:Unhandled exception\.| --->) (?:[\w`]+\.)*(\w+: .*)
 _ASSERTION = re.compile(r"Process terminated\..*?^ +at (Nncase[^(]+)", re.DOTALL | re.MULTILINE)
 _REFUSAL = re.compile(r"NotSupported|NotImplemented|not (yet )?support|unsupport|only support", re.IGNORECASE)
 _LONGEST_MESSAGE = 300
+# A call in the main function, with its result's shape. A callee that starts with % is a function for the KPU.
+_CALL = re.compile(r"^  %\d+ = (%?\w+)\(.*: // \(?\w+(?:\[([\d,]*)\])?", re.MULTILINE)
+_KINDS_FOR_THE_KPU = {
+    "Conv2D": "Conv",
+    "Conv2DTranspose": "ConvTranspose",
+    "MatMul": "MatMul Gemm",
+    "ReduceWindow2D": "AveragePool MaxPool",
+    "Reduce": "GlobalAveragePool GlobalMaxPool ReduceMean ReduceMax ReduceMin ReduceSum ReduceProd",
+    "Binary": "Add Sub Mul Div Max Min Pow Sum",
+    "LSTM": "LSTM",
+}
+_OTHER_KINDS = {
+    "Unary": "Abs Acos Acosh Asin Asinh Ceil Cos Cosh Exp Floor Log Neg Not Round Sign Sin Sinh Sqrt Tanh",
+    "Clamp": "Clip",
+    "ReduceArg": "ArgMax ArgMin",
+    "ResizeImage": "Resize Upsample",
+    "Compare": "Equal Greater GreaterOrEqual Less LessOrEqual",
+    "Quantize": "QuantizeLinear",
+    "Dequantize": "DequantizeLinear",
+    "LayerNorm": "LayerNormalization",
+}
+_KIND = {op_type: kind for kind, types in {**_KINDS_FOR_THE_KPU, **_OTHER_KINDS}.items() for op_type in types.split()}
 
 
 class _Ignored(Exception):
@@ -42,9 +66,9 @@ def compile(job: Job) -> str:
     kmodel = _compiled(job, options, ptq, calibration if ptq else [])
     with open(os.path.join(job.artefact_folder, _KMODEL), "wb") as file:
         file.write(kmodel)
-    ir = _nncase_ir.final_ir(_DUMP) if ptq and options["target"] != "cpu" else ""
+    ir = _final_ir(_DUMP) if ptq and options["target"] != "cpu" else ""
     if ir is not None:
-        job.placement = dict(_nncase_ir.placement(job.nodes, ir))
+        job.placement = dict(_placement(job.nodes, ir))
     return job.artefact_folder
 
 
@@ -172,3 +196,32 @@ def _simulate(inputs: List[Any]) -> List[Any]:
         simulator.set_input_tensor(position, _loaded["sdk"].RuntimeTensor.from_numpy(array))
     simulator.run()
     return [np.array(simulator.get_output_tensor(position).to_numpy()) for position in range(simulator.outputs_size)]
+
+
+def _final_ir(dump_folder: str) -> Optional[str]:
+    """The main function once the KPU's functions are cut out, if this release and target have that pass."""
+    for path in glob.glob(os.path.join(glob.escape(dump_folder), "*", "*_FusionToTirPass", "End", "main*.il")):
+        return _npu.read_log(path)
+    return None
+
+
+def _placement(nodes: List[Node], ir: str) -> Dict[str, Place]:
+    """The IR keeps no names, so its host operators are matched by kind and size."""
+    calls = [(callee, _size(shape.split(",") if shape else ())) for callee, shape in _CALL.findall(ir)]
+    if not any(callee.startswith("%") for callee, _ in calls):
+        return place_nodes(nodes, (), unnamed="CPU")
+    cores: List[Tuple[str, str]] = []
+    for node in nodes:
+        kind = _KIND.get(node["op_type"], node["op_type"])
+        size = _size(node.get("shape"))
+        on_host = next((call for call in calls if call[0] == kind and size in (None, call[1])), None)
+        if on_host and not node["constant"]:
+            calls.remove(on_host)
+            cores.append((node["name"], "CPU"))
+        elif kind in _KINDS_FOR_THE_KPU:
+            cores.append((node["name"], "KPU"))
+    return place_nodes(nodes, cores, unnamed=None if cores else "KPU")
+
+
+def _size(shape: Optional[Sequence[Any]]) -> Optional[int]:
+    return None if shape is None or None in shape else int(np.prod([int(size) for size in shape]))

@@ -11,7 +11,7 @@ from typing import Any, Dict, List, Mapping, Tuple
 
 from ..advisories import note_advisories
 from ..job import Job, Sample
-from . import _htp, _snpe_inputs, _snpe_ports
+from . import _htp, _snpe_ports
 from . import _snpe_tools as tools
 from ._snpe_ports import Ports
 
@@ -76,7 +76,7 @@ def _take_runtime_from_arguments(job: Job) -> None:
 
 def _convert(job: Job) -> Ports:
     job.stage("convert")
-    model, flattened = _snpe_inputs.with_batch_of_one(job)
+    model, flattened = _with_batch_of_one(job)
     with open(os.path.join(job.folder, "model.onnx"), "wb") as written:
         written.write(model)
     if flattened:
@@ -85,7 +85,7 @@ def _convert(job: Job) -> Ports:
     command += job.words("convert_args")
     if job.encodings and job.options["precision"] != "float32":
         with open(os.path.join(job.folder, "model.encodings"), "w") as file:
-            json.dump(_snpe_inputs.overrides(job, flattened), file)
+            json.dump(_overrides(job, flattened), file)
         command += ["--quantization_overrides", "model.encodings"]
     offered = tools.printed_by(tools.CONVERTER, "--help", job.options)
     # The converter strips Q and DQ, so a runtime that computes in float would neither round nor clip.
@@ -159,3 +159,51 @@ def _declare_quantised(job: Job) -> None:
             "only the weights were quantised: this runtime computes in float, so it does not predict the DSP. "
             "runtime=cpu_fxp computes in fixed point on a PC, in the releases that have --enable_cpu_fxp"
         )
+
+
+def _with_batch_of_one(job: Job) -> Tuple[bytes, Dict[str, str]]:
+    """The model, and the new name of each input that it now takes as one flat row and reshapes.
+
+    The quantiser takes only a batch of one, and snpe-net-run cuts every tensor into as many parts as the batch has. A
+    first axis need not be a batch, so running its elements apart could compute something else.
+    """
+    shapes = {name: array.shape for name, array in job.inputs[0].items() if array.shape[:1] != (1,)}
+    if not shapes:
+        return job.model_bytes(), {}
+    import onnx  # The converter needs it too.
+
+    model = onnx.load_from_string(job.model_bytes())
+    flattened = {name: name + "_as_one_row" for name in shapes}
+    nodes = []
+    for value in (value for value in model.graph.input if value.name in shapes):
+        name, row, sizes = value.name, flattened[value.name], shapes[value.name]
+        shape = onnx.helper.make_tensor(row + "_shape", onnx.TensorProto.INT64, [len(sizes)], sizes)
+        nodes.append(onnx.helper.make_node("Constant", [], [shape.name], shape.name, value=shape))
+        nodes.append(onnx.helper.make_node("Reshape", [row, shape.name], [name], row + "_reshaped"))
+        element = value.type.tensor_type.elem_type
+        value.CopyFrom(onnx.helper.make_tensor_value_info(row, element, [1, job.inputs[0][name].size]))
+    for node in reversed(nodes):
+        model.graph.node.insert(0, node)
+    return model.SerializeToString(), flattened
+
+
+def _overrides(job: Job, flattened: Mapping[str, str]) -> Dict[str, Any]:
+    """The case's encodings in the form of AIMET's version 0.5, which every release reads."""
+    activations = {name for node in job.nodes for name in node["inputs"] + node["outputs"] if not node["constant"]}
+    sections: Dict[str, Any] = {"activation_encodings": {}, "param_encodings": {}}
+    for name, encoding in job.encodings.items():
+        width = {"bitwidth": encoding["bits"], "dtype": "float" if encoding["is_float"] else "int"}
+        channels = [
+            dict(
+                width,
+                is_symmetric=str(encoding["symmetric"]),
+                scale=scale,
+                offset=-zero,
+                min=-zero * scale,
+                max=(2 ** encoding["bits"] - 1 - zero) * scale,
+            )
+            for scale, zero in zip(encoding["scales"], encoding["zero_points"])
+        ]
+        section = sections["activation_encodings" if name in activations else "param_encodings"]
+        section[name] = section[flattened.get(name, name)] = channels or [width]
+    return sections

@@ -3,18 +3,18 @@
 Written to the documentation of github.com/TexasInstruments/edgeai-tidl-tools. It has not been run against the SDK.
 """
 
+import glob
 import itertools
 import json
 import os
 import re
 import shutil
 import sys
-from typing import Any, Dict, List, Mapping, Optional, Tuple
+from typing import Any, Dict, List, Mapping, Optional, Set, Tuple
 
 from ..advisories import note_advisories
 from ..files import read_npz, write_npz
 from ..job import Job, JobEnded, Sample
-from . import _tidl_artifacts
 from . import _tidl_options as rules
 from ._fingerprint import fingerprint
 
@@ -41,7 +41,7 @@ def version(settings: Dict[str, Any]) -> str:
 def identify(options: Mapping[str, Any]) -> Tuple[str, str]:
     """The release that the tools' folder says it holds, and a fingerprint of it. The tools differ by chip, too."""
     tools = _tools(options)
-    texts = [_tidl_artifacts.text(tools, name) for name in ("versions.txt", "version.txt")]
+    texts = [_text(tools, name) for name in ("versions.txt", "version.txt")]
     release = re.search(r"(\d\d)_(\d\d)_(\d\d)_(\d\d)", "".join(texts))
     files = [_path(options[name]) for name in _FILE_OPTIONS if options.get(name)]
     found = ".".join(str(int(part)) for part in release.groups()) if release else ""
@@ -57,7 +57,7 @@ def compile(job: Job) -> str:
             job.override_option("partial_init_during_compile", 0, "the PC cannot run what is compiled with 1")
         # With fewer runs than calibration_frames the compile is left unfinished, and nothing says so.
         _phase(job, "compile", artifacts, list(itertools.islice(itertools.cycle(job.calibration), _frames(job))))
-        _tidl_artifacts.offloaded_positions(job, artifacts)
+        _offloaded_positions(job, artifacts)
         shutil.rmtree(os.path.join(artifacts, "tempDir"), ignore_errors=True)
     return job.artefact_folder
 
@@ -68,7 +68,7 @@ def run_batch(job: Job, artefact: str) -> List[Sample]:
         job.numerics["precision"] = "float32"
         return _phase(job, "run", None, job.inputs)
     artifacts = os.path.join(artefact, "artifacts")
-    _tidl_artifacts.record_placement(job, artifacts)
+    _record_placement(job, artifacts)
     _declare(job)
     return _phase(job, "run", artifacts, job.inputs)
 
@@ -156,3 +156,40 @@ def _declare(job: Job) -> None:
     if options.get("debug_level", 0) >= _FIRST_LEVEL_WITH_TRACES:
         job.notes.append("TIDL writes layer traces to /tmp/tidl_trace*, where each case overwrites those of the last")
     note_advisories(job, [node for node in job.nodes if node["label"] not in on_arm], rules.chip(_soc(options)))
+
+
+def _text(folder: str, name: str) -> str:
+    """Empty if there is no such file."""
+    try:
+        with open(os.path.join(folder, name), errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _offloaded_positions(job: Job, artifacts: str) -> Set[int]:
+    """`allowedNode.txt` holds the number of subgraphs, then for each a count and that many node indices."""
+    numbers = [int(word) for word in _text(artifacts, "allowedNode.txt").split()]
+    if not numbers or len(glob.glob(os.path.join(glob.escape(artifacts), "*_tidl_net.bin"))) < numbers[0]:
+        job.fail("the compile ended without writing its artifacts")
+    offloaded: Set[int] = set()
+    rest = iter(numbers[1:])
+    for count in rest:
+        offloaded.update(itertools.islice(rest, count))
+    return offloaded
+
+
+def _record_placement(job: Job, artifacts: str) -> None:
+    offloaded = _offloaded_positions(job, artifacts)
+    # The indices are of the graph as onnxruntime presents it, in which Constant nodes have become weights.
+    nodes = [node for node in job.nodes if node["op_type"] != "Constant"]
+    total = re.search(r"numGraphNodes=(\d+)", _text(artifacts, "onnxrtMetaData.txt"))
+    if offloaded and (int(total.group(1)) != len(nodes) if total else job.options["optimization"] != "none"):
+        note = "{} nodes ran on the DSP; onnxruntime rewrote the graph, so it is not known which"
+        job.notes.append(note.format(len(offloaded)))
+        return
+    job.placement = {
+        node["label"]: ("DSP" if position in offloaded else "ARM", "")
+        for position, node in enumerate(nodes)
+        if not node["constant"]
+    }
