@@ -95,11 +95,11 @@ def test_a_delegate_that_takes_nothing_is_not_mistaken_for_xnnpack(run, tmp_path
 
 def test_what_a_delegate_takes_is_offloaded(run, own_sdk):
     driver = """
-        from sdkdiff_worker.drivers.litert import _open, record_delegation
+        from sdkdiff_worker.drivers.litert import _open, _record_delegation
         def compile(job):
             interpreter = _open(job)
             interpreter.allocate_tensors()  # XNNPACK is the one real delegate at hand.
-            record_delegation(job, interpreter._get_ops_details())
+            _record_delegation(job, interpreter._get_ops_details())
     """
     name = own_sdk(driver, 'extends = "litert"\nform = "tflite"\ncompile_only = true')
     outcome = run(name, twin_case(CHANNELS_FIRST, "1,4,6,5", (6, 5)))
