@@ -5,7 +5,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from sdkdiff._toolchains.environments import Environment
-from sdkdiff._toolchains.profile import Install, Profile
+from sdkdiff._toolchains.install import Install
+from sdkdiff._toolchains.profile import Profile
 
 POLYGRAPHY_VERSION = "0.53.6"
 

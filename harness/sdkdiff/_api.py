@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from sdkdiff._cases.discover import InputOptions
 from sdkdiff._cases.input_keys import InputKeys
+from sdkdiff._cases.settings import InputOptions
 from sdkdiff._check.checker import Settings
 from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._core.arguments import as_argument, flag_words

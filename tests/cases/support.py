@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
-from sdkdiff._cases.discover import InputOptions, load_case
+from sdkdiff._cases.discover import load_case
+from sdkdiff._cases.settings import InputOptions
 from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import CaseError
 

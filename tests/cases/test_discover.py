@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from sdkdiff._cases.discover import InputOptions, find_cases, load_case
+from sdkdiff._cases.discover import find_cases, load_case
+from sdkdiff._cases.settings import InputOptions
 from sdkdiff._core.errors import CaseError, UsageError
 from tests.cases.support import put
 

@@ -4,7 +4,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from sdkdiff._cases import limits, model_file
-from sdkdiff._cases.discover import InputOptions, find_cases
+from sdkdiff._cases.discover import find_cases
+from sdkdiff._cases.settings import InputOptions
 from tests.cases.support import load, put, refusal, same
 from tests.helpers import check, model_from_text, normal, save_model
 

@@ -10,7 +10,8 @@ import pytest
 from PIL import Image
 
 from sdkdiff._cases.case import NOT_USED
-from sdkdiff._cases.discover import InputOptions, find_cases
+from sdkdiff._cases.discover import find_cases
+from sdkdiff._cases.settings import InputOptions
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.textfiles import read_toml
 from tests.cases.support import load, put, refusal, same

@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 
 from sdkdiff._cases.case import Case
-from sdkdiff._cases.discover import InputOptions, load_case
+from sdkdiff._cases.discover import load_case
+from sdkdiff._cases.settings import InputOptions
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._repair.proof import Proof
 from sdkdiff._repair.result import write_result

@@ -1,24 +1,23 @@
 """A model as the engine sees it: sorted, with its constants folded into arrays."""
 
 import dataclasses
-import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from sdkdiff._core.outcome import Array
-from sdkdiff._emulator.host import Host, is_plain
+from sdkdiff._emulator.host import HostProcessor, is_plain
 from sdkdiff._graph.cpu_form import cpu_form
-from sdkdiff._graph.index import node_label, tensors_read
+from sdkdiff._graph.edit import attribute, dependency_order, is_standard
+from sdkdiff._graph.index import node_label
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.weights import as_mapped, held
 
-STANDARD_DOMAINS = ("", "ai.onnx")
 _QUANTISING_OPS = ("QuantizeLinear", "DequantizeLinear")
 
 
@@ -27,7 +26,7 @@ class Node:
         self.proto = proto
         self.position = position
         self.label = node_label(proto)
-        standard = proto.domain in STANDARD_DOMAINS or proto.op_type in _QUANTISING_OPS
+        standard = is_standard(proto) or proto.op_type in _QUANTISING_OPS
         self.op = proto.op_type if standard else f"{proto.domain}.{proto.op_type}"
         self.inputs = list(proto.input)
         self.outputs = [name for name in proto.output if name]
@@ -35,8 +34,7 @@ class Node:
 
     @cached_property
     def attributes(self) -> dict[str, Any]:
-        values = {attribute.name: helper.get_attribute_value(attribute) for attribute in self.proto.attribute}
-        return {name: value.decode() if isinstance(value, bytes) else value for name, value in values.items()}
+        return {item.name: attribute(self.proto, item.name) for item in self.proto.attribute}
 
     def input(self, position: int) -> str:
         """Empty if it is left out."""
@@ -58,7 +56,7 @@ class Graph:
         model = cpu_form(source).proto
         self.constants: dict[str, Array] = {}
         skeleton = _skeleton(model, self.constants)
-        self.host = Host(skeleton, self.constants)
+        self.host = HostProcessor(skeleton, self.constants)
         self.index = self.host.index
         self.opset = source.opset
         self.outputs = [value.name for value in model.graph.output]
@@ -66,7 +64,7 @@ class Graph:
         """Filled in by calibration. Sequences and types that numpy lacks have no entry."""
         self.dequantised: dict[str, Node] = {}
         """The constants that a DequantizeLinear made, with that node."""
-        self.nodes = self._nodes(self.index.ancestors(self.outputs))
+        self.nodes = [Node(self.index.nodes[at], at, self.index.reads[at]) for at in self.index.ancestors(self.outputs)]
         self._fold_constants()
 
     def producer(self, name: str) -> Node | None:
@@ -89,10 +87,10 @@ class Graph:
     def variables(self, node: Node) -> list[str]:
         return [name for name in node.inputs if name and name not in self.constants]
 
-    def argument(self, node: Node, position: int, attribute: str, default: Any = None) -> Any:
+    def argument(self, node: Node, position: int, key: str, default: Any = None) -> Any:
         """A parameter that is an attribute in old opsets and a constant input in new ones."""
         name = node.input(position)
-        return self.constants[name] if name else node.attributes.get(attribute, default)
+        return self.constants[name] if name else node.attributes.get(key, default)
 
     def freeze(self, values: Mapping[str, Array]) -> None:
         """Treat these tensors as constants from now on, and drop the nodes that served only to compute them."""
@@ -104,9 +102,6 @@ class Graph:
         for node in self.nodes:
             for name in node.reads:
                 self._consumers[name].append(node)
-
-    def _nodes(self, positions: Iterable[int]) -> list[Node]:
-        return [Node(self.index.nodes[position], position, self.index.reads[position]) for position in positions]
 
     def _fold_constants(self) -> None:
         known = {*self.constants, *self.index.initializers}
@@ -138,26 +133,7 @@ def _skeleton(model: onnx.ModelProto, constants: dict[str, Array]) -> onnx.Model
             constants[node.output[0]] = numpy_helper.to_array(value.t)
         else:
             nodes.append(node)
-    skeleton.graph.node.extend(_sorted(nodes))
-    return skeleton
-
-
-def _sorted(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """In dependency order, and otherwise as given."""
-    producer = {name: position for position, node in enumerate(nodes) for name in node.output if name}
-    waits_for = [{producer[name] for name in tensors_read(node) if name in producer} for node in nodes]
-    followers = defaultdict(list)
-    for position, earlier in enumerate(waits_for):
-        for other in earlier:
-            followers[other].append(position)
-    ready = [position for position, earlier in enumerate(waits_for) if not earlier]
-    order = []
-    while ready:
-        order.append(position := heapq.heappop(ready))
-        for follower in followers[position]:
-            waits_for[follower].discard(position)
-            if not waits_for[follower]:
-                heapq.heappush(ready, follower)
-    if len(order) < len(nodes):
+    if len(order := dependency_order(nodes)) < len(nodes):
         raise ValueError("the graph has a cycle")
-    return [nodes[position] for position in order]
+    skeleton.graph.node.extend(nodes[position] for position in order)
+    return skeleton

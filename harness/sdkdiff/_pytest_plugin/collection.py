@@ -9,8 +9,9 @@ from typing import Any
 import pytest
 
 from sdkdiff._cases.case import CaseRef
-from sdkdiff._cases.discover import InputOptions, cases_in_folder, find_cases
+from sdkdiff._cases.discover import cases_in_folder, find_cases
 from sdkdiff._cases.location import MODEL_SUFFIXES
+from sdkdiff._cases.settings import InputOptions
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._core.errors import UsageError

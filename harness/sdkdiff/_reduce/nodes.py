@@ -13,10 +13,11 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._core.search import apply_most, halve, remove_chunks, trim
 from sdkdiff._graph.cut import region_of
+from sdkdiff._graph.edit import keep_only
 from sdkdiff._graph.qdq_groups import QUANTISERS, with_quantisers
 from sdkdiff._graph.topology import branch_by_branch
 from sdkdiff._graph.value_types import special_values
-from sdkdiff._reduce.draft import Draft, inferred_types, keep_only, shape_of
+from sdkdiff._reduce.draft import Draft, inferred_types, shape_of
 from sdkdiff._reduce.operands import shape_tensors, structural_tensors
 from sdkdiff._reduce.search import Failing, Search
 from sdkdiff._verdict.reference import Reference

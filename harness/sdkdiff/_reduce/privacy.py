@@ -16,8 +16,9 @@ from onnx import AttributeProto, numpy_helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array
+from sdkdiff._graph.edit import all_nodes
 from sdkdiff._reduce import made_up
-from sdkdiff._reduce.operands import all_nodes, structural_tensors
+from sdkdiff._reduce.operands import structural_tensors
 from sdkdiff._worker.values import owner
 
 # By type of attribute: its field, and the type of its items.

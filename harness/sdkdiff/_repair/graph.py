@@ -12,14 +12,13 @@ from sdkdiff._cases.shapes import with_dynamic_inputs
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.cut import Region, cut
+from sdkdiff._graph.qdq_groups import QUANTISERS
 from sdkdiff._reduce.constants import constant_value
 from sdkdiff._reduce.draft import Shape, inferred_types, shape_of
 from sdkdiff._verdict.reference import Reference
 
-QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 
-
-class Graph:
+class ModelFacts:
     """Nothing here comes from the samples or `--shape`, so a rewrite holds for every size of a dynamic axis."""
 
     def __init__(self, case: Case, reference: Reference) -> None:

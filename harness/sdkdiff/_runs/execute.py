@@ -10,7 +10,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from sdkdiff._cases.case import Case, CaseRef
-from sdkdiff._cases.discover import InputOptions, find_cases
+from sdkdiff._cases.discover import find_cases
+from sdkdiff._cases.settings import InputOptions
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._core.digest import digest
