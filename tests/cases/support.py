@@ -4,13 +4,14 @@ import numpy as np
 import onnx
 import pytest
 
-from sdkdiff._cases.discover import InputOptions, load_case
+from sdkdiff._cases.discover import load_case
 from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.settings import UserSettings
 
 
 def load(path, **options):
-    return load_case(str(path), InputOptions(**options))
+    return load_case(str(path), UserSettings.of(**options))
 
 
 def refusal(path, **options):

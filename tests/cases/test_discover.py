@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from sdkdiff._cases.discover import InputOptions, find_cases, load_case
+from sdkdiff._cases.discover import find_cases, load_case
 from sdkdiff._core.errors import CaseError, UsageError
+from sdkdiff._core.settings import UserSettings
 from tests.cases.support import put
 
 
@@ -93,12 +94,12 @@ def test_a_bad_case_breaks_only_itself_and_does_not_vanish(folder):
 )
 def test_a_bad_flag_stops_the_run_before_any_case_is_read(folder, options, expected):
     with pytest.raises(UsageError, match=expected):
-        find_cases([str(folder)], InputOptions(**options))
+        find_cases([str(folder)], UserSettings.of(**options))
 
 
 def test_flags_for_a_users_model_are_not_silently_ignored(folder):
     with pytest.raises(UsageError, match="describe your own model"):
-        find_cases([], InputOptions(inputs=folder))
+        find_cases([], UserSettings.of(inputs=folder))
 
 
 def test_finding_cases_lists_each_folder_a_fixed_number_of_times(folder, monkeypatch):

@@ -4,7 +4,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 from sdkdiff._cases import limits, model_file
-from sdkdiff._cases.discover import InputOptions, find_cases
+from sdkdiff._cases.discover import find_cases
+from sdkdiff._core.settings import UserSettings
 from tests.cases.support import load, put, refusal, same
 from tests.helpers import check, model_from_text, normal, save_model
 
@@ -144,7 +145,7 @@ def test_a_shape_that_does_not_fit_is_refused_but_spares_other_models(folder):
     assert "does not fit the input x (float32 [n, 3, h, w])" in refusal(path, shapes=("x=1x4x8x8",))
     assert "Did you mean x" in refusal(path, shapes=("X=1x3x8x8",))
     assert "limit for one tensor" in refusal(path, shapes=("1x3x999999x999999",))
-    refs = find_cases([str(folder.parent)], InputOptions(shapes=("1x3x8x8",)))
+    refs = find_cases([str(folder.parent)], UserSettings.of(shapes=("1x3x8x8",)))
     assert [ref.load().inputs[0]["x"].shape for ref in refs] == [(1, 3, 2, 4), (1, 3, 8, 8)]
 
 

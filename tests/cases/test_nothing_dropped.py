@@ -10,8 +10,9 @@ import pytest
 from PIL import Image
 
 from sdkdiff._cases.case import NOT_USED
-from sdkdiff._cases.discover import InputOptions, find_cases
+from sdkdiff._cases.discover import find_cases
 from sdkdiff._core.errors import UsageError
+from sdkdiff._core.settings import UserSettings
 from sdkdiff._core.textfiles import read_toml
 from tests.cases.support import load, put, refusal, same
 from tests.helpers import model_from_text, save_model
@@ -32,7 +33,7 @@ def unused(case):
 
 
 def names(*arguments, **options):
-    return [ref.name for ref in find_cases(list(map(str, arguments)), InputOptions(**options))]
+    return [ref.name for ref in find_cases(list(map(str, arguments)), UserSettings.of(**options))]
 
 
 @pytest.fixture
@@ -160,7 +161,7 @@ def test_what_is_not_used_is_named(door, files, named):
 def test_no_shape_is_lost(tmp_path):
     with pytest.raises(UsageError, match="Name each input"):
         names(net(tmp_path / "a.onnx"), shapes=("1x4", "1x3x2"))
-    refs = find_cases([str(tmp_path / "a.onnx"), str(net(tmp_path / "b.onnx"))], InputOptions(shapes=("imge=1x4",)))
+    refs = find_cases([str(tmp_path / "a.onnx"), str(net(tmp_path / "b.onnx"))], UserSettings.of(shapes=("imge=1x4",)))
     assert "--shape imge=1x4" in unused(refs[0].load())
     save_model(model_from_text("g (float[1,N] a, float[M] b) => (a, b) {}"), tmp_path / "two" / "model.onnx")
     put(tmp_path / "two" / "case.toml", "[shapes]\na = [1, 9]\nb = [7]")

@@ -14,7 +14,7 @@ import sdkdiff
 
 def _flags_in_help(*command):
     text = subprocess.run([sys.executable, "-m", *command, "--help"], capture_output=True, text=True, check=True).stdout
-    spellings = re.findall(r"^  (?:(-\w), )?(--[\w-]+)", text, re.MULTILINE)
+    spellings = re.findall(r"^  (?:(-\w), )?(--[\w-]+)(?: / (--[\w-]+))?", text, re.MULTILINE)
     return text, sorted({flag for pair in spellings for flag in pair if flag})
 
 

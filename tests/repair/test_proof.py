@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 
 from sdkdiff._cases.case import Case
-from sdkdiff._cases.discover import InputOptions, load_case
+from sdkdiff._cases.discover import load_case
 from sdkdiff._check.oracle import Oracle
+from sdkdiff._core.settings import UserSettings
 from sdkdiff._repair.proof import Proof
 from sdkdiff._repair.result import write_result
 from sdkdiff._repair.search import find_repair
@@ -60,7 +61,7 @@ def test_a_model_that_leaves_the_accelerator_on_both_sides_is_no_repair(checker,
 @pytest.mark.parametrize("shapes", [("1x1x4x4",), ("h=4", "w=4")], ids=["whole", "by axis"])
 def test_the_written_model_keeps_the_axes_that_were_given_a_size(checker, npu, tmp_path, shapes):
     model = model_from_text("g (float[n, 1, h, w] x) => (float[n, 1, 1, 1] y) { y = GlobalAveragePool(x) }")
-    case = load_case(str(save_model(model, tmp_path / "net.onnx")), InputOptions(shapes))
+    case = load_case(str(save_model(model, tmp_path / "net.onnx")), UserSettings.of(shapes=shapes))
     repair = search(checker, npu, f"{npu}:refuse=GlobalAveragePool", case)
     write_result(tmp_path / "fixed", tmp_path / "fixed", case, None, repair)
     x = normal(2, 1, 8, 6)
@@ -75,7 +76,7 @@ def test_the_written_folder_reads_the_same_samples_and_labels(checker, npu, tmp_
     for number in range(3):
         Image.fromarray(np.eye(3, dtype=np.uint8)[None, [number]] * 200).save(tmp_path / f"val/{number}.png")
     (tmp_path / "labels.csv").write_text("file,label\n0.png,0\n1.png,1\n2.png,2\n")
-    options = InputOptions(inputs=tmp_path / "val", labels=tmp_path / "labels.csv", mean="100", scale="1/50")
+    options = UserSettings.of(inputs=tmp_path / "val", labels=tmp_path / "labels.csv", mean="100", scale="1/50")
     case = load_case(str(save_model(model, tmp_path / "net.onnx")), options)
     repair = search(checker, npu, f"{npu}:refuse=Sigmoid", case)
     write_result(tmp_path / "fixed", tmp_path / "fixed", case, None, repair)

@@ -7,8 +7,7 @@ import shlex
 import numpy as np
 import pytest
 
-from sdkdiff._cli.check_flags import CheckFlags
-from sdkdiff._cli.repeated_flags import checks_in, repeated_flags
+from sdkdiff._core.settings import RULES, UserSettings
 from sdkdiff._report.advice import next_commands
 from sdkdiff._runs.folder import read_run
 from sdkdiff._runs.project import read_project
@@ -27,11 +26,11 @@ def test_toolchains_on_the_command_line_keep_the_rest_of_the_project_file(sdkdif
     assert sdkdiff("matrix", GOOD, GOOD, "--out", "kept").returncode == 0
     kept = header(tmp_path / "kept")
     assert (kept["case_count"], kept["strict"], kept["variants"]) == (1, True, [["gain=2.0", "gain=3.0"]])
-    assert checks_in(kept["repeat_flags"]).timeout == 77
+    assert UserSettings.from_words(kept["repeat_flags"]).timeout == 77
 
     sdkdiff("matrix", GOOD, "--timeout", "300", "--no-strict", "--vary", "gain=5", "--out", "flags")
     flags = header(tmp_path / "flags")
-    assert (checks_in(flags["repeat_flags"]).timeout, flags["strict"], flags["variants"]) == (
+    assert (UserSettings.from_words(flags["repeat_flags"]).timeout, flags["strict"], flags["variants"]) == (
         300,
         False,
         [["gain=5.0"]],
@@ -43,7 +42,7 @@ def test_toolchains_on_the_command_line_keep_the_rest_of_the_project_file(sdkdif
 
 def test_a_sweep_that_the_typed_toolchains_cannot_take_is_named(tmp_path, caplog):
     (tmp_path / "sdkdiff.toml").write_text("[[matrix]]\ntoolchains = ['v9.1']\nvary.tensor_bits = [8]\n")
-    (group,) = read_project(tmp_path / "sdkdiff.toml", toolchains=["onnxruntime"]).groups
+    (group,), _ = read_project(tmp_path / "sdkdiff.toml", toolchains=["onnxruntime"])
     assert ([variant.name for variant in group.variants], "tensor_bits" in caplog.text) == ([""], True)
 
 
@@ -61,7 +60,8 @@ def test_a_sweep_that_the_typed_toolchains_cannot_take_is_named(tmp_path, caplog
     ],
 )
 def test_stored_rules_give_way_only_to_their_own_flags(earlier, typed, expected):
-    assert CheckFlags(**typed).over(checks_in(repeated_flags(CheckFlags(**earlier)))) == CheckFlags(**expected)
+    stored = UserSettings.from_words(UserSettings.of(**earlier).words(RULES))
+    assert UserSettings.of(**typed).over(stored).words(RULES) == UserSettings.of(**expected).words(RULES)
 
 
 def test_rejudge_keeps_the_tolerances_and_known_issues_of_the_run(sdkdiff, models, tmp_path):

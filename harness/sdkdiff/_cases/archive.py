@@ -15,8 +15,9 @@ from sdkdiff._cases.case import Case
 from sdkdiff._cases.files import checked_size
 from sdkdiff._cases.folder import load_location
 from sdkdiff._cases.location import MODEL_FILE, TFLITE_FILE, Location
-from sdkdiff._cases.settings import PLUGIN_KEY, InputOptions
+from sdkdiff._cases.settings import PLUGIN_KEY
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.settings import UserSettings
 from sdkdiff._graph.model import Model
 
 BUNDLE_CASE = "case"
@@ -88,7 +89,7 @@ def model_in(path: Path) -> PurePosixPath:
     return chosen[0]
 
 
-def load_archive(path: Path, name: str | None = None, options: InputOptions | None = None) -> Case:
+def load_archive(path: Path, name: str | None = None, options: UserSettings | None = None) -> Case:
     """The archive's case, whole in memory and by default named after the file. Raises CaseError."""
     model = model_in(path)
     try:
@@ -99,7 +100,7 @@ def load_archive(path: Path, name: str | None = None, options: InputOptions | No
         unpack(path, Path(scratch), str(model.parent))
         location = Location(name or path.stem, Path(scratch, model), owns_folder=True, confined=True)
         try:
-            case = _detached(load_location(location, options or InputOptions()).without_files())
+            case = _detached(load_location(location, options or UserSettings()).without_files())
         except CaseError as error:
             raise CaseError(str(error).replace(scratch, str(path))) from error
     return dataclasses.replace(case, notes=tuple(note.replace(scratch, str(path)) for note in case.notes))

@@ -14,11 +14,11 @@ from sdkdiff._cases.noise_scales import noise_scales
 from sdkdiff._cases.sample_set import SampleSet, in_memory, origins_of, shapes_of
 from sdkdiff._cases.samples import SampleReader
 from sdkdiff._cases.seeded import seeded_inputs
-from sdkdiff._cases.settings import CaseSettings
 from sdkdiff._cases.signature import UNNAMED, input_ports, output_ports
 from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Sample
+from sdkdiff._core.settings import UserSettings
 from sdkdiff._graph.model import Model
 
 _MOST_GUESSES_NOTED = 4
@@ -27,7 +27,7 @@ _MOST_GUESSES_NOTED = 4
 
 class CaseSamples:
     def __init__(
-        self, model: Model, settings: CaseSettings, notes: list[str], subject: Path, within: Path | None
+        self, model: Model, settings: UserSettings, notes: list[str], subject: Path, within: Path | None
     ) -> None:
         self._model, self._settings, self._notes, self._subject = model, settings, notes, subject
         self.made_up = False

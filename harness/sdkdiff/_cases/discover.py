@@ -18,13 +18,12 @@ from sdkdiff._cases.fingerprint import fingerprint
 from sdkdiff._cases.folder import load_location
 from sdkdiff._cases.location import MODEL_FILE, MODEL_SUFFIXES, TFLITE_FILE, Location, whole_folder
 from sdkdiff._cases.search import cases_under
-from sdkdiff._cases.settings import CASE_FILE, CaseSettings, InputOptions
+from sdkdiff._cases.settings import CASE_FILE
 from sdkdiff._core.arguments import IN_FILE, as_argument, on_disk
 from sdkdiff._core.errors import CaseError, UsageError, suggest
 from sdkdiff._core.paths import data_dir
+from sdkdiff._core.settings import INPUTS, UserSettings
 from sdkdiff._core.textfiles import printable
-
-__all__ = ["InputOptions", "find_cases", "load_case"]
 
 _TAG = "tag:"
 _ARCHIVE = ".zip"
@@ -32,16 +31,16 @@ _MOST_NAMES_SHOWN = 3
 _Found = CaseRef | Location
 
 
-def find_cases(arguments: Sequence[str], options: InputOptions | None = None) -> list[CaseRef]:
+def find_cases(arguments: Sequence[str], options: UserSettings | None = None) -> list[CaseRef]:
     """With no arguments, the built-in corpus. A case that is named twice is found once. Raises UsageError."""
-    options = options or InputOptions()
+    options = (options or UserSettings()).about(INPUTS)
     found = [item for argument in arguments for item in _find(argument, options)] if arguments else builtin_cases()
     return _references(found, options)
 
 
-def load_case(argument: str, options: InputOptions | None = None) -> Case:
+def load_case(argument: str, options: UserSettings | None = None) -> Case:
     """The one case that `argument` names. A case folder means its own model, whatever else it holds."""
-    options = options or InputOptions()
+    options = (options or UserSettings()).about(INPUTS)
     found = _find(argument, options)
     refs = _references(found[:1] if _is_case_of(found[0], Path(on_disk(argument))) else found, options)
     if len(refs) > 1:
@@ -50,13 +49,13 @@ def load_case(argument: str, options: InputOptions | None = None) -> Case:
     return refs[0].load()
 
 
-def cases_in_folder(folder: Path, options: InputOptions) -> dict[Path, CaseRef]:
+def cases_in_folder(folder: Path, options: UserSettings) -> dict[Path, CaseRef]:
     """By their models' files, for a caller that walks the folders itself."""
     found = cases_under(folder, deep=False)
-    return {item.model: _printable(_reference(item, options, alone=False)) for item in found}
+    return {item.model: _printable(_reference(item, options.about(INPUTS), alone=False)) for item in found}
 
 
-def _references(items: Sequence[_Found], options: InputOptions) -> list[CaseRef]:
+def _references(items: Sequence[_Found], options: UserSettings) -> list[CaseRef]:
     found = _distinct(items)
     own = sum(isinstance(item, Location) for item in found)
     _check_options(options, own)
@@ -79,18 +78,16 @@ def _load_printable(load: Callable[[], Case]) -> Case:
     return case if (name, notes) == (case.name, case.notes) else dataclasses.replace(case, name=name, notes=notes)
 
 
-def _check_options(options: InputOptions, own_cases: int) -> None:
+def _check_options(options: UserSettings, own_cases: int) -> None:
     """Mistakes on the command line stop the run at once, rather than break every case."""
-    options.parsed_shapes()
-    options.over(CaseSettings())
     for key, path in options.paths().items():
         if not os.path.exists(path):
             raise UsageError(f"--{key.replace('_', '-')} {no_such_path(path)}")
-    if not own_cases and options != InputOptions():
+    if not own_cases and options.given:
         raise UsageError("flags such as --inputs and --shape describe your own model. Name its .onnx file or folder.")
 
 
-def _reference(location: Location, options: InputOptions, *, alone: bool) -> CaseRef:
+def _reference(location: Location, options: UserSettings, *, alone: bool) -> CaseRef:
     if location.model.suffix.lower() == _ARCHIVE:
         load = functools.partial(load_archive, location.model, location.name, options)
         return CaseRef(location.name, load, _argument(location), takes_flags=True)
@@ -126,7 +123,7 @@ def _distinct(items: Sequence[_Found]) -> list[_Found]:
     return list(by_name.values())
 
 
-def _find(argument: str, options: InputOptions) -> Sequence[_Found]:
+def _find(argument: str, options: UserSettings) -> Sequence[_Found]:
     if not argument.strip():
         raise UsageError("a case's name or path is empty. `sdkdiff cases` lists the built-in ones.")
     if argument.startswith(node_tests.PREFIX):
@@ -172,9 +169,9 @@ def _tagged(wanted: Sequence[str], refs: Sequence[CaseRef]) -> list[CaseRef]:
     raise UsageError(f"no case has all of the tags {', '.join(wanted)}. `sdkdiff cases` lists each case's tags.")
 
 
-def _at(path: Path, options: InputOptions) -> Iterator[_Found]:
+def _at(path: Path, options: UserSettings) -> Iterator[_Found]:
     name, suffix = folded(path.name), path.suffix.lower()
-    sources = [source] if (source := options.paths().get("source_model")) else []
+    sources = [options.source_model] if options.source_model else []
     if path.is_dir():
         is_corpus = path.resolve() == data_dir("cases").resolve()
         yield from builtin_cases() if is_corpus else cases_under(path, sources)

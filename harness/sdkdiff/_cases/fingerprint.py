@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from sdkdiff._cases.case import Fingerprint
 from sdkdiff._cases.location import COMPANION_SUFFIXES, Location
-from sdkdiff._cases.settings import InputOptions
 from sdkdiff._core.digest import Stamp, digest, stamp_of
+from sdkdiff._core.settings import UserSettings
 
 _SELF_CONTAINED = (".onnx", ".pb", ".npy", ".npz")
 """Any other file, such as `case.toml` or an input list, may name files elsewhere."""
@@ -19,7 +19,7 @@ class _NotCovered(Exception):
     """The case may depend on more than can be seen here."""
 
 
-def fingerprint(location: Location, options: InputOptions) -> Fingerprint | None:
+def fingerprint(location: Location, options: UserSettings) -> Fingerprint | None:
     """Equal only for equal cases. None for any case whose content is not all in plain sight."""
     if options.paths():
         return None

@@ -9,26 +9,27 @@ from sdkdiff._cases import unread
 from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._cases.case_samples import CaseSamples
 from sdkdiff._cases.encodings import read_encodings
-from sdkdiff._cases.files import check_within, listing, locate
+from sdkdiff._cases.files import check_within, listing
 from sdkdiff._cases.input_list import INPUT_LIST
 from sdkdiff._cases.leftovers import AIMET_TWIN, leftovers
 from sdkdiff._cases.location import SOURCE_TFLITE, Location
 from sdkdiff._cases.model_file import read_model
 from sdkdiff._cases.sample_set import in_memory, is_long
 from sdkdiff._cases.samples import DATA_SET
-from sdkdiff._cases.settings import CASE_FILE, PATH_KEYS, CaseSettings, InputOptions, read_settings
+from sdkdiff._cases.settings import CASE_FILE, CaseHeading, read_case_file, tolerances_for
 from sdkdiff._cases.shapes import EVERY_INPUT, Shape, applicable, dynamic_inputs, with_shapes
 from sdkdiff._cases.tflite_file import count_signatures, outline, read_tflite
 from sdkdiff._core.errors import CaseError, UsageError, suggest
+from sdkdiff._core.settings import INPUTS, UserSettings
 from sdkdiff._core.textfiles import printable
 from sdkdiff._graph.model import Model
 
 _SAMPLE_FOLDERS = ("inputs", "calibration")
 _MOST_NAMES_SHOWN = 3
-_NO_SETTINGS = CaseSettings()
+_NOT_OF_SAMPLES = ("shapes", "encodings", "source_model", "task")
 
 
-def load_location(location: Location, options: InputOptions, *, alone: bool = True) -> Case:
+def load_location(location: Location, options: UserSettings, *, alone: bool = True) -> Case:
     """`alone` is off when `options` serve other models too. Raises CaseError."""
     try:
         return _load(location, options, alone)
@@ -40,21 +41,24 @@ def load_location(location: Location, options: InputOptions, *, alone: bool = Tr
         raise CaseError(f"{error.filename or location.model}: cannot be read ({error.strerror}).") from error
 
 
-def _load(location: Location, options: InputOptions, alone: bool) -> Case:
+def _load(location: Location, options: UserSettings, alone: bool) -> Case:
     notes: list[str] = []
     with unread.recording() as ledger:
         entries = location.entries()
-        settings = options.over(read_settings(entries[CASE_FILE]) if CASE_FILE in entries else _NO_SETTINGS)
-        paths = _paths(location, entries, settings, options)
+        heading, own = read_case_file(entries[CASE_FILE]) if CASE_FILE in entries else (CaseHeading(), UserSettings())
+        settings = options.over(own)
+        paths = _paths(location, entries, own, options)
         declared, tflite = _models(location, entries, notes)
-        idle = () if alone else options.shapes_not_for(declared)
+        flagged = options.shapes if alone else applicable(options.shapes, declared)
+        idle = UserSettings.shapes.typed(
+            {key: options.given["shapes"][key] for key in options.shapes if key not in flagged}
+        )
         notes.extend(unread.not_used([f"--shape {text}" for text in idle], "This model has no such dynamic input."))
-        used = dataclasses.replace(options, shapes=tuple(text for text in options.shapes if text not in idle))
-        model = _shaped(declared, settings, used.parsed_shapes(), location.model)
+        model = _shaped(declared, own, flagged, location.model)
         within = location.model.parent if location.confined and not options.paths() else None
         samples = CaseSamples(model, settings, notes, location.model, within)
         data_sets = [path for name, path in entries.items() if DATA_SET.fullmatch(name) and path.is_dir()]
-        data_sets = [] if settings.inputs or options.inputs else data_sets
+        data_sets = [] if settings.inputs else data_sets
         inputs, expected = samples.inputs_and_outputs(paths, data_sets)
         encodings = paths.get("encodings") or location.companion(entries, ".encodings", unless=AIMET_TWIN)
         case = Case(
@@ -67,15 +71,15 @@ def _load(location: Location, options: InputOptions, alone: bool) -> Case:
             source_model=_source_model(paths["source_model"], notes) if "source_model" in paths else None,
             tflite=tflite,
             task=settings.task,
-            tolerances=settings.tolerance.for_outputs(model.output_names, entries.get(CASE_FILE)),
-            description=settings.description,
-            tags=settings.tags,
-            link=settings.link,
+            tolerances=tolerances_for(model.output_names, own, entries.get(CASE_FILE)),
+            description=heading.description,
+            tags=heading.tags,
+            link=heading.link,
             folder=location.model.parent if location.owns_folder else None,
             made_up_inputs=samples.made_up,
             labels=samples.labels(paths, inputs),
             origins=samples.origins if "labels" in paths or is_long(inputs) else (),
-            idle_shapes=idle,
+            idle_shapes=tuple(idle),
             dynamic_inputs=dynamic_inputs(declared, model),
             sample_settings={} if data_sets or location.confined else _sample_settings(paths, settings),
         )
@@ -95,7 +99,7 @@ def _models(location: Location, entries: Mapping[str, Path], notes: list[str]) -
     return model, data
 
 
-def _shaped(model: Model, settings: CaseSettings, flagged: Mapping[str, Shape], subject: Path) -> Model:
+def _shaped(model: Model, settings: UserSettings, flagged: Mapping[str, Shape], subject: Path) -> Model:
     if EVERY_INPUT not in flagged:
         return with_shapes(model, {**settings.shapes, **flagged}, subject)
     model = with_shapes(model, flagged, subject)
@@ -103,14 +107,14 @@ def _shaped(model: Model, settings: CaseSettings, flagged: Mapping[str, Shape], 
 
 
 def _paths(
-    location: Location, entries: Mapping[str, Path], settings: CaseSettings, options: InputOptions
+    location: Location, entries: Mapping[str, Path], settings: UserSettings, options: UserSettings
 ) -> dict[str, Path]:
     """Where each part of the case is: by the flags, else by `case.toml`, else by its usual name."""
     folder = location.model.parent
     paths = {key: entries[key] for key in _SAMPLE_FOLDERS if key in entries and _has_content(entries[key])}
     if INPUT_LIST in entries:
         paths.setdefault("inputs", entries[INPUT_LIST])
-    paths.update({key: locate(written, folder) for key in PATH_KEYS if (written := getattr(settings, key))})
+    paths.update(settings.paths())
     for path in paths.values():
         check_within(path, folder if location.confined else None)
     if options.inputs:
@@ -119,12 +123,12 @@ def _paths(
     return {**paths, **options.paths()}
 
 
-def _sample_settings(paths: Mapping[str, Path], settings: CaseSettings) -> dict[str, Any]:
-    files = {key: path.resolve() for key, path in paths.items() if key not in ("encodings", "source_model")}
+def _sample_settings(paths: Mapping[str, Path], settings: UserSettings) -> dict[str, Any]:
+    files = {key: path.resolve() for key, path in paths.items() if key not in _NOT_OF_SAMPLES}
     if "inputs" not in files or any(printable(str(path)) != str(path) for path in files.values()):
         return {}  # TOML holds only UTF-8.
-    reading = {"images", "raw_layout", "raw_type", "max_score_drop"}
-    return {**files, **settings.model_dump(include=reading, exclude_defaults=True)}
+    keys = settings.about(INPUTS).as_keys()
+    return {key: value for key, value in keys.items() if key not in (*_NOT_OF_SAMPLES, *settings.paths())} | files
 
 
 def _has_content(path: Path) -> bool:

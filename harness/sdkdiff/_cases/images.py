@@ -8,10 +8,10 @@ import numpy as np
 
 from sdkdiff._cases import limits
 from sdkdiff._cases.picture_file import WHITE, Picture, pages
-from sdkdiff._cases.settings import ImageSettings
 from sdkdiff._cases.signature import Dim, Port, kind_of
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
+from sdkdiff._core.settings import UserSettings
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -22,7 +22,7 @@ _GREY, _WITH_ALPHA = 1, 4
 _BRIGHTEST_OF_12_BITS = 4095
 
 
-def read_images(path: Path, port: Port, settings: ImageSettings, notes: list[str]) -> list[Array]:
+def read_images(path: Path, port: Port, settings: UserSettings, notes: list[str]) -> list[Array]:
     """One for each page or frame. What the settings leave open is taken from the input's declared shape and type."""
     arrays: list[Array] = []
     for page in pages(path):
@@ -31,7 +31,7 @@ def read_images(path: Path, port: Port, settings: ImageSettings, notes: list[str
     return arrays
 
 
-def _as_tensor(picture: Picture, path: Path, port: Port, settings: ImageSettings, notes: list[str]) -> Array:
+def _as_tensor(picture: Picture, path: Path, port: Port, settings: UserSettings, notes: list[str]) -> Array:
     """Copies fill a fixed batch."""
     dims = port.dims if port.dims is not None else ("?",) * 4
     if len(dims) not in (3, 4) or port.dtype is None or kind_of(port.dtype) not in ("float", "integer"):
@@ -43,7 +43,7 @@ def _as_tensor(picture: Picture, path: Path, port: Port, settings: ImageSettings
         picture = picture.flattened()
     order = settings.channels or ("gray" if channels == _GREY else "rgb")
     planes = picture.in_grey() if order == "gray" else picture.in_colour()
-    size = settings.size or _target_size(planes[0], height, width)
+    size = settings.image_size or _target_size(planes[0], height, width)
     limits.check_tensor_size(path, (3, *size), 4)
     pixels = _resized(planes, size, settings.resize)
     pixels = pixels[..., ::-1] if order == "bgr" else pixels
@@ -62,7 +62,7 @@ def _as_tensor(picture: Picture, path: Path, port: Port, settings: ImageSettings
     return values
 
 
-def _is_channels_last(dims: Sequence[Dim], settings: ImageSettings) -> bool:
+def _is_channels_last(dims: Sequence[Dim], settings: UserSettings) -> bool:
     if settings.layout:
         return settings.layout == "nhwc"
     if dims[-3] in (1, 3):
@@ -70,11 +70,11 @@ def _is_channels_last(dims: Sequence[Dim], settings: ImageSettings) -> bool:
     return dims[-1] in (1, 3) or dims[-1] == _WITH_ALPHA != dims[-3]
 
 
-def height_and_width(shape: Sequence[int], settings: ImageSettings) -> tuple[int, int]:
+def height_and_width(shape: Sequence[int], settings: UserSettings) -> tuple[int, int]:
     return (shape[-3], shape[-2]) if _is_channels_last(shape, settings) else (shape[-2], shape[-1])
 
 
-def _assumptions(dtype: np.dtype[Any], settings: ImageSettings, white: int) -> Iterator[str]:
+def _assumptions(dtype: np.dtype[Any], settings: UserSettings, white: int) -> Iterator[str]:
     """What the user should be told if the pictures' preprocessing was left to chance or looks mistaken."""
     is_float, is_given = kind_of(dtype) == "float", settings.mean or settings.scale
     if is_float and not is_given:
@@ -105,7 +105,7 @@ def _resized(planes: Sequence["Image"], size: tuple[int, int], how: str) -> Arra
     return np.dstack([np.asarray(resize(plane, size[::-1], Image.Resampling.BILINEAR), np.float32) for plane in planes])
 
 
-def _normalised(pixels: Array, white: int, dtype: np.dtype[Any], settings: ImageSettings, path: Path) -> Array:
+def _normalised(pixels: Array, white: int, dtype: np.dtype[Any], settings: UserSettings, path: Path) -> Array:
     is_float = kind_of(dtype) == "float"
     if white > WHITE and not is_float and not (settings.mean or settings.scale):
         pixels = _fitted(pixels, white, dtype, path)

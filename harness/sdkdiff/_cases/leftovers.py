@@ -10,20 +10,20 @@ from sdkdiff._cases.location import MODEL_FILE, MODEL_SUFFIXES, TFLITE_FILE, Loc
 from sdkdiff._cases.sample_files import SUFFIXES
 from sdkdiff._cases.samples import DATA_SET
 from sdkdiff._cases.search import is_own_output
-from sdkdiff._cases.settings import CASE_FILE, CaseSettings, ImageSettings, InputOptions
+from sdkdiff._cases.settings import CASE_FILE
 from sdkdiff._cases.unread import Ledger, not_used
+from sdkdiff._core.settings import UserSettings
 
 AIMET_TWIN = "_torch.encodings"
 """Written beside the file for ONNX, and keyed by PyTorch's names."""
 _DATA = (*SUFFIXES, ".encodings", ".csv", ".wav", ".dat", ".list", ".lst", "_list.txt")
 """What in a case's folder was most likely meant to be read. In a folder of samples, everything but prose was."""
 _PROSE = ("readme", "licen", "notice")
-_NO_IMAGE_SETTINGS = ImageSettings()
 _SAMPLE_KEYS = ("inputs", "calibration", "outputs")
 
 
 def leftovers(
-    location: Location, paths: Mapping[str, Path], settings: CaseSettings, options: InputOptions, ledger: Ledger
+    location: Location, paths: Mapping[str, Path], settings: UserSettings, options: UserSettings, ledger: Ledger
 ) -> list[str]:
     """`paths` says where the case's parts were taken from."""
     given = [paths[key] for key in _SAMPLE_KEYS if key in paths and paths[key].is_dir()]
@@ -34,7 +34,7 @@ def leftovers(
     named = set(among_samples)
     why = f"No part of the case is read from there: name it in a {CASE_FILE} beside a {MODEL_FILE}, or with a flag."
     notes += not_used([path for path in unread if path not in named], why)
-    if settings.images != _NO_IMAGE_SETTINGS and not ledger.any_ending_in(images.SUFFIXES):
+    if "images" in settings.as_keys() and not ledger.any_ending_in(images.SUFFIXES):
         notes += not_used(["the settings for pictures"], "No sample is a picture, and arrays are fed as they are.")
     is_raw = ledger.any_ending_in((*headerless.SUFFIXES, *input_list.SUFFIXES))
     if (settings.raw_layout == "nhwc" or settings.raw_type) and not is_raw:

@@ -11,12 +11,12 @@ from sdkdiff._cases.containers import read_container
 from sdkdiff._cases.files import check_within, checked_size, natural_key
 from sdkdiff._cases.limits import TENSOR_BYTES
 from sdkdiff._cases.sample_set import Read
-from sdkdiff._cases.settings import CaseSettings
 from sdkdiff._cases.signature import Port, fit, fit_value
 from sdkdiff._cases.tensor_files import match_names
 from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._core.settings import UserSettings
 from sdkdiff._worker import values
 
 SUFFIXES = (*arrays.SUFFIXES, *images.SUFFIXES)
@@ -37,7 +37,7 @@ class FileReader:
     ports: Sequence[Port]
     role: str
     """`input` or `output`."""
-    settings: CaseSettings
+    settings: UserSettings
     notes: list[str]
     within: Path | None = None
     """A folder that no input list may lead out of."""
@@ -137,11 +137,11 @@ class FileReader:
         if suffix == ".npy":
             return [arrays.read_npy(path)]
         if suffix in images.SUFFIXES:
-            return images.read_images(path, port, settings.images, self.notes)
+            return images.read_images(path, port, settings, self.notes)
         # An input list names headerless files whatever their extension, and a fixed shape checks their size.
         if suffix in headerless.SUFFIXES or (listed and port.shape is not None):
             last = settings.raw_layout == "nhwc"
-            return [headerless.read_headerless(path, port, channels_last=last, stored_as=settings.raw_type)]
+            return [headerless.read_headerless(path, port, channels_last=last, stored_as=settings.raw_type or None)]
         checked_size(path, TENSOR_BYTES, "one tensor")
         raise CaseError(
             f"{path}: is not a kind of file that sdkdiff reads ({', '.join(SUFFIXES)}). "

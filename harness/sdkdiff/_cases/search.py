@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from sdkdiff._cases.arrays import ZIP_ERRORS
-from sdkdiff._cases.files import Listed, folded, locate, natural_key, read_limited_text, walk
+from sdkdiff._cases.files import Listed, folded, natural_key, read_limited_text, walk
 from sdkdiff._cases.location import (
     MODEL_FILE,
     MODEL_SUFFIXES,
@@ -19,7 +19,7 @@ from sdkdiff._cases.location import (
     Location,
     whole_folder,
 )
-from sdkdiff._cases.settings import CASE_FILE, read_settings
+from sdkdiff._cases.settings import CASE_FILE, read_case_file
 from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.outdir import MANIFEST
@@ -70,8 +70,8 @@ def _is_model(path: Path, sources: set[str]) -> bool:
 def _source_named_in(listed: Listed) -> Iterator[str]:
     for path in (path for path in listed.files if folded(path.name) == CASE_FILE):
         with contextlib.suppress(UsageError):  # Loading the case will report it.
-            if written := read_settings(path).source_model:
-                yield os.path.realpath(locate(written, listed.folder))
+            if source := read_case_file(path)[1].source_model:
+                yield os.path.realpath(source)
 
 
 def _own_model(listed: Listed, models: Sequence[Path]) -> Path | None:

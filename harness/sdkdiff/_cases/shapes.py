@@ -1,7 +1,6 @@
 """Fixing a model's dynamic input shapes."""
 
 import copy
-import re
 from collections.abc import Mapping, Sequence
 
 import onnx
@@ -13,14 +12,6 @@ from sdkdiff._graph.model import Model
 
 Shape = tuple[int, ...]
 EVERY_INPUT = "*"
-
-
-def parse_shape(text: str) -> Shape:
-    """`1x3x224x224`, `1,3,224,224` or `[1, 3, 224, 224]`. Raises ValueError."""
-    parts = re.split(r"\s*[xX,*\u00d7]\s*|\s+", text.strip().strip("[]()").strip().rstrip(","))
-    if not all(re.fullmatch(r"[0-9]{1,18}", part) and int(part) > 0 for part in parts):
-        raise ValueError(f"{text!r} is not a shape. Write whole numbers above 0, such as 1x3x224x224")
-    return tuple(map(int, parts))
 
 
 def with_shapes(model: Model, shapes: Mapping[str, Shape], subject: object) -> Model:

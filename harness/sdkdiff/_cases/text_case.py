@@ -18,7 +18,7 @@ from sdkdiff._cases.encodings import encoding_entry, parse_encodings
 from sdkdiff._cases.graph_size import check_graph_size, too_many_nested_graphs
 from sdkdiff._cases.model_file import sort_nodes
 from sdkdiff._cases.seeded import SAMPLE_COUNT, InputMaker
-from sdkdiff._cases.settings import ToleranceTable
+from sdkdiff._cases.settings import ToleranceTable, tolerances_for
 from sdkdiff._cases.signature import Port, fit, input_ports, output_ports
 from sdkdiff._cases.tensor_text import parse_tensor, tensor_text
 from sdkdiff._cases.unread import not_used
@@ -86,7 +86,7 @@ def _build(text: _TextCase, builtin: bool) -> Case:
         source_model=source,
         task=text.task,
         labels=_true_boxes(text, count) if text.boxes else None,
-        tolerances=text.tolerance.for_outputs(model.output_names, "its tolerance table"),
+        tolerances=tolerances_for(model.output_names, text.tolerance.as_settings(), "its tolerance table"),
         description=text.description,
         tags=tuple(dict.fromkeys(text.tags)),
         link=text.link,

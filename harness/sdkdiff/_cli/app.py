@@ -30,7 +30,11 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_root)
     for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
-        importlib.import_module(f"sdkdiff._cli.commands.{name}").register(app)
+        command = getattr(importlib.import_module(f"sdkdiff._cli.commands.{name}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command()(command)
     return app
 
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from sdkdiff._cli.input_flags import InputFlags
 from sdkdiff._core.errors import UsageError
+from sdkdiff._core.settings import UserSettings
 
 if TYPE_CHECKING:
     from sdkdiff._cases.case import Case
@@ -39,10 +39,10 @@ def toolchains_in(words: list[str]) -> list["Toolchain"]:
     return [parse_toolchain(name) for name in words[:-1]]
 
 
-def read_arguments(words: list[str], inputs: InputFlags) -> tuple[list["Toolchain"], "Case"]:
+def read_arguments(words: list[str], asked: UserSettings) -> tuple[list["Toolchain"], "Case"]:
     from sdkdiff._cases.discover import load_case
 
-    return toolchains_in(words), load_case(words[-1], inputs.options())
+    return toolchains_in(words), load_case(words[-1], asked)
 
 
 def show_target(checker: "Checker", toolchains: list["Toolchain"], case: "Case", variant: str | None) -> "Target":

@@ -9,40 +9,23 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 from typer import Exit, Option
 
 from sdkdiff._cli import watchdog
-from sdkdiff._cli.check_flags import CheckFlags, Out, TimeLimit
-from sdkdiff._cli.input_flags import InputFlags
-from sdkdiff._cli.repeated_flags import given, repeated_flags
+from sdkdiff._cli.flags import Out
 from sdkdiff._core.errors import UsageError
+from sdkdiff._core.settings import COSTS, INPUTS, REPORT, RULES, RUN, WORK, UserSettings
 
 if TYPE_CHECKING:
-    from sdkdiff._check.costs.limits import CostLimits
     from sdkdiff._runs.execute import Request
     from sdkdiff._runs.plan import Plan
     from sdkdiff._runs.run import Run
 
-Known = Annotated[Path | None, Option(metavar="FILE", help="The known-issues file, in place of the built-in list.")]
-Strict = Annotated[
-    bool | None, Option("--strict/--no-strict", help="Compare layer-wise even where the outputs are identical.")
-]
+RUN_SETTINGS = (RUN, REPORT, INPUTS, RULES, WORK, COSTS)
 
 
 @dataclass(frozen=True)
 class RunFlags:
-    cases: Annotated[
-        list[str] | None,
-        Option(
-            metavar="CASES",
-            help="Built-in names or globs, an .onnx file, a case folder, or a folder of them. Repeatable. "
-            "Default: the built-in corpus.",
-        ),
-    ] = None
-    vary: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="Sweep an option. Repeatable.")] = None
+    """Those that belong to one invocation, and so are not settings."""
+
     out: Out = None
-    known: Known = None
-    strict: Strict = None
-    time_limit: TimeLimit = None
-    explain: Annotated[bool, Option("--explain", help="Find each regression's cause, and a way round it.")] = False
-    keep_tensors: Annotated[bool, Option("--keep-tensors", help="Keep the outputs of passing runs too.")] = False
     shard: Annotated[str | None, Option(metavar="I/N", help="Run one part of the cases, for `sdkdiff merge`.")] = None
     run_id: Annotated[
         str,
@@ -55,47 +38,27 @@ class RunFlags:
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None
 
 
-def request_for(
-    plan: "Plan", flags: RunFlags, inputs: InputFlags, checks: CheckFlags, cost_limits: "CostLimits | None" = None
-) -> "Request":
+def run_and_exit(command: str, plan: "Plan", asked: UserSettings, flags: RunFlags) -> NoReturn:
     from sdkdiff._runs.execute import Request
     from sdkdiff._runs.folder import started_at
-    from sdkdiff._runs.known import KnownIssues
 
-    return Request(
-        plan=plan,
-        case_arguments=tuple(flags.cases or ()),
-        inputs=inputs.options(),
-        settings=checks.settings(flags.time_limit),
-        known=KnownIssues(flags.known),
-        known_file=str(flags.known or ""),
-        strict=bool(flags.strict),
-        explain=flags.explain,
-        keep_tensors=flags.keep_tensors,
-        cost_limits=cost_limits,
-        input_flags=given(inputs),
-        repeat_flags=repeated_flags(checks, inputs),
-        run_id=flags.run_id,
-        replaces=started_at(flags.out),
-    )
+    request = Request(plan, asked, run_id=flags.run_id, replaces=started_at(flags.out))
+    report_and_exit(command, flags.out, lambda folder: carry_out(request, folder, flags.scheduler))
 
 
-def run_and_exit(command: str, request: "Request", flags: RunFlags) -> NoReturn:
-    report_and_exit(command, flags.out, lambda folder: carry_out(request, flags, folder))
-
-
-def carry_out(request: "Request", flags: RunFlags, folder: Path) -> "Run":
+def carry_out(request: "Request", folder: Path, scheduler: str | None = None) -> "Run":
     from sdkdiff._runs.execute import execute
     from sdkdiff._runs.executors import executor_for
     from sdkdiff._toolchains.pool import PoolClosed
 
+    limit = request.asked.time_limit
     try:
-        with contextlib.ExitStack() as stack, watchdog.time_limit(flags.time_limit):
-            executor = executor_for(request.settings, flags.scheduler)
+        with contextlib.ExitStack() as stack, watchdog.time_limit(limit):
+            executor = executor_for(request.settings, scheduler)
             stack.callback(watchdog.wind_up, executor.close)
             return execute(request, executor, folder)
     except PoolClosed:
-        raise UsageError(f"the time limit of {flags.time_limit:g} s was reached before any case was run.") from None
+        raise UsageError(f"the time limit of {limit:g} s was reached before any case was run.") from None
 
 
 def report_and_exit(command: str, out: Path | None, make_run: Callable[[Path], "Run"]) -> NoReturn:

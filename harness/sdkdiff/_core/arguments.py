@@ -24,9 +24,10 @@ def on_disk(argument: str | os.PathLike[str]) -> str:
 
 
 def flag_words(flags: Mapping[str, object]) -> tuple[str, ...]:
-    """A list repeats its flag, and True is the flag alone."""
+    """A list repeats its flag, True is the flag alone, and False its opposite."""
     words = []
     for name, value in flags.items():
+        flag = name.replace("_", "-")
         for item in value if isinstance(value, list) else [value]:
-            words += [f"--{name.replace('_', '-')}", *([] if item is True else [str(item)])]
+            words += [f"--{flag}"] if item is True else [f"--no-{flag}"] if item is False else [f"--{flag}", str(item)]
     return tuple(words)

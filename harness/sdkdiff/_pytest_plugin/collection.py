@@ -1,5 +1,6 @@
 """Turning cases into pytest items: one per case and variant."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator
@@ -9,12 +10,13 @@ from typing import Any
 import pytest
 
 from sdkdiff._cases.case import CaseRef
-from sdkdiff._cases.discover import InputOptions, cases_in_folder, find_cases
+from sdkdiff._cases.discover import cases_in_folder, find_cases
 from sdkdiff._cases.location import MODEL_SUFFIXES
-from sdkdiff._check.checker import Checker, Settings
-from sdkdiff._check.costs.limits import CostLimits
+from sdkdiff._check.asked import check_tolerances, checker_settings, cost_limits
+from sdkdiff._check.checker import Checker
 from sdkdiff._core.errors import UsageError
-from sdkdiff._pytest_plugin import INPUT_FLAGS
+from sdkdiff._core.settings import REPORT, SETTINGS, UserSettings
+from sdkdiff._pytest_plugin import PREFIX
 from sdkdiff._runs.as_tests import Result, result_of
 from sdkdiff._runs.decision import decide
 from sdkdiff._runs.known import KnownIssues
@@ -27,21 +29,17 @@ from sdkdiff._toolchains.pool import PoolClosed
 
 class CaseCollection:
     def __init__(self, config: pytest.Config) -> None:
-        known = config.getoption("sdkdiff_known")
-        arguments = config.getoption("sdkdiff_cases")
-        names = [flag.replace("-", "_") for flag in INPUT_FLAGS]
-        options = InputOptions(**{name: config.getoption(f"sdkdiff_{name}") for name in names})
-        self.cases_in = functools.cache(functools.partial(cases_in_folder, options=options))
-        try:
-            self.group = Group.of(config.getoption("sdkdiff"))
-            self.known = KnownIssues(Path(known) if known else None)
+        with _reported_as_usage():
+            asked = UserSettings.of(PREFIX, **{name: config.getoption(f"sdkdiff_{name}") for name in SETTINGS})
+            _refuse_what_tests_cannot_do(asked, config)
+            self.group = Group.of(config.getoption("sdkdiff"), asked.vary)
+            self.known = KnownIssues(asked.known)
             self.known.check_options(Plan((self.group,)))
-            self.cost_limits = _cost_limits(config)
-            self._extra = find_cases(arguments, options) if arguments else []
-            self.checker = Checker(Settings(time_limit=config.getoption("sdkdiff_time_limit")))
-        except UsageError as error:
-            raise pytest.UsageError(f"sdkdiff: {error}") from error
-        self._strict = config.getoption("sdkdiff_strict")
+            self.cost_limits = cost_limits(asked, f"{PREFIX}measure")
+            self._extra = find_cases(asked.cases, asked) if asked.cases else []
+            self.checker = Checker(checker_settings(asked))
+        self.asked = asked
+        self.cases_in = functools.cache(functools.partial(cases_in_folder, options=asked))
         config.add_cleanup(self.checker.close)
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -52,22 +50,30 @@ class CaseCollection:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, session: pytest.Session, items: list[pytest.Item]) -> None:
         items.extend(item for ref in self._extra for item in self.items(session, ref))
+        with _reported_as_usage():
+            check_tolerances(self.asked, (item.work.ref for item in items if isinstance(item, CaseItem)))
 
     def items(self, parent: pytest.Collector, ref: CaseRef) -> Iterator["CaseItem"]:
         for variant in self.group.variants:
             name = f"{ref.name}[{variant.name}]" if variant.name else ref.name
             plan = Plan((dataclasses.replace(self.group, variants=(variant,)),))
-            work = CaseWork(plan, 0, ref, strict=self._strict)
+            work = CaseWork(plan, 0, ref, strict=self.asked.strict)
             yield CaseItem.from_parent(parent, name=name, work=work, collection=self)
 
 
-def _cost_limits(config: pytest.Config) -> CostLimits | None:
-    typed, measuring = config.getoption("sdkdiff_cost_limit"), config.getoption("sdkdiff_measure")
-    if typed and not measuring:
-        raise UsageError("--sdkdiff-cost-limit does nothing unless costs are measured. Add --sdkdiff-measure.")
-    if measuring and config.getoption("numprocesses", 0):
-        raise UsageError("--sdkdiff-measure needs the machine to itself. Leave out -n.")
-    return CostLimits.typed(typed) if measuring else None
+@contextlib.contextmanager
+def _reported_as_usage() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise pytest.UsageError(f"sdkdiff: {error}") from error
+
+
+def _refuse_what_tests_cannot_do(asked: UserSettings, config: pytest.Config) -> None:
+    if flags := asked.words(REPORT):
+        raise UsageError(f"pytest writes no report for {flags[0]} to add to. Give it to `sdkdiff compare`.")
+    if asked.measure and config.getoption("numprocesses", 0):
+        raise UsageError(f"{PREFIX}measure needs the machine to itself. Leave out -n.")
 
 
 class CaseFile(pytest.File):
@@ -84,7 +90,7 @@ class CaseFile(pytest.File):
 class CaseItem(pytest.Item):
     def __init__(self, *, work: CaseWork, collection: CaseCollection, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._work = work
+        self.work = work
         self._collection = collection
 
     def runtest(self) -> None:
@@ -94,13 +100,13 @@ class CaseItem(pytest.Item):
             pytest.fail("not finished: --sdkdiff-time-limit was reached", pytrace=False)
 
     def _check(self) -> None:
-        plan = self._work.plan
+        plan = self.work.plan
         try:
-            record = self._collection.known.applied_to(self._work(self._collection.checker).record, plan)
+            record = self._collection.known.applied_to(self.work(self._collection.checker).record, plan)
         except UsageError as error:
             pytest.fail(str(error), pytrace=False)
         if limits := self._collection.cost_limits:
-            record = CostWork(plan, self._work.ref, record, limits, len(self.session.items))(self._collection.checker)
+            record = CostWork(plan, self.work.ref, record, limits, len(self.session.items))(self._collection.checker)
         *_, step = steps_of(record, plan.sides)
         result, message = result_of(step, decide(step))
         if result in (Result.FAILED, Result.ERROR):

@@ -10,13 +10,15 @@ from importlib.metadata import version
 from pathlib import Path
 
 from sdkdiff._cases.case import Case, CaseRef
-from sdkdiff._cases.discover import InputOptions, find_cases
+from sdkdiff._cases.discover import find_cases
+from sdkdiff._check.asked import check_tolerances, checker_settings, cost_limits
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._core.digest import digest
-from sdkdiff._core.errors import CaseError, UsageError, suggest
+from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.machine import cpu_description
 from sdkdiff._core.progress import activity
+from sdkdiff._core.settings import INPUTS, RULES, UserSettings
 from sdkdiff._graph.model import Model
 from sdkdiff._runs.causes import worth_drawing
 from sdkdiff._runs.details import DetailWork
@@ -44,18 +46,7 @@ class Request:
     """Everything that the user asked of a run."""
 
     plan: Plan
-    case_arguments: tuple[str, ...] = ()
-    inputs: InputOptions = field(default_factory=InputOptions)
-    settings: Settings = field(default_factory=Settings)
-    known: KnownIssues = field(default_factory=KnownIssues)
-    known_file: str = ""
-    strict: bool = False
-    explain: bool = False
-    keep_tensors: bool = False
-    cost_limits: CostLimits | None = None
-    """None unless costs are to be measured."""
-    repeat_flags: tuple[str, ...] = ()
-    input_flags: Mapping[str, object] = field(default_factory=dict)
+    asked: UserSettings = field(default_factory=UserSettings)
     given: GivenOutcomes | None = None
     """Supplies every outcome, so that no toolchain runs."""
     lost: Mapping[str, tuple[int, CaseRef]] = field(default_factory=dict)
@@ -64,8 +55,20 @@ class Request:
     replaces: str = ""
 
     @functools.cached_property
+    def settings(self) -> Settings:
+        return checker_settings(self.asked)
+
+    @functools.cached_property
+    def known(self) -> KnownIssues:
+        return KnownIssues(self.asked.known)
+
+    @functools.cached_property
+    def cost_limits(self) -> CostLimits | None:
+        return cost_limits(self.asked)
+
+    @functools.cached_property
     def refs(self) -> list[CaseRef]:
-        refs = find_cases(self.case_arguments, self.inputs)
+        refs = find_cases(self.asked.cases, self.asked)
         found = {ref.name for ref in refs}
         for position, stand_in in (place for name, place in self.lost.items() if name not in found):
             refs.insert(position, stand_in)
@@ -78,7 +81,7 @@ def execute(request: Request, executor: Executor, folder: Path | None) -> Run:
     After Ctrl-C or the time limit it returns what has finished, and the header says so.
     """
     request.known.check_options(request.plan)
-    _check_tolerances(request)
+    check_tolerances(request.asked, request.refs)
     if request.cost_limits:
         check_measurable(request.plan)
     header = _header(request)
@@ -121,20 +124,6 @@ def execute(request: Request, executor: Executor, folder: Path | None) -> Run:
     return so_far()
 
 
-def _check_tolerances(request: Request) -> None:
-    """A tolerance for a misspelt output would leave the real one to the noise budget."""
-    unused, seen = set(request.settings.policy.tolerances) - {"*"}, []
-    for ref in request.refs:
-        if not unused:
-            return
-        with contextlib.suppress(UsageError):
-            seen += (names := ref.load().model.output_names)
-            unused.difference_update(names)
-    if unused and seen:
-        name = min(unused)
-        raise UsageError(f"--atol or --rtol names the output {name!r}, which no case has. {suggest(name, seen)}")
-
-
 def _header(request: Request) -> Header:
     plan, policy = request.plan, request.settings.policy
     variants = tuple(tuple(variant.name for variant in group.variants) for group in plan.groups)
@@ -142,7 +131,7 @@ def _header(request: Request) -> Header:
     names = [ref.name for ref in request.refs]
     is_part = plan.shard[1] > 1 or plan.only is not None
     toolchains = [toolchain for group in plan.groups for toolchain in group.toolchains]
-    rules = (reference, policy.exact, policy.tolerances, request.strict)
+    rules = (reference, policy.exact, policy.tolerances, request.asked.strict)
     costs = request.cost_limits
     limits = {str(cost): ratio for cost, ratio in costs.ratios.items()} if costs else None
     return Header(
@@ -156,11 +145,11 @@ def _header(request: Request) -> Header:
         cpu=cpu_description(),
         shard=plan.shard,
         only=plan.only,
-        strict=request.strict,
-        known_file=request.known_file,
-        case_arguments=request.case_arguments,
-        input_flags=request.input_flags,
-        repeat_flags=request.repeat_flags,
+        strict=request.asked.strict,
+        known_file=str(request.asked.known or ""),
+        case_arguments=request.asked.cases,
+        input_flags=request.asked.as_flags(INPUTS),
+        repeat_flags=request.asked.words(INPUTS, RULES),
         content_digest=content_digest(request.refs, toolchains) if is_part else "",
         run_id=request.run_id,
         replaces=request.replaces,
@@ -191,7 +180,8 @@ def _case_work(request: Request, position: int, ref: CaseRef, remote: bool) -> C
         for slot in request.plan.slots:
             if case and recorded.is_recorded(slot.swept):
                 given[slot.variant, slot.side] = Given(recorded.read_outcome(slot.swept, case))
-    return CaseWork(request.plan, position, ref, request.keep_tensors, request.explain, given, request.strict)
+    asked = request.asked
+    return CaseWork(request.plan, position, ref, asked.keep_tensors, asked.explain, given, asked.strict)
 
 
 def _portable(ref: CaseRef) -> tuple[CaseRef, Case | None]:
@@ -222,7 +212,7 @@ def _add_costs(cases: dict[int, CaseRecord], request: Request, limits: CostLimit
         for count, position in enumerate(sorted(cases), start=1):
             ref = _portable(request.refs[position])[0] if executor.remote else request.refs[position]
             # One task at a time, so that nothing else of ours is running.
-            work = CostWork(request.plan, ref, cases[position], limits, pairs, request.explain)
+            work = CostWork(request.plan, ref, cases[position], limits, pairs, request.asked.explain)
             (cases[position],) = executor.results([work])
             update(count, f"{count} of {len(cases)} cases")
 

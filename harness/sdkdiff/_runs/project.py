@@ -2,16 +2,13 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from pydantic import Field
-
-from sdkdiff._cases.input_keys import InputKeys
+from sdkdiff._cases.settings import read_keys
 from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._core.errors import UsageError
-from sdkdiff._core.textfiles import Schema, check_format, read_toml, validate
+from sdkdiff._core.settings import UserSettings
+from sdkdiff._core.textfiles import Schema, check_format, read_toml
 from sdkdiff._runs.plan import Group
 
 PROJECT_FILE = Path("sdkdiff.toml")
@@ -23,32 +20,14 @@ class _Matrix(Schema):
     vary: dict[str, tuple[int | float | str, ...]] = {}
 
 
-class _ProjectFile(_Matrix, InputKeys):
+class _ProjectFile(_Matrix):
     format: int = _PROJECT_FORMAT
     matrix: tuple[_Matrix, ...] = ()
-    cases: str | tuple[str, ...] = ()
-    known: str | None = None
-    timeout: float | None = Field(default=None, gt=0)
-    time_limit: float | None = Field(default=None, gt=0)
-    strict: bool = False
-    measure: bool = False
-    cost_limits: dict[str, str | float] = {}
 
 
-@dataclass(frozen=True)
-class Project:
-    groups: tuple[Group, ...]
-    cases: tuple[str, ...] = ()
-    known: Path | None = None
-    timeout: float | None = None
-    strict: bool = False
-    measure: bool = False
-    cost_limits: CostLimits = field(default_factory=CostLimits)
-    input_flags: Mapping[str, Any] = field(default_factory=dict)
-    time_limit: float | None = None
-
-
-def read_project(path: Path, vary: tuple[str, ...] = (), toolchains: Sequence[str] = ()) -> Project:
+def read_project(
+    path: Path, vary: tuple[str, ...] = (), toolchains: Sequence[str] = ()
+) -> tuple[tuple[Group, ...], UserSettings]:
     """Paths in the file are relative to it. `vary` adds to the sweep of each matrix that has the option.
 
     `toolchains` stand in for the file's own, and all else in it holds for them.
@@ -57,7 +36,7 @@ def read_project(path: Path, vary: tuple[str, ...] = (), toolchains: Sequence[st
         raise UsageError(f"{path}: no such project file. Name toolchains on the command line, or write that file.")
     table = read_toml(path)
     check_format(path, table.get("format", _PROJECT_FORMAT), _PROJECT_FORMAT)
-    file = validate(_ProjectFile, table, path)
+    file, settings = read_keys(_ProjectFile, table, path)
     for number, matrix in enumerate((file, *file.matrix)):
         if (number or (matrix.vary and (file.matrix or not toolchains))) and not matrix.toolchains:
             where = f"[[matrix]] {number}" if number else "`vary` at the top"
@@ -69,14 +48,14 @@ def read_project(path: Path, vary: tuple[str, ...] = (), toolchains: Sequence[st
     typed = (_typed_group(toolchains, (file, *file.matrix), vary, path),) if toolchains else ()
     try:
         groups = typed or _groups(matrices, vary, path.parent)
-        limits = CostLimits.parse(file.cost_limits.items())
+        CostLimits.parse(settings.cost_limits.items())
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
-    cases = (file.cases,) if isinstance(file.cases, str) else file.cases
-    known = path.parent / file.known.replace("\\", "/") if file.known else None
-    beside = tuple(_beside(path.parent, case) for case in cases)
-    flags = file.as_flags(path.parent)
-    return Project(groups, beside, known, file.timeout, file.strict, file.measure, limits, flags, file.time_limit)
+    beside = UserSettings.of(
+        cases=[_beside(path.parent, case) for case in settings.cases],
+        reference=settings.reference and _toolchain_beside(path.parent, settings.reference),
+    )
+    return groups, UserSettings({**settings.given, **beside.given})
 
 
 def _groups(matrices: list[_Matrix], vary: tuple[str, ...], folder: Path) -> tuple[Group, ...]:

@@ -9,9 +9,9 @@ import numpy as np
 from sdkdiff._cases.case import UNLABELLED_PIXEL
 from sdkdiff._cases.images import height_and_width
 from sdkdiff._cases.picture_file import QUARTER_TURNS
-from sdkdiff._cases.settings import ImageSettings
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
+from sdkdiff._core.settings import UserSettings
 
 _STRETCH = 1.1
 """Rounding a small picture's sides changes its proportions by less."""
@@ -68,7 +68,7 @@ class Frame:
         return np.where(inside, taken, np.uint8(UNLABELLED_PIXEL))
 
 
-def frames_of(shapes: Sequence[tuple[int, ...]], settings: ImageSettings, subject: Path) -> list[Frame]:
+def frames_of(shapes: Sequence[tuple[int, ...]], settings: UserSettings, subject: Path) -> list[Frame]:
     """From the shape of each sample's first input."""
     if any(len(shape) < 3 for shape in shapes):
         raise CaseError(f"{subject}: describes pictures, and the model's first input is not one.")

@@ -12,11 +12,11 @@ from sdkdiff._cases.labels import masks
 from sdkdiff._cases.labels.geometry import Frame, frames_of, in_proportion
 from sdkdiff._cases.labels.on_demand import OnDemand
 from sdkdiff._cases.picture_file import upright_size
-from sdkdiff._cases.settings import ImageSettings
 from sdkdiff._core.digest import file_digest
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._core.progress import activity
+from sdkdiff._core.settings import UserSettings
 
 _RECENT_BYTES = 32 << 20
 """Of masks that are kept, since each toolchain in turn is scored on the same batch."""
@@ -27,7 +27,7 @@ class MaskSet:
     path: Path
     shapes: Sequence[tuple[int, ...]]
     origins: Sequence[Path]
-    settings: ImageSettings
+    settings: UserSettings
     notes: list[str]
 
     def from_arrays(self, found: Sequence[Array]) -> list[Array]:

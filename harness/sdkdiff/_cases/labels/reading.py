@@ -19,10 +19,10 @@ from sdkdiff._cases.labels.mask_set import MaskSet
 from sdkdiff._cases.labels.matching import by_file, sample_test
 from sdkdiff._cases.labels.on_demand import OnDemand
 from sdkdiff._cases.labels.table import TableReader
-from sdkdiff._cases.settings import CaseSettings
 from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
+from sdkdiff._core.settings import UserSettings
 from sdkdiff._core.textfiles import check_depth, nested_too_deeply
 
 _Samples = Sequence[Array | None]
@@ -34,7 +34,7 @@ class LabelReader:
     shapes: Sequence[tuple[int, ...]]
     """Of the first input of each sample."""
     origins: Sequence[Path]
-    settings: CaseSettings
+    settings: UserSettings
     classes: tuple[str, ...]
     notes: list[str]
 
@@ -141,7 +141,7 @@ class LabelReader:
         except ValueError as error:
             raise CaseError(f"{self.path}: not valid JSON: {error}.") from error
         if isinstance(data, dict) and "annotations" in data:
-            frames = frames_of(self.shapes, self.settings.images, self.path)
+            frames = frames_of(self.shapes, self.settings, self.path)
             samples, classes = coco.read_boxes(data, self.path, self.origins, frames, self.classes, self.notes)
             return self._labels(samples, LabelKind.BOXES, classes)
         check_depth(data, self.path)
@@ -192,4 +192,4 @@ class LabelReader:
 
     @property
     def _mask_set(self) -> MaskSet:
-        return MaskSet(self.path, self.shapes, self.origins, self.settings.images, self.notes)
+        return MaskSet(self.path, self.shapes, self.origins, self.settings, self.notes)

@@ -32,17 +32,6 @@ class CostLimits:
                 raise UsageError(f"{cost} is given two different limits. Keep one.")
         return cls(ratios)
 
-    @classmethod
-    def typed(cls, texts: Iterable[str]) -> "CostLimits":
-        """From texts such as `latency=10%` and `latency=10%,size=off`."""
-        items = [item.partition("=") for text in texts for item in text.split(",") if item.strip()]
-        if lone := [name for name, equals, _ in items if not equals]:
-            raise UsageError(f"{lone[0]!r} is not a cost and its limit, such as latency=10% or memory=12.5%.")
-        return cls.parse((name, value) for name, _, value in items)
-
-    def over(self, defaults: "CostLimits") -> "CostLimits":
-        return CostLimits({**defaults.ratios, **self.ratios})
-
     def ratio(self, cost: Cost) -> float | None:
         return self.ratios.get(cost, _DEFAULTS[cost])
 

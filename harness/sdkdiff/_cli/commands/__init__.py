@@ -1,1 +1,1 @@
-"""One module per command, each with a `register(app)`."""
+"""One module per command, which holds a function, or a group of commands, of its own name."""

@@ -1,11 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
-
-
-def register(app: Typer) -> None:
-    app.command()(accept)
+from typer import Argument, Option
 
 
 def accept(

@@ -1,29 +1,21 @@
 import json
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
-from sdkdiff._cli.check_flags import CheckFlags, OneCase, Out, ToolchainA, ToolchainB, Variant
-from sdkdiff._cli.cost_flags import CostFlags
-from sdkdiff._cli.groups import with_flag_groups
-from sdkdiff._cli.input_flags import InputFlags
-from sdkdiff._cli.repeated_flags import repeated_flags
+from sdkdiff._cli.flags import OneCase, Out, ToolchainA, ToolchainB, Variant, with_flags
 from sdkdiff._core.arguments import as_argument
+from sdkdiff._core.settings import COSTS, INPUTS, RULES, WORK, UserSettings
 
 _RESULT = "bisect.json"
 
 
-def register(app: Typer) -> None:
-    app.command()(with_flag_groups(bisect))
-
-
+@with_flags(INPUTS, RULES, WORK, COSTS)
 def bisect(
     a: ToolchainA,
     b: ToolchainB,
     case: OneCase,
-    inputs: InputFlags,
-    checks: CheckFlags,
-    costs: CostFlags,
+    asked: UserSettings,
     out: Out = None,
     variant: Variant = None,
     scan: Annotated[bool, Option("--all", help="Run every release from A to B, since faults come and go.")] = False,
@@ -33,6 +25,7 @@ def bisect(
     Exits 0 with an answer, and 2 if no release fails.
     """
     from sdkdiff._cases.discover import load_case
+    from sdkdiff._check.asked import checker_settings, cost_limits
     from sdkdiff._check.checker import Checker
     from sdkdiff._cli.cost_screens import cost_regression, hint_at_measuring
     from sdkdiff._cli.diagnosis_screens import print_bisection
@@ -47,7 +40,7 @@ def bisect(
 
     ends = [parse_toolchain(a), parse_toolchain(b)]
     versions, variants = releases.versions_between(*ends), variants_matching(ends, variant)
-    loaded, settings, limits = load_case(case, inputs.options()), checks.settings(), costs.limits()
+    loaded, settings, limits = load_case(case, asked), checker_settings(asked), cost_limits(asked)
     folder = OutDir(out, "bisect", [_RESULT])
     try:
         with Checker(settings) as checker, activity(f"Bisecting {loaded.name}", len(versions)) as update:
@@ -71,5 +64,5 @@ def bisect(
     print_lines(screen, [f"{counted(found.runs, 'run')}. Details: {folder.path / _RESULT}"])
     if (good := timeline.last_good or timeline.fixed_in) and timeline.first_bad:
         names = [releases.toolchain_at(found.variant, version).name for version in (good, timeline.first_bad)]
-        flags = (*repeated_flags(checks, inputs), *costs.words)
+        flags = asked.words(INPUTS, RULES, COSTS)
         print_lines(screen, [f"Next: {command_line('explain', *names, as_argument(case), *flags)}"])

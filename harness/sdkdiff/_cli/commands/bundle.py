@@ -1,12 +1,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option, Typer
+from typer import Option
 
-from sdkdiff._cli.check_flags import CheckFlags, Variant
-from sdkdiff._cli.cost_flags import CostFlags
-from sdkdiff._cli.groups import with_flag_groups
-from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.flags import Variant, with_flags
 from sdkdiff._cli.reduce_flags import (
     BudgetFlags,
     SidesAndCase,
@@ -17,15 +14,13 @@ from sdkdiff._cli.reduce_flags import (
     show_target,
 )
 from sdkdiff._core.errors import UsageError
+from sdkdiff._core.settings import COSTS, INPUTS, RULES, WORK, UserSettings
 
 if TYPE_CHECKING:
     from sdkdiff._bundle.contents import Contents
 
 
-def register(app: Typer) -> None:
-    app.command()(with_flag_groups(bundle))
-
-
+@with_flags(INPUTS, RULES, WORK, COSTS)
 def bundle(
     words: SidesAndCase,
     *,
@@ -44,9 +39,7 @@ def bundle(
         bool, Option("--bisect", help="Find the first bad release from A to B, installing releases on the way.")
     ] = False,
     budget: BudgetFlags,
-    inputs: InputFlags,
-    checks: CheckFlags,
-    costs: CostFlags,
+    asked: UserSettings,
 ) -> None:
     """Reduce a failure and pack it for the vendor, without your weights, inputs, names or paths.
 
@@ -57,6 +50,7 @@ def bundle(
     from sdkdiff._bundle.consent import Consent, require_consent_for_whole
     from sdkdiff._bundle.costs import make_cost_bundle
     from sdkdiff._bundle.packing import check_destination
+    from sdkdiff._check.asked import checker_settings, cost_limits
     from sdkdiff._check.checker import Checker
     from sdkdiff._cli.cost_screens import cost_regression
     from sdkdiff._core.outdir import OutDir
@@ -64,8 +58,8 @@ def bundle(
     from sdkdiff._reduce.reduce import keep_whole
     from sdkdiff._toolchains.sweeps import variants_matching
 
-    toolchains, case = read_arguments(words, inputs)
-    consent, limits = Consent(keep_values, keep_names), costs.limits()
+    toolchains, case = read_arguments(words, asked)
+    consent, limits = Consent(keep_values, keep_names), cost_limits(asked)
     if limits and len(toolchains) == 1:
         raise UsageError("--measure compares two toolchains. Name A as well.")
     whole = no_reduce or not toolchains[-1].profile.takes_any_model
@@ -75,7 +69,7 @@ def bundle(
     path = out or (folder.path if folder else Path()) / "bundle.zip"
     try:
         check_destination(path)
-        with Checker(checks.settings()) as checker:
+        with Checker(checker_settings(asked)) as checker:
             if limits and (dearer := cost_regression(checker, variants_matching(toolchains, variant), case, limits)):
                 if budget.seconds is not None:
                     say("Note: --seconds does not limit the search for a cost; --max-checks does.")

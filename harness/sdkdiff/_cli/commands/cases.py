@@ -10,11 +10,9 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from sdkdiff._cli.check_flags import Out
-from sdkdiff._cli.default_command import ListByDefault
-from sdkdiff._cli.groups import with_flag_groups
-from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.flags import ListByDefault, Out, with_flags
 from sdkdiff._core.errors import CaseError, UsageError
+from sdkdiff._core.settings import INPUTS, UserSettings
 
 _Names = Annotated[
     list[str] | None,
@@ -23,6 +21,12 @@ _Names = Annotated[
 _Cases = Annotated[list[str] | None, Option("--cases", metavar="CASE", help="The same as a CASE argument.")]
 _WIDEST_NAME = 40
 
+cases = typer.Typer(
+    cls=ListByDefault,
+    rich_markup_mode=None,
+    help="List the built-in cases, show what one holds, or export some for a board.",
+)
+
 
 class Form(StrEnum):
     ONNX = "onnx"
@@ -30,15 +34,7 @@ class Form(StrEnum):
     TEXT = "text"
 
 
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(cls=ListByDefault, rich_markup_mode=None)
-    group.command("list")(list_cases)
-    group.command("tags")(list_tags)
-    group.command("show")(with_flag_groups(show))
-    group.command("export")(with_flag_groups(export))
-    app.add_typer(group, name="cases", help="List the built-in cases, show what one holds, or export some for a board.")
-
-
+@cases.command("list")
 def list_cases(
     names: _Names = None,
     cases: _Cases = None,
@@ -54,6 +50,7 @@ def list_cases(
         print(ref.name if only_names else f"{ref.name:{width}}  {ref.description or ref.argument}{tags}")
 
 
+@cases.command("tags")
 def list_tags(names: _Names = None) -> None:
     """List the tags that --cases tag:NAME selects by, with the number of cases that have each."""
     from sdkdiff._cases.discover import find_cases
@@ -62,16 +59,20 @@ def list_tags(names: _Names = None) -> None:
         print(f"{count:5}  {tag}")
 
 
-def show(name: Annotated[str, Argument(metavar="CASE")], flags: InputFlags) -> None:
+@cases.command()
+@with_flags(INPUTS)
+def show(name: Annotated[str, Argument(metavar="CASE")], asked: UserSettings) -> None:
     """Show a case as sdkdiff reads it: a way to check your files and preprocessing before a long run."""
     from sdkdiff._cases.discover import load_case
     from sdkdiff._cases.summary import summary_lines
 
-    print("\n".join(summary_lines(load_case(name, flags.options()))))
+    print("\n".join(summary_lines(load_case(name, asked))))
 
 
+@cases.command()
+@with_flags(INPUTS)
 def export(
-    flags: InputFlags,
+    asked: UserSettings,
     names: _Names = None,
     cases: _Cases = None,
     out: Out = None,
@@ -91,7 +92,7 @@ def export(
 
     if form is not Form.RAW and (nhwc or native):
         raise UsageError("--nhwc and --native describe .raw files. Add --format raw.")
-    refs = find_cases([*(names or ()), *(cases or ())], flags.options())
+    refs = find_cases([*(names or ()), *(cases or ())], asked)
     writers: dict[Form, Callable[[Case], Iterable[tuple[str, bytes]]]] = {
         Form.ONNX: functools.partial(case_files, mark=EXPORTED),
         Form.RAW: functools.partial(raw_files, channels_last=nhwc, native=native),

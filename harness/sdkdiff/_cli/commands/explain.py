@@ -1,29 +1,21 @@
 import json
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Option
 
 from sdkdiff._cli import watchdog
-from sdkdiff._cli.check_flags import CheckFlags, Out, TimeLimit, Variant
-from sdkdiff._cli.cost_flags import CostFlags
-from sdkdiff._cli.groups import with_flag_groups
-from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.flags import Out, Variant, with_flags
 from sdkdiff._cli.reduce_flags import SidesAndCase, toolchains_in
-from sdkdiff._cli.repeated_flags import repeated_flags
 from sdkdiff._core.arguments import as_argument
+from sdkdiff._core.settings import COSTS, INPUTS, RULES, WORK, UserSettings
 
 _RESULT = "explain.json"
 
 
-def register(app: Typer) -> None:
-    app.command()(with_flag_groups(explain))
-
-
+@with_flags(UserSettings.time_limit, INPUTS, RULES, WORK, COSTS)
 def explain(
     words: SidesAndCase,
-    inputs: InputFlags,
-    checks: CheckFlags,
-    costs: CostFlags,
+    asked: UserSettings,
     out: Out = None,
     variant: Variant = None,
     also_try: Annotated[
@@ -31,7 +23,6 @@ def explain(
         Option("--try", metavar="KEY=A,B", help="More values of an option of B to try as workarounds."),
     ] = None,
     max_runs: Annotated[int, Option(min=1, help="Stop looking for more nodes after this many runs of B.")] = 60,
-    time_limit: TimeLimit = None,
     no_repair: Annotated[
         bool, Option("--no-repair", help="Do not try rewrites of the model when no option gets round it for free.")
     ] = False,
@@ -42,6 +33,7 @@ def explain(
     nothing to explain.
     """
     from sdkdiff._cases.discover import load_case
+    from sdkdiff._check.asked import checker_settings, cost_limits
     from sdkdiff._check.checker import Checker
     from sdkdiff._check.oracle import choose_variant
     from sdkdiff._cli.cost_screens import cost_regression, hint_at_measuring, report_cost
@@ -63,7 +55,7 @@ def explain(
     toolchains, case = toolchains_in(words), words[-1]
     effort = diagnosis.Effort(most_runs=max_runs, extra_options=options_to_try(toolchains[-1], also_try or ()))
     variants = variants_matching(toolchains, variant)
-    name, settings, limits = case, checks.settings(time_limit), costs.limits()
+    name, settings, limits = case, checker_settings(asked), cost_limits(asked)
     if limits and len(toolchains) == 1:
         raise UsageError("--measure compares two toolchains. Name A as well.")
     folder = OutDir(out, "explain", [_RESULT])
@@ -76,17 +68,15 @@ def explain(
         announce(sentence)
 
     try:
-        with watchdog.time_limit(time_limit):
-            loaded = load_case(case, inputs.options())
+        with watchdog.time_limit(asked.time_limit):
+            loaded = load_case(case, asked)
             name = loaded.name
             if limits:
                 with Checker(settings) as checker, activity(f"Measuring {loaded.name}"):
                     dearer = cost_regression(checker, variants, loaded, limits)
                     costly = dearer and explain_cost(dearer, max_runs, effort.extra_options)
                 if costly:
-                    report_cost(
-                        costly, folder, _RESULT, [as_argument(case), *repeated_flags(checks, inputs), *costs.words]
-                    )
+                    report_cost(costly, folder, _RESULT, [as_argument(case), *asked.words(INPUTS, RULES, COSTS)])
                     return
             with Checker(settings) as checker, activity(f"Explaining {loaded.name}") as update:
                 choice = choose_variant(checker, variants, loaded)
@@ -101,7 +91,7 @@ def explain(
     except KeyboardInterrupt:
         stopped = "it was interrupted"
     except PoolClosed:
-        stopped = f"the time limit of {time_limit:g} s was reached"
+        stopped = f"the time limit of {asked.time_limit:g} s was reached"
     finally:
         if not (found or stopped):
             folder.discard_if_empty()
@@ -126,7 +116,7 @@ def explain(
         why = "regressed" if oracle.seen.regressed else "drifted" if found.blame == "none" else "fails"
         print_lines(screen, [f"Variant: {choice.variant.name}, the first that {why}. --variant picks another."], "dim")
     print_lines(screen, [runs_line(oracle.runs, folder.path / _RESULT)])
-    words = [*(side.name for side in choice.variant.sides), as_argument(case), *repeated_flags(checks, inputs)]
+    words = [*(side.name for side in choice.variant.sides), as_argument(case), *asked.words(INPUTS, RULES)]
     if ranked:
         print_lines(screen, [f"For the repaired model: {command_line('repair', *words, '--out', 'repaired')}"])
     if found.blame == "SDK" and found.status != "flaky":

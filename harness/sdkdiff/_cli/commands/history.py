@@ -1,11 +1,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
-
-
-def register(app: Typer) -> None:
-    app.command()(history)
+from typer import Argument, Option
 
 
 def history(

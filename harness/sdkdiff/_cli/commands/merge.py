@@ -1,14 +1,10 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Typer
+from typer import Argument
 
-from sdkdiff._cli.check_flags import Out
+from sdkdiff._cli.flags import Out
 from sdkdiff._cli.run_flags import report_and_exit
-
-
-def register(app: Typer) -> None:
-    app.command()(merge)
 
 
 def merge(

@@ -1,10 +1,6 @@
 from pathlib import Path
 
-from typer import Typer
-
-from sdkdiff._cli.check_flags import CheckFlags, Out, Variant
-from sdkdiff._cli.groups import with_flag_groups
-from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.flags import Out, Variant, with_flags
 from sdkdiff._cli.reduce_flags import (
     BudgetFlags,
     SidesAndCase,
@@ -14,34 +10,31 @@ from sdkdiff._cli.reduce_flags import (
     show_reduction,
     show_target,
 )
-from sdkdiff._cli.repeated_flags import repeated_flags
 from sdkdiff._core.arguments import as_argument
 from sdkdiff._core.errors import UsageError
+from sdkdiff._core.settings import INPUTS, RULES, WORK, UserSettings
 
 
-def register(app: Typer) -> None:
-    app.command()(with_flag_groups(reduce))
-
-
+@with_flags(INPUTS, RULES, WORK)
 def reduce(
     words: SidesAndCase,
     *,
     out: Out = None,
     variant: Variant = None,
     budget: BudgetFlags,
-    inputs: InputFlags,
-    checks: CheckFlags,
+    asked: UserSettings,
 ) -> None:
     """Shrink a failing case to a toy model that fails in the same way.
 
     The folder written is itself a case. After Ctrl-C it holds the best case so far. Exits 2 if nothing fails.
     """
+    from sdkdiff._check.asked import checker_settings
     from sdkdiff._check.checker import Checker
     from sdkdiff._core.outdir import OutDir
     from sdkdiff._reduce.folder import FILE_NAMES, OTHERS_FOLDER, write_reduction
     from sdkdiff._report.formats import command_line, counted
 
-    toolchains, case = read_arguments(words, inputs)
+    toolchains, case = read_arguments(words, asked)
     if not toolchains[-1].profile.takes_any_model:
         raise UsageError(
             f"{toolchains[-1].profile.name} cannot run the smaller models that reducing makes. "
@@ -51,7 +44,7 @@ def reduce(
         raise UsageError(f"--out {out} is the case itself, which would be lost. Choose another folder.")
     folder = OutDir(out, "reduce", FILE_NAMES)
     try:
-        with Checker(checks.settings()) as checker:
+        with Checker(checker_settings(asked)) as checker:
             target = show_target(checker, toolchains, case, variant)
             reduction = reduce_with_progress(target, budget)
             with folder.writing() as staging:
@@ -69,5 +62,5 @@ def reduce(
     if reduction.interrupted:
         raise KeyboardInterrupt
     sides = [side.name for side in (target.a, target.b) if side]
-    words = [*sides, as_argument(folder.path), *repeated_flags(checks)]
+    words = [*sides, as_argument(folder.path), *asked.words(RULES)]
     say(f"Next: {command_line('bundle', *words, '--out', 'reproducer.zip')}")

@@ -1,13 +1,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Exit, Option
 
-from sdkdiff._cli.check_flags import CheckFlags, Out, Variant
-from sdkdiff._cli.groups import with_flag_groups
-from sdkdiff._cli.input_flags import InputFlags
+from sdkdiff._cli.flags import Out, Variant, with_flags
 from sdkdiff._cli.reduce_flags import read_arguments, say
 from sdkdiff._core.errors import UsageError
+from sdkdiff._core.settings import INPUTS, RULES, WORK, UserSettings
 
 if TYPE_CHECKING:
     from sdkdiff._cases.case import Case
@@ -17,10 +16,7 @@ if TYPE_CHECKING:
     from sdkdiff._toolchains.toolchain import Toolchain
 
 
-def register(app: Typer) -> None:
-    app.command()(with_flag_groups(repair))
-
-
+@with_flags(INPUTS, RULES, WORK)
 def repair(
     words: Annotated[
         list[str],
@@ -37,21 +33,21 @@ def repair(
         Path | None, Option(metavar="repair.json", help="Do not search: repeat this repair, on a retrained model.")
     ] = None,
     max_runs: Annotated[int, Option(min=1, metavar="N", help="Give up after this many compiles on B.")] = 100,
-    inputs: InputFlags,
-    checks: CheckFlags,
+    asked: UserSettings,
 ) -> None:
     """Write a model that computes the same as yours and is right on B, with B's options unchanged.
 
     Exits 0 with a model, 1 if none was found, and 2 if nothing fails.
     """
     from sdkdiff._cases.discover import load_case
+    from sdkdiff._check.asked import checker_settings
     from sdkdiff._check.checker import Checker
     from sdkdiff._cli.repair_screen import repair_lines
     from sdkdiff._core.outdir import OutDir
     from sdkdiff._repair.result import FILE_NAMES, write_result
 
     only_a_case = apply and len(words) == 1
-    toolchains, case = ([], load_case(words[0], inputs.options())) if only_a_case else read_arguments(words, inputs)
+    toolchains, case = ([], load_case(words[0], asked)) if only_a_case else read_arguments(words, asked)
     if not case.has_onnx:
         raise UsageError(f"{case.name} has no ONNX model, and only those can be rewritten.")
     if toolchains and not toolchains[-1].profile.takes_any_model:
@@ -62,7 +58,7 @@ def repair(
     say(*(f"Note: {note}" for note in case.notes))
     folder = OutDir(out, "repair", FILE_NAMES)
     try:
-        with Checker(checks.settings()) as checker:
+        with Checker(checker_settings(asked)) as checker:
             oracle = _oracle(checker, toolchains, case, variant) if toolchains else None
             found = _apply(checker, oracle, case, apply) if apply else _search(oracle, max_runs) if oracle else None
         if found or not folder.holds_results:

@@ -1,12 +1,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Exit, Option
 
-from sdkdiff._cli.check_flags import CheckFlags
-from sdkdiff._cli.groups import with_flag_groups
+from sdkdiff._cli.flags import with_flags
 from sdkdiff._cli.reduce_flags import say
 from sdkdiff._core.errors import UsageError
+from sdkdiff._core.settings import RULES, WORK, UserSettings
 
 if TYPE_CHECKING:
     from sdkdiff._bundle.manifest import Side
@@ -14,10 +14,7 @@ if TYPE_CHECKING:
     from sdkdiff._toolchains.toolchain import Toolchain
 
 
-def register(app: Typer) -> None:
-    app.command()(with_flag_groups(replay))
-
-
+@with_flags(RULES, WORK)
 def replay(
     bundle: Annotated[Path, Argument(metavar="X.zip", help="A zip that `sdkdiff bundle` wrote.")],
     *,
@@ -33,7 +30,7 @@ def replay(
             metavar="TOOLCHAIN", help="For a fault that shows only beside another release: that release, as for --on."
         ),
     ] = None,
-    checks: CheckFlags,
+    asked: UserSettings,
 ) -> None:
     """Run a bundle again, on the release that failed or on another.
 
@@ -43,6 +40,7 @@ def replay(
     from sdkdiff._bundle.packing import read_manifest
     from sdkdiff._bundle.replay import shows_fault
     from sdkdiff._cases.archive import load_archive
+    from sdkdiff._check.asked import checker_settings
     from sdkdiff._check.checker import Checker
     from sdkdiff._check.costs.limits import CostLimits
     from sdkdiff._check.costs.oracle import observe_costs
@@ -63,7 +61,7 @@ def replay(
     case = load_archive(bundle)
     say(shorten(f"Reported on {manifest.b.label}: {manifest.headline}: {manifest.b.reason}", 400))
     say(*(f"Note: {note}" for note in case.notes))
-    with Checker(checks.settings()) as checker:
+    with Checker(checker_settings(asked)) as checker:
         dearer = [Cost(kind) for kind in manifest.worse if kind in map(str, Cost)]
         limits = CostLimits(dict.fromkeys(dearer, manifest.cost_limit) if manifest.cost_limit else {})
         seen = observe_costs(checker, a, b, case, limits, dearer) if a and dearer else observe(checker, a, b, case)

@@ -5,21 +5,17 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, Typer
 
-from sdkdiff._cli.default_command import ListByDefault
+from sdkdiff._cli.flags import ListByDefault
 from sdkdiff._core.errors import UsageError
 
 _WIDEST_LINE = 120
 
-
-def register(app: Typer) -> None:
-    group = Typer(cls=ListByDefault, rich_markup_mode=None)
-    group.command("list")(list_toolchains)
-    group.command()(check)
-    group.command()(install)
-    group.command()(remove)
-    app.add_typer(group, name="toolchains", help="List toolchains and their options, check one, or install releases.")
+toolchains = Typer(
+    cls=ListByDefault, rich_markup_mode=None, help="List toolchains and their options, check one, or install releases."
+)
 
 
+@toolchains.command("list")
 def list_toolchains(
     name: Annotated[str | None, Argument(metavar="[TOOLCHAIN]", help="Explain the options of this one.")] = None,
 ) -> None:
@@ -32,6 +28,7 @@ def list_toolchains(
     print(*lines, sep="\n")
 
 
+@toolchains.command()
 def check(
     name: Annotated[str, Argument(metavar="TOOLCHAIN", help="With its options, such as tidl@9.2:tensor_bits=16.")],
     timeout: Annotated[float, Option(min=1, metavar="SECONDS", help="The time allowed for one case.")] = 300,
@@ -67,6 +64,7 @@ def check(
     print("The set-up works.")
 
 
+@toolchains.command()
 def install(names: Annotated[list[str], Argument(metavar="TOOLCHAIN...", help="Such as onnxruntime@1.20.1.")]) -> None:
     """Install releases now and check that they start. Later runs of them need no network."""
     from sdkdiff._toolchains.runner import Runner
@@ -78,6 +76,7 @@ def install(names: Annotated[list[str], Argument(metavar="TOOLCHAIN...", help="S
         print(f"{toolchain.label} is ready{f': version {version}' * bool(version)}.")
 
 
+@toolchains.command()
 def remove(
     names: Annotated[
         list[str] | None, Argument(metavar="[TOOLCHAIN]...", help="With no version, every release of it.")

@@ -12,9 +12,9 @@ import numpy as np
 from sdkdiff._cases.case import Case, LabelKind, Labels
 from sdkdiff._cases.images import height_and_width
 from sdkdiff._cases.sample_set import shapes_of
-from sdkdiff._cases.settings import ImageSettings
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._core.settings import UserSettings
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict.tasks import detection
 from sdkdiff._verdict.tasks.mark_classes import Classifier, class_output, edit_distance
@@ -49,7 +49,7 @@ class Marker:
     def frame(self, number: int) -> tuple[int, int] | None:
         """The height and width of a sample's first input, if it can be a picture."""
         shape = self._input_shapes[number]
-        return height_and_width(shape, ImageSettings()) if len(shape) > 2 else None
+        return height_and_width(shape, UserSettings()) if len(shape) > 2 else None
 
     def marks(self, numbers: range, outputs: Sequence[Sample]) -> Marks | None:
         """None if none of these samples has a label. Raises CaseError if the labels do not fit the outputs."""
