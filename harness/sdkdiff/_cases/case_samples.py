@@ -64,9 +64,9 @@ class CaseSamples:
         limit = self._settings.max_score_drop
         if "labels" not in paths:
             idle = [str(paths["classes"])] if "classes" in paths else []
-            self._notes.extend(
-                not_used(idle + ["the limit on the score"] * (limit is not None), "There are no labels.")
-            )
+            if limit is not None:
+                idle.append("the limit on the score")
+            self._notes.extend(not_used(idle, "There are no labels."))
             return None
         if not self.origins:
             raise CaseError(f"{paths['labels']}: labels need the samples that they describe. Give --inputs.")

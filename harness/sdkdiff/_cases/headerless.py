@@ -104,7 +104,7 @@ def _meant(data: bytes, shapes: dict[str, tuple[int, ...]], port: Port, path: Pa
         return "native"
     else:
         problem = "it may hold that type or float32"
-    advice = 'Give --shape, or raw_type = "native" or "float32" in case.toml, or save it as .npy.'
+    advice = "Give --shape, or raw_type (--raw-type) as native or float32, or save it as .npy."
     raise CaseError(f"{path}: has no header, and {port} is dynamic: {problem}. {advice}")
 
 

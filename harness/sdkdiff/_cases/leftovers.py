@@ -53,7 +53,7 @@ def _data_in_folder(location: Location) -> Iterator[Path]:
     if not location.owns_folder:
         return
     top = location.model.parent
-    kinds = (*_DATA, *MODEL_SUFFIXES * location.confined)
+    kinds = (*_DATA, *MODEL_SUFFIXES) if location.confined else _DATA
     for listed in walk(top, lambda inner: not (is_own_output(inner) or _is_another_case(inner, location))):
         others = {
             path.stem for path in listed.files if path.suffix.lower() in MODEL_SUFFIXES and path != location.model
@@ -62,8 +62,9 @@ def _data_in_folder(location: Location) -> Iterator[Path]:
             name = folded(path.name)
             is_theirs = not location.confined and path.stem in others - {location.model.stem}
             is_misnamed = listed.folder == top and name.startswith("case") and ".toml" in name
-            if DATA_SET.fullmatch(listed.folder.name) or is_misnamed or (name.endswith(kinds) and not is_theirs):
-                yield from [path] * (not name.endswith(AIMET_TWIN))
+            is_data = DATA_SET.fullmatch(listed.folder.name) or (name.endswith(kinds) and not is_theirs)
+            if (is_data or is_misnamed) and not name.endswith(AIMET_TWIN):
+                yield path
 
 
 def _is_another_case(folder: Path, location: Location) -> bool:

@@ -36,7 +36,7 @@ def _size_named(name: str, shapes: GuessedShapes) -> int | None:
         return shapes.past + shapes.tokens - 1
     if not re.search(r"(^|_)(seq)?len(s|gths?)?$", name):
         return None
-    return shapes.past if "past" in name else shapes.tokens + shapes.past * ("total" in name)
+    return shapes.past if "past" in name else shapes.tokens + (shapes.past if "total" in name else 0)
 
 
 def _kept_tokens(shape: Shape, number: int, *, pad_at_start: bool) -> Array:

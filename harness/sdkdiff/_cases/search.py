@@ -51,8 +51,8 @@ def cases_under(top: Path, source_models: Iterable[Path] = (), *, deep: bool = T
         found.extend([whole_folder(own)] if own else [])
         for path in _bare(models, own):
             may_be_renamed = listed.folder in in_a_case or path.suffix.lower() == ".tflite"
-            longer = "-".join((os.path.basename(os.path.abspath(top)), *path.relative_to(top).parts)) * may_be_renamed
-            found.append(Location(path.stem, path, owns_folder=False, longer_name=longer))
+            longer = "-".join((os.path.basename(os.path.abspath(top)), *path.relative_to(top).parts))
+            found.append(Location(path.stem, path, owns_folder=False, longer_name=longer if may_be_renamed else ""))
         left_out.extend(path for path in listed.files if _might_be_a_case(path, listed.folder in in_a_case))
     found.sort(key=lambda item: [*map(natural_key, (item.model.parent if item.owns_folder else item.model).parts)])
     why = "A search of a folder takes only .onnx and .tflite models. Give a bundle or a corpus file by its own name."

@@ -49,7 +49,7 @@ def _labelled(labels: Labels) -> str:
     if labels.kind is LabelKind.MASKS:
         return f"{text}, with the classes {', '.join(map(str, sorted({int(one) for own in given for one in own})))}"
     items = [label for own in given for label in own]
-    more = ", ..." * (len(items) > _LABELS_SHOWN)
+    more = ", ..." if len(items) > _LABELS_SHOWN else ""
     return f"{text}, {len(set(items))} distinct: {', '.join(items[:_LABELS_SHOWN])}{more}"
 
 

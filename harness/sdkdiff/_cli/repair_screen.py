@@ -9,7 +9,7 @@ from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.status import Status
 from sdkdiff._repair.recipe import Step
 from sdkdiff._repair.result import ENCODINGS_FILE, SUMMARY_FILE, Repair
-from sdkdiff._report.formats import counted
+from sdkdiff._report.formats import counted, first_and_more
 
 _NODES_NAMED = 3
 
@@ -38,9 +38,7 @@ def repair_answers(repair: Repair) -> Iterator[tuple[str, str]]:
 
 
 def step_text(step: Step) -> str:
-    names = [place.node for place in step.at]
-    more = f" and {len(names) - _NODES_NAMED} more" * (len(names) > _NODES_NAMED)
-    return f"{step.rewrite} at {', '.join(names[:_NODES_NAMED])}{more}"
+    return f"{step.rewrite} at {first_and_more([place.node for place in step.at], _NODES_NAMED)}"
 
 
 def _offload_text(repair: Repair, oracle: Oracle | None) -> str:

@@ -20,7 +20,7 @@ def cpu_description() -> str:
     flags = (fields.get("flags") or fields.get("Features", "")).split()
     vector_flags = " ".join(flag for flag in _VECTOR_FLAGS if flag in flags)
     name = fields.get("model name") or platform.processor() or "unknown CPU"
-    return f"{name} ({platform.machine()}{'; ' * bool(vector_flags)}{vector_flags})"
+    return f"{name} ({platform.machine()}{f'; {vector_flags}' if vector_flags else ''})"
 
 
 def default_jobs() -> int:

@@ -42,9 +42,10 @@ class _Task:
         times = [f"{duration(now - self.started)} so far"]
         if self.total and 0 < self.completed < self.total and now - self.started > _SECONDS_FOR_AN_ESTIMATE:
             left = self.started + (self.updated - self.started) * self.total / self.completed - now
-            times += [f"about {duration(left)} left"] * (left > 0)
+            if left > 0:
+                times.append(f"about {duration(left)} left")
         text = f"{self.title}: {self.detail}" if self.detail else self.title
-        return f"{'  ' * self.is_stage}{text} ({', '.join(times)})"
+        return f"{'  ' if self.is_stage else ''}{text} ({', '.join(times)})"
 
 
 _tasks: dict[_Task, None] = {}

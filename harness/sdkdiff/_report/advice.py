@@ -72,7 +72,7 @@ def next_commands(run: Run, step: Step) -> list[str]:
     words = [*names, step.case.argument, *variant, *flags_for(run.header, step.case), *measuring_flags(run, step)]
     bundle = command_line("bundle", *words, "--out", "reproducer.zip")
     can_repair = not step.costs.worse and any(fault.kind in _REPAIRABLE for fault in step.run.faults)
-    repair = [command_line("repair", *words, "--out", "repaired")] * can_repair
+    repair = [command_line("repair", *words, "--out", "repaired")] if can_repair else []
     if not (step.trouble or (step.run.root_cause and step.run.root_cause.kind is Kind.SDK)):
         return [command_line("explain", *words)]  # There is nothing to send the vendor.
     if step.explained is None:

@@ -87,7 +87,7 @@ class Content:
     @property
     def from_cache(self) -> list[str]:
         cached = sum(step.run.cached for step in self.run.steps)
-        return [f"{cached:,} of {counted(len(self.run.steps), 'result')} came from the cache."] * bool(cached)
+        return [f"{cached:,} of {counted(len(self.run.steps), 'result')} came from the cache."] if cached else []
 
     @property
     def provenance(self) -> str:
@@ -170,7 +170,7 @@ class Content:
         marks = {side.name: mark for mark, side in zip(self.sides.marks, self.run.header.sides, strict=True)}
         rows = [
             [
-                *(row["operator"], f"{marks[row['a']]} → {marks[row['b']]}" * self.sides.is_matrix),
+                *(row["operator"], f"{marks[row['a']]} → {marks[row['b']]}" if self.sides.is_matrix else ""),
                 *(f"{row['core_a']} → {row['core_b']}", row["example"], row["reason"]),
                 *(str(row["nodes"]), str(row["cases"])),
             ]

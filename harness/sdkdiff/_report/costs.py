@@ -18,7 +18,7 @@ def costs_not_measured(run: Run) -> list[str]:
         return ["latency, memory, compile time and size (add --measure)"]
     measured = {figure.cost for _, figure in _figures(run)}
     missing = [cost.replace("-", " ") for cost in Cost if cost not in measured]
-    return [f"{', '.join(missing)} (no figure from both sides)"] * bool(missing)
+    return [f"{', '.join(missing)} (no figure from both sides)"] if missing else []
 
 
 def costs_by_case(run: Run) -> TextTable:
@@ -38,7 +38,7 @@ def costs_by_case(run: Run) -> TextTable:
         ratios[figure.cost].append(figure.ratio)
     typical = [f"{cost} {statistics.median(ratios[cost]):.2f}x" for cost in Cost if cost in ratios]
     title = f"Costs of {counted(len({step.case.position for step, _ in figures}), 'model')}"
-    footnote = f"B over A at the median: {', '.join(typical)}." * (len(rows) > len(typical))
+    footnote = f"B over A at the median: {', '.join(typical)}." if len(rows) > len(typical) else ""
     return TextTable(title, headings, rows, 5, footnote, optional_columns=2)
 
 

@@ -48,9 +48,10 @@ def _layer_figure(step: Step, sides: Sides) -> Iterator[Figure]:
         worse = (step.explained and step.explained.nodes) or step.difference.nodes or step.run.verdict.piece
         dots = f"dots for {sides.mark(step.before)}, " if before and step.before else ""
         caption = f"{what}: {dots}crosses for {sides.mark(step.run)}"
-        caption += ", and a band at the layers at fault" * any(layer in after for layer in worse)
-        unplaced = Worse.VALUES in step.difference.worse and not step.difference.nodes
-        caption += ". A fault of fused nodes may not show here" * unplaced
+        if any(layer in after for layer in worse):
+            caption += ", and a band at the layers at fault"
+        if Worse.VALUES in step.difference.worse and not step.difference.nodes:
+            caption += ". A fault of fused nodes may not show here"
         yield Figure(caption, layer_plot(before, after, worse), wide=True)
 
 

@@ -37,8 +37,8 @@ def print_history(history: pd.DataFrame, trends: pd.DataFrame, case: str | None)
     for trend, title in {**_TITLES, **(_QUIET_TITLES if case or len(trends) <= _ROWS_SHOWN else {})}.items():
         rows = [
             [
-                *(row["case"], row["variant"], row["toolchain"] + " (emulated)" * row["emulated"]),
-                row["statuses"][-1] + ", regressed" * row["regressed"][-1],
+                *(row["case"], row["variant"], row["toolchain"] + (" (emulated)" if row["emulated"] else "")),
+                row["statuses"][-1] + (", regressed" if row["regressed"][-1] else ""),
                 "".join(map(_mark, row["statuses"], row["regressed"])),
                 *(_sparkline(row["errors"]), number(row["errors"][0]), number(row["errors"][-1])),
             ]

@@ -40,12 +40,12 @@ def layer_plot(before: Mapping[str, float], after: Mapping[str, float], worse: S
     parts = [
         band.format(
             *("worse-layer" if layer in worse else "layer", middle[layer] - step / 2, _TOP, step, _HEIGHT),
-            f"{printable(layer)}: {f'{number(before.get(layer))} → ' * bool(before)}{number(after.get(layer))}",
+            f"{printable(layer)}: {f'{number(before.get(layer))} → ' if before else ''}{number(after.get(layer))}",
         )
         for layer in layers
     ]
     for decade in range(bottom, top + 1):
-        y, below = height(10.0**decade), "≤" * (decade == bottom)
+        y, below = height(10.0**decade), "≤" if decade == bottom else ""
         parts.append(Markup('<path class="rule" d="M{} {:.0f}h{:.0f}"/>').format(_LEFT, y, width))
         parts.append(_LABEL.format(_LEFT - 6, y + 4, "end", f"{below}{10.0**decade * 100:g}%"))
     parts.append(Markup('<path class="on-a" d="{}"/>').format(marks(before, "h0")))
@@ -70,8 +70,8 @@ def placement_strips(
             run = list(group)
             width = step * len(run)
             if place:
-                span = run[0] + f" to {run[-1]}" * (len(run) > 1)
-                tip = printable(f"{span}: {place.core}" + f" ({place.reason})" * bool(place.reason))
+                span = f"{run[0]} to {run[-1]}" if len(run) > 1 else run[0]
+                tip = printable(f"{span}: {place.core}" + (f" ({place.reason})" if place.reason else ""))
                 name = _LABEL.format(x + 5, y + 15, "start", printable(place.core))
                 name = name if width > _LETTER * (len(place.core) + 2) else Markup()
                 parts.append(box.format("offloaded" if place.offloaded else "host", tip, x, y, width, _ROW, name))

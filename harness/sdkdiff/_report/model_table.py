@@ -26,7 +26,7 @@ def model_table(models: Sequence[Rated], sides: Sides) -> TextTable:
         for model in models
     ]
     optional = len(_HEADINGS) - _TEXT_COLUMNS
-    title = "Models" + ", A → B" * sides.is_pair
+    title = "Models, A → B" if sides.is_pair else "Models"
     return TextTable(title, _HEADINGS, rows, _TEXT_COLUMNS, optional_columns=optional).without_empty_columns()
 
 
@@ -101,4 +101,4 @@ def _cost_text(step: Step, cost: Cost) -> str:
         return ""
     before, after = map(figure.unit.text, (figure.a, figure.b))
     unit = after[after.index(" ") :]
-    return f"{before.removesuffix(unit)} → {after}" + " (est.)" * (figure.source is Source.ESTIMATED)
+    return f"{before.removesuffix(unit)} → {after}" + (" (est.)" if figure.source is Source.ESTIMATED else "")

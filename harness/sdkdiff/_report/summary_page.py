@@ -54,13 +54,13 @@ def _table(table: TextTable, rest_is_in: str, most: int = _MOST_ROWS) -> list[st
     if not table.rows:
         return []
     rows = [[shorten(cell, _LONGEST_CELL) for cell in row] for row in table.rows[:most]]
-    more = [f"{len(table.rows) - len(rows):,} more rows are in `{rest_is_in}`."] * (len(table.rows) > len(rows))
+    more = [f"{len(table.rows) - len(rows):,} more rows are in `{rest_is_in}`."] if len(table.rows) > most else []
     return [f"## {markdown.escape(table.title)}", markdown.table(dataclasses.replace(table, rows=rows)), *more]
 
 
 def _list(title: str, lines: Sequence[str]) -> list[str]:
     items = [f"- {_line(line)}" for line in lines[:_MOST_ROWS]]
-    more = [f"- {len(lines) - len(items):,} more are in `runs.csv`."] * (len(lines) > len(items))
+    more = [f"- {len(lines) - len(items):,} more are in `runs.csv`."] if len(lines) > len(items) else []
     return [f"## {title}", "\n".join(items + more)] if lines else []
 
 

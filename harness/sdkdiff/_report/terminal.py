@@ -124,7 +124,7 @@ def _asides(content: Content, width: int, room: int) -> list[_Line]:
     """What the user gave in vain is always said. In a large run, the rest is said only if the screen has room."""
 
     def some(prefix: str, texts: Sequence[str], style: str, most: int = _ASIDES_SHOWN) -> list[_Line]:
-        more = [f"{len(texts) - most:,} more in report.md"] * (len(texts) > most)
+        more = [f"{len(texts) - most:,} more in report.md"] if len(texts) > most else []
         return [line for text in (*texts[:most], *more) for line in _wrapped(f"{prefix}: {text}", width, style)]
 
     lines = some("Note", content.unused, "yellow", _UNUSED_SHOWN)
@@ -157,7 +157,7 @@ def _table(table: TextTable, width: int, most_rows: int, rest_is_in: str) -> Ite
     for number, row in enumerate(rows):
         pieces = [text for text, _ in _wrapped(row[prose], widths[prose], most=_LINES_OF_A_REASON)] or [""]
         for at, piece in enumerate(pieces):
-            texts = [piece if column == prose else cell * (at == 0) for column, cell in enumerate(row)]
+            texts = [piece if column == prose else "" if at else cell for column, cell in enumerate(row)]
             cells = [
                 text.ljust(size) if column < table.text_columns else text.rjust(size)
                 for column, (text, size) in enumerate(zip(texts, widths, strict=False))
@@ -190,7 +190,7 @@ def _continued(command: str, width: int, indent: str) -> list[str]:
     first, *rest = (printable(shlex.join(group)) for group in groups)
     lines = [indent + first]
     for at, words in enumerate(rest, 1):
-        if len(f"{lines[-1]} {words}" + " \\" * (at < len(rest))) <= width:
+        if len(f"{lines[-1]} {words}" + (" \\" if at < len(rest) else "")) <= width:
             lines[-1] += f" {words}"
         else:
             lines[-1:] = [f"{lines[-1]} \\", f"{indent}{_GAP}{words}"]

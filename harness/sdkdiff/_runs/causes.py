@@ -124,11 +124,11 @@ def _symptom(step: Step) -> str:
         return "a lost output"
     if run.status.passing or run.status is Status.BROKEN:
         return "more error than on A" if run.status.passing else "other outputs than A's"
-    return _IN_WORDS.get(symptom_of(run.verdict) or run.status, run.status) + f" at {run.stage}" * bool(run.stage)
+    return _IN_WORDS.get(symptom_of(run.verdict) or run.status, run.status) + (f" at {run.stage}" if run.stage else "")
 
 
 def _place(step: Step) -> str:
     known = step.case.operators
     nodes = next((fault.nodes for fault in step.run.faults if fault.nodes), known)
     operators = list(dict.fromkeys(known[node] for node in nodes if node in known))
-    return f" in {', '.join(operators)}" * (0 < len(operators) <= _MOST_OPERATORS_NAMED)
+    return f" in {', '.join(operators)}" if 0 < len(operators) <= _MOST_OPERATORS_NAMED else ""

@@ -190,7 +190,7 @@ def family_and_range(base: str) -> tuple[str, SpecifierSet | None]:
         return (match[1] if match and base.endswith("*") else base), None
     if ".." in text:
         first, _, last = text.partition("..")
-        text = ",".join([f">={first}"] * bool(first) + [f"<={last}"] * bool(last))
+        text = ",".join(sign + end for sign, end in ((">=", first), ("<=", last)) if end)
     try:
         return match[1], SpecifierSet(f"=={text}" if text[0].isdigit() else text)
     except (InvalidSpecifier, IndexError) as error:

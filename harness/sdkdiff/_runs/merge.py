@@ -104,12 +104,12 @@ def _check_complete(parts: Sequence[tuple[Path, Run]]) -> None:
                 raise UsageError(f"{held[key]} and {folder} hold the same shard. Give each part once.")
             held[key] = folder
     by_toolchain = any(part.header.only is not None for _, part in parts)
-    missing = dict.fromkeys(
-        " of ".join([f"shard {shard}/{len(shards)}"] * (len(shards) > 1) + [header.sides[side].name] * by_toolchain)
-        for shard, side in itertools.product(shards, sides)
-        if (shard, side) not in held
-    )
-    if missing:
+
+    def name(shard: int, side: int) -> str:
+        which = f"shard {shard}/{len(shards)}" if len(shards) > 1 else ""
+        return " of ".join(filter(None, (which, header.sides[side].name if by_toolchain else "")))
+
+    if missing := dict.fromkeys(name(*key) for key in itertools.product(shards, sides) if key not in held):
         raise UsageError(
             f"the run is not complete: missing {', '.join(missing)}. Run what is missing, and merge again."
         )

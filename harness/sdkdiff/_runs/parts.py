@@ -61,7 +61,7 @@ def _left_over(part: Header, all_parts: Sequence[Header], newest: Header) -> str
     if part.content_digest != newest.content_digest:
         return "a case, a driver or a script has changed since"
     if part.run_id or newest.run_id:
-        return f"its run id is {part.run_id!r}, not {newest.run_id!r}" * (part.run_id != newest.run_id)
+        return f"its run id is {part.run_id!r}, not {newest.run_id!r}" if part.run_id != newest.run_id else ""
     started = datetime.fromisoformat(part.started)
     if datetime.fromisoformat(newest.started) - started > _LONGEST_RUN:
         return f"it started at {part.started[:16]} UTC, and the other at {newest.started[:16]}"

@@ -52,7 +52,8 @@ class MaskSet:
             for number, mask in enumerate(found):
                 if mask is not None:
                     is_binary = is_binary and masks.is_black_and_white(mask)
-                    misshapen += [self.origins[number]] * self._is_misshapen(mask, number)
+                    if self._is_misshapen(mask, number):
+                        misshapen.append(self.origins[number])
                 update(number + 1, f"{number + 1:,} of {len(self.origins):,}")
         if misshapen:
             self.notes.append(
@@ -64,8 +65,9 @@ class MaskSet:
     def _is_misshapen(self, mask: Array, number: int) -> bool:
         if self.origins[number].suffix.lower() not in images.SUFFIXES:
             return False
-        as_fed = [images.height_and_width(self.shapes[number], self.settings)] * (self.settings.resize == "stretch")
-        sizes = (upright_size(self.origins[number]), *as_fed)
+        sizes = [upright_size(self.origins[number])]
+        if self.settings.resize == "stretch":  # Then a mask may also be as the model is fed.
+            sizes.append(images.height_and_width(self.shapes[number], self.settings))
         return not any(in_proportion(mask.shape[1:], size) for size in sizes)
 
     def _frames(self) -> Sequence[Frame | None]:

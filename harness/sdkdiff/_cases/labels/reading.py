@@ -72,7 +72,7 @@ class LabelReader:
         if kind is LabelKind.TEXT:
             if not any(text.strip() for own in samples if own is not None for text in own):
                 raise CaseError(f"{self.path}: all its texts are empty, so no character could be got wrong.")
-            self.notes.extend(not_used(["the list of classes"] * bool(self.classes), "The labels are text."))
+            self.notes.extend(not_used(["the list of classes"] if self.classes else [], "The labels are text."))
         pictures = all(origin.suffix.lower() in images.SUFFIXES for origin in self.origins)
         held = samples if isinstance(samples, OnDemand) else tuple(samples)
         return Labels(kind, held, tuple(classes) or self.classes, pictures)
@@ -85,7 +85,7 @@ class LabelReader:
         """One row for each sample, or for each element of each sample's batch."""
         batches = [shape[0] if shape else 1 for shape in self.shapes]
         if len(rows) not in (len(batches), sum(batches)):
-            rows_too = f", of {sum(batches)} rows in all" * (sum(batches) != len(batches))
+            rows_too = f", of {sum(batches)} rows in all" if sum(batches) != len(batches) else ""
             raise CaseError(
                 f"{self.path}: has {len(rows)} {what}, and the case has {len(batches)} sample(s){rows_too}. "
                 "Give one for each, or name the samples, as a CSV with the columns file,label does."

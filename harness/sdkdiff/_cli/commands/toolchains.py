@@ -73,7 +73,7 @@ def install(names: Annotated[list[str], Argument(metavar="TOOLCHAIN...", help="S
     for toolchain in [parse_toolchain(name) for name in names]:
         with Runner() as runner:
             version = runner.prepare(toolchain)
-        print(f"{toolchain.label} is ready{f': version {version}' * bool(version)}.")
+        print(f"{toolchain.label} is ready{f': version {version}' if version else ''}.")
 
 
 @toolchains.command()
@@ -91,7 +91,7 @@ def remove(
         raise UsageError("name the toolchains to remove, such as onnxruntime@1.20.1, or give --all.")
     profiles = {name: find_profile(name) for name in names or ()}
     found = {
-        name: installed_folders(profile.name, profile.version * names_one_release(name))
+        name: installed_folders(profile.name, profile.version if names_one_release(name) else "")
         for name, profile in profiles.items()
     }
     for name, folders in (found or {"": installed_folders()}).items():
