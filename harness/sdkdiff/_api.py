@@ -14,7 +14,7 @@ from sdkdiff._core.settings import SETTINGS
 from sdkdiff._core.textfiles import Schema
 from sdkdiff._report.content import Content
 from sdkdiff._report.files import publish_run
-from sdkdiff._runs.execute import INTERRUPTED, Request, execute
+from sdkdiff._runs.execute import INTERRUPTED, RunRequest, execute
 from sdkdiff._runs.executors import executor_for
 from sdkdiff._runs.plan import Group, Plan
 from sdkdiff._runs.tables import Tables
@@ -47,7 +47,7 @@ def compare(a: str, b: str, *, out: str | os.PathLike[str] | None = None, **sett
     given = {key: value for key, value in settings.items() if value is not None}
     _, asked = read_keys(Schema, given, Path("sdkdiff.compare"))
     cost_limits(asked, "measure=True")
-    request = Request(Plan((Group.of([a, b], asked.vary),)), asked)
+    request = RunRequest(Plan((Group.of([a, b], asked.vary),)), asked)
     with contextlib.closing(executor_for(request.settings)) as executor:
         if out is None:
             content = Content(Tables(execute(request, executor, None)))

@@ -13,13 +13,13 @@ from hypothesis.extra import numpy as nst
 from PIL import Image
 
 from sdkdiff._cases import arrays
+from sdkdiff._cases.arrays import port_bytes
 from sdkdiff._cases.case import Encoding
-from sdkdiff._cases.containers import port_bytes
 from sdkdiff._cases.encodings import encodings_text, parse_encodings
 from sdkdiff._cases.files import natural_key
 from sdkdiff._cases.signature import Port
 from sdkdiff._cases.summary import summary_lines
-from sdkdiff._cases.tensor_text import parse_tensor, tensor_text
+from sdkdiff._cases.text_case import parse_tensor, tensor_text
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.settings import parse_shape
 from tests.cases.support import load, put, same

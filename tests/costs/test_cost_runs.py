@@ -10,12 +10,12 @@ from junitparser import JUnitXml
 import sdkdiff as api
 from sdkdiff._check.difference import Loss
 from sdkdiff._core.status import Status, Worse
-from sdkdiff._report.cost_history import cost_series, history_page
+from sdkdiff._report.history import cost_series, history_page
 from sdkdiff._runs.accept import accept
 from sdkdiff._runs.folder import read_run
 from sdkdiff._runs.history import read_history
-from sdkdiff._runs.listing import Listing
 from sdkdiff._runs.merge import merge_runs
+from sdkdiff._runs.records import Listing
 from sdkdiff._verdict.verdict import Verdict
 from tests.helpers import save_model
 

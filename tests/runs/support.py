@@ -5,7 +5,7 @@ import pandas as pd
 from sdkdiff._cases.case import CaseRef
 from sdkdiff._cases.discover import find_cases
 from sdkdiff._core.settings import UserSettings
-from sdkdiff._runs.execute import Request, execute
+from sdkdiff._runs.execute import RunRequest, execute
 from sdkdiff._runs.plan import Group, Plan
 from tests.helpers import model_from_text, normal, save_model
 
@@ -45,7 +45,7 @@ def deep_model(layers=6):
 
 def run_of(checker, toolchains, case, *, strict=False, known=None):
     """One case, or its file, as `matrix` would run it, without the cost of starting a process."""
-    request = Request(Plan((Group.of(toolchains),)), UserSettings.of(known=known, strict=strict))
+    request = RunRequest(Plan((Group.of(toolchains),)), UserSettings.of(known=known, strict=strict))
     is_path = isinstance(case, Path)
     vars(request)["refs"] = find_cases([str(case)]) if is_path else [CaseRef(case.name, lambda: case, case.name)]
     return execute(request, InTurn(checker), None)

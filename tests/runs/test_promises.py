@@ -17,7 +17,7 @@ from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
 from sdkdiff._report.content import Content
 from sdkdiff._runs.accept import accept
-from sdkdiff._runs.parts import refuse_leftovers
+from sdkdiff._runs.merge import refuse_leftovers
 from sdkdiff._runs.project import read_project
 from sdkdiff._runs.tables import Tables
 from sdkdiff._toolchains.toolchain import parse_toolchain

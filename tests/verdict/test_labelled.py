@@ -15,8 +15,8 @@ from sdkdiff._cases.discover import load_case
 from sdkdiff._check.difference import Difference, Loss
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.status import Status, Worse
-from sdkdiff._runs.many_scores import with_scores_tested_together
 from sdkdiff._runs.records import CaseRecord, RunRecord
+from sdkdiff._runs.run import with_scores_tested_together
 from sdkdiff._verdict.tasks.marking import Marker
 from sdkdiff._verdict.tasks.marks import ITEM, Marks, joined
 from sdkdiff._verdict.tasks.paired import score_change

@@ -14,7 +14,7 @@ from sdkdiff._cases.arrays import ZIP_ERRORS
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.files import checked_size
 from sdkdiff._cases.folder import load_location
-from sdkdiff._cases.location import MODEL_FILE, TFLITE_FILE, Location
+from sdkdiff._cases.location import MODEL_FILE, TFLITE_FILE, CaseLocation
 from sdkdiff._cases.settings import PLUGIN_KEY
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.settings import UserSettings
@@ -98,7 +98,7 @@ def load_archive(path: Path, name: str | None = None, options: UserSettings | No
         raise CaseError(f"{path}: cannot be unpacked ({error.strerror}).") from error
     with temporary as scratch:
         unpack(path, Path(scratch), str(model.parent))
-        location = Location(name or path.stem, Path(scratch, model), owns_folder=True, confined=True)
+        location = CaseLocation(name or path.stem, Path(scratch, model), owns_folder=True, confined=True)
         try:
             case = _detached(load_location(location, options or UserSettings()).without_files())
         except CaseError as error:

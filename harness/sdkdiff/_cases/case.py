@@ -11,8 +11,7 @@ from typing import Any, TypeVar
 
 import onnx
 
-from sdkdiff._cases.labels.on_demand import OnDemand
-from sdkdiff._cases.sample_set import digests_of, evenly_spread, in_memory, is_long, shapes_of, size_of
+from sdkdiff._cases.sample_set import OnDemand, digests_of, evenly_spread, in_memory, is_long, shapes_of, size_of
 from sdkdiff._core.digest import Stamp, digest, stamp_of
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.textfiles import printable

@@ -1,24 +1,37 @@
 """From `--cases` arguments to cases."""
 
+import contextlib
 import dataclasses
 import fnmatch
 import functools
 import glob
 import os
+import re
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from sdkdiff._cases import node_tests
 from sdkdiff._cases.archive import load_archive
+from sdkdiff._cases.arrays import ZIP_ERRORS
 from sdkdiff._cases.case import Case, CaseRef
 from sdkdiff._cases.corpus import builtin_cases, read_corpus_file
-from sdkdiff._cases.files import folded, listing, no_such_path
-from sdkdiff._cases.fingerprint import fingerprint
+from sdkdiff._cases.files import Listed, folded, listing, natural_key, no_such_path, read_limited_text, walk
 from sdkdiff._cases.folder import load_location
-from sdkdiff._cases.location import MODEL_FILE, MODEL_SUFFIXES, TFLITE_FILE, Location, whole_folder
-from sdkdiff._cases.search import cases_under
-from sdkdiff._cases.settings import CASE_FILE
+from sdkdiff._cases.location import (
+    MODEL_FILE,
+    MODEL_SUFFIXES,
+    SIGNS_OF_A_CASE,
+    SOURCE_TFLITE,
+    TFLITE_FILE,
+    CaseLocation,
+    fingerprint,
+    is_own_output,
+    whole_folder,
+)
+from sdkdiff._cases.settings import CASE_FILE, read_case_file
+from sdkdiff._cases.unread import not_used
 from sdkdiff._core.arguments import IN_FILE, as_argument, on_disk
 from sdkdiff._core.errors import CaseError, UsageError, suggest
 from sdkdiff._core.paths import data_dir
@@ -28,7 +41,12 @@ from sdkdiff._core.textfiles import printable
 _TAG = "tag:"
 _ARCHIVE = ".zip"
 _MOST_NAMES_SHOWN = 3
-_Found = CaseRef | Location
+_Found = CaseRef | CaseLocation
+_OTHER_MODEL_FORMATS = (
+    *(".ort", ".onnxtxt", ".onnx.gz", ".onnx.xz", ".pt", ".pth", ".safetensors", ".h5", ".keras", ".caffemodel"),
+    *(".dlc", ".rknn", ".kmodel", ".nb", ".mlmodel"),
+)
+_CASE_TABLE = re.compile(r"^\s*\[\[\s*case\s*\]\]", re.MULTILINE)
 
 
 def find_cases(arguments: Sequence[str], options: UserSettings | None = None) -> list[CaseRef]:
@@ -51,13 +69,13 @@ def load_case(argument: str, options: UserSettings | None = None) -> Case:
 
 def cases_in_folder(folder: Path, options: UserSettings) -> dict[Path, CaseRef]:
     """By their models' files, for a caller that walks the folders itself."""
-    found = cases_under(folder, deep=False)
+    found = _cases_under(folder, deep=False)
     return {item.model: _printable(_reference(item, options.about(INPUTS), alone=False)) for item in found}
 
 
 def _references(items: Sequence[_Found], options: UserSettings) -> list[CaseRef]:
     found = _distinct(items)
-    own = sum(isinstance(item, Location) for item in found)
+    own = sum(isinstance(item, CaseLocation) for item in found)
     _check_options(options, own)
     refs = (item if isinstance(item, CaseRef) else _reference(item, options, alone=own == 1) for item in found)
     return [ref if ref.builtin else _printable(ref) for ref in refs]
@@ -87,7 +105,7 @@ def _check_options(options: UserSettings, own_cases: int) -> None:
         raise UsageError("flags such as --inputs and --shape describe your own model. Name its .onnx file or folder.")
 
 
-def _reference(location: Location, options: UserSettings, *, alone: bool) -> CaseRef:
+def _reference(location: CaseLocation, options: UserSettings, *, alone: bool) -> CaseRef:
     if location.model.suffix.lower() == _ARCHIVE:
         load = functools.partial(load_archive, location.model, location.name, options)
         return CaseRef(location.name, load, _argument(location), takes_flags=True)
@@ -109,8 +127,10 @@ def _distinct(items: Sequence[_Found]) -> list[_Found]:
     rivals = [item for item in items if counts[item.name] > 1]
     places = Counter(name for name, _ in {(item.name, os.path.abspath(_argument(item))) for item in rivals})
     for found in items:
-        renamed = isinstance(found, Location) and found.longer_name and places[found.name] > 1
-        item = dataclasses.replace(found, name=found.longer_name) if isinstance(found, Location) and renamed else found
+        renamed = isinstance(found, CaseLocation) and found.longer_name and places[found.name] > 1
+        item = (
+            dataclasses.replace(found, name=found.longer_name) if isinstance(found, CaseLocation) and renamed else found
+        )
         first = by_name.setdefault(item.name, item)
         if first is not item and (
             type(first) is not type(item) or os.path.realpath(_argument(first)) != os.path.realpath(_argument(item))
@@ -174,16 +194,16 @@ def _at(path: Path, options: UserSettings) -> Iterator[_Found]:
     sources = [options.source_model] if options.source_model else []
     if path.is_dir():
         is_corpus = path.resolve() == data_dir("cases").resolve()
-        yield from builtin_cases() if is_corpus else cases_under(path, sources)
+        yield from builtin_cases() if is_corpus else _cases_under(path, sources)
     elif name == CASE_FILE:
-        found = cases_under(path.parent, sources)
+        found = _cases_under(path.parent, sources)
         yield from found[:1] if found and _is_case_of(found[0], path.parent) else found
     elif name == MODEL_FILE or (name == TFLITE_FILE and not _holds_onnx(path.parent)):
         yield whole_folder(path)
     elif suffix == ".toml":
         yield from read_corpus_file(path, builtin=path.resolve().is_relative_to(data_dir("cases").resolve()))
     elif suffix in (*MODEL_SUFFIXES, _ARCHIVE):
-        yield Location(path.stem, path, owns_folder=False)
+        yield CaseLocation(path.stem, path, owns_folder=False)
     else:
         raise UsageError(f"{path}: is not an .onnx or .tflite file, a case folder or a bundle. Give one of those.")
 
@@ -193,7 +213,7 @@ def _holds_onnx(folder: Path) -> bool:
 
 
 def _is_case_of(item: _Found, folder: Path) -> bool:
-    return isinstance(item, Location) and item.owns_folder and item.model.parent == folder
+    return isinstance(item, CaseLocation) and item.owns_folder and item.model.parent == folder
 
 
 def _matching(pattern: Path) -> list[Path]:
@@ -203,3 +223,84 @@ def _matching(pattern: Path) -> list[Path]:
     kinds = (*MODEL_SUFFIXES, pattern.suffix)
     kept = (match for match in matches if match.is_dir() or match.suffix.lower() in kinds)
     return [match for match in kept if not (match.suffix.lower() == ".tflite" and match.with_suffix("") in paired)]
+
+
+def _cases_under(top: Path, source_models: Iterable[Path] = (), *, deep: bool = True) -> list[CaseLocation]:
+    """Every model in and below a folder, but for a case's source model, which is part of it.
+
+    What looks like a case and is not taken for one is named in a note.
+    """
+    sources = set(map(os.path.realpath, source_models))
+    in_a_case: set[Path] = set()
+    found: list[CaseLocation] = []
+    left_out: list[Path] = []
+    # What sdkdiff wrote into a case's folder, such as a reduced copy, is not another model of the user's.
+    for listed in walk(top, lambda folder: deep and not (folder.parent in in_a_case and is_own_output(folder))):
+        sources.update(_source_named_in(listed))
+        models = [path for path in listed.files if _is_model(path, sources)]
+        own = _own_model(listed, models)
+        if own or listed.folder.parent in in_a_case:
+            in_a_case.add(listed.folder)
+        found.extend([whole_folder(own)] if own else [])
+        for path in _bare(models, own):
+            may_be_renamed = listed.folder in in_a_case or path.suffix.lower() == ".tflite"
+            longer = "-".join((os.path.basename(os.path.abspath(top)), *path.relative_to(top).parts))
+            found.append(CaseLocation(path.stem, path, owns_folder=False, longer_name=longer if may_be_renamed else ""))
+        left_out.extend(path for path in listed.files if _might_be_a_case(path, listed.folder in in_a_case))
+    found.sort(key=lambda item: [*map(natural_key, (item.model.parent if item.owns_folder else item.model).parts)])
+    why = "A search of a folder takes only .onnx and .tflite models. Give a bundle or a corpus file by its own name."
+    if found and left_out:
+        found[0] = dataclasses.replace(found[0], notes=tuple(not_used(left_out, why)))
+    return found
+
+
+def _is_model(path: Path, sources: set[str]) -> bool:
+    if path.suffix.lower() not in MODEL_SUFFIXES:
+        return False
+    return folded(path.name) in (MODEL_FILE, TFLITE_FILE) or not sources or os.path.realpath(path) not in sources
+
+
+def _source_named_in(listed: Listed) -> Iterator[str]:
+    for path in (path for path in listed.files if folded(path.name) == CASE_FILE):
+        with contextlib.suppress(UsageError):  # Loading the case will report it.
+            if source := read_case_file(path)[1].source_model:
+                yield os.path.realpath(source)
+
+
+def _own_model(listed: Listed, models: Sequence[Path]) -> Path | None:
+    """The model that the folder's samples and settings belong to."""
+    names = {folded(path.name) for path in (*listed.files, *listed.folders)}
+    rivals = [path for path in models if path.suffix.lower() == ".onnx"] or models
+    if named := [path for path in rivals if folded(path.name) in (MODEL_FILE, TFLITE_FILE)]:
+        return named[0]
+    if len(rivals) == 1 and names.intersection(SIGNS_OF_A_CASE):
+        return rivals[0]
+    # Reported as broken: a case that lost its model, or cannot be looked into, must not vanish.
+    has_inputs = "test_data_set_0" in names and os.path.exists(listed.folder / "test_data_set_0" / "input_0.pb")
+    lost = not models and (CASE_FILE in names or has_inputs or not listed.readable)
+    return listed.folder / MODEL_FILE if lost else None
+
+
+def _bare(models: Sequence[Path], own: Path | None) -> list[Path]:
+    """Those that are cases by themselves: not the folder's own, nor the `.tflite` form of another."""
+    stems = {folded(path.stem) for path in models if path.suffix.lower() == ".onnx"}
+    tflites = [path for path in models if path.suffix.lower() == ".tflite"]
+    taken = {own, *(path for path in tflites if folded(path.stem) in stems)}
+    if own and own.suffix.lower() == ".onnx" and all(folded(path.stem) != folded(own.stem) for path in tflites):
+        taken.update(path for path in tflites if folded(path.name) != SOURCE_TFLITE)
+    return [path for path in models if path not in taken]
+
+
+def _might_be_a_case(path: Path, in_a_case: bool) -> bool:
+    """A case's folder is free to hold the checkpoint that it came from."""
+    name = folded(path.name)
+    if in_a_case and not name.endswith((".zip", ".toml")):
+        return False
+    with contextlib.suppress(UsageError, *ZIP_ERRORS):
+        if name.endswith(".zip") and os.path.isfile(path):
+            with zipfile.ZipFile(path) as archive:
+                return any(member.lower().endswith(MODEL_SUFFIXES) for member in archive.namelist())
+        if name.endswith(".toml") and name != CASE_FILE:
+            return bool(_CASE_TABLE.search(read_limited_text(path)))
+    leads_nowhere = not name.endswith(MODEL_SUFFIXES) and not os.path.exists(path)
+    return not in_a_case and (name.endswith(_OTHER_MODEL_FORMATS) or leads_nowhere)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from sdkdiff._cases.case import Case
-from sdkdiff._cases.input_list import INPUT_LIST
+from sdkdiff._cases.samples import INPUT_LIST
 from sdkdiff._cases.signature import input_ports, kind_of, output_ports
 from sdkdiff._cases.tensor_files import file_stem
 from sdkdiff._cases.text_case import case_to_text

@@ -1,25 +1,29 @@
 """Loading a user's case: a case folder, or a bare model."""
 
 import dataclasses
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sdkdiff._cases import unread
-from sdkdiff._cases.case import Case, Encoding
-from sdkdiff._cases.case_samples import CaseSamples
+from sdkdiff._cases import headerless, images, unread
+from sdkdiff._cases.case import Case, Encoding, Labels
 from sdkdiff._cases.encodings import read_encodings
-from sdkdiff._cases.files import check_within, listing
-from sdkdiff._cases.input_list import INPUT_LIST
-from sdkdiff._cases.leftovers import AIMET_TWIN, leftovers
-from sdkdiff._cases.location import SOURCE_TFLITE, Location
+from sdkdiff._cases.files import check_within, folded, listing, walk
+from sdkdiff._cases.labels.classes import read_classes
+from sdkdiff._cases.labels.reading import LabelReader
+from sdkdiff._cases.location import MODEL_FILE, MODEL_SUFFIXES, SOURCE_TFLITE, TFLITE_FILE, CaseLocation, is_own_output
 from sdkdiff._cases.model_file import read_model
-from sdkdiff._cases.sample_set import in_memory, is_long
-from sdkdiff._cases.samples import DATA_SET
+from sdkdiff._cases.sample_set import SampleSet, in_memory, is_long, origins_of, shapes_of
+from sdkdiff._cases.samples import DATA_SET, INPUT_LIST, LIST_SUFFIXES, SUFFIXES, SampleReader
+from sdkdiff._cases.seeded import made_up_inputs
 from sdkdiff._cases.settings import CASE_FILE, CaseHeading, read_case_file, tolerances_for
 from sdkdiff._cases.shapes import EVERY_INPUT, Shape, applicable, dynamic_inputs, with_shapes
+from sdkdiff._cases.signature import UNNAMED, input_ports, output_ports
 from sdkdiff._cases.tflite_file import count_signatures, outline, read_tflite
+from sdkdiff._cases.unread import OpenedFiles, not_used
 from sdkdiff._core.errors import CaseError, UsageError, suggest
+from sdkdiff._core.outcome import Sample
 from sdkdiff._core.settings import INPUTS, UserSettings
 from sdkdiff._core.textfiles import printable
 from sdkdiff._graph.model import Model
@@ -27,9 +31,15 @@ from sdkdiff._graph.model import Model
 _SAMPLE_FOLDERS = ("inputs", "calibration")
 _MOST_NAMES_SHOWN = 3
 _NOT_OF_SAMPLES = ("shapes", "encodings", "source_model", "task")
+_AIMET_TWIN = "_torch.encodings"
+"""Written beside the file for ONNX, and keyed by PyTorch's names."""
+_DATA = (*SUFFIXES, ".encodings", ".csv", ".wav", ".dat", ".list", ".lst", "_list.txt")
+"""What in a case's folder was most likely meant to be read. In a folder of samples, everything but prose was."""
+_PROSE = ("readme", "licen", "notice")
+_SAMPLE_KEYS = ("inputs", "calibration", "outputs")
 
 
-def load_location(location: Location, options: UserSettings, *, alone: bool = True) -> Case:
+def load_location(location: CaseLocation, options: UserSettings, *, alone: bool = True) -> Case:
     """`alone` is off when `options` serve other models too. Raises CaseError."""
     try:
         return _load(location, options, alone)
@@ -41,7 +51,7 @@ def load_location(location: Location, options: UserSettings, *, alone: bool = Tr
         raise CaseError(f"{error.filename or location.model}: cannot be read ({error.strerror}).") from error
 
 
-def _load(location: Location, options: UserSettings, alone: bool) -> Case:
+def _load(location: CaseLocation, options: UserSettings, alone: bool) -> Case:
     notes: list[str] = []
     with unread.recording() as ledger:
         entries = location.entries()
@@ -56,11 +66,11 @@ def _load(location: Location, options: UserSettings, alone: bool) -> Case:
         notes.extend(unread.not_used([f"--shape {text}" for text in idle], "This model has no such dynamic input."))
         model = _shaped(declared, own, flagged, location.model)
         within = location.model.parent if location.confined and not options.paths() else None
-        samples = CaseSamples(model, settings, notes, location.model, within)
+        samples = _CaseSamples(model, settings, notes, location.model, within)
         data_sets = [path for name, path in entries.items() if DATA_SET.fullmatch(name) and path.is_dir()]
         data_sets = [] if settings.inputs else data_sets
         inputs, expected = samples.inputs_and_outputs(paths, data_sets)
-        encodings = paths.get("encodings") or location.companion(entries, ".encodings", unless=AIMET_TWIN)
+        encodings = paths.get("encodings") or location.companion(entries, ".encodings", unless=_AIMET_TWIN)
         case = Case(
             location.name,
             model,
@@ -83,11 +93,11 @@ def _load(location: Location, options: UserSettings, alone: bool) -> Case:
             dynamic_inputs=dynamic_inputs(declared, model),
             sample_settings={} if data_sets or location.confined else _sample_settings(paths, settings),
         )
-        notes = [*location.notes, *leftovers(location, paths, settings, options, ledger), *notes]
+        notes = [*location.notes, *_leftovers(location, paths, settings, options, ledger), *notes]
     return dataclasses.replace(case, notes=tuple(dict.fromkeys(notes))).with_calibration_chosen()
 
 
-def _models(location: Location, entries: Mapping[str, Path], notes: list[str]) -> tuple[Model, bytes | None]:
+def _models(location: CaseLocation, entries: Mapping[str, Path], notes: list[str]) -> tuple[Model, bytes | None]:
     if not location.is_tflite:
         model = read_model(location.model, notes)
         beside = location.companion(entries, ".tflite", unless=SOURCE_TFLITE)
@@ -107,7 +117,7 @@ def _shaped(model: Model, settings: UserSettings, flagged: Mapping[str, Shape], 
 
 
 def _paths(
-    location: Location, entries: Mapping[str, Path], settings: UserSettings, options: UserSettings
+    location: CaseLocation, entries: Mapping[str, Path], settings: UserSettings, options: UserSettings
 ) -> dict[str, Path]:
     """Where each part of the case is: by the flags, else by `case.toml`, else by its usual name."""
     folder = location.model.parent
@@ -157,3 +167,121 @@ def _encodings(path: Path, model: Model, notes: list[str]) -> dict[str, Encoding
         if count > 1 and count not in shape and (len(shape) < 3 or count % max(shape[1], 1)):
             raise CaseError(f"{path}: has {count} scales for {name}, of shape {shape}. Give one, or one per channel.")
     return {name: encoding for name, encoding in encodings.items() if name in tensors}
+
+
+class _CaseSamples:
+    """A case's inputs paired with its stored outputs. If it has no inputs, they are made up."""
+
+    def __init__(
+        self, model: Model, settings: UserSettings, notes: list[str], subject: Path, within: Path | None
+    ) -> None:
+        self._model, self._settings, self._notes, self._subject = model, settings, notes, subject
+        self.made_up = False
+        self.origins: tuple[Path, ...] = ()
+        self.inputs = SampleReader(input_ports(model), "input", settings, notes, within, model.output_names)
+        ports = output_ports(model)
+        if any(port.shape is None for port in self.inputs.ports):
+            # Exporters leave the sizes of their trace in the outputs of a dynamic model.
+            ports = [dataclasses.replace(port, dims=port.dims and (UNNAMED,) * len(port.dims)) for port in ports]
+        self._outputs = SampleReader(ports, "output", settings, notes, within, model.input_names)
+
+    def inputs_and_outputs(
+        self, paths: Mapping[str, Path], data_sets: Sequence[Path]
+    ) -> tuple[Sequence[Sample], Sequence[Sample]]:
+        inputs = self.inputs.read_data_sets(data_sets)
+        if not inputs and "inputs" in paths:
+            inputs = self.inputs.read(paths["inputs"])
+        self.origins = origins_of(inputs)
+        outputs_at = paths.get("outputs")
+        expected = self._outputs.read(outputs_at) if outputs_at else self._outputs.read_data_sets(data_sets)
+        if not self.inputs.ports:
+            inputs = ({},) * (len(expected) or 1)
+        if expected and len(expected) != len(inputs):
+            where = outputs_at or self._subject.parent
+            raise CaseError(
+                f"{where}: has outputs for {len(expected)} sample(s), and the case has {len(inputs)} input(s)."
+            )
+        stored = shapes_of(expected)
+        if lacking := [name for name in self._model.output_names if any(name not in row for row in stored)]:
+            self._notes.append(f"No answer is stored for {', '.join(lacking)}, so the reference has to give it.")
+        return _plain(inputs) or self._made_up(), _plain(expected)
+
+    def labels(self, paths: Mapping[str, Path], inputs: Sequence[Sample]) -> Labels | None:
+        limit = self._settings.max_score_drop
+        if "labels" not in paths:
+            idle = [str(paths["classes"])] if "classes" in paths else []
+            if limit is not None:
+                idle.append("the limit on the score")
+            self._notes.extend(not_used(idle, "There are no labels."))
+            return None
+        if not self.origins:
+            raise CaseError(f"{paths['labels']}: labels need the samples that they describe. Give --inputs.")
+        classes = read_classes(paths["classes"]) if "classes" in paths else ()
+        first = [shapes[self._model.input_names[0]] for shapes in shapes_of(inputs)]
+        labels = LabelReader(paths["labels"], first, self.origins, self._settings, classes, self._notes).read()
+        return dataclasses.replace(labels, max_drop=limit)
+
+    def _made_up(self) -> tuple[Sample, ...]:
+        self.made_up = True
+        try:
+            return made_up_inputs(self._model, self._notes)
+        except CaseError as error:
+            raise CaseError(f"{self._subject}: {error}") from error
+
+
+def _plain(samples: Sequence[Sample]) -> Sequence[Sample]:
+    return samples if isinstance(samples, SampleSet) else in_memory(samples)
+
+
+def _leftovers(
+    location: CaseLocation,
+    paths: Mapping[str, Path],
+    settings: UserSettings,
+    options: UserSettings,
+    ledger: OpenedFiles,
+) -> list[str]:
+    """Notes on the files and settings that had no effect. `paths` says where the case's parts were taken from."""
+    given = [paths[key] for key in _SAMPLE_KEYS if key in paths and paths[key].is_dir()]
+    among_samples = ledger.unread(path for folder in given for path in _all_but_prose(folder))
+    notes = not_used(among_samples, f"Samples end in {', '.join(SUFFIXES)}, and one folder holds them in one way.")
+    # With --inputs, the folder's own samples were set aside on purpose.
+    unread = [] if options.inputs else [*location.stray_parts(), *ledger.unread(_data_in_folder(location))]
+    named = set(among_samples)
+    why = f"No part of the case is read from there: name it in a {CASE_FILE} beside a {MODEL_FILE}, or with a flag."
+    notes += not_used([path for path in unread if path not in named], why)
+    if "images" in settings.as_keys() and not ledger.any_ending_in(images.SUFFIXES):
+        notes += not_used(["the settings for pictures"], "No sample is a picture, and arrays are fed as they are.")
+    is_raw = ledger.any_ending_in((*headerless.SUFFIXES, *LIST_SUFFIXES))
+    if (settings.raw_layout == "nhwc" or settings.raw_type) and not is_raw:
+        notes += not_used(["the settings for .raw files"], "No sample is one, and arrays are fed as they are.")
+    return notes
+
+
+def _all_but_prose(folder: Path) -> Iterator[Path]:
+    for listed in walk(folder, lambda inner: not is_own_output(inner)):
+        names = ((path, folded(path.name)) for path in listed.files)
+        yield from (path for path, name in names if not (name.startswith(_PROSE) or name.endswith(MODEL_SUFFIXES)))
+
+
+def _data_in_folder(location: CaseLocation) -> Iterator[Path]:
+    """Other models are cases of their own, except in an archive."""
+    if not location.owns_folder:
+        return
+    top = location.model.parent
+    kinds = (*_DATA, *MODEL_SUFFIXES) if location.confined else _DATA
+    for listed in walk(top, lambda inner: not (is_own_output(inner) or _is_another_case(inner, location))):
+        others = {
+            path.stem for path in listed.files if path.suffix.lower() in MODEL_SUFFIXES and path != location.model
+        }
+        for path in listed.files:
+            name = folded(path.name)
+            is_theirs = not location.confined and path.stem in others - {location.model.stem}
+            is_misnamed = listed.folder == top and name.startswith("case") and ".toml" in name
+            is_data = DATA_SET.fullmatch(listed.folder.name) or (name.endswith(kinds) and not is_theirs)
+            if (is_data or is_misnamed) and not name.endswith(_AIMET_TWIN):
+                yield path
+
+
+def _is_another_case(folder: Path, location: CaseLocation) -> bool:
+    names = (MODEL_FILE, TFLITE_FILE, CASE_FILE)
+    return not location.confined and any(os.access(f"{folder}/{name}", os.F_OK) for name in names)

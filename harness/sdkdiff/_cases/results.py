@@ -7,26 +7,33 @@ What says nothing about the board (a sample with no output at all, a file that c
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from sdkdiff._cases import arrays, headerless
+from sdkdiff._cases import arrays, headerless, limits
+from sdkdiff._cases.arrays import read_port
 from sdkdiff._cases.case import Case
-from sdkdiff._cases.containers import read_port
-from sdkdiff._cases.files import no_such_path
-from sdkdiff._cases.result_places import Files, written_by_board
+from sdkdiff._cases.files import listing, no_such_path, read_bytes
+from sdkdiff._cases.samples import DATA_SET
 from sdkdiff._cases.shapes import set_input_shapes
 from sdkdiff._cases.signature import Port, inner_tensor, kind_of, output_ports, port_of
-from sdkdiff._cases.tensor_files import match_names
+from sdkdiff._cases.tensor_files import match_names, tensor_files
 from sdkdiff._cases.unread import not_used
+from sdkdiff._cases.write import EXPORTED
+from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._worker import layout, values
 
 _FLOAT32_BYTES = 4
+_SAMPLE = re.compile(r"(?:test_data_set_|result_)?([0-9]{1,9})(?:\.np[yz])?", re.IGNORECASE)
+_INNER_FOLDERS = ("outputs", "output")
+_AN_INPUT = re.compile(r"input_[0-9]+", re.IGNORECASE)
+_Files = dict[str, Path]
 
 
 def read_results(
@@ -38,7 +45,7 @@ def read_results(
     """
     if not folder.is_dir():
         raise CaseError(no_such_path(folder))
-    places = written_by_board(folder, case)
+    places = _written_by_board(folder, case)
     each = _folders_per_sample(places, case)
     count = len(case.inputs) * each
     for number in (number for number in range(count) if number not in places):
@@ -54,7 +61,7 @@ def read_results(
     return tuple(_read_sample(group, case, number, channels_last) for number, group in enumerate(groups))
 
 
-def _folders_per_sample(places: Mapping[int, Files], case: Case) -> int:
+def _folders_per_sample(places: Mapping[int, _Files], case: Case) -> int:
     """snpe-net-run writes a folder for each element of the first input's batch, with its share of every output."""
     batch = next((size for name in case.model.input_names[:1] for size in case.inputs[0][name].shape), 1)
     if batch < 2 or 0 not in places or len(places) <= len(case.inputs):
@@ -66,7 +73,7 @@ def _folders_per_sample(places: Mapping[int, Files], case: Case) -> int:
     return 1
 
 
-def _read_sample(group: Sequence[Files], case: Case, number: int, channels_last: bool) -> Sample:
+def _read_sample(group: Sequence[_Files], case: Case, number: int, channels_last: bool) -> Sample:
     names = case.model.output_names
     found: dict[str, Path | Array] = {}
     for stem, path in group[0].items():
@@ -157,3 +164,57 @@ def _computed_outputs(case: Case, number: int) -> Sample:
     except Exception:  # Its operators raise whatever numpy does.
         return {}
     return values.to_arrays(dict(zip(case.model.output_names, outputs, strict=True)))
+
+
+def _written_by_board(folder: Path, case: Case) -> dict[int, _Files]:
+    """By the sample's number, its files by stem. An exported case's own inputs and answers are not among them."""
+    found: dict[int, _Files] = {}
+    places: dict[int, Path] = {}
+    for number, place in _places(folder):
+        if files := _files_in(place, case, number):
+            if places.setdefault(number, place) != place:
+                raise CaseError(f"{places[number]} and {place} both hold sample {number}. Remove the stale one.")
+            found[number] = files
+    return found
+
+
+def _places(folder: Path) -> Iterator[tuple[int, Path]]:
+    inner = [path for name, path in listing(folder).items() if name.lower() in _INNER_FOLDERS and path.is_dir()]
+    for parent in (folder, *inner):
+        for name, path in listing(parent).items():
+            if match := _SAMPLE.fullmatch(name):
+                yield int(match[1]), path
+
+
+def _files_in(place: Path, case: Case, number: int) -> _Files:
+    if not place.is_dir():
+        return {place.stem: place}
+    files = tensor_files(place, arrays.SUFFIXES)
+    inputs = {stem for stem in files if _AN_INPUT.fullmatch(stem) and stem not in case.model.output_names}
+    exported = {stem for stem, path in files.items() if _is_exported(path)}
+    outputs = {stem: path for stem, path in files.items() if stem not in inputs | exported}
+    is_a_case = DATA_SET.fullmatch(place.name) and (inputs or not case.model.input_names)
+    if is_a_case and (not exported or (case.folder and place.parent.samefile(case.folder))):
+        outputs = _without_stored_answers(outputs, case, number)
+    # A board's output_0.npy must not be hidden by the case's own output_0.pb.
+    others = tensor_files(place, [suffix for suffix in arrays.SUFFIXES if suffix != ".pb"])
+    return {**{stem: path for stem, path in others.items() if stem not in inputs}, **outputs}
+
+
+def _is_exported(path: Path) -> bool:
+    return path.suffix.lower() == ".pb" and EXPORTED.encode() in read_bytes(path, limits.SAMPLES_BYTES, "one tensor")
+
+
+def _without_stored_answers(outputs: _Files, case: Case, number: int) -> _Files:
+    """A plain copy of a case has no marks. If it holds every stored answer bit for bit, nothing overwrote them."""
+    stored = case.expected[number] if number < len(case.expected) else {}
+    ports = {f"output_{at}": port for at, port in enumerate(output_ports(case.model)) if port.name in stored}
+    for stem, port in ports.items():
+        path = outputs.get(stem)
+        if (
+            path is None
+            or path.suffix.lower() != ".pb"
+            or digest(read_port(path, port)) != digest(values.select(stored, [port.name]))
+        ):
+            return outputs
+    return {stem: path for stem, path in outputs.items() if stem not in ports}

@@ -1,4 +1,4 @@
-"""Sets of samples that are too large to hold. They are read once to check them, and again whenever they are needed."""
+"""Samples and labels that are too large to hold. They are read once to check them, and again whenever needed."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -30,7 +30,7 @@ class Read(dict[str, Array]):
 
 
 @dataclass(frozen=True, slots=True)
-class _Entry:
+class _SampleOnDisk:
     origin: Path
     source: Callable[[], Sequence[Sample]]
     row: int
@@ -43,7 +43,7 @@ class SampleSet(Sequence[Sample]):
 
     def __init__(self, subject: Path) -> None:
         self.subject = subject
-        self.entries: list[_Entry] = []
+        self.entries: list[_SampleOnDisk] = []
         self.size = 0
         self._shapes: dict[object, Shapes] = {}
         self._last: tuple[object, Sequence[Sample]] = (None, ())
@@ -51,7 +51,7 @@ class SampleSet(Sequence[Sample]):
     def add(self, sample: Read) -> None:
         shapes = _shapes(sample)
         shapes = self._shapes.setdefault(tuple(shapes.items()), shapes)
-        self.entries.append(_Entry(sample.origin, sample.source, sample.row, digest(sample), shapes))
+        self.entries.append(_SampleOnDisk(sample.origin, sample.source, sample.row, digest(sample), shapes))
         self.size += _size(sample)
 
     def __len__(self) -> int:
@@ -69,7 +69,7 @@ class SampleSet(Sequence[Sample]):
             return tuple(dict(self._read(entry)) for entry in self.entries[number])
         return self._read(self.entries[number])
 
-    def _read(self, entry: _Entry) -> Sample:
+    def _read(self, entry: _SampleOnDisk) -> Sample:
         source, samples = self._last
         if source is not entry.source:
             try:
@@ -146,3 +146,37 @@ def _size(sample: Sample) -> int:
 
 def _shapes(sample: Sample) -> Shapes:
     return {name: array.shape for name, array in sample.items()}
+
+
+class OnDemand(Sequence[Array | None]):
+    """Labels such as 5,000 masks. Each is read when it is asked for, which raises CaseError if its file has changed."""
+
+    def __init__(self, subject: Path, readers: Iterable[Callable[[], Array] | None]) -> None:
+        self._subject, self._readers = subject, tuple(readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+    def __iter__(self) -> Iterator[Array | None]:
+        return (read() if read else None for read in self._readers)
+
+    @overload
+    def __getitem__(self, number: int) -> Array | None: ...
+    @overload
+    def __getitem__(self, number: slice) -> "OnDemand": ...
+    def __getitem__(self, number: int | slice) -> "Array | OnDemand | None":
+        if isinstance(number, slice):
+            return self.only(range(len(self))[number])
+        return read() if (read := self._readers[number]) else None
+
+    def only(self, numbers: Iterable[int]) -> "OnDemand":
+        return OnDemand(self._subject, (self._readers[number] for number in numbers))
+
+    def in_memory(self) -> tuple[Array | None, ...]:
+        """Raises CaseError if they are too large for that."""
+        held, size = [], 0
+        for own in self:
+            held.append(own)
+            size += 0 if own is None else own.nbytes
+            limits.check_size(self._subject, size, limits.SAMPLES_BYTES, "one set of labels in memory")
+        return tuple(held)

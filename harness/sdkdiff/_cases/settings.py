@@ -26,15 +26,15 @@ _PATH_KEYS = (*(setting.key for setting in _OF_ONE_CASE if isinstance(setting, F
 _QUOTED_PATH = re.compile(rf'^[ \t]*({"|".join(_PATH_KEYS)})[ \t]*=[ \t]*"[^"\n]*"', re.MULTILINE)
 
 
-class _Limits(Schema):
+class _OutputTolerance(Schema):
     atol: float | None = Field(default=None, ge=0)
     rtol: float | None = Field(default=None, ge=0)
 
 
-class ToleranceTable(_Limits):
+class ToleranceTable(_OutputTolerance):
     """`atol` and `rtol`, written output by output."""
 
-    outputs: dict[str, _Limits] = {}
+    outputs: dict[str, _OutputTolerance] = {}
 
     def as_settings(self) -> UserSettings:
         tables = {EVERY: self, **self.outputs}
@@ -114,7 +114,8 @@ def _with_settings(schema: type[Schema], taken: tuple[Setting[Any], ...]) -> typ
     nested: dict[str, type[Schema]] = {
         name: create_model(name, __base__=Schema, **keys) for name, keys in tables.items()
     }
-    for name, model in {**nested, "tolerance": ToleranceTable}.items():
+    nested["tolerance"] = ToleranceTable
+    for name, model in nested.items():
         top[name] = model, Field(default_factory=model)
     return create_model(schema.__name__, __base__=schema, **top)
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from sdkdiff._cases.case import NOT_USED
 
 _MOST_NAMED = 5
-_ledger: contextvars.ContextVar["Ledger | None"] = contextvars.ContextVar("ledger", default=None)
+_ledger: contextvars.ContextVar["OpenedFiles | None"] = contextvars.ContextVar("ledger", default=None)
 
 
-class Ledger:
+class OpenedFiles:
     def __init__(self) -> None:
         self.opened: set[str] = set()
         self.listings: dict[Path, dict[Path, bool]] = {}
@@ -28,9 +28,9 @@ class Ledger:
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[Ledger]:
+def recording() -> Iterator[OpenedFiles]:
     """Keeps count of the files that this thread opens meanwhile."""
-    ledger = Ledger()
+    ledger = OpenedFiles()
     token = _ledger.set(ledger)
     try:
         yield ledger

@@ -6,9 +6,8 @@ from typing import Any
 
 import tomli_w
 
-from sdkdiff._cases.arrays import npz_bytes
+from sdkdiff._cases.arrays import npz_bytes, port_bytes
 from sdkdiff._cases.case import Case
-from sdkdiff._cases.containers import port_bytes
 from sdkdiff._cases.encodings import encodings_text
 from sdkdiff._cases.labels.stored import LABELS_FILE, labels_bytes
 from sdkdiff._cases.location import MODEL_FILE, SOURCE_TFLITE

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from sdkdiff._core.cache import Cache
-from sdkdiff._core.outcome import Outcome
-from sdkdiff._core.outcome_codec import outcome_from_data, outcome_to_data
+from sdkdiff._core.outcome import Outcome, outcome_from_data, outcome_to_data
 
 
 @dataclass(frozen=True)

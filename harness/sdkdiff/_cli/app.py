@@ -1,19 +1,23 @@
 """The entry point: which commands there are, and what each way of ending prints and returns."""
 
+import contextlib
 import gc
 import importlib
+import io
 import logging
 import os
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
 from sdkdiff._cli import watchdog
-from sdkdiff._cli.streams import forgiving
 from sdkdiff._core.errors import OUR_BUG, UsageError
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 EXIT_USAGE = 2
 EXIT_INTERRUPTED = 130
@@ -57,7 +61,7 @@ def _root(
 def main() -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Our threads are per case; BLAS's would only spin.
-    sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
+    sys.stdout, sys.stderr = _forgiving(sys.stdout), _forgiving(sys.stderr)
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     logging.basicConfig(format="sdkdiff: %(message)s")
     code = _exit_code()
@@ -80,3 +84,27 @@ def _exit_code() -> int:
         traceback.print_exc()
         print(f"sdkdiff: {OUR_BUG}.", file=sys.stderr)
     return EXIT_USAGE
+
+
+class _ForgivingFile(io.FileIO):
+    """A closed pipe or a full disk loses what is printed, and nothing else: the verdict is in the files."""
+
+    _lost = False
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        try:
+            if not self._lost:
+                return super().write(data)
+        except OSError as error:
+            self._lost = True
+            if not isinstance(error, BrokenPipeError):
+                with contextlib.suppress(OSError):
+                    os.write(2, f"sdkdiff: cannot print: {error.strerror}. Files are still written.\n".encode())
+        return memoryview(data).nbytes
+
+
+def _forgiving(stream: TextIO | None) -> TextIO:
+    """Python gives None for a stream that was closed before it started."""
+    file = _ForgivingFile(stream.fileno(), "w", closefd=False) if stream else _ForgivingFile(os.devnull, "w")
+    encoding = stream.encoding if stream else None
+    return io.TextIOWrapper(io.BufferedWriter(file), encoding, "backslashreplace", line_buffering=True)

@@ -14,7 +14,7 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.settings import COSTS, INPUTS, REPORT, RULES, RUN, WORK, UserSettings
 
 if TYPE_CHECKING:
-    from sdkdiff._runs.execute import Request
+    from sdkdiff._runs.execute import RunRequest
     from sdkdiff._runs.plan import Plan
     from sdkdiff._runs.run import Run
 
@@ -39,14 +39,14 @@ class RunFlags:
 
 
 def run_and_exit(command: str, plan: "Plan", asked: UserSettings, flags: RunFlags) -> NoReturn:
-    from sdkdiff._runs.execute import Request
+    from sdkdiff._runs.execute import RunRequest
     from sdkdiff._runs.folder import started_at
 
-    request = Request(plan, asked, run_id=flags.run_id, replaces=started_at(flags.out))
+    request = RunRequest(plan, asked, run_id=flags.run_id, replaces=started_at(flags.out))
     report_and_exit(command, flags.out, lambda folder: carry_out(request, folder, flags.scheduler))
 
 
-def carry_out(request: "Request", folder: Path, scheduler: str | None = None) -> "Run":
+def carry_out(request: "RunRequest", folder: Path, scheduler: str | None = None) -> "Run":
     from sdkdiff._runs.execute import execute
     from sdkdiff._runs.executors import executor_for
     from sdkdiff._toolchains.pool import PoolClosed

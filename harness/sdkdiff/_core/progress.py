@@ -23,7 +23,7 @@ Update = Callable[[float, str], None]
 
 
 @dataclass(eq=False)
-class _Task:
+class _ProgressLine:
     title: str
     total: float | None
     is_stage: bool
@@ -48,7 +48,7 @@ class _Task:
         return f"{'  ' if self.is_stage else ''}{text} ({', '.join(times)})"
 
 
-_tasks: dict[_Task, None] = {}
+_tasks: dict[_ProgressLine, None] = {}
 _lock = threading.Lock()
 _display = contextlib.ExitStack()
 _may_stop: contextvars.ContextVar[Callable[[], None]] = contextvars.ContextVar("may_stop", default=lambda: None)
@@ -64,7 +64,7 @@ def duration(seconds: float) -> str:
 @contextlib.contextmanager
 def activity(title: str, total: float | None = None) -> Iterator[Update]:
     """Show `title` while the block runs. May nest, and be used from threads."""
-    task, live = _Task(title, total, is_stage=False), sys.stderr.isatty()
+    task, live = _ProgressLine(title, total, is_stage=False), sys.stderr.isatty()
     with _lock:
         if not _has_activity():
             _display.enter_context(_in_a_terminal() if live else _in_a_log())
@@ -82,7 +82,7 @@ def activity(title: str, total: float | None = None) -> Iterator[Update]:
 
 @contextlib.contextmanager
 def stage(title: str, total: float | None = None) -> Iterator[Update]:
-    task = _Task(title, total, is_stage=True)
+    task = _ProgressLine(title, total, is_stage=True)
     _tasks[task] = None
     try:
         yield task.update

@@ -84,7 +84,7 @@ class _Shapes(ByName[tuple[int, ...]]):
         return super().split(text if "=" in text else "=".join(text.rsplit(":", 1)))  # Other tools write INPUT:SHAPE.
 
 
-class _CostLimits(ByName[str]):
+class _ByCost(ByName[str]):
     def split(self, text: str) -> list[tuple[str, str]]:
         return [pair for item in text.split(",") if item.strip() for pair in ByName.split(self, item)]
 
@@ -175,7 +175,7 @@ class UserSettings:
     repeat = Parsed(WORK, "N", "Run every case this many times, to find flaky toolchains.", _count)
 
     measure = Switch(COSTS, "Also compare latency, peak memory, compile time and artefact size.")
-    cost_limits = _CostLimits(
+    cost_limits = _ByCost(
         COSTS, "COST=LIMIT", "How much dearer B may be: latency=10%, compile-time=3x, size=off.", str, flag="cost-limit"
     )
 

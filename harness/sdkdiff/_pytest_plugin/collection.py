@@ -17,8 +17,7 @@ from sdkdiff._check.checker import Checker
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.settings import REPORT, SETTINGS, UserSettings
 from sdkdiff._pytest_plugin import PREFIX
-from sdkdiff._runs.as_tests import Result, result_of
-from sdkdiff._runs.decision import decide
+from sdkdiff._runs.decision import ResultAsTest, decide, result_of
 from sdkdiff._runs.known import KnownIssues
 from sdkdiff._runs.measuring import CostWork
 from sdkdiff._runs.plan import Group, Plan
@@ -109,11 +108,11 @@ class CaseItem(pytest.Item):
             record = CostWork(plan, self.work.ref, record, limits, len(self.session.items))(self._collection.checker)
         *_, step = steps_of(record, plan.sides)
         result, message = result_of(step, decide(step))
-        if result in (Result.FAILED, Result.ERROR):
+        if result in (ResultAsTest.FAILED, ResultAsTest.ERROR):
             pytest.fail(f"{' -> '.join(side.label for side in plan.sides)}: {message}", pytrace=False)
-        if result is Result.EXPECTED_FAILURE:
+        if result is ResultAsTest.EXPECTED_FAILURE:
             pytest.xfail(message)
-        if result is Result.SKIPPED:
+        if result is ResultAsTest.SKIPPED:
             pytest.skip(message)
 
     def reportinfo(self) -> tuple[Path, int, str]:

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sdkdiff._check.root_cause import Kind
+from sdkdiff._core.arguments import flag_words
 from sdkdiff._core.status import Worse
-from sdkdiff._report.costs import measuring_flags
-from sdkdiff._report.formats import command_line, counted, first_and_more
-from sdkdiff._report.ratings import Rated
-from sdkdiff._report.sides import Sides
-from sdkdiff._runs.case_flags import flags_for
-from sdkdiff._runs.causes import Basis, Cause
+from sdkdiff._report.answer import Rated
+from sdkdiff._report.formats import Sides, command_line, counted, first_and_more
+from sdkdiff._runs.causes import Basis, CauseGroup
+from sdkdiff._runs.records import CaseRecord, Header
 from sdkdiff._runs.run import Run
-from sdkdiff._runs.steps import Step, failure_kind
+from sdkdiff._runs.steps import RunStep, failure_kind
 
 ALREADY_WRONG = "Already wrong, by cause"
 _REPAIRABLE = (Worse.VALUES, Worse.OFFLOAD)
@@ -24,10 +23,10 @@ class CauseText:
     lines: list[str]
     command: str
     known: bool
-    example: Step
+    example: RunStep
 
 
-def cause_text(run: Run, cause: Cause) -> CauseText:
+def cause_text(run: Run, cause: CauseGroup) -> CauseText:
     first, known = cause.steps[0], cause.basis is Basis.KNOWN_ISSUE
     about = ", ".join(filter(None, (counted(len(cause.cases), "model"), Sides(run.header).pair(first))))
     heading = f"{'Known' if known else 'New'}, in {about}: {cause.title}"
@@ -55,7 +54,7 @@ def wrong_text(run: Run, models: Sequence[Rated]) -> CauseText:
     return CauseText(heading, lines, next_commands(run, first)[0], bool(decision.listing), first)
 
 
-def ways_round(step: Step) -> list[tuple[str, str]]:
+def ways_round(step: RunStep) -> list[tuple[str, str]]:
     explained, listing = step.explained, step.run.listing
     found = {
         "Workaround": (explained and explained.workaround) or (listing and listing.workaround),
@@ -65,11 +64,11 @@ def ways_round(step: Step) -> list[tuple[str, str]]:
     return [(label, text) for label, text in found.items() if text]
 
 
-def next_commands(run: Run, step: Step) -> list[str]:
+def next_commands(run: Run, step: RunStep) -> list[str]:
     """The most useful first."""
     names = [run.side(side).name for side in step.sides]
     variant = ["--variant", step.run.variant] if step.run.variant else []
-    words = [*names, step.case.argument, *variant, *flags_for(run.header, step.case), *measuring_flags(run, step)]
+    words = [*names, step.case.argument, *variant, *_flags_for(run.header, step.case), *_measuring_flags(run, step)]
     bundle = command_line("bundle", *words, "--out", "reproducer.zip")
     can_repair = not step.costs.worse and any(fault.kind in _REPAIRABLE for fault in step.run.faults)
     repair = [command_line("repair", *words, "--out", "repaired")] if can_repair else []
@@ -78,3 +77,20 @@ def next_commands(run: Run, step: Step) -> list[str]:
     if step.explained is None:
         return [command_line("explain", *words), *repair, bundle]
     return [*repair, bundle] if step.explained.repair or not step.explained.workaround else [bundle, *repair]
+
+
+def _flags_for(header: Header, case: CaseRecord) -> tuple[str, ...]:
+    """With which a command about one case sees it as the run did. It would refuse those that were for other cases."""
+    rules = header.repeat_flags[len(flag_words(header.input_flags)) :]
+    inputs = dict(header.input_flags) if case.takes_flags else {}
+    if isinstance(shapes := inputs.get("shape"), list):
+        inputs["shape"] = [text for text in shapes if text not in case.idle_shapes]
+    return (*flag_words(inputs), *rules)
+
+
+def _measuring_flags(run: Run, step: RunStep) -> list[str]:
+    """What another command needs to see the same cost regression."""
+    if not step.costs.worse:
+        return []
+    limits = [f"{cost}={f'{ratio:g}x' if ratio else 'off'}" for cost, ratio in (run.header.cost_limits or {}).items()]
+    return ["--measure", *(word for limit in limits for word in ("--cost-limit", limit))]

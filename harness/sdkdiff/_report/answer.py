@@ -1,26 +1,82 @@
-"""The answer to "can I ship?" in words: the first line, the count of models behind it, and what was not checked."""
+"""The answer to "can I ship?" in words: one for each model, the first line, the counts, and what was not checked."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from sdkdiff._cases.case import MADE_UP_INPUTS
+from sdkdiff._check.costs.records import Cost
 from sdkdiff._core.status import Status
-from sdkdiff._report.costs import costs_not_measured
-from sdkdiff._report.formats import counted, first_and_more
-from sdkdiff._report.ratings import Rated
-from sdkdiff._report.sides import Sides
+from sdkdiff._report.formats import Sides, counted, first_and_more
+from sdkdiff._runs.causes import urgency
 from sdkdiff._runs.decision import Decision, Rating
-from sdkdiff._runs.listing import Gap
-from sdkdiff._runs.run import Answer, Run
-from sdkdiff._runs.steps import Step
+from sdkdiff._runs.records import EvidenceGap
+from sdkdiff._runs.run import Run, ShipAnswer
+from sdkdiff._runs.steps import RunStep
 
-_GAPS = {
-    Gap.RESULT: "could not be judged",
-    Gap.OFFLOAD: "ran next to nothing on the accelerator",
-    Gap.PLACEMENT: "had their placement on one side only",
-    Gap.LABELS: "had labels that could not have failed",
-    Gap.COST: "had a cost that could not be settled",
+_WORDS = {
+    Rating.WORSE: ("worse", "fails"),
+    Rating.UNTOLD: ("not compared", "not checked"),
+    Rating.WRONG: ("already wrong", "lost"),
+    Rating.KNOWN_WORSE: ("worse (known)", "fails (known)"),
+    Rating.KNOWN_UNTOLD: ("not compared (known)", "not checked (known)"),
+    Rating.KNOWN_WRONG: ("already wrong (known)", "lost (known)"),
+    Rating.FIXED: ("fixed", ""),
+    Rating.CHANGED: ("changed", ""),
+    Rating.IDENTICAL: ("identical", "passes"),
+    Rating.APART: ("beyond both", "beyond it"),
 }
+"""In a pair, and for a toolchain that stands alone."""
+_GAPS = {
+    EvidenceGap.RESULT: "could not be judged",
+    EvidenceGap.OFFLOAD: "ran next to nothing on the accelerator",
+    EvidenceGap.PLACEMENT: "had their placement on one side only",
+    EvidenceGap.LABELS: "had labels that could not have failed",
+    EvidenceGap.COST: "had a cost that could not be settled",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Rated:
+    """Some steps of one case, rated as the least reassuring of them."""
+
+    lead: RunStep
+    decision: Decision
+    """The lead's."""
+    decided: tuple[tuple[RunStep, Decision], ...]
+
+    @property
+    def rating(self) -> Rating:
+        return self.decision.rating
+
+    @property
+    def word(self) -> str:
+        return rating_word(self.rating, self.lead)
+
+
+def rating_word(rating: Rating, step: RunStep) -> str:
+    return _WORDS[rating][step.before is None]
+
+
+def rated_models(run: Run) -> list[Rated]:
+    """The least reassuring first, and among equals the one whose outputs moved furthest."""
+    return sorted(_rated_by(run, lambda step: step.case.position), key=lambda each: _order(each.lead, each.decision))
+
+
+def rated_pairs(run: Run) -> list[Rated]:
+    """One for each model and pair of toolchains, or toolchain that stands alone."""
+    return _rated_by(run, lambda step: (step.case.position, step.run.side))
+
+
+def _rated_by(run: Run, key: Callable[[RunStep], Hashable]) -> list[Rated]:
+    groups: dict[Hashable, list[tuple[RunStep, Decision]]] = defaultdict(list)
+    for step, decision in run.decided:
+        groups[key(step)].append((step, decision))
+    return [Rated(*min(group, key=lambda item: _order(*item)), tuple(group)) for group in groups.values()]
+
+
+def _order(step: RunStep, decision: Decision) -> tuple[object, ...]:
+    return decision.rating, urgency(step) if step.trouble else (), 0 if step.trouble else -(step.difference.size or 0)
 
 
 def conclusion(run: Run, models: Sequence[Rated]) -> str:
@@ -45,32 +101,32 @@ def conclusion(run: Run, models: Sequence[Rated]) -> str:
         so_far = f"{done:,} of {everything} compared, {counts[Rating.WORSE]:,} newly worse"
         return f"{answer.words}. Stopped early, as {header.stopped}: {so_far}."
     match answer:
-        case Answer.AWAITS_MERGE if header.only is not None:
+        case ShipAnswer.AWAITS_MERGE if header.only is not None:
             ran = f"{counted(len(models), 'model')} on {header.sides[header.only].label}"
             return f"Ran {ran}; `sdkdiff merge` compares it with the others."
-        case Answer.AWAITS_MERGE:
+        case ShipAnswer.AWAITS_MERGE:
             shard = f"shard {header.shard[0]}/{header.shard[1]}"
             return f"Nothing new in {shard}, which has {counted(len(models), 'model')}; `sdkdiff merge` decides."
-        case Answer.DO_NOT_SHIP:
+        case ShipAnswer.DO_NOT_SHIP:
             known = counts[Rating.KNOWN_WORSE]
             why = share(Rating.WORSE, *worse) + (f", besides {known:,} with a known issue" if known else "")
-        case Answer.CANNOT_TELL if counts[Rating.UNTOLD]:
+        case ShipAnswer.CANNOT_TELL if counts[Rating.UNTOLD]:
             why = share(Rating.UNTOLD, *untold)
-        case Answer.CANNOT_TELL:
+        case ShipAnswer.CANNOT_TELL:
             gave_any = any(step.gave_outputs for step, _ in run.decided)
             why = "no model ran on the accelerator" if gave_any else "no model gave outputs"
             why += " on both sides" if True in paired and not gave_any else ""
             why += " in one of the matrices" if len(header.variants) > 1 else ""
-        case Answer.ALREADY_WRONG:
+        case ShipAnswer.ALREADY_WRONG:
             why = ("B is no worse, but " if True in paired else "") + share(Rating.WRONG, *wrong)
-        case Answer.KNOWN_ISSUES:
+        case ShipAnswer.KNOWN_ISSUES:
             issues = {each.listing.reason for _, each in run.decided if each.rating.is_known and each.listing}
             kinds = {Rating.KNOWN_WORSE: worse, Rating.KNOWN_UNTOLD: untold, Rating.KNOWN_WRONG: wrong}
             shares = (share(rating, *verbs) for rating, verbs in kinds.items() if counts[rating])
             return f"{answer.words} {counted(len(issues), 'known issue')}: {', and '.join(shares)}."
-        case Answer.OK if not total:
+        case ShipAnswer.OK if not total:
             why = "none is worse, though every case is a built-in one that is beyond both sides"
-        case Answer.OK:
+        case ShipAnswer.OK:
             why = f"{everything} {compared}, and {'none is worse' if True in paired else 'none fails'}"
     return f"{answer.words}: {why}."
 
@@ -117,17 +173,17 @@ def counted_apart(models: Sequence[Rated], sides: Sides) -> list[str]:
     return [f"The corpus is wider than {whom}, so {counted(len(apart), 'case')} did not count: {ways}."]
 
 
-def _why_apart(step: Step, decision: Decision) -> str:
+def _why_apart(step: RunStep, decision: Decision) -> str:
     if step.run.status is Status.UNSUPPORTED:
         return "refused"
     if decision.gap:
-        return "left to the host" if decision.gap is Gap.OFFLOAD else "with no verdict"
+        return "left to the host" if decision.gap is EvidenceGap.OFFLOAD else "with no verdict"
     return "beyond the precision" if step.run.status.passing else "failing alike"
 
 
 def precisions(run: Run, sides: Sides) -> list[str]:
     """What each side really computed in, wherever the two differ, or one did not do as it was asked."""
-    differing: dict[str, list[Step]] = defaultdict(list)
+    differing: dict[str, list[RunStep]] = defaultdict(list)
     for step, _ in run.decided:
         used = [side for side in step.sides if side.gave_outputs]
         if len({side.precision for side in used}) > 1 or any(side.setup.unasked_precision for side in used):
@@ -149,11 +205,11 @@ def not_checked(run: Run, pairs: Sequence[Rated], sides: Sides) -> list[str]:
 
 
 def _gaps(pairs: Sequence[Rated]) -> Iterator[str]:
-    untold: dict[Gap, list[Rated]] = defaultdict(list)
+    untold: dict[EvidenceGap, list[Rated]] = defaultdict(list)
     for each in sorted(pairs, key=lambda each: each.rating):
         if each.decision.gap and each.rating is not Rating.APART:
             untold[each.decision.gap].append(each)
-    for gap in filter(untold.__contains__, Gap):
+    for gap in filter(untold.__contains__, EvidenceGap):
         names, first = _names(each.lead for each in untold[gap]), untold[gap][0]
         example = f"{names[0]}: {first.decision.reason}"
         yield example if len(names) == 1 else f"{counted(len(names), 'model')} {_GAPS[gap]}. {example}"
@@ -180,7 +236,7 @@ def _not_asked_for(run: Run) -> Iterator[str]:
     ran = (case for case in run.cases if case.digest and any(each.status is not Status.BROKEN for each in case.runs))
     unscored = sum(not case.metric for case in ran)
     some = f" of {counted(unscored, 'model')}" if unscored < len(run.cases) else ""
-    wanting = [*costs_not_measured(run), *([f"accuracy{some} (add --labels)"] if unscored else [])]
+    wanting = [*_costs_not_measured(run), *([f"accuracy{some} (add --labels)"] if unscored else [])]
     if wanting:
         text = "; ".join(wanting)
         yield f"{text[0].upper()}{text[1:]}."
@@ -188,9 +244,17 @@ def _not_asked_for(run: Run) -> Iterator[str]:
         yield "Whether outputs are identical: a run folder of format 1 does not say, so they count as changed."
 
 
-def _names(steps: Iterable[Step]) -> list[str]:
+def _names(steps: Iterable[RunStep]) -> list[str]:
     return list(dict.fromkeys(step.case.name for step in steps))
 
 
 def _listed(marks: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(marks[:-1]), marks[-1])))
+
+
+def _costs_not_measured(run: Run) -> list[str]:
+    if run.header.cost_limits is None:
+        return ["latency, memory, compile time and size (add --measure)"]
+    measured = {figure.cost for step in run.steps for figure in step.costs.figures}
+    missing = [cost.replace("-", " ") for cost in Cost if cost not in measured]
+    return [f"{', '.join(missing)} (no figure from both sides)"] if missing else []

@@ -9,16 +9,13 @@ from sdkdiff._cases.case import MADE_UP_INPUTS, NOT_USED
 from sdkdiff._core.status import Change
 from sdkdiff._report import answer
 from sdkdiff._report.advice import CauseText, cause_text, wrong_text
-from sdkdiff._report.costs import costs_by_case
-from sdkdiff._report.formats import TextTable, counted, first_and_more, number
-from sdkdiff._report.model_table import margin_table, model_table
-from sdkdiff._report.ratings import Rated, rated_models, rated_pairs
-from sdkdiff._report.scores import scores_by_case
-from sdkdiff._report.sides import Sides
-from sdkdiff._runs.causes import Cause, causes, urgency
+from sdkdiff._report.answer import Rated, rated_models, rated_pairs
+from sdkdiff._report.formats import Sides, TextTable, counted, first_and_more, number
+from sdkdiff._report.model_table import costs_by_case, margin_table, model_table, scores_by_case
+from sdkdiff._runs.causes import CauseGroup, causes, urgency
 from sdkdiff._runs.decision import Rating
-from sdkdiff._runs.run import Answer, Run
-from sdkdiff._runs.steps import Step
+from sdkdiff._runs.run import Run, ShipAnswer
+from sdkdiff._runs.steps import RunStep
 from sdkdiff._runs.tables import Tables
 
 
@@ -43,7 +40,7 @@ class Content:
         return rated_pairs(self.run) if self.sides.is_matrix else self.models
 
     @cached_property
-    def causes(self) -> list[Cause]:
+    def causes(self) -> list[CauseGroup]:
         return causes(self.run)
 
     @cached_property
@@ -52,7 +49,7 @@ class Content:
 
     @property
     def light(self) -> str:
-        return {Answer.DO_NOT_SHIP: "red", Answer.OK: "green"}.get(self.run.answer, "yellow")
+        return {ShipAnswer.DO_NOT_SHIP: "red", ShipAnswer.OK: "green"}.get(self.run.answer, "yellow")
 
     @property
     def tallies(self) -> list[str]:
@@ -102,7 +99,7 @@ class Content:
     @cached_property
     def notes(self) -> list[str]:
         """Each note once, with where it applies: what the user gave in vain first, then the commonest."""
-        noted: dict[str, list[Step]] = {}
+        noted: dict[str, list[RunStep]] = {}
         for step in self.run.steps:
             for note in step.notes:
                 noted.setdefault(note, []).append(step)
@@ -132,7 +129,7 @@ class Content:
         return [f"{self._whom([step])} is listed as known but no longer fails." for step in self.run.no_longer_failing]
 
     @cached_property
-    def focus(self) -> Step | None:
+    def focus(self) -> RunStep | None:
         """The trouble to show first: if there is one, a new one with numbers to show."""
         return min(self.run.troubles, key=lambda step: (*urgency(step), not step.run.verdict.metrics), default=None)
 
@@ -185,7 +182,7 @@ class Content:
     def scores(self) -> TextTable:
         return scores_by_case(self.run).without_empty_columns()
 
-    def _whom(self, steps: Sequence[Step], *, sides: bool = True) -> str:
+    def _whom(self, steps: Sequence[RunStep], *, sides: bool = True) -> str:
         who = first_and_more(list(dict.fromkeys(step.case.name for step in steps)))
         marks = list(dict.fromkeys(self.sides.mark(step.run) for step in steps))
         return f"{who} on {', '.join(marks)}" if sides and len(marks) < len(self.run.header.sides) else who

@@ -1,17 +1,23 @@
-"""Trends over runs, in the terminal."""
+"""Trends over runs, in the terminal and as a page of plots."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import pandas as pd
 
+from sdkdiff._check.costs.records import Cost
 from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._core.status import Status
-from sdkdiff._report.cost_history import CostSeries
+from sdkdiff._report import pictures
 from sdkdiff._report.formats import TextTable, counted, number
+from sdkdiff._report.html_page import page_template
 from sdkdiff._report.terminal import console, print_lines, print_table
+from sdkdiff._runs.history import KEYS
+from sdkdiff._runs.tables import RATIO_COLUMNS
 
+_MOST_PLOTTED = 60
 _TITLES = {
     "new": "New since the run before",
     "fixed": "Fixed since the run before",
@@ -22,6 +28,42 @@ _TITLES = {
 _QUIET_TITLES = {"still failing": "Still failing", "steady": "Steady"}
 _BARS = "▁▂▃▄▅▆▇█"
 _ROWS_SHOWN = 15
+
+
+@dataclass(frozen=True)
+class CostSeries:
+    """How a cost's ratio went over past runs. Only ratios are shown, since times differ from machine to machine."""
+
+    case: str
+    variant: str
+    toolchain: str
+    cost: Cost
+    points: tuple[tuple[str, float, bool], ...]
+    """For each run: its name, the ratio or NaN, and whether that was a regression."""
+
+    @property
+    def ratios(self) -> list[float]:
+        return [ratio for _, ratio, _ in self.points if math.isfinite(ratio)]
+
+
+def cost_series(history: pd.DataFrame, pattern: str | None) -> list[CostSeries]:
+    """Those that were worse in the latest run first, and then by their latest ratio."""
+    series = []
+    ever_measured = history[[*RATIO_COLUMNS.values()]].notna().any(axis=1).groupby([history[key] for key in KEYS])
+    for key, rows in history[ever_measured.transform("any")].groupby(KEYS, sort=False):
+        case, variant, toolchain = map(str, key)
+        for cost, column in RATIO_COLUMNS.items():
+            if rows[column].notna().any() and (not pattern or case == pattern or fnmatchcase(case, pattern)):
+                worse = [cost in kinds.split("+") for kinds in rows["worse"]]
+                points = tuple(zip(rows["run"], rows[column], worse, strict=True))
+                series.append(CostSeries(case, variant, toolchain, cost, points))
+    return sorted(series, key=lambda each: (not each.points[-1][2], each.cost is Cost.COMPILE_TIME, -each.ratios[-1]))
+
+
+def history_page(series: Sequence[CostSeries]) -> str:
+    return page_template("history.html").render(
+        series=series[:_MOST_PLOTTED], left_out=len(series[_MOST_PLOTTED:]), plot=pictures.ratio_plot
+    )
 
 
 def print_history(history: pd.DataFrame, trends: pd.DataFrame, case: str | None) -> None:

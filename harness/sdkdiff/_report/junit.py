@@ -6,16 +6,20 @@ from xml.etree import ElementTree
 
 from sdkdiff._check.costs.records import Cost, Source, Unit
 from sdkdiff._report.formats import printable
-from sdkdiff._runs.as_tests import Result, result_of
-from sdkdiff._runs.decision import Decision
-from sdkdiff._runs.run import Answer, Run
-from sdkdiff._runs.steps import Step
+from sdkdiff._runs.decision import Decision, ResultAsTest, result_of
+from sdkdiff._runs.run import Run, ShipAnswer
+from sdkdiff._runs.steps import RunStep
 
-_TAGS = {Result.FAILED: "failure", Result.ERROR: "error", Result.EXPECTED_FAILURE: "skipped", Result.SKIPPED: "skipped"}
+_TAGS = {
+    ResultAsTest.FAILED: "failure",
+    ResultAsTest.ERROR: "error",
+    ResultAsTest.EXPECTED_FAILURE: "skipped",
+    ResultAsTest.SKIPPED: "skipped",
+}
 
 
 def junit_xml(run: Run) -> bytes:
-    suites: dict[str, list[tuple[Step, Decision]]] = defaultdict(list)
+    suites: dict[str, list[tuple[RunStep, Decision]]] = defaultdict(list)
     for step, decision in run.decided:
         suites[" to ".join(run.side(side).label for side in filter(None, (step.before, step.run)))].append(
             (step, decision)
@@ -28,7 +32,7 @@ def junit_xml(run: Run) -> bytes:
         counts = Counter(_add_test(suite, *item) for item in decided)
         suite.attrib.update(_totals(counts), skipped=str(counts["skipped"]))
         total += counts
-    if run.answer is Answer.CANNOT_TELL and not total["error"]:
+    if run.answer is ShipAnswer.CANNOT_TELL and not total["error"]:
         suite = ElementTree.SubElement(root, "testsuite", _totals(Counter(["error"])), name="sdkdiff", time="0")
         test = ElementTree.SubElement(suite, "testcase", classname="sdkdiff", name="something was compared", time="0")
         ElementTree.SubElement(test, "error", message=run.header.stopped or "no case could be compared")
@@ -38,7 +42,7 @@ def junit_xml(run: Run) -> bytes:
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True))
 
 
-def _add_test(suite: ElementTree.Element, step: Step, decision: Decision) -> str:
+def _add_test(suite: ElementTree.Element, step: RunStep, decision: Decision) -> str:
     name = f"{step.case.name}[{step.run.variant}]" if step.run.variant else step.case.name
     test = ElementTree.SubElement(
         suite, "testcase", classname=suite.attrib["name"], name=printable(name), time=_time([step])
@@ -49,7 +53,7 @@ def _add_test(suite: ElementTree.Element, step: Step, decision: Decision) -> str
     return tag
 
 
-def _time(steps: Sequence[Step]) -> str:
+def _time(steps: Sequence[RunStep]) -> str:
     """B's latency, which CI servers plot over builds. They cannot label an estimate, so it is left out."""
     figures = filter(None, (step.costs.figure(Cost.LATENCY) for step in steps))
     seconds = sum(

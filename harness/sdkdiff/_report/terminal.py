@@ -12,9 +12,9 @@ from rich.console import Console
 from sdkdiff._report.advice import ALREADY_WRONG, CauseText
 from sdkdiff._report.content import Content
 from sdkdiff._report.formats import TextTable, command_line, counted, printable
-from sdkdiff._report.scores import scores_matter
+from sdkdiff._report.model_table import scores_matter
 from sdkdiff._runs.causes import Basis
-from sdkdiff._runs.run import Answer
+from sdkdiff._runs.run import ShipAnswer
 
 _Line = tuple[str, str]
 """Text, and its style."""
@@ -92,7 +92,7 @@ def _causes(content: Content, width: int) -> Iterator[_Line]:
 def _already_wrong(content: Content, width: int, folder: Path) -> Iterator[_Line]:
     causes = content.already_wrong
     yield from _cause_lines(ALREADY_WRONG, causes[:_CAUSES_SHOWN], len(causes), width)
-    if content.run.answer is Answer.ALREADY_WRONG:
+    if content.run.answer is ShipAnswer.ALREADY_WRONG:
         yield f"{_GAP}To upgrade all the same, list it as a known issue:", ""
         yield from ((line, "cyan") for line in _continued(command_line("accept", str(folder)), width, _GAP * 2))
 

@@ -16,9 +16,9 @@ from sdkdiff._core.status import Worse
 from sdkdiff._core.textfiles import read_text
 from sdkdiff._runs.decision import gaps
 from sdkdiff._runs.known import KNOWN_FORMAT, Issue, KnownIssues, read_known_file
-from sdkdiff._runs.listing import wrong_outputs
+from sdkdiff._runs.records import wrong_outputs
 from sdkdiff._runs.run import Run
-from sdkdiff._runs.steps import Step
+from sdkdiff._runs.steps import RunStep
 from sdkdiff._verdict.health import lost_in_words
 
 _LEAST_SIZE = 1e-5
@@ -44,7 +44,7 @@ def accept(run: Run, path: Path, reason: str, link: str) -> int:
     return added
 
 
-def _entries(run: Run, step: Step) -> Iterator[tuple[dict[str, Any], str]]:
+def _entries(run: Run, step: RunStep) -> Iterator[tuple[dict[str, Any], str]]:
     """Each with what the run reported."""
     record, variant = step.run, {"variant": step.run.variant}
     if (step.trouble or step.is_already_wrong) and not record.known:
@@ -59,7 +59,7 @@ def _entries(run: Run, step: Step) -> Iterator[tuple[dict[str, Any], str]]:
             yield variant | {"unchecked": str(gap)}, reason
 
 
-def _of_fault(step: Step, fault: Loss) -> dict[str, Any]:
+def _of_fault(step: RunStep, fault: Loss) -> dict[str, Any]:
     """Narrow enough that a graver or much larger fault in the same place is new."""
     record, verdict = step.run, step.run.verdict
     entry: dict[str, Any] = {}

@@ -24,13 +24,12 @@ from sdkdiff._runs.causes import worth_drawing
 from sdkdiff._runs.details import DetailWork
 from sdkdiff._runs.executors import Executor
 from sdkdiff._runs.known import KnownIssues
-from sdkdiff._runs.many_scores import with_scores_tested_together
 from sdkdiff._runs.measuring import CostWork, check_measurable, pairs_per_case
-from sdkdiff._runs.parts import content_digest
+from sdkdiff._runs.merge import content_digest
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import CaseRecord, Header
-from sdkdiff._runs.run import Run
-from sdkdiff._runs.steps import Step
+from sdkdiff._runs.run import Run, with_scores_tested_together
+from sdkdiff._runs.steps import RunStep
 from sdkdiff._runs.work import CaseWork, Given, not_judged
 from sdkdiff._toolchains import recorded
 from sdkdiff._toolchains.pool import PoolClosed
@@ -42,7 +41,7 @@ GivenOutcomes = Callable[[CaseRef], Mapping[tuple[str, int], Given]]
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     """Everything that the user asked of a run."""
 
     plan: Plan
@@ -75,7 +74,7 @@ class Request:
         return refs
 
 
-def execute(request: Request, executor: Executor, folder: Path | None) -> Run:
+def execute(request: RunRequest, executor: Executor, folder: Path | None) -> Run:
     """Run every case. With a `folder`, the outcomes worth keeping go there, and failures get their details.
 
     After Ctrl-C or the time limit it returns what has finished, and the header says so.
@@ -124,7 +123,7 @@ def execute(request: Request, executor: Executor, folder: Path | None) -> Run:
     return so_far()
 
 
-def _header(request: Request) -> Header:
+def _header(request: RunRequest) -> Header:
     plan, policy = request.plan, request.settings.policy
     variants = tuple(tuple(variant.name for variant in group.variants) for group in plan.groups)
     reference = policy.reference.label if policy.reference else f"onnxruntime {version('onnxruntime')}, unoptimised"
@@ -157,7 +156,7 @@ def _header(request: Request) -> Header:
     )
 
 
-def _prepare(request: Request, executor: Executor) -> None:
+def _prepare(request: RunRequest, executor: Executor) -> None:
     """Install and start every toolchain first, so that a set-up fault is one line and not a thousand rows."""
     toolchains = {slot.side: slot.swept for slot in request.plan.slots}
     tasks = []
@@ -173,7 +172,7 @@ def _prepare_one(toolchain: Toolchain, checker: Checker) -> None:
     checker.runner.prepare(toolchain)
 
 
-def _case_work(request: Request, position: int, ref: CaseRef, remote: bool) -> CaseWork:
+def _case_work(request: RunRequest, position: int, ref: CaseRef, remote: bool) -> CaseWork:
     given = dict(request.given(ref)) if request.given else {}
     if remote:
         ref, case = _portable(ref)
@@ -206,7 +205,7 @@ def _loaded(case: Case | CaseError) -> Case:
     return case
 
 
-def _add_costs(cases: dict[int, CaseRecord], request: Request, limits: CostLimits, executor: Executor) -> None:
+def _add_costs(cases: dict[int, CaseRecord], request: RunRequest, limits: CostLimits, executor: Executor) -> None:
     pairs = len(request.refs) * pairs_per_case(request.plan)
     with activity("Measuring", total=len(cases)) as update:
         for count, position in enumerate(sorted(cases), start=1):
@@ -218,7 +217,7 @@ def _add_costs(cases: dict[int, CaseRecord], request: Request, limits: CostLimit
 
 
 def _add_details(
-    cases: dict[int, CaseRecord], steps: Sequence[Step], request: Request, executor: Executor, folder: Path
+    cases: dict[int, CaseRecord], steps: Sequence[RunStep], request: RunRequest, executor: Executor, folder: Path
 ) -> None:
     def tasks() -> Iterator[DetailWork]:
         for step in steps:

@@ -9,9 +9,14 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any, Protocol, TypeVar, cast
 
 from sdkdiff._check.checker import Checker, Settings
-from sdkdiff._core.errors import UsageError
+from sdkdiff._check.costs.records import CostComparison
+from sdkdiff._core.errors import SetupError, UsageError
 from sdkdiff._core.progress import stopped_by
-from sdkdiff._runs.lost_work import lost_result
+from sdkdiff._runs.details import DetailWork
+from sdkdiff._runs.measuring import CostWork
+from sdkdiff._runs.records import CaseRecord, Detail
+from sdkdiff._runs.steps import steps_of
+from sdkdiff._runs.work import CaseDone, CaseWork, not_judged
 from sdkdiff._toolchains.pool import PoolClosed
 
 Result = TypeVar("Result")
@@ -102,7 +107,7 @@ class DaskExecutor:
             guilty: list[Callable[[Checker], Result]] = []
             yield from self._results([task], guilty)
             if guilty:
-                yield cast(Result, lost_result(task, "every Dask worker that ran it died, perhaps for lack of memory"))
+                yield cast(Result, _lost_result(task, "every Dask worker that ran it died, perhaps for lack of memory"))
 
     def _results(
         self, tasks: Iterable[Callable[[Checker], Result]], killed: list[Callable[[Checker], Result]]
@@ -154,3 +159,26 @@ def _run_on_cluster(run_id: str, settings: Settings, task: Callable[[Checker], R
 def _close_on_cluster(run_id: str) -> None:
     if checker := _cluster_checkers.pop(run_id, None):
         checker.close()
+
+
+def _lost_result(task: object, reason: str) -> object:
+    """What stands for a task that a cluster gave up on, so that one case does not cost the results of the others.
+
+    It is of the type that the task returns. Raises SetupError for one that is not about a case.
+    """
+    match task:
+        case CaseWork():
+            return CaseDone(not_judged(task.plan, task.position, task.ref, f"not judged: {reason}"), {}, {})
+        case CostWork():
+            return _not_measured(task, CostComparison(failure=f"costs were not measured: {reason}"))
+        case DetailWork():
+            return task.position, Detail(task.run.variant, task.run.side)
+    raise SetupError(f"a toolchain could not be started: {reason}.")
+
+
+def _not_measured(task: CostWork, costs: CostComparison) -> CaseRecord:
+    runs = [
+        dataclasses.replace(step.run, difference=step.difference.with_costs(costs)) if step.before else step.run
+        for step in steps_of(task.record, task.plan.sides)
+    ]
+    return dataclasses.replace(task.record, runs=tuple(runs))

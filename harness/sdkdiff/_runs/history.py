@@ -8,8 +8,8 @@ import pandas as pd
 
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Change, Status
-from sdkdiff._runs.cost_table import RATIO_COLUMNS
 from sdkdiff._runs.folder import HEADER_FILE, read_run
+from sdkdiff._runs.tables import RATIO_COLUMNS
 
 KEYS = ["case", "variant", "toolchain"]
 _COLUMNS = ["run", "started", *KEYS, "emulated", "status", "known", "rms_error", "budget_ratio", "above_float_noise"]

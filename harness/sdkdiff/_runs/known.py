@@ -17,9 +17,8 @@ from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._core.paths import data_dir
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._core.textfiles import Schema, check_format, read_toml, validate
-from sdkdiff._runs.listing import Gap, Listing
 from sdkdiff._runs.plan import Plan, Slot
-from sdkdiff._runs.records import CaseRecord, RunRecord
+from sdkdiff._runs.records import CaseRecord, EvidenceGap, Listing, RunRecord
 from sdkdiff._toolchains import catalogue
 from sdkdiff._toolchains.option_sets import spellings
 from sdkdiff._toolchains.toolchain import Toolchain, releases_of, split_assignments
@@ -58,7 +57,7 @@ class KnownFile(Schema):
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _KnownEntry:
     place: str
     issue: Issue
     builtin: bool
@@ -96,8 +95,8 @@ class _Entry:
 class KnownIssues:
     def __init__(self, path: Path | None = None) -> None:
         """The user's file stands in for the built-in list, unless it says `include_builtin = true`."""
-        self._by_name: dict[str, list[_Entry]] = defaultdict(list)
-        self._by_glob: list[tuple[str, _Entry]] = []
+        self._by_name: dict[str, list[_KnownEntry]] = defaultdict(list)
+        self._by_glob: list[tuple[str, _KnownEntry]] = []
         own = read_known_file(path) if path else KnownFile(include_builtin=True)
         entries = list(_entries(own, path, builtin=False)) if path else []
         self._own = list(entries)
@@ -132,7 +131,7 @@ class KnownIssues:
         return dataclasses.replace(case, runs=tuple(runs))
 
 
-def _listings(entries: Sequence[tuple[str, _Entry]], run: RunRecord, slot: Slot) -> Iterator[Listing]:
+def _listings(entries: Sequence[tuple[str, _KnownEntry]], run: RunRecord, slot: Slot) -> Iterator[Listing]:
     for pattern, entry in entries:
         facts = _as_tuple(entry.issue.when)
         if (not facts or not set(facts).isdisjoint(run.facts)) and entry.applies_to(slot):
@@ -169,14 +168,16 @@ def read_known_file(path: Path) -> KnownFile:
     return validate(KnownFile, table, path)
 
 
-def _entries(file: KnownFile, path: Path, *, builtin: bool) -> Iterator[_Entry]:
+def _entries(file: KnownFile, path: Path, *, builtin: bool) -> Iterator[_KnownEntry]:
     for number, issue in enumerate(file.issue, 1):
         try:
             base, _, options = issue.toolchain.partition(":")
             family, versions = family_and_range(base.strip() or "*")
             _assignments(issue.variant)
             listing = _listing(f"{path.name} {number}", issue)
-            yield _Entry(f"{path}: issue {number}", issue, builtin, family, versions, _assignments(options), listing)
+            yield _KnownEntry(
+                f"{path}: issue {number}", issue, builtin, family, versions, _assignments(options), listing
+            )
         except UsageError as error:
             raise UsageError(f"{path}: issue {number}: {error}") from error
 
@@ -207,7 +208,7 @@ def _listing(entry: str, issue: Issue) -> Listing:
     symptoms = [word.strip().lower() for word in _as_tuple(issue.symptom)]
     if set(statuses) == {Status.MISMATCH}:  # Otherwise it can be a stage, and drivers name their own.
         symptoms = _chosen("symptom", issue.symptom, [*Symptom, COLLAPSED])
-    lost, unchecked = _as_tuple(issue.lost), _chosen("unchecked", issue.unchecked, list(Gap))
+    lost, unchecked = _as_tuple(issue.lost), _chosen("unchecked", issue.unchecked, list(EvidenceGap))
     names_a_failure = any(
         (issue.status, issue.worse, issue.symptom, issue.outputs, issue.nodes, issue.samples, issue.nans)
     )
@@ -227,7 +228,7 @@ def _listing(entry: str, issue: Issue) -> Listing:
         samples=issue.samples,
         nans=issue.nans,
         lost=("*",) if is_blanket else lost,
-        unchecked=tuple(map(Gap, unchecked)),
+        unchecked=tuple(map(EvidenceGap, unchecked)),
     )
 
 

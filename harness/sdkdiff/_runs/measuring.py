@@ -12,7 +12,7 @@ from sdkdiff._check.costs.records import CostComparison
 from sdkdiff._core.errors import OUR_BUG, UsageError
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import CaseRecord, Explained, RunRecord
-from sdkdiff._runs.steps import Step, steps_of
+from sdkdiff._runs.steps import RunStep, steps_of
 from sdkdiff._toolchains.sweeps import Variant
 
 _LOG = logging.getLogger(__name__)
@@ -54,12 +54,12 @@ class CostWork:
             explained += filter(None, [explanation])
         return dataclasses.replace(self.record, runs=tuple(runs), explained=tuple(explained))
 
-    def _variant_of(self, step: Step) -> Variant:
+    def _variant_of(self, step: RunStep) -> Variant:
         group = self.plan.groups[self.plan.sides[step.run.side].group]
         whole = next(variant for variant in group.variants if variant.name == step.run.variant)
         return Variant(whole.values, tuple(self.plan.swept(run.variant, run.side) for run in step.sides))
 
-    def _measured(self, checker: Checker, step: Step, variant: Variant) -> tuple[CostComparison, Explained | None]:
+    def _measured(self, checker: Checker, step: RunStep, variant: Variant) -> tuple[CostComparison, Explained | None]:
         costs = None
         try:
             case, (a, b) = self.ref.load(), variant.sides
@@ -75,7 +75,7 @@ class CostWork:
         return dataclasses.replace(costs or CostComparison(), failure=failure), None
 
     def _explained(
-        self, checker: Checker, step: Step, variant: Variant, case: Case, costs: CostComparison
+        self, checker: Checker, step: RunStep, variant: Variant, case: Case, costs: CostComparison
     ) -> Explained:
         from sdkdiff._check.costs.oracle import CostOracle
         from sdkdiff._diagnose.costs.explain import explain_cost

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from sdkdiff._core.errors import UsageError, suggest
-from sdkdiff._runs.records import Side
+from sdkdiff._runs.records import RunSide
 from sdkdiff._toolchains.sweeps import Variant, variants
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
 
@@ -70,9 +70,11 @@ class Plan:
         return self.only is not None and len(self.groups[self.sides[self.only].group].toolchains) > 1
 
     @cached_property
-    def sides(self) -> tuple[Side, ...]:
+    def sides(self) -> tuple[RunSide, ...]:
         return tuple(
-            Side(toolchain.name, number, toolchain.emulated, toolchain.profile.caveat, choices=group.choices(position))
+            RunSide(
+                toolchain.name, number, toolchain.emulated, toolchain.profile.caveat, choices=group.choices(position)
+            )
             for number, group in enumerate(self.groups)
             for position, toolchain in enumerate(group.toolchains)
         )

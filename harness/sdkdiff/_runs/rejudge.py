@@ -13,7 +13,7 @@ from sdkdiff._core.cache import Cache
 from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.outcome import Failure, Outcome
 from sdkdiff._core.status import Status
-from sdkdiff._runs.kept import read_outcome
+from sdkdiff._runs.folder import read_outcome
 from sdkdiff._runs.plan import Group, Plan
 from sdkdiff._runs.records import CaseRecord, RunRecord
 from sdkdiff._runs.run import Run

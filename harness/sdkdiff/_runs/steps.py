@@ -9,14 +9,13 @@ from sdkdiff._check.failure import FailureKind
 from sdkdiff._check.settle import change_between, moved_nodes
 from sdkdiff._core.status import Agreement, Change, Status
 from sdkdiff._runs.format_1 import difference_of_verdicts
-from sdkdiff._runs.listing import Gap, Listing
-from sdkdiff._runs.records import CaseRecord, Detail, Explained, RunRecord, Side
+from sdkdiff._runs.records import CaseRecord, Detail, EvidenceGap, Explained, Listing, RunRecord, RunSide
 
 _NOT_MEASURED = CostComparison()
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class RunStep:
     """One run, with the run of the neighbouring toolchain before it if there is one."""
 
     case: CaseRecord
@@ -69,9 +68,9 @@ class Step:
         found = [next((each for each in listings if each.covers_lost(*item)), None) for item in lost.items()]
         return found[0] if found and all(found) else None
 
-    def listing_of_gap(self, gap: Gap) -> Listing | None:
+    def listing_of_gap(self, gap: EvidenceGap) -> Listing | None:
         """A case can also be listed as failing in the very way that leaves no result."""
-        of_failure = (self.broken_side or self.run).listing if gap is Gap.RESULT else None
+        of_failure = (self.broken_side or self.run).listing if gap is EvidenceGap.RESULT else None
         return of_failure or next((each for each in self.run.listings if gap in each.unchecked), None)
 
     @property
@@ -127,7 +126,7 @@ def failure_kind(run: RunRecord) -> str:
     return str(FailureKind.of(run.verdict, run.stage))
 
 
-def steps_of(case: CaseRecord, sides: Sequence[Side]) -> Iterator[Step]:
+def steps_of(case: CaseRecord, sides: Sequence[RunSide]) -> Iterator[RunStep]:
     runs = {(run.variant, run.side): run for run in case.runs}
     groups = [side.group for side in sides]
     for run in case.runs:
@@ -135,7 +134,7 @@ def steps_of(case: CaseRecord, sides: Sequence[Side]) -> Iterator[Step]:
         if before := runs.get((run.variant, run.side - 1)) if has_neighbour else None:
             difference = run.difference or difference_of_verdicts(before, run)
             change = change_between(before, run, difference)
-            yield Step(case, before, run, difference, change, change is Change.REGRESSED)
+            yield RunStep(case, before, run, difference, change, change is Change.REGRESSED)
         else:
             alone = groups.count(groups[run.side]) == 1
-            yield Step(case, None, run, Difference(), None, run.status.faulty and alone, awaits_merge=not alone)
+            yield RunStep(case, None, run, Difference(), None, run.status.faulty and alone, awaits_merge=not alone)

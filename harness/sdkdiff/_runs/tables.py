@@ -11,14 +11,18 @@ import pandas as pd
 from sdkdiff._check.costs.records import Cost
 from sdkdiff._check.settle import moved_nodes
 from sdkdiff._core.status import Change, Status
-from sdkdiff._runs.cost_table import RATIO_COLUMNS, cost_table
+from sdkdiff._runs.causes import factor_members, judged_steps, rank_factors
 from sdkdiff._runs.decision import decide
-from sdkdiff._runs.factors import factor_members, judged_steps, rank_factors
-from sdkdiff._runs.listing import Listing
+from sdkdiff._runs.records import Listing
 from sdkdiff._runs.run import Run
-from sdkdiff._runs.steps import Step
+from sdkdiff._runs.steps import RunStep
 from sdkdiff._verdict.metrics import MARGINS
 
+RATIO_COLUMNS = {cost: f"{cost.replace('-', '_')}_ratio" for cost in Cost}
+_COST_COLUMNS = [
+    *("case", "variant", "a", "b", "cost", "value_a", "value_b", "ratio"),
+    *("unit", "source", "result", "limit", "noise", "trials"),
+]
 WITHIN = [f"within_{margin:g}" for margin in MARGINS]
 _SIMILARITY = ["pearson", "cosine", "sqnr_db"]
 _MEASURES = ["elements", *WITHIN, *_SIMILARITY, "max_error", "rms_error"]
@@ -69,7 +73,20 @@ class Tables:
 
     @cached_property
     def costs(self) -> pd.DataFrame:
-        return cost_table(self.run)
+        """One row for each measured cost of each comparison."""
+        run = self.run
+        rows = [
+            (
+                *(step.case.name, step.run.variant, run.side(step.before).name, run.side(step.run).name),
+                *(str(figure.cost), figure.a, figure.b, figure.ratio, str(figure.unit), str(figure.source)),
+                *(str(figure.standing), figure.limit, figure.noise, figure.trials),
+            )
+            for step in run.steps
+            if step.before
+            for figure in step.costs.figures
+        ]
+        numbers = dict.fromkeys(("value_a", "value_b", "ratio", "limit", "noise"), float)
+        return pd.DataFrame(rows, columns=_COST_COLUMNS).astype({**numbers, "trials": int})
 
     @cached_property
     def side_columns(self) -> list[str]:
@@ -156,10 +173,10 @@ class Tables:
         return table.sort_values("nodes", ascending=False, kind="stable", ignore_index=True)
 
     @staticmethod
-    def _listing(step: Step) -> Listing | None:
+    def _listing(step: RunStep) -> Listing | None:
         return step.run.listing or (decide(step).listing if step.run.listings else None)
 
-    def _run_row(self, step: Step) -> tuple[Any, ...]:
+    def _run_row(self, step: RunStep) -> tuple[Any, ...]:
         run, side = step.run, self.run.side(step.run)
         verdict, found = run.verdict, run.verdict.metrics
         measures = (
@@ -191,7 +208,7 @@ class Tables:
             *(step.case.metric, run.score, step.case.float_score, run.health),
         )
 
-    def _change_row(self, step: Step) -> tuple[Any, ...]:
+    def _change_row(self, step: RunStep) -> tuple[Any, ...]:
         assert step.before
         run, explained, found, listing = step.run, step.explained, step.difference, self._listing(step)
         root = run.root_cause if not step.trouble else None

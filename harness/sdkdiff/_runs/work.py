@@ -6,6 +6,7 @@ import itertools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.metadata import version
 
 from sdkdiff._cases.case import Case, CaseRef
 from sdkdiff._check.checked import NOT_ABOUT_THE_SDK, Checked
@@ -14,18 +15,17 @@ from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.pair import CaseRuns, run_case
 from sdkdiff._check.root_cause import root_cause
-from sdkdiff._core.digest import digest
+from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.errors import OUR_BUG, CaseError, SetupError, UsageError
 from sdkdiff._core.outcome import Outcome, Sample
 from sdkdiff._core.status import Status
-from sdkdiff._runs.kept import pack_outcome
+from sdkdiff._runs.details import flipped_pictures, with_scenes
+from sdkdiff._runs.folder import case_from_json, case_to_json, pack_outcome
 from sdkdiff._runs.plan import Plan, Slot
 from sdkdiff._runs.records import CaseRecord, Explained, RunRecord
-from sdkdiff._runs.scenes import with_scenes
-from sdkdiff._runs.steps import Step, steps_of
-from sdkdiff._runs.thumbnails import flipped_pictures
-from sdkdiff._runs.unchanged import PastPass
+from sdkdiff._runs.steps import RunStep, steps_of
 from sdkdiff._toolchains.options import option_text
+from sdkdiff._verdict import workers
 from sdkdiff._verdict.layers import Layers
 from sdkdiff._verdict.verdict import Verdict
 
@@ -81,7 +81,7 @@ class CaseWork:
         return self.keep_all or self.plan.is_apart
 
     def _recall_or_run(self, checker: Checker, record: CaseRecord) -> CaseDone:
-        past = None if self._keeps_all or self.given else PastPass(checker, self.plan, self.ref, self.strict)
+        past = None if self._keeps_all or self.given else _PastPass(checker, self.plan, self.ref, self.strict)
         if past and (recalled := past.recall(self.position)):
             return CaseDone(recalled[0], {}, recalled[1])
         done = self._run(checker, self.ref.load(), record)
@@ -198,7 +198,7 @@ class CaseWork:
             setup=checked.setup,
         )
 
-    def _explain(self, checker: Checker, case: Case, step: Step) -> Explained:
+    def _explain(self, checker: Checker, case: Case, step: RunStep) -> Explained:
         from sdkdiff._diagnose.explain import QUICK, explain_failure
         from sdkdiff._repair.ranking import ranked_repair
 
@@ -224,3 +224,50 @@ def _expected(checker: Checker, case: Case) -> tuple[Sample, ...]:
         return checker.reference.outputs(case)
     except CaseError:
         return ()
+
+
+class _PastPass:
+    """The cache's note that a case passed everywhere, so that while nothing changes it need not even be read."""
+
+    def __init__(self, checker: Checker, plan: Plan, ref: CaseRef, strict: bool) -> None:
+        self._cache = checker.cache
+        self._outcomes = checker.outcomes
+        self._ref = ref
+        rules = _rules(checker, plan) if ref.fingerprint else None
+        self._content = ref.fingerprint() if rules and ref.fingerprint else None
+        self._key = self._content and digest(f"passed {rules} {self._content.digest} {strict}")
+
+    def recall(self, position: int) -> tuple[CaseRecord, dict[int, str]] | None:
+        """The record, and the version that each side's SDK reported."""
+        stored = self._cache.get(self._key) if self._key else None
+        if stored is None:
+            return None
+        record = dataclasses.replace(case_from_json(stored["record"]), position=position, argument=self._ref.argument)
+        if any(self._outcomes.distrusted(run.cache_key) for run in record.runs):
+            return None
+        return record, dict(stored["versions"])
+
+    def remember(self, record: CaseRecord, versions: Mapping[int, str]) -> None:
+        if not (self._key and all(run.cache_key and not (run.faults or run.verdict.lost) for run in record.runs)):
+            return
+        if self._content and self._content.still_holds():  # Or else its files changed while it ran.
+            runs = tuple(dataclasses.replace(run, cached=True) for run in record.runs)
+            text = case_to_json(dataclasses.replace(record, runs=runs))
+            self._cache.put(self._key, {"record": text, "versions": list(versions.items())})
+
+
+def _rules(checker: Checker, plan: Plan) -> str | None:
+    """All that decides a record besides the case. None if that cannot be known."""
+    settings, policy = checker.settings, checker.settings.policy
+    if not checker.cache.enabled or settings.repeat > 1:
+        return None
+    toolchains = [*(slot.swept for slot in plan.slots), *filter(None, [policy.reference])]
+    identities = [checker.runner.identity(toolchain) for toolchain in toolchains]
+    slots = [(slot.variant, slot.side, plan.sides[slot.side].group) for slot in plan.slots]
+    rules = (identities, slots, policy.exact, sorted(policy.tolerances.items()), settings.timeout, _own_code())
+    return repr(rules) if all(identities) else None
+
+
+@functools.cache
+def _own_code() -> str:
+    return digest(workers.identity(), version("numpy"), code_digest("_cases", "_check", "_core", "_runs"))

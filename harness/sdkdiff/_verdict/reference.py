@@ -11,8 +11,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.errors import CaseError
-from sdkdiff._core.outcome import Failure, Outcome, Sample
-from sdkdiff._core.outcome_codec import outcome_from_data, outcome_to_data
+from sdkdiff._core.outcome import Failure, Outcome, Sample, outcome_from_data, outcome_to_data
 from sdkdiff._core.status import Status
 from sdkdiff._core.threads import Once
 from sdkdiff._graph.cpu_form import cpu_form

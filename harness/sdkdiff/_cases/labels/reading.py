@@ -15,10 +15,10 @@ from sdkdiff._cases.files import read_limited_text, walk
 from sdkdiff._cases.labels import coco, masks, stored
 from sdkdiff._cases.labels.classes import class_name
 from sdkdiff._cases.labels.geometry import frames_of
-from sdkdiff._cases.labels.mask_set import MaskSet
+from sdkdiff._cases.labels.masks import MaskSet
 from sdkdiff._cases.labels.matching import by_file, sample_test
-from sdkdiff._cases.labels.on_demand import OnDemand
 from sdkdiff._cases.labels.table import TableReader
+from sdkdiff._cases.sample_set import OnDemand
 from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array

@@ -35,7 +35,7 @@ _Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
-class Entry:
+class LabelRow:
     file: str
     """Empty where labels go by their order."""
     label: str
@@ -49,7 +49,7 @@ class TableReader:
     is_sample: Callable[[str], bool]
     notes: list[str]
 
-    def read(self) -> list[Entry]:
+    def read(self) -> list[LabelRow]:
         text = read_limited_text(self.path)
         try:
             entries = self._under_header(text)
@@ -61,7 +61,7 @@ class TableReader:
             raise CaseError(f"{self.path}: holds no labels. Write a header file,label and a row for each sample.")
         return entries
 
-    def _under_header(self, text: str) -> list[Entry] | None:
+    def _under_header(self, text: str) -> list[LabelRow] | None:
         lines = text.split("\n")
         for number, delimiter, header in self._headers(lines):
             names = _column_names(header)
@@ -104,7 +104,7 @@ class TableReader:
         fitting = (at for at in (*whole, *cells) if any(map(self.is_sample, cells[at])))
         return next(fitting, next(iter(whole), usual))
 
-    def _entry(self, row: _Row, columns: int, file: int | None, label: int) -> Entry:
+    def _entry(self, row: _Row, columns: int, file: int | None, label: int) -> LabelRow:
         line, cells = row
         if any(cells[columns:]):
             advice = "Put quotes around a label with commas."
@@ -112,9 +112,9 @@ class TableReader:
         cells = cells + [""] * columns
         if file is not None and not cells[file]:
             raise CaseError(f"{self.path}, line {line}: names no file for the label {cells[label]}.")
-        return Entry("" if file is None else cells[file], cells[label])
+        return LabelRow("" if file is None else cells[file], cells[label])
 
-    def _without_header(self, text: str) -> list[Entry]:
+    def _without_header(self, text: str) -> list[LabelRow]:
         numbered = ((number, line) for number, line in enumerate(text.split("\n"), start=1) if line.strip())
         lines = [(number, line) for number, line in numbered if not line.lstrip().startswith("#")]
         is_prose = self.is_text and self.path.suffix.lower() != ".csv"
@@ -127,14 +127,14 @@ class TableReader:
                 return self._in_two_columns(rows)
         pairs = [self._file_and_label(line.strip()) for _, line in lines]
         if 2 * sum(map(bool, pairs)) <= len(pairs) and not any(self.is_sample(pair.file) for pair in pairs if pair):
-            return [Entry("", line.strip()) for _, line in lines]
+            return [LabelRow("", line.strip()) for _, line in lines]
         for (number, line), pair in zip(lines, pairs, strict=True):
             if not pair:
                 problem = f"{line[:60]!r} is not a file and a label"
                 raise CaseError(f"{self.path}, line {number}: {problem}. A CSV needs the header file,label.")
         return [pair for pair in pairs if pair]
 
-    def _in_two_columns(self, rows: Sequence[_Row]) -> list[Entry]:
+    def _in_two_columns(self, rows: Sequence[_Row]) -> list[LabelRow]:
         if wide := [number for number, cells in rows if any(cells[2:])]:
             raise CaseError(f"{self.path}, line {wide[0]}: has over two cells. Add a header that names file and label.")
         # A class's number could pass for a sample's name, so only whole names are believed in second place.
@@ -143,16 +143,16 @@ class TableReader:
         file = int(2 * named > len(rows) and not any(re.fullmatch(_FILE_NAME, cell) for cell in first))
         return [self._entry(row, 2, file, 1 - file) for row in rows]
 
-    def _file_and_label(self, line: str) -> Entry | None:
+    def _file_and_label(self, line: str) -> LabelRow | None:
         """Both may hold spaces, so the file ends with its extension, or before a class's number, or is a sample."""
         if match := re.fullmatch(rf"({_FILE_NAME})\"?\s+(.+)", line):
-            return Entry(match[1].strip('"'), match[2])
+            return LabelRow(match[1].strip('"'), match[2])
         if not self.is_text and (match := re.fullmatch(r"(.+?)\s+([0-9]+)", line)):
-            return Entry(match[1].strip('"'), match[2])
+            return LabelRow(match[1].strip('"'), match[2])
         first, *rest = line.split(maxsplit=1)
         # A text may well begin with a number.
         is_named = self.is_sample(first) and not first.isdecimal() and (rest or re.fullmatch(_FILE_NAME, first))
-        return Entry(first, "".join(rest)) if is_named else None
+        return LabelRow(first, "".join(rest)) if is_named else None
 
 
 def _column_names(header: Sequence[str]) -> list[str]:

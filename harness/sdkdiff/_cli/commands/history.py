@@ -14,9 +14,8 @@ def history(
 ) -> None:
     """Show what is new, fixed, flaky or drifting over past runs."""
     from sdkdiff._core.outdir import OutDir
-    from sdkdiff._report.cost_history import cost_series, history_page
-    from sdkdiff._report.csv_files import write_csv
-    from sdkdiff._report.history import print_cost_history, print_history
+    from sdkdiff._report.files import write_csv
+    from sdkdiff._report.history import cost_series, history_page, print_cost_history, print_history
     from sdkdiff._runs.history import read_history, trends
 
     rows = read_history(folder, last)

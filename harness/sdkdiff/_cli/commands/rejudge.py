@@ -17,7 +17,7 @@ def rejudge(
     The run's own rules hold unless a flag replaces them. No toolchain of the run is started. Call it from the folder
     in which the run was made.
     """
-    from sdkdiff._runs.execute import Request
+    from sdkdiff._runs.execute import RunRequest
     from sdkdiff._runs.folder import read_run, started_at
     from sdkdiff._runs.rejudge import StoredOutcomes
 
@@ -25,5 +25,5 @@ def rejudge(
     header, stored = run.header, StoredOutcomes(run, folder)
     earlier = UserSettings.of(cases=header.case_arguments, known=header.known_file or None, strict=header.strict)
     asked = asked.over(UserSettings.from_words(header.repeat_flags).over(earlier))
-    request = Request(stored.plan, asked, stored, stored.lost, header.run_id, started_at(out))
+    request = RunRequest(stored.plan, asked, stored, stored.lost, header.run_id, started_at(out))
     report_and_exit("rejudge", out, lambda into: stored.carried_over(carry_out(request, into), into))
