@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from sdkdiff._cases.case import Encoding
-from sdkdiff._cases.files import read_limited_text
+from sdkdiff._cases.files import read_json
 from sdkdiff._core.errors import CaseError
-from sdkdiff._core.textfiles import check_depth, nested_too_deeply
+from sdkdiff._core.textfiles import check_depth
 
 _NEWEST_MAJOR = 2
 _SECTIONS = ("activation_encodings", "param_encodings", "encodings")
@@ -21,12 +21,7 @@ _Entry = Mapping[str, Any]
 
 
 def read_encodings(path: Path) -> dict[str, Encoding]:
-    try:
-        document = json.loads(read_limited_text(path))
-    except RecursionError:
-        raise nested_too_deeply(path) from None
-    except ValueError as error:
-        raise CaseError(f"{path}: not valid JSON: {error}. Give the .encodings file that AIMET exported.") from error
+    document = read_json(path, "Give the .encodings file that AIMET exported.")
     check_depth(document, path)
     return parse_encodings(document, path)
 

@@ -1,16 +1,17 @@
 """Listing and opening users' files, whatever system they were saved on."""
 
 import functools
+import json
 import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sdkdiff._cases import limits, unread
 from sdkdiff._core.errors import CaseError, suggest
-from sdkdiff._core.textfiles import read_text
+from sdkdiff._core.textfiles import nested_too_deeply, read_text
 
 _LFS_START = b"version https://git-lfs"
 _LFS_LONGEST = 1024
@@ -140,3 +141,12 @@ def read_bytes(path: Path, limit: int, what: str) -> bytes:
 def read_limited_text(path: Path) -> str:
     checked_size(path, limits.TEXT_BYTES, "a text file")
     return read_text(path)
+
+
+def read_json(path: Path, advice: str = "", pairs_hook: Callable[[list[tuple[str, Any]]], Any] | None = None) -> Any:
+    try:
+        return json.loads(read_limited_text(path), object_pairs_hook=pairs_hook)
+    except RecursionError:
+        raise nested_too_deeply(path) from None
+    except ValueError as error:
+        raise CaseError(f"{path}: not valid JSON: {error}. {advice}".strip()) from error

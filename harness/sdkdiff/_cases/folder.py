@@ -10,8 +10,8 @@ from sdkdiff._cases import headerless, images, unread
 from sdkdiff._cases.case import Case, Encoding, Labels
 from sdkdiff._cases.encodings import read_encodings
 from sdkdiff._cases.files import check_within, folded, listing, walk
-from sdkdiff._cases.labels.classes import read_classes
 from sdkdiff._cases.labels.reading import LabelReader
+from sdkdiff._cases.labels.table import read_classes
 from sdkdiff._cases.location import MODEL_FILE, MODEL_SUFFIXES, SOURCE_TFLITE, TFLITE_FILE, CaseLocation, is_own_output
 from sdkdiff._cases.model_file import read_model
 from sdkdiff._cases.sample_set import SampleSet, in_memory, is_long, origins_of, shapes_of
@@ -60,9 +60,8 @@ def _load(location: CaseLocation, options: UserSettings, alone: bool) -> Case:
         paths = _paths(location, entries, own, options)
         declared, tflite = _models(location, entries, notes)
         flagged = options.shapes if alone else applicable(options.shapes, declared)
-        idle = UserSettings.shapes.typed(
-            {key: options.given["shapes"][key] for key in options.shapes if key not in flagged}
-        )
+        typed = UserSettings.shapes.typed(options.given.get("shapes", {}))
+        idle = [text for key, text in zip(options.shapes, typed, strict=True) if key not in flagged]
         notes.extend(unread.not_used([f"--shape {text}" for text in idle], "This model has no such dynamic input."))
         model = _shaped(declared, own, flagged, location.model)
         within = location.model.parent if location.confined and not options.paths() else None
@@ -245,10 +244,10 @@ def _leftovers(
     among_samples = ledger.unread(path for folder in given for path in _all_but_prose(folder))
     notes = not_used(among_samples, f"Samples end in {', '.join(SUFFIXES)}, and one folder holds them in one way.")
     # With --inputs, the folder's own samples were set aside on purpose.
-    unread = [] if options.inputs else [*location.stray_parts(), *ledger.unread(_data_in_folder(location))]
+    idle = [] if options.inputs else [*location.stray_parts(), *ledger.unread(_data_in_folder(location))]
     named = set(among_samples)
     why = f"No part of the case is read from there: name it in a {CASE_FILE} beside a {MODEL_FILE}, or with a flag."
-    notes += not_used([path for path in unread if path not in named], why)
+    notes += not_used([path for path in idle if path not in named], why)
     if "images" in settings.as_keys() and not ledger.any_ending_in(images.SUFFIXES):
         notes += not_used(["the settings for pictures"], "No sample is a picture, and arrays are fed as they are.")
     is_raw = ledger.any_ending_in((*headerless.SUFFIXES, *LIST_SUFFIXES))

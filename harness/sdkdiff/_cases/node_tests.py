@@ -56,14 +56,8 @@ def _load(name: str) -> Case:
 @functools.cache
 def _records() -> dict[str, _Record]:
     """ONNX computes its tests when they are imported, which takes seconds, so they are kept in the cache."""
-    cache, key = (
-        Cache.in_home(),
-        digest(
-            "node tests",
-            onnx.__version__,
-            [file_digest(Path(file)) for file in (__file__, opsets.__file__, values.__file__)],
-        ),
-    )
+    code = [file_digest(Path(file)) for file in (__file__, opsets.__file__, values.__file__)]
+    cache, key = Cache.in_home(), digest("node tests", onnx.__version__, code)
     records: dict[str, _Record] | None = cache.get(key)
     if records is None:
         with activity("Building ONNX's operator tests (once)"):

@@ -149,9 +149,7 @@ def _model(text: str, opset: int, weights: Mapping[str, Array]) -> Model:
     source = text.strip()
     has_header = source.startswith("<")
     try:
-        proto = onnx.parser.parse_model(
-            source if has_header else f"{'graph ' if source.startswith('(') else ''}{source}"
-        )
+        proto = onnx.parser.parse_model(f"graph {source}" if source.startswith("(") else source)
     except DecodeError as error:  # The parser's own result, which only its depth can spoil.
         raise too_many_nested_graphs("the graph") from error
     except (onnx.parser.ParseError, ValueError, RuntimeError, IndexError) as error:

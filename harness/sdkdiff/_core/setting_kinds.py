@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, Self, TypeVar, cast, overload
 
 from sdkdiff._core.arguments import as_argument, on_disk
 
@@ -79,7 +79,7 @@ class Parsed(Setting[_Value | None]):
 
 class OneOf(Setting[str]):
     def __init__(self, topic: Topic, choices: str, help: str, *, key: str = "", default: str = "") -> None:
-        super().__init__(topic, choices, help, key=key)
+        super().__init__(topic, choices, f"{help} Default: {default}." if default else help, key=key)
         self._default = default
 
     def value(self, kept: object) -> str:
@@ -134,24 +134,18 @@ class Repeated(Setting[tuple[str, ...]]):
 
 
 class ByName(Setting[Mapping[str, _Value]]):
-    """A table, or `NAME=VALUE` texts. Over an earlier one it replaces only its own names, unless it has `resets`."""
+    """A table, or `NAME=VALUE` texts. Over an earlier one it replaces only its own names."""
 
     repeatable = True
+    resets = ""
+    """The name with which it replaces all of an earlier table. If that is EVERY, a value needs no name."""
 
-    def __init__(
-        self,
-        topic: Topic,
-        metavar: str,
-        help: str,
-        parse: Callable[[Any], _Value],
-        *,
-        flag: str = "",
-        resets: str = "",
-        last_wins: bool = False,
-    ) -> None:
-        """If `resets` is EVERY, a value needs no name."""
-        super().__init__(topic, metavar, help, flag=flag)
-        self._parse, self._resets, self._last_wins = parse, resets, last_wins
+    def parse(self, value: Any) -> _Value:
+        return cast(_Value, value)
+
+    def check_repeated(self, name: str) -> None:
+        """For a name that is given two different values."""
+        raise ValueError(f"an earlier --{self.flag} gives another. Give one for {name}")
 
     def pairs(self, written: object) -> list[tuple[str, object]]:
         if isinstance(written, Mapping):
@@ -162,27 +156,26 @@ class ByName(Setting[Mapping[str, _Value]]):
 
     def split(self, text: str) -> list[tuple[str, str]]:
         name, _, value = text.rpartition("=")
-        if not name.strip() and self._resets != EVERY:
+        if not name.strip() and self.resets != EVERY:
             raise ValueError(f"give {self.metavar}")
         return [(name.strip() or EVERY, value)]
 
     def accept(self, written: object) -> dict[str, object]:
         kept: dict[str, object] = {}
         for name, value in self.pairs(written):
-            if self._parse(value) != self._parse(kept.get(name, value)) and not self._last_wins:
-                advice = "Name each input, as in image=1x3x224x224" if name == EVERY else f"Give one for {name}"
-                raise ValueError(f"an earlier --{self.flag} gives another. {advice}")
+            if self.parse(value) != self.parse(kept.get(name, value)):
+                self.check_repeated(name)
             kept[name] = value
         return kept
 
     def value(self, kept: Mapping[str, object] | None) -> Mapping[str, _Value]:
-        return {name: self._parse(value) for name, value in (kept or {}).items()}
+        return {name: self.parse(value) for name, value in (kept or {}).items()}
 
     def typed(self, kept: Mapping[str, object]) -> list[str]:
         return [str(value) if name == EVERY else f"{name}={value}" for name, value in kept.items()]
 
     def over(self, kept: Mapping[str, object], earlier: Mapping[str, object]) -> Mapping[str, object]:
-        return kept if self._resets in kept else {**earlier, **kept}
+        return kept if self.resets in kept else {**earlier, **kept}
 
 
 def _plain(written: object, empty: str = "") -> object:

@@ -18,11 +18,11 @@ from sdkdiff._core.setting_kinds import EVERY, ByName, FilePath, OneOf, Parsed, 
 INPUTS, RULES, WORK, COSTS, RUN, REPORT = Topic
 
 
-def parse_shape(written: object) -> tuple[int, ...]:
+def parse_shape(text: str) -> tuple[int, ...]:
     """`1x3x224x224`, `1,3,224,224` or `[1, 3, 224, 224]`; `[]` is a scalar's. Raises ValueError."""
-    if (text := str(written).strip()) == "[]":
+    if text.strip() == "[]":
         return ()
-    parts = re.split(r"\s*[xX,*\u00d7]\s*|\s+", text.strip("[]()").strip().rstrip(","))
+    parts = re.split(r"\s*[xX,*\u00d7]\s*|\s+", text.strip().strip("[]()").strip().rstrip(","))
     if not all(re.fullmatch(r"[0-9]{1,18}", part) and int(part) > 0 for part in parts):
         raise ValueError(f"{text!r} is not a shape. Write whole numbers above 0, such as 1x3x224x224")
     return tuple(map(int, parts))
@@ -61,12 +61,6 @@ def _share(text: str) -> float:
     return share
 
 
-def _tolerance(written: object) -> float:
-    if not (limit := _number(str(written))) >= 0:
-        raise ValueError("give a number of 0 or more, or OUTPUT=NUMBER")
-    return limit
-
-
 def _seconds(text: str) -> float:
     if not (seconds := _number(text)) > 0:
         raise ValueError("must be a positive number of seconds")
@@ -80,11 +74,36 @@ def _count(text: str) -> int:
 
 
 class _Shapes(ByName[tuple[int, ...]]):
+    resets = EVERY
+
+    def parse(self, value: object) -> tuple[int, ...]:
+        return parse_shape(str(value))
+
     def split(self, text: str) -> list[tuple[str, str]]:
         return super().split(text if "=" in text else "=".join(text.rsplit(":", 1)))  # Other tools write INPUT:SHAPE.
 
+    def check_repeated(self, name: str) -> None:
+        advice = "Name each input, as in --shape image=1x3x224x224" if name == EVERY else "Give one"
+        raise ValueError(f"an earlier --shape gives another. {advice}")
 
-class _ByCost(ByName[str]):
+
+class _Tolerances(ByName[float]):
+    resets = EVERY
+
+    def parse(self, value: object) -> float:
+        if not (limit := _number(str(value))) >= 0:
+            raise ValueError("give a number of 0 or more, or OUTPUT=NUMBER")
+        return limit
+
+    def check_repeated(self, name: str) -> None:
+        """The last holds."""
+
+
+class _TaskKeys(ByName[Any]):
+    resets = "kind"
+
+
+class _ByCost(ByName[object]):
     def split(self, text: str) -> list[tuple[str, str]]:
         return [pair for item in text.split(",") if item.strip() for pair in ByName.split(self, item)]
 
@@ -113,9 +132,7 @@ class UserSettings:
     explain = Switch(REPORT, "Find each regression's cause, and a way round it.")
     keep_tensors = Switch(REPORT, "Keep the outputs of passing runs too.")
 
-    shapes = _Shapes(
-        INPUTS, "[INPUT=]1x3xHxW", "Fix an input's dynamic shape.", parse_shape, flag="shape", resets=EVERY
-    )
+    shapes = _Shapes(INPUTS, "[INPUT=]1x3xHxW", "Fix an input's dynamic shape.", flag="shape")
     inputs = FilePath(INPUTS, "PATH", "Input samples: arrays, a folder of them or of images, or a list.")
     calibration = FilePath(INPUTS, "PATH", "Calibration samples, in the same forms. Default: the inputs.")
     outputs = FilePath(INPUTS, "PATH", "The right outputs, one sample per input.")
@@ -125,50 +142,22 @@ class UserSettings:
     raw_type = OneOf(INPUTS, "native|float32", "What .raw files hold, where their size does not tell.")
     image_size = Parsed(INPUTS, "HxW", "Images: the size. Default: the model's.", _height_and_width, "images.size")
     mean = Parsed(INPUTS, "X[,X,X]", "Images: subtracted from the stored pixels.", _per_channel, "images.mean")
-    scale = Parsed(
-        INPUTS,
-        "X[,X,X]",
-        "Images: multiplies pixel - mean. Fractions such as 1/255 work.",
-        _per_channel,
-        "images.scale",
-    )
+    scale = Parsed(INPUTS, "X[,X,X]", "Images: multiplies pixel - mean, such as 1/255.", _per_channel, "images.scale")
     channels = OneOf(INPUTS, "rgb|bgr|gray", "Images: the channel order.", key="images.channels")
     layout = OneOf(INPUTS, "nchw|nhwc", "Images: the layout. Default: the model's.", key="images.layout")
-    resize = OneOf(
-        INPUTS,
-        "stretch|crop|pad",
-        "Images: how to reach the size. Default: stretch.",
-        key="images.resize",
-        default="stretch",
-    )
+    resize = OneOf(INPUTS, "stretch|crop|pad", "Images: how to reach the size.", key="images.resize", default="stretch")
     labels = FilePath(INPUTS, "PATH", "True labels for the inputs: a CSV of file,label, COCO JSON, masks...")
     classes = FilePath(INPUTS, "FILE", "The classes' names, one a line, in the order of the model's scores.")
     max_score_drop = Parsed(
         INPUTS, "1%", "How far the score on labels may fall. Default: what sampling explains.", _share
     )
-    task = ByName[Any](
-        INPUTS, "KEY=VALUE", "A key of the task, such as kind=top-k. Repeatable.", lambda value: value, resets="kind"
-    )
+    task = _TaskKeys(INPUTS, "KEY=VALUE", "A key of the task, such as kind=top-k. Repeatable.")
 
     timeout = Parsed(RULES, "SECONDS", "The time allowed for one compile and its runs. Default: 300.", _seconds)
     reference = Parsed(RULES, "TOOLCHAIN", "Judge against this toolchain's outputs instead of float.", str)
     exact = Switch(RULES, "Demand outputs equal to the reference bit for bit.")
-    atol = ByName(
-        RULES,
-        "[OUTPUT=]X",
-        "An absolute tolerance, in place of the noise budget.",
-        _tolerance,
-        resets=EVERY,
-        last_wins=True,
-    )
-    rtol = ByName(
-        RULES,
-        "[OUTPUT=]X",
-        "A relative tolerance, in place of the noise budget.",
-        _tolerance,
-        resets=EVERY,
-        last_wins=True,
-    )
+    atol = _Tolerances(RULES, "[OUTPUT=]X", "An absolute tolerance, in place of the noise budget.")
+    rtol = _Tolerances(RULES, "[OUTPUT=]X", "A relative tolerance, in place of the noise budget.")
 
     jobs = Parsed(WORK, "N", "Runs made at once. Default: one per core.", _count)
     cache = Switch(WORK, "Whether to use and store cached results. Default: yes.", default=True)
@@ -176,7 +165,7 @@ class UserSettings:
 
     measure = Switch(COSTS, "Also compare latency, peak memory, compile time and artefact size.")
     cost_limits = _ByCost(
-        COSTS, "COST=LIMIT", "How much dearer B may be: latency=10%, compile-time=3x, size=off.", str, flag="cost-limit"
+        COSTS, "COST=LIMIT", "How much dearer B may be: latency=10%, compile-time=3x, size=off.", flag="cost-limit"
     )
 
     @classmethod

@@ -17,11 +17,10 @@ from sdkdiff._check.checker import Checker
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.settings import REPORT, SETTINGS, UserSettings
 from sdkdiff._pytest_plugin import PREFIX
-from sdkdiff._runs.decision import ResultAsTest, decide, result_of
+from sdkdiff._runs.decision import ResultAsTest, decide, result_of, steps_of
 from sdkdiff._runs.known import KnownIssues
 from sdkdiff._runs.measuring import CostWork
 from sdkdiff._runs.plan import Group, Plan
-from sdkdiff._runs.steps import steps_of
 from sdkdiff._runs.work import CaseWork
 from sdkdiff._toolchains.pool import PoolClosed
 

@@ -9,9 +9,9 @@ from sdkdiff._core.status import Worse
 from sdkdiff._report.answer import Rated
 from sdkdiff._report.formats import Sides, command_line, counted, first_and_more
 from sdkdiff._runs.causes import Basis, CauseGroup
+from sdkdiff._runs.decision import RunStep, case_names, failure_kind
 from sdkdiff._runs.records import CaseRecord, Header
 from sdkdiff._runs.run import Run
-from sdkdiff._runs.steps import RunStep, failure_kind
 
 ALREADY_WRONG = "Already wrong, by cause"
 _REPAIRABLE = (Worse.VALUES, Worse.OFFLOAD)
@@ -41,7 +41,7 @@ def cause_text(run: Run, cause: CauseGroup) -> CauseText:
 def wrong_text(run: Run, models: Sequence[Rated]) -> CauseText:
     """Of models that are already wrong for one cause."""
     first, decision = models[0].lead, models[0].decision
-    names, cause = list(dict.fromkeys(each.lead.case.name for each in models)), first.run.root_cause
+    names, cause = case_names(each.lead for each in models), first.run.root_cause
     about = ", ".join(filter(None, (counted(len(names), "model"), Sides(run.header).pair(first))))
     title = decision.listing.reason if decision.listing else cause.title if cause else failure_kind(first.run)
     lines = [f"{first.case.name}: {decision.reason}"]

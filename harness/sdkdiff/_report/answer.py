@@ -1,7 +1,7 @@
 """The answer to "can I ship?" in words: one for each model, the first line, the counts, and what was not checked."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import MADE_UP_INPUTS
@@ -9,10 +9,9 @@ from sdkdiff._check.costs.records import Cost
 from sdkdiff._core.status import Status
 from sdkdiff._report.formats import Sides, counted, first_and_more
 from sdkdiff._runs.causes import urgency
-from sdkdiff._runs.decision import Decision, Rating
+from sdkdiff._runs.decision import Decision, Rating, RunStep, case_names
 from sdkdiff._runs.records import EvidenceGap
 from sdkdiff._runs.run import Run, ShipAnswer
-from sdkdiff._runs.steps import RunStep
 
 _WORDS = {
     Rating.WORSE: ("worse", "fails"),
@@ -195,7 +194,7 @@ def precisions(run: Run, sides: Sides) -> list[str]:
     return [
         f"Precision: {words}" + (f", for {first_and_more(names)}" if len(names) < len(run.cases) else "")
         for words, steps in differing.items()
-        for names in [_names(steps)]
+        for names in [case_names(steps)]
     ]
 
 
@@ -210,11 +209,11 @@ def _gaps(pairs: Sequence[Rated]) -> Iterator[str]:
         if each.decision.gap and each.rating is not Rating.APART:
             untold[each.decision.gap].append(each)
     for gap in filter(untold.__contains__, EvidenceGap):
-        names, first = _names(each.lead for each in untold[gap]), untold[gap][0]
+        names, first = case_names(each.lead for each in untold[gap]), untold[gap][0]
         example = f"{names[0]}: {first.decision.reason}"
         yield example if len(names) == 1 else f"{counted(len(names), 'model')} {_GAPS[gap]}. {example}"
     vouched = (each.lead for each in pairs if each.lead.difference.settled_by_a and each.rating is not Rating.APART)
-    if names := _names(vouched):
+    if names := case_names(vouched):
         yield f"Whether A itself is right, on {first_and_more(names)}: nothing but A has an answer (add --outputs)."
 
 
@@ -242,10 +241,6 @@ def _not_asked_for(run: Run) -> Iterator[str]:
         yield f"{text[0].upper()}{text[1:]}."
     if run.header.format == 1:
         yield "Whether outputs are identical: a run folder of format 1 does not say, so they count as changed."
-
-
-def _names(steps: Iterable[RunStep]) -> list[str]:
-    return list(dict.fromkeys(step.case.name for step in steps))
 
 
 def _listed(marks: Sequence[str]) -> str:

@@ -13,9 +13,8 @@ from sdkdiff._report.answer import Rated, rated_models, rated_pairs
 from sdkdiff._report.formats import Sides, TextTable, counted, first_and_more, number
 from sdkdiff._report.model_table import costs_by_case, margin_table, model_table, scores_by_case
 from sdkdiff._runs.causes import CauseGroup, causes, urgency
-from sdkdiff._runs.decision import Rating
+from sdkdiff._runs.decision import Rating, RunStep, case_names
 from sdkdiff._runs.run import Run, ShipAnswer
-from sdkdiff._runs.steps import RunStep
 from sdkdiff._runs.tables import Tables
 
 
@@ -183,6 +182,6 @@ class Content:
         return scores_by_case(self.run).without_empty_columns()
 
     def _whom(self, steps: Sequence[RunStep], *, sides: bool = True) -> str:
-        who = first_and_more(list(dict.fromkeys(step.case.name for step in steps)))
+        who = first_and_more(case_names(steps))
         marks = list(dict.fromkeys(self.sides.mark(step.run) for step in steps))
         return f"{who} on {', '.join(marks)}" if sides and len(marks) < len(self.run.header.sides) else who

@@ -7,8 +7,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sdkdiff._runs.decision import RunStep
 from sdkdiff._runs.records import Header, RunRecord
-from sdkdiff._runs.steps import RunStep
 from sdkdiff._verdict.metrics import MARGINS, Metrics
 
 ACCURACY_HEADINGS = (*(f"≤{margin:g}" for margin in MARGINS), "Pearson", "cosine", "SQNR dB", "max error")

@@ -26,10 +26,9 @@ from sdkdiff._report.formats import (
     shorten,
 )
 from sdkdiff._report.model_table import legend
-from sdkdiff._runs.decision import Decision, Rating
+from sdkdiff._runs.decision import Decision, Rating, RunStep
 from sdkdiff._runs.records import Detail, RunRecord
 from sdkdiff._runs.run import Run
-from sdkdiff._runs.steps import RunStep
 
 _MOST_FACTORS = 8
 _MOST_LISTED = 200
@@ -86,7 +85,9 @@ def _rows(content: Content) -> Iterator[dict[str, Any]]:
     """Each with its details as HTML, which the page parses only when the row is opened."""
     macros: Any = page_template("model.html").module
     for at, (model, cells) in enumerate(zip(content.models, content.model_table.rows, strict=True)):
-        details = _model_details(content.run, model, with_pictures=at < _MOST_WITH_PICTURES or _has_detail(model))
+        details = _model_details(
+            content.run, model, with_pictures=at < _MOST_WITH_PICTURES or bool(model.lead.case.details)
+        )
         texts = (text for section in details.sections for _, text in section.facts)
         yield {
             "id": f"model-{model.lead.case.position}",
@@ -96,10 +97,6 @@ def _rows(content: Content) -> Iterator[dict[str, Any]]:
             "text": " ".join((model.lead.case.description, model.lead.run.variant, *texts)),
             "details": str(macros.details(model.lead.case, details)),
         }
-
-
-def _has_detail(model: Rated) -> bool:
-    return bool(model.lead.case.details)
 
 
 def _shade(step: RunStep) -> int:

@@ -6,9 +6,8 @@ from xml.etree import ElementTree
 
 from sdkdiff._check.costs.records import Cost, Source, Unit
 from sdkdiff._report.formats import printable
-from sdkdiff._runs.decision import Decision, ResultAsTest, result_of
+from sdkdiff._runs.decision import Decision, ResultAsTest, RunStep, result_of
 from sdkdiff._runs.run import Run, ShipAnswer
-from sdkdiff._runs.steps import RunStep
 
 _TAGS = {
     ResultAsTest.FAILED: "failure",
@@ -21,9 +20,7 @@ _TAGS = {
 def junit_xml(run: Run) -> bytes:
     suites: dict[str, list[tuple[RunStep, Decision]]] = defaultdict(list)
     for step, decision in run.decided:
-        suites[" to ".join(run.side(side).label for side in filter(None, (step.before, step.run)))].append(
-            (step, decision)
-        )
+        suites[" to ".join(run.side(side).label for side in step.sides)].append((step, decision))
     root = ElementTree.Element("testsuites", name="sdkdiff")
     total: Counter[str] = Counter()
     for name, decided in suites.items():

@@ -8,9 +8,9 @@ from sdkdiff._check.costs.records import Cost, Figure, Source, Standing
 from sdkdiff._core.status import Agreement, Status
 from sdkdiff._report.answer import Rated
 from sdkdiff._report.formats import ACCURACY_HEADINGS, Sides, TextTable, accuracy_cells, counted, number
+from sdkdiff._runs.decision import RunStep
 from sdkdiff._runs.records import RunRecord
 from sdkdiff._runs.run import Run
-from sdkdiff._runs.steps import RunStep
 
 _SIGNS = {Status.BROKEN: "!", Status.UNSUPPORTED: "-", Status.INCONCLUSIVE: "?", Status.PASS: "✓"}
 """The least reassuring first. A fault comes before them all."""

@@ -14,11 +14,10 @@ from sdkdiff._check.failure import symptom_of
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.status import Worse
 from sdkdiff._core.textfiles import read_text
-from sdkdiff._runs.decision import gaps
+from sdkdiff._runs.decision import RunStep, gaps
 from sdkdiff._runs.known import KNOWN_FORMAT, Issue, KnownIssues, read_known_file
 from sdkdiff._runs.records import wrong_outputs
 from sdkdiff._runs.run import Run
-from sdkdiff._runs.steps import RunStep
 from sdkdiff._verdict.health import lost_in_words
 
 _LEAST_SIZE = 1e-5

@@ -9,8 +9,8 @@ from enum import Enum, auto
 
 from sdkdiff._check.failure import COLLAPSED, symptom_of
 from sdkdiff._core.status import Status, Worse
+from sdkdiff._runs.decision import RunStep, case_names
 from sdkdiff._runs.run import Run
-from sdkdiff._runs.steps import RunStep
 from sdkdiff._verdict.verdict import Symptom
 
 MOST_DRAWN = 50
@@ -60,7 +60,7 @@ class CauseGroup:
 
     @property
     def cases(self) -> list[str]:
-        return list(dict.fromkeys(step.case.name for step in self.steps))
+        return case_names(self.steps)
 
 
 def urgency(step: RunStep) -> tuple[bool, ...]:
@@ -152,6 +152,10 @@ class Factor:
     runs_without: int
     correlation: float
     """The phi coefficient: 1 if exactly the runs with the factor fail, 0 if it makes no difference."""
+
+    @property
+    def runs_with(self) -> int:
+        return len(self.members)
 
     @property
     def telling(self) -> bool:

@@ -25,10 +25,10 @@ from sdkdiff._core.outcome import Array, Outcome, Sample
 from sdkdiff._core.status import Worse
 from sdkdiff._diagnose.layers import layer_errors
 from sdkdiff._diagnose.patterns import describe_error
+from sdkdiff._runs.decision import RunStep
 from sdkdiff._runs.folder import read_outcome
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import Box, CaseRecord, Detail, RunRecord, Scene
-from sdkdiff._runs.steps import RunStep
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.parts import Squashed, find_parts, joining_node
 from sdkdiff._verdict.statistics import distance

@@ -21,6 +21,7 @@ from sdkdiff._core.progress import activity
 from sdkdiff._core.settings import INPUTS, RULES, UserSettings
 from sdkdiff._graph.model import Model
 from sdkdiff._runs.causes import worth_drawing
+from sdkdiff._runs.decision import RunStep
 from sdkdiff._runs.details import DetailWork
 from sdkdiff._runs.executors import Executor
 from sdkdiff._runs.known import KnownIssues
@@ -29,7 +30,6 @@ from sdkdiff._runs.merge import content_digest
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import CaseRecord, Header
 from sdkdiff._runs.run import Run, with_scores_tested_together
-from sdkdiff._runs.steps import RunStep
 from sdkdiff._runs.work import CaseWork, Given, not_judged
 from sdkdiff._toolchains import recorded
 from sdkdiff._toolchains.pool import PoolClosed

@@ -12,10 +12,10 @@ from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._check.costs.records import CostComparison
 from sdkdiff._core.errors import SetupError, UsageError
 from sdkdiff._core.progress import stopped_by
+from sdkdiff._runs.decision import steps_of
 from sdkdiff._runs.details import DetailWork
 from sdkdiff._runs.measuring import CostWork
 from sdkdiff._runs.records import CaseRecord, Detail
-from sdkdiff._runs.steps import steps_of
 from sdkdiff._runs.work import CaseDone, CaseWork, not_judged
 from sdkdiff._toolchains.pool import PoolClosed
 

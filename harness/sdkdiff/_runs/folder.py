@@ -8,7 +8,7 @@ import json
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -23,7 +23,6 @@ from sdkdiff._verdict.tasks.marks import Marks
 
 HEADER_FILE = "run.json"
 RESULTS_FILE = "results.jsonl"
-_Record = TypeVar("_Record")
 _REST = "outcome.json"
 _MARKS = "marks"
 
@@ -70,17 +69,14 @@ def case_to_json(case: CaseRecord) -> bytes:
 
 
 def case_from_json(text: str | bytes) -> CaseRecord:
-    return _adapter(CaseRecord).validate_json(text)
-
-
-def _adapter(record: type[_Record]) -> TypeAdapter[_Record]:
-    return _cached_adapter(record)  # type: ignore[arg-type]
+    case: CaseRecord = _adapter(CaseRecord).validate_json(text)
+    return case
 
 
 @functools.cache
-def _cached_adapter(record: type[_Record]) -> TypeAdapter[_Record]:
+def _adapter(record: Any) -> TypeAdapter[Any]:
     # JSON has no NaN or Infinity, so they are written as strings. A union is the way to configure a plain dataclass.
-    return TypeAdapter(record | None, config=ConfigDict(ser_json_inf_nan="strings"))  # type: ignore[arg-type]
+    return TypeAdapter(record | None, config=ConfigDict(ser_json_inf_nan="strings"))
 
 
 def pack_outcome(outcome: Outcome, expected: Sequence[Sample], marks: Marks | None = None) -> bytes:

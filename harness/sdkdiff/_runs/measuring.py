@@ -10,9 +10,9 @@ from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._check.costs.measure import measure
 from sdkdiff._check.costs.records import CostComparison
 from sdkdiff._core.errors import OUR_BUG, UsageError
+from sdkdiff._runs.decision import RunStep, steps_of
 from sdkdiff._runs.plan import Plan
 from sdkdiff._runs.records import CaseRecord, Explained, RunRecord
-from sdkdiff._runs.steps import RunStep, steps_of
 from sdkdiff._toolchains.sweeps import Variant
 
 _LOG = logging.getLogger(__name__)

@@ -8,9 +8,8 @@ from enum import Enum
 from functools import cached_property
 
 from sdkdiff._core.status import Worse
-from sdkdiff._runs.decision import Decision, Rating, decide
+from sdkdiff._runs.decision import Decision, Rating, RunStep, decide, steps_of
 from sdkdiff._runs.records import CaseRecord, EvidenceGap, Header, RunRecord, RunSide
-from sdkdiff._runs.steps import RunStep, steps_of
 
 
 class ShipAnswer(Enum):

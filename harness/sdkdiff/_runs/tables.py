@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import pandas as pd
@@ -12,10 +13,9 @@ from sdkdiff._check.costs.records import Cost
 from sdkdiff._check.settle import moved_nodes
 from sdkdiff._core.status import Change, Status
 from sdkdiff._runs.causes import factor_members, judged_steps, rank_factors
-from sdkdiff._runs.decision import decide
+from sdkdiff._runs.decision import RunStep, decide
 from sdkdiff._runs.records import Listing
 from sdkdiff._runs.run import Run
-from sdkdiff._runs.steps import RunStep
 from sdkdiff._verdict.metrics import MARGINS
 
 RATIO_COLUMNS = {cost: f"{cost.replace('-', '_')}_ratio" for cost in Cost}
@@ -25,7 +25,8 @@ _COST_COLUMNS = [
 ]
 WITHIN = [f"within_{margin:g}" for margin in MARGINS]
 _SIMILARITY = ["pearson", "cosine", "sqnr_db"]
-_MEASURES = ["elements", *WITHIN, *_SIMILARITY, "max_error", "rms_error"]
+_ERRORS = [*_SIMILARITY, "max_error", "rms_error"]
+_MEASURES = ["elements", *WITHIN, *_ERRORS]
 _RUN_COLUMNS = [
     *("case", "variant", "side", "toolchain", "status", "known", "reason", "budget_ratio", "steps", *_MEASURES),
     *("symptom", "stage", "output", "precision", "offloaded_share", "emulated", "sdk_version", "notes"),
@@ -39,16 +40,7 @@ _CHANGE_COLUMNS = [
     *RATIO_COLUMNS.values(),
     *_SCORE_COLUMNS,
 ]
-_COMMON_COLUMNS = [
-    "toolchain",
-    "factor",
-    "kind",
-    "correlation",
-    "failed_with",
-    "runs_with",
-    "failed_without",
-    "runs_without",
-]
+_FACTOR_COLUMNS = ["kind", "correlation", "failed_with", "runs_with", "failed_without", "runs_without"]
 _MOVE_COLUMNS = ["a", "b", "operator", "core_a", "core_b", "nodes", "cases", "example", "reason"]
 
 
@@ -139,20 +131,8 @@ class Tables:
             steps = judged_steps(self.run.steps, position)
             failed = {at for at, step in enumerate(steps) if step.run.status.faulty}
             factors = rank_factors(factor_members(steps), failed, set(range(len(steps)))) if failed else []
-            rows += [
-                (
-                    side.name,
-                    f.name,
-                    f.kind,
-                    f.correlation,
-                    f.failed_with,
-                    len(f.members),
-                    f.failed_without,
-                    f.runs_without,
-                )
-                for f in factors
-            ]
-        return pd.DataFrame(rows, columns=_COMMON_COLUMNS)
+            rows += [(side.name, factor.name, *attrgetter(*_FACTOR_COLUMNS)(factor)) for factor in factors]
+        return pd.DataFrame(rows, columns=["toolchain", "factor", *_FACTOR_COLUMNS])
 
     @cached_property
     def moves(self) -> pd.DataFrame:
@@ -179,29 +159,11 @@ class Tables:
     def _run_row(self, step: RunStep) -> tuple[Any, ...]:
         run, side = step.run, self.run.side(step.run)
         verdict, found = run.verdict, run.verdict.metrics
-        measures = (
-            (
-                found.elements,
-                *found.within,
-                found.pearson,
-                found.cosine,
-                found.sqnr_db,
-                found.max_error,
-                found.rms_error,
-            )
-            if found
-            else (None, *[math.nan] * (len(_MEASURES) - 1))
-        )
+        unmeasured = (None, *[math.nan] * (len(_MEASURES) - 1))
+        measures = (found.elements, *found.within, *attrgetter(*_ERRORS)(found)) if found else unmeasured
+        known = self._listing(step) is not None
         return (
-            *(
-                step.case.name,
-                run.variant,
-                run.side,
-                side.name,
-                str(run.status),
-                self._listing(step) is not None,
-                verdict.problem,
-            ),
+            *(step.case.name, run.variant, run.side, side.name, str(run.status), known, verdict.problem),
             *(verdict.budget_ratio, verdict.steps, *measures, str(verdict.symptom or ""), run.stage, verdict.output),
             *(run.precision, run.offloaded_share, side.emulated, side.sdk_version, "; ".join(step.notes)),
             *(verdict.task_metric, verdict.task_score, run.offload and run.offload.share, run.outputs_digest),

@@ -19,11 +19,11 @@ from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.errors import OUR_BUG, CaseError, SetupError, UsageError
 from sdkdiff._core.outcome import Outcome, Sample
 from sdkdiff._core.status import Status
+from sdkdiff._runs.decision import RunStep, steps_of
 from sdkdiff._runs.details import flipped_pictures, with_scenes
 from sdkdiff._runs.folder import case_from_json, case_to_json, pack_outcome
 from sdkdiff._runs.plan import Plan, Slot
 from sdkdiff._runs.records import CaseRecord, Explained, RunRecord
-from sdkdiff._runs.steps import RunStep, steps_of
 from sdkdiff._toolchains.options import option_text
 from sdkdiff._verdict import workers
 from sdkdiff._verdict.layers import Layers

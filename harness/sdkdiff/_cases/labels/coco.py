@@ -9,9 +9,9 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, FiniteFloat, PositiveFloat
 
 from sdkdiff._cases.images import SUFFIXES
-from sdkdiff._cases.labels.classes import class_name
 from sdkdiff._cases.labels.geometry import Frame, in_proportion, turned_upright
 from sdkdiff._cases.labels.matching import by_file
+from sdkdiff._cases.labels.table import class_name
 from sdkdiff._cases.picture_file import QUARTER_TURNS, orientation, upright_size
 from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.outcome import Array

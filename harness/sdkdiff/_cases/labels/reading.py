@@ -1,7 +1,6 @@
 """Telling the form of a file or folder of labels, and pairing them with a case's samples."""
 
 import functools
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,19 +10,18 @@ import numpy as np
 
 from sdkdiff._cases import arrays, images
 from sdkdiff._cases.case import LabelKind, Labels
-from sdkdiff._cases.files import read_limited_text, walk
+from sdkdiff._cases.files import read_json, read_limited_text, walk
 from sdkdiff._cases.labels import coco, masks, stored
-from sdkdiff._cases.labels.classes import class_name
 from sdkdiff._cases.labels.geometry import frames_of
 from sdkdiff._cases.labels.masks import MaskSet
 from sdkdiff._cases.labels.matching import by_file, sample_test
-from sdkdiff._cases.labels.table import TableReader
+from sdkdiff._cases.labels.table import TableReader, class_name
 from sdkdiff._cases.sample_set import OnDemand
 from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._core.settings import UserSettings
-from sdkdiff._core.textfiles import check_depth, nested_too_deeply
+from sdkdiff._core.textfiles import check_depth
 
 _Samples = Sequence[Array | None]
 
@@ -55,7 +53,7 @@ class LabelReader:
         entries = TableReader(self.path, self._is_text, self._is_sample, self.notes).read()
         if entries[0].file:
             return self._named([(entry.file, entry.label) for entry in entries])
-        return self._in_order(np.array([entry.label for entry in entries], object))
+        return self._in_order([entry.label for entry in entries])
 
     @property
     def _is_text(self) -> bool:
@@ -92,8 +90,8 @@ class LabelReader:
             )
         return np.split(rows, len(rows) if len(rows) == len(batches) else np.cumsum(batches)[:-1])
 
-    def _in_order(self, labels: Array) -> Labels:
-        return self._labels(self._split(labels))
+    def _in_order(self, labels: Sequence[str]) -> Labels:
+        return self._labels(self._split(np.array(labels, object)))
 
     def _array(self, array: Array) -> Labels:
         if self._holds_masks(array):
@@ -134,12 +132,7 @@ class LabelReader:
         return self._named(list(zip(files, labels, strict=True)))
 
     def _json(self) -> Labels:
-        try:
-            data = json.loads(read_limited_text(self.path), object_pairs_hook=self._json_object)
-        except RecursionError:
-            raise nested_too_deeply(self.path) from None
-        except ValueError as error:
-            raise CaseError(f"{self.path}: not valid JSON: {error}.") from error
+        data = read_json(self.path, pairs_hook=self._json_object)
         if isinstance(data, dict) and "annotations" in data:
             frames = frames_of(self.shapes, self.settings, self.path)
             samples, classes = coco.read_boxes(data, self.path, self.origins, frames, self.classes, self.notes)
@@ -154,7 +147,7 @@ class LabelReader:
         if None in items:
             advice = "To leave a sample out, write an object from file to label."
             raise CaseError(f"{self.path}: label {items.index(None) + 1} is null. {advice}")
-        return self._in_order(np.array(list(map(str, items)), object))
+        return self._in_order(list(map(str, items)))
 
     def _json_object(self, pairs: list[tuple[str, object]]) -> dict[str, object]:
         last = dict(pairs)

@@ -1,8 +1,9 @@
-"""Labels as text: a CSV, ImageNet's `path label` list, or one label a line."""
+"""Labels as text: a CSV, ImageNet's `path label` list, or one label a line; and the names of classes."""
 
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +33,7 @@ _FILE_NAME = r".+?\.[A-Za-z][A-Za-z0-9]{1,3}"
 
 _Row = tuple[int, list[str]]
 """Its line, and its cells."""
+_AS_FLOAT = re.compile(r"[0-9]+([.,][0-9]*([eE][-+][0-9]+)?|[eE][-+][0-9]+)")
 
 
 @dataclass(frozen=True)
@@ -178,3 +180,18 @@ def _prose_rows(lines: Sequence[tuple[int, str]], delimiter: str) -> list[_Row]:
             cells = [match[1].replace('""', '"') if (match := re.fullmatch('"(.*)"', one)) else one for one in cells]
         rows.append((number, cells))
     return rows
+
+
+def class_name(label: str) -> str:
+    """A class as it was meant: spreadsheets and numpy.savetxt write 7 as 7.0, 7,0 or 7.000e+00."""
+    text = unicodedata.normalize("NFKC", label).strip()
+    number = float(text.replace(",", ".")) if _AS_FLOAT.fullmatch(text) else None
+    return str(int(number)) if number is not None and number.is_integer() else text
+
+
+def read_classes(path: Path) -> tuple[str, ...]:
+    """The classes' names, one a line, in the order of the model's scores."""
+    names = tuple(map(class_name, read_limited_text(path).strip().split("\n")))
+    if not all(names):
+        raise CaseError(f"{path}: is empty or has an empty line, which would shift the classes after it. Name each.")
+    return names

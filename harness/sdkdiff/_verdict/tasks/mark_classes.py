@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sdkdiff._cases.case import Labels
-from sdkdiff._cases.labels.classes import class_name
+from sdkdiff._cases.labels.table import class_name
 from sdkdiff._core.errors import CaseError, suggest
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._verdict.tasks.agreement import class_rows
