@@ -37,7 +37,7 @@ def merge_runs(folders: Sequence[Path], destination: Path) -> Run:
         if difference := _difference(parts[0][1].header, part.header):
             raise UsageError(f"{folder} is not part of the same run as {folders[0]}: {difference}.")
     _check_complete(parts)
-    _refuse_leftovers([(folder, part.header) for folder, part in parts])
+    refuse_leftovers([(folder, part.header) for folder, part in parts])
     of_parts: dict[int, list[CaseRecord]] = defaultdict(list)
     for folder, part in parts:
         for case in part.cases:
@@ -192,7 +192,7 @@ def _scripts(toolchain: Toolchain) -> Iterator[bytes]:
                 yield text
 
 
-def _refuse_leftovers(parts: Sequence[tuple[Path, Header]]) -> None:
+def refuse_leftovers(parts: Sequence[tuple[Path, Header]]) -> None:
     """A part may be left from an earlier run."""
     newest_folder, newest = max(parts, key=lambda part: part[1].started)
     for folder, header in parts:
