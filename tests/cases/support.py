@@ -5,13 +5,13 @@ import onnx
 import pytest
 
 from sdkdiff._cases.discover import load_case
-from sdkdiff._cases.settings import InputOptions
 from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.settings import UserSettings
 
 
 def load(path, **options):
-    return load_case(str(path), InputOptions(**options))
+    return load_case(str(path), UserSettings.of(**options))
 
 
 def refusal(path, **options):

@@ -8,7 +8,7 @@ from sdkdiff._cases.location import MODEL_FILE
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.status import Status
 from sdkdiff._repair.result import ENCODINGS_FILE, SUMMARY_FILE, RecipeStep, Repair
-from sdkdiff._report.formats import counted
+from sdkdiff._report.formats import counted, first_and_more
 
 _NODES_NAMED = 3
 
@@ -37,9 +37,7 @@ def repair_answers(repair: Repair) -> Iterator[tuple[str, str]]:
 
 
 def step_text(step: RecipeStep) -> str:
-    names = [place.node for place in step.at]
-    more = f" and {len(names) - _NODES_NAMED} more" if len(names) > _NODES_NAMED else ""
-    return f"{step.rewrite} at {', '.join(names[:_NODES_NAMED])}{more}"
+    return f"{step.rewrite} at {first_and_more([place.node for place in step.at], _NODES_NAMED)}"
 
 
 def _offload_text(repair: Repair, oracle: Oracle | None) -> str:

@@ -23,7 +23,7 @@ Update = Callable[[float, str], None]
 
 
 @dataclass(eq=False)
-class _Task:
+class _ProgressLine:
     title: str
     total: float | None
     is_stage: bool
@@ -42,12 +42,13 @@ class _Task:
         times = [f"{duration(now - self.started)} so far"]
         if self.total and 0 < self.completed < self.total and now - self.started > _SECONDS_FOR_AN_ESTIMATE:
             left = self.started + (self.updated - self.started) * self.total / self.completed - now
-            times += [f"about {duration(left)} left"] * (left > 0)
+            if left > 0:
+                times.append(f"about {duration(left)} left")
         text = f"{self.title}: {self.detail}" if self.detail else self.title
-        return f"{'  ' * self.is_stage}{text} ({', '.join(times)})"
+        return f"{'  ' if self.is_stage else ''}{text} ({', '.join(times)})"
 
 
-_tasks: dict[_Task, None] = {}
+_tasks: dict[_ProgressLine, None] = {}
 _lock = threading.Lock()
 _display = contextlib.ExitStack()
 _may_stop: contextvars.ContextVar[Callable[[], None]] = contextvars.ContextVar("may_stop", default=lambda: None)
@@ -63,7 +64,7 @@ def duration(seconds: float) -> str:
 @contextlib.contextmanager
 def activity(title: str, total: float | None = None) -> Iterator[Update]:
     """Show `title` while the block runs. May nest, and be used from threads."""
-    task, live = _Task(title, total, is_stage=False), sys.stderr.isatty()
+    task, live = _ProgressLine(title, total, is_stage=False), sys.stderr.isatty()
     with _lock:
         if not _has_activity():
             _display.enter_context(_in_a_terminal() if live else _in_a_log())
@@ -81,7 +82,7 @@ def activity(title: str, total: float | None = None) -> Iterator[Update]:
 
 @contextlib.contextmanager
 def stage(title: str, total: float | None = None) -> Iterator[Update]:
-    task = _Task(title, total, is_stage=True)
+    task = _ProgressLine(title, total, is_stage=True)
     _tasks[task] = None
     try:
         yield task.update

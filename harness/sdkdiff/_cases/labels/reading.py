@@ -1,7 +1,6 @@
 """Telling the form of a file or folder of labels, and pairing them with a case's samples."""
 
 import functools
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,19 +10,18 @@ import numpy as np
 
 from sdkdiff._cases import arrays, images
 from sdkdiff._cases.case import LabelKind, Labels
-from sdkdiff._cases.files import read_limited_text, walk
+from sdkdiff._cases.files import read_json, read_limited_text, walk
 from sdkdiff._cases.labels import coco, masks, stored
-from sdkdiff._cases.labels.classes import class_name
 from sdkdiff._cases.labels.geometry import frames_of
-from sdkdiff._cases.labels.mask_set import MaskSet
+from sdkdiff._cases.labels.masks import MaskSet
 from sdkdiff._cases.labels.matching import by_file, sample_test
-from sdkdiff._cases.labels.on_demand import OnDemand
-from sdkdiff._cases.labels.table import TableReader
-from sdkdiff._cases.settings import CaseSettings
+from sdkdiff._cases.labels.table import TableReader, class_name
+from sdkdiff._cases.sample_set import OnDemand
 from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
-from sdkdiff._core.textfiles import check_depth, nested_too_deeply
+from sdkdiff._core.settings import UserSettings
+from sdkdiff._core.textfiles import check_depth
 
 _Samples = Sequence[Array | None]
 
@@ -34,7 +32,7 @@ class LabelReader:
     shapes: Sequence[tuple[int, ...]]
     """Of the first input of each sample."""
     origins: Sequence[Path]
-    settings: CaseSettings
+    settings: UserSettings
     classes: tuple[str, ...]
     notes: list[str]
 
@@ -55,7 +53,7 @@ class LabelReader:
         entries = TableReader(self.path, self._is_text, self._is_sample, self.notes).read()
         if entries[0].file:
             return self._named([(entry.file, entry.label) for entry in entries])
-        return self._in_order(np.array([entry.label for entry in entries], object))
+        return self._in_order([entry.label for entry in entries])
 
     @property
     def _is_text(self) -> bool:
@@ -72,7 +70,7 @@ class LabelReader:
         if kind is LabelKind.TEXT:
             if not any(text.strip() for own in samples if own is not None for text in own):
                 raise CaseError(f"{self.path}: all its texts are empty, so no character could be got wrong.")
-            self.notes.extend(not_used(["the list of classes"] * bool(self.classes), "The labels are text."))
+            self.notes.extend(not_used(["the list of classes"] if self.classes else [], "The labels are text."))
         pictures = all(origin.suffix.lower() in images.SUFFIXES for origin in self.origins)
         held = samples if isinstance(samples, OnDemand) else tuple(samples)
         return Labels(kind, held, tuple(classes) or self.classes, pictures)
@@ -85,15 +83,15 @@ class LabelReader:
         """One row for each sample, or for each element of each sample's batch."""
         batches = [shape[0] if shape else 1 for shape in self.shapes]
         if len(rows) not in (len(batches), sum(batches)):
-            rows_too = f", of {sum(batches)} rows in all" * (sum(batches) != len(batches))
+            rows_too = f", of {sum(batches)} rows in all" if sum(batches) != len(batches) else ""
             raise CaseError(
                 f"{self.path}: has {len(rows)} {what}, and the case has {len(batches)} sample(s){rows_too}. "
                 "Give one for each, or name the samples, as a CSV with the columns file,label does."
             )
         return np.split(rows, len(rows) if len(rows) == len(batches) else np.cumsum(batches)[:-1])
 
-    def _in_order(self, labels: Array) -> Labels:
-        return self._labels(self._split(labels))
+    def _in_order(self, labels: Sequence[str]) -> Labels:
+        return self._labels(self._split(np.array(labels, object)))
 
     def _array(self, array: Array) -> Labels:
         if self._holds_masks(array):
@@ -134,14 +132,9 @@ class LabelReader:
         return self._named(list(zip(files, labels, strict=True)))
 
     def _json(self) -> Labels:
-        try:
-            data = json.loads(read_limited_text(self.path), object_pairs_hook=self._json_object)
-        except RecursionError:
-            raise nested_too_deeply(self.path) from None
-        except ValueError as error:
-            raise CaseError(f"{self.path}: not valid JSON: {error}.") from error
+        data = read_json(self.path, pairs_hook=self._json_object)
         if isinstance(data, dict) and "annotations" in data:
-            frames = frames_of(self.shapes, self.settings.images, self.path)
+            frames = frames_of(self.shapes, self.settings, self.path)
             samples, classes = coco.read_boxes(data, self.path, self.origins, frames, self.classes, self.notes)
             return self._labels(samples, LabelKind.BOXES, classes)
         check_depth(data, self.path)
@@ -154,7 +147,7 @@ class LabelReader:
         if None in items:
             advice = "To leave a sample out, write an object from file to label."
             raise CaseError(f"{self.path}: label {items.index(None) + 1} is null. {advice}")
-        return self._in_order(np.array(list(map(str, items)), object))
+        return self._in_order(list(map(str, items)))
 
     def _json_object(self, pairs: list[tuple[str, object]]) -> dict[str, object]:
         last = dict(pairs)
@@ -192,4 +185,4 @@ class LabelReader:
 
     @property
     def _mask_set(self) -> MaskSet:
-        return MaskSet(self.path, self.shapes, self.origins, self.settings.images, self.notes)
+        return MaskSet(self.path, self.shapes, self.origins, self.settings, self.notes)
