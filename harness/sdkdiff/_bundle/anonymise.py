@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.settings import PLUGIN_KEY
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import AnyModel, Model
 from sdkdiff._reduce.privacy import messages
 from sdkdiff._worker.values import owner
 
@@ -36,10 +36,10 @@ _GENERATED = re.compile(r"(in|out|[wtnd]|Function|attribute)\d+")
 T = TypeVar("T")
 
 
-def new_names(model: Model) -> dict[str, str]:
+def new_names(model: AnyModel) -> dict[str, str]:
     """For every name of a node, tensor or axis, one that says only what kind of thing it is."""
-    graph = model.proto.graph
-    inside = list(messages(model.proto))
+    graph = model.index.graph
+    inside = list(messages(model.proto if isinstance(model, Model) else graph))
     nodes = [message for message in inside if isinstance(message, onnx.NodeProto)]
     kinds = [
         *(("in", name) for name in model.input_names),
@@ -64,15 +64,9 @@ def is_generated(name: str) -> bool:
 
 def anonymised(case: Case, names: Mapping[str, str], *, keep_attachments: bool = False) -> Case:
     """Names that `names` lacks stay. The attachments (task, source model, .tflite file) cannot be renamed."""
-    proto = case.model.copy()
-    proto.DiscardUnknownFields()
-    proto.ClearField("domain")
-    for message in messages(proto):
-        _strip(message, names)
-    _rename_functions(proto)
     bare = Case(
         name=CASE_NAME,
-        model=Model.from_proto(proto),
+        model=_stripped(case.model, names) if isinstance(case.model, Model) else case.model,
         inputs=tuple(renamed(sample, names) for sample in case.inputs),
         calibration=tuple(renamed(sample, names) for sample in case.calibration),
         expected=tuple(renamed(sample, names) for sample in case.expected),
@@ -83,6 +77,16 @@ def anonymised(case: Case, names: Mapping[str, str], *, keep_attachments: bool =
         task = {} if PLUGIN_KEY in case.task else case.task  # It names a file of the user's, which no replay runs.
         return dataclasses.replace(bare, task=task, source_model=case.source_model, tflite=case.tflite)
     return bare
+
+
+def _stripped(model: Model, names: Mapping[str, str]) -> Model:
+    proto = model.in_memory().copy()
+    proto.DiscardUnknownFields()
+    proto.ClearField("domain")
+    for message in messages(proto):
+        _strip(message, names)
+    _rename_functions(proto)
+    return Model.from_proto(proto)
 
 
 def renamed(by_name: Mapping[str, T], names: Mapping[str, str]) -> dict[str, T]:

@@ -136,7 +136,7 @@ def _real_arrays(case: Case) -> Iterator[tuple[str, Array]]:
     source = case.source_model
     for each in (case, *([Case(case.name, source, ())] if isinstance(source, Model) else [])):
         yield from ((name, array) for name in data_tensors(each) for array in held(each, name))
-        yield from ((item.name, item.values) for item in private_embedded(each.model.proto))
+        yield from ((item.name, item.values) for item in private_embedded(each.onnx.proto)) if each.has_onnx else ()
     for name, encoding in case.encodings.items():
         yield from ((f"the encoding of {name}", np.array(encoding.scales, dtype)) for dtype in (np.float32, np.float64))
 

@@ -96,8 +96,8 @@ def contents_of(
 
 def _scrubber(original: Oracle, reproducer: Reproducer) -> Scrubber:
     case = original.case
-    names = {*new_names(case.model), case.model.proto.graph.name, *([] if case.builtin else [case.name])}
-    names.update(word for item in case.model.proto.functions for word in (item.name, item.domain, *item.attribute))
+    names = {*new_names(case.model), case.model.index.graph.name, *([] if case.builtin else [case.name])}
+    names.update(word for item in case.model.functions for word in (item.name, item.domain, *item.attribute))
     private = set(filter(is_distinctive, names))
     private.update(word for side in original.variant.sides for word in private_words(side))
     words = [word for word in private.difference(reproducer.names.values()) if not onnx.defs.has(word)]

@@ -14,7 +14,7 @@ from sdkdiff._bundle.shipped_driver import ARTEFACT_FOLDER, DRIVER_FOLDER, PREPA
 from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._graph.edit import keep_only
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import AnyModel, Model
 from sdkdiff._report.formats import ACCURACY_HEADINGS, TextTable, accuracy_cells, counted, shorten
 from sdkdiff._report.markdown import code_block, escape, table
 
@@ -173,7 +173,9 @@ def _provenance(manifest: Manifest) -> str:
     return f"{size}. Its weights and inputs {values}, and its names are {names}."
 
 
-def _model_text(model: Model) -> str:
+def _model_text(model: AnyModel) -> str:
+    if not isinstance(model, Model):
+        return "\n".join(map(onnx.printer.to_text, model.index.nodes[:_MOST_MODEL_LINES]))
     proto = model.copy()
     big = [tensor for tensor in proto.graph.initializer if math.prod(tensor.dims) > _MOST_VALUES_PRINTED]
     notes = [f"# {tensor.name}: {list(tensor.dims)}, values in case/model.onnx" for tensor in big]

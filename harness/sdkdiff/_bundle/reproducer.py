@@ -79,7 +79,8 @@ class _Maker:
 
     def make_up_embedded_values(self) -> list[str]:
         """Returns what holds real values all the same."""
-        if self._oracle.b.profile.takes_any_model and self._can_be_rerun and not self._case.source_model:
+        can_be_edited = self._case.has_onnx and not self._case.source_model
+        if can_be_edited and self._oracle.b.profile.takes_any_model and self._can_be_rerun:
             case, made_up = with_stand_ins(self._case, self._still_fails)
             self._case = with_expected(case, self._oracle.reference)
             # A function may use the name of one of the main graph's tensors.

@@ -9,18 +9,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-import onnx
+from onnx import ValueInfoProto
 
 from sdkdiff._cases.sample_set import OnDemand, digests_of, evenly_spread, in_memory, is_long, shapes_of, size_of
 from sdkdiff._core.digest import Stamp, digest, stamp_of
+from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.textfiles import printable
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import AnyModel, Model
 
 NOT_USED = "Not used: "
 """Opens each note on a file or setting that the user gave and that had no effect. Reports never leave these out."""
 MADE_UP_INPUTS = "No inputs were given, so seeded random ones were made. Real ones (--inputs) test more."
-TFLITE_DOMAIN = "tflite"
 UNLABELLED_PIXEL = 255
 _CALIBRATION_BYTES = 16 << 20
 _FEWEST_TO_CALIBRATE, _MOST_TO_CALIBRATE = 32, 512
@@ -85,7 +85,8 @@ class Labels:
 @dataclass(frozen=True, eq=False)
 class Case:
     name: str
-    model: Model
+    model: AnyModel
+    """ONNX, if the case has that form."""
     inputs: Sequence[Sample]
     """A tuple, or for a large set a `SampleSet`, which reads each from its file. So may `expected` be."""
     calibration: tuple[Sample, ...] = ()
@@ -118,7 +119,7 @@ class Case:
     they count towards the largest error and towards no average."""
     idle_shapes: tuple[str, ...] = ()
     """The values of `--shape` that are for other models."""
-    dynamic_inputs: tuple[onnx.ValueInfoProto, ...] = ()
+    dynamic_inputs: tuple[ValueInfoProto, ...] = ()
     """As the user's file declares them, if sizes were given for them. `model` has those sizes."""
     sample_settings: Mapping[str, Any] = field(default_factory=dict)
     """The keys of a `case.toml` that reads the same samples from the user's files. Empty if none could."""
@@ -180,8 +181,14 @@ class Case:
 
     @property
     def has_onnx(self) -> bool:
-        """False for a lone `.tflite` file. `model` then shows its interface and operators, and nothing can run that."""
-        return self.tflite is None or all(entry.domain != TFLITE_DOMAIN for entry in self.model.proto.opset_import)
+        return isinstance(self.model, Model)
+
+    @property
+    def onnx(self) -> Model:
+        """For whatever cuts, edits or simulates the model. Raises CaseError for a lone `.tflite` file."""
+        if not isinstance(self.model, Model):
+            raise CaseError(f"{self.name} is a .tflite model, and this needs ONNX. Put its ONNX form beside it.")
+        return self.model
 
     @property
     def unanswered(self) -> list[str]:

@@ -20,13 +20,13 @@ from sdkdiff._cases.seeded import made_up_inputs
 from sdkdiff._cases.settings import CASE_FILE, CaseHeading, read_case_file, tolerances_for
 from sdkdiff._cases.shapes import EVERY_INPUT, Shape, applicable, dynamic_inputs, with_shapes
 from sdkdiff._cases.signature import UNNAMED, input_ports, output_ports
-from sdkdiff._cases.tflite_file import count_signatures, outline, read_tflite
+from sdkdiff._cases.tflite_file import count_signatures, parse_tflite, read_tflite
 from sdkdiff._cases.unread import OpenedFiles, not_used
 from sdkdiff._core.errors import CaseError, UsageError, suggest
 from sdkdiff._core.outcome import Sample
 from sdkdiff._core.settings import INPUTS, UserSettings
 from sdkdiff._core.textfiles import printable
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import AnyModel, Model
 
 _SAMPLE_FOLDERS = ("inputs", "calibration")
 _MOST_NAMES_SHOWN = 3
@@ -96,19 +96,19 @@ def _load(location: CaseLocation, options: UserSettings, alone: bool) -> Case:
     return dataclasses.replace(case, notes=tuple(dict.fromkeys(notes))).with_calibration_chosen()
 
 
-def _models(location: CaseLocation, entries: Mapping[str, Path], notes: list[str]) -> tuple[Model, bytes | None]:
+def _models(location: CaseLocation, entries: Mapping[str, Path], notes: list[str]) -> tuple[AnyModel, bytes | None]:
     if not location.is_tflite:
         model = read_model(location.model, notes)
         beside = location.companion(entries, ".tflite", unless=SOURCE_TFLITE)
         return model, read_tflite(beside) if beside else None
     data = read_tflite(location.model)
-    model = outline(data, location.model)
+    parsed = parse_tflite(data, location.model)
     if (count := count_signatures(data)) > 1:
         notes.extend(unread.not_used([f"{count - 1} of the model's {count} signatures"], "Only its main graph is run."))
-    return model, data
+    return parsed, data
 
 
-def _shaped(model: Model, settings: UserSettings, flagged: Mapping[str, Shape], subject: Path) -> Model:
+def _shaped(model: AnyModel, settings: UserSettings, flagged: Mapping[str, Shape], subject: Path) -> AnyModel:
     if EVERY_INPUT not in flagged:
         return with_shapes(model, {**settings.shapes, **flagged}, subject)
     model = with_shapes(model, flagged, subject)
@@ -149,7 +149,7 @@ def _source_model(path: Path, notes: list[str]) -> Model | bytes:
     return read_tflite(path) if path.suffix.lower() == ".tflite" else read_model(path, notes)
 
 
-def _encodings(path: Path, model: Model, notes: list[str]) -> dict[str, Encoding]:
+def _encodings(path: Path, model: AnyModel, notes: list[str]) -> dict[str, Encoding]:
     encodings = read_encodings(path)
     if not encodings:
         notes.extend(unread.not_used([path], "It lists no tensor: AIMET's version 2.0.0 leaves float16 out."))
@@ -172,7 +172,7 @@ class _CaseSamples:
     """A case's inputs paired with its stored outputs. If it has no inputs, they are made up."""
 
     def __init__(
-        self, model: Model, settings: UserSettings, notes: list[str], subject: Path, within: Path | None
+        self, model: AnyModel, settings: UserSettings, notes: list[str], subject: Path, within: Path | None
     ) -> None:
         self._model, self._settings, self._notes, self._subject = model, settings, notes, subject
         self.made_up = False

@@ -141,8 +141,10 @@ def _port_like(name: str, array: Array) -> Port:
 
 @functools.lru_cache(maxsize=1)
 def _inferred_ports(case: Case, shapes: tuple[tuple[str, tuple[int, ...]], ...]) -> Mapping[str, Port]:
-    proto = case.model.copy()
-    set_input_shapes(proto, dict(shapes), {})
+    if not case.has_onnx:
+        return {}
+    proto = case.onnx.copy()
+    set_input_shapes(proto.graph.input, dict(shapes), {})
     del proto.graph.value_info[:]
     for value in proto.graph.output:
         inner_tensor(value.type).ClearField("shape")
@@ -156,7 +158,7 @@ def _computed_outputs(case: Case, number: int) -> Sample:
 
     try:
         with np.errstate(all="ignore"):
-            outputs = ReferenceEvaluator(case.model.to_bytes()).run(None, dict(case.inputs[number]))
+            outputs = ReferenceEvaluator(case.onnx.to_bytes()).run(None, dict(case.inputs[number]))
     except Exception:  # Its operators raise whatever numpy does.
         return {}
     return values.to_arrays(dict(zip(case.model.output_names, outputs, strict=True)))

@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from sdkdiff._cases import limits
 from sdkdiff._cases.case import MADE_UP_INPUTS
@@ -17,8 +16,9 @@ from sdkdiff._cases.signature import UNNAMED, DType, Port, input_ports, kind_of,
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.index import GraphIndex
-from sdkdiff._graph.model import Model
-from sdkdiff._graph.shapes import inferred
+from sdkdiff._graph.model import AnyModel
+from sdkdiff._graph.shapes import typed_graph
+from sdkdiff._graph.weights import to_array
 from sdkdiff._worker import values
 
 SAMPLE_COUNT = 2
@@ -64,7 +64,7 @@ def generator(*key: object) -> np.random.RandomState:
     return state
 
 
-def seeded_inputs(model: Model, count: int = SAMPLE_COUNT, seed: int = 0) -> tuple[Sample, ...]:
+def seeded_inputs(model: AnyModel, count: int = SAMPLE_COUNT, seed: int = 0) -> tuple[Sample, ...]:
     """Raises CaseError if an input's rank is unknown or its size is beyond the limit."""
     maker = InputMaker(model, seed)
     ports = input_ports(model)
@@ -74,7 +74,7 @@ def seeded_inputs(model: Model, count: int = SAMPLE_COUNT, seed: int = 0) -> tup
     )
 
 
-def made_up_inputs(model: Model, notes: list[str]) -> tuple[Sample, ...]:
+def made_up_inputs(model: AnyModel, notes: list[str]) -> tuple[Sample, ...]:
     """For a user's model that has none, with notes on all that was guessed."""
     inputs, ports = seeded_inputs(model), input_ports(model)
     notes.append(MADE_UP_INPUTS)
@@ -94,7 +94,7 @@ def made_up_inputs(model: Model, notes: list[str]) -> tuple[Sample, ...]:
 class InputMaker:
     """Draws each input from the range that the operators downstream of it allow."""
 
-    def __init__(self, model: Model, seed: int = 0) -> None:
+    def __init__(self, model: AnyModel, seed: int = 0) -> None:
         self._model = model
         self._seed = seed
         self._shapes = _GuessedShapes(input_ports(model))
@@ -187,7 +187,7 @@ class InputMaker:
 
     @cached_property
     def _inferred(self) -> dict[str, tuple[int | str, ...] | None]:
-        graph = inferred(self._model.proto, through_values=False)
+        graph = typed_graph(self._model)
         return {value.name: port_of(value).dims for value in (*graph.input, *graph.value_info, *graph.output)}
 
 
@@ -308,7 +308,7 @@ def _kept_tokens(shape: Shape, number: int, *, pad_at_start: bool) -> Array:
     return mask[..., ::-1] if pad_at_start else mask
 
 
-def _noise_scales(model: Model) -> list[tuple[str, int]]:
+def _noise_scales(model: AnyModel) -> list[tuple[str, int]]:
     """The inputs that scale a model's random noise, as a voice's do. With them at zero, it has one right answer.
 
     Each is an input's name and a flat position in it. Only single numbers count, so data is never zeroed.
@@ -340,5 +340,5 @@ def _single_index(index: GraphIndex, name: str) -> list[int]:
         tensor = next(
             (attribute.t for attribute in node.attribute if attribute.type == onnx.AttributeProto.TENSOR), None
         )
-    positions = [] if tensor is None else numpy_helper.to_array(tensor).ravel().tolist()
+    positions = [] if tensor is None else to_array(tensor).ravel().tolist()
     return positions if len(positions) == 1 else []

@@ -1,20 +1,20 @@
 """Fixing a model's dynamic input shapes."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
 
 from sdkdiff._cases import limits
 from sdkdiff._cases.signature import UNNAMED, Port, inner_tensor, input_ports, port_of
 from sdkdiff._core.errors import CaseError, suggest
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import AnyModel
 
 Shape = tuple[int, ...]
 EVERY_INPUT = "*"
 
 
-def with_shapes(model: Model, shapes: Mapping[str, Shape], subject: object) -> Model:
+def with_shapes(model: AnyModel, shapes: Mapping[str, Shape], subject: object) -> AnyModel:
     """`shapes` is keyed by input, by the name of a dynamic axis, or by `*` for every dynamic input of that rank."""
     if not shapes:
         return model
@@ -37,12 +37,12 @@ def with_shapes(model: Model, shapes: Mapping[str, Shape], subject: object) -> M
             sizes.update((str(dim), size) for dim, size in zip(port.dims or (), shape, strict=False) if dim in symbols)
     if all(port.shape is not None for port in ports):
         return model
-    proto = model.copy()
-    set_input_shapes(proto, chosen, sizes)
-    return Model.from_proto(proto)
+    inputs = copy.deepcopy(model.index.inputs)
+    set_input_shapes(inputs, chosen, sizes)
+    return model.with_inputs(inputs)
 
 
-def applicable(shapes: Mapping[str, Shape], model: Model) -> dict[str, Shape]:
+def applicable(shapes: Mapping[str, Shape], model: AnyModel) -> dict[str, Shape]:
     """Those of `shapes` that concern `model`, when one command line serves several models."""
     dynamic = [port for port in input_ports(model) if port.shape is None]
     names = {name for port in dynamic for name in (port.name, *(port.dims or ()))}
@@ -60,8 +60,10 @@ def _targets(key: str, shape: Shape, ports: Sequence[Port]) -> list[Port]:
     return [port for port in dynamic if port.accepts(shape)] or list(dynamic[:1])
 
 
-def set_input_shapes(proto: onnx.ModelProto, shapes: Mapping[str, Shape], symbols: Mapping[str, int]) -> None:
-    for value in proto.graph.input:
+def set_input_shapes(
+    inputs: Iterable[onnx.ValueInfoProto], shapes: Mapping[str, Shape], symbols: Mapping[str, int]
+) -> None:
+    for value in inputs:
         declared = inner_tensor(value.type)
         if value.name in shapes:
             dims = [onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes[value.name]]
@@ -72,24 +74,13 @@ def set_input_shapes(proto: onnx.ModelProto, shapes: Mapping[str, Shape], symbol
                 dim.dim_value = symbols[dim.dim_param]
 
 
-def dynamic_inputs(declared: Model, shaped: Model) -> tuple[onnx.ValueInfoProto, ...]:
+def dynamic_inputs(declared: AnyModel, shaped: AnyModel) -> tuple[onnx.ValueInfoProto, ...]:
     """The inputs that `with_shapes` changed. They are copies, which do not keep the model's weights in memory."""
-    pairs = zip(declared.proto.graph.input, shaped.proto.graph.input, strict=True)
+    pairs = zip(declared.index.inputs, shaped.index.inputs, strict=True)
     return tuple(copy.deepcopy(before) for before, after in pairs if before != after)
 
 
-def with_dynamic_inputs(model: Model, inputs: Sequence[onnx.ValueInfoProto]) -> Model:
-    """Undoes `with_shapes`."""
-    if not inputs:
-        return model
-    proto, declared = model.copy(), {value.name: value for value in inputs}
-    for value in proto.graph.input:
-        if value.name in declared:
-            value.CopyFrom(declared[value.name])
-    return Model.from_proto(proto)
-
-
-def shapes_given(model: Model, inputs: Sequence[onnx.ValueInfoProto]) -> dict[str, Shape]:
+def shapes_given(model: AnyModel, inputs: Sequence[onnx.ValueInfoProto]) -> dict[str, Shape]:
     """What `with_shapes` needs to make `model` again of one whose `inputs` are dynamic."""
     ports, shapes = {port.name: port for port in input_ports(model)}, {}
     for declared in map(port_of, inputs):

@@ -11,7 +11,7 @@ import onnx
 
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import AnyModel
 from sdkdiff._graph.value_types import is_plain, notation
 from sdkdiff._worker import values
 
@@ -108,12 +108,12 @@ def port_of(value: onnx.ValueInfoProto) -> Port:
     return Port(value.name, dtype, dims if tensor.HasField("shape") or "map(" in kind else None, kind)
 
 
-def input_ports(model: Model) -> list[Port]:
+def input_ports(model: AnyModel) -> list[Port]:
     return [port_of(value) for value in model.index.inputs]
 
 
-def output_ports(model: Model) -> list[Port]:
-    return [port_of(value) for value in model.proto.graph.output]
+def output_ports(model: AnyModel) -> list[Port]:
+    return [port_of(value) for value in model.index.graph.output]
 
 
 def kind_of(dtype: DType) -> str:

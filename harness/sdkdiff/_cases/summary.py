@@ -18,10 +18,11 @@ def summary_lines(case: Case) -> Iterator[str]:
     nodes = case.model.index.nodes
     counts = Counter(node.op_type for node in nodes).most_common()
     source = "" if case.source_model is None else "ONNX" if isinstance(case.source_model, Model) else "TensorFlow Lite"
+    form = f"opset {case.onnx.opset}" if case.has_onnx else "TensorFlow Lite"
     rows = [
         ("tags", " ".join(case.tags)),
         ("link", case.link),
-        ("model", f"opset {case.model.opset}: {', '.join(f'{count} {operator}' for operator, count in counts)}"),
+        ("model", f"{form}: {', '.join(f'{count} {operator}' for operator, count in counts)}"),
         *(("input", str(port)) for port in input_ports(case.model)),
         *(("output", str(port)) for port in output_ports(case.model)),
         *(("samples", text) for text in _described(case.inputs)),

@@ -198,7 +198,7 @@ def case_to_text(case: Case) -> str:
     if any(values.owner(name) != name for sample in (*case.inputs, *case.expected) for name in sample):
         raise ValueError(f"{case.name} has a map, an uneven sequence or an empty optional, which text cannot hold")
     weights: dict[str, str] = {}
-    graph = _graph_text(case.model, weights)
+    graph = _graph_text(case.onnx, weights)
     keys = descriptive_keys(case, _graph_text(case.source_model, weights) if case.source_model else None)
     table = {
         "name": case.name,

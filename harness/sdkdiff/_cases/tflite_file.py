@@ -1,4 +1,4 @@
-"""Reading a `.tflite` file, and outlining one that has no ONNX model beside it."""
+"""Reading a `.tflite` file."""
 
 import struct
 from pathlib import Path
@@ -7,15 +7,12 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from sdkdiff._cases.case import TFLITE_DOMAIN
 from sdkdiff._cases.files import read_bytes
 from sdkdiff._core.errors import CaseError
-from sdkdiff._graph.model import LARGEST_FILE, Model
+from sdkdiff._graph.model import LARGEST_FILE, TFLITE_DOMAIN, TfliteModel
 
 _MARK = slice(4, 8), b"TFL3"
 _ONNX_NAMES = {"FLOAT32": "FLOAT", "FLOAT64": "DOUBLE"}
-_IR_VERSION, _OPSET = 7, 13
-"""Any would do, as no ONNX runtime sees the outline."""
 
 
 def is_tflite(start: bytes) -> bool:
@@ -29,16 +26,14 @@ def read_tflite(path: Path) -> bytes:
     return data
 
 
-def outline(data: bytes, path: Path) -> Model:
-    """The model's inputs, outputs and operators as an ONNX graph, without weights or options."""
+def parse_tflite(data: bytes, path: Path) -> TfliteModel:
     try:
         graph = _graph(data, path)
     except (struct.error, AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise CaseError(f"{path}: is cut short or damaged. Copy or export it again.") from error
     if not graph.output:
         raise CaseError(f"{path}: the graph has no outputs, so there is nothing to compare.")
-    opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(TFLITE_DOMAIN, 1)]
-    return Model.from_proto(helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=opsets))
+    return TfliteModel(data, graph)
 
 
 def count_signatures(data: bytes) -> int:

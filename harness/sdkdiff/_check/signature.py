@@ -60,7 +60,7 @@ class Signature:
 
 
 def _lasting_words(message: str, case: Case) -> tuple[str, ...]:
-    names = set(_names_in(case.model.proto.graph))
+    names = set(_names_in(case.model.index.graph))
     words = re.findall(r"[A-Za-z_]\w*", _VARYING.sub(" ", re.sub(r"[()\[\]{},:;=]", " ", message)))
     # A message may list the nodes, or name whichever comes first.
     return tuple(dict.fromkeys(word for word in words if word not in names))

@@ -231,6 +231,6 @@ def _folded_around(prober: Prober, nodes: Sequence[int], outputs: Sequence[str])
     case = subgraphs.subgraph_of(Region(tuple(sorted(nodes)), inputs, tuple(outputs)))
     folded = [name for name in read if name in index.constants and name in index.producer]
     subgraphs.fetch(folded)
-    proto = case.model.copy()
+    proto = case.onnx.copy()
     proto.graph.initializer.extend(numpy_helper.from_array(subgraphs.values(name)[0], name) for name in folded)
     return dataclasses.replace(case, model=Model.from_proto(proto))

@@ -17,7 +17,7 @@ from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Array, Outcome
 from sdkdiff._diagnose.patterns import Pattern, find_pattern
 from sdkdiff._graph.cut import describe
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import AnyModel, Model
 from sdkdiff._graph.topology import branch_by_branch
 from sdkdiff._graph.value_types import special_values
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -140,7 +140,7 @@ def _relative_error(actual: Sequence[Array], expected: Sequence[Array]) -> float
     return error_size(actual, expected).rms
 
 
-def inner_tensors(model: Model) -> list[str]:
+def inner_tensors(model: AnyModel) -> list[str]:
     """The plain tensors that nodes write and something reads, branch by branch."""
     index, outputs, special = model.index, model.output_names, special_values(model)
     written = (name for node in branch_by_branch(index) for name in index.nodes[node].output)
@@ -174,7 +174,7 @@ def with_exposed(case: Case, tensors: Sequence[str], subgraphs: Subgraphs) -> Ca
     """With `tensors` as further outputs and nothing else changed, so that B compiles it as nearly as may be alike."""
     added = [name for name in dict.fromkeys(tensors) if name not in case.model.output_names]
     subgraphs.fetch(added)
-    proto = case.model.copy()
+    proto = case.onnx.copy()
     dynamic = any(dim.dim_value <= 0 for value in case.model.index.inputs for dim in value.type.tensor_type.shape.dim)
     for name in added:
         proto.graph.output.append(describe(name, subgraphs.all_values(name)))
@@ -184,7 +184,7 @@ def with_exposed(case: Case, tensors: Sequence[str], subgraphs: Subgraphs) -> Ca
     return Case(case.name, Model.from_proto(proto), case.inputs, case.calibration, encodings=case.encodings)
 
 
-def _is_clipped_next(model: Model, tensor: str) -> bool:
+def _is_clipped_next(model: AnyModel, tensor: str) -> bool:
     """Quantisers give such a tensor the range of the Relu or Clip that reads it, so on its own it would look wrong."""
     readers = [model.index.nodes[node].op_type for node in model.index.consumers.get(tensor, ())]
     return readers in (["Relu"], ["Clip"]) and tensor not in model.output_names

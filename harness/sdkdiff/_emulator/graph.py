@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._emulator.host import HostProcessor, is_plain
@@ -16,7 +15,7 @@ from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.edit import attribute, dependency_order, is_standard
 from sdkdiff._graph.index import node_label
 from sdkdiff._graph.model import Model
-from sdkdiff._graph.weights import as_mapped, held
+from sdkdiff._graph.weights import as_mapped, held, to_array
 
 _QUANTISING_OPS = ("QuantizeLinear", "DequantizeLinear")
 
@@ -130,7 +129,7 @@ def _skeleton(model: onnx.ModelProto, constants: dict[str, Array]) -> onnx.Model
     for node in model.graph.node:
         value = node.attribute[0] if node.op_type == "Constant" and node.attribute else None
         if value and value.name == "value" and is_plain(value.t.data_type):
-            constants[node.output[0]] = numpy_helper.to_array(value.t)
+            constants[node.output[0]] = to_array(value.t)
         else:
             nodes.append(node)
     if len(order := dependency_order(nodes)) < len(nodes):

@@ -115,7 +115,7 @@ class Campaign:
             variant = self._dice.choices(self.variants, weights)[0]
             while True:
                 case = self.generator.next_case()
-                held = self.ledger.sightings_in(variant.name, Footprint.of(case.model))
+                held = self.ledger.sightings_in(variant.name, Footprint.of(case.onnx))
                 if self._dice.random() >= share_to_skip(held):
                     break
             self.ledger.count_try(variant.name, held)

@@ -42,7 +42,7 @@ class FaultCause:
         index = model.index
         row = [node.op_type for node in index.nodes if node.op_type != "Constant" and node.name not in STAND_INS]
         if set(row).issubset(QUANTISERS):
-            words = ("16-bit " if Footprint.of(model).wide_codes else "") + " + ".join(row)
+            words = ("16-bit " if Footprint.of(suspect.case.onnx).wide_codes else "") + " + ".join(row)
             failure = "wrong result from" if status is Status.MISMATCH else f"{status} in"
             return cls(f"{failure} {words}", frozenset([words]))
         return cls(explanation.cause, frozenset(_group(fault.operators) for fault in explanation.faults))
@@ -134,6 +134,6 @@ def _between_stand_ins(subgraphs: Subgraphs, source: str, result: str) -> Case:
         nodes.append(helper.make_node("Neg", [result], ["y"], after))
     x, y = describe("x", subgraphs.values(source)), describe(nodes[-1].output[0], subgraphs.values(result))
     constants = [tensor for name, tensor in index.initializers.items() if name in read]
-    model = make_model(case.model.opset, "fuzz", node=nodes, initializer=constants, input=[x], output=[y])
+    model = make_model(case.onnx.opset, "fuzz", node=nodes, initializer=constants, input=[x], output=[y])
     samples = tuple({"x": np.asarray(-array)} for array in subgraphs.values(source))
     return Case(case.name, Model.from_proto(model), samples)

@@ -17,6 +17,7 @@ from sdkdiff._fuzz.draft import Shape
 from sdkdiff._fuzz.operators import OPERATORS
 from sdkdiff._graph.edit import attribute, is_standard, make_model
 from sdkdiff._graph.model import Model
+from sdkdiff._graph.shapes import inferred
 from sdkdiff._toolchains.toolchain import Toolchain
 
 _WIDEST_AXIS = 1024
@@ -80,7 +81,7 @@ def _row_name(node: onnx.NodeProto) -> str:
 
 
 def _shapes(model: Model) -> dict[str, Shape]:
-    graph = onnx.shape_inference.infer_shapes(model.proto, data_prop=True).graph
+    graph = inferred(model.proto)
     shapes = {
         value.name: tuple(max(dim.dim_value, 0) for dim in value.type.tensor_type.shape.dim)
         for value in (*graph.input, *graph.value_info, *graph.output)

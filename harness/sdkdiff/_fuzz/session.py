@@ -171,7 +171,7 @@ def fuzz(request: FuzzRequest) -> int:
 def _likeness(arguments: Sequence[str]) -> Likeness:
     if not arguments:
         return Likeness()
-    like = likeness_of(reference.load().model for reference in find_cases(arguments))
+    like = likeness_of(reference.load().onnx for reference in find_cases(arguments))
     unknown = ", ".join(like.unknown)
     if not like.operators:
         raise UsageError(

@@ -60,7 +60,7 @@ class Sighting:
 
     @classmethod
     def of(cls, finding: FuzzFinding, suspect: Suspect, explanation: Explanation | None) -> "Sighting":
-        footprint = Footprint.of(suspect.case.model, explanation.nodes if explanation else ())
+        footprint = Footprint.of(suspect.case.onnx, explanation.nodes if explanation else ())
         trial = explanation.best_trial if explanation else None
         workaround = trial.toolchain if trial and trial.knob not in (Knob.DENY_NODES, Knob.WIDEN) else None
         facts = frozenset(explanation.facts if explanation else ())

@@ -1,24 +1,103 @@
-"""An immutable ONNX model: a graph, with references to any large weights."""
+"""A network in each form that toolchains take. Models are immutable."""
 
+import copy
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Self
 
 import onnx
 
 from sdkdiff._core.errors import CaseError
 from sdkdiff._graph import weights
+from sdkdiff._graph.edit import STANDARD_DOMAINS
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.weights import Piece, Span
 
 FIRST_IR_WITH_FREE_INITIALIZERS = 4
 """Before it, every initializer had to be an input too."""
+TFLITE_DOMAIN = "tflite"
 LARGEST_FILE = (2 << 30) - 1
 """Protocol buffers hold no more."""
 
 
-class Model:
-    """`proto` is shared between users: edit `copy()` and wrap the result in a new Model, which copies no weights.
+class AnyModel(ABC):
+    """What can be asked of a model in any form."""
+
+    @property
+    @abstractmethod
+    def index(self) -> GraphIndex: ...
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """In bytes, with its weights."""
+
+    @property
+    @abstractmethod
+    def digest(self) -> str: ...
+
+    @abstractmethod
+    def to_bytes(self) -> bytes: ...
+
+    @abstractmethod
+    def with_inputs(self, declarations: Sequence[onnx.ValueInfoProto]) -> Self:
+        """The inputs of those names are declared so instead."""
+
+    @property
+    def input_names(self) -> list[str]:
+        """The graph's inputs that are not initializers, in order."""
+        return [value.name for value in self.index.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        return [value.name for value in self.index.graph.output]
+
+    @property
+    def functions(self) -> Sequence[onnx.FunctionProto]:
+        return ()
+
+    def check_files(self) -> None:  # noqa: B027 - one that is in memory has none
+        """Raises CaseError if one is no longer the file that was read, so that the digest names another model."""
+
+    def in_memory(self) -> Self:
+        """One that names no file. Raises CaseError if it is too large for that."""
+        return self
+
+
+class TfliteModel(AnyModel):
+    """Its index has its interface and its operators, under TFLite's names and without weights or options."""
+
+    def __init__(self, flatbuffer: bytes, operators: onnx.GraphProto) -> None:
+        self._flatbuffer, self._operators = flatbuffer, operators
+
+    @cached_property
+    def index(self) -> GraphIndex:
+        return GraphIndex(self._operators)
+
+    @property
+    def size(self) -> int:
+        return len(self._flatbuffer)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of its operators, in the form in which run folders hold it. A case's digest covers the file too."""
+        opsets = [onnx.helper.make_opsetid("", 13), onnx.helper.make_opsetid(TFLITE_DOMAIN, 1)]
+        return Model.from_proto(onnx.helper.make_model(self._operators, ir_version=7, opset_imports=opsets)).digest
+
+    def to_bytes(self) -> bytes:
+        return self._flatbuffer
+
+    def with_inputs(self, declarations: Sequence[onnx.ValueInfoProto]) -> Self:
+        _declare_inputs(operators := copy.deepcopy(self._operators), declarations)
+        return type(self)(self._flatbuffer, operators)
+
+
+class Model(AnyModel):
+    """An ONNX graph, with references to any large weights.
+
+    `proto` is shared between users: edit `copy()` and wrap the result in a new Model, which copies no weights.
 
     Read an initializer with `weights.to_array`.
     """
@@ -33,7 +112,7 @@ class Model:
             self.proto = proto
 
     @classmethod
-    def from_proto(cls, proto: onnx.ModelProto, own_files: Sequence[Span] = ()) -> "Model":
+    def from_proto(cls, proto: onnx.ModelProto, own_files: Sequence[Span] = ()) -> Self:
         """Takes ownership of `proto`."""
         return cls(proto.SerializeToString(deterministic=True), own_files, proto=proto)
 
@@ -49,18 +128,13 @@ class Model:
         return GraphIndex(self.proto.graph)
 
     @property
-    def input_names(self) -> list[str]:
-        """The graph's inputs that are not initializers, in order."""
-        return [value.name for value in self.index.inputs]
-
-    @property
-    def output_names(self) -> list[str]:
-        return [value.name for value in self.proto.graph.output]
+    def functions(self) -> Sequence[onnx.FunctionProto]:
+        return self.proto.functions
 
     @property
     def opset(self) -> int:
         """The version of the default operator set, or 0 if the model uses none."""
-        return max((entry.version for entry in self.proto.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+        return max((entry.version for entry in self.proto.opset_import if entry.domain in STANDARD_DOMAINS), default=0)
 
     @cached_property
     def spans(self) -> list[Span]:
@@ -69,7 +143,6 @@ class Model:
 
     @cached_property
     def size(self) -> int:
-        """In bytes, with its weights."""
         return weights.size_of(self._as_one_file)
 
     @cached_property
@@ -81,7 +154,6 @@ class Model:
         return hasher.hexdigest()
 
     def check_files(self) -> None:
-        """Raises CaseError if one is no longer the file that was read, so that the digest names another model."""
         for span in {span.path: span for span in (*self.own_files, *self.spans)}.values():
             span.check()
 
@@ -99,12 +171,22 @@ class Model:
             raise CaseError("this needs the model as one file, which holds under 2 GiB. Give it a part of the model.")
         return b"".join(weights.content(self._as_one_file))
 
-    def in_memory(self) -> "Model":
-        """One that names no file. Raises CaseError if it is too large for that."""
-        return Model(self.to_bytes()) if self.own_files or self.spans else self
+    def with_inputs(self, declarations: Sequence[onnx.ValueInfoProto]) -> Self:
+        _declare_inputs((proto := self.copy()).graph, declarations)
+        return self.from_proto(proto)
+
+    def in_memory(self) -> Self:
+        return type(self)(self.to_bytes()) if self.own_files or self.spans else self
 
     @cached_property
     def _as_one_file(self) -> list[Piece]:
         if len(self.own_files) == 1:
             return list(self.own_files)
         return weights.as_one_file(self.serialised) if self.spans else [self.serialised]
+
+
+def _declare_inputs(graph: onnx.GraphProto, declarations: Sequence[onnx.ValueInfoProto]) -> None:
+    by_name = {value.name: value for value in declarations}
+    for value in graph.input:
+        if value.name in by_name:
+            value.CopyFrom(by_name[value.name])

@@ -3,6 +3,7 @@
 That is how ONNX defines them. onnxruntime's integer kernels saturate on some CPUs, and hide their rounding.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import onnx
 
 from sdkdiff._graph.builder import NodeBuilder
 from sdkdiff._graph.edit import STANDARD_DOMAINS, attribute, operand, replace_all
-from sdkdiff._graph.index import node_label
+from sdkdiff._graph.index import GraphIndex, node_label
 from sdkdiff._graph.model import Model
 
 _CONTRIB = "com.microsoft"
@@ -24,8 +25,8 @@ def expanded(model: Model) -> Model:
     if not any(map(_can_expand, model.index.nodes)):
         return model
     proto = model.copy()
-    nodes = [new for node in proto.graph.node for new in (_Expansion(node).nodes if _can_expand(node) else [node])]
-    replace_all(proto.graph.node, nodes)
+    expansions = (_Expansion(node, model.index).nodes if _can_expand(node) else [node] for node in proto.graph.node)
+    replace_all(proto.graph.node, itertools.chain.from_iterable(expansions))
     if all(entry.domain != _CONTRIB for entry in proto.opset_import):
         proto.opset_import.add(domain=_CONTRIB, version=1)
     return Model.from_proto(proto)
@@ -42,12 +43,12 @@ def _can_expand(node: onnx.NodeProto) -> bool:
 
 
 class _Expansion(NodeBuilder):
-    def __init__(self, node: onnx.NodeProto) -> None:
+    def __init__(self, node: onnx.NodeProto, index: GraphIndex) -> None:
         super().__init__(f"{node.output[0]}#", first=0)
         self._node = node
         names = [operand(node, slot) for slot in range(max(len(node.input), 9))]
         if node.op_type == "MatMulInteger":
-            self._main("MatMul", [self._centred(names[0], names[2]), self._centred(names[1], names[3])], [])
+            self._integer_product(names, index)
         elif node.op_type == "QLinearConcat":
             parts = [self._dequantised(names[at : at + 3]) for at in range(2, len(node.input), 3)]
             self._main("Concat", parts, names[:2])
@@ -60,6 +61,21 @@ class _Expansion(NodeBuilder):
             operands = [self._dequantised(names[:3], axis=-2), self._dequantised(names[3:6], axis=axis)]
             bias = [self._bias(names[8], names[1], names[4])] if names[8] else []
             self._main(node.op_type.removeprefix("QLinear"), operands + bias, names[6:8])
+
+    def _integer_product(self, names: Sequence[str], index: GraphIndex) -> None:
+        """The kernel for two unsigned operands never saturates, and is many times as fast as that for int32."""
+        source = index.nodes[index.producer[names[0]]].op_type if names[0] in index.producer else ""
+        weights = index.initializers.get(names[1])
+        if source != "DynamicQuantizeLinear" or weights is None or not names[3]:
+            self._main("MatMul", [self._centred(names[0], names[2]), self._centred(names[1], names[3])], [])
+            return
+        codes, zero = names[1], names[3]
+        if weights.data_type == onnx.TensorProto.INT8:
+            lowest = self.add("Constant", value=onnx.helper.make_tensor("", onnx.TensorProto.INT32, [], [-128]))
+            codes, zero = (
+                self.add("Cast", self._centred(it, lowest), to=onnx.TensorProto.UINT8) for it in (codes, zero)
+            )
+        self._main("MatMulInteger", [names[0], codes, names[2], zero], [])
 
     def _gemm(self, names: Sequence[str]) -> None:
         axis = 0 if attribute(self._node, "transB") else 1

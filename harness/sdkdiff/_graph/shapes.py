@@ -4,7 +4,7 @@ import math
 
 import onnx
 
-from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, Model
+from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, AnyModel, Model
 
 INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 _LARGEST_READ_BY_INFERENCE = 1024
@@ -38,6 +38,11 @@ def inferred(proto: onnx.ModelProto, *, through_values: bool = True) -> onnx.Gra
         return onnx.shape_inference.infer_shapes(light, data_prop=through_values).graph
     except INFERENCE_ERRORS:
         return light.graph
+
+
+def typed_graph(model: AnyModel) -> onnx.GraphProto:
+    """With what the model's own declarations tell of each tensor."""
+    return inferred(model.proto, through_values=False) if isinstance(model, Model) else model.index.graph
 
 
 def strictly_inferred(proto: onnx.ModelProto, *, through_values: bool = True) -> onnx.GraphProto:

@@ -7,7 +7,7 @@ import onnx
 
 from sdkdiff._core.outcome import Sample
 from sdkdiff._graph.index import node_label
-from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, Model
+from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, AnyModel, Model
 from sdkdiff._graph.shapes import inferred, without_weights
 
 
@@ -26,7 +26,7 @@ def static_model(model: Model, samples: Sequence[Sample]) -> Model:
     return Model.from_proto(proto)
 
 
-def describe_nodes(model: Model) -> list[dict[str, Any]]:
+def describe_nodes(model: AnyModel) -> list[dict[str, Any]]:
     """Every node, in order. `name` is its name in `static_model(model)`."""
     index = model.index
     live = set(index.live_nodes)
@@ -44,12 +44,14 @@ def describe_nodes(model: Model) -> list[dict[str, Any]]:
     ]
 
 
-def describe_graph(model: Model, samples: Sequence[Sample]) -> dict[str, Any]:
+def describe_graph(model: AnyModel, samples: Sequence[Sample]) -> dict[str, Any]:
     """`nodes`, each also with the `shape` of its first output, and by name the `dtype` and `shape` of the `outputs`.
 
     They are for such samples, with None for whatever cannot be inferred.
     """
-    graph = inferred(static_model(Model.from_proto(without_weights(model.proto)), samples).proto)
+    graph = model.index.graph
+    if isinstance(model, Model):
+        graph = inferred(static_model(Model.from_proto(without_weights(model.proto)), samples).proto)
     tensors = {value.name: _describe_tensor(value.type.tensor_type) for value in (*graph.value_info, *graph.output)}
     nodes = describe_nodes(model)
     for node in nodes:
@@ -70,7 +72,7 @@ def _describe_tensor(tensor: onnx.TypeProto.Tensor) -> dict[str, Any]:
     }
 
 
-def _node_names(model: Model) -> list[str]:
+def _node_names(model: AnyModel) -> list[str]:
     taken = {node.name for node in model.index.nodes}
     names = []
     for node in model.index.nodes:

@@ -5,10 +5,10 @@ import weakref
 import onnx
 
 from sdkdiff._core.numerics import Precision
-from sdkdiff._graph.model import Model
-from sdkdiff._graph.shapes import inferred
+from sdkdiff._graph.model import AnyModel
+from sdkdiff._graph.shapes import typed_graph
 
-_declarations: weakref.WeakKeyDictionary[Model, dict[str, onnx.ValueInfoProto]] = weakref.WeakKeyDictionary()
+_declarations: weakref.WeakKeyDictionary[AnyModel, dict[str, onnx.ValueInfoProto]] = weakref.WeakKeyDictionary()
 
 _STORED_AS: dict[int, Precision] = {
     onnx.TensorProto.FLOAT16: Precision.FLOAT16,
@@ -48,21 +48,21 @@ def _element(code: int) -> str:
     return onnx.TensorProto.DataType.Name(code).lower() if known else "undefined"
 
 
-def input_types(model: Model) -> dict[str, str]:
+def input_types(model: AnyModel) -> dict[str, str]:
     """The `notation` of each input that is not a plain tensor."""
     return {value.name: notation(value.type) for value in model.index.inputs if not is_plain(value.type)}
 
 
-def special_values(model: Model) -> dict[str, onnx.ValueInfoProto]:
+def special_values(model: AnyModel) -> dict[str, onnx.ValueInfoProto]:
     """The declaration of every value in the graph that is not a plain tensor, and so cannot be told from its array."""
     if model not in _declarations:
-        graph = inferred(model.proto, through_values=False)
+        graph = typed_graph(model)
         values = (*graph.value_info, *model.index.inputs, *graph.output)
         _declarations[model] = {value.name: _copy(value) for value in values if not is_plain(value.type)}
     return _declarations[model]
 
 
-def uses_bfloat16(model: Model) -> bool:
+def uses_bfloat16(model: AnyModel) -> bool:
     return any("bfloat16" in notation(value.type) for value in special_values(model).values())
 
 
@@ -71,7 +71,7 @@ def _copy(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
     return onnx.ValueInfoProto.FromString(value.SerializeToString())
 
 
-def precision_of_constants(model: Model) -> Precision:
+def precision_of_constants(model: AnyModel) -> Precision:
     """The coarsest that the model itself stores anything in, such as a zero point."""
     index = model.index
     constants = [node.attribute[0].t for node in index.nodes if node.op_type == "Constant"]

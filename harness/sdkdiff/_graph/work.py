@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx
 
 from sdkdiff._graph.index import node_label, subgraphs
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import AnyModel, Model
 from sdkdiff._graph.shapes import inferred, without_weights
 
 _VIEWS = frozenset({"Constant", "Dropout", "Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze"})
@@ -27,8 +27,10 @@ class NodeWork:
     """Multiply-adds, or for a node that has none, the values that it writes. A loop's body counts once."""
 
 
-def work_of_nodes(model: Model, input_shapes: _Shapes) -> list[NodeWork]:
+def work_of_nodes(model: AnyModel, input_shapes: _Shapes) -> list[NodeWork]:
     """For every node that is not constant. A size that cannot be inferred counts as 1."""
+    if not isinstance(model, Model):
+        return list(_walk(model.index.nodes, {}, ()))
     graph = _with_shapes(model, input_shapes)
     live = [graph.node[position] for position in model.index.live_nodes]
     return list(_walk(live, _shapes_in(graph), ()))

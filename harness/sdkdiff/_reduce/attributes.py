@@ -10,6 +10,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.edit import attribute, attribute_message, keep_only
 from sdkdiff._graph.qdq_groups import QUANTISERS
+from sdkdiff._graph.weights import to_array
 from sdkdiff._reduce.axes import CONVOLUTIONS, POOLS
 from sdkdiff._reduce.draft import Draft
 from sdkdiff._reduce.search import Search
@@ -105,7 +106,7 @@ def _remove_attribute(draft: Draft, node: onnx.NodeProto, name: str) -> None:
 def _operand_edits(case: Case, node: onnx.NodeProto) -> Iterator[_Edit]:
     schema, initializers = _schema(case, node), case.model.index.initializers
     if node.op_type == "Pad" and len(node.input) > 1 and node.input[1] in initializers:
-        pads = onnx.numpy_helper.to_array(initializers[node.input[1]])
+        pads = to_array(initializers[node.input[1]])
         for smaller in (np.sign(pads), *(np.where(np.arange(pads.size) == at, 0, pads) for at in range(pads.size))):
             if not np.array_equal(smaller, pads):
                 yield functools.partial(_set_operand, name=node.input[1], value=smaller)
@@ -127,6 +128,6 @@ def _drop_last_operand(draft: Draft, node: onnx.NodeProto) -> None:
 
 def _schema(case: Case, node: onnx.NodeProto) -> onnx.defs.OpSchema | None:
     try:
-        return onnx.defs.get_schema(node.op_type, case.model.opset, node.domain)
+        return onnx.defs.get_schema(node.op_type, case.onnx.opset, node.domain)
     except onnx.defs.SchemaError:
         return None

@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError
@@ -15,6 +14,7 @@ from sdkdiff._graph.cut import describe
 from sdkdiff._graph.edit import keep_only
 from sdkdiff._graph.qdq_groups import QUANTISERS
 from sdkdiff._graph.value_types import is_plain, special_values
+from sdkdiff._graph.weights import to_array
 from sdkdiff._reduce.draft import Draft, shape_of
 from sdkdiff._reduce.nodes import all_equal
 from sdkdiff._reduce.operands import shape_tensors
@@ -64,7 +64,7 @@ def constant_value(node: onnx.NodeProto) -> Array | None:
         return None
     (given,) = node.attribute
     if given.name == "value":
-        return numpy_helper.to_array(given.t)
+        return to_array(given.t)
     dtype = {"value_float": np.float32, "value_int": np.int64}.get(given.name.removesuffix("s"))
     return np.array(onnx.helper.get_attribute_value(given), dtype) if dtype else None
 
@@ -88,7 +88,7 @@ def _folded(search: Search, tensors: Collection[str]) -> Draft:
     draft = Draft(case)
     values = {name: array for name, array in needed.items() if array is not None}
     if computed := [name for name in needed if name not in values]:
-        samples = search.reference.activations(case.model, computed, (*case.inputs, *case.calibration))
+        samples = search.reference.activations(case.onnx, computed, (*case.inputs, *case.calibration))
         values.update({name: samples[0][name] for name in computed if all_equal([each[name] for each in samples])})
     folded = {index.producer[name] for name in needed} - {index.producer[name] for name in needed if name not in values}
     for name in needed:

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import onnx
-from onnx import helper, inliner, numpy_helper
+from onnx import helper, inliner
 
 from sdkdiff._cases.case import Case
 from sdkdiff._graph.edit import all_graphs, all_nodes, attribute, keep_only
 from sdkdiff._graph.index import subgraphs
+from sdkdiff._graph.weights import to_array
 from sdkdiff._reduce.constants import constant_value
 from sdkdiff._reduce.draft import Draft
 from sdkdiff._reduce.search import Search
@@ -23,7 +24,7 @@ def open_subgraphs(search: Search) -> None:
 
 
 def _simpler(case: Case) -> Iterator[Case]:
-    if case.model.proto.functions:
+    if case.onnx.proto.functions:
         draft = Draft(case)
         inlined = inliner.inline_local_functions(draft.proto)
         draft.set_nodes(inlined.graph.node)
@@ -34,7 +35,7 @@ def _simpler(case: Case) -> Iterator[Case]:
     for position, node in enumerate(case.model.index.nodes):
         for number, _ in enumerate(subgraphs(node)):
             yield _inlined(case, position, number)
-    inner = list(all_graphs(case.model.proto.graph))[1:]
+    inner = list(all_graphs(case.onnx.proto.graph))[1:]
     if any(graph.initializer or any(constant_value(node) is not None for node in graph.node) for graph in inner):
         yield _hoisted(case)
     for number, graph in enumerate(inner, 1):
@@ -49,10 +50,10 @@ def _inlined(case: Case, position: int, number: int) -> Case:
     node = nodes[position]
     body = list(subgraphs(node))[number]
     for tensor in body.initializer:
-        draft.set_constant(tensor.name, numpy_helper.to_array(tensor))
+        draft.set_constant(tensor.name, to_array(tensor))
     before, results, stacked_from = _bind_body(draft, node, body)
     after = [
-        _with_new_axis(draft, result, output, case.model.opset) if at >= stacked_from else _identity(result, output)
+        _with_new_axis(draft, result, output, case.onnx.opset) if at >= stacked_from else _identity(result, output)
         for at, (result, output) in enumerate(zip(results, node.output, strict=False))
         if output
     ]
@@ -93,7 +94,7 @@ def _hoisted(case: Case) -> Case:
     """The constants of subgraphs move to the top, where they can be shrunk and replaced."""
     draft = Draft(case)
     for number, graph in enumerate(list(all_graphs(draft.graph))[1:]):
-        values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        values = {tensor.name: to_array(tensor) for tensor in graph.initializer}
         values.update({node.output[0]: array for node in graph.node if (array := constant_value(node)) is not None})
         # Two branches may each have a constant of one name.
         moved = {name: f"{name}_{number}" for name in values}

@@ -1,6 +1,5 @@
 """A case being edited, and turning it into a tidy and valid candidate."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 
@@ -13,10 +12,11 @@ from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.cut import describe
 from sdkdiff._graph.edit import STANDARD_DOMAINS, all_graphs, all_nodes, keep_only, remove_unused, replace_all
 from sdkdiff._graph.index import GraphIndex
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, Model
+from sdkdiff._graph.shapes import inferred
 from sdkdiff._graph.value_types import special_values
+from sdkdiff._graph.weights import to_array
 
-_FIRST_IR_WITH_FREE_INITIALIZERS = 4
 Shape = tuple[int | None, ...]
 
 
@@ -25,7 +25,7 @@ class Draft:
 
     def __init__(self, case: Case) -> None:
         self._case = case
-        self.proto = case.model.copy()
+        self.proto = case.onnx.copy()
         self.graph = self.proto.graph
         self.inputs = [dict(sample) for sample in case.inputs]
         self.calibration = [dict(sample) for sample in case.calibration]
@@ -33,7 +33,7 @@ class Draft:
         self._initializers = {tensor.name: tensor for tensor in self.graph.initializer}
 
     def constant(self, name: str) -> Array | None:
-        return numpy_helper.to_array(self._initializers[name]) if name in self._initializers else None
+        return to_array(self._initializers[name]) if name in self._initializers else None
 
     def set_constant(self, name: str, array: Array) -> None:
         if name not in self._initializers:
@@ -78,9 +78,9 @@ class Draft:
 
 def inferred_types(proto: onnx.ModelProto) -> dict[str, onnx.ValueInfoProto]:
     """What ONNX's shape inference can tell of each tensor."""
-    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
-    return {value.name: value for value in (*proto.graph.output, *proto.graph.value_info, *proto.graph.input)}
+    graph, stored = inferred(proto), {tensor.name for tensor in proto.graph.initializer}
+    inputs = (value for value in graph.input if value.name not in stored)
+    return {value.name: value for value in (*graph.output, *graph.value_info, *inputs, *proto.graph.input)}
 
 
 def shape_of(value: onnx.ValueInfoProto | None) -> Shape | None:
@@ -96,7 +96,7 @@ def with_true_outputs(case: Case, outputs: Sequence[Sample]) -> Case:
     corrected = {}
     static = all(None not in (shape_of(value) or ()) for value in case.model.index.inputs)
     special = special_values(case.model)
-    for value in (value for value in case.model.proto.graph.output if value.name not in special):
+    for value in (value for value in case.onnx.proto.graph.output if value.name not in special):
         seen = describe(value.name, [sample[value.name] for sample in outputs])
         declared, actual = shape_of(value), shape_of(seen) or ()
         if declared is None or len(declared) != len(actual):
@@ -108,7 +108,7 @@ def with_true_outputs(case: Case, outputs: Sequence[Sample]) -> Case:
             corrected[value.name] = onnx.helper.make_tensor_value_info(value.name, element, sizes)
     if not corrected:
         return case
-    proto = case.model.copy()
+    proto = case.onnx.copy()
     replace_all(proto.graph.output, [corrected.get(value.name, value) for value in proto.graph.output])
     return dataclasses.replace(case, model=Model.from_proto(proto))
 
@@ -122,7 +122,7 @@ def _prune(proto: onnx.ModelProto) -> None:
     read = {name for names in GraphIndex(graph).reads for name in names} | {value.name for value in graph.output}
     weights = {tensor.name for tensor in graph.initializer}
     keep_only(graph.input, lambda value: value.name in read and value.name not in weights)
-    proto.ir_version = max(proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS)
+    proto.ir_version = max(proto.ir_version, FIRST_IR_WITH_FREE_INITIALIZERS)
 
     nodes = all_nodes(graph)
     called = {(node.domain, node.op_type) for node in nodes}

@@ -60,7 +60,7 @@ def write_reduction(oracle: Oracle, reduction: Reduction, folder: Path) -> None:
 def measurements(case: Case) -> dict[str, int]:
     return {
         "nodes": len(case.model.index.nodes),
-        "model_bytes": len(case.model.to_bytes()),
+        "model_bytes": case.model.size,
         "input_elements": sum(array.size for array in case.inputs[0].values()),
         "samples": len(case.inputs) + len(case.calibration),
     }

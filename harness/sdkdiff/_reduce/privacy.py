@@ -17,6 +17,7 @@ from onnx import AttributeProto, numpy_helper
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.edit import all_nodes
+from sdkdiff._graph.weights import to_array
 from sdkdiff._reduce import made_up
 from sdkdiff._reduce.operands import structural_tensors
 from sdkdiff._worker.values import owner
@@ -105,9 +106,7 @@ def _of_attribute(name: str, item: AttributeProto, node: onnx.NodeProto | None) 
 
 
 def _tensor(name: str, tensor: onnx.TensorProto) -> Embedded:
-    return Embedded(
-        name, numpy_helper.to_array(tensor), lambda new: tensor.CopyFrom(numpy_helper.from_array(new, tensor.name))
-    )
+    return Embedded(name, to_array(tensor), lambda new: tensor.CopyFrom(numpy_helper.from_array(new, tensor.name)))
 
 
 def _sparse(name: str, tensor: onnx.SparseTensorProto) -> Embedded:
@@ -124,7 +123,7 @@ def _sparse(name: str, tensor: onnx.SparseTensorProto) -> Embedded:
 def private_values(case: Case, real: Collection[str]) -> list[str]:
     """The tensors, and the nodes with values in their attributes, that still hold something of the user's."""
     found = [name for name in data_tensors(case) if name in real and not all(map(is_commonplace, held(case, name)))]
-    found += [item.name for item in private_embedded(case.model.proto)]
+    found += [item.name for item in private_embedded(case.onnx.proto)] if case.has_onnx else []
     for name, encoding in case.encodings.items():
         if not (is_commonplace(np.array(encoding.scales)) and is_commonplace(np.array(encoding.zero_points))):
             found.append(f"the encoding of {name}")
@@ -138,14 +137,16 @@ def private_embedded(proto: onnx.ModelProto) -> list[Embedded]:
 
 def data_tensors(case: Case) -> list[str]:
     """The inputs, and the initializers that are not geometry."""
-    geometry, weights = _Geometry(case.model.proto), case.model.index.initializers
+    if not case.has_onnx:
+        return case.model.input_names
+    geometry, weights = _Geometry(case.onnx.proto), case.model.index.initializers
     public = {name for name in geometry.candidates & weights.keys() if geometry.holds(name, held(case, name)[0])}
     return [*case.model.input_names, *(name for name in weights if name not in public)]
 
 
 def held(case: Case, name: str) -> list[Array]:
     if name in case.model.index.initializers:
-        return [numpy_helper.to_array(case.model.index.initializers[name])]
+        return [to_array(case.model.index.initializers[name])]
     return [
         array for sample in (*case.inputs, *case.calibration) for key, array in sample.items() if owner(key) == name
     ]

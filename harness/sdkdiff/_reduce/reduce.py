@@ -80,6 +80,8 @@ def reduce_case(
     """
     require_failure(oracle.seen)
     case, unreduced = oracle.case, keep_whole(oracle)
+    if not case.has_onnx:
+        return dataclasses.replace(unreduced, notes=(*unreduced.notes, "A .tflite model cannot be reduced."))
     if not oracle.b.profile.takes_any_model:
         note = f"{oracle.b.profile.name} cannot run a model that sdkdiff makes, so the case cannot be reduced."
         return dataclasses.replace(unreduced, notes=(*unreduced.notes, note))

@@ -241,4 +241,4 @@ def stored_tensors(case: Case) -> frozenset[str]:
 
 
 def _size(case: Case) -> tuple[int, int]:
-    return len(case.model.index.nodes), len(case.model.to_bytes())
+    return len(case.model.index.nodes), case.model.size

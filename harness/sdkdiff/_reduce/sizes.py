@@ -16,6 +16,7 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._core.search import powers_of_two
 from sdkdiff._graph.edit import all_graphs, attribute, attribute_message, keep_only
+from sdkdiff._graph.weights import to_array
 from sdkdiff._reduce.axes import CONVOLUTIONS, Axis, Shapes, reshape_ties, tied_axes
 from sdkdiff._reduce.draft import Draft, inferred_types, shape_of
 from sdkdiff._reduce.operands import structural_tensors
@@ -95,7 +96,7 @@ class _Shrinker:
 
 
 def _output_elements(case: Case) -> float:
-    shapes = [shape_of(value) for value in case.model.proto.graph.output]
+    shapes = [shape_of(value) for value in case.onnx.proto.graph.output]
     return sum(math.inf if shape is None else math.prod(size or math.inf for size in shape) for shape in shapes)
 
 
@@ -109,7 +110,7 @@ class _Resizer:
         self.case = case
         index = case.model.index
         structural = structural_tensors(index.graph)
-        computed = reference.activations(case.model, list(index.producer), case.inputs[:1])[0]
+        computed = reference.activations(case.onnx, list(index.producer), case.inputs[:1])[0]
         shapes = {name: np.shape(array) for name, array in {**case.inputs[0], **computed}.items()}
         shapes.update({name: tuple(tensor.dims) for name, tensor in index.initializers.items()})
         self._shapes: Shapes = {name: shape for name, shape in shapes.items() if name not in structural}
@@ -180,7 +181,7 @@ class _Resizer:
 
     def _skeleton(self, sizes: _Sizes, chosen: _Sizes) -> onnx.ModelProto:
         """The graph with the new sizes and without weights, for shape inference."""
-        source = self.case.model.proto
+        source = self.case.onnx.proto
         proto = onnx.ModelProto(ir_version=source.ir_version, opset_import=source.opset_import)
         proto.functions.extend(source.functions)
         proto.graph.node.extend(source.graph.node)
@@ -206,7 +207,7 @@ class _Resizer:
             position, output = _SHAPE_INPUTS.get(node.op_type, len(node.input)), node.output[0]
             name = node.input[position] if position < len(node.input) else ""
             if name in initializers and output in self._shapes:
-                old, new = numpy_helper.to_array(initializers[name]), self._shape(output, sizes)
+                old, new = to_array(initializers[name]), self._shape(output, sizes)
                 if old.ndim == 1 and 0 < len(old) <= len(new):
                     listed[name] = np.where(old > 1, new[-len(old) :], old)
                     if chosen is not None and node.op_type == "Reshape" and -1 not in old:
@@ -236,7 +237,7 @@ class _Resizer:
         return sorted(others, key=lambda axis: after[axis])[-1:]
 
     def _split_sizes(self, split: onnx.NodeProto, sizes: _Sizes) -> Array:
-        old = numpy_helper.to_array(self.case.model.index.initializers[split.input[1]])
+        old = to_array(self.case.model.index.initializers[split.input[1]])
         if split.input[0] not in self._shapes:
             return old
         total = self._shape(split.input[0], sizes)[attribute(split, "axis", 0)]

@@ -24,7 +24,7 @@ class Validity:
         self._reference = reference = oracle.reference
         # Stored outputs that agree with the reference settle any dispute with the second opinion, for subgraphs too.
         self._vouched_for = bool(original.expected) and oracle.status_on(reference.toolchain).passing
-        self._standards = [test for test in (_well_formed, _well_typed, _windows_fit) if test(original.model)]
+        self._standards = [test for test in (_well_formed, _well_typed, _windows_fit) if test(original.onnx)]
         outputs = _arrays(reference.outputs(original))
         self._may_be_empty = any(array.size == 0 for array in outputs)
         self._needs_input = bool(original.model.input_names)
@@ -42,7 +42,7 @@ class Validity:
         if not all(isinstance(array, np.ndarray) and (array.size or self._may_be_empty) for array in _arrays(outputs)):
             return None
         case = with_true_outputs(case, outputs)
-        if not all(test(case.model) for test in self._standards):
+        if not all(test(case.onnx) for test in self._standards):
             return None
         return dataclasses.replace(case, expected=outputs) if self._vouched_for else case
 

@@ -107,7 +107,7 @@ def with_stand_ins(case: Case, still_fails: Callable[[Case], bool]) -> tuple[Cas
 
     Returns the case with as many of them made up as the fault allows, and the names of the places that now are.
     """
-    places = list(dict.fromkeys(item.name for item in private_embedded(case.model.proto)))
+    places = list(dict.fromkeys(item.name for item in private_embedded(case.onnx.proto)))
     best, left = case, places
     for recipe in (made_up.simple, made_up.seeded):
 
@@ -123,7 +123,7 @@ def with_stand_ins(case: Case, still_fails: Callable[[Case], bool]) -> tuple[Cas
 
 
 def _with_embedded_replaced(case: Case, names: Collection[str], recipe: made_up.Recipe) -> Case:
-    proto = case.model.copy()
+    proto = case.onnx.copy()
     for item in private_embedded(proto):
         if item.name in names:
             item.put(_like(item.values, recipe))

@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from sdkdiff._cases.case import Case
-from sdkdiff._cases.shapes import with_dynamic_inputs
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.cut import Region, cut
 from sdkdiff._graph.qdq_groups import QUANTISERS
+from sdkdiff._graph.weights import to_array
 from sdkdiff._reduce.constants import constant_value
 from sdkdiff._reduce.draft import Shape, inferred_types, shape_of
 from sdkdiff._verdict.reference import Reference
@@ -24,7 +24,7 @@ class ModelFacts:
     def __init__(self, case: Case, reference: Reference) -> None:
         self.case, self.reference = case, reference
         self.index = case.model.index
-        self.opset = case.model.opset
+        self.opset = case.onnx.opset
 
     def shape(self, tensor: str) -> Shape | None:
         """None for an unknown rank, and in the place of each size that is not fixed."""
@@ -48,7 +48,7 @@ class ModelFacts:
     def constant(self, tensor: str) -> Array | None:
         """Stored, or computed from what is stored."""
         if tensor in self.index.initializers:
-            return numpy_helper.to_array(self.index.initializers[tensor])
+            return to_array(self.index.initializers[tensor])
         node = self.producer(tensor)
         if node is None or tensor not in self.index.constants:
             return None
@@ -66,7 +66,7 @@ class ModelFacts:
 
     @cached_property
     def _types(self) -> dict[str, onnx.ValueInfoProto]:
-        proto = with_dynamic_inputs(self.case.model, self.case.dynamic_inputs).copy()
+        proto = self.case.onnx.with_inputs(self.case.dynamic_inputs).copy()
         for value in (*proto.graph.input, *proto.graph.value_info, *proto.graph.output):
             for dim in value.type.tensor_type.shape.dim:
                 if dim.dim_value < 0:  # Paddle's way to say dynamic, which inference would do sums with.
@@ -80,7 +80,7 @@ class ModelFacts:
         names = [name for name, at in index.producer.items() if name in index.constants]
         names = [name for name in names if index.nodes[index.producer[name]].op_type != "Constant"]
         region = Region(tuple(index.ancestors(names)), (), tuple(names))
-        model = cut(self.case.model, region, {name: onnx.ValueInfoProto(name=name) for name in names})
+        model = cut(self.case.onnx, region, {name: onnx.ValueInfoProto(name=name) for name in names})
         with contextlib.suppress(CaseError):
             return dict(self.reference.run(model, [{}])[0])
         return {}

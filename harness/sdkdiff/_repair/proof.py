@@ -11,7 +11,6 @@ import onnx
 
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.sample_set import digests_of, size_of
-from sdkdiff._cases.shapes import with_dynamic_inputs
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import observe, observe_outcomes
@@ -38,9 +37,7 @@ class Proof:
     def __init__(self, checker: Checker, original: Case) -> None:
         # The user's tolerances are for B. A rewrite gets none.
         self._checker = checker.with_policy(Policy(checker.settings.policy.reference))
-        self._original = dataclasses.replace(
-            original, model=with_dynamic_inputs(original.model, original.dynamic_inputs)
-        )
+        self._original = dataclasses.replace(original, model=original.model.with_inputs(original.dynamic_inputs))
 
     @property
     def samples(self) -> int:
@@ -48,8 +45,8 @@ class Proof:
 
     def objection(self, model: Model) -> str:
         """How `model`, with its dynamic axes, differs from the original; empty if by no more than rounding."""
-        model = with_dynamic_inputs(model, self._original.dynamic_inputs)
-        if (problem := _invalidity(model)) and not _invalidity(self._original.model):
+        model = model.with_inputs(self._original.dynamic_inputs)
+        if (problem := _invalidity(model)) and not _invalidity(self._original.onnx):
             return f"it is not valid ONNX: {problem}"
         differences = (self._difference(model, case) for case in itertools.chain(self._kept, self._batches()))
         return next(filter(None, differences), "")

@@ -12,7 +12,7 @@ from pydantic import ConfigDict
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.location import MODEL_FILE
 from sdkdiff._cases.settings import CASE_FILE
-from sdkdiff._cases.shapes import shapes_given, with_dynamic_inputs
+from sdkdiff._cases.shapes import shapes_given
 from sdkdiff._cases.write import case_files, model_files, write_files
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.oracle import Oracle
@@ -150,7 +150,7 @@ def _case_files(case: Case, destination: Path) -> Iterator[tuple[str, bytes]]:
     """A case folder in which `compare` finds what the proof ran. The model keeps its dynamic axes."""
     shapes = shapes_given(case.model, case.dynamic_inputs)
     settings: dict[str, Any] = {"shapes": shapes} if shapes else {}
-    case = replace(case, model=with_dynamic_inputs(case.model, case.dynamic_inputs))
+    case = replace(case, model=case.onnx.with_inputs(case.dynamic_inputs))
     if case.sample_settings:  # They can be gigabytes, so they stay where they are.
         for key, value in case.sample_settings.items():
             settings[key] = os.path.relpath(value, destination) if isinstance(value, Path) else value

@@ -13,7 +13,7 @@ from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.builder import NodeBuilder, Operand
 from sdkdiff._graph.edit import is_standard, remove_unused, replace_all
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, Model
 from sdkdiff._reduce.draft import Shape
 from sdkdiff._repair.graph import ModelFacts
 
@@ -132,7 +132,6 @@ class Site(NodeBuilder):
         return name
 
 
-_FIRST_IR_WITH_FREE_INITIALIZERS = 4
 _FIRST_OPSET_THAT_BROADCASTS = 7
 
 Build = Callable[[Site], str | list[str]]
@@ -200,14 +199,14 @@ def compatible(sites: Iterable[Site]) -> list[Site]:
 
 def applied(case: Case, sites: Sequence[Site]) -> Case:
     """The case with the nodes of compatible `sites` replaced. Its inputs, outputs and metadata stay as they are."""
-    proto, by_position = case.model.copy(), {site.position: site for site in sites}
+    proto, by_position = case.onnx.copy(), {site.position: site for site in sites}
     graph, old = proto.graph, case.model.index
     nodes = [
         new for at, node in enumerate(old.nodes) for new in (by_position[at].nodes if at in by_position else [node])
     ]
     replace_all(graph.node, nodes)
     graph.initializer.extend(tensor for site in sites for tensor in site.initializers)
-    proto.ir_version = max(proto.ir_version, _FIRST_IR_WITH_FREE_INITIALIZERS)
+    proto.ir_version = max(proto.ir_version, FIRST_IR_WITH_FREE_INITIALIZERS)
     # What the original never read is not ours to remove.
     unread = [name for node in old.nodes if not old.consumers.keys() & node.output for name in node.output]
     stored = (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer))

@@ -108,7 +108,7 @@ class _RepairSearch:
         """What B makes of the whole model, for each extent of the plan up to the first that is mended."""
         results = []
         for rewritten in extents(graph, so_far, plan):
-            if self._proof.objection(rewritten.case.model):
+            if self._proof.objection(rewritten.case.onnx):
                 continue
             results.append((rewritten, sign_off(self._oracle, rewritten.case)))
             if is_mended(results[-1][1]) or not self._may_run():

@@ -32,8 +32,8 @@ from sdkdiff._runs.records import Box, CaseRecord, Detail, RunRecord, Scene
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.parts import Squashed, find_parts, joining_node
 from sdkdiff._verdict.statistics import distance
-from sdkdiff._verdict.tasks.detection import COORDINATES, detect
-from sdkdiff._verdict.tasks.outputs import numbers, only_output, postprocessed, unpadded
+from sdkdiff._verdict.tasks.detection import COORDINATES, detect, with_outputs_named
+from sdkdiff._verdict.tasks.outputs import postprocessed, unpadded
 from sdkdiff._verdict.tasks.settings import Detection, task_of
 
 if TYPE_CHECKING:
@@ -230,9 +230,7 @@ def _boxes_if_any(checker: Checker, case: Case, task: Detection, outputs: Sequen
 def _boxes(checker: Checker, case: Case, task: Detection, outputs: Sequence[Sample]) -> list[_Boxes]:
     """For each of the first samples, those of its first picture, in fractions of it."""
     results = postprocessed(checker.runner, case, task, unpadded(case.model, outputs[:_SAMPLES_SEARCHED]))
-    task = task.model_copy(update={"boxes": task.boxes or only_output(results, "boxes")})
-    for name in filter(None, (task.boxes, task.scores, task.classes)):
-        numbers(results, name)
+    task = with_outputs_named(task, results)
     found = []
     for number, result in enumerate(results):
         (first, *_), (height, width, _) = detect(result, task), _pixels(case, number).shape

@@ -76,10 +76,10 @@ def _model_in(form: Form, toolchain: Toolchain, case: Case, quantiser: Quantiser
     match form:
         case "tflite":
             return {"model": case.tflite}
-        case "linked-onnx" if by_path and case.model.spans:
-            return {"model": case.model.serialised}
+        case "linked-onnx" if by_path and case.onnx.spans:
+            return {"model": case.onnx.serialised}
         case "linked-onnx":
-            return {**_handed_over(case.model, by_path), "form": "onnx"}
+            return {**_handed_over(case.onnx, by_path), "form": "onnx"}
         case "static-onnx":
             return _handed_over(_static(case), by_path)
         case "shaped-onnx":
@@ -87,7 +87,7 @@ def _model_in(form: Form, toolchain: Toolchain, case: Case, quantiser: Quantiser
         case "qdq":
             model, report = _as_qdq(toolchain, case, quantiser)
             return {**_handed_over(model, by_path), "report": report}
-    return _handed_over(case.model, by_path)
+    return _handed_over(case.onnx, by_path)
 
 
 def _handed_over(model: Model, by_path: bool) -> dict[str, Any]:
@@ -101,7 +101,7 @@ def _handed_over(model: Model, by_path: bool) -> dict[str, Any]:
 
 
 def _static(case: Case) -> Model:
-    return static_model(case.model, (*case.inputs, *case.calibration))
+    return static_model(case.onnx, (*case.inputs, *case.calibration))
 
 
 def _as_qdq(toolchain: Toolchain, case: Case, quantiser: Quantiser) -> tuple[Model, dict[str, Any]]:

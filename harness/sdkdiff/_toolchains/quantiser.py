@@ -50,7 +50,7 @@ class Quantiser:
                 self._recent.move_to_end(key)
                 return self._recent[key]
         toolchain = Toolchain(_PROFILE.name, _PROFILE, {**options, "python": sys.executable})
-        model = static_model(case.model, (*case.inputs, *case.calibration))
+        model = static_model(case.onnx, (*case.inputs, *case.calibration))
         outcome = self._run(toolchain, Case(case.name, model, case.inputs, case.calibration, encodings=case.encodings))
         if failure := outcome.failure:
             # Whatever went wrong, the SDK had no part in it.

@@ -73,7 +73,7 @@ class Budgets:
         rows = self._cache.get(key)
         if rows is None:
             encodings = case.encodings if uses_encodings else {}
-            job = Case(case.name, cpu_form(case.model), case.inputs, case.calibration, encodings=encodings)
+            job = Case(case.name, cpu_form(case.onnx), case.inputs, case.calibration, encodings=encodings)
             toolchain = workers.own_toolchain("quantsim", "quantsim/driver.py", settings, "linked-onnx")
             with stage(f"{case.name}: simulating the noise of a correct toolchain"):
                 outcome = self._runner.run(toolchain, job, timeout=self._runner.timeout * _TIME_FOR_SIMULATIONS)

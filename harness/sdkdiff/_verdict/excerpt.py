@@ -58,7 +58,7 @@ class Excerpt:
                 positions[name] = axis, np.linspace(0, first.shape[axis] - 1, count).round().astype(np.int64)
         if not positions:
             return None
-        short = dataclasses.replace(case, model=_with_excerpts(case.model, positions), expected=())
+        short = dataclasses.replace(case, model=_with_excerpts(case.onnx, positions), expected=())
         return cls(short, positions, _cut(expected, positions), expected)
 
     @property

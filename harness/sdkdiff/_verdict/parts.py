@@ -117,7 +117,7 @@ def _shapes(case: Case, tensors: Sequence[str], right: Sequence[Sample], referen
     kinds = [tuple(array.shape for array in sample.values()) for sample in samples]
     examples = dict(zip(kinds, case.inputs, strict=True))
     try:
-        runs = reference.activations(case.model, [it for it in tensors if it in index.producer], [*examples.values()])
+        runs = reference.activations(case.onnx, [it for it in tensors if it in index.producer], [*examples.values()])
     except CaseError:
         return []
     stored = {name: tuple(tensor.dims) for name, tensor in index.initializers.items()}

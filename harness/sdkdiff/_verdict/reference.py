@@ -89,7 +89,7 @@ class Reference:
         return self._repeats[case]
 
     def _ignores_its_seeds(self, case: Case) -> bool:
-        runs = (self.run(with_seed(case.model, seed), case.inputs) for seed in _SEEDS)
+        runs = (self.run(with_seed(case.onnx, seed), case.inputs) for seed in _SEEDS)
         try:
             first = next(runs)
             return all(all(map(_equal, first, other)) for other in runs)
@@ -164,7 +164,7 @@ class Reference:
     def _run(self, toolchain: Toolchain, case: Case) -> Outcome:
         if toolchain not in (self.toolchain, self._second):
             return self._runner.run(toolchain, case)
-        model = cpu_form(without_shortcuts(case.model)) if toolchain is self.toolchain else case.model
+        model = cpu_form(without_shortcuts(case.onnx)) if toolchain is self.toolchain else case.onnx
         # A short --timeout is meant for the toolchains under test.
         timeout = max(self._runner.timeout, DEFAULT_TIMEOUT)
         return self._runner.run(toolchain, Case(case.name, model, case.inputs), timeout=timeout)

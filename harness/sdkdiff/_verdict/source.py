@@ -12,7 +12,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError, SetupError
 from sdkdiff._core.numerics import Numerics
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import AnyModel, Model
 from sdkdiff._graph.qlinear import expanded
 from sdkdiff._graph.value_types import precision_of_constants
 from sdkdiff._graph.weights import to_array
@@ -103,8 +103,8 @@ def _paired(ours: Sequence[str], theirs: Sequence[str], kind: str) -> dict[str, 
     return {**pairs, **dict(zip(ours, theirs, strict=False))}
 
 
-def _border_grids(model: Model) -> dict[str, tuple[float, float]]:
-    index, grids = expanded(model).index, {}
+def _border_grids(model: AnyModel) -> dict[str, tuple[float, float]]:
+    index, grids = (expanded(model) if isinstance(model, Model) else model).index, {}
     casts = {node.output[0]: node.input[0] for node in index.nodes if node.op_type == "Cast"}
     for node in index.nodes:
         if node.op_type in ("QuantizeLinear", "DequantizeLinear"):

@@ -16,7 +16,7 @@ from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.cut import Region, cut_out, describe, region_of
 from sdkdiff._graph.model import Model
-from sdkdiff._graph.shapes import inferred
+from sdkdiff._graph.shapes import typed_graph
 from sdkdiff._graph.value_types import is_plain, special_values
 from sdkdiff._verdict.operators import read_instead, signal_tensors
 from sdkdiff._verdict.reference import Reference
@@ -37,7 +37,7 @@ class Subgraphs:
         """Get these tensors in one run of the reference, rather than subgraph by subgraph."""
         missing = [name for name in dict.fromkeys(tensors) if name not in self._known[0]]
         if missing:
-            samples = self.reference.activations(self.case.model, missing, self._samples)
+            samples = self.reference.activations(self.case.onnx, missing, self._samples)
             for known, sample in zip(self._known, samples, strict=True):
                 known.update(select(sample, missing))
 
@@ -113,7 +113,7 @@ class Subgraphs:
 
         declarations = {name: self._declaration(name) for name in region.outputs}
         declarations.update({name: self._input(name, source) for name, source in sources.items()})
-        proto = cut_out(self.case.model, dataclasses.replace(region, inputs=tuple(sources)), declarations)
+        proto = cut_out(self.case.onnx, dataclasses.replace(region, inputs=tuple(sources)), declarations)
         copies = dict(zip(region.nodes, proto.graph.node, strict=True))
         for node, name in cuts:
             read_instead(copies[node], name, name + self._suffix)
@@ -164,7 +164,7 @@ class Subgraphs:
         }
         if not fixed:
             return subgraph
-        proto = subgraph.model.copy()
+        proto = subgraph.onnx.copy()
         kept = [value for value in proto.graph.input if value.name not in fixed]
         proto.graph.ClearField("input")
         proto.graph.input.extend(kept)
@@ -192,7 +192,7 @@ class Subgraphs:
         symbols = {dim.dim_param for value in self.index.inputs for dim in value.type.tensor_type.shape.dim} - {""}
         if not symbols:
             return {}
-        values = inferred(self.case.model.proto, through_values=False).value_info
+        values = typed_graph(self.case.model).value_info
         shapes = {value.name: value.type.tensor_type.shape.dim for value in values}
         return {
             name: {axis: dim.dim_param for axis, dim in enumerate(dims) if dim.dim_param in symbols}

@@ -132,7 +132,7 @@ def _apply(checker: "Checker", oracle: "Oracle | None", case: "Case", path: Path
         rewritten = with_steps(case, steps, checker.reference)
     except UsageError as error:
         raise UsageError(f"{path} does not fit {case.name}: {error}. Run it without --apply to search anew.") from error
-    if objection := proof.objection(rewritten.model):
+    if objection := proof.objection(rewritten.onnx):
         say(f"No repair: with these rewrites the model computes something else: {objection}")
         return None
     answer = sign_off(oracle, rewritten) if oracle else None

@@ -48,7 +48,7 @@ def expand_softmax(site: Site) -> str:
 @rewrite("inline-function", price=Price.ARITHMETIC)
 def inline_function(site: Site) -> list[str]:
     """A function of the model's own, or an operator that ONNX defines by one, becomes its body."""
-    node, proto = site.node, site.graph.case.model.proto
+    node, proto = site.node, site.graph.case.onnx.proto
     local = any((item.domain, item.name) == (node.domain, node.op_type) for item in proto.functions)
     require(local or (is_standard(node) and node.op_type != "Constant" and _has_body(node.op_type, site.graph.opset)))
 

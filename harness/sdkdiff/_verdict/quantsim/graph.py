@@ -41,7 +41,7 @@ class Rounding:
 
 
 @dataclass(frozen=True)
-class Layer:
+class QuantisedLayer:
     """A node with quantised constants, and the inputs that stand in for them."""
 
     node: onnx.NodeProto
@@ -60,7 +60,7 @@ class FakeQuantGraph:
         self._function_bits = numerics.function_bits
         self._build = NoiseBuilder()
         self.roundings: list[Rounding] = []
-        self.layers: list[Layer] = []
+        self.layers: list[QuantisedLayer] = []
         self.disturbances: dict[str, Disturbance] = {}
         self.rounding_of: dict[str, Rounding] = {}
         """By the name of a tensor of this graph, the rounding whose values it holds."""
@@ -161,7 +161,7 @@ class FakeQuantGraph:
             values = values if stored_in.is_quantised else as_short_float(values, stored_in)
             node.input[slot] = slots[slot] = self._build.input(values)
         if slots and stored_in.is_quantised:
-            self.layers.append(Layer(original, stored_in, slots, first_input))
+            self.layers.append(QuantisedLayer(original, stored_in, slots, first_input))
 
     def _rounded(self, name: str, tensor: str, own: NumberFormat, most_bits: int = _WIDEST) -> str:
         if own is NumberFormat.FLOAT32:

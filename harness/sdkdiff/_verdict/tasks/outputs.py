@@ -8,7 +8,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._cases.signature import output_ports
 from sdkdiff._core.errors import CaseError, suggest
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import AnyModel
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict import workers
 from sdkdiff._verdict.tasks.settings import Segmentation, Task, TopK
@@ -57,7 +57,7 @@ def checked_axis(axis: int, array: Array) -> int:
     return axis
 
 
-def unpadded(model: Model, samples: Sequence[Sample]) -> list[Sample]:
+def unpadded(model: AnyModel, samples: Sequence[Sample]) -> list[Sample]:
     """Without leading ones beyond the rank that the model declares: TIDL pads every output to six dimensions."""
     ranks = {port.name: len(port.dims) for port in output_ports(model) if port.dims and not port.containers}
 
