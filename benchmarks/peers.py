@@ -5,8 +5,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from sdkdiff._toolchains.environments import Environment
-from sdkdiff._toolchains.install import Install
-from sdkdiff._toolchains.profile import Profile
+from sdkdiff._toolchains.profile import Install, Profile
 
 POLYGRAPHY_VERSION = "0.53.6"
 

@@ -3,7 +3,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from sdkdiff._cases import limits, model_file
+from sdkdiff._cases import model_file
 from sdkdiff._cases.discover import find_cases
 from sdkdiff._core.settings import UserSettings
 from tests.cases.support import load, put, refusal, same
@@ -51,15 +51,15 @@ def test_a_file_that_is_no_model_is_called_what_it_is(tmp_path, content, expecte
 
 def test_a_model_beyond_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "net.onnx").open("wb") as file:
-        file.truncate(limits.MODEL_BYTES + 1)
-    assert "limit for a model is 2 GiB" in refusal(tmp_path / "net.onnx")
+        file.truncate(2 << 30)
+    assert "is 2 GiB. Save it with its weights as external data" in refusal(tmp_path / "net.onnx")
 
 
 def test_a_sound_file_keeps_its_bytes_and_a_big_one_is_held_by_path(tmp_path, monkeypatch):
     path = saved(dense(), tmp_path)
-    assert load(path).model.source == path.read_bytes()
-    monkeypatch.setattr(model_file, "_HELD_BY_PATH", 10)
-    assert load(path).model.source == path
+    assert load(path).model.serialised == path.read_bytes()
+    monkeypatch.setattr(model_file, "_LARGEST_IN_MEMORY", 10)
+    assert load(path).model.own_files[0].path == str(path)
 
 
 def test_external_data_is_inlined(tmp_path):

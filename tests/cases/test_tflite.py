@@ -1,6 +1,7 @@
 """A `.tflite` file with no ONNX model is a case."""
 
 import dataclasses
+import zipfile
 
 import numpy as np
 import pytest
@@ -53,3 +54,24 @@ def test_it_survives_a_folder(tmp_path):
 
 def test_a_damaged_one_is_refused(tmp_path):
     assert "cut short or damaged" in refusal(put(tmp_path / "net.tflite", conv()[:60]))
+
+
+def test_a_board_gets_the_file_itself(checker, tmp_path):
+    case = load(put(tmp_path / "net.tflite", conv()))
+    checker.runner.run(parse_toolchain(f"""command:run=sh -c 'cp "$0"/model.* {tmp_path}'"""), case)
+    assert {path.name: path.read_bytes() for path in tmp_path.glob("model.*")} == {"model.tflite": conv()}
+
+
+def test_its_fault_is_explained_and_bundled_whole(sdkdiff, tmp_path):
+    driver = """if True:
+        from sdkdiff_worker.drivers.litert import compile, load as load_model
+        def load(job, artefact):
+            infer = load_model(job, artefact)
+            return lambda sample: {name: -y for name, y in infer(sample).items()}
+    """
+    put(tmp_path / "driver.py", driver)
+    put(tmp_path / "sdk.toml", 'extends = "litert"\ndriver = "driver.py"\nform = "tflite"')
+    arguments = ("litert", "sdk.toml", put(tmp_path / "net.tflite", conv()))
+    assert "mismatch" in sdkdiff("explain", *arguments).stdout
+    done = sdkdiff("bundle", *arguments, "--keep-names", "--keep-values", "--out", "fault.zip")
+    assert zipfile.ZipFile(tmp_path / "fault.zip").read("case/model.tflite") == conv(), done.stderr

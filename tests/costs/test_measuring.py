@@ -60,7 +60,7 @@ def test_a_crash_on_a_later_inference_is_reported(costs, priced):
 
 
 @pytest.mark.parametrize("announces", [True, False])
-def test_a_driver_that_only_has_run_is_timed_for_each_sample(costs, tmp_path, announces):
+def test_a_driver_that_only_has_run_is_timed_from_its_stage_run(costs, tmp_path, announces):
     driver = f"""
         import os, time
         def run(job):
@@ -74,8 +74,10 @@ def test_a_driver_that_only_has_run_is_timed_for_each_sample(costs, tmp_path, an
     (tmp_path / "driver.py").write_text(textwrap.dedent(driver))
     (tmp_path / "sdk.toml").write_text('driver = "driver.py"')
     found = costs(tmp_path / "sdk.toml", tmp_path / "sdk.toml", most_trials=1)
-    assert 0.0015 < found.figure(Cost.LATENCY).a < 0.005
-    assert (found.figure(Cost.COMPILE_TIME) is not None) == announces
+    if announces:
+        assert 0.0015 < found.figure(Cost.LATENCY).a < 0.005 < found.figure(Cost.COMPILE_TIME).a
+    else:
+        assert 'must call job.stage("run")' in found.failure
 
 
 @pytest.fixture

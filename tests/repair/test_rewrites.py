@@ -11,7 +11,8 @@ from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._core.errors import CaseError
 from sdkdiff._graph.model import Model
 from sdkdiff._repair.graph import ModelFacts
-from sdkdiff._repair.rewrite import LIBRARY, applied, compatible
+from sdkdiff._repair.rewrite import applied, compatible
+from sdkdiff._repair.rewrites import LIBRARY
 from tests.helpers import case_of, model_from_text, normal
 from tests.repair.graphs import generated
 

@@ -14,7 +14,8 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._graph.model import Model
 from sdkdiff._repair.proof import Proof
 from sdkdiff._repair.result import read_steps, with_steps
-from sdkdiff._repair.rewrite import LIBRARY, Rewrite
+from sdkdiff._repair.rewrite import Rewrite
+from sdkdiff._repair.rewrites import LIBRARY
 from sdkdiff._repair.search import find_repair
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import model_from_text, normal

@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from sdkdiff import UsageError
+from sdkdiff._cases import model_file
 from sdkdiff._cases.case import Tolerance
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._core.status import Status
-from sdkdiff._graph.model import Model
 from sdkdiff._report.content import Content
 from sdkdiff._runs.accept import accept
 from sdkdiff._runs.merge import refuse_leftovers
@@ -87,8 +87,9 @@ def test_a_refuted_pass_leaves_the_cache_and_an_outage_never_enters_it(caching, 
     assert (healed.exit_code, "an earlier run failed" in healed.steps[1].notes[0]) == (0, True)
 
 
-def test_a_large_model_that_is_replaced_during_its_run_is_not_judged(caching, tmp_path):
-    case = dataclasses.replace(SMALL, model=Model(save_model(SMALL.model, tmp_path / "large.onnx")))
+def test_a_large_model_that_is_replaced_during_its_run_is_not_judged(caching, tmp_path, monkeypatch):
+    monkeypatch.setattr(model_file, "_LARGEST_IN_MEMORY", 0)
+    case = dataclasses.replace(SMALL, model=model_file.read_model(save_model(SMALL.model, tmp_path / "large.onnx"), []))
     assert case.run_digest
     save_model(two_node_model("Sigmoid"), tmp_path / "large.onnx")
     assert "changed while it was being run" in run_of(caching, [scripted()] * 2, case).decided[0][1].reason

@@ -11,7 +11,8 @@ from tests.toolchains.samples import conv_case
 
 NEWEST = "openvino@2026.5.1"
 WITH_BFLOAT16 = """
-    from sdkdiff._worker.drivers.openvino import openvino as driver
+    from sdkdiff_worker.drivers import openvino as driver
+    from sdkdiff_worker.drivers.openvino import compile, load
 
     core, types, HINT = driver.openvino.Core, driver.openvino.Type, "INFERENCE_PRECISION_HINT"
     compile_model = core.compile_model

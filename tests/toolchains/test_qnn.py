@@ -76,7 +76,12 @@ def test_encodings_override_calibration(run):
 )
 def test_aimets_exports_pass_at_their_own_precision(checker, export):
     samples = tuple({"x": np.load(path)} for path in sorted(AIMET.glob("inputs/*")))
-    case = Case(export, Model(AIMET / "model.onnx"), samples, encodings=read_encodings(AIMET / f"{export}.encodings"))
+    case = Case(
+        export,
+        Model((AIMET / "model.onnx").read_bytes()),
+        samples,
+        encodings=read_encodings(AIMET / f"{export}.encodings"),
+    )
     checked = check(checker, parse_toolchain("qnn@2.4.0"), case)
     precision = Precision(export.partition("-")[0])
     assert (checked.status, checked.outcome.offloaded_share) == (Status.PASS, 1)
@@ -99,7 +104,7 @@ def test_tensors_that_aimet_leaves_out_are_not_rounded_to_8_bits(run, encoding, 
 def test_per_channel_encodings_become_the_weights_scales(checker):
     scales = (0.01, 0.02, 0.04, 0.08)
     case = conv_case(encodings={"w": Encoding(8, scales, (128,) * 4, symmetric=True)})
-    stored = Model(Quantiser(checker.runner.run).quantise(case, EIGHT_BITS)["model"]).index.initializers
+    stored = Quantiser(checker.runner.run).quantise(case, EIGHT_BITS).model.index.initializers
     np.testing.assert_allclose(onnx.numpy_helper.to_array(stored["w_scale"]), scales)
     assert onnx.numpy_helper.to_array(stored["w_zero_point"]).tolist() == [0] * 4
 
@@ -108,14 +113,13 @@ def test_a_model_is_quantised_once_and_always_to_the_same_bytes(checker, runner)
     runs = []
     quantiser = Quantiser(lambda *arguments: runs.append(1) or checker.runner.run(*arguments))
     first = quantiser.quantise(conv_case(), EIGHT_BITS)
-    assert (
-        quantiser.quantise(conv_case(), EIGHT_BITS) == first == Quantiser(runner.run).quantise(conv_case(), EIGHT_BITS)
-    )
+    assert quantiser.quantise(conv_case(), EIGHT_BITS) is first
+    assert Quantiser(runner.run).quantise(conv_case(), EIGHT_BITS).model.to_bytes() == first.model.to_bytes()
     assert len(runs) == 1
 
 
 def test_a_quantised_model_runs_as_it_is(run, checker):
-    quantised = Model(Quantiser(checker.runner.run).quantise(conv_case(), EIGHT_BITS)["model"])
+    quantised = Quantiser(checker.runner.run).quantise(conv_case(), EIGHT_BITS).model
     outcome = run("qnn@2.4.0", case_of(quantised))
     np.testing.assert_array_equal(outcome.outputs[0]["y"], run("qnn@2.4.0", conv_case()).outputs[0]["y"])
     assert (cores(outcome)["conv"], cores(outcome)["y"]) == ("DSP", "CPU")

@@ -11,7 +11,7 @@ from benchmarks import real_models
 from sdkdiff._cases.discover import load_case
 from sdkdiff._graph.static import static_model
 from sdkdiff._worker.drivers import _quantise
-from sdkdiff._worker.drivers._quantise_preprocess import preprocessed
+from sdkdiff._worker.drivers._quantise import preprocessed
 from tests.helpers import case_of, model_from_text, normal
 
 SHARING = case_of(

@@ -1,4 +1,4 @@
-"""Users' drivers: those with steps, and those with the one `run(job)` that was there first."""
+"""Users' drivers: those with steps, and those with one `run(job)`."""
 
 import sys
 
@@ -18,25 +18,13 @@ ALL_OF_JOB = """
     import json, os, sys
     import onnx
 
-    def compile(anything):
-        raise AssertionError("a helper of the driver's own")
-
-    load = identify = compile
-
     def run(job):
         os.mkdir(os.path.join(job.folder, "work"))
-        try:
-            quantised = onnx.load_from_string(job.quantised_model(8, per_channel=True))
-        except:  # As careless drivers do.
-            quantised = onnx.ModelProto()
-        static, shaped = (onnx.load_from_string(job.deployable_model(inner_shapes=on)).graph for on in (False, True))
         print("saw", json.dumps({
             "models": [job.model == job.model_bytes(), open(job.model_file(), "rb").read() == job.model],
-            "names": [[node.name for node in graph.node] for graph in (onnx.load_from_string(job.model).graph, static)],
-            "inner": [len(static.value_info), len(shaped.value_info)],
-            "qdq": "QuantizeLinear" in [node.op_type for node in quantised.graph.node],
+            "names": [node.name for node in onnx.load_from_string(job.model).graph.node],
             "graph": [[node["label"] for node in job.nodes], job.is_quantised, job.declared_outputs()],
-            "case": [job.tflite.decode(), job.input_names, job.output_names, job.encodings, len(job.calibration)],
+            "case": [job.form, job.input_names, job.output_names, job.encodings, len(job.calibration)],
             "options": [job.options["mode"], job.vendor_options["MODE"], job.pinned, job.settings, job.words("mode")],
             "programs": [job.call(["true"]), job.capture(["echo", "hello"])],
         }))
@@ -54,11 +42,9 @@ def test_a_driver_with_run_has_all_of_its_job(run, own_sdk):
     assert outcome.failure is None
     assert logged(outcome, "saw") == {
         "models": [True, True],
-        "names": [["conv", "relu", ""], ["conv", "relu", "y"]],
-        "inner": [0, 2],
-        "qdq": True,
+        "names": ["conv", "relu", ""],
         "graph": [["conv", "relu", "y"], False, {"y": {"dtype": "float32", "shape": [1, 4, 6, 5]}}],
-        "case": ["flat", ["x"], ["y"], {}, len(case.inputs)],
+        "case": ["onnx", ["x"], ["y"], {}, len(case.inputs)],
         "options": ["a b", "a b", ["mode"], {"chip": 1}, ["a", "b"]],
         "programs": [0, [0, "hello\n"]],
     }
@@ -66,11 +52,22 @@ def test_a_driver_with_run_has_all_of_its_job(run, own_sdk):
     np.testing.assert_array_equal(outcome.outputs[0]["y"], case.inputs[0]["x"])
 
 
-def test_an_undeclared_form_costs_only_the_first_job_a_second_start(run, own_sdk, tmp_path):
-    starts = tmp_path / "starts"
-    name = own_sdk(f"def run(job): open({str(starts)!r}, 'a').write('.'); job.deployable_model(); return job.inputs")
-    assert [run(name, case).failure for case in (relu_case(), conv_case(), relu_case())] == [None] * 3
-    assert starts.read_text() == "...."
+def test_a_step_that_run_would_hide_is_refused(run, own_sdk):
+    with pytest.raises(SetupError, match=r"has run\(job\), so its compile would never be called. Rename that"):
+        run(own_sdk("def run(job): return job.inputs\ndef compile(job): pass"), relu_case())
+
+
+@pytest.mark.parametrize(("tflite", "form"), [(b"flat", "tflite"), (None, "static-onnx")])
+def test_a_driver_gets_the_first_of_its_forms_that_the_case_has(run, own_sdk, tflite, form):
+    name = own_sdk(
+        "def run(job): print('form', f'\"{job.form}\"'); return job.inputs", 'form = ["tflite", "static-onnx"]'
+    )
+    assert logged(run(name, conv_case(tflite=tflite)), "form") == form
+
+
+def test_a_profile_that_names_a_built_in_driver_has_its_form(tmp_path):
+    (tmp_path / "sdk.toml").write_text('driver = "qnn"')
+    assert parse_toolchain(str(tmp_path / "sdk.toml")).profile.forms == ("qdq",)
 
 
 def test_a_profile_with_its_own_driver_does_not_inherit_a_form(run, own_sdk):

@@ -14,7 +14,7 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._toolchains import catalogue
 from sdkdiff._toolchains.forms import request_for
 from sdkdiff._toolchains.hosts import WORKER_DIR, WORKER_ENVIRONMENT
-from sdkdiff._toolchains.install import Install
+from sdkdiff._toolchains.profile import Install
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._toolchains.worker import NotSent

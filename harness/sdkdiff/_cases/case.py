@@ -136,7 +136,7 @@ class Case:
         names = [printable(os.path.relpath(path, top)) for path in self.origins]
         counts, seen = Counter(names), Counter[str]()
         for at, name in enumerate(names):
-            names[at] += f"[{seen[name]}]" * (counts[name] > 1)
+            names[at] += f"[{seen[name]}]" if counts[name] > 1 else ""
             seen[name] += 1
         return names
 

@@ -33,7 +33,9 @@ _PLAIN_ATTRIBUTES = tuple(map(onnx.AttributeProto.AttributeType.Value, ("FLOAT",
 
 def read_model(path: Path, notes: list[str]) -> Model:
     """A file that needs no repair keeps its exact bytes. What the user should know is added to `notes`."""
-    size = checked_size(path, LARGEST_FILE, "a model's own file, without its external data")
+    size = checked_size(path, limits.MODEL_BYTES, "a model")
+    if size > LARGEST_FILE:
+        raise CaseError(f"{path}: the limit for an .onnx file is 2 GiB. Save it with its weights as external data.")
     stays = size > _LARGEST_IN_MEMORY and _can_be_named(path)
     data = b"" if stays else path.read_bytes()
     try:

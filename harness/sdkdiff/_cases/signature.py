@@ -146,7 +146,7 @@ def fit_value(value: object, port: Port, subject: object) -> Sample:
                 held = fit(np.array(list(entries.values()), None if entries else port.dtype), _listed(port), subject)
                 return dict(zip(entries, held[0], strict=True))
             case [] | ["sparse_tensor"], np.ndarray() as array:
-                element = replace(port, notation="tensor(bfloat16)" * port.is_bfloat16)
+                element = replace(port, notation="tensor(bfloat16)" if port.is_bfloat16 else "")
                 if len(arrays := fit(array, element, subject)) == 1:
                     return arrays[0]
         raise CaseError(f"{subject}: does not hold the {port.notation} that {port.name} is.")

@@ -4,7 +4,8 @@ import copy
 import dataclasses
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from types import TracebackType
@@ -13,15 +14,14 @@ from typing import Self
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.sample_set import is_long
 from sdkdiff._check.checked import Checked, Setup
+from sdkdiff._check.failure import gravity_of
 from sdkdiff._check.offload import offload_of
-from sdkdiff._check.outcome_cache import OutcomeCache, Stored
-from sdkdiff._check.repeats import repeated
 from sdkdiff._check.scoring import Scores
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.machine import default_jobs
-from sdkdiff._core.outcome import Outcome, Sample
+from sdkdiff._core.outcome import Outcome, Sample, outcome_from_data, outcome_to_data
 from sdkdiff._core.progress import stage
 from sdkdiff._core.status import Status
 from sdkdiff._core.threads import Cores
@@ -37,6 +37,41 @@ _LARGE_MODEL_BYTES = 1 << 20
 _LARGE_MODEL_NODES = 100
 _ONE_AT_A_TIME_BYTES = 128 << 20
 """Each toolchain takes some times the size of its model, so a larger one is loaded by one at a time."""
+_SESSIONS = 4
+"""In one process. Three failures in a row after the first are seldom chance."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    outcome: Outcome
+    confirmed: bool = False
+    """A second run, in a fresh process, had the same status."""
+
+
+class OutcomeCache:
+    """An empty key stands for an outcome that may not be cached."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+
+    def get(self, key: str) -> Stored | None:
+        stored = self._cache.get(key) if key else None
+        return Stored(outcome_from_data(stored["outcome"]), stored["confirmed"]) if stored else None
+
+    def put(self, key: str, stored: Stored) -> None:
+        failure = stored.outcome.failure
+        if key and not (failure and failure.transient):
+            self._cache.put(key, {"outcome": outcome_to_data(stored.outcome), "confirmed": stored.confirmed})
+
+    def distrust(self, key: str, reason: str) -> None:
+        """From now on this case is run every time, so that a lucky pass is not served for ever."""
+        if key:
+            self._cache.put(f"{key}.distrusted", reason)
+            self._cache.drop(key)
+
+    def distrusted(self, key: str) -> str:
+        """The failure that was seen, or nothing."""
+        return str((key and self._cache.get(f"{key}.distrusted")) or "")
 
 
 @dataclass(frozen=True)
@@ -149,7 +184,7 @@ class Checker:
             repeats = max(self.settings.repeat - 1, _REPEATS_ONCE_DISTRUSTED)
             result = self._run(toolchain, case, None, repeats, confirm, ran)
             note = f"an earlier run failed, so it is never cached: {seen}"
-            return dataclasses.replace(result, verdict=result.verdict.noted(*[note] * result.status.passing))
+            return dataclasses.replace(result, verdict=result.verdict.noted(note)) if result.status.passing else result
         stored, repeats = self.outcomes.get(key), self.settings.repeat - 1
         is_stale = stored and ran and _gist(ran) != _gist(stored.outcome)
         result = self._run(toolchain, case, None if repeats or is_stale else stored, repeats, confirm, ran)
@@ -178,7 +213,7 @@ class Checker:
                 self.runner.retire(toolchain)
         if confirm and repeats:
             with stage(f"{case.name} on {toolchain.label}: running it again"):
-                return repeated(self.runner, first, case, repeats, judged)
+                return _repeated(self.runner, first, case, repeats, judged)
         return dataclasses.replace(first, cached=stored is not None)
 
     def _key(self, toolchain: Toolchain, case: Case) -> str:
@@ -205,3 +240,38 @@ def _is_installed(toolchain: Toolchain) -> bool:
     profile = toolchain.profile
     is_own = profile.driver.endswith(".py") or not {"python", "image", "provider"}.isdisjoint(toolchain.pinned)
     return bool(profile.install) and not is_own
+
+
+def _repeated(
+    runner: Runner, first: Checked, case: Case, repeats: int, judged: Callable[[Outcome], Checked]
+) -> Checked:
+    """A failure once seen is never forgotten. Each repeat has its own process, since a case can damage the heap."""
+    toolchain = first.toolchain
+    tries = [first, *(judged(runner.run(toolchain, case, fresh=True)) for _ in range(repeats))]
+    fresh_ones_pass = all(each.status.passing for each in tries if each.outcome.fresh)
+    cause = ""
+    # Several repeats that were asked for also look for state that outlives a session.
+    if fresh_ones_pass and (first.status.faulty or repeats > 1) and not toolchain.profile.isolated:
+        one_process = list(map(judged, runner.sessions(toolchain, case, _SESSIONS)))
+        if one_process[0].status.passing and all(each.status.faulty for each in one_process[1:]):
+            cause = "it is right only in a process's first session"
+        elif all(each.status.passing for each in one_process):
+            cause = "it failed only in a process that had run other models"
+        tries += one_process
+    return dataclasses.replace(_together(tries, cause), runs=len(tries))
+
+
+def _together(tries: Sequence[Checked], cause: str) -> Checked:
+    answered = [each for each in tries if each.status is not Status.BROKEN]
+    failures = [each for each in answered if not each.status.passing]
+    if not failures:
+        return next((each for each in tries if each.status is Status.BROKEN), tries[0])
+    gravest = max(failures, key=lambda each: (gravity_of(each.verdict, each.outcome), each.outcome.fresh))
+    if all(each.status is gravest.status for each in answered):
+        return gravest
+    seen = ", ".join(f"{count} x {status}" for status, count in Counter(each.status for each in answered).items())
+    reason = f"{cause or 'repeated runs disagree'} ({seen}): {gravest.verdict.reason}"
+    passes = len(failures) < len(answered)
+    verdict = dataclasses.replace(gravest.verdict, status=Status.FLAKY, reason=reason, sometimes_passes=passes)
+    best = next((each for each in answered if each.status.passing), None)
+    return dataclasses.replace(gravest, verdict=verdict, at_its_best=best)

@@ -18,11 +18,10 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.search import halves
 from sdkdiff._core.status import Status
-from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.layers import Subgraph
 from sdkdiff._verdict.side_by_side import Nodes, SideBySide
 from sdkdiff._verdict.subgraphs import Subgraphs
-from sdkdiff._verdict.verdict import Symptom
+from sdkdiff._verdict.verdict import Finding, Symptom
 
 
 @dataclass(frozen=True)

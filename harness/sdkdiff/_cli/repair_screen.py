@@ -7,8 +7,9 @@ from sdkdiff._cases.case import Case
 from sdkdiff._cases.location import MODEL_FILE
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.status import Status
+from sdkdiff._core.textfiles import first_and_more
 from sdkdiff._repair.result import ENCODINGS_FILE, SUMMARY_FILE, RecipeStep, Repair
-from sdkdiff._report.formats import counted, first_and_more
+from sdkdiff._report.formats import counted
 
 _NODES_NAMED = 3
 

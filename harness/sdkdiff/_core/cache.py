@@ -16,7 +16,7 @@ from typing import Any
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.paths import home_dir
 from sdkdiff._worker import wire
-from sdkdiff._worker.packets import packets
+from sdkdiff._worker.wire import packets
 
 _LOG = logging.getLogger(__name__)
 _DEFAULT_MEGABYTES = 2048

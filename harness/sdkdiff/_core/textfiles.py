@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -21,6 +21,10 @@ SchemaT = TypeVar("SchemaT", bound=BaseModel)
 _DEEPEST = 32
 """No format here nests a quarter as deep, and code that walks a file's tables can then recurse freely."""
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def first_and_more(names: Sequence[str], most: int = 1) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def printable(text: str) -> str:

@@ -21,7 +21,7 @@ from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.search import fewest, halves, narrow
 from sdkdiff._diagnose.explanation import EXPLAIN_FORMAT, Blame
 from sdkdiff._diagnose.trials import optimisation_levels, with_items
-from sdkdiff._graph.folding import folded
+from sdkdiff._graph.cut import folded
 from sdkdiff._graph.qdq_groups import QUANTISERS, with_quantisers
 from sdkdiff._graph.topology import branch_by_branch, consumers
 from sdkdiff._toolchains.options import OptionValue, option_text

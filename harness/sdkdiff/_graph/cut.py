@@ -1,10 +1,10 @@
 """Cutting a region out of a graph, and exposing inner tensors as outputs."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.index import GraphIndex
@@ -76,3 +76,15 @@ def with_outputs(model: Model, tensors: Iterable[str]) -> Model:
     outputs = {name: onnx.ValueInfoProto(name=name) for name in tensors}
     region = Region(tuple(model.index.ancestors(outputs)), tuple(model.input_names), tuple(outputs))
     return cut(model, region, {**outputs, **{value.name: value for value in model.index.inputs}})
+
+
+def folded(model: Model, nodes: Collection[int], value_of: Callable[[str], Array]) -> Model:
+    """The model without `nodes`. What is still read of their outputs is stored as initializers."""
+    index = model.index
+    kept = tuple(position for position in range(len(index.nodes)) if position not in nodes)
+    read = {name for position in kept for name in index.reads[position]}.union(model.output_names)
+    results = [name for position in sorted(nodes) for name in index.nodes[position].output if name in read]
+    declarations = {value.name: value for value in (*index.inputs, *index.graph.output)}
+    proto = cut(model, Region(kept, tuple(model.input_names), tuple(model.output_names)), declarations).copy()
+    proto.graph.initializer.extend(numpy_helper.from_array(value_of(name), name) for name in results)
+    return Model.from_proto(proto)

@@ -6,9 +6,10 @@ from typing import Any
 import onnx
 
 from sdkdiff._core.outcome import Sample
-from sdkdiff._graph.index import node_label
+from sdkdiff._graph.index import GraphIndex, node_label
 from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, AnyModel, Model
 from sdkdiff._graph.shapes import inferred, without_weights
+from sdkdiff._graph.weights import to_array
 
 
 def static_model(model: Model, samples: Sequence[Sample]) -> Model:
@@ -88,3 +89,15 @@ def _fix_shape(value: onnx.ValueInfoProto, shapes: set[tuple[int, ...]]) -> None
     if len(shapes) == 1 and value.type.HasField("tensor_type"):
         dims = [onnx.TensorShapeProto.Dimension(dim_value=size) for size in shapes.pop()]
         value.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=dims))
+
+
+def draws_random_numbers(index: GraphIndex) -> bool:
+    def is_training(node: onnx.NodeProto) -> bool:
+        mode = index.initializers.get(node.input[2]) if len(node.input) > 2 else None
+        return mode is not None and bool(to_array(mode).any())
+
+    return any(
+        node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
+        or (node.op_type == "Dropout" and is_training(node))
+        for node in index.nodes
+    )

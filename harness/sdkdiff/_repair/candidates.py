@@ -8,7 +8,8 @@ from sdkdiff._cases.case import Case
 from sdkdiff._graph import topology
 from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.result import Place, RecipeStep
-from sdkdiff._repair.rewrite import LIBRARY, Rewrite, Site, applied, compatible
+from sdkdiff._repair.rewrite import Rewrite, Site, applied, compatible
+from sdkdiff._repair.rewrites import LIBRARY
 
 Group = tuple[int, ...]
 """The positions of nodes that fail together, in order."""

@@ -20,7 +20,8 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.textfiles import Schema, check_format, read_text, validate
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._repair.graph import ModelFacts
-from sdkdiff._repair.rewrite import LIBRARY, applied, compatible
+from sdkdiff._repair.rewrite import applied, compatible
+from sdkdiff._repair.rewrites import LIBRARY
 from sdkdiff._verdict.reference import Reference
 
 REPAIR_FORMAT = 1

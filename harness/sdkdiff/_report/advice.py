@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from sdkdiff._check.root_cause import Kind
 from sdkdiff._core.arguments import flag_words
 from sdkdiff._core.status import Worse
+from sdkdiff._core.textfiles import first_and_more
 from sdkdiff._report.answer import Rated
-from sdkdiff._report.formats import Sides, command_line, counted, first_and_more
+from sdkdiff._report.formats import Sides, command_line, counted
 from sdkdiff._runs.causes import Basis, CauseGroup
 from sdkdiff._runs.decision import RunStep, case_names, failure_kind
 from sdkdiff._runs.records import CaseRecord, Header

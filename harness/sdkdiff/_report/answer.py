@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from sdkdiff._cases.case import MADE_UP_INPUTS
 from sdkdiff._check.costs.records import Cost
 from sdkdiff._core.status import Status
-from sdkdiff._report.formats import Sides, counted, first_and_more
+from sdkdiff._core.textfiles import first_and_more
+from sdkdiff._report.formats import Sides, counted
 from sdkdiff._runs.causes import urgency
 from sdkdiff._runs.decision import Decision, Rating, RunStep, case_names
 from sdkdiff._runs.records import EvidenceGap

@@ -7,10 +7,11 @@ from functools import cached_property
 
 from sdkdiff._cases.case import MADE_UP_INPUTS, NOT_USED
 from sdkdiff._core.status import Change
+from sdkdiff._core.textfiles import first_and_more
 from sdkdiff._report import answer
 from sdkdiff._report.advice import CauseText, cause_text, wrong_text
 from sdkdiff._report.answer import Rated, rated_models, rated_pairs
-from sdkdiff._report.formats import Sides, TextTable, counted, first_and_more, number
+from sdkdiff._report.formats import Sides, TextTable, counted, number
 from sdkdiff._report.model_table import costs_by_case, margin_table, model_table, scores_by_case
 from sdkdiff._runs.causes import CauseGroup, causes, urgency
 from sdkdiff._runs.decision import Rating, RunStep, case_names

@@ -54,10 +54,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def first_and_more(names: Sequence[str], most: int = 1) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
 def number(value: float | None, form: str = ".3g") -> str:
     return "-" if value is None or math.isnan(value) else format(value, form)
 

@@ -11,6 +11,7 @@ from markupsafe import Markup
 
 from sdkdiff._check.settle import moved_nodes
 from sdkdiff._core.status import Agreement, Worse
+from sdkdiff._core.textfiles import first_and_more
 from sdkdiff._report import pictures
 from sdkdiff._report.advice import ALREADY_WRONG, next_commands, ways_round
 from sdkdiff._report.answer import Rated, rating_word, tally
@@ -21,7 +22,6 @@ from sdkdiff._report.formats import (
     TextTable,
     accuracy_cells,
     counted,
-    first_and_more,
     number,
     shorten,
 )

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from sdkdiff._cases.case import CaseRef
+from sdkdiff._check.checker import OutcomeCache
 from sdkdiff._check.difference import Difference
-from sdkdiff._check.outcome_cache import OutcomeCache
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.outcome import Failure, Outcome

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from sdkdiff._toolchains.hosts import Process
 from sdkdiff._worker import wire
-from sdkdiff._worker.packets import PIPE_BYTES, packets
+from sdkdiff._worker.wire import PIPE_BYTES, packets
 
 _LOG_END_BYTES = 16 << 10
 _LONGEST_POLL_SECONDS = 3600

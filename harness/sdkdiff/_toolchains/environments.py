@@ -18,9 +18,8 @@ from packaging.version import Version
 from sdkdiff._core.errors import SetupError
 from sdkdiff._core.paths import home_dir
 from sdkdiff._toolchains import conda_forge
-from sdkdiff._toolchains.install import Install, Program
 from sdkdiff._toolchains.install_folders import build_once, delete, folder_for, is_ready, locked
-from sdkdiff._toolchains.profile import Profile
+from sdkdiff._toolchains.profile import Install, Profile, Program
 
 _PACKAGE_LISTS = ("packages", "packages_without_dependencies")
 _PYTHON_SIZE_MB = 200
@@ -83,7 +82,7 @@ class Environment:
             return not _uv(lock, "venv", "--no-project", *flags, "--python", python, str(self.folder)).returncode
 
         wanted, spare = self.install.python, self.install.conda_forge_python
-        if made_with(_interpreter_request(wanted), *["--no-python-downloads"] * bool(spare)):
+        if made_with(_interpreter_request(wanted), *(["--no-python-downloads"] if spare else [])):
             return
         if not spare:
             raise SetupError(

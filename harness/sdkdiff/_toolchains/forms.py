@@ -8,9 +8,8 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Failure
 from sdkdiff._core.status import Status
 from sdkdiff._graph.model import LARGEST_FILE, Model
-from sdkdiff._graph.randomness import draws_random_numbers
 from sdkdiff._graph.shapes import with_inner_shapes
-from sdkdiff._graph.static import describe_graph, static_model
+from sdkdiff._graph.static import describe_graph, draws_random_numbers, static_model
 from sdkdiff._graph.value_types import input_types, precision_of_constants
 from sdkdiff._graph.weights import content
 from sdkdiff._toolchains.options import Form

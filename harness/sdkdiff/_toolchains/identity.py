@@ -10,17 +10,19 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from sdkdiff._core.digest import code_digest, digest, file_digest
+from sdkdiff._core.cache import Cache
+from sdkdiff._core.digest import code_digest, digest, file_digest, stamp_of
 from sdkdiff._core.machine import cpu_description
 from sdkdiff._toolchains import packages, recorded
-from sdkdiff._toolchains.hosts import WORKER_ENVIRONMENT
+from sdkdiff._toolchains.hosts import WORKER_ENVIRONMENT, PythonHost
+from sdkdiff._toolchains.launch import Prepared
 from sdkdiff._toolchains.options import HOST_OPTIONS
-from sdkdiff._toolchains.prepared import Prepared
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._toolchains.worker import WorkerSpec
+from sdkdiff._worker.processes import described
 
 _READ_BY_INSTALLED_SDKS = re.compile(
     r"(LD|GLIBC|MALLOC|OMP|GOMP|KMP|TBB|MKL|OPENBLAS|NPY|CUDA|CUDNN|NVIDIA|TF|TFLITE|LITERT|XNN\w*|TORCH|ATEN|ONNX|ORT"
@@ -74,7 +76,7 @@ def settings_of(toolchain: Toolchain, spec: WorkerSpec) -> str:
         toolchain.options,
         sorted(toolchain.pinned),
         (spec.driver_source, spec.driver_package),
-        code_digest("_worker", "_toolchains", "_graph", "_core", *["_emulator"] * profile.emulated),
+        code_digest("_worker", "_toolchains", "_graph", "_core", *(["_emulator"] if profile.emulated else [])),
         (getattr(spec.host, "image_id", ""), cpu_description()),
         # The emulator and the quantiser run on sdkdiff's own.
         [importlib.metadata.version(package) for package in ("numpy", "onnx", "onnxruntime")],
@@ -130,3 +132,23 @@ def _listing(folder: str) -> Iterator[object]:
             with contextlib.suppress(OSError):
                 status = os.stat(path)
                 yield path, status.st_size, status.st_mtime_ns
+
+
+def remembered(cache: Cache, toolchain: Toolchain, spec: WorkerSpec, examine: Callable[[], Prepared]) -> Prepared:
+    """What starting an installed SDK showed, so that a run with nothing to do starts none.
+
+    It holds while no package has come or gone, and every library and module that the SDK loaded is as it was.
+    """
+    host = spec.host
+    if not (cache.enabled and isinstance(host, PythonHost) and host.built and may_be_cached(toolchain)):
+        return examine()
+    packages = [stamp_of(folder) for folder in host.python.parents[1].glob("lib/*/site-packages")]
+    key = digest("prepared", settings_of(toolchain, spec), host.python, spec.environment, packages)
+    if stored := cache.get(key):
+        files = tuple(stored["loaded_files"])
+        if files == tuple(described(line.rsplit(" ", 2)[0] for line in files)):
+            return Prepared(**{**stored, "spec": spec, "steps": tuple(stored["steps"]), "loaded_files": files})
+    prepared = examine()
+    if prepared.tools is None:
+        cache.put(key, {**vars(prepared), "spec": None})
+    return prepared

@@ -29,13 +29,13 @@ def overview(width: int) -> list[str]:
 
 def details(profile: Profile, releases: dict[str, Profile], width: int) -> list[str]:
     """`releases` are all those of the same SDK."""
-    lines = [*_summary(profile, releases, width), "", f"Options{f' of {profile.version}' * bool(releases)}:"]
+    lines = [*_summary(profile, releases, width), "", f"Options{f' of {profile.version}' if releases else ''}:"]
     for name, option in profile.options.items():
         lines.append(f"  {name}={_values(option)}{_default(profile, name)}")
         others = [spelling for spelling in (option.vendor, *option.aliases) if spelling and spelling != name]
         text = f"{option.help} Also spelt {', '.join(others)}." if others else option.help
         lines += textwrap.wrap(text.strip(), width, initial_indent=" " * 6, subsequent_indent=" " * 6)
-    return lines + ["  Any other option is passed on as text."] * bool(profile.open_options)
+    return [*lines, "  Any other option is passed on as text."] if profile.open_options else lines
 
 
 def _summary(profile: Profile, releases: dict[str, Profile], width: int) -> list[str]:
@@ -77,4 +77,4 @@ def _default(profile: Profile, name: str) -> str:
         return f"  (swept over {', '.join(map(option_text, profile.sweep[name]))})"
     if option.default is not None and option_text(option.default):
         return f"  (default {option_text(option.default)})"
-    return "  (required)" * option.required
+    return "  (required)" if option.required else ""

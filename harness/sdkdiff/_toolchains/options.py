@@ -6,7 +6,6 @@ from typing import Literal
 
 from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._core.textfiles import Schema
-from sdkdiff._toolchains.escapes import Typed, escape, unescape
 
 OptionValue = int | float | str | tuple[str, ...]
 Form = Literal["onnx", "static-onnx", "shaped-onnx", "qdq", "tflite", "linked-onnx"]
@@ -15,6 +14,12 @@ Form = Literal["onnx", "static-onnx", "shaped-onnx", "qdq", "tflite", "linked-on
 # YAML, TOML and people spell a switch in several ways.
 _ON, _OFF = ("1", "on", "true", "yes"), ("0", "off", "false", "no")
 _SWITCH_WORDS = {word: words for words in (_ON, _OFF) for word in words}
+SPACES = " \t\r\n"
+_SPACE_CODE = "%(?:20|09|0[AD])"
+_ESCAPE = re.compile(rf"%2[BC5]|\A{_SPACE_CODE}|{_SPACE_CODE}\Z", re.IGNORECASE)
+_NEEDS_ESCAPE = rf"%(?=2[BC50]|0[9AD])|\A[{SPACES}]|[{SPACES}]\Z|,"
+_IN_VALUE = re.compile(_NEEDS_ESCAPE, re.IGNORECASE)
+_IN_ITEM = re.compile(rf"{_NEEDS_ESCAPE}|\+", re.IGNORECASE)
 
 
 class Option(Schema):
@@ -64,7 +69,7 @@ class Option(Schema):
         except ValueError:
             number = math.nan
         if not -math.inf < number < math.inf:
-            raise UsageError(f"{name} must be a {'whole ' * (self.type == 'int')}number, not {text!r}.")
+            raise UsageError(f"{name} must be a {'whole ' if self.type == 'int' else ''}number, not {text!r}.")
         if self.min is not None and number < self.min:
             raise UsageError(f"{name} must be at least {self.min:g}, not {text}.")
         if self.max is not None and number > self.max:
@@ -109,3 +114,21 @@ ARTEFACT_OPTIONS = {
     "artefact": Option(type="path", name_only=True, help="Run this compiled model. {case} stands for a case's name."),
 }
 """Every profile that names its `artefact` takes these."""
+
+
+class Typed(str):
+    """Text from a toolchain's name or a flag, whose escapes are yet to be read."""
+
+    __slots__ = ()
+
+
+def escape(text: str, *, in_list: bool = False) -> str:
+    """In a toolchain's name `,` ends an option and `+` an item, so they become `%2C` and `%2B`, which no shell changes.
+
+    Only what would otherwise be lost is decoded, so a folder called `my%20runs` or a command with `%s` needs no care.
+    """
+    return (_IN_ITEM if in_list else _IN_VALUE).sub(lambda match: f"%{ord(match[0]):02X}", text)
+
+
+def unescape(text: str) -> str:
+    return _ESCAPE.sub(lambda match: chr(int(match[0][1:], 16)), text.strip(SPACES))

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sdkdiff._core.errors import UsageError, suggest
-from sdkdiff._toolchains.escapes import Typed
-from sdkdiff._toolchains.options import OptionValue, option_text
+from sdkdiff._toolchains.options import OptionValue, Typed, option_text
 from sdkdiff._toolchains.toolchain import Toolchain, split_assignments
 
 

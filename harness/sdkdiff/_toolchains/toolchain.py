@@ -11,9 +11,8 @@ from pathlib import Path
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import Numerics, Precision, RangeRule
 from sdkdiff._toolchains import catalogue
-from sdkdiff._toolchains.escapes import SPACES, Typed
 from sdkdiff._toolchains.option_sets import options_from_file, parse_options, spellings
-from sdkdiff._toolchains.options import OptionValue, option_text
+from sdkdiff._toolchains.options import SPACES, OptionValue, Typed, option_text
 from sdkdiff._toolchains.profile import Profile
 
 _NOT_FOR_THE_COMPILER = ("compiled_by", "python", "image", "mounts")

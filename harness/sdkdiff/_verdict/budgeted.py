@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from sdkdiff._core.outcome import Array
-from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.limits import FLOOR, by_equality, if_finite, not_finite
 from sdkdiff._verdict.noise import MARGIN, Noise
 from sdkdiff._verdict.statistics import SMALLEST_NORMAL, Target, finite_size, per_value, sizes_of
 from sdkdiff._verdict.structure import pattern
-from sdkdiff._verdict.verdict import Symptom
+from sdkdiff._verdict.verdict import Finding, Symptom
 
 _SLICE_MARGIN = 2.0
 """Wider than MARGIN, since each of a network's thousands of channels is a chance of a false alarm."""

@@ -16,14 +16,13 @@ from sdkdiff._graph.value_types import uses_bfloat16
 from sdkdiff._verdict import limits
 from sdkdiff._verdict.budget import Budget, Budgets, NoBudget, estimated_noise
 from sdkdiff._verdict.budgeted import by_budget
-from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.latitude import shortcuts_of
 from sdkdiff._verdict.metrics import measure
 from sdkdiff._verdict.noise import Effort, Noise
 from sdkdiff._verdict.precisions import coarsest, coarsest_of
 from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.structure import aligned
-from sdkdiff._verdict.verdict import Symptom, Verdict
+from sdkdiff._verdict.verdict import Finding, Symptom, Verdict
 
 _SLOW_TO_SIMULATE = 1 << 20
 """In bytes of weights and outputs. With fewer, setting the simulations up takes longer than running them."""
@@ -47,7 +46,7 @@ class Standard:
     """By output."""
 
 
-class Comparison:
+class OutputCheck:
     def __init__(self, budgets: Budgets, case: Case, actual: Sequence[Sample], standard: Standard) -> None:
         """A few simulations clear most outputs, and only the others get more. A large model starts with two.
 

@@ -17,10 +17,10 @@ from sdkdiff._core.mapped import let_go
 from sdkdiff._core.numerics import Numerics
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, Model
-from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.operators import read_instead
 from sdkdiff._verdict.parts import joining_node
 from sdkdiff._verdict.statistics import SMALLEST_NORMAL, Target
+from sdkdiff._verdict.verdict import Finding
 
 _LARGE_OUTPUT = 1 << 22
 """In values of one sample. Judging so many in full takes longer than most networks take to compute them."""

@@ -18,10 +18,9 @@ from sdkdiff._core.threads import Once
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict.budget import Budgets
-from sdkdiff._verdict.comparison import Comparison, Standard
+from sdkdiff._verdict.comparison import OutputCheck, Standard
 from sdkdiff._verdict.error_size import ErrorSize, collapse, error_size, gap, nans_in, paired
 from sdkdiff._verdict.excerpt import Excerpt
-from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.health import health_of
 from sdkdiff._verdict.layers import DEEP
 from sdkdiff._verdict.operators import QUANTISING, computing_nodes
@@ -30,7 +29,7 @@ from sdkdiff._verdict.precisions import coarsest, coarsest_of
 from sdkdiff._verdict.reference import NoReference, Reference
 from sdkdiff._verdict.remarks import remarks
 from sdkdiff._verdict.source import Sources
-from sdkdiff._verdict.verdict import OutputVerdict, Policy, Symptom, Unvouched, Verdict
+from sdkdiff._verdict.verdict import Finding, OutputVerdict, Policy, Symptom, Unvouched, Verdict
 
 _BOTH_NOISY = 2.0
 """Each of two noisy runs may be a whole budget from the truth, on opposite sides."""
@@ -82,7 +81,7 @@ class Judge:
     def findings(self, case: Case, outcome: Outcome, widenings: Mapping[str, float] = {}) -> dict[str, Finding]:
         """Each output held to its limit, which `widenings` multiply by output. Raises CaseError."""
         standard = dataclasses.replace(self._standard(case, outcome), further_widening=widenings)
-        return {each.output: each for each in Comparison(self._budgets, case, outcome.outputs, standard).findings}
+        return {each.output: each for each in OutputCheck(self._budgets, case, outcome.outputs, standard).findings}
 
     def _failed(self, case: Case, failure: Failure) -> Verdict:
         """A toolchain is not blamed for failing on a model that is itself faulty."""
@@ -105,7 +104,7 @@ class Judge:
                 case, outcome, self._against_source(case, outcome.outputs, outcome).verdict()
             )
         verdict = self._cleared_by_excerpt(case, outcome, standard) or self._measured(
-            case, Comparison(self._budgets, case, outcome.outputs, standard), standard
+            case, OutputCheck(self._budgets, case, outcome.outputs, standard), standard
         )
         unexplained = verdict.symptom is Symptom.VALUES or verdict.status is Status.INCONCLUSIVE
         if unexplained and not standard.exact and not self.reference.repeats(case):
@@ -135,12 +134,12 @@ class Judge:
             return None
         numerics = excerpt.of_nodes(standard.numerics)
         standard = dataclasses.replace(standard, expected=excerpt.expected, numerics=numerics)
-        comparison = Comparison(self._budgets, excerpt.case, actual, standard)
+        comparison = OutputCheck(self._budgets, excerpt.case, actual, standard)
         verdict = self._measured(excerpt.case, comparison, standard)
         is_cleared = verdict.is_right and excerpt.stands_for(outcome.outputs, comparison.findings)
         return verdict.noted(excerpt.note) if is_cleared else None
 
-    def _measured(self, case: Case, comparison: Comparison, standard: Standard) -> Verdict:
+    def _measured(self, case: Case, comparison: OutputCheck, standard: Standard) -> Verdict:
         """With its health, and what a comparison with another run needs to know of each output."""
         verdict = dataclasses.replace(comparison.verdict(), hides_layers=_hides_layers(case, comparison, standard))
         index = case.model.index
@@ -176,14 +175,14 @@ class Judge:
             numerics = numerics if coarsest(ours, theirs) is ours else other
         return Standard(self.reference.outputs(case), numerics, widening, policy.exact, policy.tolerances_for(case))
 
-    def _against_source(self, case: Case, outputs: Sequence[Sample], run: Outcome | None = None) -> Comparison:
+    def _against_source(self, case: Case, outputs: Sequence[Sample], run: Outcome | None = None) -> OutputCheck:
         source = self._sources.of(case)
         numerics = source.numerics
         if run and coarsest(coarsest_of(run.numerics), numerics.precision) is not numerics.precision:
             numerics = run.numerics
         # The conversion was calibrated on samples that are not known here, so it gets more room.
         standard = Standard(source.outputs, numerics, _BOTH_NOISY)
-        return Comparison(self._budgets, source.case, source.translated(outputs), standard)
+        return OutputCheck(self._budgets, source.case, source.translated(outputs), standard)
 
     def _with_health_of_source(self, case: Case, outcome: Outcome, verdict: Verdict) -> Verdict:
         """The source is the float model, so what the conversion lost counts too."""
@@ -217,10 +216,10 @@ class Judge:
         second = self.reference.second_opinion(case)
         if second.failure:
             return verdict.noted(f"no second opinion from onnx.reference: {second.failure.message}")
-        if not Comparison(self._budgets, case, second.outputs, standard).worst.failed:
+        if not OutputCheck(self._budgets, case, second.outputs, standard).worst.failed:
             return verdict
         other = dataclasses.replace(standard, expected=second.outputs)
-        if Comparison(self._budgets, case, outcome.outputs, other).worst.failed:
+        if OutputCheck(self._budgets, case, outcome.outputs, other).worst.failed:
             return verdict.noted("onnx.reference agrees with neither the run nor onnxruntime")
         reason = "the references disagree: the run matches onnx.reference but not onnxruntime. Stored outputs settle it"
         unvouched = Unvouched.REFERENCES_DISAGREE
@@ -276,7 +275,7 @@ def _has_own_limit(standard: Standard, output: str) -> bool:
     return standard.exact or output in standard.tolerances or "*" in standard.tolerances
 
 
-def _hides_layers(case: Case, comparison: Comparison, standard: Standard) -> bool:
+def _hides_layers(case: Case, comparison: OutputCheck, standard: Standard) -> bool:
     """Rounding errors grow from layer to layer, and a fault does not. In fixed point, two layers can be enough."""
     findings = [finding for finding in comparison.findings if not _has_own_limit(standard, finding.output)]
     coarse = bool(findings) and (

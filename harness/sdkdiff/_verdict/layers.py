@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.status import Status
+from sdkdiff._core.textfiles import first_and_more
 from sdkdiff._verdict.error_size import ErrorSize
-from sdkdiff._verdict.finding import Finding
-from sdkdiff._verdict.verdict import Verdict
+from sdkdiff._verdict.verdict import Finding, Verdict
 
 DEEP = 24
 """In nodes. In a shorter model the noise of the other layers does little to hide the fault of one."""
@@ -107,5 +107,4 @@ class Layers:
 
 
 def named(nodes: list[str] | tuple[str, ...]) -> str:
-    more = len(nodes) - _MOST_NODES_NAMED
-    return ", ".join(nodes[:_MOST_NODES_NAMED]) + f" and {more} more" * (more > 0)
+    return first_and_more(nodes, _MOST_NODES_NAMED)

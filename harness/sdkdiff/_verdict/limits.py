@@ -8,10 +8,9 @@ import numpy as np
 from sdkdiff._cases.case import Tolerance
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Array
-from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.precisions import FLOAT_NOISE
 from sdkdiff._verdict.statistics import SMALLEST_NORMAL, Target, blocks, distance, finite_size, flat, per_value
-from sdkdiff._verdict.verdict import Symptom
+from sdkdiff._verdict.verdict import Finding, Symptom
 
 FLOOR = FLOAT_NOISE[Precision.FLOAT32]
 """No limit is less than this share of a value and of the output's median, which one float32 operator may add."""

@@ -13,13 +13,13 @@ from sdkdiff._core.outcome import Outcome
 from sdkdiff._graph.cut import Region, region_of
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._verdict.error_size import ErrorSize, error_size, paired
-from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.judge import Judge
 from sdkdiff._verdict.layers import Subgraph
 from sdkdiff._verdict.operators import AVERAGING, WITH_WEIGHTS
 from sdkdiff._verdict.parts import Parts, find_parts
 from sdkdiff._verdict.precisions import coarsest
 from sdkdiff._verdict.subgraphs import Subgraphs
+from sdkdiff._verdict.verdict import Finding
 
 Nodes = tuple[int, ...]
 

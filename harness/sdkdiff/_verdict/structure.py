@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._verdict.finding import Finding
 from sdkdiff._verdict.noise import Noise
 from sdkdiff._verdict.statistics import SMALLEST_NORMAL, Target, blocks, finite_size, per_value
-from sdkdiff._verdict.verdict import Symptom
+from sdkdiff._verdict.verdict import Finding, Symptom
 
 _FEWEST_TELLING_ELEMENTS = 3
 """One or two values that are zero make no pattern."""

@@ -8,7 +8,7 @@ import resource
 import time
 from typing import Any, Dict, Iterator, List, Optional, Tuple
 
-from .clock import busy_clock
+from .processes import busy_clock
 from .steps import Loaded
 
 _LIBC = ctypes.CDLL(None)
@@ -112,7 +112,7 @@ def _pinned(core: Optional[int]) -> Iterator[None]:
 
 def _wait_for_other_threads() -> None:
     """A thread pool spins for a while after its work, which would be charged to the other side."""
-    for _ in range(_MOST_TICKS_TO_FALL_QUIET * _has_other_threads()):
+    for _ in range(_MOST_TICKS_TO_FALL_QUIET if _has_other_threads() else 0):
         before = _cpu_seconds_of_other_threads()
         time.sleep(_SECONDS_PER_TICK)
         if _cpu_seconds_of_other_threads() - before < _SECONDS_PER_TICK / 10:

@@ -1,4 +1,4 @@
-"""Keeping track of everything that an SDK starts. Off Linux these do less, and the process group is all there is."""
+"""What Linux tells of a worker and all that its SDK starts. Elsewhere these do less."""
 
 import contextlib
 import ctypes
@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import sys
+import time
 from typing import Iterable, List
 
 _LIBC = ctypes.CDLL(None)
@@ -104,3 +105,24 @@ def _children(pid: int) -> List[int]:
 def _prctl(option: int, value: int) -> None:
     if hasattr(_LIBC, "prctl"):
         _LIBC.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def busy_clock() -> float:
+    """Wall seconds, less those that this thread spent ready to run while other programs had the cores.
+
+    Unlike CPU time, it counts waiting for an accelerator or for other threads.
+    """
+    while True:
+        queued = _seconds_queued()
+        now = time.perf_counter()
+        if _seconds_queued() == queued:  # Otherwise a wait fell between the readings, and only one of them has it.
+            return now - queued
+
+
+def _seconds_queued() -> float:
+    """0 where the system does not say, which leaves plain wall time."""
+    try:
+        with open("/proc/thread-self/schedstat", "rb", buffering=0) as file:
+            return int(file.read().split()[1]) / 1e9
+    except (OSError, IndexError):
+        return 0.0

@@ -9,8 +9,8 @@ from typing import Any, Dict, Optional
 from . import steps, wire
 from .files import OutputFile, read_folder
 from .job import Job
-from .packets import packets
 from .processes import flush_c_streams, give_back_memory, holds_more_than
+from .wire import packets
 
 _RESIDENT_BYTES_PER_PROCESS = 600 << 20
 """Beyond this a process is renewed, since SDKs leak."""

@@ -15,10 +15,9 @@ from typing import Any, Callable, Dict, Iterator, List, Mapping, Optional
 import numpy as np
 
 from . import values
-from .clock import busy_clock
 from .files import write_folder
 from .job import Infer, Job, JobEnded, OptionDoesNotFit, Sample
-from .processes import resident_bytes
+from .processes import busy_clock, resident_bytes
 from .races import least_usual
 
 Keep = Callable[[Any], Any]

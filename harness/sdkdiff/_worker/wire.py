@@ -11,6 +11,7 @@ GREETING = b"\0sdkdiff worker 1\0"
 
 _LENGTH = struct.Struct("<Q")
 _TAG = "\0attachment"
+PIPE_BYTES = 1 << 16
 
 
 def encode_message(message: object) -> List[Any]:
@@ -58,3 +59,9 @@ def read_message(read: Callable[[int], Any]) -> Any:
 
     (text_size,) = _LENGTH.unpack(read(_LENGTH.size))
     return json.loads(bytes(read(text_size)).decode(), object_hook=detach)
+
+
+def packets(message: object) -> List[Any]:
+    """In as few writes as can be, unless joining its chunks would copy large tensors."""
+    chunks = encode_message(message)
+    return [b"".join(chunks)] if len(chunks) > 1 and sum(map(len, chunks)) <= PIPE_BYTES else chunks

@@ -1,4 +1,4 @@
-"""A driver as the first release documented it, which uses all that its `job` had."""
+"""A driver as the first release documented it, less the other forms of the model that CHANGELOG.md replaces."""
 
 import os
 import sys
@@ -16,9 +16,7 @@ def run(job):
         getattr(job, ending)("as asked")
     job.stage("compile")
     assert onnx.load(job.model_file()).graph == onnx.load_from_string(job.model_bytes()).graph
-    assert onnx.load_from_string(job.deployable_model(inner_shapes=True)).graph.value_info
-    assert "QuantizeLinear" in str(onnx.load_from_string(job.quantised_model(8, per_channel=True, widen=())))
-    assert (job.tflite, job.encodings, job.is_quantised, os.path.isdir(job.folder)) == (None, {}, False, True)
+    assert (job.encodings, job.is_quantised, os.path.isdir(job.folder)) == ({}, False, True)
     assert (list(job.calibration[0]), list(job.declared_outputs())) == (job.input_names, job.output_names)
     assert (job.words("flags"), job.key_values("pairs")) == (["-a", "-b"], {"k": "v"})
     assert (sorted(job.pinned), job.vendor_options["flags"]) == (["flags", "pairs"], "-a -b")

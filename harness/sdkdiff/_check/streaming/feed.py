@@ -9,8 +9,7 @@ from typing import Any
 
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.sample_set import Shapes, digests_of, shapes_of
-from sdkdiff._check.checker import Checker
-from sdkdiff._check.outcome_cache import Stored
+from sdkdiff._check.checker import Checker, Stored
 from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Failure, Outcome, Sample
 from sdkdiff._core.search import halves, narrow

@@ -5,19 +5,17 @@ Its one output sample holds `model`, the bytes of a QDQ graph, and the `precisio
 
 import logging
 import os
-from typing import Any, Dict, List, Optional
+from typing import Any, Dict, List, Mapping, Optional
 
 import numpy as np
 import onnx
 import onnxruntime
 from onnxruntime.quantization import CalibrationDataReader, QuantType
-from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config
+from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config, qnn_preprocess_model
 from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 
 from ..job import Job, Sample
 from ._quantise_indexed import Calibrator, IndexedModel
-from ._quantise_preprocess import preprocessed
-from ._quantise_widths import FLOAT, LAYERS, activation_widths, node_precisions, width_of
 
 _UNSIGNED = {4: QuantType.QUInt4, 8: QuantType.QUInt8, 16: QuantType.QUInt16}
 _SIGNED = {4: QuantType.QInt4, 8: QuantType.QInt8, 16: QuantType.QInt16}
@@ -27,6 +25,15 @@ _LARGEST_CODES = {4: 7, 16: 0x7F7F}
 """Of symmetric weights, by width. The DSP saturates 16-bit weights above 0x7F7F."""
 _FIRST_OPSET_WITH_AXES, _FIRST_OPSET_WITH_OTHER_WIDTHS = 13, 21
 _Overrides = Dict[str, List[Dict[str, Any]]]
+FLOAT = 32
+"""The width that stands for a tensor left in float, so that it counts as the widest."""
+LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+_KEEP_THEIR_GRID = ("Flatten", "Identity", "MaxPool", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
+_PRECISIONS = {(16, 16): "int16", (8, 16): "w8a16", (4, 16): "w4a16", (4, 8): "w4a8"}
+"""By the widths of weights and of activations. Any other pair counts as int8."""
+
+Encodings = Mapping[str, Mapping[str, Any]]
 
 
 class _Samples(CalibrationDataReader):  # type: ignore[misc]
@@ -202,3 +209,92 @@ def _float_nodes(graph: onnx.GraphProto) -> Any:
     return {
         node.name for node in graph.node if dequantised.isdisjoint(node.input) and quantised.isdisjoint(node.output)
     }
+
+
+def preprocessed(model: onnx.ModelProto, folder: str) -> onnx.ModelProto:
+    """The first step of Qualcomm's recipe, which fuses Gelu, LpNormalization and SpaceToDepth.
+
+    As in the recipe, the model stays as it is if the step reports no change.
+    """
+    source, result = (os.path.join(folder, name) for name in ("source.onnx", "preprocessed.onnx"))
+    del model.metadata_props[:]  # The step raises a TypeError on any, and every Ultralytics export has some.
+    onnx.save(model, source)
+    try:
+        if not qnn_preprocess_model(source, result):
+            return model
+    except Exception as error:
+        if "[ONNXRuntimeError]" not in str(error):
+            raise
+        return model  # The optimiser that it runs first has faults of its own, and a user would then go on without it.
+    fused = onnx.load(result)
+    if not _gives_its_outputs(fused.graph):
+        return model
+    _restore_names(fused.graph, model.graph)
+    return fused
+
+
+def _gives_its_outputs(graph: onnx.GraphProto) -> bool:
+    """The fusions overlook that an inner tensor may be an output too, as it is when sdkdiff looks at layers."""
+    given = {name for node in graph.node for name in node.output}
+    given.update([value.name for value in graph.input], [tensor.name for tensor in graph.initializer])
+    return all(value.name in given for value in graph.output)
+
+
+def _restore_names(graph: onnx.GraphProto, original: onnx.GraphProto) -> None:
+    """Placement goes by name, so a new node takes that of the one whose output it gives."""
+    known, kept = ({node.name for node in each.node} for each in (original, graph))
+    free = {node.output[0]: node.name for node in original.node if node.name not in kept}
+    for node in graph.node:
+        if node.name not in known:
+            node.name = free.get(node.output[0], node.name)
+
+
+def width_of(encoding: Mapping[str, Any]) -> int:
+    """Of the narrowest ONNX type that holds its codes."""
+    return FLOAT if encoding["is_float"] else next(bits for bits in (4, 8, 16, FLOAT) if encoding["bits"] <= bits)
+
+
+def activation_widths(graph: Any, encodings: Encodings) -> Dict[str, int]:
+    """Those that the encodings list, and those that they imply.
+
+    AIMET lists nothing inside a fused group such as Conv and Relu, or after an operator that only moves values. Left to
+    the default width, such a tensor would round a 16-bit or float model to 8 bits.
+    """
+    weights = {tensor.name for tensor in graph.initializer}
+    listed = {name: max(width_of(encoding), 8) for name, encoding in encodings.items() if name not in weights}
+    upstream = _spread(listed, [(node.input, node.output) for node in graph.node])
+    downstream = _spread(listed, [(node.output, node.input) for node in reversed(graph.node)])
+    widths = dict(listed)
+    for node in graph.node:
+        for name in node.output:
+            if node.op_type in _KEEP_THEIR_GRID and node.input[0] in widths:
+                widths.setdefault(name, widths[node.input[0]])
+            elif name in upstream and upstream[name] == downstream.get(name) != 8:
+                widths.setdefault(name, upstream[name])
+    return widths
+
+
+def _spread(listed: Dict[str, int], steps: List[Any]) -> Dict[str, int]:
+    """For each tensor, the narrowest of the nearest listed ones in one direction."""
+    found = dict(listed)
+    for sources, targets in steps:
+        known = [found[name] for name in sources if name in found]
+        for name in targets if known else ():
+            found[name] = listed.get(name) or min(found.get(name, FLOAT), *known)
+    return found
+
+
+def node_precisions(graph: Any, widths: Mapping[str, int], weight_bits: int, bits: int) -> Dict[str, str]:
+    """By node name. `widths` has the weights and activations that differ from `weight_bits` and `bits`."""
+    constants = {tensor.name for tensor in graph.initializer}
+    inputs = {value.name for value in graph.input} - constants
+    layers = [node for node in graph.node if node.op_type in LAYERS and node.input[1] in constants]
+    of_layers = {node.name: widths.get(node.input[1], weight_bits) for node in layers}
+    # A node with no weights of its own goes with the rest, so that a uniform model has one precision.
+    others = min([*of_layers.values(), FLOAT if of_layers else weight_bits])
+    found = {}
+    for node in graph.node:
+        rounded = [*node.output[:1], *inputs.intersection(node.input)]
+        pair = (of_layers.get(node.name, others), min(widths.get(name, bits) for name in rounded))
+        found[node.name] = _PRECISIONS.get((min(pair[0], 16), min(pair[1], 16)), "int8")
+    return found
