@@ -64,7 +64,7 @@ def test_a_board_gets_the_file_itself(checker, tmp_path):
 
 def test_its_fault_is_explained_and_bundled_whole(sdkdiff, tmp_path):
     driver = """if True:
-        from sdkdiff_worker.drivers.litert import compile, load as load_model
+        from sdkdiff_worker.drivers.litert import load as load_model
         def load(job, artefact):
             infer = load_model(job, artefact)
             return lambda sample: {name: -y for name, y in infer(sample).items()}

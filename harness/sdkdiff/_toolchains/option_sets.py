@@ -117,7 +117,10 @@ def _unknown(profile: Profile, key: str) -> str:
 
 
 def read_options_file(path: Path) -> dict[str, FileValue]:
-    """From YAML or JSON, flat (`advanced_options:x`) or nested. The options that have a value, with nested keys joined by colons. Values stay text, as they were written."""
+    """From YAML or JSON, flat (`advanced_options:x`) or nested.
+
+    The options that have a value, with nested keys joined by colons. Values stay text, as they were written.
+    """
     if os.path.isfile(path) and path.stat().st_size > _MOST_BYTES:
         raise UsageError(f"{path}: is over {_MOST_BYTES >> 20} MB, too big for an options file. Check the path.")
     found: dict[str, FileValue] = {}
