@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import threading
+import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +13,7 @@ from types import TracebackType
 from typing import Self
 
 from sdkdiff._cases.case import Case
-from sdkdiff._cases.sample_set import is_long
+from sdkdiff._cases.sample_set import is_long, size_of
 from sdkdiff._check.checked import Checked, Setup
 from sdkdiff._check.failure import gravity_of
 from sdkdiff._check.offload import offload_of
@@ -35,6 +36,8 @@ from sdkdiff._verdict.verdict import Policy
 _REPEATS_ONCE_DISTRUSTED = 4
 _LARGE_MODEL_BYTES = 1 << 20
 _LARGE_MODEL_NODES = 100
+_WORTH_CACHING_PER_SECOND = 16 << 20
+"""In bytes. Activations that come faster would fill the cache, and save next to no time."""
 _ONE_AT_A_TIME_BYTES = 128 << 20
 """Each toolchain takes some times the size of its model, so a larger one is loaded by one at a time."""
 _SESSIONS = 4
@@ -221,11 +224,17 @@ class Checker:
         return digest(f"outcome {identity} {case.run_digest}") if identity else ""
 
     def run_part(self, whole: Checked, subgraphs: Case) -> Outcome:
-        """Subgraphs of a model, on the toolchain that ran it whole. They are cached if that run is."""
-        key = whole.cache_key and self._key(whole.toolchain, subgraphs)
+        """Subgraphs of a model, on the toolchain that ran it whole. They are cached if that run is.
+
+        Their inputs are their calibration samples too, so those are digested only once.
+        """
+        key = whole.cache_key and self._key(whole.toolchain, dataclasses.replace(subgraphs, calibration=({},)))
         if self.settings.repeat == 1 and (stored := self.outcomes.get(key)):
             return stored.outcome
+        start = time.monotonic()
         outcome = self.runner.run(whole.toolchain, subgraphs)
+        if size_of(outcome.outputs) > _WORTH_CACHING_PER_SECOND * max(time.monotonic() - start, 1):
+            return outcome
         if not outcome.failure or outcome.failure.status is Status.UNSUPPORTED:  # Nothing confirms any other failure.
             self.outcomes.put(key, Stored(outcome))
         return outcome

@@ -285,7 +285,8 @@ def worse_subgraph(a: Subgraph, b: Subgraph) -> "Growth | None":
     coarser = any(new.coarser_than(old) for old, new in zip(a.precisions, b.precisions, strict=True))
     if coarser or coarsest(*b.precisions) is Precision.FLOAT32 or not set(b.offloaded) <= set(a.offloaded):
         return None
-    extent = Extent(len(b.nodes), max(b.bias_widening, _AFTER_AN_AVERAGE) if b.averages else 1.0, cut_out=True)
+    widening = max(b.bias_widening, _AFTER_AN_AVERAGE) if b.averages else 1.0
+    extent = Extent(len(b.nodes), widening, cut_out=True, in_floats=not coarsest(*b.precisions).is_quantised)
     before, after = ({**side.errors, **side.parts} for side in (a, b))
     return _worst(growth(name, before[name], after[name], extent) for name in after if name in before)
 
@@ -299,6 +300,8 @@ class Extent:
     """An average removes the noise of rounding and keeps its bias, which is any SDK's own choice."""
     cut_out: bool = False
     """It is one of a network's hundreds of subgraphs, each of which is a chance of a false alarm."""
+    in_floats: bool = False
+    """Which operands and partial sums are rounded to a short float is each kernel's own choice."""
 
 
 @dataclass(frozen=True)
@@ -321,7 +324,7 @@ def growth(name: str, before: ErrorSize, after: ErrorSize, extent: Extent) -> Gr
     if was_exact and extent.cut_out:
         return None
     # A's values can lie on its steps by luck. If it did not round at all, B may round inputs, weights and outputs.
-    yardstick = max(before.rms, before.rounding * (2 if was_exact else 0.5))
+    yardstick = max(before.rms, before.rounding * (2 if was_exact or extent.in_floats else 0.5))
     factor = (MODEL_FACTOR if was_exact else _LAYER_FACTOR) if is_one_layer else MODEL_FACTOR * extent.bias_widening
     count = after.count if was_exact else min(before.count, after.count)
     is_correlated = extent.nodes > (1 if extent.cut_out else DEEP)

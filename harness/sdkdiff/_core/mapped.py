@@ -15,9 +15,12 @@ def map_file(path: str) -> mmap.mmap:
 
 def let_go(arrays: Iterable[np.ndarray[Any, Any]]) -> None:
     """Gives back the memory of any files that they lie in. Their values are read again when they are next used."""
+    files = set()
     for array in arrays:
         owner: object = array
         while isinstance(owner, np.ndarray):
             owner = owner.base
         if isinstance(owner, mmap.mmap):
-            owner.madvise(mmap.MADV_DONTNEED)
+            files.add(owner)
+    for file in files:
+        file.madvise(mmap.MADV_DONTNEED)

@@ -237,9 +237,11 @@ def gaps(step: RunStep) -> Iterator[tuple[EvidenceGap, str]]:
 
     # A score that is lost shows that the labels suit the float model.
     if score and not score.regressed and score.metric not in run.verdict.lost:
+        # Then it is the build that gets too few items right, and more labels would not help.
+        is_ruined = run.verdict.lost and 2 * score.score_a < (step.case.float_score or 0)
         if score.warning:
             yield EvidenceGap.LABELS, score.warning
-        elif score.cannot_fail and step.difference.outputs is Agreement.CHANGED:
+        elif score.cannot_fail and step.difference.outputs is Agreement.CHANGED and not is_ruined:
             yield EvidenceGap.LABELS, score.cannot_fail
 
     if costs.failure or costs.unresolved:

@@ -64,6 +64,8 @@ def error_size(
     if expected[0].dtype.kind in "bOUS":
         changed = int(np.count_nonzero(flat(actual) != flat(expected)))
         return ErrorSize(changed / size, count=changed)
+    if not stored_as.is_fixed_point and all(map(np.array_equal, actual, expected)):
+        return ErrorSize(0.0, rounding=_rounding(stored_as, 0.0, 0.0))
     signal = noise = fourth = signal_fourth = along = low = high = 0.0
     with np.errstate(all="ignore"):
         for right, error in _errors(actual, expected):

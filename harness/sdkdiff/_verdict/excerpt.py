@@ -14,11 +14,12 @@ from onnx import ValueInfoProto, helper, numpy_helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.mapped import let_go
-from sdkdiff._core.numerics import Numerics
+from sdkdiff._core.numerics import Numerics, Precision
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, Model
 from sdkdiff._verdict.operators import read_instead
 from sdkdiff._verdict.parts import joining_node
+from sdkdiff._verdict.precisions import coarsest_of
 from sdkdiff._verdict.statistics import SMALLEST_NORMAL, Target
 from sdkdiff._verdict.verdict import Finding
 
@@ -30,6 +31,8 @@ _WHOLE = "#whole"
 
 _BY_CHANCE = 4.0
 """Times the worst error in the excerpt. Errors have long tails, and there are many more positions outside it."""
+_BESIDE_ITS_VALUE = 4.0
+"""The budget, too, gives a single value some times the margin of the whole."""
 _OTHER_RMS = 1.5
 """Well under the doubling that makes B worse than A, since one of them may have been judged in full."""
 
@@ -83,7 +86,7 @@ class Excerpt:
         fits = all(got is not None and _form(got) == _form(want) for got, want in pairs)
         return _cut(actual, self.positions) if fits and len(actual) == len(self.whole) else None
 
-    def stands_for(self, actual: Sequence[Sample], findings: Sequence[Finding]) -> bool:
+    def stands_for(self, actual: Sequence[Sample], findings: Sequence[Finding], numerics: Numerics) -> bool:
         """No other position is further off than chance makes it, or than the budget has room for."""
         for finding in (finding for finding in findings if finding.output in self.positions):
             name, (axis, kept) = finding.output, self.positions[finding.output]
@@ -91,6 +94,9 @@ class Excerpt:
             pairs = zip(actual, self.whole, strict=True)
             errors = np.stack([_errors_along(axis, got[name], want[name], median) for got, want in pairs])
             if not _is_typical(errors, kept, max(_BY_CHANCE, 1 / (finding.ratio or 1))):
+                return False
+            # The error of float32 is held to the budget alone, and never to A's.
+            if coarsest_of(numerics) is not Precision.FLOAT32 and not _has_the_same_rms(errors, kept):
                 return False
         return True
 
@@ -125,11 +131,13 @@ def _errors_along(axis: int, got: Array, want: Array, median: float) -> Array:
 
 def _is_typical(errors: Array, kept: Array, leeway: float) -> bool:
     """`errors` has those along an axis for each sample."""
-    if not np.isfinite(errors).all():
-        return False
-    noise, signal, relative = errors.swapaxes(0, 1)
-    if any(each.max() > leeway**2 * each[:, kept].max() for each in (noise, relative)):
-        return False
+    noise, _, relative = errors.swapaxes(0, 1)
+    limits = ((noise, leeway), (relative, leeway * _BESIDE_ITS_VALUE))
+    return bool(np.isfinite(errors).all()) and all(own.max() <= most**2 * own[:, kept].max() for own, most in limits)
+
+
+def _has_the_same_rms(errors: Array, kept: Array) -> bool:
+    noise, signal, _ = errors.swapaxes(0, 1)
     whole, excerpt = noise.sum() * signal[:, kept].sum(), noise[:, kept].sum() * signal.sum()
     return bool(max(whole, excerpt) <= _OTHER_RMS**2 * min(whole, excerpt))
 

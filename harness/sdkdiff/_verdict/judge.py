@@ -136,7 +136,7 @@ class Judge:
         standard = dataclasses.replace(standard, expected=excerpt.expected, numerics=numerics)
         comparison = OutputCheck(self._budgets, excerpt.case, actual, standard)
         verdict = self._measured(excerpt.case, comparison, standard)
-        is_cleared = verdict.is_right and excerpt.stands_for(outcome.outputs, comparison.findings)
+        is_cleared = verdict.is_right and excerpt.stands_for(outcome.outputs, comparison.findings, numerics)
         return verdict.noted(excerpt.note) if is_cleared else None
 
     def _measured(self, case: Case, comparison: OutputCheck, standard: Standard) -> Verdict:

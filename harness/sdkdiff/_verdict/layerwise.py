@@ -14,6 +14,7 @@ from functools import cached_property
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.mapped import let_go
 from sdkdiff._core.outcome import Array, Outcome, Sample
 from sdkdiff._core.progress import stage
 from sdkdiff._core.status import Status
@@ -34,8 +35,9 @@ _SMALL_NETWORK = 6 << 20
 """In bytes of activations for one sample. Larger tensors show a fault in fewer samples."""
 
 _BYTES_PER_RUN = 96 << 20
-_BYTES_KEPT = 4 * _BYTES_PER_RUN
-"""Of weights and activations, for the next toolchain. Beyond that, it cuts the model again."""
+_BYTES_FETCHED_AT_ONCE = 256 << 20
+_BYTES_KEPT = 4 << 30
+"""Of activations, which wait in temporary files. Beyond that, each batch fetches its own."""
 
 _MOST_SUBGRAPHS_PER_RUN = 500
 """onnxruntime takes time in the square of the number of inputs."""
@@ -74,7 +76,6 @@ class Tiling:
         self._case = case
         self._reference = self.judge.reference
         self._kept: dict[tuple[Nodes, ...], SideBySide] = {}
-        self._room = _BYTES_KEPT
         self._subgraphs: Subgraphs | None = None
 
     @cached_property
@@ -101,8 +102,8 @@ class Tiling:
             if found := self._kept.get(tuple(batch)):
                 return found
             found = SideBySide.of(self._cutter(), {nodes: self._region(nodes) for nodes in batch})
-            if (cost := sum(map(self._cost, batch))) <= self._room:
-                self._kept[tuple(batch)], self._room = found, self._room - cost
+            if self._subgraphs:
+                self._kept[tuple(batch)] = found
             return found
 
     def outputs_with(self, tensors: Mapping[str, Sequence[Array]]) -> tuple[Sequence[Sample], Sequence[Sample]]:
@@ -112,19 +113,27 @@ class Tiling:
 
     def _cutter(self) -> Subgraphs:
         """It holds the activations that it has fetched, so it is kept unless those are many."""
-        subgraphs = self._subgraphs or Subgraphs(self._few_samples, self._reference)
-        if sum(self._sizes.values()) * len(self._few_samples.inputs) <= _BYTES_PER_RUN:
+        if self._subgraphs:
+            return self._subgraphs
+        subgraphs, samples = Subgraphs(self._few_samples, self._reference), len(self._few_samples.inputs)
+        ends = list(itertools.accumulate(self._sizes[node] * samples for node in self.order))
+        if ends and ends[-1] <= _BYTES_KEPT:
+            batches = itertools.groupby(zip(self.order, ends, strict=True), lambda it: it[1] // _BYTES_FETCHED_AT_ONCE)
+            for _, batch in batches:
+                regions = [self._region((node,)) for node, _ in batch]
+                subgraphs.fetch(name for region in regions for name in (*region.inputs, *region.outputs))
             self._subgraphs = subgraphs
         return subgraphs
 
     def _batched(self, subgraphs: Sequence[Nodes]) -> Iterator[list[Nodes]]:
         """Subgraphs that share a quantiser go into different models."""
         live_nodes = set(self._case.model.index.live_nodes)
+        costs = {nodes: self._cost(nodes) for nodes in subgraphs}
         while subgraphs:
             batch: list[Nodes] = []
             later, taken, total = [], set[int](), 0
             for nodes in subgraphs:
-                cost, live = self._cost(nodes), live_nodes.intersection(self._region(nodes).nodes)
+                cost, live = costs[nodes], live_nodes.intersection(self._region(nodes).nodes)
                 is_full = batch and (total + cost > _BYTES_PER_RUN or len(batch) == _MOST_SUBGRAPHS_PER_RUN)
                 if is_full or not taken.isdisjoint(live):
                     later.append(nodes)
@@ -253,7 +262,9 @@ class Layerwise:
             raise CaseError("the toolchain does not give the outputs of the model that it is sent")
         widening = 1.0 if all(len(nodes) == 1 for nodes in batch) else _WIDENING_FOR_LONG_SUBGRAPHS
         findings = joined.findings(self._tiling.judge, outcome, widening)
-        return joined, outcome, joined.measured(outcome, findings, self._whole)
+        measured = joined.measured(outcome, findings, self._whole)
+        let_go(array for sample in (*joined.case.inputs, *joined.case.expected) for array in sample.values())
+        return joined, outcome, measured
 
     def _take_in(
         self, batch: Sequence[Nodes], joined: SideBySide, outcome: Outcome, measured: Mapping[Nodes, Subgraph]

@@ -28,7 +28,7 @@ from sdkdiff._worker import values
 
 _SECONDS_FOR_A_SECOND_OPINION = 10
 _LARGEST_MODEL_FOR_A_SECOND_OPINION = 128 << 20
-_LARGEST_CACHED = 128 << 20
+_LARGEST_CACHED = 32 << 20
 _SEEDS = (1, 2, 3)
 """Three, since a model that draws a few yes-or-no values may draw the same twice."""
 _TFLITE_REFERENCE = "litert:kernels=reference"
@@ -129,7 +129,8 @@ class Reference:
         """How many values each has, without holding them all. A sequence or a map counts as one."""
         proto, special = with_outputs(model, tensors).copy(), special_values(model)
         plain = [name for name in dict.fromkeys(tensors) if name not in special]
-        proto.graph.node.extend(helper.make_node("Shape", [name], [f"{name}#shape"]) for name in plain)
+        # onnxruntime starts from the last node, and can free each tensor once its shape is taken.
+        proto.graph.node.extend(helper.make_node("Shape", [name], [f"{name}#shape"]) for name in reversed(plain))
         (shapes,) = (
             self.activations(Model.from_proto(proto), [f"{name}#shape" for name in plain], [sample]) if plain else [{}]
         )

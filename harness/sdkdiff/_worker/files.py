@@ -11,7 +11,7 @@ import numpy as np
 from .values import to_arrays
 
 _CHUNK_BYTES = 1 << 20
-_LARGE_OUTPUT_BYTES = 2 << 20
+_LARGE_OUTPUT_BYTES = 512 << 10
 _ALIGNMENT = 64
 
 
