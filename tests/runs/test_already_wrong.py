@@ -12,7 +12,9 @@ from sdkdiff._cases.case import LabelKind, Labels
 from sdkdiff._report.content import Content
 from sdkdiff._report.html_page import html_page
 from sdkdiff._runs.accept import accept
+from sdkdiff._runs.decision import Rating, decide
 from sdkdiff._runs.tables import Tables
+from sdkdiff._verdict.health import Damage
 from tests.helpers import case_of, model_from_text, normal, save_model
 from tests.runs.support import deep_model, read_csv, run_of, scripted, two_node_model
 from tests.verdict.judging import detector
@@ -198,3 +200,12 @@ def test_every_command_gives_the_same_answer(sdkdiff, tmp_path):
     assert re.search(
         r"Blame +the precision: a shared scale\n +Nodes +head \(Concat\).*in_float=head", explained, re.DOTALL
     )
+
+
+@pytest.mark.parametrize(("score", "rating"), [(0.2, Rating.WRONG), (0.8, Rating.UNTOLD)])
+def test_labels_are_not_too_few_where_a_lost_output_gets_them_wrong(checker, score, rating):
+    (step,) = run_of(checker, [sdk(), sdk("widen=1.01")], few_labels()).steps[-1:]
+    difference = dataclasses.replace(step.difference, score=dataclasses.replace(step.difference.score, score_a=score))
+    lost = step.run.verdict.with_damage("y", Damage(1.0, "is constant", True, "y"))
+    before, run = (dataclasses.replace(side, verdict=lost, difference=difference) for side in step.sides)
+    assert decide(dataclasses.replace(step, before=before, run=run)).rating is rating

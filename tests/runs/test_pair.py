@@ -271,3 +271,14 @@ def test_the_noise_of_a_layers_only_value_is_no_gain(values, is_worse):
     right = [np.linspace(9, 10, values, dtype=np.float32)]
     before, after = (error_size([right[0] * gain], right, NumberFormat.INT8) for gain in (1, 1.03))
     assert bool(growth("flag", before, after, Extent(1, 1.0, cut_out=True))) == is_worse
+
+
+@pytest.mark.parametrize(
+    ("precision", "roundings", "worse"), [("bfloat16", 1.9, False), ("bfloat16", 4, True), ("int8", 1.9, True)]
+)
+def test_a_kernel_may_round_its_sums_to_a_short_float_more_often(precision, roundings, worse):
+    def layers(times):
+        errors = {"y": ErrorSize(0.002 * times, count=4000, rounding=0.002)}
+        return Layers(subgraphs=(Subgraph(("conv",), errors, (Precision(precision),)),))
+
+    assert bool(worse_layers(layers(1.1), layers(roundings))) is worse

@@ -174,3 +174,13 @@ def test_another_toolchain_can_be_the_reference(checker):
     judge = Judge(checker.runner, Cache(None), Policy(reference=emulation, exact=True))
     assert judge.judge(case, checker.runner.run(emulation, case)).status is Status.PASS
     assert judge.judge(case, outcome_of(checker.reference.outputs(case))).status is Status.MISMATCH
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_dynamically_quantised_products_are_exact_at_the_ends_of_their_range(checker, dtype):
+    ends = np.iinfo(dtype)
+    weights, zero = np.array([[ends.max, ends.min]] * 64, dtype), np.array(3, dtype)
+    text = "g (float[2,64] x) => (int32[2,2] y) { q, s, z = DynamicQuantizeLinear (x) y = MatMulInteger (q, w, z, wz) }"
+    x = np.float32([[255] * 64, [0] * 63 + [1]])
+    (outputs,) = checker.reference.computed(Case("ends", model_from_text(text, w=weights, wz=zero), ({"x": x},)))
+    np.testing.assert_array_equal(outputs["y"], x.astype(int) @ (weights.astype(int) - 3))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, helper
 
 from benchmarks import faulty_sdk
 from benchmarks.toy_networks import toy_case
@@ -118,3 +119,13 @@ def test_a_correct_quantiser_may_tip_a_tie_that_is_just_beyond_the_simulations(c
     case = Case("edge", model_from_text(graph, k=np.float32(0.515)), ({"x": np.float32([0.5085, 1, -1, 0])},))
     assert judged(checker, case, with_value(0, 1), "int8").status.passing
     assert judged(checker, case, with_value(3, 1), "int8").status is Status.MISMATCH
+
+
+def test_logits_too_large_for_a_short_float_may_share_their_row_evenly(checker):
+    model = model_from_text(
+        "net (float[64,74] x) => (float[64,74] y) { a = Add (x, k) y = Softmax (a) }", k=np.float32(8e3)
+    )
+    case = Case("huge logits", model, ({"x": normal(64, 74, scale=6)},))
+    logits = (case.inputs[0]["x"] + 8e3).astype(helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)).astype("f")
+    shares = np.exp(logits - logits.max(-1, keepdims=True))
+    assert judged(checker, case, lambda y: shares / shares.sum(-1, keepdims=True), "bfloat16").status.passing

@@ -138,8 +138,8 @@ class _Limits:
     def _worst_value(self, arrays: Sequence[Array], error: Array) -> _Excess | None:
         """A tie, or a division by almost nothing, excuses the values that it moves and no others."""
         noise, target = self._noise, self._target
-        # Where smooth operators amplify noise to the size of the signal, any value can move: a Softmax of huge logits.
-        is_chaotic = not (noise.discontinuous or noise.all_ties_seen) and 2 * self.of["RMS"] > target.rms
+        # Logits so large that a short float cannot tell them apart give their row's share to any of them.
+        is_chaotic = noise.shared_out and not noise.all_ties_seen and 2 * self.of["RMS"] > target.rms
         if not noise.rounding or is_chaotic:
             return None
         relative, margin = noise.rounding if target.is_float else 0.0, self._widening * _VALUE_MARGIN

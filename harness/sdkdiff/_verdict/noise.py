@@ -51,6 +51,8 @@ class Noise:
     all_ties_seen: bool = False
     """Whichever ties a correct toolchain tips, some simulation tipped too."""
     shape_varies: bool = False
+    shared_out: bool = False
+    """It depends on a Softmax."""
 
     def observe(self, target: Target, arrays: Sequence[Array], weight: float = 1.0) -> None:
         """Take in one simulation's values. `weight` scales the sizes of its error."""

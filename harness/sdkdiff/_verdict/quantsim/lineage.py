@@ -29,6 +29,7 @@ class Lineage:
     """The model itself quantises a tensor."""
     rounding: float = _FLOAT32_NOISE
     """The relative noise of the shortest float."""
+    shared_out: bool = False
 
     def traits(self, output: Array) -> dict[str, Any]:
         """The fields of `Noise` that follow."""
@@ -39,6 +40,7 @@ class Lineage:
         return {
             "labels": output.dtype.kind in "bOUS" or (self.chosen and output.dtype.kind != "f"),
             "quantised": self.quantised,
+            "shared_out": self.shared_out,
             "discontinuous": self.step_functions > 0,
             "rounding": self.rounding if by_value else 0.0,
             # Simulated float32 noise is many times the real noise, so it tips every tie that the real noise does.
@@ -62,6 +64,7 @@ def lineages(network: Network, seen: FloatPass, numerics: Numerics) -> dict[str,
             any(each.quantised for each in before) or precision.is_quantised or node.output[0] in network.shortcuts,
             any(each.requantised for each in before) or node.op_type in operators.QUANTISING,
             max([each.rounding for each in before] + [_noise(seen.dtypes[name], own) for name in floats]),
+            any(each.shared_out for each in before) or node.op_type == "Softmax",
         )
         found.update(dict.fromkeys(node.output, lineage))
     return {name: found.get(name, Lineage()) for name in network.outputs}
