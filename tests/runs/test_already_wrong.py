@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from sdkdiff._cases.case import LabelKind, Labels
+from sdkdiff._core.status import Change
 from sdkdiff._report.content import Content
 from sdkdiff._report.html_page import html_page
 from sdkdiff._runs.accept import accept
@@ -207,5 +208,6 @@ def test_labels_are_not_too_few_where_a_lost_output_gets_them_wrong(checker, sco
     (step,) = run_of(checker, [sdk(), sdk("widen=1.01")], few_labels()).steps[-1:]
     difference = dataclasses.replace(step.difference, score=dataclasses.replace(step.difference.score, score_a=score))
     lost = step.run.verdict.with_damage("y", Damage(1.0, "is constant", True, "y"))
-    before, run = (dataclasses.replace(side, verdict=lost, difference=difference) for side in step.sides)
-    assert decide(dataclasses.replace(step, before=before, run=run)).rating is rating
+    before, run = (dataclasses.replace(side, verdict=lost) for side in step.sides)
+    step = dataclasses.replace(step, before=before, run=run, difference=difference, change=Change.STILL_FAILING)
+    assert decide(step).rating is rating
