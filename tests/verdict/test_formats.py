@@ -124,8 +124,8 @@ def test_a_pair_is_coarser_if_either_half_is():
     assert Precision.INT8.coarser_than(Precision.W4A16)
     assert not Precision.W8A16.coarser_than(Precision.INT8)
     plain, mixed = Numerics(Precision.INT8), Numerics(Precision.INT8, {"first": Precision.W8A16})
-    assert (plain.coarser_than(mixed), mixed.coarser_than(plain), plain.same_formats(mixed)) == (True, False, False)
-    assert plain.same_formats(Numerics(Precision.INT8, {"first": Precision.INT8}, bias_bits=16))
+    assert (plain.coarser_than(mixed), mixed.coarser_than(plain)) == (True, False)
+    assert not plain.coarser_than(Numerics(Precision.INT8, {"first": Precision.INT8}, bias_bits=16))
 
 
 @pytest.mark.parametrize(("seed", "quantiser"), [(12, "per-channel-w4a8"), (38, "w4a8"), (38, "w8a16")])

@@ -136,10 +136,6 @@ class Numerics:
             self.precision_of(label).coarser_than(other.precision_of(label)) for label in labels
         )
 
-    def same_formats(self, other: "Numerics") -> bool:
-        """At every node, however the two calibrate."""
-        return not (self.coarser_than(other) or other.coarser_than(self))
-
 
 def numerics_from_data(data: Mapping[str, Any], defaults: Numerics) -> Numerics:
     if not data:

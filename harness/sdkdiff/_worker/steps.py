@@ -17,7 +17,7 @@ import numpy as np
 from . import values
 from .files import write_folder
 from .job import Infer, Job, JobEnded, OptionDoesNotFit, Sample
-from .processes import busy_clock, resident_bytes
+from .processes import busy_clock
 from .races import least_usual
 
 Keep = Callable[[Any], Any]
@@ -64,7 +64,6 @@ class Loaded:
         self.artefact: Optional[str] = None
         self.infer: Optional[Infer] = None
         """None for a driver that takes all its samples at once."""
-        self.resident_before = resident_bytes(os.getpid()) if job.measuring else 0
         self._driver = driver
         self._steps = steps_of(driver)
         self._before_first_run: Optional[List[str]] = None
