@@ -34,7 +34,7 @@ options.slowdown = {{ type = "float", default = 0.0 }}
 def enlarged_case(seed: int) -> Case:
     """A toy network on a larger input, so that the allowance for very small models plays no part."""
     case = toy_case(seed)
-    proto = case.model.copy()
+    proto = case.onnx.in_memory().copy()
     del proto.graph.value_info[:]
     for output in proto.graph.output:
         output.type.tensor_type.ClearField("shape")

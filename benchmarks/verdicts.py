@@ -52,7 +52,7 @@ class Subject:
 
     def __init__(self, judge: Judge, case: Case, group: str = "", *, fold: bool = True) -> None:
         self._judge, self._case, self._group = judge, case, group
-        self._float = faulty_sdk.prepared(case.model.copy()) if fold else case.model.copy()
+        self._float = faulty_sdk.prepared(case.onnx.in_memory().copy()) if fold else case.onnx.in_memory().copy()
         self._compiled: dict[tuple[str, str], onnx.ModelProto] = {}
         self._layers: dict[str, tuple[np.ndarray, np.ndarray]] = {}
         self.layers = faulty_sdk.layers(self._float)
@@ -66,7 +66,7 @@ class Subject:
         """`case` is the subject's own, or subgraphs of it."""
         key = (quantiser, "" if case is self._case else case.run_digest)
         if key not in self._compiled:
-            model = self._float if case is self._case else case.model.copy()
+            model = self._float if case is self._case else case.onnx.in_memory().copy()
             self._compiled[key] = faulty_sdk.quantised(model, case.calibration_samples, quantiser)
         model = self.planted(self._compiled[key], fault, layer, size) if fault else self._compiled[key]
         precision = Precision(faulty_sdk.QUANTISERS[quantiser]["precision"])
