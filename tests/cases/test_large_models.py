@@ -119,6 +119,14 @@ def test_a_model_that_fits_no_one_file_goes_to_a_board_with_its_data(checker, ca
     assert (failure.status, "takes it as one file" in failure.message) == (Status.UNSUPPORTED, True)
 
 
+@pytest.mark.parametrize("largest_file", [2 << 30, 10_000])
+def test_what_one_release_compiles_holds_the_weights(checker, case, monkeypatch, largest_file):
+    monkeypatch.setattr(model_module, "LARGEST_FILE", largest_file)
+    toolchain = parse_toolchain("onnxruntime@1.22.1:compiled_by=1.20.1")
+    assert check(checker, toolchain, case).status is Status.PASS
+    assert checker.runner.compile(toolchain, case).size > 50_000
+
+
 def test_a_model_of_over_2_gib_gets_a_verdict(tmp_path):
     rows, width = 540_000, 1024
     proto = model_from_text("g (int64[2] at) => (float[2,1024] y) { y = Gather(table, at) }").copy()

@@ -10,6 +10,7 @@ from tests.runs.support import GOOD, two_node_model
 pytestmark = pytest.mark.slow
 DEADLY = """
 import os
+from sdkdiff._runs.execute import {kind} as Work
 
 if not hasattr(Work, "carry_out"):  # Dask may load this twice.
     Work.carry_out = Work.__call__

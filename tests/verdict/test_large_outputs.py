@@ -1,6 +1,7 @@
 """Outputs and activations of many millions of values take bounded work, and hide no fault."""
 
 import dataclasses
+import os
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from sdkdiff._verdict import excerpt
 from sdkdiff._verdict.quantsim import calibration
 from sdkdiff._verdict.quantsim.network import Network
 from tests.helpers import case_of, model_from_text, normal
+from tests.verdict.judging import outcome_of
 
 SHAPE = "[1,4,1500,100]"
 ATTENTION = f"g (float[1,4,1500,16] x) => (float{SHAPE} y) {{ s = MatMul(x, w) y = Softmax <axis = -1> (s) }}"
@@ -82,3 +84,20 @@ def test_activations_fetched_in_batches_have_the_same_ranges_and_shapes(monkeypa
     none, at_once = float_pass()
     monkeypatch.setattr(calibration, "_BYTES_AT_ONCE", 800_000)
     assert (none, float_pass()) == ([], ([["a", "b"], ["c"]], at_once))
+
+
+@pytest.mark.parametrize(("error", "status"), [(0.001, Status.PASS), (0.02, Status.MISMATCH)])
+def test_one_wrong_value_is_not_drowned_by_the_noise_of_its_row(checker, error, status):
+    case = case_of(model_from_text("g (float[2048,2048] x) => (float[2048,2048] y) { y = Tanh (x) }"), samples=1)
+    y = np.tanh(case.inputs[0]["x"]).astype(np.float16).astype(np.float32)
+    y[5, np.abs(y[5]).argmax()] += error
+    verdict = checker.judge.judge(case, outcome_of([{"y": y}], "float16"))
+    assert (verdict.status, verdict.metrics.max_error) == (status, pytest.approx(error, abs=3e-4))
+
+
+def test_many_large_outputs_do_not_use_up_the_file_descriptors(checker):
+    case = case_of(model_from_text("g (float[512,256] x) => (float[512,256] y) { y = Neg (x) }"), samples=1)
+    toolchain, before = parse_toolchain("onnxruntime@1.22.1"), len(os.listdir("/proc/self/fd"))
+    outcomes = [checker.runner.run(toolchain, case) for _ in range(160)]
+    assert len(os.listdir("/proc/self/fd")) < before + 120
+    np.testing.assert_array_equal(outcomes[-1].outputs[0]["y"], -case.inputs[0]["x"])

@@ -134,7 +134,10 @@ def _check_tensor(tensor: onnx.TensorProto, path: Path) -> None:
 
 
 def _find_external_data(proto: onnx.ModelProto, path: Path, size: int) -> list[Span] | None:
-    """Makes each such tensor refer to its values, or hold them. Returns the files, if any runtime would find them."""
+    """Makes each such tensor refer to its values, or hold them. Returns their files, or None if toolchains get a copy.
+
+    They get one unless it would not fit one file, so that how a model is stored changes no result.
+    """
     initializers = len(proto.graph.initializer)
     tensors = enumerate(_tensors(proto))
     found = [(at, it, *_locate(it, path)) for at, it in tensors if it.data_location == onnx.TensorProto.EXTERNAL]
@@ -150,7 +153,8 @@ def _find_external_data(proto: onnx.ModelProto, path: Path, size: int) -> list[S
     as_named = all(file == path.parent / _entries(tensor)["location"] for _, tensor, file, _ in found)
     for at, tensor, _, span in found:
         (weights.refer if at in large else weights.fill)(tensor, span)
-    if not (stays and as_named) or any(file.is_symlink() or file.stat().st_nlink > 1 for file in (path, *files)):
+    is_too_large = total > LARGEST_FILE
+    if not (is_too_large and as_named) or any(file.is_symlink() or file.stat().st_nlink > 1 for file in (path, *files)):
         return None
     return [Span.of(str(file.absolute()), 0, length) for file, length in files.items()]
 

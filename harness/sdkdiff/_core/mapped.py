@@ -1,16 +1,27 @@
 """Arrays that stay in a file, and take memory only while they are looked at."""
 
 import mmap
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
+_MOST_MAPPED = 100
+"""Each holds a file descriptor, of which a process may have as few as 256."""
+_mapped: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+
 
 def map_file(path: str) -> mmap.mmap:
-    """For `np.ndarray(shape, dtype, buffer, offset)`. The file may then be deleted, but not cut short."""
+    """The file may then be deleted, but not cut short."""
     with open(path, "rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        _mapped.add(data := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    return data
+
+
+def buffer_of(path: str) -> mmap.mmap | np.ndarray[Any, Any]:
+    """For `np.ndarray(shape, dtype, buffer, offset)`: the file mapped or, if too many are, read."""
+    return map_file(path) if len(_mapped) < _MOST_MAPPED else np.fromfile(path, np.uint8)
 
 
 def let_go(arrays: Iterable[np.ndarray[Any, Any]]) -> None:

@@ -147,9 +147,9 @@ class Model(AnyModel):
 
     @cached_property
     def digest(self) -> str:
-        """Of its content, wherever that is."""
+        """Of the files that toolchains get, wherever those are."""
         hasher = hashlib.sha256()
-        for chunk in weights.content(self._as_one_file):
+        for chunk in weights.content(self.own_files or self._as_one_file):
             hasher.update(chunk)
         return hasher.hexdigest()
 

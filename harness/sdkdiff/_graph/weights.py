@@ -17,7 +17,7 @@ from onnx import helper, numpy_helper
 
 from sdkdiff._core.digest import stamp_of
 from sdkdiff._core.errors import CaseError
-from sdkdiff._core.mapped import map_file
+from sdkdiff._core.mapped import buffer_of, map_file
 from sdkdiff._core.outcome import Array
 from sdkdiff._worker.files import chunks_of
 
@@ -32,7 +32,7 @@ _VARINT, _DELIMITED = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}
 _LONGEST_VARINT = 10
 _PAGE = 4096
-_mapped_files: weakref.WeakValueDictionary[tuple[str, str], mmap.mmap] = weakref.WeakValueDictionary()
+_mapped_files: weakref.WeakValueDictionary[tuple[str, str], mmap.mmap | Array] = weakref.WeakValueDictionary()
 
 
 class Span(NamedTuple):
@@ -96,7 +96,7 @@ def as_mapped(tensor: onnx.TensorProto) -> Array:
         return to_array(tensor)
     span.check()
     if (data := _mapped_files.get((span.path, span.stamp))) is None:
-        data = _mapped_files[span.path, span.stamp] = map_file(span.path)
+        data = _mapped_files[span.path, span.stamp] = buffer_of(span.path)
     return np.ndarray(tensor.dims, dtype, data, span.offset)
 
 

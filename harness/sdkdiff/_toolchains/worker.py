@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from sdkdiff._core.errors import SetupError
-from sdkdiff._core.mapped import map_file
+from sdkdiff._core.mapped import buffer_of
 from sdkdiff._core.outcome import Failure
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.connection import Connection
@@ -184,7 +184,7 @@ class Worker:
 def _map_outputs(path: str, outputs: list[dict[str, Any]]) -> None:
     """Puts an array in the place of each that is in the file."""
     places = [(sample, name) for sample in outputs for name, value in sample.items() if isinstance(value, dict)]
-    data = map_file(path) if places else None
+    data = buffer_of(path) if places else None
     os.unlink(path)
     for sample, name in places:
         sample[name] = np.ndarray(**sample[name], buffer=data)

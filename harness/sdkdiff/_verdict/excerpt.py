@@ -29,7 +29,7 @@ _VALUES_KEPT, _FEWEST_POSITIONS = 1 << 19, 32
 _BLOCK = 1 << 16
 _WHOLE = "#whole"
 
-_BY_CHANCE = 4.0
+_BY_CHANCE = 3.0
 """Times the worst error in the excerpt. Errors have long tails, and there are many more positions outside it."""
 _BESIDE_ITS_VALUE = 4.0
 """The budget, too, gives a single value some times the margin of the whole."""
@@ -67,7 +67,7 @@ class Excerpt:
     @property
     def note(self) -> str:
         names = ", ".join(self.positions)
-        return f"every value of {names} was looked at, and the errors shown are of an even excerpt, which is typical"
+        return f"every value of {names} was looked at, and the average errors are those of an even excerpt"
 
     def of_nodes(self, numerics: Numerics) -> Numerics:
         """Taking an excerpt rounds nothing, so it is done at the precision of the node before."""
@@ -86,19 +86,26 @@ class Excerpt:
         fits = all(got is not None and _form(got) == _form(want) for got, want in pairs)
         return _cut(actual, self.positions) if fits and len(actual) == len(self.whole) else None
 
-    def stands_for(self, actual: Sequence[Sample], findings: Sequence[Finding], numerics: Numerics) -> bool:
-        """No other position is further off than chance makes it, or than the budget has room for."""
+    def largest_error(self, actual: Sequence[Sample], findings: Sequence[Finding], numerics: Numerics) -> float | None:
+        """Of all values. None if a position is further off than chance makes it, and than the budget has room for."""
+        largest = 0.0
         for finding in (finding for finding in findings if finding.output in self.positions):
             name, (axis, kept) = finding.output, self.positions[finding.output]
             median = Target([sample[name] for sample in self.expected]).median
             pairs = zip(actual, self.whole, strict=True)
-            errors = np.stack([_errors_along(axis, got[name], want[name], median) for got, want in pairs])
-            if not _is_typical(errors, kept, max(_BY_CHANCE, 1 / (finding.ratio or 1))):
-                return False
+            errors = np.stack([_errors_along(axis, got[name], want[name], median) for got, want in pairs], axis=1)
+            noise, signal, worst, relative = errors
+            leeway = max(_BY_CHANCE, 1 / (finding.ratio or 1))
+            limits = ((noise, leeway**2), (worst, leeway), (relative, leeway * _BESIDE_ITS_VALUE))
+            if not np.isfinite(errors).all() or any(own.max() > most * own[:, kept].max() for own, most in limits):
+                return None
             # The error of float32 is held to the budget alone, and never to A's.
-            if coarsest_of(numerics) is not Precision.FLOAT32 and not _has_the_same_rms(errors, kept):
-                return False
-        return True
+            whole, excerpt = noise.sum() * signal[:, kept].sum(), noise[:, kept].sum() * signal.sum()
+            is_other = max(whole, excerpt) > _OTHER_RMS**2 * min(whole, excerpt)
+            if is_other and coarsest_of(numerics) is not Precision.FLOAT32:
+                return None
+            largest = max(largest, float(worst.max()))
+        return largest
 
 
 def _form(array: Array) -> tuple[object, ...]:
@@ -114,32 +121,20 @@ def _cut(samples: Sequence[Sample], positions: Mapping[str, tuple[int, Array]]) 
 
 
 def _errors_along(axis: int, got: Array, want: Array, median: float) -> Array:
-    """For each position: the error's and the signal's sums of squares, and the same for the error beside each value."""
+    """By position: the error's and the signal's sums of squares, the largest error, and that beside its own value."""
     shape = (-1, want.shape[axis], math.prod(want.shape[axis + 1 :]))
-    ours, right, sums = got.reshape(shape), want.reshape(shape), np.zeros((3, shape[1]))
+    ours, right, found = got.reshape(shape), want.reshape(shape), np.zeros((4, shape[1]))
     rows, planes = max(_BLOCK // shape[2], 1), max(_BLOCK // (shape[1] * shape[2]), 1)
     with np.errstate(all="ignore"):
         for plane in range(0, len(right), planes):
             for row in range(0, shape[1], rows):
-                block = np.s_[plane : plane + planes, row : row + rows]
-                error, size = ours[block] - right[block], np.abs(right[block])
+                block, own = np.s_[plane : plane + planes, row : row + rows], found[:, row : row + rows]
+                error, size = np.abs(ours[block] - right[block]), np.abs(right[block])
                 relative = error / (size + np.float32(median + SMALLEST_NORMAL))
-                sums[:, block[1]] += [np.einsum("abc,abc->b", each, each) for each in (error, size, relative)]
+                own[:2] += [np.einsum("abc,abc->b", each, each) for each in (error, size)]
+                own[2:] = np.maximum(own[2:], [each.max(axis=(0, 2)) for each in (error, relative)])
     let_go([got, want])
-    return sums
-
-
-def _is_typical(errors: Array, kept: Array, leeway: float) -> bool:
-    """`errors` has those along an axis for each sample."""
-    noise, _, relative = errors.swapaxes(0, 1)
-    limits = ((noise, leeway), (relative, leeway * _BESIDE_ITS_VALUE))
-    return bool(np.isfinite(errors).all()) and all(own.max() <= most**2 * own[:, kept].max() for own, most in limits)
-
-
-def _has_the_same_rms(errors: Array, kept: Array) -> bool:
-    noise, signal, _ = errors.swapaxes(0, 1)
-    whole, excerpt = noise.sum() * signal[:, kept].sum(), noise[:, kept].sum() * signal.sum()
-    return bool(max(whole, excerpt) <= _OTHER_RMS**2 * min(whole, excerpt))
+    return found
 
 
 def _with_excerpts(model: Model, positions: Mapping[str, tuple[int, Array]]) -> Model:

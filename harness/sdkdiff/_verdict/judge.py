@@ -136,8 +136,11 @@ class Judge:
         standard = dataclasses.replace(standard, expected=excerpt.expected, numerics=numerics)
         comparison = OutputCheck(self._budgets, excerpt.case, actual, standard)
         verdict = self._measured(excerpt.case, comparison, standard)
-        is_cleared = verdict.is_right and excerpt.stands_for(outcome.outputs, comparison.findings, numerics)
-        return verdict.noted(excerpt.note) if is_cleared else None
+        largest = excerpt.largest_error(outcome.outputs, comparison.findings, numerics) if verdict.is_right else None
+        if largest is None or verdict.metrics is None:
+            return None
+        metrics = dataclasses.replace(verdict.metrics, max_error=max(verdict.metrics.max_error, largest))
+        return dataclasses.replace(verdict, metrics=metrics).noted(excerpt.note)
 
     def _measured(self, case: Case, comparison: OutputCheck, standard: Standard) -> Verdict:
         """With its health, and what a comparison with another run needs to know of each output."""

@@ -184,8 +184,12 @@ class Job:
             self._model = self.write_model(self._own_folder("model-"))
         return self._model
 
+    @property
+    def has_data_file(self) -> bool:
+        return len(self._model_files) > 1
+
     def model_bytes(self) -> bytes:
-        if len(self._model_files) > 1:
+        if self.has_data_file:
             self.refuse("the model is over 2 GiB, and this toolchain takes it as one file")
         return b"".join(chunks_of(self._model_files[self._model_name]))
 

@@ -26,7 +26,9 @@ def compile(job: Job) -> str:
         options.optimized_model_filepath = os.path.join(job.artefact_folder, _ARTEFACT)
     with _ort.reporting_failures(job):
         if provider == _ort.CPU_PROVIDER:
-            job.compiled = _ort.open_session(job, job.model, options, providers=[provider])
+            # The saved model goes on referring to the weights that optimising leaves as they are.
+            model = job.write_model(job.artefact_folder) if job.exports and job.has_data_file else job.model
+            job.compiled = _ort.open_session(job, model, options, providers=[provider])
         elif job.exports:
             job.give_up("onnxruntime can save a model only as optimised for the CPU. Leave out provider=")
         else:
