@@ -12,6 +12,8 @@ def version(settings):
 
 
 def run(job):
+    if job.measuring:
+        job.stage("run")
     options = job.options
     if "journal" in options:
         with open(options["journal"].removeprefix(">"), "a") as journal:
