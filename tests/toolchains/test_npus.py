@@ -109,6 +109,13 @@ def test_nncase_is_not_blamed_for_a_crash_of_the_dump_that_sdkdiff_asks_for(chec
     assert check(checker, parse_toolchain("nncase@2.11.0"), corpus_case("fuse-gelu-near-miss")).status is Status.PASS
 
 
+@pytest.mark.parametrize(
+    ("name", "passes"), [("mul-broadcast-channels", True), ("fuse-conv-scale-shift", True), ("maxpool-k3-s1", False)]
+)
+def test_what_kld_clips_is_no_fault_and_hides_none(checker, name, passes):
+    assert check(checker, parse_toolchain("nncase@2.11.0"), corpus_case(name)).status.passing is passes
+
+
 def test_an_rknn_option_that_needs_torch_says_so(run):
     failure = run(
         "rknn@2.5.0:quantized_algorithm=gdq,precision=w4a16,target_platform=rk3576", corpus_case("classifier")

@@ -8,7 +8,6 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from types import TracebackType
 from typing import Self
 
@@ -22,6 +21,7 @@ from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.machine import default_jobs
+from sdkdiff._core.numerics import RangeRule
 from sdkdiff._core.outcome import Outcome, Sample, outcome_from_data, outcome_to_data
 from sdkdiff._core.progress import stage
 from sdkdiff._core.status import Status
@@ -31,7 +31,7 @@ from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT, Runner
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.judge import Judge
 from sdkdiff._verdict.reference import NoReference
-from sdkdiff._verdict.verdict import Policy
+from sdkdiff._verdict.verdict import Policy, Symptom
 
 _REPEATS_ONCE_DISTRUSTED = 4
 _LARGE_MODEL_BYTES = 1 << 20
@@ -205,7 +205,9 @@ class Checker:
     def _run(
         self, toolchain: Toolchain, case: Case, stored: Stored | None, repeats: int, confirm: bool, ran: Outcome | None
     ) -> Checked:
-        judged = partial(self.judged, toolchain, case)
+        def judged(outcome: Outcome) -> Checked:
+            return self._with_clipping_excused(self.judged(toolchain, case, outcome), case)
+
         with stage(f"{case.name} on {toolchain.label}: compiling and running"):
             outcome = stored.outcome if stored else ran or self.runner.run(toolchain, case)
         first = judged(outcome)
@@ -219,6 +221,20 @@ class Checker:
                 return _repeated(self.runner, first, case, repeats, judged)
         return dataclasses.replace(first, cached=stored is not None)
 
+    def _with_clipping_excused(self, run: Checked, case: Case) -> Checked:
+        """What is right once calibration clips nothing is no fault of the SDK's. It is still held to A's error."""
+        verdict, unclipped = run.verdict, _unclipped(run)
+        if verdict.symptom is not Symptom.VALUES or unclipped is run.toolchain:
+            return run
+        if not self.whole(unclipped, case, confirm=False).status.passing:
+            return run
+        reason = f"its calibration clips: {verdict.reason}, and not on {unclipped.label}"
+        outputs = {name: dataclasses.replace(output, symptom=None) for name, output in verdict.outputs.items()}
+        excused = dataclasses.replace(
+            verdict, status=Status.INCONCLUSIVE, reason=reason, symptom=None, outputs=outputs, wrong_samples=0
+        )
+        return dataclasses.replace(run, verdict=excused)
+
     def _key(self, toolchain: Toolchain, case: Case) -> str:
         identity = self.runner.identity(toolchain) if self.cache.enabled else None
         return digest(f"outcome {identity} {case.run_digest}") if identity else ""
@@ -228,16 +244,24 @@ class Checker:
 
         Their inputs are their calibration samples too, so those are digested only once.
         """
-        key = whole.cache_key and self._key(whole.toolchain, dataclasses.replace(subgraphs, calibration=({},)))
+        toolchain = _unclipped(whole)
+        key = whole.cache_key and self._key(toolchain, dataclasses.replace(subgraphs, calibration=({},)))
         if self.settings.repeat == 1 and (stored := self.outcomes.get(key)):
             return stored.outcome
         start = time.monotonic()
-        outcome = self.runner.run(whole.toolchain, subgraphs)
+        outcome = self.runner.run(toolchain, subgraphs)
         if size_of(outcome.outputs) > _WORTH_CACHING_PER_SECOND * max(time.monotonic() - start, 1):
             return outcome
         if not outcome.failure or outcome.failure.status is Status.UNSUPPORTED:  # Nothing confirms any other failure.
             self.outcomes.put(key, Stored(outcome))
         return outcome
+
+
+def _unclipped(run: Checked) -> Toolchain:
+    options = run.toolchain.profile.diagnosis.unclipped
+    clips = RangeRule.PERCENTILE in run.outcome.numerics.ranges
+    is_set = all(run.toolchain.options.get(name) == value for name, value in options.items())
+    return run.toolchain.with_options(options) if clips and not is_set else run.toolchain
 
 
 def _gist(outcome: Outcome) -> tuple[object, str]:

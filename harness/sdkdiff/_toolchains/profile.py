@@ -75,6 +75,8 @@ class Diagnosis(Schema):
     passes: tuple[str, ...] = ()
     calibration: tuple[dict[str, OptionValue], ...] = ()
     """Other ways to calibrate, each a set of options."""
+    unclipped: dict[str, OptionValue] = {}
+    """The options that make calibration keep whole ranges, where it otherwise clips by a rule that no budget has."""
     worth_trying: dict[str, tuple[OptionValue, ...]] = {}
 
 
@@ -150,6 +152,7 @@ class Profile(Schema):
         named += [
             *knobs.host_only,
             *knobs.worth_trying,
+            *knobs.unclipped,
             *(key for way in knobs.calibration for key in way),
             *self.sweep,
             *(other for option in self.options.values() for other in option.ignored_with),
