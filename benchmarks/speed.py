@@ -127,9 +127,9 @@ def many_models(scratch: Path) -> Iterator[str]:
         warm.append(compare(scratch, home, A, B, "--cases", cases).seconds)
     bare_s, peer_s, cold_s, warm_s = map(statistics.median, (bare, polygraphy, cold, warm))
     yield f"1,000 models, empty cache: {cold_s:.1f} s"
-    yield f"  {cold_s / peer_s:.2f} x Polygraphy's API ({peer_s:.1f} s; goal 1)"
-    yield f"  {cold_s / bare_s:.2f} x a bare loop ({bare_s:.1f} s; goal 3)"
-    yield f"  unchanged rerun: {warm_s:.1f} s, {warm_s / cold_s:.2f} of the first (goal 0.2, or 3 s)"
+    yield f"  {cold_s / peer_s:.2f} x Polygraphy's API ({peer_s:.1f} s)"
+    yield f"  {cold_s / bare_s:.2f} x a bare loop ({bare_s:.1f} s)"
+    yield f"  unchanged rerun: {warm_s:.1f} s, {warm_s / cold_s:.2f} of the first"
 
 
 def unchanged_night(scratch: Path) -> Iterator[str]:
@@ -142,9 +142,9 @@ def unchanged_night(scratch: Path) -> Iterator[str]:
         return [compare(scratch, home, *arguments, source=source).cpu_seconds for _ in range(2)]
 
     (first, second), *earlier = np.median([list(map(two_nights, sources)) for _ in range(_REPEATS)], axis=0)
-    yield f"1,000 models: {first:.1f} CPU-seconds, and {second:.1f} unchanged: {second / first:.2f} of that (goal 0.2)"
+    yield f"1,000 models: {first:.1f} CPU-seconds, and {second:.1f} unchanged: {second / first:.2f} of that"
     for before in earlier:
-        yield f"  {first / before[0]:.2f} and {second / before[1]:.2f} x the first release's (goal 1)"
+        yield f"  {first / before[0]:.2f} and {second / before[1]:.2f} x the first release's"
 
 
 def corpus(scratch: Path) -> Iterator[str]:
@@ -152,7 +152,7 @@ def corpus(scratch: Path) -> Iterator[str]:
     seconds = compare(scratch, empty_home(scratch), "v8.6", "v9.1").seconds
     yardstick = statistics.median(imports)
     yield f"v8.6 against v9.1 on the corpus: {seconds:.1f} s"
-    yield f"  {seconds / yardstick:.0f} x the imports ({yardstick:.2f} s; goal 30)"
+    yield f"  {seconds / yardstick:.0f} x the imports ({yardstick:.2f} s)"
 
 
 def scaling(scratch: Path) -> Iterator[str]:
@@ -160,8 +160,8 @@ def scaling(scratch: Path) -> Iterator[str]:
         compare(scratch, empty_home(scratch), A, B, "--cases", small_cases(scratch / str(count), count))
         for count in (1000, 10_000)
     )
-    yield f"10,000 models: {many.seconds / few.seconds:.1f} x the time of 1,000 (goal 10)"
-    yield f"  peak {many.peak_megabytes:.0f} MB (goal 1,024)"
+    yield f"10,000 models: {many.seconds / few.seconds:.1f} x the time of 1,000"
+    yield f"  peak {many.peak_megabytes:.0f} MB"
 
 
 def heavy_case(folder: Path) -> None:

@@ -73,10 +73,10 @@ def quantised(scratch: Path) -> Iterator[str]:
         seconds = sdkdiff(scratch, "compare", *sides, "--cases", case).cpu_seconds
         return seconds / bare, seconds
 
-    for outputs, change, goal in (("identical", {}, 2), ("changed", {"widen": "0.03"}, 6)):
+    for outputs, change in (("identical", {}), ("changed", {"widen": "0.03"})):
         (least, _), (ratio, seconds), (most, _) = sorted(one_round(change) for _ in range(3))
         yield f"ResNet-18 at int8, {outputs} outputs: {seconds:.1f} CPU-seconds"
-        yield f"  {ratio:.2f} x the two bare SDK runs ({least:.2f} to {most:.2f}; goal {goal})"
+        yield f"  {ratio:.2f} x the two bare SDK runs ({least:.2f} to {most:.2f})"
 
 
 def whisper(scratch: Path) -> Iterator[str]:
@@ -128,9 +128,9 @@ def labelled(scratch: Path) -> Iterator[str]:
     bare = sum(loop.cpu_seconds for loop in loops)
     few, many = costs.values()
     yield f"5,000 labelled pictures through ResNet-18: {many.cpu_seconds:.0f} CPU-seconds, in {many.seconds:.0f} s"
-    yield f"  {many.cpu_seconds / bare:.2f} x a bare loop on each release ({bare:.0f}; goal 1.3)"
+    yield f"  {many.cpu_seconds / bare:.2f} x a bare loop on each release ({bare:.0f})"
     growth = many.peak_megabytes / few.peak_megabytes
-    yield f"  peak {many.peak_megabytes:.0f} MB, {growth:.2f} x that of 500 (goal 1.1)"
+    yield f"  peak {many.peak_megabytes:.0f} MB, {growth:.2f} x that of 500"
 
 
 def large_output(scratch: Path) -> Iterator[str]:
@@ -144,9 +144,9 @@ def large_output(scratch: Path) -> Iterator[str]:
         ("int8, changed", int8, bare_sdk_run(scratch, case, quantising_sdk(scratch))),
     ):
         peak = sdkdiff(scratch, "compare", *sides, "--cases", case).peak_megabytes
-        yield f"A 49 MB output, {title}: {peak:.0f} MB in the largest process"
+        yield f"A 49 MB output, {title}: {peak:.0f} MB"
         own = bare.peak_megabytes
-        yield f"  {(peak - own) / 49:.1f} x the output, beyond the SDK's own {own:.0f} MB (goal 5)"
+        yield f"  {(peak - own) / 49:.1f} x the output, beyond the SDK's own {own:.0f} MB"
 
 
 def explain(scratch: Path) -> Iterator[str]:
@@ -157,7 +157,7 @@ def explain(scratch: Path) -> Iterator[str]:
                 runner.prepare(parse_toolchain(name))
         arguments = ("explain", *pair, real_models.ppocr_case("cls", inputs))
         before = source and sdkdiff(scratch, *arguments, source=source)
-        yield f"explain of PP-OCR's classifier, {inputs} inputs, {outputs} outputs (goal 0.25 x the first release)"
+        yield f"explain of PP-OCR's classifier, {inputs} inputs, {outputs} outputs"
         for flags in (["--no-repair"], []):  # The first release tried no repair.
             cost = sdkdiff(scratch, *arguments, *flags)
             yield f"  {'no' if flags else 'with'} repair: {cost.cpu_seconds:.0f} CPU-seconds, in {cost.seconds:.0f} s"

@@ -15,6 +15,7 @@ from functools import cached_property
 from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.mapped import let_go
+from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Array, Outcome, Sample
 from sdkdiff._core.progress import stage
 from sdkdiff._core.status import Status
@@ -26,6 +27,7 @@ from sdkdiff._verdict.error_size import ErrorSize, error_size, paired
 from sdkdiff._verdict.judge import Judge
 from sdkdiff._verdict.layers import LONGEST_SUBGRAPH, Layers, Subgraph
 from sdkdiff._verdict.operators import computing_nodes
+from sdkdiff._verdict.precisions import coarsest_of
 from sdkdiff._verdict.side_by_side import Nodes, SideBySide
 from sdkdiff._verdict.subgraphs import Subgraphs
 from sdkdiff._verdict.verdict import Policy
@@ -254,7 +256,8 @@ class Layerwise:
     def _tried(self, batch: Sequence[Nodes]) -> _Tried:
         joined = self._tiling.side_by_side(batch)
         # Each sample calibrates twice, so an SDK that skips some of its calibration samples still sees them all.
-        calibration = (*joined.case.inputs, *reversed(joined.case.inputs))
+        calibrates = coarsest_of(self._whole.numerics) is not Precision.FLOAT32
+        calibration = (*joined.case.inputs, *reversed(joined.case.inputs)) if calibrates else ()
         outcome = self._run(dataclasses.replace(joined.case, calibration=calibration))
         if outcome.failure:
             return joined, outcome, {}
@@ -263,7 +266,11 @@ class Layerwise:
         widening = 1.0 if all(len(nodes) == 1 for nodes in batch) else _WIDENING_FOR_LONG_SUBGRAPHS
         findings = joined.findings(self._tiling.judge, outcome, widening)
         measured = joined.measured(outcome, findings, self._whole)
-        let_go(array for sample in (*joined.case.inputs, *joined.case.expected) for array in sample.values())
+        let_go(
+            array
+            for sample in (*joined.case.inputs, *joined.case.expected, *outcome.outputs)
+            for array in sample.values()
+        )
         return joined, outcome, measured
 
     def _take_in(
