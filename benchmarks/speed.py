@@ -37,13 +37,13 @@ class Cost:
     """Of all its processes together."""
 
 
-def cost_of(*command: object, home: Path | None = None, source: Path | None = None) -> Cost:
+def cost_of(*command: object, home: Path | None = None, source: Path | None = None, exit_code: int = 0) -> Cost:
     """`source` is a folder to import from first."""
     variables = {"ORT_DISABLE_TELEMETRY": "1", "SDKDIFF_HOME": home, "PYTHONPATH": source}
     environment = {**os.environ, **{name: str(value) for name, value in variables.items() if value}}
     timed = [sys.executable, "-I", _TIMED, *map(str, command)]
     result = subprocess.run(timed, env=environment, stdout=subprocess.PIPE, check=False)
-    if result.returncode:
+    if result.returncode != exit_code:
         raise SystemExit(f"{command} exited with {result.returncode}")
     seconds, cpu_seconds, kilobytes = map(float, result.stdout.split())
     return Cost(seconds, cpu_seconds, kilobytes / 1024)

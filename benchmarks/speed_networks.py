@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import helper
@@ -37,9 +38,9 @@ _QNN_UPGRADES = (("qnn@2.7.0", "identical", 2), ("qnn@2.4.0", "changed", 2), ("q
 """From 2.3.0: the release, what it does to the classifier's outputs, and the number of inputs."""
 
 
-def sdkdiff(scratch: Path, *arguments: object, source: Path | None = None) -> Cost:
+def sdkdiff(scratch: Path, *arguments: object, **how: Any) -> Cost:
     flags = ("--jobs", 2, "--out", tempfile.mkdtemp(dir=scratch))
-    return cost_of(sys.executable, "-m", "sdkdiff", *arguments, *flags, home=empty_home(scratch), source=source)
+    return cost_of(sys.executable, "-m", "sdkdiff", *arguments, *flags, home=empty_home(scratch), **how)
 
 
 def quantising_sdk(scratch: Path, **options: str) -> dict[str, str]:
@@ -118,7 +119,8 @@ def labelled(scratch: Path) -> Iterator[str]:
     for count in (500, 5000):
         labels = write_pictures(pictures := scratch / str(count), count)
         flags = ("--inputs", pictures, "--labels", labels, *_PICTURE_FLAGS)
-        costs[count] = sdkdiff(scratch, "compare", A, B, "--cases", shutil.copy(model, scratch), *flags)
+        # Made-up labels are no evidence, so the answer is "Cannot tell".
+        costs[count] = sdkdiff(scratch, "compare", A, B, "--cases", shutil.copy(model, scratch), *flags, exit_code=2)
     # The releases' environments have no Pillow, so it is lent from this one.
     (lent := scratch / "pillow").mkdir()
     for path in Path(Image.__file__).parents[1].glob("[Pp][Ii][Ll]*"):
