@@ -243,7 +243,7 @@ def _output_verdict(
     got, want = pair
     collapsed, limit = finding.failed and bool(collapse(got)), 0.0
     if finding.symptom is Symptom.NOT_FINITE:  # They are counted, so that they hide no error of the other values.
-        got = [np.where(np.isfinite(ours + right), ours, right) for ours, right in zip(got, want, strict=True)]
+        got = [np.where(np.isfinite(a) & np.isfinite(b), a, b) for a, b in zip(got, want, strict=True)]
         limit = math.inf
     elif finding.failed and (finding.ratio or 0) > 1:
         limit = max(gap(*each).largest for each in zip(got, want, strict=True)) / (finding.ratio or 1)
