@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.settings import PLUGIN_KEY
+from sdkdiff._graph.edit import STANDARD_DOMAINS
 from sdkdiff._graph.model import AnyModel, Model
 from sdkdiff._reduce.privacy import messages
 from sdkdiff._worker.values import owner
@@ -142,7 +143,7 @@ def _rename_functions(proto: onnx.ModelProto) -> None:
         function.attribute[:] = [public(name) for name in function.attribute]
         for item in function.attribute_proto:
             item.name = public(item.name)
-    used = {"", "ai.onnx", *(node.domain for node in nodes)}
+    used = {*STANDARD_DOMAINS, *(node.domain for node in nodes)}
     importers: list[onnx.ModelProto | onnx.FunctionProto] = [proto, *proto.functions]
     for importer in importers:
         versions = {entry.domain: entry.version for entry in importer.opset_import if entry.domain in used}

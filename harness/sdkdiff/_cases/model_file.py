@@ -48,7 +48,6 @@ def read_model(path: Path, notes: list[str]) -> Model:
         raise CaseError(f"{path}: {_why_not_onnx(path, size)}")
     check_graph_size(proto, path)
     _check_interface(proto.graph, path)
-    as_written = [Span.of(str(path.absolute()), 0, size)]
     data_files = _find_external_data(proto, path, size)
     for tensor, span in left:
         weights.refer(tensor, span)
@@ -56,8 +55,10 @@ def read_model(path: Path, notes: list[str]) -> Model:
         _check_tensor(tensor, path)
     if sort_nodes(proto.graph, path) or data_files is None:
         model = Model.from_proto(proto)
+    elif stays or data_files:
+        model = Model.from_proto(proto, [Span.of(str(path.absolute()), 0, size), *data_files])
     else:
-        model = Model.from_proto(proto, as_written + data_files) if stays or data_files else Model(data, proto=proto)
+        model = Model(data, proto=proto)
     return _with_runnable_opset(model, notes)
 
 

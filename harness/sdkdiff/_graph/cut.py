@@ -85,6 +85,6 @@ def folded(model: Model, nodes: Collection[int], value_of: Callable[[str], Array
     read = {name for position in kept for name in index.reads[position]}.union(model.output_names)
     results = [name for position in sorted(nodes) for name in index.nodes[position].output if name in read]
     declarations = {value.name: value for value in (*index.inputs, *index.graph.output)}
-    proto = cut(model, Region(kept, tuple(model.input_names), tuple(model.output_names)), declarations).copy()
+    proto = cut_out(model, Region(kept, tuple(model.input_names), tuple(model.output_names)), declarations)
     proto.graph.initializer.extend(numpy_helper.from_array(value_of(name), name) for name in results)
     return Model.from_proto(proto)

@@ -11,6 +11,7 @@ from onnx import helper
 from sdkdiff._graph.index import GraphIndex, subgraphs, tensors_read
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+SHAPE = "#shape"
 
 
 def is_standard(node: onnx.NodeProto) -> bool:
@@ -41,8 +42,16 @@ def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
             yield from all_graphs(inner)
 
 
-def all_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    return [node for each in all_graphs(graph) for node in each.node]
+def all_nodes(*bodies: onnx.GraphProto | onnx.FunctionProto) -> list[onnx.NodeProto]:
+    """Their own, and those of every graph nested in them."""
+    own = [node for body in bodies for node in body.node]
+    nested = (each for node in own for inner in subgraphs(node) for each in all_graphs(inner))
+    return own + [node for graph in nested for node in graph.node]
+
+
+def shape_nodes(tensors: Iterable[str]) -> list[onnx.NodeProto]:
+    """Each gives a tensor's shape, under its name with SHAPE at the end."""
+    return [helper.make_node("Shape", [name], [name + SHAPE]) for name in tensors]
 
 
 def dependency_order(nodes: Sequence[onnx.NodeProto], given: Iterable[str] = ()) -> list[int]:

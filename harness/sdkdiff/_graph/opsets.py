@@ -6,7 +6,7 @@ import re
 import onnx
 from onnx import defs, helper
 
-from sdkdiff._graph.edit import all_nodes
+from sdkdiff._graph.edit import STANDARD_DOMAINS, all_nodes
 from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS
 from sdkdiff._graph.shapes import INFERENCE_ERRORS, strictly_inferred
 
@@ -14,14 +14,13 @@ _LOWEST = 13  # Below this, Softmax and others change their meaning and keep the
 _NEW_MEANING = frozenset({("Attention", 24), ("HammingWindow", 29), ("RoiAlign", 16)})
 """Versions that changed what an operator computes by default, which no signature shows."""
 _FLOORED_FLOAT_MOD = 28
-_DEFAULT_DOMAIN = ("", "ai.onnx")
 
 
 def with_lowest_opset(proto: onnx.ModelProto) -> onnx.ModelProto:
     """Edits and returns `proto`. Its IR version becomes the oldest that has that opset."""
-    for entry in (entry for entry in proto.opset_import if entry.domain in _DEFAULT_DOMAIN):
+    for entry in (entry for entry in proto.opset_import if entry.domain in STANDARD_DOMAINS):
         written = entry.version
-        nodes = [node for node in all_nodes(proto.graph) if node.domain in _DEFAULT_DOMAIN]
+        nodes = [node for node in all_nodes(proto.graph) if node.domain in STANDARD_DOMAINS]
         lowest = max((_oldest_alike(node, written) for node in nodes), default=written)
         if any(_is_floored_float_mod(node, proto.graph) for node in nodes):
             lowest = min(written, max(lowest, _FLOORED_FLOAT_MOD))

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Sequence
 
 import numpy as np
-from onnx import helper
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.cache import Cache
@@ -18,6 +17,7 @@ from sdkdiff._core.status import Status
 from sdkdiff._core.threads import Once
 from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.cut import with_outputs
+from sdkdiff._graph.edit import SHAPE, shape_nodes
 from sdkdiff._graph.model import Model
 from sdkdiff._graph.value_types import special_values
 from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT, Runner
@@ -130,11 +130,11 @@ class Reference:
         proto, special = with_outputs(model, tensors).copy(), special_values(model)
         plain = [name for name in dict.fromkeys(tensors) if name not in special]
         # onnxruntime starts from the last node, and can free each tensor once its shape is taken.
-        proto.graph.node.extend(helper.make_node("Shape", [name], [f"{name}#shape"]) for name in reversed(plain))
+        proto.graph.node.extend(shape_nodes(reversed(plain)))
         (shapes,) = (
-            self.activations(Model.from_proto(proto), [f"{name}#shape" for name in plain], [sample]) if plain else [{}]
+            self.activations(Model.from_proto(proto), [name + SHAPE for name in plain], [sample]) if plain else [{}]
         )
-        return {name: int(np.prod(shapes.get(f"{name}#shape", 1))) for name in tensors}
+        return {name: int(np.prod(shapes.get(name + SHAPE, 1))) for name in tensors}
 
     def run(self, model: Model, samples: Sequence[Sample]) -> tuple[Sample, ...]:
         return _outputs(self._cached(self.toolchain, Case("reference", model, tuple(samples))))

@@ -13,6 +13,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
 from sdkdiff._cases.signature import port_of
+from sdkdiff._graph.edit import STANDARD_DOMAINS
 from sdkdiff._worker.job import Job
 
 _FIRST_OPSET_WITH_ALL_KERNELS = 19
@@ -63,7 +64,7 @@ def _evaluate(model: onnx.ModelProto, job: Job) -> list[dict[str, Any]]:
 
 
 def _raised(model: onnx.ModelProto) -> onnx.ModelProto:
-    opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
+    opsets = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
     if opsets and max(opsets) < _FIRST_OPSET_WITH_ALL_KERNELS:
         with contextlib.suppress(RuntimeError, version_converter.ConvertError):
             return version_converter.convert_version(model, _FIRST_OPSET_WITH_ALL_KERNELS)

@@ -11,8 +11,9 @@ from onnx import NodeProto, TensorProto
 from sdkdiff._core.mapped import let_go
 from sdkdiff._core.numerics import Numerics, RangeRule
 from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._graph.edit import SHAPE
 from sdkdiff._verdict.operators import COUNTING
-from sdkdiff._verdict.quantsim.network import FLOAT_TYPES, SHAPE, Network
+from sdkdiff._verdict.quantsim.network import FLOAT_TYPES, Network
 
 Range = tuple[float, float]
 

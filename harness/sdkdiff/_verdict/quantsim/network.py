@@ -9,6 +9,7 @@ from onnx import helper, inliner
 
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph import weights
+from sdkdiff._graph.edit import shape_nodes
 from sdkdiff._graph.index import GraphIndex, subgraphs
 from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS
 from sdkdiff._graph.shapes import inferred
@@ -18,7 +19,6 @@ from sdkdiff._worker.drivers._ort_values import array_inference
 
 FLOAT_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 CONTRIB_DOMAIN = "com.microsoft"
-SHAPE = "#shape"
 
 _FLOAT_PORTS = ("tensor(float)", "tensor(float16)", "tensor(double)")
 _LARGEST_EMBEDDED = 256
@@ -91,8 +91,7 @@ class Network:
 
     def with_shapes_of(self, tensors: Iterable[str]) -> onnx.ModelProto:
         """The network, in which each of these has its shape in a tensor whose name ends in SHAPE."""
-        shapes = (helper.make_node("Shape", [name], [name + SHAPE]) for name in tensors)
-        return self.assemble([*self.index.nodes, *shapes], {})
+        return self.assemble([*self.index.nodes, *shape_nodes(tensors)], {})
 
     def session(self, model: onnx.ModelProto, outputs: Sequence[str]) -> "Session":
         return Session(model, outputs, self._fed)
