@@ -34,7 +34,7 @@ MASK = model_from_text(
 
 
 def test_only_the_dearer_node_is_packed_and_with_other_weights(checker, tmp_path):
-    variants = variants_matching([parse_toolchain(f"{SDK}@{version}") for version in (2, 3)], None)
+    variants = variants_matching([parse_toolchain(f"{SDK}@{version}") for version in (2, 3)], None, {})
     oracle = choose_by_cost(checker, variants, case_of(NETWORK), CostLimits())
     path = tmp_path / "b.zip"
     contents = make_cost_bundle(checker, oracle, Consent(), path, most_runs=60, search_releases=False)

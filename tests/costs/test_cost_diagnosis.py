@@ -37,7 +37,7 @@ NETWORK = model_from_text(
 @pytest.fixture
 def oracle(checker):
     def between(a, b):
-        variants = variants_matching([parse_toolchain(f"{SDK}@{version}") for version in (a, b)], None)
+        variants = variants_matching([parse_toolchain(f"{SDK}@{version}") for version in (a, b)], None, {})
         return choose_by_cost(checker, variants, case_of(NETWORK, samples=1), CostLimits())
 
     return between

@@ -37,6 +37,8 @@ EXAMPLES = {
     "explain": (True, {}),
     "keep_tensors": (True, {}),
     "shapes": ({"x": [1, 3, 2, 5]}, {}),
+    "cut_inputs": (["inner"], {"cases": "./deep"}),
+    "cut_outputs": (["inner"], {"cases": "./deep"}),
     "inputs": (Path("photos"), {}),
     "calibration": (Path("photos"), {}),
     "outputs": (Path("x.npy"), {"inputs": Path("x.npy")}),
@@ -80,6 +82,8 @@ def project(tmp_path, monkeypatch):
     for name, axes in {"net/model": "1,a,b,c", "source": "1,a,b,c", "flat/model": "1,n"}.items():
         model = model_from_text(f"g (float[{axes}] x) => (float[{axes}] y) {{ y = Tanh(x) }}")
         save_model(model, tmp_path / f"{name}.onnx")
+    deep = model_from_text("g (float[1,4] x) => (float[1,4] y) { inner = Tanh(x) \n y = Exp(inner) }")
+    save_model(deep, tmp_path / "deep/model.onnx")
     for name in ("photos", "empty"):
         (tmp_path / name).mkdir()
     Image.fromarray(np.arange(60, dtype=np.uint8).reshape(4, 5, 3)).save("photos/a.png")

@@ -130,7 +130,7 @@ def test_a_variant_is_named_in_canonical_sorted_form_and_parses_back():
     sides = [parse_toolchain("v9.1:tensor_bits=8")]
     (variant,) = variants(sides, ["denylist=a%2Cb+c", "add_data_ops=1"])
     assert variant.name == "add_data_convert_ops=1,deny_list=a%2Cb+c"
-    assert variants_matching(sides, variant.name)[0].sides[0].options["deny_list"] == ("a,b", "c")
+    assert variants_matching(sides, variant.name, {})[0].sides[0].options["deny_list"] == ("a,b", "c")
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_a_file_cannot_choose_what_runs(read):
         ("advanced_options:\n  calibration_frame: 2", "Did you mean advanced_options:calibration_frames"),
         ("advanced_options:quant_params_proto_path: x", "version 9.1 has no option"),
         ("add_data_ops: 1\nadvanced_options: {add_data_convert_ops: 3}", "given twice"),
-        ("[" * 5000, "nested without end"),
+        ("[" * 5000, "nested over 32 deep"),
     ],
 )
 def test_a_bad_file_gets_one_line_that_names_it(read, content, message):

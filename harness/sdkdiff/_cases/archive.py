@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 import shutil
 import stat
 import tempfile
@@ -106,10 +107,22 @@ def load_archive(path: Path, name: str | None = None, options: UserSettings | No
     return dataclasses.replace(case, notes=tuple(note.replace(scratch, str(path)) for note in case.notes))
 
 
+def _is_plain(option: object, *, in_table: bool = False) -> bool:
+    """An SDK may take a path in an option, or any text in a table, for a library to load or a file to write."""
+    if isinstance(option, dict):
+        return all(_is_plain(value, in_table=True) for value in option.values())
+    if isinstance(option, list):
+        return all(_is_plain(item, in_table=in_table) for item in option)
+    return not isinstance(option, str) or (not in_table and bool(re.fullmatch(r"[\w-]*", option)))
+
+
 def _detached(case: Case) -> Case:
     """The case without its ties to the unpacked files, and without anything that names code to run."""
     source = case.source_model.in_memory() if isinstance(case.source_model, Model) else case.source_model
     case = dataclasses.replace(case, model=case.model.in_memory(), source_model=source, folder=None)
+    for name, value in (item for options in case.options.values() for item in options.items()):
+        if not _is_plain(value):
+            raise CaseError(f"its option {name} holds a path or free text. Unpack it, read it, and give the folder.")
     if PLUGIN_KEY not in case.task:
         return case
     note = "The task was dropped: it names a post-processing function, and code from an archive is never run."

@@ -25,6 +25,8 @@ UNLABELLED_PIXEL = 255
 _CALIBRATION_BYTES = 16 << 20
 _FEWEST_TO_CALIBRATE, _MOST_TO_CALIBRATE = 32, 512
 
+OptionTables = Mapping[str, Mapping[str, Any]]
+"""By toolchain, as `case.toml` has them."""
 _Item = TypeVar("_Item")
 
 
@@ -83,6 +85,21 @@ class Labels:
 
 
 @dataclass(frozen=True, eq=False)
+class Recording:
+    """The user's own run, of which `sdkdiff record` made the case."""
+
+    toolchain: str
+    release: str
+    """Empty if the SDK does not tell."""
+    cpu: str
+    outputs: Mapping[int, Sample]
+    """What that run got, by the number of the input sample."""
+    not_replayed: tuple[str, ...]
+    replaced_by: str = ""
+    """The flag that made the case another than the recorded one."""
+
+
+@dataclass(frozen=True, eq=False)
 class Case:
     name: str
     model: AnyModel
@@ -123,6 +140,11 @@ class Case:
     """As the user's file declares them, if sizes were given for them. `model` has those sizes."""
     sample_settings: Mapping[str, Any] = field(default_factory=dict)
     """The keys of a `case.toml` that reads the same samples from the user's files. Empty if none could."""
+    options: OptionTables = field(default_factory=dict)
+    """They take effect through `Toolchain.for_case`, and so hold for the case's parts too."""
+    recording: Recording | None = None
+    as_given: bool = False
+    """It is the user's, so an option that names what it lacks is a mistake. A part of it may well lack that."""
 
     def sample_name(self, number: int) -> str:
         return self._sample_names[number]
@@ -154,6 +176,7 @@ class Case:
             expected=in_memory(chosen(self.expected)),
             labels=labels and labels.of_samples(numbers if len(labels.samples) == len(self.inputs) else ()),
             origins=chosen(self.origins),
+            recording=None,
             ordinary=0,
         )
 

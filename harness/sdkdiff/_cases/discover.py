@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from sdkdiff._cases import node_tests
+from sdkdiff._cases import node_tests, rockchip
 from sdkdiff._cases.archive import load_archive
 from sdkdiff._cases.arrays import ZIP_ERRORS
 from sdkdiff._cases.case import Case, CaseRef
@@ -40,6 +40,7 @@ from sdkdiff._core.textfiles import printable
 
 _TAG = "tag:"
 _ARCHIVE = ".zip"
+_DESCRIPTIONS = (_ARCHIVE, ".toml", *rockchip.SUFFIXES)
 _MOST_NAMES_SHOWN = 3
 _Found = CaseRef | CaseLocation
 _OTHER_MODEL_FORMATS = (
@@ -118,7 +119,7 @@ def _reference(location: CaseLocation, options: UserSettings, *, alone: bool) ->
 def _argument(item: _Found) -> str:
     if isinstance(item, CaseRef):
         return item.argument
-    return str(item.model.parent if item.owns_folder else item.model)
+    return str(item.described_in or (item.model.parent if item.owns_folder else item.model))
 
 
 def _distinct(items: Sequence[_Found]) -> list[_Found]:
@@ -161,7 +162,7 @@ def _find(argument: str, options: UserSettings) -> Sequence[_Found]:
     file, _, pattern = on_disk(argument).rpartition(IN_FILE)
     if os.path.isfile(file):
         return _select(pattern, list(read_corpus_file(Path(file))), f"{file} has no case")
-    if "/" in argument or "\\" in argument or path.suffix.lower() in (*MODEL_SUFFIXES, _ARCHIVE, ".toml"):
+    if "/" in argument or "\\" in argument or path.suffix.lower() in (*MODEL_SUFFIXES, *_DESCRIPTIONS):
         if found := [item for match in _matching(path) for item in _at(match, options)]:
             return found
         raise UsageError(no_such_path(path))
@@ -202,6 +203,9 @@ def _at(path: Path, options: UserSettings) -> Iterator[_Found]:
         yield whole_folder(path)
     elif suffix == ".toml":
         yield from read_corpus_file(path, builtin=path.resolve().is_relative_to(data_dir("cases").resolve()))
+    elif suffix in rockchip.SUFFIXES:
+        model = rockchip.model_file(path)
+        yield CaseLocation(model.stem, model, owns_folder=False, longer_name=path.stem, described_in=path)
     elif suffix in (*MODEL_SUFFIXES, _ARCHIVE):
         yield CaseLocation(path.stem, path, owns_folder=False)
     else:

@@ -6,18 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sdkdiff._cases import headerless, images, unread
+from sdkdiff._cases import headerless, images, rockchip, unread
 from sdkdiff._cases.case import Case, Encoding, Labels
+from sdkdiff._cases.cut import with_cut
 from sdkdiff._cases.encodings import read_encodings
 from sdkdiff._cases.files import check_within, folded, listing, walk
 from sdkdiff._cases.labels.reading import LabelReader
 from sdkdiff._cases.labels.table import read_classes
 from sdkdiff._cases.location import MODEL_FILE, MODEL_SUFFIXES, SOURCE_TFLITE, TFLITE_FILE, CaseLocation, is_own_output
 from sdkdiff._cases.model_file import read_model
+from sdkdiff._cases.recording import read_recording
 from sdkdiff._cases.sample_set import SampleSet, in_memory, is_long, origins_of, shapes_of
 from sdkdiff._cases.samples import DATA_SET, INPUT_LIST, LIST_SUFFIXES, SUFFIXES, SampleReader
 from sdkdiff._cases.seeded import made_up_inputs
-from sdkdiff._cases.settings import CASE_FILE, CaseHeading, read_case_file, tolerances_for
+from sdkdiff._cases.settings import CASE_FILE, CaseHeading, read_case_file, read_case_table, tolerances_for
 from sdkdiff._cases.shapes import EVERY_INPUT, Shape, applicable, dynamic_inputs, with_shapes
 from sdkdiff._cases.signature import UNNAMED, input_ports, output_ports
 from sdkdiff._cases.tflite_file import count_signatures, parse_tflite, read_tflite
@@ -30,7 +32,7 @@ from sdkdiff._graph.model import AnyModel, Model
 
 _SAMPLE_FOLDERS = ("inputs", "calibration")
 _MOST_NAMES_SHOWN = 3
-_NOT_OF_SAMPLES = ("shapes", "encodings", "source_model", "task")
+_NOT_OF_SAMPLES = ("shapes", "cut", "encodings", "source_model", "task")
 _AIMET_TWIN = "_torch.encodings"
 """Written beside the file for ONNX, and keyed by PyTorch's names."""
 _DATA = (*SUFFIXES, ".encodings", ".csv", ".wav", ".dat", ".list", ".lst", "_list.txt")
@@ -55,10 +57,14 @@ def _load(location: CaseLocation, options: UserSettings, alone: bool) -> Case:
     notes: list[str] = []
     with unread.recording() as ledger:
         entries = location.entries()
-        heading, own = read_case_file(entries[CASE_FILE]) if CASE_FILE in entries else (CaseHeading(), UserSettings())
+        whole, tflite = _models(location, entries, notes)
+        heading, own = _case_file(location, entries, whole, notes)
         settings = options.over(own)
         paths = _paths(location, entries, own, options)
-        declared, tflite = _models(location, entries, notes)
+        declared = with_cut(whole, settings, location.model)
+        if tflite and declared is not whole:
+            tflite = None
+            notes.extend(not_used(["the .tflite model"], "Only the ONNX model can be cut."))
         flagged = options.shapes if alone else applicable(options.shapes, declared)
         typed = UserSettings.shapes.typed(options.given.get("shapes", {}))
         idle = [text for key, text in zip(options.shapes, typed, strict=True) if key not in flagged]
@@ -69,6 +75,7 @@ def _load(location: CaseLocation, options: UserSettings, alone: bool) -> Case:
         data_sets = [path for name, path in entries.items() if DATA_SET.fullmatch(name) and path.is_dir()]
         data_sets = [] if settings.inputs else data_sets
         inputs, expected = samples.inputs_and_outputs(paths, data_sets)
+        recording = read_recording(heading.recording, entries, samples.origins, options) if heading.recording else None
         encodings = paths.get("encodings") or location.companion(entries, ".encodings", unless=_AIMET_TWIN)
         case = Case(
             location.name,
@@ -91,9 +98,27 @@ def _load(location: CaseLocation, options: UserSettings, alone: bool) -> Case:
             idle_shapes=tuple(idle),
             dynamic_inputs=dynamic_inputs(declared, model),
             sample_settings={} if data_sets or location.confined else _sample_settings(paths, settings),
+            options={name: _with_files(table, location) for name, table in heading.options.items()},
+            recording=recording,
+            as_given=not location.confined,
         )
         notes = [*location.notes, *_leftovers(location, paths, settings, options, ledger), *notes]
     return dataclasses.replace(case, notes=tuple(dict.fromkeys(notes))).with_calibration_chosen()
+
+
+def _case_file(
+    location: CaseLocation, entries: Mapping[str, Path], model: AnyModel, notes: list[str]
+) -> tuple[CaseHeading, UserSettings]:
+    if path := location.described_in:
+        return read_case_table(rockchip.case_table(path, model, notes), path)
+    return read_case_file(entries[CASE_FILE]) if CASE_FILE in entries else (CaseHeading(), UserSettings())
+
+
+def _with_files(options: Mapping[str, Any], location: CaseLocation) -> dict[str, Any]:
+    """An option may name a file from the case's folder, such as TIDL's description of a detector's head."""
+    named = {key: location.model.parent / value for key, value in options.items() if isinstance(value, str)}
+    files = {key: str(path.absolute()) for key, path in named.items() if path.suffix and os.path.isfile(path)}
+    return {**options, **files}
 
 
 def _models(location: CaseLocation, entries: Mapping[str, Path], notes: list[str]) -> tuple[AnyModel, bytes | None]:

@@ -40,6 +40,8 @@ class CaseLocation:
     """What the search that found it wants the user to know."""
     longer_name: str = ""
     """To go by if another case has its name."""
+    described_in: Path | None = None
+    """Rockchip's YAML file, which names the model and stands for a `case.toml`."""
 
     @property
     def is_tflite(self) -> bool:
@@ -68,7 +70,7 @@ class CaseLocation:
     def stray_parts(self) -> list[Path]:
         """The makings of a case folder beside a bare model, which it does not get."""
         folder = self.model.parent
-        if self.owns_folder or os.path.lexists(folder / MODEL_FILE):
+        if self.owns_folder or self.described_in or os.path.lexists(folder / MODEL_FILE):
             return []
         return [folder / name for name in SIGNS_OF_A_CASE if os.path.lexists(folder / name)]
 
@@ -90,7 +92,7 @@ def fingerprint(location: CaseLocation, options: UserSettings) -> Fingerprint | 
 
     Equal only for equal cases. None for any case whose content is not all in plain sight.
     """
-    if options.paths():
+    if options.paths() or location.described_in:
         return None
     stamps: dict[str, Stamp] = {}
     try:

@@ -66,17 +66,36 @@ def tolerance_table(tolerances: Mapping[str, Tolerance]) -> dict[str, Any]:
     return {**whole, "outputs": tables} if tables else whole
 
 
+class RecordingTable(Schema):
+    """What `sdkdiff record` says of the run that it made the case from."""
+
+    toolchain: str
+    """With its release, if the SDK tells that."""
+    command: str = ""
+    cpu: str = ""
+    calls: int = 0
+    """All that the run made, of which the case may hold some."""
+    not_replayed: tuple[str, ...] = ()
+    made: tuple[str, ...] = ()
+    """Digests of the files that the run compiled the model to, so that a later script which loads one is followed."""
+
+
 class CaseHeading(Schema):
     format: int = CASE_FORMAT
     description: str = ""
     tags: tuple[str, ...] = ()
     link: str = ""
+    options: dict[str, dict[str, Any]] = {}
+    recording: RecordingTable | None = None
 
 
 def read_case_file(path: Path) -> tuple[CaseHeading, UserSettings]:
     # TOML takes the backslashes of a Windows path in double quotes for escapes, which nobody means there.
     text = _QUOTED_PATH.sub(lambda match: re.sub(r"\\+", "/", match[0]), read_limited_text(path))
-    table = parse_toml(text, path)
+    return read_case_table(parse_toml(text, path), path)
+
+
+def read_case_table(table: Mapping[str, Any], path: Path) -> tuple[CaseHeading, UserSettings]:
     check_format(path, table.get("format", CASE_FORMAT), CASE_FORMAT)
     # Among them is `reference`, by which a case from someone else could start any program.
     for setting in SETTINGS.values():

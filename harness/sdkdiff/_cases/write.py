@@ -64,6 +64,7 @@ def model_files(case: Case, extra_settings: Mapping[str, Any]) -> Iterator[tuple
         limit = {} if case.labels.max_drop is None else {"max_score_drop": case.labels.max_drop}
         extra_settings = {"labels": LABELS_FILE, **limit, **extra_settings}
     settings = {"format": CASE_FORMAT, **descriptive_keys(case, source_name), **extra_settings}
+    settings.update({"options": case.options} if case.options else {})
     yield CASE_FILE, tomli_w.dumps(settings).encode()
 
 

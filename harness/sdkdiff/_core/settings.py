@@ -133,6 +133,8 @@ class UserSettings:
     keep_tensors = Switch(REPORT, "Keep the outputs of passing runs too.")
 
     shapes = _Shapes(INPUTS, "[INPUT=]1x3xHxW", "Fix an input's dynamic shape.", flag="shape")
+    cut_inputs = Repeated(INPUTS, "TENSOR", "Start the model at this tensor. Repeatable.", key="cut.inputs")
+    cut_outputs = Repeated(INPUTS, "TENSOR", "End the model at this tensor. Repeatable.", key="cut.outputs")
     inputs = FilePath(INPUTS, "PATH", "Input samples: arrays, a folder of them or of images, or a list.")
     calibration = FilePath(INPUTS, "PATH", "Calibration samples, in the same forms. Default: the inputs.")
     outputs = FilePath(INPUTS, "PATH", "The right outputs, one sample per input.")

@@ -1,8 +1,10 @@
 """Reading text files as people save them, into checked types."""
 
+import json
+import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -20,6 +22,7 @@ class Schema(BaseModel):
 SchemaT = TypeVar("SchemaT", bound=BaseModel)
 _DEEPEST = 32
 """No format here nests a quarter as deep, and code that walks a file's tables can then recurse freely."""
+_MOST_YAML_BYTES, _MOST_YAML_VALUES = 4 << 20, 100_000
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -68,12 +71,44 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
     return data
 
 
+def read_yaml(path: Path) -> object:
+    """YAML or JSON. Every value stays text: guessing types would make a number of the version 10_01_00_01."""
+    import yaml
+
+    if os.path.isfile(path) and path.stat().st_size > _MOST_YAML_BYTES:
+        raise UsageError(f"{path}: is over {_MOST_YAML_BYTES >> 20} MB, too big for settings. Check the path.")
+    # Text copied from a web page has no-break spaces, and editors allow // comments in JSON.
+    text = re.sub(r"(?m)^[ \t]*//.*", "", read_text(path).replace("\N{NO-BREAK SPACE}", " "))
+    try:
+        try:
+            data = json.loads(text, parse_int=str, parse_float=str)
+        except ValueError:
+            data = yaml.load(text.expandtabs(2), Loader=yaml.BaseLoader)
+    except RecursionError:
+        raise nested_too_deeply(path) from None
+    except yaml.YAMLError as error:
+        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "it is not text")
+        where = f"line {mark.line + 1}: " if mark else ""
+        raise UsageError(f"{path}: is neither YAML nor JSON: {where}{problem}.") from error
+    check_depth(data, path)
+    # A few lines of aliases can stand for billions of values.
+    level, count = [data], 0
+    while level := [it for nest in level if isinstance(nest, dict | list) for it in _inside(nest)]:
+        if (count := count + sum(len(nest) for nest in level if isinstance(nest, dict | list))) > _MOST_YAML_VALUES:
+            raise UsageError(f"{path}: expands to over {_MOST_YAML_VALUES} entries. Keep only the settings.")
+    return data
+
+
+def _inside(nest: dict[Any, Any] | list[Any]) -> Iterable[Any]:
+    return nest.values() if isinstance(nest, dict) else nest
+
+
 def check_depth(data: object, path: object) -> None:
     """Refuse parsed TOML, JSON or YAML whose lists and tables go deeper than any format's."""
     level = [data]
     for _ in range(_DEEPEST):
         nests = {id(item): item for item in level if isinstance(item, dict | list)}  # YAML can repeat one many times.
-        level = [inner for nest in nests.values() for inner in (nest.values() if isinstance(nest, dict) else nest)]
+        level = [inner for nest in nests.values() for inner in _inside(nest)]
         if not level:
             return
     raise nested_too_deeply(path)

@@ -29,11 +29,12 @@ FILE_NAMES = (
 
 def write_reduction(oracle: Oracle, reduction: Reduction, folder: Path) -> None:
     case, checked = reduction.case, reduction.checked
-    write_case(with_expected(case, oracle.reference), folder)
+    options = oracle.case.options
+    write_case(dataclasses.replace(with_expected(case, oracle.reference), options=options), folder)
     others = []
     for number, other in enumerate(reduction.others, 1):
         path = f"{OTHERS_FOLDER}/{number}-{other.checked.status}"
-        write_case(other.case, folder / path)
+        write_case(dataclasses.replace(other.case, options=options), folder / path)
         others.append({"folder": path, "status": other.checked.status, "reason": other.checked.verdict.reason})
     summary = {
         "format": REDUCE_FORMAT,

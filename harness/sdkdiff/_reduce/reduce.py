@@ -153,7 +153,7 @@ def _run_passes(search: Search) -> None:
 
 def find_target(checker: Checker, toolchains: Sequence[Toolchain], case: Case, variant: str | None) -> Oracle:
     """The failure that a command is to work on: which variant shows it, and that it repeats. Raises NothingToReduce."""
-    variants = variants_matching(toolchains, variant)
+    variants = variants_matching(toolchains, variant, case.options)
     oracle = choose_variant(checker, variants, case)
     seen = oracle.seen
     if not seen.fails and seen.b.verdict.lost:

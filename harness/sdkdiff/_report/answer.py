@@ -33,6 +33,7 @@ _GAPS = {
     EvidenceGap.PLACEMENT: "had their placement on one side only",
     EvidenceGap.LABELS: "had labels that could not have failed",
     EvidenceGap.COST: "had a cost that could not be settled",
+    EvidenceGap.RECORDING: "may not be the builds that were recorded",
 }
 
 
@@ -199,9 +200,23 @@ def precisions(run: Run, sides: Sides) -> list[str]:
     ]
 
 
+def reproductions(run: Run, sides: Sides) -> list[str]:
+    """How nearly the recorded release gives what the user's own run got."""
+    found: dict[tuple[str, str], list[RunStep]] = defaultdict(list)
+    for step in run.steps:
+        if (proof := step.run.reproduction) and proof.holds:
+            without = f" without {', '.join(proof.changed_by)}" if proof.changed_by else ""
+            found[sides.mark(step.run) + without, proof.text].append(step)
+    return [
+        f"Recording: {who} gives what your own run got, {how}"
+        + (f", for {first_and_more(names, 3)}." if len(names := case_names(steps)) < len(run.cases) else ".")
+        for (who, how), steps in found.items()
+    ]
+
+
 def not_checked(run: Run, pairs: Sequence[Rated], sides: Sides) -> list[str]:
     """The models first, since they may be why the run fails."""
-    return [*_gaps(pairs), *_hardware(run, sides), *_not_asked_for(run)]
+    return [*_gaps(pairs), *_recordings(run), *_hardware(run, sides), *_not_asked_for(run)]
 
 
 def _gaps(pairs: Sequence[Rated]) -> Iterator[str]:
@@ -216,6 +231,17 @@ def _gaps(pairs: Sequence[Rated]) -> Iterator[str]:
     vouched = (each.lead for each in pairs if each.lead.difference.settled_by_a and each.rating is not Rating.APART)
     if names := case_names(vouched):
         yield f"Whether A itself is right, on {first_and_more(names)}: nothing but A has an answer (add --outputs)."
+
+
+def _recordings(run: Run) -> Iterator[str]:
+    lines: dict[str, list[str]] = defaultdict(list)
+    for case in run.cases:
+        if case.is_reproduced:
+            for what in case.not_replayed:
+                lines[f"Not replayed, for {{}}: {what}."].append(case.name)
+        elif case.unproved and not case.not_replayed and not any(each.reproduction for each in case.runs):
+            lines[f"Whether it is the build that you ship, for {{}}: {case.unproved}."].append(case.name)
+    return (line.replace("{}", first_and_more(names), 1) for line, names in lines.items())
 
 
 def _hardware(run: Run, sides: Sides) -> Iterator[str]:

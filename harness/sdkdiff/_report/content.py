@@ -58,7 +58,8 @@ class Content:
     @cached_property
     def context(self) -> list[str]:
         """What the counts do not show: the cases that are left out of them, and precisions that differ."""
-        return [*answer.counted_apart(self.models, self.sides), *answer.precisions(self.run, self.sides)]
+        about_sides = (*answer.precisions(self.run, self.sides), *answer.reproductions(self.run, self.sides))
+        return [*answer.counted_apart(self.models, self.sides), *about_sides]
 
     @cached_property
     def already_wrong(self) -> list[CauseText]:

@@ -226,6 +226,14 @@ def gaps(step: RunStep) -> Iterator[tuple[EvidenceGap, str]]:
     elif before and before.verdict.sometimes_passes and not step.difference.held_to_a_good_run:
         yield EvidenceGap.RESULT, f"A has no whole run to hold B to, so run it again: {before.verdict.reason}"
 
+    for side in step.sides:
+        if side.reproduction and not side.reproduction.holds:
+            why = "; ".join((side.reproduction.text, *step.case.not_replayed))
+            yield EvidenceGap.RECORDING, f"on the recorded release it is not your build, so record it again: {why}"
+    if step.case.not_replayed and not any(each.reproduction for each in step.case.runs):
+        why = f"{'; '.join(step.case.not_replayed)}; and {step.case.unproved}"
+        yield EvidenceGap.RECORDING, f"nothing shows that it is your build: {why}"
+
     if run.offload and run.offload.accelerator_idle and Worse.OFFLOAD not in step.difference.worse:
         yield EvidenceGap.OFFLOAD, f"only {run.offload.share:.0%} of its work ran on the accelerator"
     if before and step.gave_outputs and before.setup.sdk == run.setup.sdk != "":

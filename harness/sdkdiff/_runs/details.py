@@ -72,7 +72,8 @@ class DetailWork:
         """Without a plan, no toolchain is run again."""
         kept = step.run.outcome_file  # None is kept for a run that only got dearer.
         outcome = read_outcome(folder / kept) if kept else Outcome()
-        sides = [(plan.swept(run.variant, run.side), run.cache_key) for run in step.sides] if plan else []
+        own = plan and plan.for_case(step.case.options)
+        sides = [(own.swept(run.variant, run.side), run.cache_key) for run in step.sides] if own else []
         usable = all(toolchain.profile.takes_any_model for toolchain, _ in sides) and _needs_tracing(step)
         return cls(step.case.position, ref, step.run, outcome, tuple(sides) if usable else ())
 

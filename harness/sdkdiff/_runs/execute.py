@@ -89,7 +89,16 @@ def execute(request: RunRequest, executor: Executor, folder: Path | None) -> Run
     versions: dict[int, str] = {}
 
     def so_far(stopped: str = "") -> Run:
-        sides = [dataclasses.replace(side, sdk_version=versions.get(at, "")) for at, side in enumerate(header.sides)]
+        tables = {repr(case.options): case.options for case in cases.values() if case.digest} or {"": {}}
+        plans = [request.plan.for_case(each) for _, each in sorted(tables.items())]
+        sides = [
+            dataclasses.replace(
+                side,
+                sdk_version=versions.get(at, ""),
+                choices=tuple(dict.fromkeys(choice for plan in plans for choice in plan.sides[at].choices)),
+            )
+            for at, side in enumerate(header.sides)
+        ]
         unfinished = f"not finished: {stopped}"
         records = [cases.get(at) or not_judged(request.plan, at, ref, unfinished) for at, ref in refs.items()]
         return Run(

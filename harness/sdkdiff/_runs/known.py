@@ -126,7 +126,7 @@ class KnownIssues:
             return case
         runs = [
             dataclasses.replace(run, listings=tuple(_listings(entries, run, slot)))
-            for run, slot in zip(case.runs, plan.slots, strict=True)
+            for run, slot in zip(case.runs, plan.for_case(case.options).slots, strict=True)
         ]
         return dataclasses.replace(case, runs=tuple(runs))
 

@@ -57,9 +57,10 @@ class CostWork:
         return dataclasses.replace(self.record, runs=tuple(runs), explained=tuple(explained))
 
     def _variant_of(self, step: RunStep) -> Variant:
-        group = self.plan.groups[self.plan.sides[step.run.side].group]
+        plan = self.plan.for_case(self.record.options)
+        group = plan.groups[plan.sides[step.run.side].group]
         whole = next(variant for variant in group.variants if variant.name == step.run.variant)
-        return Variant(whole.values, tuple(self.plan.swept(run.variant, run.side) for run in step.sides))
+        return Variant(whole.values, tuple(plan.swept(run.variant, run.side) for run in step.sides))
 
     def _measured(self, checker: Checker, step: RunStep, variant: Variant) -> tuple[CostComparison, Explained | None]:
         costs = None

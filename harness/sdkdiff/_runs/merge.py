@@ -141,9 +141,10 @@ def _joined_case(of_parts: Sequence[CaseRecord], header: Header) -> CaseRecord:
         (group, variant): at for group, variants in enumerate(header.variants) for at, variant in enumerate(variants)
     }
 
-    def place(variant: str, side: int) -> tuple[int, int, int]:
+    def place(variant: str, side: int) -> tuple[int, int, str, int]:
+        """A case that sets a swept option has variants of its own."""
         group = header.sides[side].group
-        return group, order[group, variant], side
+        return group, order.get((group, variant), len(order)), variant, side
 
     runs = sorted((run for part in of_parts for run in part.runs), key=lambda run: place(run.variant, run.side))
     return dataclasses.replace(

@@ -1,14 +1,18 @@
 """What a run will do: its toolchains in groups, their variants, and the part of it that falls to this process."""
 
+import difflib
 import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from sdkdiff._cases.case import OptionTables
+from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._runs.records import RunSide
-from sdkdiff._toolchains.sweeps import Variant, variants
+from sdkdiff._toolchains import catalogue
+from sdkdiff._toolchains.sweeps import Variant, variants, variants_for_case
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
 
 
@@ -78,6 +82,23 @@ class Plan:
             for number, group in enumerate(self.groups)
             for position, toolchain in enumerate(group.toolchains)
         )
+
+    def for_case(self, tables: OptionTables) -> "Plan":
+        """With a case's options. Raises UsageError."""
+        if not tables:
+            return self
+        swept = ((it.toolchains, tuple(variants_for_case(it.toolchains, it.variants, tables))) for it in self.groups)
+        return Plan(tuple(itertools.starmap(Group, swept)), self.shard, self.only)
+
+    def unused_options(self, tables: OptionTables) -> list[str]:
+        """A note, if none of a case's tables is for this run. Raises UsageError if one was meant to be."""
+        in_run = [name for group in self.groups for side in group.toolchains for name in side.profile.known_as]
+        idle = [name for name in tables if name not in in_run]
+        for name in idle:
+            if name not in catalogue.names() and difflib.get_close_matches(re.split("[@:]", name.lower())[0], in_run):
+                raise UsageError(f"the case has [options.{name}], which is no toolchain. {suggest(name, in_run)}")
+        unused = [f"[options.{name}]" for name in idle] if len(idle) == len(tables) else []
+        return not_used(unused, "This run has no such toolchain.")
 
     def swept(self, variant: str, side: int) -> Toolchain:
         return next(slot.swept for slot in self._all_slots() if (slot.variant, slot.side) == (variant, side))

@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
+from sdkdiff._cases.case import OptionTables
 from sdkdiff._check.checked import Setup
 from sdkdiff._check.costs.records import Cost
 from sdkdiff._check.difference import Difference, Loss
 from sdkdiff._check.failure import symptom_of
 from sdkdiff._check.offload import Offload
+from sdkdiff._check.reproduction import Reproduction
 from sdkdiff._check.root_cause import RootCause
 from sdkdiff._core.outcome import NodePlacement
 from sdkdiff._core.status import Status, Worse
@@ -38,6 +40,7 @@ class EvidenceGap(StrEnum):
     PLACEMENT = "placement"
     LABELS = "labels"
     COST = "cost"
+    RECORDING = "recording"
 
 
 @dataclass(frozen=True, slots=True)
@@ -205,6 +208,8 @@ class RunRecord:
     """Of a user's model that is already wrong."""
     boxes: tuple[tuple[Box, ...], ...] = ()
     """In each of the case's scenes."""
+    reproduction: Reproduction | None = None
+    """If it is the release that the case was recorded on."""
 
     @property
     def status(self) -> Status:
@@ -311,3 +316,12 @@ class CaseRecord:
     takes_flags: bool = True
     idle_shapes: tuple[str, ...] = ()
     """With `takes_flags`, which of the run's input flags were for this case."""
+    options: OptionTables = field(default_factory=dict)
+    unproved: str = ""
+    """Of a recorded case: why no run has a `reproduction`, should none have."""
+    not_replayed: tuple[str, ...] = ()
+    """What its script did, and the case cannot."""
+
+    @property
+    def is_reproduced(self) -> bool:
+        return any(run.reproduction and run.reproduction.holds for run in self.runs)

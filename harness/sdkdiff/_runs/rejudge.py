@@ -19,7 +19,7 @@ from sdkdiff._runs.records import CaseRecord, RunRecord
 from sdkdiff._runs.run import Run
 from sdkdiff._runs.work import Given
 from sdkdiff._toolchains import recorded
-from sdkdiff._toolchains.sweeps import variants_matching
+from sdkdiff._toolchains.sweeps import variants, variants_matching
 from sdkdiff._toolchains.toolchain import parse_toolchain
 
 
@@ -38,19 +38,20 @@ class StoredOutcomes:
         record = self._cases.get(ref.name)
         try:
             case = ref.load()
+            slots = self.plan.for_case(case.options).slots
         except UsageError:
             return {}  # It is reported as broken before any toolchain would run.
         if record and record.samples:
             few = _not_available("it has many samples, and the outputs of only a few were kept; run it again")
-            return {(slot.variant, slot.side): Given(few) for slot in self.plan.slots}
-        if record is None or record.digest != case.run_digest:
+            return {(slot.variant, slot.side): Given(few) for slot in slots}
+        if record is None or record.digest != case.run_digest or record.options != case.options:
             changed = _not_available("the case is new, or has changed, since that run")
-            return {(slot.variant, slot.side): Given(changed) for slot in self.plan.slots}
+            return {(slot.variant, slot.side): Given(changed) for slot in slots}
         return {
             (slot.variant, slot.side): Given(recorded.read_outcome(slot.swept, case))
             if recorded.is_recorded(slot.swept) and not run.outcome_file
             else Given(self._outcome(run), run)
-            for slot, run in zip(self.plan.slots, record.runs, strict=True)
+            for slot, run in zip(slots, record.runs, strict=True)
         }
 
     def carried_over(self, run: Run, destination: Path) -> Run:
@@ -61,7 +62,7 @@ class StoredOutcomes:
 
     def _with_kept(self, case: CaseRecord, destination: Path) -> CaseRecord:
         earlier = self._cases.get(case.name)
-        if earlier is None:
+        if earlier is None or earlier.options != case.options:
             return case
         runs = []
         for new, old in zip(case.runs, earlier.runs, strict=True):
@@ -100,5 +101,7 @@ def _plan_of(run: Run) -> Plan:
     groups = []
     for number, names in enumerate(header.variants):
         toolchains = tuple(parse_toolchain(side.name) for side in header.sides if side.group == number)
-        groups.append(Group(toolchains, tuple(variants_matching(toolchains, name)[0] for name in names)))
+        usual = {variant.name: variant for variant in variants(toolchains)}
+        swept = (usual.get(name) or variants_matching(toolchains, name, {})[0] for name in names)
+        groups.append(Group(toolchains, tuple(swept)))
     return Plan(tuple(groups), header.shard, header.only)

@@ -8,17 +8,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
-from sdkdiff._cases.case import Case, CaseRef
+from sdkdiff._cases.case import Case, CaseRef, Recording
 from sdkdiff._check.checked import NOT_ABOUT_THE_SDK, Checked
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.pair import CaseRuns, run_case
+from sdkdiff._check.reproduction import is_recorded_release, reproduction
 from sdkdiff._check.root_cause import root_cause
 from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.errors import OUR_BUG, CaseError, SetupError, UsageError
 from sdkdiff._core.outcome import Outcome, Sample
 from sdkdiff._core.status import Status
+from sdkdiff._graph.static import draws_random_numbers
 from sdkdiff._runs.decision import RunStep, steps_of
 from sdkdiff._runs.details import flipped_pictures, with_scenes
 from sdkdiff._runs.folder import case_from_json, case_to_json, pack_outcome
@@ -84,7 +86,8 @@ class CaseWork:
         past = None if self._keeps_all or self.given else _PastPass(checker, self.plan, self.ref, self.strict)
         if past and (recalled := past.recall(self.position)):
             return CaseDone(recalled[0], {}, recalled[1])
-        done = self._run(checker, self.ref.load(), record)
+        case = self.ref.load()
+        done = dataclasses.replace(self, plan=self.plan.for_case(case.options))._run(checker, case, record)
         if past:
             past.remember(done.record, done.sdk_versions)
         return done
@@ -108,10 +111,13 @@ class CaseWork:
             tags=case.tags,
             takes_flags=self.ref.takes_flags,
             idle_shapes=case.idle_shapes,
-            notes=made.case.notes,
+            notes=(*made.case.notes, *plan.unused_options(case.options)),
+            options=case.options,
             samples=made.numbers,
             operators={index.labels[at]: index.nodes[at].op_type for at in index.live_nodes},
         )
+        if case.recording:
+            record = self._with_reproductions(checker, case.recording, made, record, checks)
         if marks := next((checked.marks for checked in made.wholes if checked.marks), None):
             record = dataclasses.replace(
                 record,
@@ -131,6 +137,30 @@ class CaseWork:
             slot.side: each.outcome.sdk_version for slot, each in zip(plan.distinct_slots, made.wholes, strict=True)
         }
         return CaseDone(record, files, versions)
+
+    def _with_reproductions(
+        self, checker: Checker, recording: Recording, made: CaseRuns, record: CaseRecord, checks: Sequence[Checked]
+    ) -> CaseRecord:
+        recorded = [recording.outputs.get(number, {}) for number in made.numbers or range(len(made.case.inputs))]
+        runs = []
+        for step, checked in zip(steps_of(record, self.plan.sides), checks, strict=True):
+            run, given = step.run, self.given.get((step.run.variant, step.run.side))
+            if given and given.earlier:
+                run = dataclasses.replace(run, reproduction=given.earlier.reproduction)
+            elif is_recorded_release(recording, checked, is_first=run.side == 0):
+                found = reproduction(checker, made.case, recorded, recording.cpu, checked)
+                run = dataclasses.replace(run, reproduction=found)
+            runs.append(run)
+        release = "@".join(filter(None, (recording.toolchain, recording.release)))
+        if recording.replaced_by:
+            unproved = f"{recording.replaced_by} makes it another"
+        elif not any(recorded):
+            unproved = "your run got no outputs to hold it to"
+        elif draws_random_numbers(made.case.model.index):
+            unproved = "the model draws random numbers"
+        else:
+            unproved = f"it was recorded on {release}, which is not in this run"
+        return dataclasses.replace(record, runs=tuple(runs), unproved=unproved, not_replayed=recording.not_replayed)
 
     def _with_root_causes(
         self, checker: Checker, made: CaseRuns, record: CaseRecord, checks: Sequence[Checked]

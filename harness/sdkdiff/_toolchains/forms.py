@@ -41,6 +41,7 @@ def request_for(toolchain: Toolchain, case: Case, quantiser: Quantiser, *, by_pa
         "options": toolchain.options,
         "vendor_options": toolchain.vendor_options,
         "pinned": sorted(toolchain.pinned),
+        "is_part": not case.as_given,
         "may_race": _may_race(toolchain, case, form),
         **_model_in(form, toolchain, case, quantiser, by_path),
     }
@@ -68,7 +69,7 @@ def _unsupported(reason: str) -> NotSent:
 def _may_race(toolchain: Toolchain, case: Case, form: Form) -> bool:
     """It has several threads, and nothing else can make two inferences differ. A TFLite model may keep state."""
     threads = toolchain.options.get("threads")
-    return isinstance(threads, int) and threads > 1 and form != "tflite" and not draws_random_numbers(case.model.index)
+    return threads not in (None, 1) and form != "tflite" and not draws_random_numbers(case.model.index)
 
 
 def _model_in(form: Form, toolchain: Toolchain, case: Case, quantiser: Quantiser, by_path: bool) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from sdkdiff._core.machine import cpu_description
 from sdkdiff._toolchains import packages, recorded
 from sdkdiff._toolchains.hosts import WORKER_ENVIRONMENT, PythonHost
 from sdkdiff._toolchains.launch import Prepared
-from sdkdiff._toolchains.options import HOST_OPTIONS
+from sdkdiff._toolchains.options import HOST_OPTIONS, LIBRARY
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._toolchains.worker import WorkerSpec
 from sdkdiff._worker.processes import described
@@ -35,7 +35,6 @@ _DESCRIBE_A_SESSION = re.compile(
     r"|(TERM|TMUX|XDG_SESSION_|GITHUB_|RUNNER_|ACTIONS_|CI_|PYTEST_).*"
 )
 """These change with every shell or CI job. Any other variable may be one that a user's own code reads."""
-_LIBRARY = re.compile(r".*\.so(\.\d+)*")
 
 
 def may_be_cached(toolchain: Toolchain) -> bool:
@@ -50,7 +49,7 @@ def may_be_cached(toolchain: Toolchain) -> bool:
     in_image = "image" in options
     if "mounts" in options or ("python" in options and not in_image):
         return False
-    if profile.cacheable and any(map(_LIBRARY.fullmatch, _words(toolchain))) and not in_image:
+    if profile.cacheable and any(map(LIBRARY.fullmatch, _words(toolchain))) and not in_image:
         return False  # A plug-in of the user's own, which loads whatever it likes.
     if profile.driver.endswith(".py"):
         return bool(packages.files_beside(profile.driver) and (profile.install or in_image))

@@ -67,8 +67,9 @@ def _field(label: str, text: str, width: int) -> list[str]:
 
 
 def _values(option: Option) -> str:
-    one = "|".join(map(str, option.choices)) or {"int": "N", "float": "X", "list": "ITEM"}.get(option.type)
-    return f"{one}+..." if option.type == "list" else one or option.type.upper()
+    placeholders = {"int": "N", "float": "X", "list": "ITEM", "table": "KEY=VALUE"}
+    one = "|".join(map(str, option.choices)) or placeholders.get(option.type)
+    return f"{one}+..." if option.type in ("list", "table") else one or option.type.upper()
 
 
 def _default(profile: Profile, name: str) -> str:

@@ -1,30 +1,27 @@
-"""Sets of options, from a name, a profile or an options file, checked against what a profile declares."""
+"""Sets of options, from a name, a profile, a case or an options file, checked against what a profile declares."""
 
 import difflib
 import functools
-import json
 import logging
-import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from sdkdiff._cases import rockchip
+from sdkdiff._cases.case import OptionTables
 from sdkdiff._core.errors import UsageError, suggest
-from sdkdiff._core.textfiles import read_text
+from sdkdiff._core.textfiles import read_yaml
 from sdkdiff._toolchains import catalogue
-from sdkdiff._toolchains.options import ARTEFACT_OPTIONS, Option, OptionValue
+from sdkdiff._toolchains.options import ARTEFACT_OPTIONS, LIBRARY, Option, OptionValue, Typed, unescape
 from sdkdiff._toolchains.profile import Profile
+from sdkdiff._worker.job import python_value
 
 _LOG = logging.getLogger(__name__)
 _OPEN_OPTION = Option()
 _LIKENESS_OF_A_TYPO = 0.88
-FileValue = str | list[str]
 
 # Where TI's scripts, its benchmark and edgeai-tidlrunner keep the options, among settings that are not the compiler's.
 _SECTIONS = ("runtime_options", "compile_options", "delegate_options", "provider_options")
 _NO_VALUE = ("", "~", "null", "none")
-_MOST_BYTES = 4 << 20
-_MOST_ENTRIES = 100_000
 
 
 def spellings(profile: Profile) -> dict[str, str]:
@@ -42,54 +39,110 @@ def parse_options(profile: Profile, given: Mapping[str, object]) -> dict[str, Op
     parsed: dict[str, OptionValue] = {}
     for key, value in given.items():
         if name := known.get(key.casefold()):
-            parsed[name] = profile.options[name].parse(name, value)
+            one = profile.options[name].parse(name, value)
+        elif member := _table_of(profile, key):
+            name = member[0]
+            one = profile.options[name].parse(name, {member[1]: unescape(value) if isinstance(value, Typed) else value})
         elif profile.open_options and not (profile.open_options == "warn" and _looks_like_a_typo(profile, key)):
-            parsed[key] = _OPEN_OPTION.parse(
-                key, "+".join(map(str, value)) if isinstance(value, list | tuple) else value
-            )
+            name = key
+            one = _OPEN_OPTION.parse(key, "+".join(map(str, value)) if isinstance(value, list | tuple) else value)
         else:
             raise UsageError(_lacking(profile, key) or _unknown(profile, key))
+        parsed = layered(profile, parsed, {name: one})
     return parsed
+
+
+def layered(profile: Profile, *layers: Mapping[str, OptionValue]) -> dict[str, OptionValue]:
+    """A later layer wins. In a table it replaces only its own keys, unless it is empty."""
+    options: dict[str, OptionValue] = {}
+    for name, value in (item for layer in layers for item in layer.items()):
+        declared, earlier = profile.options.get(name), options.get(name)
+        if declared and declared.type == "table" and value and isinstance(value, tuple) and isinstance(earlier, tuple):
+            value = tuple({item.partition("=")[0].strip(): item for item in (*earlier, *value)}.values())
+        options[name] = value
+    return options
+
+
+def options_of_case(profile: Profile, tables: OptionTables) -> dict[str, OptionValue]:
+    """From `[options.NAME]`. A case may come from someone else, so it chooses no program and no library to load."""
+    layers = []
+    for name in filter(tables.__contains__, profile.known_as):
+        try:
+            layers.append(options := parse_options(profile, dict(_flatten(profile, tables[name]))))
+            for key, value in options.items():
+                declared, items = profile.options.get(key), value if isinstance(value, tuple) else [str(value)]
+                if (declared and declared.name_only) or any(map(LIBRARY.fullmatch, items)):
+                    raise UsageError(f"{key} says what is run or loaded. Give it in the toolchain's name.")
+        except UsageError as error:
+            raise UsageError(f"the case's [options.{name}]: {error}") from error
+    return layered(profile, *layers)
 
 
 def options_from_file(profile: Profile, path: Path) -> dict[str, OptionValue]:
     """Vendors' files also hold paths and settings that mean nothing here. Those get a warning; a typo is refused."""
-    known = spellings(profile)
+    table, known = read_yaml(path), spellings(profile)
+    if not isinstance(table, dict) or not table:
+        raise UsageError(f"{path}: holds no options. Write one `name: value` a line, or a JSON object.")
+    is_rockchips = profile.driver == "rknn" and rockchip.is_conversion_file(table)
+    section, ignored = rockchip.options_in(table, path) if is_rockchips else (_section(table), [])
     found: dict[str, OptionValue] = {}
-    ignored = []
-    for key, value in read_options_file(path).items():
+    for key, value in _flatten(profile, section):
         option = profile.options.get(known.get(key.casefold(), ""))
         if option.name_only if option else _means_nothing(profile, key):
             ignored.append(key)
             continue
+        is_nested = (option and option.type == "table") or _table_of(profile, key)
         try:
-            ((name, parsed),) = parse_options(profile, {key: _vendor_value(option, value, path.parent)}).items()
+            written = _with_types(value) if is_nested else _vendor_value(key, option, value, path.parent)
+            ((name, parsed),) = parse_options(profile, {key: written}).items()
         except UsageError as error:
             raise UsageError(f"{path}: {error}") from error
-        if found.setdefault(name, parsed) != parsed:
+        if not is_nested and found.get(name, parsed) != parsed:
             raise UsageError(f"{path}: {name} is given twice, with different values. Keep one.")
+        found = layered(profile, found, {name: parsed})
     if ignored:
         _warn_once(f"{path}: not used by {profile.name}: {', '.join(ignored)}.")
     return found
 
 
-def _vendor_value(option: Option | None, value: FileValue, folder: Path) -> FileValue:
+def _vendor_value(key: str, option: Option | None, value: object, folder: Path) -> str | list[str]:
     """Vendors write a list as one text, with commas, and a path from the file's own folder."""
-    if option and option.type == "path" and isinstance(value, str):
-        beside = folder / value.replace("\\", "/")
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, dict | list) for item in items):
+        raise UsageError(f"{key} must be one value or a plain list of values.")
+    text = ",".join(str(item).strip() for item in items)
+    if option and option.type == "path":
+        beside = folder / text.replace("\\", "/")
         # TI's scripts, unlike its model zoo, give paths from the folder in which they run.
-        return str(beside.absolute()) if beside.exists() else value
+        return str(beside.absolute()) if beside.exists() else text
     if option and option.type == "list":
-        return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
-    return value if isinstance(value, str) else ",".join(value)
+        return [str(item).strip() for item in (value if isinstance(value, list) else text.split(","))]
+    return text
+
+
+def _with_types(value: object) -> object:
+    """A file's values are read as text, and an SDK wants the numbers within its lists and tables as numbers."""
+    if isinstance(value, dict):
+        return {key: _with_types(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return list(map(_with_types, value))
+    return python_value(value) if isinstance(value, str) else value
+
+
+def _table_of(profile: Profile, key: str) -> tuple[str, str] | None:
+    """The table that has a member of this name, and the member's own spelling."""
+    members = ((name, member) for name, option in profile.options.items() for member in option.members)
+    return next((found for found in members if found[1].casefold() == key.casefold()), None)
 
 
 def _means_nothing(profile: Profile, key: str) -> bool:
-    return not (profile.open_options or _lacking(profile, key) or _looks_like_a_typo(profile, key))
+    is_taken = profile.open_options or _table_of(profile, key)
+    return not (is_taken or _lacking(profile, key) or _looks_like_a_typo(profile, key))
 
 
 def _looks_like_a_typo(profile: Profile, key: str) -> bool:
     last_parts = [spelling.rpartition(":")[2] for spelling in spellings(profile)]
+    last_parts += [member.casefold() for option in profile.options.values() for member in option.members]
     return bool(difflib.get_close_matches(key.rpartition(":")[2].casefold(), last_parts, cutoff=_LIKENESS_OF_A_TYPO))
 
 
@@ -111,49 +164,10 @@ def _unknown(profile: Profile, key: str) -> str:
     if key.casefold() in ARTEFACT_OPTIONS:
         return f"it takes no {key}=, since it cannot run a model that was compiled elsewhere."
     aliases = [alias for option in profile.options.values() for alias in (option.vendor, *option.aliases) if alias]
+    aliases += [member for option in profile.options.values() for member in option.members]
     # A prefix such as `advanced_options:` makes all the names that carry it look alike.
     alike = [name for name in (*profile.options, *aliases) if (":" in name) == (":" in key)]
     return f"unknown option {key!r}. {suggest(key, alike or profile.options)}"
-
-
-def read_options_file(path: Path) -> dict[str, FileValue]:
-    """From YAML or JSON, flat (`advanced_options:x`) or nested.
-
-    The options that have a value, with nested keys joined by colons. Values stay text, as they were written.
-    """
-    if os.path.isfile(path) and path.stat().st_size > _MOST_BYTES:
-        raise UsageError(f"{path}: is over {_MOST_BYTES >> 20} MB, too big for an options file. Check the path.")
-    found: dict[str, FileValue] = {}
-    try:
-        table = _load(path)
-        if not isinstance(table, dict) or not table:
-            raise UsageError(f"{path}: holds no options. Write one `name: value` a line, or a JSON object.")
-        for count, (key, value) in enumerate(_flatten(path, _section(table), "")):
-            if count > _MOST_ENTRIES:
-                raise UsageError(f"{path}: expands to over {_MOST_ENTRIES} entries. Keep only the compile options.")
-            if value is not None and found.setdefault(key, value) != value:
-                raise UsageError(f"{path}: {key} is given twice, with different values. Keep one.")
-    except RecursionError:
-        raise UsageError(f"{path}: is nested without end. Keep only the compile options.") from None
-    return found
-
-
-def _load(path: Path) -> object:
-    import yaml
-
-    # Text copied from a web page has no-break spaces, and editors allow // comments in JSON.
-    text = re.sub(r"(?m)^[ \t]*//.*", "", read_text(path).replace("\N{NO-BREAK SPACE}", " "))
-    try:
-        return json.loads(text, parse_int=str, parse_float=str)
-    except ValueError:
-        pass
-    try:
-        # The base loader guesses no types: the firmware version 10_01_00_01 would become a number.
-        return yaml.load(text.expandtabs(2), Loader=yaml.BaseLoader)
-    except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", "it is not text")
-        where = f"line {mark.line + 1}: " if mark else ""
-        raise UsageError(f"{path}: is neither YAML nor JSON: {where}{problem}.") from error
 
 
 def _section(table: Mapping[str, object]) -> Mapping[str, object]:
@@ -165,16 +179,12 @@ def _section(table: Mapping[str, object]) -> Mapping[str, object]:
     return table
 
 
-def _flatten(path: Path, table: Mapping[str, object], prefix: str) -> Iterator[tuple[str, FileValue | None]]:
+def _flatten(profile: Profile, table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:
+    """The options that have a value, with nested keys joined by colons, as in TI's `advanced_options:x`."""
     for key, value in table.items():
         name = prefix + key.strip()
-        if isinstance(value, dict):
-            yield name, None
-            yield from _flatten(path, value, f"{name}:")
-        elif isinstance(value, list):
-            if any(isinstance(item, dict | list) for item in value):
-                raise UsageError(f"{path}: {name} must be one value or a plain list of values.")
-            yield name, [str(item).strip() for item in value]
-        else:
-            text = str(value).strip()
-            yield name, None if text.casefold() in _NO_VALUE else text
+        option = profile.options.get(spellings(profile).get(name.casefold(), ""))
+        if isinstance(value, dict) and not (option and option.type == "table") and not _table_of(profile, name):
+            yield from _flatten(profile, value, f"{name}:")
+        elif isinstance(value, dict | list) or str(value).strip().casefold() not in _NO_VALUE:
+            yield name, value if isinstance(value, dict | list) else str(value).strip()

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Literal
 
 from sdkdiff._core.errors import UsageError, suggest
@@ -14,6 +15,7 @@ Form = Literal["onnx", "static-onnx", "shaped-onnx", "qdq", "tflite", "linked-on
 # YAML, TOML and people spell a switch in several ways.
 _ON, _OFF = ("1", "on", "true", "yes"), ("0", "off", "false", "no")
 _SWITCH_WORDS = {word: words for words in (_ON, _OFF) for word in words}
+LIBRARY = re.compile(r".*\.so(\.\d+)*")
 SPACES = " \t\r\n"
 _SPACE_CODE = "%(?:20|09|0[AD])"
 _ESCAPE = re.compile(rf"%2[BC5]|\A{_SPACE_CODE}|{_SPACE_CODE}\Z", re.IGNORECASE)
@@ -23,7 +25,10 @@ _IN_ITEM = re.compile(rf"{_NEEDS_ESCAPE}|\+", re.IGNORECASE)
 
 
 class Option(Schema):
-    type: Literal["int", "float", "text", "path", "list"] = "text"
+    type: Literal["int", "float", "text", "path", "list", "table"] = "text"
+    """A table is a list of `key=value` items, which files can write as a nested table."""
+    members: tuple[str, ...] = ()
+    """Keys of a table that may also stand by themselves, as if they were options."""
     default: OptionValue | None = None
     required: bool = False
     choices: tuple[int | str, ...] = ()
@@ -45,7 +50,9 @@ class Option(Schema):
 
     def parse(self, name: str, value: object) -> OptionValue:
         """`value`, as typed or as read from a file, in this option's type."""
-        if self.type == "list":
+        if self.type == "table" and isinstance(value, Mapping):
+            return tuple(f"{key}={inner if isinstance(inner, str) else repr(inner)}" for key, inner in value.items())
+        if self.type in ("list", "table"):
             return tuple(self._chosen(name, item) for item in _items(value) if item)
         if isinstance(value, Typed):
             value = unescape(value)
@@ -82,7 +89,19 @@ def _items(value: object) -> list[str]:
         return [str(item) for item in value]
     if isinstance(value, Typed):
         return [unescape(item) for item in value.split("+")]
-    return [item.strip() for item in str(value).replace(",", "+").split("+")]
+    return [item.strip() for part in split_at_commas(str(value)) for item in part.split("+")]
+
+
+def split_at_commas(text: str) -> list[str]:
+    """But for those within square brackets, as in `mean_values=[0,0,0]`."""
+    parts: list[str] = []
+    is_balanced = text.count("[") == text.count("]")
+    for part in text.split(","):
+        if is_balanced and parts and parts[-1].count("[") > parts[-1].count("]"):
+            parts[-1] += f",{part}"
+        else:
+            parts.append(part)
+    return parts
 
 
 def _plain_whole_number(text: str) -> str:

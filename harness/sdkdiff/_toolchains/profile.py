@@ -89,6 +89,8 @@ class Profile(Schema):
     """Empty for a toolchain that has no releases, or whose release is whatever its host holds."""
     releases: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
+    options_of: str = ""
+    """The toolchain whose options in a case it takes too. By default that is the one with its driver's name."""
     description: str = ""
     driver: str
     """A built-in driver's name, or the path of a `.py` file."""
@@ -133,6 +135,11 @@ class Profile(Schema):
     @property
     def forms(self) -> tuple[Form, ...]:
         return (self.form,) if isinstance(self.form, str) else self.form
+
+    @property
+    def known_as(self) -> tuple[str, ...]:
+        """To a case's `[options.NAME]`. Of two, the later wins."""
+        return tuple(dict.fromkeys((self.options_of or self.driver, self.name)))
 
     @property
     def artefact_names(self) -> tuple[str, ...]:

@@ -76,11 +76,11 @@ class Runner:
 
     def identity(self, toolchain: Toolchain) -> str | None:
         """A digest of all that decides its answers, or None when that cannot be known and nothing may be cached."""
-        if toolchain.name not in self._identities:
+        if toolchain.key not in self._identities:
             parts = [toolchain, *filter(None, [toolchain.compiler])]
             known = [identity_of(part, self._prepare(part)) if may_be_cached(part) else None for part in parts]
-            self._identities[toolchain.name] = digest(known) if all(known) else None
-        return self._identities[toolchain.name]
+            self._identities[toolchain.key] = digest(known) if all(known) else None
+        return self._identities[toolchain.key]
 
     def run(self, toolchain: Toolchain, case: Case, *, fresh: bool = False, timeout: float | None = None) -> Outcome:
         """One compile, and one inference per input sample. With `fresh`, in a process that has run nothing else."""
@@ -103,7 +103,7 @@ class Runner:
 
     def retire(self, toolchain: Toolchain) -> None:
         """No process that has run this toolchain is given another job."""
-        if prepared := self._prepared.get(toolchain.name):
+        if prepared := self._prepared.get(toolchain.key):
             self._pool.retire(prepared.spec)
 
     def compile(self, toolchain: Toolchain, case: Case, *, fresh: bool = False) -> Artefact:
@@ -204,15 +204,15 @@ class Runner:
         return outcome_of(reply, toolchain, self._prepare(toolchain).sdk_version)
 
     def _prepare(self, toolchain: Toolchain) -> Prepared:
-        if toolchain.name not in self._prepared:
+        if toolchain.key not in self._prepared:
             spec = worker_spec(toolchain)
 
             def started() -> Prepared:
                 with self._pool.borrow(spec, lambda: start_worker(toolchain, spec)) as worker:
                     return examine(toolchain, worker, self.timeout)
 
-            self._prepared[toolchain.name] = remembered(self._cache, toolchain, spec, started)
-        return self._prepared[toolchain.name]
+            self._prepared[toolchain.key] = remembered(self._cache, toolchain, spec, started)
+        return self._prepared[toolchain.key]
 
 
 def outcome_of(reply: Reply, toolchain: Toolchain, sdk_version: str) -> Outcome:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from sdkdiff._cases.case import OptionTables
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import Numerics, Precision, RangeRule
 from sdkdiff._toolchains import catalogue
-from sdkdiff._toolchains.option_sets import options_from_file, parse_options, spellings
-from sdkdiff._toolchains.options import SPACES, OptionValue, Typed, option_text
+from sdkdiff._toolchains.option_sets import layered, options_from_file, options_of_case, parse_options, spellings
+from sdkdiff._toolchains.options import SPACES, OptionValue, Typed, option_text, split_at_commas
 from sdkdiff._toolchains.profile import Profile
 
 _NOT_FOR_THE_COMPILER = ("compiled_by", "python", "image", "mounts")
@@ -21,10 +22,17 @@ _NOT_FOR_THE_COMPILER = ("compiled_by", "python", "image", "mounts")
 @dataclass(frozen=True, eq=False)
 class Toolchain:
     name: str
-    """As typed. It always parses back to this toolchain."""
+    """As typed. It always parses back to this toolchain, but for `of_case`."""
     profile: Profile
     typed: Mapping[str, OptionValue]
     """The options in the name, by canonical name."""
+    of_case: Mapping[str, OptionValue] = dataclasses.field(default_factory=dict)
+    """Those that one case gives it. Whatever else sets an option wins."""
+
+    @cached_property
+    def key(self) -> str:
+        """Tells it from the same toolchain with another case's options."""
+        return f"{self.name} {_name('', self.of_case)}" if self.of_case else self.name
 
     @property
     def base(self) -> str:
@@ -51,13 +59,13 @@ class Toolchain:
 
     @cached_property
     def pinned(self) -> dict[str, OptionValue]:
-        """The options that the user chose, in a profile, an options file or the name. Sweeps leave them alone."""
+        """The options that the user chose, in a case, a profile, an options file or the name."""
         in_profile = parse_options(self.profile, self.profile.set)
-        if (file := {**in_profile, **self.typed}.get("options_file")) is None:
-            return {**in_profile, **self.typed}
-        from_file = options_from_file(self.profile, Path(os.path.expanduser(str(file))))
+        file = {**in_profile, **self.typed}.get("options_file")
+        from_file = {} if file is None else options_from_file(self.profile, Path(os.path.expanduser(str(file))))
         layers = (in_profile, from_file) if "options_file" in self.typed else (from_file, in_profile)
-        return {key: value for layer in (*layers, self.typed) for key, value in layer.items() if key != "options_file"}
+        options = layered(self.profile, self.of_case, *layers, self.typed)
+        return {key: value for key, value in options.items() if key != "options_file"}
 
     @cached_property
     def options(self) -> dict[str, OptionValue]:
@@ -151,11 +159,31 @@ class Toolchain:
         if not options:
             return self
         given = parse_options(self.profile, options)
-        joined = Toolchain(self.name, self.profile, {**self.typed, **given})
+        joined = dataclasses.replace(self, typed={**self.typed, **given})
         typed = {name: value for name, value in joined.typed.items() if name in given or not joined.ignored_for(name)}
-        changed = Toolchain(_name(self.base, typed), self.profile, typed)
-        _refuse_ignored(changed)
-        return _with_limits(changed)
+        return _with_limits(dataclasses.replace(self, name=_name(self.base, typed), typed=typed)._over(self.of_case))
+
+    def for_case(self, tables: OptionTables) -> "Toolchain":
+        """With what a case's `[options.NAME]` give it. Raises UsageError."""
+        if not (options := options_of_case(self.profile, tables)):
+            return self
+        try:
+            return self._over(options)
+        except UsageError as error:
+            raise UsageError(f"the case's options for {self.base}: {error}") from error
+
+    def spelt_out(self) -> "Toolchain":
+        """With the case's options in its name, for a model that goes on without that case."""
+        typed = {**self.typed, **{name: self.pinned[name] for name in self.of_case}}
+        return Toolchain(_name(self.base, typed), self.profile, typed) if self.of_case else self
+
+    def _over(self, of_case: Mapping[str, OptionValue]) -> "Toolchain":
+        """Those of the case's options go that its own switch off."""
+        joined = dataclasses.replace(self, of_case=of_case)
+        own = dataclasses.replace(self, of_case={}).pinned
+        kept = {name: value for name, value in of_case.items() if joined.ignored_for(name) not in own}
+        _refuse_ignored(changed := dataclasses.replace(self, of_case=kept))
+        return changed
 
     def ignored_for(self, option: str) -> str | None:
         """The other option whose value makes the SDK ignore this one, if there is one."""
@@ -166,8 +194,9 @@ class Toolchain:
         return None
 
     def at_version(self, version: str) -> "Toolchain":
-        """Another release, with the same typed options. Raises UsageError if it lacks one of them."""
-        return parse_toolchain(_name(self.base_at(version), self.typed))
+        """Another release, with the same typed options and the case's. Raises UsageError if it lacks one of them."""
+        other = parse_toolchain(_name(self.base_at(version), self.typed))
+        return other._over(parse_options(other.profile, self.of_case))
 
     def base_at(self, version: str) -> str:
         """The name of another release, in the style of this one's."""
@@ -242,7 +271,7 @@ def _refuse_ignored(toolchain: Toolchain) -> None:
 def split_assignments(text: str) -> dict[str, Typed]:
     """`a=1,b=2` as a mapping."""
     assignments = {}
-    for item in filter(str.strip, text.split(",")):
+    for item in filter(str.strip, split_at_commas(text)):
         key, equals, value = item.partition("=")
         if not equals or not key.strip():
             raise UsageError(f"{item!r} is not key=value. Join a list's items with +, and write a comma as %2C.")

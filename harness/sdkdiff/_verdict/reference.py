@@ -63,7 +63,7 @@ class Reference:
     def outputs(self, case: Case) -> tuple[Sample, ...]:
         """What the case's outputs should be, one per input sample: those stored, and the reference's for the rest."""
         if self._chosen:
-            return self.outcome_on(self._chosen, case).outputs
+            return self.outcome_on(self._chosen.for_case(case.options), case).outputs
         if not case.expected:
             return self.computed(case)
         if not case.unanswered or self.unvouched(case):

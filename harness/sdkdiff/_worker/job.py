@@ -1,5 +1,6 @@
 """All that a driver sees: what to run, and the means to say how it went."""
 
+import ast
 import contextlib
 import os
 import re
@@ -40,6 +41,14 @@ def is_quantised_op(op_type: str) -> bool:
     return _QUANTISED_OP.match(op_type) is not None
 
 
+def python_value(text: str) -> Any:
+    """True, 3, 0.98 or [[0, 0, 0]] where the text reads so, and else the text."""
+    try:
+        return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false") else text)
+    except (ValueError, SyntaxError, TypeError):
+        return text
+
+
 def signal_name(number: int) -> str:
     try:
         return signal.Signals(number).name
@@ -68,6 +77,8 @@ class Job:
         """The same, in the vendor's spelling."""
         self.pinned: List[str] = request["pinned"]
         """The options that the user set, as opposed to defaults."""
+        self.is_part: bool = request.get("is_part", False)
+        """sdkdiff made this model, so it may lack an input or a tensor that the options name."""
         self.settings: Dict[str, Any] = request["settings"]
         """The profile's `[settings]` table. It is shared between jobs, so leave it as it is."""
         self.exports: bool = request.get("exports", False)
@@ -171,11 +182,19 @@ class Job:
             self.give_up("{}= cannot be split like a shell line: {}".format(option, error))
 
     def key_values(self, option: str) -> Dict[str, str]:
-        """A list option whose items are `key=value`."""
+        """A table, or a list option whose items are `key=value`."""
         items = [item.partition("=") for item in self.options.get(option, ())]
         if not all(equals for _, equals, _ in items):
             self.give_up("each item of {} must be key=value; join the items with +".format(option))
         return {key.strip(): value.strip() for key, _, value in items}
+
+    def keyword_arguments(self, option: str) -> Dict[str, Any]:
+        """The same, with the values read as Python where they are."""
+        arguments = self.key_values(option)
+        for key, text in arguments.items():
+            if key in self.options:  # Reports would show the one value, and the SDK would get the other.
+                self.give_up("{0} is an option of its own: write {0}={1}, outside {2}=".format(key, text, option))
+        return {key: python_value(text) for key, text in arguments.items()}
 
     @property
     def model(self) -> Any:

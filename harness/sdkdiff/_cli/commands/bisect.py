@@ -38,8 +38,9 @@ def bisect(
     from sdkdiff._toolchains.toolchain import parse_toolchain
 
     ends = [parse_toolchain(a), parse_toolchain(b)]
-    versions, variants = releases.versions_between(*ends), variants_matching(ends, variant)
+    versions = releases.versions_between(*ends)
     loaded, settings, limits = load_case(case, asked), checker_settings(asked), cost_limits(asked)
+    variants = variants_matching(ends, variant, loaded.options)
     folder = OutDir(out, "bisect", [_RESULT])
     try:
         with Checker(settings) as checker, activity(f"Bisecting {loaded.name}", len(versions)) as update:

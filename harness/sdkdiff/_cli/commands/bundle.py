@@ -69,7 +69,8 @@ def bundle(
     try:
         check_destination(path)
         with Checker(checker_settings(asked)) as checker:
-            if limits and (dearer := cost_regression(checker, variants_matching(toolchains, variant), case, limits)):
+            variants = variants_matching(toolchains, variant, case.options)
+            if limits and (dearer := cost_regression(checker, variants, case, limits)):
                 if budget.seconds is not None:
                     say("Note: --seconds does not limit the search for a cost; --max-checks does.")
                 runs = 0 if whole else budget.max_checks

@@ -59,7 +59,6 @@ def explain(
 
     toolchains, case = toolchains_in(words), words[-1]
     effort = diagnosis.SearchEffort(most_runs=max_runs, extra_options=options_to_try(toolchains[-1], also_try or ()))
-    variants = variants_matching(toolchains, variant)
     name, settings, limits = case, checker_settings(asked), cost_limits(asked)
     if limits and len(toolchains) == 1:
         raise UsageError("--measure compares two toolchains. Name A as well.")
@@ -75,7 +74,7 @@ def explain(
     try:
         with watchdog.time_limit(asked.time_limit):
             loaded = load_case(case, asked)
-            name = loaded.name
+            name, variants = loaded.name, variants_matching(toolchains, variant, loaded.options)
             if limits:
                 with Checker(settings) as checker, activity(f"Measuring {loaded.name}"):
                     dearer = cost_regression(checker, variants, loaded, limits)

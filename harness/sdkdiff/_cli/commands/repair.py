@@ -84,7 +84,7 @@ def _oracle(checker: "Checker", toolchains: list["Toolchain"], case: "Case", var
     from sdkdiff._check.oracle import choose_variant
     from sdkdiff._toolchains.sweeps import variants_matching
 
-    oracle = choose_variant(checker, variants_matching(toolchains, variant), case)
+    oracle = choose_variant(checker, variants_matching(toolchains, variant, case.options), case)
     if oracle.variant.name:
         say(f"Variant: {oracle.variant.name}{'' if variant else ' (--variant chooses another)'}")
     return oracle

@@ -70,7 +70,7 @@ def _quantise(job: Job, network: Any) -> None:
             for sample in job.calibration:
                 yield {name: np.array(sample[name]) for name in job.input_names}
 
-        others = _npu.keyword_arguments(job, "quantize_options")
+        others = job.keyword_arguments("quantize_options")
         arguments.update(others)
         quantiser = quantization.Quantization(network)
         quantiser.quantize(input_generator_func=samples, iterations=len(job.calibration), **arguments)

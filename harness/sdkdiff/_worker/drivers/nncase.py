@@ -59,7 +59,7 @@ def compile(job: Job) -> str:
     _npu.work_in_job_folder(job)
     ptq = _ptq_options(job)
     options = {"target": job.options["target"], "dump_ir": bool(job.options["dump_ir"]), "dump_dir": _DUMP}
-    options.update(dump_asm=False, **_npu.keyword_arguments(job, "compile_options"))
+    options.update(dump_asm=False, **job.keyword_arguments("compile_options"))
     if options.get("preprocess"):
         _npu.refuse_preprocessing(job, "preprocess")
     calibration = [[np.array(sample[name]) for sample in job.calibration] for name in job.input_names]
@@ -106,7 +106,7 @@ def _ptq_options(job: Job) -> Optional[Dict[str, Any]]:
     job.numerics["precision"] = "w8a16" if chosen["quant_type"] == "int16" else "int8"
     if chosen["calibrate_method"] == "Kld":
         job.numerics["ranges"] = ["percentile"]  # The nearest rule that the budget has: both cut off the tails.
-    return {**chosen, **_npu.keyword_arguments(job, "ptq_options")}
+    return {**chosen, **job.keyword_arguments("ptq_options")}
 
 
 @functools.lru_cache(maxsize=None)

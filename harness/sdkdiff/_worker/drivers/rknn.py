@@ -106,7 +106,7 @@ def _configuration(job: Job) -> Dict[str, Any]:
     if job.options.get("op_target"):
         first_output = {node[key]: node["outputs"][0] for node in job.nodes for key in ("name", "label")}
         configuration["op_target"] = {first_output.get(item, item): "cpu" for item in job.options["op_target"]}
-    others = _npu.keyword_arguments(job, "config")
+    others = job.keyword_arguments("config")
     for key, neutral in _NORMALISING.items():
         if any(float(number) != neutral for number in _NUMBER.findall(str(others.get(key)))):
             _npu.refuse_preprocessing(job, key)
