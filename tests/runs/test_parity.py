@@ -52,6 +52,10 @@ EXAMPLES = {
     "channels": ("bgr", PICTURES),
     "layout": ("nhwc", PICTURES),
     "resize": ("pad", {**PICTURES, "image_size": 8}),
+    "crop_from": (12, {**PICTURES, "image_size": 8}),
+    "pad_colour": ([1, 2, 3], {**PICTURES, "image_size": 8, "resize": "letterbox"}),
+    "interpolation": ("opencv", {**PICTURES, "image_size": 3}),
+    "preprocess": (Path("feed.py:ones"), PICTURES),
     "labels": (Path("labels.csv"), PICTURES),
     "classes": (Path("classes.txt"), LABELLED),
     "max_score_drop": ("2%", LABELLED),
@@ -90,6 +94,7 @@ def project(tmp_path, monkeypatch):
     files = {
         "known.toml": "[[issue]]\ncase = 'net'",
         "labels.csv": "file,label\na.png,cat",
+        "feed.py": "def ones(path): return [[[[1.0]]]]",
         "classes.txt": "dog\ncat",
         "x.encodings": json.dumps({"activation_encodings": {"x": [{"bitwidth": 16}]}}),
         "x.npy": normal(1, 3, 2, 2),

@@ -21,6 +21,7 @@ from sdkdiff._graph.model import AnyModel, Model
 NOT_USED = "Not used: "
 """Opens each note on a file or setting that the user gave and that had no effect. Reports never leave these out."""
 MADE_UP_INPUTS = "No inputs were given, so seeded random ones were made. Real ones (--inputs) test more."
+FROM_METADATA = "From its Ultralytics metadata: "
 UNLABELLED_PIXEL = 255
 _CALIBRATION_BYTES = 16 << 20
 _FEWEST_TO_CALIBRATE, _MOST_TO_CALIBRATE = 32, 512
@@ -66,8 +67,8 @@ class Labels:
     kind: LabelKind
     samples: Sequence[Array | None]
     """For each input sample, None or: a string for each row of its batch; masks as [rows, height, width]; or a row
-    for each box, of x1, y1, x2, y2 in the input's pixels, its class, and whether it is a crowd. Masks from a
-    folder are read `OnDemand`."""
+    for each box, of x1, y1, x2, y2 in the input's pixels, its class, and 1 for a crowd or 2 if it is difficult.
+    Masks from a folder are read `OnDemand`."""
     classes: tuple[str, ...] = ()
     """Their names in the model's order, if known."""
     of_pictures: bool = False

@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from sdkdiff._cases import headerless, images, rockchip, unread
-from sdkdiff._cases.case import Case, Encoding, Labels
+from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._cases.cut import with_cut
+from sdkdiff._cases.dataset_yaml import is_dataset
 from sdkdiff._cases.encodings import read_encodings
 from sdkdiff._cases.files import check_within, folded, listing, walk
-from sdkdiff._cases.labels.reading import LabelReader
-from sdkdiff._cases.labels.table import read_classes
+from sdkdiff._cases.labels.geometry import Views
+from sdkdiff._cases.labels.scoring_plan import plan_scoring
 from sdkdiff._cases.location import MODEL_FILE, MODEL_SUFFIXES, SOURCE_TFLITE, TFLITE_FILE, CaseLocation, is_own_output
 from sdkdiff._cases.model_file import read_model
+from sdkdiff._cases.preprocess import Preprocessor
 from sdkdiff._cases.recording import read_recording
+from sdkdiff._cases.resizing import PADDED, Resizing
 from sdkdiff._cases.sample_set import SampleSet, in_memory, is_long, origins_of, shapes_of
 from sdkdiff._cases.samples import DATA_SET, INPUT_LIST, LIST_SUFFIXES, SUFFIXES, SampleReader
 from sdkdiff._cases.seeded import made_up_inputs
@@ -23,10 +26,11 @@ from sdkdiff._cases.settings import CASE_FILE, CaseHeading, read_case_file, read
 from sdkdiff._cases.shapes import EVERY_INPUT, Shape, applicable, dynamic_inputs, with_shapes
 from sdkdiff._cases.signature import UNNAMED, input_ports, output_ports
 from sdkdiff._cases.tflite_file import count_signatures, parse_tflite, read_tflite
+from sdkdiff._cases.ultralytics import export_of
 from sdkdiff._cases.unread import OpenedFiles, not_used
 from sdkdiff._core.errors import CaseError, UsageError, suggest
 from sdkdiff._core.outcome import Sample
-from sdkdiff._core.settings import INPUTS, UserSettings
+from sdkdiff._core.settings import INPUTS, SETTINGS, UserSettings
 from sdkdiff._core.textfiles import printable
 from sdkdiff._graph.model import AnyModel, Model
 
@@ -60,6 +64,11 @@ def _load(location: CaseLocation, options: UserSettings, alone: bool) -> Case:
         whole, tflite = _models(location, entries, notes)
         heading, own = _case_file(location, entries, whole, notes)
         settings = options.over(own)
+        if location.confined and own.preprocess and not options.preprocess:
+            raise CaseError(
+                f"{entries[CASE_FILE]}: names a preprocess function, and code from an archive is never run. "
+                "Unpack it, read it, and give the folder."
+            )
         paths = _paths(location, entries, own, options)
         declared = with_cut(whole, settings, location.model)
         if tflite and declared is not whole:
@@ -71,38 +80,47 @@ def _load(location: CaseLocation, options: UserSettings, alone: bool) -> Case:
         notes.extend(unread.not_used([f"--shape {text}" for text in idle], "This model has no such dynamic input."))
         model = _shaped(declared, own, flagged, location.model)
         within = location.model.parent if location.confined and not options.paths() else None
-        samples = _CaseSamples(model, settings, notes, location.model, within)
+        export = export_of(whole, model)
+        implied = export.pictures_under(settings) if export else UserSettings()
+        samples = _CaseSamples(model, settings, implied, notes, location.model, within)
         data_sets = [path for name, path in entries.items() if DATA_SET.fullmatch(name) and path.is_dir()]
         data_sets = [] if settings.inputs else data_sets
         inputs, expected = samples.inputs_and_outputs(paths, data_sets)
         recording = read_recording(heading.recording, entries, samples.origins, options) if heading.recording else None
         encodings = paths.get("encodings") or location.companion(entries, ".encodings", unless=_AIMET_TWIN)
+        calibration = in_memory(samples.inputs.read(paths["calibration"])) if "calibration" in paths else ()
+        implied = implied if ledger.any_ending_in(images.SUFFIXES) else UserSettings()
+        scoring = plan_scoring(paths, samples.views(inputs), export, notes)
+        paths |= {"labels": scoring.path} if scoring.path else {}
         case = Case(
             location.name,
             model,
             inputs,
-            calibration=in_memory(samples.inputs.read(paths["calibration"])) if "calibration" in paths else (),
+            calibration=calibration,
             expected=expected,
             encodings=_encodings(encodings, model, notes) if encodings else {},
             source_model=_source_model(paths["source_model"], notes) if "source_model" in paths else None,
             tflite=tflite,
-            task=settings.task,
+            task=scoring.task,
             tolerances=tolerances_for(model.output_names, own, entries.get(CASE_FILE)),
             description=heading.description,
             tags=heading.tags,
             link=heading.link,
             folder=location.model.parent if location.owns_folder else None,
             made_up_inputs=samples.made_up,
-            labels=samples.labels(paths, inputs),
+            labels=scoring.labels,
             origins=samples.origins if "labels" in paths or is_long(inputs) else (),
             idle_shapes=tuple(idle),
             dynamic_inputs=dynamic_inputs(declared, model),
-            sample_settings={} if data_sets or location.confined else _sample_settings(paths, settings),
+            sample_settings={} if data_sets or location.confined else _sample_settings(paths, samples.settings),
             options={name: _with_files(table, location) for name, table in heading.options.items()},
             recording=recording,
             as_given=not location.confined,
         )
-        notes = [*location.notes, *_leftovers(location, paths, settings, options, ledger), *notes]
+        if export:
+            notes = [note for note in notes if not (export.pictures and note == images.SCALED_BY_DEFAULT)]
+            notes[:0] = export.note(implied, scoring.task, settings.task, scoring.found)
+        notes = [*location.notes, *_leftovers(location, paths, settings.over(implied), options, ledger), *notes]
     return dataclasses.replace(case, notes=tuple(dict.fromkeys(notes))).with_calibration_chosen()
 
 
@@ -154,7 +172,10 @@ def _paths(
     if options.inputs:
         for key in ("outputs", "labels"):  # They belong to the inputs that were replaced.
             paths.pop(key, None)
-    return {**paths, **options.paths()}
+    paths |= options.paths()
+    if "inputs" not in paths and is_dataset(paths.get("labels")):
+        paths["inputs"] = paths["labels"]
+    return paths
 
 
 def _sample_settings(paths: Mapping[str, Path], settings: UserSettings) -> dict[str, Any]:
@@ -162,6 +183,8 @@ def _sample_settings(paths: Mapping[str, Path], settings: UserSettings) -> dict[
     if "inputs" not in files or any(printable(str(path)) != str(path) for path in files.values()):
         return {}  # TOML holds only UTF-8.
     keys = settings.about(INPUTS).as_keys()
+    if settings.preprocess:  # It stays where it is, with the modules that it imports.
+        keys["images"]["preprocess"] = printable(os.path.abspath(settings.preprocess))
     return {key: value for key, value in keys.items() if key not in (*_NOT_OF_SAMPLES, *settings.paths())} | files
 
 
@@ -197,12 +220,22 @@ class _CaseSamples:
     """A case's inputs paired with its stored outputs. If it has no inputs, they are made up."""
 
     def __init__(
-        self, model: AnyModel, settings: UserSettings, notes: list[str], subject: Path, within: Path | None
+        self,
+        model: AnyModel,
+        settings: UserSettings,
+        implied: UserSettings,
+        notes: list[str],
+        subject: Path,
+        within: Path | None,
     ) -> None:
-        self._model, self._settings, self._notes, self._subject = model, settings, notes, subject
+        """`implied` is what the model's metadata adds to the user's settings for pictures."""
+        self._model, self._settings, self._implied = model, settings, implied
+        self._notes, self._subject = notes, subject
         self.made_up = False
         self.origins: tuple[Path, ...] = ()
-        self.inputs = SampleReader(input_ports(model), "input", settings, notes, within, model.output_names)
+        function = Preprocessor(settings.preprocess) if settings.preprocess else None
+        ports, fed = input_ports(model), settings.over(implied)
+        self.inputs = SampleReader(ports, "input", fed, notes, within, model.output_names, function)
         ports = output_ports(model)
         if any(port.shape is None for port in self.inputs.ports):
             # Exporters leave the sizes of their trace in the outputs of a dynamic model.
@@ -230,20 +263,16 @@ class _CaseSamples:
             self._notes.append(f"No answer is stored for {', '.join(lacking)}, so the reference has to give it.")
         return _plain(inputs) or self._made_up(), _plain(expected)
 
-    def labels(self, paths: Mapping[str, Path], inputs: Sequence[Sample]) -> Labels | None:
-        limit = self._settings.max_score_drop
-        if "labels" not in paths:
-            idle = [str(paths["classes"])] if "classes" in paths else []
-            if limit is not None:
-                idle.append("the limit on the score")
-            self._notes.extend(not_used(idle, "There are no labels."))
-            return None
-        if not self.origins:
-            raise CaseError(f"{paths['labels']}: labels need the samples that they describe. Give --inputs.")
-        classes = read_classes(paths["classes"]) if "classes" in paths else ()
-        first = [shapes[self._model.input_names[0]] for shapes in shapes_of(inputs)]
-        labels = LabelReader(paths["labels"], first, self.origins, self._settings, classes, self._notes).read()
-        return dataclasses.replace(labels, max_drop=limit)
+    @property
+    def settings(self) -> UserSettings:
+        """Those by which the inputs were made. The metadata says nothing of how a user made their arrays."""
+        has_pictures = any(origin.suffix.lower() in images.SUFFIXES for origin in self.origins)
+        return self._settings.over(self._implied) if has_pictures else self._settings
+
+    def views(self, inputs: Sequence[Sample]) -> Views:
+        first = [shapes.get(self._model.input_names[0], ()) for shapes in shapes_of(inputs)] if self.origins else []
+        places = self.inputs.preprocessor.places if self.inputs.preprocessor else {}
+        return Views(first, self.origins, self.settings, places)
 
     def _made_up(self) -> tuple[Sample, ...]:
         self.made_up = True
@@ -275,10 +304,22 @@ def _leftovers(
     notes += not_used([path for path in idle if path not in named], why)
     if "images" in settings.as_keys() and not ledger.any_ending_in(images.SUFFIXES):
         notes += not_used(["the settings for pictures"], "No sample is a picture, and arrays are fed as they are.")
+    else:
+        notes += _overruled(settings)
     is_raw = ledger.any_ending_in((*headerless.SUFFIXES, *LIST_SUFFIXES))
     if (settings.raw_layout == "nhwc" or settings.raw_type) and not is_raw:
         notes += not_used(["the settings for .raw files"], "No sample is one, and arrays are fed as they are.")
     return notes
+
+
+def _overruled(settings: UserSettings) -> list[str]:
+    """Notes on the settings for pictures that others leave no part to."""
+    given = [name for name in settings.given if SETTINGS[name].key.startswith("images.")]
+    if settings.preprocess:
+        return not_used([name for name in given if name not in ("preprocess", "layout")], "preprocess does it all.")
+    way = Resizing.of(settings).way
+    idle = {"crop_from": way != "crop", "pad_colour": way not in PADDED}
+    return not_used([name for name in given if idle.get(name)], f"The pictures are resized by {way}.")
 
 
 def _all_but_prose(folder: Path) -> Iterator[Path]:

@@ -1,13 +1,14 @@
 """Pictures as input tensors."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sdkdiff._cases import limits
+from sdkdiff._cases import limits, opencv_pixels
 from sdkdiff._cases.picture_file import WHITE, Picture, pages
+from sdkdiff._cases.resizing import LETTERBOX_GREY, Resizing
 from sdkdiff._cases.signature import Dim, Port, kind_of
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+SCALED_BY_DEFAULT = "Pixels were scaled to 0..1. If the model expects something else, give --mean and --scale."
 _GREY, _WITH_ALPHA = 1, 4
 """Numbers of channels."""
 _BRIGHTEST_OF_12_BITS = 4095
@@ -39,16 +41,14 @@ def _as_tensor(picture: Picture, path: Path, port: Port, settings: UserSettings,
     channels_last = _is_channels_last(dims, settings)
     channels, height, width = (dims[-1], dims[-3], dims[-2]) if channels_last else dims[-3:]
     if picture.has_cut_outs and channels != _WITH_ALPHA:
-        notes.append("Transparent pictures were laid on white, or on black where they are light themselves.")
-        picture = picture.flattened()
-    order = settings.channels or ("gray" if channels == _GREY else "rgb")
-    planes = picture.in_grey() if order == "gray" else picture.in_colour()
-    size = settings.image_size or _target_size(planes[0], height, width)
+        if settings.interpolation == "opencv":
+            notes.append("The pictures' transparency was ignored, as cv2.imread ignores it.")
+        else:
+            notes.append("Transparent pictures were laid on white, or on black where they are light themselves.")
+            picture = picture.flattened()
+    size = settings.image_size or _target_size(picture.planes[0], height, width)
     limits.check_tensor_size(path, (3, *size), 4)
-    pixels = _resized(planes, size, settings.resize)
-    pixels = pixels[..., ::-1] if order == "bgr" else pixels
-    if channels == _WITH_ALPHA:
-        pixels = np.dstack([pixels, _resized([picture.opacity()], size, settings.resize)])
+    pixels = _resized(picture, size, channels, settings, path)
     notes.extend(_assumptions(port.dtype, settings, picture.white))
     values = _normalised(pixels, picture.white, port.dtype, settings, path)
     values = np.ascontiguousarray(values if channels_last else values.transpose(2, 0, 1))
@@ -78,7 +78,7 @@ def _assumptions(dtype: np.dtype[Any], settings: UserSettings, white: int) -> It
     """What the user should be told if the pictures' preprocessing was left to chance or looks mistaken."""
     is_float, is_given = kind_of(dtype) == "float", settings.mean or settings.scale
     if is_float and not is_given:
-        yield "Pixels were scaled to 0..1. If the model expects something else, give --mean and --scale."
+        yield SCALED_BY_DEFAULT
     if is_float and settings.mean and 0 < max(settings.mean) < 1:
         yield f"The mean is below 1, but is subtracted from pixels of 0 to {white}. Multiply it by {white} if need be."
     if white > WHITE and is_given:
@@ -96,13 +96,23 @@ def _target_size(picture: "Image", height: Dim, width: Dim) -> tuple[int, int]:
     return picture.height, picture.width
 
 
-def _resized(planes: Sequence["Image"], size: tuple[int, int], how: str) -> Array:
-    """As [height, width, channels]."""
-    from PIL import Image, ImageOps
-
-    ways: dict[str, Callable[..., Image.Image]] = {"crop": ImageOps.fit, "pad": ImageOps.pad}
-    resize = ways.get(how, Image.Image.resize)
-    return np.dstack([np.asarray(resize(plane, size[::-1], Image.Resampling.BILINEAR), np.float32) for plane in planes])
+def _resized(picture: Picture, size: tuple[int, int], channels: Dim, settings: UserSettings, path: Path) -> Array:
+    """As [height, width, channels], in the model's order."""
+    resizing, own_size = Resizing.of(settings), picture.planes[0].size[::-1]
+    order = settings.channels or ("gray" if channels == _GREY else "rgb")
+    if order == "gray" and resizing.interpolation == "opencv":  # In RKNN's order.
+        part = opencv_pixels.to_grey(resizing.visible_part(picture.in_colour(), size, path))
+    else:
+        part = resizing.visible_part(picture.in_grey() if order == "gray" else picture.in_colour(), size, path)
+    colour = settings.pad_colour or (LETTERBOX_GREY if resizing.way == "letterbox" else 0,)
+    if len(colour) not in (1, part.shape[-1]):
+        raise CaseError(f"{path}: has {part.shape[-1]} channel(s), and pad_colour has {len(colour)} values.")
+    part = part[..., ::-1] if order == "bgr" else part
+    pixels = resizing.padded(part, own_size, size, np.multiply(colour, picture.white / WHITE))
+    if channels != _WITH_ALPHA:
+        return pixels
+    opacity = resizing.visible_part([picture.opacity()], size, path)
+    return np.dstack([pixels, resizing.padded(opacity, own_size, size, 0)])
 
 
 def _normalised(pixels: Array, white: int, dtype: np.dtype[Any], settings: UserSettings, path: Path) -> Array:

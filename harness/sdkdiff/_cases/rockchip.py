@@ -72,6 +72,7 @@ def case_table(path: Path, model: AnyModel, notes: list[str]) -> dict[str, Any]:
 def _as_rknn_reads_pictures(options: Mapping[str, Any]) -> dict[str, Any]:
     (mean, *_), (deviation, *_) = options.get("mean_values", [[0]]), options.get("std_values", [[1]])
     order = {"channels": "bgr"} if options.get("quant_img_RGB2BGR") else {}
+    order |= {"resize": "stretch", "interpolation": "opencv"}
     return {"mean": mean, "scale": [f"1/{each}" for each in deviation], **order}
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from sdkdiff._cases import arrays, headerless, images, limits
 from sdkdiff._cases.arrays import read_container
+from sdkdiff._cases.dataset_yaml import DatasetYaml, is_dataset
 from sdkdiff._cases.files import (
     check_within,
     checked_size,
@@ -19,6 +20,7 @@ from sdkdiff._cases.files import (
     no_such_path,
     read_limited_text,
 )
+from sdkdiff._cases.preprocess import Preprocessor
 from sdkdiff._cases.sample_set import Read, gathered
 from sdkdiff._cases.signature import Port, fit, fit_value
 from sdkdiff._cases.tensor_files import file_stem, match_names, tensor_files
@@ -59,6 +61,7 @@ class SampleReader:
     """A folder that no input list may lead out of."""
     other_role: Sequence[str] = ()
     """The names of the outputs if these are the inputs, and the reverse: one file may hold both."""
+    preprocessor: Preprocessor | None = None
 
     @property
     def names(self) -> list[str]:
@@ -110,13 +113,23 @@ class SampleReader:
         elif path.suffix.lower() in LIST_SUFFIXES:
             for files in _read_input_list(path, self.names):
                 yield from self.from_files(files, path, listed=True)
-        elif len(self.ports) == 1:
-            yield from self.from_files({self.names[0]: path}, path)
+        elif is_dataset(path):
+            for part in DatasetYaml(path).pictures(self.notes):
+                check_within(part, self.within)
+                if is_dataset(part):
+                    raise CaseError(f"{path}: val must name a folder of pictures, or a .txt file that lists them.")
+                yield from self._samples_in(part)
+        elif len(self.ports) == 1 or self._feeds_all(path):
+            yield from self.from_files(dict.fromkeys(self.names, path), path)
         else:
             raise CaseError(
                 f"{path}: holds one array, and the model has the {self.role}s {', '.join(self.names)}. "
                 "Give each sample as an .npz file or as a folder with one file for each."
             )
+
+    def _feeds_all(self, path: Path) -> bool:
+        """The user's function makes all of a model's inputs from one picture."""
+        return self.preprocessor is not None and path.suffix.lower() in images.SUFFIXES
 
     def _samples_in_folder(self, folder: Path, above: tuple[Path, ...]) -> Iterator[Read]:
         if len(trail := (*above, folder)) > limits.FOLDER_DEPTH:
@@ -125,7 +138,7 @@ class SampleReader:
         folders = dict.fromkeys(path for path in entries if entries[path] and not leads_back(path, trail))
         files = dict.fromkeys(path for path in entries if path.suffix.lower() in SUFFIXES and not entries[path])
         lists = [path for path in entries if path.suffix.lower() in LIST_SUFFIXES]
-        several = len(self.ports) > 1
+        several = len(self.ports) > 1 and not self.preprocessor
         if data_sets := [path for path in folders if DATA_SET.fullmatch(path.name)]:
             yield from self._samples_in_data_sets(data_sets)
         elif numbered := [path for path in folders if _SAMPLE_FOLDER.fullmatch(path.name)]:
@@ -255,7 +268,8 @@ class SampleReader:
             return replace(self, ports=[port], other_role=[*self.names, *self.other_role]).from_npz(path)
         if suffix == ".pb" and port.containers:
             return [fit_value(read_container(path, port), port, path)]
-        return [row for array in self._arrays(path, port, listed) for row in self._rows_of(array, port, path)]
+        subject = f"{path}, after {self.preprocessor.name}" if self.preprocessor and self._feeds_all(path) else path
+        return [row for array in self._arrays(path, port, listed) for row in self._rows_of(array, port, subject)]
 
     def _arrays(self, path: Path, port: Port, listed: bool) -> list[Array]:
         suffix, settings = path.suffix.lower(), self.settings
@@ -263,6 +277,8 @@ class SampleReader:
             return [arrays.read_pb(path)]
         if suffix == ".npy":
             return [arrays.read_npy(path)]
+        if suffix in images.SUFFIXES and self.preprocessor:
+            return [self.preprocessor.tensor(path, port.name)]
         if suffix in images.SUFFIXES:
             return images.read_images(path, port, settings, self.notes)
         # An input list names headerless files whatever their extension, and a fixed shape checks their size.

@@ -1,6 +1,7 @@
 """Settings as the keys of a table: in `case.toml`, in `sdkdiff.toml`, and as the keywords of `sdkdiff.compare`."""
 
 import functools
+import operator
 import os
 import re
 from collections import defaultdict
@@ -22,7 +23,7 @@ CASE_FORMAT = 1
 PLUGIN_KEY = "postprocess"
 """The key of `[task]` that names the user's own code."""
 _OF_ONE_CASE = tuple(settings_about(INPUTS, UserSettings.atol, UserSettings.rtol))
-_PATH_KEYS = (*(setting.key for setting in _OF_ONE_CASE if isinstance(setting, FilePath)), PLUGIN_KEY)
+_PATH_KEYS = (*(setting.name for setting in _OF_ONE_CASE if isinstance(setting, FilePath)), PLUGIN_KEY)
 _QUOTED_PATH = re.compile(rf'^[ \t]*({"|".join(_PATH_KEYS)})[ \t]*=[ \t]*"[^"\n]*"', re.MULTILINE)
 
 
@@ -115,7 +116,9 @@ def read_keys(
     file: Any = validate(_with_settings(schema, taken), table, path)
     written = {setting.name: functools.reduce(getattr, setting.key.split("."), file) for setting in taken}
     settings = UserSettings({name: kept for name, kept in written.items() if kept not in (None, (), {})})
-    located = {name: locate(os.fspath(table[name]), path.parent) for name in settings.paths()}
+    keys = {name: SETTINGS[name].key.split(".") for name, kept in settings.given.items() if isinstance(kept, Path)}
+    typed: dict[str, Any] = {name: functools.reduce(operator.getitem, key, table) for name, key in keys.items()}
+    located = {name: locate(os.fspath(text), path.parent) for name, text in typed.items()}
     by_output = file.tolerance.as_settings()
     if twice := by_output.given.keys() & settings.given.keys():
         raise UsageError(f"{path}: has {min(twice)} both at the top and in [tolerance]. Keep one.")

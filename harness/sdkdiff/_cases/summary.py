@@ -46,7 +46,8 @@ def _labelled(labels: Labels) -> str:
         given = [own for own in labels.samples if own is not None]
     text = f"{labels.kind} for {len(given)} of {len(labels.samples)} sample(s)"
     if labels.kind is LabelKind.BOXES:
-        return f"{text}: {sum(map(len, given))} of {len(labels.classes)} class(es)"
+        count = sum(map(bool, labels.classes)) or len({box[4] for own in given for box in own})
+        return f"{text}: {sum(map(len, given))} of {count} class(es)"
     if labels.kind is LabelKind.MASKS:
         return f"{text}, with the classes {', '.join(map(str, sorted({int(one) for own in given for one in own})))}"
     items = [label for own in given for label in own]

@@ -34,6 +34,12 @@ def _height_and_width(text: str) -> tuple[int, int]:
     return sizes[0], sizes[-1]
 
 
+def _side_or_size(text: str) -> tuple[int, ...]:
+    if len(sizes := parse_shape(text)) not in (1, 2):
+        raise ValueError("give the shorter side, or HEIGHTxWIDTH")
+    return sizes
+
+
 def _number(text: str) -> float:
     """NaN, which is in no range, if it is neither a number nor a fraction."""
     numerator, _, denominator = text.partition("/")
@@ -48,6 +54,12 @@ def _per_channel(text: str) -> tuple[float, ...]:
     if wrong := [item for item in items if not math.isfinite(_number(item))]:
         raise ValueError(f"{wrong[0]!r} is not a number or a fraction such as 1/255")
     return tuple(map(_number, items))
+
+
+def _colour(text: str) -> tuple[float, ...]:
+    if not all(0 <= level <= 255 for level in _per_channel(text)):
+        raise ValueError("give levels from 0 to 255")
+    return _per_channel(text)
 
 
 def _share(text: str) -> float:
@@ -71,6 +83,16 @@ def _count(text: str) -> int:
     if not text.strip().isdecimal() or int(text) < 1:
         raise ValueError("give a whole number of 1 or more")
     return int(text)
+
+
+class _Function(FilePath):
+    """A file's path, and after a colon a name in it."""
+
+    def accept(self, written: object) -> Path:
+        file, _, function = str(path := super().accept(written)).rpartition(":")
+        if not file or not function.strip().isidentifier():
+            raise ValueError(f"give {self.metavar}")
+        return path
 
 
 class _Shapes(ByName[tuple[int, ...]]):
@@ -147,8 +169,26 @@ class UserSettings:
     scale = Parsed(INPUTS, "X[,X,X]", "Images: multiplies pixel - mean, such as 1/255.", _per_channel, "images.scale")
     channels = OneOf(INPUTS, "rgb|bgr|gray", "Images: the channel order.", key="images.channels")
     layout = OneOf(INPUTS, "nchw|nhwc", "Images: the layout. Default: the model's.", key="images.layout")
-    resize = OneOf(INPUTS, "stretch|crop|pad", "Images: how to reach the size.", key="images.resize", default="stretch")
-    labels = FilePath(INPUTS, "PATH", "True labels for the inputs: a CSV of file,label, COCO JSON, masks...")
+    resize = OneOf(
+        INPUTS, "stretch|crop|pad|letterbox", "Images: how to reach the size.", key="images.resize", default="stretch"
+    )
+    crop_from = Parsed(
+        INPUTS, "256|HxW", "Images: resize the shorter side to this, then crop.", _side_or_size, "images.crop_from"
+    )
+    pad_colour = Parsed(
+        INPUTS, "X[,X,X]", "Images: the padding. Default: 0, or 114 for letterbox.", _colour, "images.pad_colour"
+    )
+    interpolation = OneOf(
+        INPUTS,
+        "bilinear|bicubic|nearest|opencv",
+        "Images: one of Pillow's filters, or cv2.resize's default.",
+        key="images.interpolation",
+        default="bilinear",
+    )
+    preprocess = _Function(
+        INPUTS, "FILE.py:FUNCTION", "Images: your own function from a file's path to a tensor.", key="images.preprocess"
+    )
+    labels = FilePath(INPUTS, "PATH", "True labels for the inputs: a CSV of file,label, COCO, YOLO, VOC, masks...")
     classes = FilePath(INPUTS, "FILE", "The classes' names, one a line, in the order of the model's scores.")
     max_score_drop = Parsed(
         INPUTS, "1%", "How far the score on labels may fall. Default: what sampling explains.", _share
@@ -213,7 +253,8 @@ class UserSettings:
         return UserSettings({name: self.given[name] for name in names if name in self.given})
 
     def paths(self) -> dict[str, Path]:
-        return {name: kept for name, kept in self.given.items() if isinstance(kept, Path)}
+        """The files and folders of data."""
+        return {name: kept for name, kept in self.given.items() if type(SETTINGS[name]) is FilePath}
 
     def as_keys(self) -> dict[str, Any]:
         """As a TOML file has them, but for paths, which its writer must make relative."""

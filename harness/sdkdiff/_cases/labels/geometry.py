@@ -1,18 +1,23 @@
 """Moving masks and boxes as their picture was moved when it was resized for the model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from sdkdiff._cases.case import UNLABELLED_PIXEL
-from sdkdiff._cases.images import height_and_width
-from sdkdiff._cases.picture_file import QUARTER_TURNS
+from sdkdiff._cases.images import SUFFIXES, height_and_width
+from sdkdiff._cases.picture_file import QUARTER_TURNS, orientation
+from sdkdiff._cases.resizing import Place, Resizing
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._core.settings import UserSettings
 
+PLACE_UNKNOWN = (
+    "Only preprocess knows where a picture lies in the input. Have it return `tensor, (x1, y1, x2, y2)`, "
+    "with the whole picture's corners in the input's pixels."
+)
 _STRETCH = 1.1
 """Rounding a small picture's sides changes its proportions by less."""
 
@@ -37,39 +42,69 @@ class Frame:
 
     height: int
     width: int
-    resize: str
+    resizing: Resizing | Place = field(default_factory=Resizing)
+    """How the picture is resized, or where the user's function says that it put it."""
 
-    def _placement(self, height: float, width: float) -> tuple[Array, Array]:
-        """The scale and the offset, each for x and y."""
-        ours, theirs = np.array([self.width, self.height]), np.array([width, height])
-        scale = ours / theirs
-        if self.resize != "stretch":
-            scale[:] = scale.max() if self.resize == "crop" else scale.min()
-        return scale, (ours - theirs * scale) / 2
+    @property
+    def is_stretched(self) -> bool:
+        return isinstance(self.resizing, Resizing) and self.resizing.way == "stretch"
 
-    def corners(self, corners: Array, height: float, width: float) -> Array:
-        """Rows of x1, y1, x2, y2 in a picture of that size."""
-        scale, offset = self._placement(height, width)
-        moved: Array = corners * np.tile(scale, 2) + np.tile(offset, 2)
-        return moved.clip(0, [self.width, self.height] * 2) if self.resize == "crop" else moved
+    def _place(self, picture: Sequence[float]) -> Place:
+        size = self.height, self.width
+        return self.resizing if isinstance(self.resizing, Place) else self.resizing.place(picture, size)
 
-    def masks(self, masks: Array) -> Array:
-        """Each pixel takes the class of the nearest. Padding is unlabelled."""
+    def boxes(self, corners: Array, others: Array, picture: Sequence[float]) -> Array:
+        """Rows of x1, y1, x2, y2 in fractions of a picture of that size, with their `others`. A crop may lose some."""
+        left, top, width, height = self._place(picture)
+        table = np.hstack([corners * [width, height, width, height] + [left, top, left, top], others])
+        if min(left, top) < 0 or left + width > self.width or top + height > self.height:
+            table[:, :4] = table[:, :4].clip(0, [self.width, self.height] * 2)
+            return table[(table[:, 2:4] > table[:, :2]).all(axis=1)]
+        return table
+
+    def masks(self, masks: Array, picture: Sequence[float] | None = None) -> Array:
+        """Each pixel takes the class of the nearest. Padding is unlabelled. `picture` is its size, if it is known."""
         height, width = masks.shape[1:]
-        if (height, width) == (self.height, self.width):
+        place = self._place(picture or (height, width))
+        is_as_fed = place == (0, 0, width, height) or not in_proportion((height, width), picture or (height, width))
+        if is_as_fed and (height, width) == (self.height, self.width):
             return masks
-        scale, offset = self._placement(height, width)
-        columns, rows = (
-            np.floor((np.arange(size) + 0.5 - offset[axis]) / scale[axis]).astype(int)
-            for axis, size in enumerate((self.width, self.height))
-        )
+        rows = np.floor((np.arange(self.height) + 0.5 - place.top) / (place.height / height)).astype(int)
+        columns = np.floor((np.arange(self.width) + 0.5 - place.left) / (place.width / width)).astype(int)
         inside = ((rows >= 0) & (rows < height))[:, None] & (columns >= 0) & (columns < width)
         taken = masks[:, rows.clip(0, height - 1)][:, :, columns.clip(0, width - 1)]
         return np.where(inside, taken, np.uint8(UNLABELLED_PIXEL))
 
 
-def frames_of(shapes: Sequence[tuple[int, ...]], settings: UserSettings, subject: Path) -> list[Frame]:
-    """From the shape of each sample's first input."""
-    if any(len(shape) < 3 for shape in shapes):
-        raise CaseError(f"{subject}: describes pictures, and the model's first input is not one.")
-    return [Frame(*height_and_width(shape, settings), settings.resize) for shape in shapes]
+@dataclass(frozen=True)
+class Views:
+    """How a case's samples were made of their pictures."""
+
+    shapes: Sequence[tuple[int, ...]]
+    """Of the first input of each sample."""
+    origins: Sequence[Path]
+    settings: UserSettings
+    places: Mapping[Path, Place]
+    """What the user's `preprocess` said."""
+
+    @property
+    def are_stretched(self) -> bool:
+        return not self.settings.preprocess and Resizing.of(self.settings).way == "stretch"
+
+    def frames(self, subject: Path, notes: list[str]) -> list[Frame]:
+        if any(len(shape) < 3 for shape in self.shapes):
+            raise CaseError(f"{subject}: describes pictures, and the model's first input is not one.")
+        if self.settings.preprocess:
+            pictures = [origin for origin in self.origins if origin.suffix.lower() in SUFFIXES]
+            if not all(origin in self.places for origin in pictures):
+                raise CaseError(f"{subject}: cannot be placed. {PLACE_UNKNOWN}")
+            if turned := [origin for origin in pictures if orientation(origin) != 1]:
+                notes.append(
+                    f"{len(turned)} picture(s), such as {turned[0]}, are turned by EXIF. Their labels fit only if "
+                    "preprocess turns them upright, as cv2.imread does and Image.open does not."
+                )
+        resizing = Resizing.of(self.settings)
+        return [
+            Frame(*height_and_width(shape, self.settings), self.places.get(origin, resizing))
+            for shape, origin in zip(self.shapes, self.origins, strict=True)
+        ]

@@ -11,14 +11,13 @@ import numpy as np
 
 from sdkdiff._cases import arrays, images
 from sdkdiff._cases.case import UNLABELLED_PIXEL
-from sdkdiff._cases.labels.geometry import Frame, frames_of, in_proportion
+from sdkdiff._cases.labels.geometry import Frame, Views, in_proportion
 from sdkdiff._cases.picture_file import WHITE_16_BITS, has_wide_channels, opened, upright_size
 from sdkdiff._cases.sample_set import OnDemand
 from sdkdiff._core.digest import file_digest
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
 from sdkdiff._core.progress import activity
-from sdkdiff._core.settings import UserSettings
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -98,25 +97,28 @@ class MaskSet:
     """A case's masks: checked as a whole, and fitted to the model's view of each picture."""
 
     path: Path
-    shapes: Sequence[tuple[int, ...]]
-    origins: Sequence[Path]
-    settings: UserSettings
+    views: Views
     notes: list[str]
+
+    @property
+    def origins(self) -> Sequence[Path]:
+        return self.views.origins
 
     def from_arrays(self, found: Sequence[Array]) -> list[Array]:
         is_binary = self._check(found)
-        return [_fitted(mask, frame, is_binary) for mask, frame in zip(found, self._frames(), strict=True)]
+        return [_fitted(*each, is_binary) for each in zip(found, self._frames(), self.origins, strict=True)]
 
     def from_files(self, paths: Sequence[Path | None]) -> OnDemand:
         """Each is read once to check it, and again when it is scored."""
         files = _Files()
         is_binary = self._check(files.first(path) if path else None for path in paths)
 
-        def read(path: Path, frame: Frame | None) -> Array:
-            return _fitted(files.again(path), frame, is_binary)
+        def read(path: Path, frame: Frame | None, origin: Path) -> Array:
+            return _fitted(files.again(path), frame, origin, is_binary)
 
-        placed = zip(paths, self._frames(), strict=True)
-        return OnDemand(self.path, (functools.partial(read, path, frame) if path else None for path, frame in placed))
+        placed = zip(paths, self._frames(), self.origins, strict=True)
+        readers = (functools.partial(read, path, frame, origin) if path else None for path, frame, origin in placed)
+        return OnDemand(self.path, readers)
 
     def _check(self, found: Iterable[Array | None]) -> bool:
         """Returns whether all are black and white, so that white is the foreground and not what is unlabelled."""
@@ -139,20 +141,20 @@ class MaskSet:
         if self.origins[number].suffix.lower() not in images.SUFFIXES:
             return False
         sizes = [upright_size(self.origins[number])]
-        if self.settings.resize == "stretch":  # Then a mask may also be as the model is fed.
-            sizes.append(images.height_and_width(self.shapes[number], self.settings))
+        if self.views.are_stretched:  # Then a mask may also be as the model is fed.
+            sizes.append(images.height_and_width(self.views.shapes[number], self.views.settings))
         return not any(in_proportion(mask.shape[1:], size) for size in sizes)
 
     def _frames(self) -> Sequence[Frame | None]:
         """A mask that is stretched keeps its size until it meets the output."""
-        if self.settings.resize == "stretch":
-            return [None] * len(self.shapes)
-        return frames_of(self.shapes, self.settings, self.path)
+        return [None] * len(self.origins) if self.views.are_stretched else self.views.frames(self.path, self.notes)
 
 
-def _fitted(mask: Array, frame: Frame | None, is_binary: bool) -> Array:
+def _fitted(mask: Array, frame: Frame | None, origin: Path, is_binary: bool) -> Array:
     classes = (mask > 0).astype(np.uint8) if is_binary else mask
-    return frame.masks(classes) if frame else classes
+    if frame is None:
+        return classes
+    return frame.masks(classes, upright_size(origin) if origin.suffix.lower() in images.SUFFIXES else None)
 
 
 class _Files:

@@ -27,8 +27,13 @@ def by_file(
     subject: Path,
     notes: list[str],
     sample_name: Callable[[str], str] = str,
+    *,
+    unlabelled_count: bool = False,
 ) -> list[Label | None]:
-    """For each sample, by the file that it came from, its label. Names may lack folders or the extension."""
+    """For each sample, by the file that it came from, its label. Names may lack folders or the extension.
+
+    `unlabelled_count` says that a sample with no label is scored too, so that it needs no note.
+    """
     claims = _claims([(written, sample_name(written)) for written, _ in labels], origins, subject)
     chosen: dict[Path, Label] = {}
     for origin, (first, *rivals) in claims.items():
@@ -49,7 +54,8 @@ def by_file(
             f"and {unlabelled[0]} has no label. Name them alike."
         )
     notes.extend(not_used(spare, f"{subject.name} has labels for them, and there are no such samples."))
-    notes.extend(not_used(unlabelled, f"{subject.name} has no label for them, so they count for no score."))
+    if not unlabelled_count:
+        notes.extend(not_used(unlabelled, f"{subject.name} has no label for them, so they count for no score."))
     return [chosen.get(origin) for origin in origins]
 
 

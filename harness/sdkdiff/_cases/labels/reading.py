@@ -10,9 +10,11 @@ import numpy as np
 
 from sdkdiff._cases import arrays, images
 from sdkdiff._cases.case import LabelKind, Labels
+from sdkdiff._cases.dataset_yaml import DatasetYaml, is_dataset
 from sdkdiff._cases.files import read_json, read_limited_text, walk
-from sdkdiff._cases.labels import coco, masks, stored
-from sdkdiff._cases.labels.geometry import frames_of
+from sdkdiff._cases.labels import coco, masks, stored, voc, yolo
+from sdkdiff._cases.labels.boxes import Boxes
+from sdkdiff._cases.labels.geometry import Views
 from sdkdiff._cases.labels.masks import MaskSet
 from sdkdiff._cases.labels.matching import by_file, sample_test
 from sdkdiff._cases.labels.table import TableReader, class_name
@@ -20,7 +22,6 @@ from sdkdiff._cases.sample_set import OnDemand
 from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array
-from sdkdiff._core.settings import UserSettings
 from sdkdiff._core.textfiles import check_depth
 
 _Samples = Sequence[Array | None]
@@ -29,12 +30,18 @@ _Samples = Sequence[Array | None]
 @dataclass(frozen=True)
 class LabelReader:
     path: Path
-    shapes: Sequence[tuple[int, ...]]
-    """Of the first input of each sample."""
-    origins: Sequence[Path]
-    settings: UserSettings
+    views: Views
+    task_kind: object
     classes: tuple[str, ...]
+    """The user's own list."""
+    exported: tuple[str, ...]
+    """The classes in the model's metadata. Unlike the user's, they give way to labels that call them otherwise."""
+    has_keypoints: bool
     notes: list[str]
+
+    @property
+    def origins(self) -> Sequence[Path]:
+        return self.views.origins
 
     def read(self) -> Labels:
         suffix = self.path.suffix.lower()
@@ -46,7 +53,12 @@ class LabelReader:
             return self._array(arrays.read_npy(self.path) if suffix == ".npy" else arrays.read_pb(self.path))
         if suffix == ".json":
             return self._json()
-        if suffix in (".xlsx", ".xls", ".ods", ".parquet", ".mat", ".pkl", ".xml", *images.SUFFIXES):
+        if is_dataset(self.path):
+            dataset = DatasetYaml(self.path)
+            return self._yolo((), tuple(map(class_name, dataset.names())), dataset.has_keypoints)
+        if suffix == voc.SUFFIX:
+            return self._voc([self.path], self.path.parent)
+        if suffix in (".xlsx", ".xls", ".ods", ".parquet", ".mat", ".pkl", *images.SUFFIXES):
             raise CaseError(
                 f"{self.path}: labels cannot be read from it. Save them as a CSV with the columns file,label."
             )
@@ -57,16 +69,39 @@ class LabelReader:
 
     @property
     def _is_text(self) -> bool:
-        return self.settings.task.get("kind") == "match"
+        return self.task_kind == "match"
 
     @functools.cached_property
     def _is_sample(self) -> Callable[[str], bool]:
         return sample_test(self.origins)
 
+    def _boxes(self, boxes: Boxes) -> Labels:
+        numbers = boxes.numbering(self.classes, self.exported, self.notes)
+        samples = boxes.placed(numbers, self.origins, self.views.frames(self.path, self.notes), self.notes)
+        return self._labels(samples, LabelKind.BOXES, self.classes or self.exported or boxes.names)
+
+    def _yolo(self, files: Sequence[Path], names: tuple[str, ...] = (), has_keypoints: bool = False) -> Labels:
+        matched = yolo.paired(self.path, files, self.origins, self.notes)
+        return self._boxes(
+            yolo.read_boxes(self.path, matched, names, has_keypoints=has_keypoints or self.has_keypoints)
+        )
+
+    def _voc(self, files: Sequence[Path], top: Path) -> Labels:
+        """By each file's own name: the `filename` inside is often that of before the pictures were renamed."""
+        pairs = [(file.relative_to(top).as_posix(), file) for file in files]
+        boxes = voc.read_boxes(self.path, by_file(pairs, self.origins, self.path, self.notes), self.origins)
+        if len(boxes.names) > 1 and not (self.classes or self.exported):
+            self.notes.append(f"The classes of {self.path.name} are in alphabetical order. --classes gives another.")
+        return self._boxes(boxes)
+
     def _labels(self, samples: _Samples, kind: LabelKind | None = None, classes: Sequence[str] = ()) -> Labels:
         kind = kind or (LabelKind.TEXT if self._is_text else LabelKind.CLASSES)
         if kind is LabelKind.CLASSES:
             samples = [None if own is None else np.array(list(map(class_name, own)), object) for own in samples]
+            given = {label for own in samples if own is not None for label in own}
+            # ImageNet's folders have other names than its classes have in an export, and are in their order.
+            if not self.classes and all(label in self.exported or label.isdecimal() for label in given):
+                classes = self.exported
         if kind is LabelKind.TEXT:
             if not any(text.strip() for own in samples if own is not None for text in own):
                 raise CaseError(f"{self.path}: all its texts are empty, so no character could be got wrong.")
@@ -81,7 +116,7 @@ class LabelReader:
 
     def _split(self, rows: Array, what: str = "label(s) with no file names") -> list[Array]:
         """One row for each sample, or for each element of each sample's batch."""
-        batches = [shape[0] if shape else 1 for shape in self.shapes]
+        batches = [shape[0] if shape else 1 for shape in self.views.shapes]
         if len(rows) not in (len(batches), sum(batches)):
             rows_too = f", of {sum(batches)} rows in all" if sum(batches) != len(batches) else ""
             raise CaseError(
@@ -100,7 +135,7 @@ class LabelReader:
         return self._labels(self._split(self._row_labels(array), f"label(s) in an array of shape {list(array.shape)}"))
 
     def _holds_masks(self, array: Array) -> bool:
-        return sum(size > 1 for size in array.shape[1:]) > 1 or self.settings.task.get("kind") == "segmentation"
+        return sum(size > 1 for size in array.shape[1:]) > 1 or self.task_kind == "segmentation"
 
     def _row_labels(self, array: Array) -> Array:
         if array.ndim > 1 and array.size > len(array) and array.dtype.kind in "biuf":
@@ -114,7 +149,7 @@ class LabelReader:
 
     def _npz(self, held: Mapping[str, Array]) -> Labels:
         if stored.FORMAT_KEY in held:
-            return stored.stored_labels(held, self.path, len(self.shapes))
+            return stored.stored_labels(held, self.path, len(self.origins))
         names = [name for name in held if len(held) == 1 or name.lower() in ("labels", "label", "y", "target")]
         if len(names) != 1:
             raise CaseError(f"{self.path}: holds {', '.join(held) or 'nothing'}. Name the one to use labels.")
@@ -134,9 +169,9 @@ class LabelReader:
     def _json(self) -> Labels:
         data = read_json(self.path, pairs_hook=self._json_object)
         if isinstance(data, dict) and "annotations" in data:
-            frames = frames_of(self.shapes, self.settings, self.path)
-            samples, classes = coco.read_boxes(data, self.path, self.origins, frames, self.classes, self.notes)
-            return self._labels(samples, LabelKind.BOXES, classes)
+            return self._boxes(
+                coco.read_boxes(data, self.path, self.origins, self.classes or self.exported, self.notes)
+            )
         check_depth(data, self.path)
         items = list(data.values()) if isinstance(data, dict) else data
         if not isinstance(items, list) or not all(isinstance(item, str | int | float | None) for item in items):
@@ -162,11 +197,25 @@ class LabelReader:
         files = [path for listed in walk(self.path, lambda _: True) for path in listed.files]
         if self._is_text and (texts := [path for path in files if path.suffix.lower() == ".txt"]):
             return self._named([(str(path.relative_to(self.path)), read_limited_text(path).strip()) for path in texts])
-        if all(path.is_relative_to(top) for path in inside):
-            return self._class_folders([path.relative_to(top) for path in inside])
-        if not (found := masks.of_classes(files)):
+        samples = [path.relative_to(top) for path in inside if path.is_relative_to(top)]
+        holds_samples = len(samples) == len(inside)
+        found = [] if holds_samples else masks.of_classes(files)
+        # Classes and masks may have boxes or captions beside them.
+        is_another_form = found or (holds_samples and len({path.parts[0] for path in samples if path.parts[1:]}) > 1)
+        if self.task_kind == "detection" or not (self.task_kind or is_another_form):
+            texts = list(filter(yolo.is_label_file, files))
+            xml = [path for path in files if path.suffix.lower() == voc.SUFFIX]
+            if any(self._is_sample(path.name) for path in texts):
+                self.notes.extend(not_used(xml, "The labels were read from the .txt files."))
+                return self._yolo(texts)
+            if any(self._is_sample(path.name) for path in xml):
+                return self._voc(xml, self.path)
+        if holds_samples:
+            return self._class_folders(samples)
+        if not found:
             raise CaseError(
-                f"{self.path}: holds neither the samples, in a folder for each class, nor masks as .png files."
+                f"{self.path}: holds neither the samples, in a folder for each class, nor masks as .png files, "
+                f"nor boxes in .txt or .xml files that are named as the samples, such as {self.origins[0].stem}.txt."
             )
         return self._mask_files(found)
 
@@ -185,4 +234,4 @@ class LabelReader:
 
     @property
     def _mask_set(self) -> MaskSet:
-        return MaskSet(self.path, self.shapes, self.origins, self.settings, self.notes)
+        return MaskSet(self.path, self.views, self.notes)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from sdkdiff._cases.dataset_yaml import DatasetYaml, is_dataset
 from sdkdiff._cases.files import read_limited_text
 from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import CaseError
@@ -190,8 +191,8 @@ def class_name(label: str) -> str:
 
 
 def read_classes(path: Path) -> tuple[str, ...]:
-    """The classes' names, one a line, in the order of the model's scores."""
-    names = tuple(map(class_name, read_limited_text(path).strip().split("\n")))
-    if not all(names):
+    """The classes' names, one a line or in a data.yaml, in the order of the model's scores."""
+    lines = DatasetYaml(path).names() if is_dataset(path) else read_limited_text(path).strip().split("\n")
+    if not (names := tuple(map(class_name, lines))) or not all(names):
         raise CaseError(f"{path}: is empty or has an empty line, which would shift the classes after it. Name each.")
     return names

@@ -54,6 +54,12 @@ def detect(sample: Sample, task: Detection) -> list[Detections]:
     rows = _rows(boxes, axis, images)
     scores = _scores(sample[task.scores], axis, rows) if task.scores else rows[..., COORDINATES:]
     classes = _scores(sample[task.classes], axis, rows)[..., 0] if task.classes else [None] * images
+    if scores.shape[-1] < (needed := 2 if task.class_column else 1 if task.classes else task.class_count or 1):
+        key = "class_column" if task.class_column else "class_count"
+        raise CaseError(f"{key} needs {needed} values for each box beside its coordinates, not {scores.shape[-1]}.")
+    if task.class_column:
+        scores, classes = scores[..., :1], scores[..., 1].round()
+    scores = scores[..., : task.class_count]
     return [_select(*image, task) for image in zip(rows, scores, classes, strict=True)]
 
 
@@ -85,11 +91,15 @@ def _select(rows: Array, scores: Array, given_classes: Array | None, task: Detec
     corners = _corners(rows[box[order], :COORDINATES], task.box_format)
     classes = column[order] if given_classes is None else given_classes[box[order]]
     kept = np.ones(len(order), bool)
+    count = 0
     for best in range(len(order)):
         if kept[best]:
-            rest = slice(best + 1, None)
-            kept[rest] &= (classes[rest] != classes[best]) | ~(_iou(corners[best], corners[rest]) > task.nms_iou)
-    class_count = scores.shape[1] if given_classes is None else None
+            if (count := count + 1) == task.max_boxes:
+                kept[best + 1 :] = False
+                break
+            rivals = best + 1 + np.flatnonzero(kept[best + 1 :] & (classes[best + 1 :] == classes[best]))
+            kept[rivals] = ~(_iou(corners[best], corners[rivals]) > task.nms_iou)
+    class_count = scores.shape[1] if given_classes is None else task.class_count
     return Detections(corners[kept], classes[kept], scores[box, column][order][kept], class_count)
 
 

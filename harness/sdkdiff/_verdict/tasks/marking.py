@@ -12,6 +12,7 @@ import numpy as np
 
 from sdkdiff._cases.case import UNLABELLED_PIXEL, Case, LabelKind, Labels
 from sdkdiff._cases.images import height_and_width
+from sdkdiff._cases.labels.boxes import CROWD, GROUPING
 from sdkdiff._cases.labels.geometry import Frame, in_proportion
 from sdkdiff._cases.labels.table import class_name
 from sdkdiff._cases.sample_set import shapes_of
@@ -165,14 +166,20 @@ class _Batch:
 
     def _boxes(self, task: Detection) -> Marks:
         task = with_outputs_named(task, self.outputs)
+        if task.metric == "map" and task.map_confidence is not None:
+            task = task.model_copy(update={"confidence": task.map_confidence})
         counts: list[Array] = []
-        tables = []
+        tables, names = [], self.labels.classes
         for number, (found,), (truth,) in self._batches(lambda number: detect(self.outputs[number], task)):
-            if self.labels.classes and found.class_count not in (None, len(self.labels.classes)):
+            if names[:1] == (GROUPING,) and found.class_count == len(names) - 1:
+                found = dataclasses.replace(found, classes=found.classes + 1)
+            elif names and found.class_count not in (None, len(names)):
                 raise CaseError(
-                    f"they have {len(self.labels.classes)} class(es), and the output has scores for "
+                    f"they have {len(names)} class(es), and the output has scores for "
                     f"{found.class_count}. Name each of the model's, in order, with --classes."
                 )
+            elif found.class_count and (highest := truth[:, 4].max(initial=0)) >= found.class_count:
+                raise CaseError(f"a box is of class {highest:g}, and the output has 0 to {found.class_count - 1}.")
             if task.normalised:
                 height, width = self.marker.frame(self.numbers[number]) or (1, 1)
                 found = dataclasses.replace(found, corners=found.corners * [width, height, width, height])
@@ -349,7 +356,7 @@ def _pixel_counts(predicted: Array, mask: Array) -> Array:
     """[2, classes]: each class's intersection and union. A yes-or-no prediction has just its foreground."""
     if predicted.ndim != 2 or not predicted.size:
         raise CaseError(f"the output gives classes of shape {list(predicted.shape)} for a picture. Set axis in [task].")
-    truth = Frame(predicted.shape[0], predicted.shape[1], "stretch").masks(mask[None])[0]
+    truth = Frame(predicted.shape[0], predicted.shape[1]).masks(mask[None])[0]
     got, want = (array[truth != UNLABELLED_PIXEL].astype(np.int64) for array in (predicted, truth))
     if predicted.dtype == bool:
         return np.array([[0, np.sum((got > 0) & (want > 0))], [0, np.sum((got > 0) | (want > 0))]])
@@ -365,12 +372,12 @@ def _box_results(found: Detections, truth: Array, levels: Array = _OVERLAPS) -> 
     for number in np.unique(found.classes[np.isfinite(found.classes)]):
         ours = np.flatnonzero(found.classes == number)[:_MOST_BOXES_OF_A_CLASS]
         theirs = truth[truth[:, 4] == number]
-        crowd = theirs[:, 5] > 0
-        free = np.tile(~crowd, (len(levels), 1))
+        optional = theirs[:, 5] > 0
+        free = np.tile(~optional, (len(levels), 1))
         for box in ours:
-            overlaps = overlap(found.corners[box], theirs[:, :4], crowd)
+            overlaps = overlap(found.corners[box], theirs[:, :4], theirs[:, 5] == CROWD)
             enough = overlaps >= levels[:, None]
-            results = np.where((enough & crowd).any(axis=1), IGNORED, WRONG)
+            results = np.where((enough & optional).any(axis=1), IGNORED, WRONG)
             for level in np.flatnonzero((enough & free).any(axis=1)):
                 candidates = np.where(free[level], overlaps, -1.0)
                 free[level, len(candidates) - 1 - candidates[::-1].argmax()] = False

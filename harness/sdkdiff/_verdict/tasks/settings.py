@@ -37,8 +37,16 @@ class Detection(Task):
     box_format: Literal["xyxy", "xywh", "cxcywh"] = "xyxy"
     normalised: bool = False
     """The boxes are in fractions of the picture, not in pixels. Only true boxes make that matter."""
+    class_count: int | None = Field(default=None, ge=1)
+    """If other values, such as keypoints, follow the scores."""
+    class_column: bool = False
+    """The coordinates are followed by one score and the number of its class."""
     confidence: float = 0.3
+    map_confidence: float | None = None
+    """For mAP alone, which counts doubtful boxes that nobody would show."""
     top_k: int = Field(default=200, ge=1)
+    max_boxes: int | None = Field(default=None, ge=1)
+    """After suppression, as `top_k` is before it."""
     nms_iou: float = Field(default=0.45, ge=0, le=1)
     match_iou: float = Field(default=0.5, gt=0, le=1)
     metric: Literal["map", "f1"] = "map"
@@ -56,6 +64,8 @@ def task_of(case: Case) -> Task:
     """Raises CaseError."""
     where = Path(f"{case.folder / 'case.toml' if case.folder else case.name}: [task]")
     kind = case.task.get("kind")
+    if "preprocess" in case.task:
+        raise CaseError(f"{where}: preprocess belongs in [images], or after --preprocess.")
     if not isinstance(kind, str) or kind not in _KINDS:
         problem = "needs a kind" if kind is None else f"unknown kind {kind!r}"
         raise CaseError(f"{where}: {problem}. {suggest(str(kind or ''), _KINDS)}")
