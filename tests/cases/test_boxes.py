@@ -177,3 +177,10 @@ def test_roboflows_first_category_counts_only_if_the_model_has_a_score_for_it(ne
     case = read(net, files, "l.json", task=DETECTION)
     assert [score(case, [*DOG, *scores]) for scores in ([0, 1], [0, 0, 1], [1, 0])] == [1, 1, 0]
     assert boxes(read(net, files, "l.json", classes="own"))[0] == [[*DOG, 1, 0]]
+
+
+def test_max_boxes_counts_those_that_suppression_leaves(net):
+    rows = [0, 0, 4, 4, 0.9], [0, 0, 4, 4, 0.8], [*DOG, 0.7]
+    files = {"voc/a.xml": xml(thing("dog"))}
+    cases = (read(net, files, "voc", task={**DETECTION, "max_boxes": most}) for most in (1, 2))
+    assert [score(case, *rows) for case in cases] == [0, 0.5]
