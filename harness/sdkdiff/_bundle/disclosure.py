@@ -14,10 +14,10 @@ from sdkdiff._toolchains import catalogue
 from sdkdiff._toolchains.options import HOST_OPTIONS, OptionValue, option_text
 from sdkdiff._toolchains.toolchain import Toolchain
 
-_NAMES_LAYERS = re.compile(r"name|tensors|nodes")
+_NAMES_LAYERS = re.compile(r"name|tensors|nodes|layers")
 _HARMLESS_TEXT = re.compile(r"[\w.:=+ -]*")
 _NUMBER_OR_SWITCH = re.compile(r"-?\d{1,6}(\.\d+)?(e-?\d+)?|true|false|on|off", re.IGNORECASE)
-_SECRET_KEY = re.compile(r"key|pass(word|wd)?\b|token|secret|serial|user|host|\bpin\b", re.IGNORECASE)
+_SECRET_KEY = re.compile(r"key|pass(word|wd)?\b|token|secret|serial|user|host|string|\bpin\b", re.IGNORECASE)
 _ONLY_DESCRIBE = {"set", "description", "aliases", "sweep", "releases", "caveat", "diagnosis"}
 _SHORTEST_PRIVATE_WORD = 4
 """Hiding `ssh` or `run` would only garble a log."""
@@ -38,6 +38,7 @@ def with_new_names(toolchain: Toolchain, names: Mapping[str, str], old_names: Co
     `names` covers the model's remaining layers, and `old_names` those of the original.
     """
     changes: dict[str, object] = {}
+    toolchain = toolchain.spelt_out()
     for key, value in toolchain.pinned.items():
         declared = toolchain.profile.options.get(key)
         if isinstance(value, tuple) or (declared is None and isinstance(value, str)):
@@ -85,6 +86,9 @@ def private_words(toolchain: Toolchain) -> set[str]:
         if isinstance(value, str) and (key in _PRIVATE_OPTIONS or declared is None or declared.type == "path"):
             # A host stands beside a user or a port, and any word beside its flag.
             words.update([value, *_split(value), *re.split(r"[\s@:=,'\"]+", value)])
+        elif isinstance(value, tuple):
+            pairs = (item.partition("=") for item in value)
+            words.update(text for name, _, text in pairs if _SECRET_KEY.search(name))
     parts = {part for word in words for part in (word, PurePath(word).name, PurePath(word).stem)}
     particular = {
         part for part in parts if len(part) >= _SHORTEST_PRIVATE_WORD and not _NUMBER_OR_SWITCH.fullmatch(part)
@@ -118,6 +122,8 @@ def _is_public(
             _NUMBER_OR_SWITCH.fullmatch(item) or item in ("", *public_names) or onnx.defs.has(item) for item in items
         ]
         return all(plain) and not _SECRET_KEY.search(key)
+    if declared.type == "table" and any(_SECRET_KEY.search(item.partition("=")[0]) for item in items):
+        return False
     return all(item in public_names or (_HARMLESS_TEXT.fullmatch(item) and scrubber.is_clean(item)) for item in items)
 
 

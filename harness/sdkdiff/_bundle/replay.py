@@ -17,8 +17,9 @@ from sdkdiff._toolchains.options import HOST_OPTIONS, Option, OptionValue
 from sdkdiff._toolchains.profile import Profile
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain, split_assignments
 
-# No path, and no key=value for an SDK to interpret: some of those load libraries or write files.
+# No path, and no unknown key=value for an SDK to interpret: some of those load libraries or write files.
 _PLAIN_WORD = re.compile(r"\w[\w.-]*")
+_WORD_OR_NUMBERS = re.compile(r"\w+|[\d\[\]., e-]+")
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
@@ -94,4 +95,10 @@ def _options(side: Side, profile: Profile) -> tuple[dict[str, OptionValue], list
 def _is_harmless(declared: Option, value: OptionValue) -> bool:
     if declared.choices or declared.type in ("int", "float") or value == declared.default:
         return True
-    return isinstance(value, tuple) and all(_PLAIN_WORD.fullmatch(item) for item in value)
+    if not isinstance(value, tuple):
+        return declared.shown and str(value).isalnum()  # Such as a chip's name.
+    pairs = (item.partition("=") for item in value)
+    return all(
+        key in declared.members and _WORD_OR_NUMBERS.fullmatch(text) if equals else _PLAIN_WORD.fullmatch(key)
+        for key, equals, text in pairs
+    )

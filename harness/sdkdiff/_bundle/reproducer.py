@@ -17,6 +17,7 @@ from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.search import apply_most
 from sdkdiff._core.status import Worse
+from sdkdiff._diagnose.trials import with_items
 from sdkdiff._reduce.folder import with_expected
 from sdkdiff._reduce.privacy import data_tensors, private_values
 from sdkdiff._reduce.reduce import Reduction
@@ -52,6 +53,7 @@ class Reproducer:
 def make_reproducer(checker: Checker, oracle: Oracle, reduction: Reduction, consent: Consent) -> Reproducer:
     """Raises UsageError if that takes more than the user has agreed to."""
     maker = _Maker(checker, oracle, reduction)
+    maker.drop_idle_settings()
     require_consent_for_values(maker.make_up_embedded_values(), reduction.stopped, consent)
     case, names = reduction.case, new_names(reduction.case.model)
     if case.has_onnx and (reproducer := maker.attempt(names)):
@@ -71,11 +73,31 @@ class _Maker:
         self._reduced = reduction.case is not oracle.case
         # Recorded outputs of A still belong to a case that was left whole.
         self._a = oracle.a if oracle.a and not (self._reduced and is_recorded(oracle.a)) else None
+        self._b = oracle.b
         self._case = with_expected(_with_tolerances(reduction.case, checker), oracle.reference)
         self._old_names = new_names(oracle.case.model)
         self._labels = reduction.case.labels if Worse.TASK in oracle.signature.worse else None
         self._private = [*reduction.private, *(["the labels"] if self._labels else [])]
         self._can_be_rerun = not any(side and is_recorded(side) for side in (self._a, oracle.b))
+
+    def drop_idle_settings(self) -> None:
+        """A build's tables hold the user's normalisation, tensors' names and free text, which few faults need."""
+        sides = [side.spelt_out() for side in (self._a, self._b) if side]
+        tables = {name for side in sides for name, option in side.profile.options.items() if option.type == "table"}
+        items = [(name, item) for side in sides for name in sorted(tables) for item in with_items(side, name)]
+
+        def without(side: Toolchain, some: list[tuple[str, str]]) -> Toolchain:
+            names = {name for name, _ in some if name in side.typed}
+            kept = {name: [item for item in with_items(side, name) if (name, item) not in some] for name in names}
+            return side.with_options(kept)
+
+        def drop(some: list[tuple[str, str]]) -> bool:
+            a, b = self._a and without(self._a.spelt_out(), some), without(self._b.spelt_out(), some)
+            if shows := self._oracle.ask(self._case, a=a, b=b, layerwise=True).shows:
+                self._a, self._b = a, b
+            return shows
+
+        apply_most(list(dict.fromkeys(items)) if self._can_be_rerun else [], drop)
 
     def make_up_embedded_values(self) -> list[str]:
         """Returns what holds real values all the same."""
@@ -112,12 +134,12 @@ class _Maker:
 
     def _still_fails(self, case: Case) -> bool:
         try:
-            return self._oracle.ask(with_expected(case, self._oracle.reference), layerwise=True).shows
+            return self._oracle.ask(with_expected(case, self._oracle.reference), b=self._b, layerwise=True).shows
         except CaseError:
             return False
 
     def _rerun(self, case: Case, names: Mapping[str, str]) -> Observation | None:
-        a, b = self._a and self._renamed(self._a, names), self._renamed(self._oracle.b, names)
+        a, b = self._a and self._renamed(self._a, names), self._renamed(self._b, names)
         answer = self._oracle.ask(case, a=a, b=b, confirm=True, layerwise=True)
         if not answer.shows:
             return None

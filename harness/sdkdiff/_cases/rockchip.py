@@ -64,8 +64,8 @@ def case_table(path: Path, model: AnyModel, notes: list[str]) -> dict[str, Any]:
         if listed.is_file() and not read_text(listed).rstrip().lower().endswith(PICTURE_SUFFIXES):
             if "mean_values" in options or "std_values" in options:
                 raise CaseError(f"{path}: its dataset lists arrays that RKNN normalises. Use `sdkdiff record`.")
-            return {**table, "inputs": dataset}
-        table.update(inputs=dataset, images=_as_rknn_reads_pictures(options))
+            return {**table, "inputs": dataset, "calibration": dataset}
+        table.update(inputs=dataset, calibration=dataset, images=_as_rknn_reads_pictures(options))
     return table
 
 

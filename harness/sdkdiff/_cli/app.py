@@ -24,7 +24,7 @@ EXIT_INTERRUPTED = 130
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 """At Python's own 700, start-up keeps collecting among modules that never become garbage."""
 _COMMANDS = (
-    *("compare", "matrix", "explain", "repair", "bisect", "reduce", "bundle", "replay", "fuzz"),
+    *("record", "compare", "matrix", "explain", "repair", "bisect", "reduce", "bundle", "replay", "fuzz"),
     *("merge", "history", "accept", "rejudge", "toolchains", "cases"),
 )
 
@@ -38,7 +38,7 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
         if isinstance(command, typer.Typer):
             app.add_typer(command, name=name)
         else:
-            app.command()(command)
+            app.command(context_settings={"allow_interspersed_args": name != "record"})(command)
     return app
 
 
@@ -71,7 +71,8 @@ def main() -> None:
 
 def _exit_code() -> int:
     try:
-        watchdog.watch()
+        if sys.argv[1:2] != ["record"]:  # Which waits for the user's command, however long that takes to stop.
+            watchdog.watch()
         build_app(sys.argv[1:])(prog_name="sdkdiff")
     except SystemExit as ending:
         return int(ending.code or 0)

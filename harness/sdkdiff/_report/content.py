@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from sdkdiff._cases.case import MADE_UP_INPUTS, NOT_USED
+from sdkdiff._cases.case import FROM_METADATA, MADE_UP_INPUTS, NOT_USED
 from sdkdiff._core.status import Change
 from sdkdiff._core.textfiles import first_and_more
 from sdkdiff._report import answer
@@ -99,14 +99,14 @@ class Content:
 
     @cached_property
     def notes(self) -> list[str]:
-        """Each note once, with where it applies: what the user gave in vain first, then the commonest."""
+        """Each note once, with where it applies: what was given in vain, what was assumed, then the commonest."""
         noted: dict[str, list[RunStep]] = {}
         for step in self.run.steps:
             for note in step.notes:
                 noted.setdefault(note, []).append(step)
         noted.pop(MADE_UP_INPUTS, None)  # It is among what was not checked.
-        ranked = sorted(noted.items(), key=lambda item: (not item[0].startswith(NOT_USED), -len(item[1])))
-        return [f"{self._whom(steps)}: {note}" for note, steps in ranked]
+        ranked = sorted(noted, key=lambda it: (not it.startswith(NOT_USED), FROM_METADATA not in it, -len(noted[it])))
+        return [f"{self._whom(noted[note])}: {note}" for note in ranked]
 
     @property
     def unused(self) -> list[str]:

@@ -8,7 +8,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,14 +32,16 @@ class Environment:
     folder: Path
 
     @classmethod
-    def of(cls, profile: Profile) -> "Environment | None":
-        """None for a profile that installs nothing."""
+    def of(cls, profile: Profile, options: Iterable[str] = ()) -> "Environment | None":
+        """None for a profile that installs nothing. `options` are those that are set."""
         if profile.install is None:
             return None
         for_release = {
             key: tuple(name.replace("{version}", profile.version) for name in getattr(profile.install, key))
             for key in _PACKAGE_LISTS
         }
+        declared = (profile.options[name] for name in sorted(options) if name in profile.options)
+        for_release["packages"] += tuple(package for option in declared for package in option.packages)
         install = profile.install.model_copy(update=for_release)
         contents = install.model_dump(include={"python", *_PACKAGE_LISTS})
         return cls(f"{profile.name}@{profile.version}", install, folder_for(profile.name, profile.version, contents))

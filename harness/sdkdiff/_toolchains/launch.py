@@ -26,7 +26,7 @@ def worker_spec(toolchain: Toolchain) -> WorkerSpec:
         return _spec_on(toolchain, _container_host(toolchain))
     if "python" in toolchain.options:
         return _spec_on(toolchain, PythonHost(_find_python(toolchain)))
-    if environment := Environment.of(toolchain.profile):
+    if environment := Environment.of(toolchain.profile, toolchain.pinned):
         variables = environment.variables()
         python = environment.ensure(lambda python: _prove(toolchain, python, variables))
         return _spec_on(toolchain, PythonHost(python, built=True), **variables)

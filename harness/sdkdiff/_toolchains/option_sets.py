@@ -65,10 +65,14 @@ def layered(profile: Profile, *layers: Mapping[str, OptionValue]) -> dict[str, O
 
 def options_of_case(profile: Profile, tables: OptionTables) -> dict[str, OptionValue]:
     """From `[options.NAME]`. A case may come from someone else, so it chooses no program and no library to load."""
-    layers = []
+    layers, known = [], spellings(profile) if tables else {}
     for name in filter(tables.__contains__, profile.known_as):
         try:
-            layers.append(options := parse_options(profile, dict(_flatten(profile, tables[name]))))
+            given = dict(_flatten(profile, tables[name]))
+            if name == profile.options_of and (lacking := [key for key in given if key.casefold() not in known]):
+                _warn_once(f"a case's [options.{name}]: not used by {profile.name}: {', '.join(lacking)}.")
+                given = {key: value for key, value in given.items() if key not in lacking}
+            layers.append(options := parse_options(profile, given))
             for key, value in options.items():
                 declared, items = profile.options.get(key), value if isinstance(value, tuple) else [str(value)]
                 if (declared and declared.name_only) or any(map(LIBRARY.fullmatch, items)):

@@ -42,6 +42,8 @@ class Option(Schema):
     """An options file cannot set it, since a vendor's key of that name would mean something else."""
     form: Form | None = None
     """The form in which the driver takes the model when this option is not at its default."""
+    packages: tuple[str, ...] = ()
+    """Installed beside the SDK, in an environment of their own, for the runs that set this option."""
     ignored_with: dict[str, tuple[OptionValue, ...]] = {}
     """By option, the values under which the SDK would ignore this one. An empty text stands for no value."""
     shown: bool = False

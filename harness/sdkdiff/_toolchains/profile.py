@@ -90,7 +90,7 @@ class Profile(Schema):
     releases: tuple[str, ...] = ()
     aliases: tuple[str, ...] = ()
     options_of: str = ""
-    """The toolchain whose options in a case it takes too. By default that is the one with its driver's name."""
+    """The toolchain that it stands in for. Of a case's options for that one, it takes those that it has."""
     description: str = ""
     driver: str
     """A built-in driver's name, or the path of a `.py` file."""
@@ -166,7 +166,9 @@ class Profile(Schema):
         ]
         named += [self.precision_option.name] if self.precision_option else []
         spelt = {
-            spelling for name, option in self.options.items() for spelling in (name, option.vendor, *option.aliases)
+            spelling
+            for name, option in self.options.items()
+            for spelling in (name, option.vendor, *option.aliases, *option.members)
         }
         for name in named:
             if name and name not in spelt and not self.open_options:

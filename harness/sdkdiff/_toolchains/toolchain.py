@@ -159,6 +159,9 @@ class Toolchain:
         if not options:
             return self
         given = parse_options(self.profile, options)
+        # A member joins the table that it is of, where a whole table takes the place of the one in the name.
+        tables = {name: self.typed[name] for name in given.keys() - options.keys() if name in self.typed}
+        given = layered(self.profile, tables, given)
         joined = dataclasses.replace(self, typed={**self.typed, **given})
         typed = {name: value for name, value in joined.typed.items() if name in given or not joined.ignored_for(name)}
         return _with_limits(dataclasses.replace(self, name=_name(self.base, typed), typed=typed)._over(self.of_case))

@@ -1,12 +1,11 @@
 """What the drivers of NPU compilers have in common."""
 
-import ast
 import contextlib
 import os
 import subprocess
 import sys
 import tempfile
-from typing import Any, Dict, Iterator
+from typing import Any, Iterator
 
 import numpy as np
 
@@ -63,25 +62,6 @@ def copying_errors_to(path: str) -> Iterator[None]:
 def read_log(path: str) -> str:
     with open(path, encoding="utf-8", errors="replace") as file:
         return file.read()
-
-
-def refuse_preprocessing(job: Job, key: str) -> None:
-    """The reference would not do it, so a healthy build would look like a fault of the SDK."""
-    job.give_up(
-        "{} puts preprocessing inside the compiled model, which cannot be tested. Leave it out, "
-        "and give samples as the float model takes them: for pictures, with --mean and --scale".format(key)
-    )
-
-
-def keyword_arguments(job: Job, option: str) -> Dict[str, Any]:
-    """A list option's `key=value` items, with the values read as Python where they are: True, 3 or 0.98."""
-    arguments: Dict[str, Any] = job.key_values(option)
-    for key, text in arguments.items():
-        if key in job.options:  # Reports would show the one value, and the SDK would get the other.
-            job.give_up("{0} is an option of its own: write {0}={1}, outside {2}=".format(key, text, option))
-        with contextlib.suppress(ValueError, SyntaxError):
-            arguments[key] = ast.literal_eval(text.capitalize() if text.lower() in ("true", "false") else text)
-    return arguments
 
 
 def in_declared_type(array: Any, dtype: Any) -> Any:

@@ -44,6 +44,12 @@ def session_options(job: Job, optimization: Optional[str] = None) -> Any:
     options = options_at(optimization or job.options.get("optimization", "all"), job.options.get("threads", 1))
     for key, value in job.key_values("session_config").items():
         options.add_session_config_entry(key, value)
+    for key, value in job.keyword_arguments("session_options").items():
+        try:
+            usual = getattr(options, key)
+            setattr(options, key, getattr(type(usual), value) if hasattr(usual, "name") else value)
+        except (AttributeError, TypeError):
+            job.give_up("this release's SessionOptions does not take {}={}".format(key, value))
     return options
 
 

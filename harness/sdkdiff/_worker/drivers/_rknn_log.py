@@ -36,6 +36,11 @@ def errors(log: str) -> List[str]:
     return list(dict.fromkeys(_ERROR.findall(log)))
 
 
+def complaints(log: str) -> List[str]:
+    """Of the Python API, before it returns an error code."""
+    return re.findall(r"^E \w+: (?!\[)(.+)$", re.sub(r"\x1b\[[\d;]*m", "", log), re.MULTILINE)
+
+
 def dropped_outputs(log: str) -> List[str]:
     """Those that were folded into constants. The compiled model does not give them."""
     return [name for names in _CONSTANT_OUTPUTS.findall(log) for name in _NAME.findall(names)]

@@ -65,6 +65,8 @@ def _quantise(job: Job, network: Any) -> None:
             {name: job.options[name] for name in ("quantizer", "qtype", "algorithm") if name in job.options}
         )
         job.numerics["precision"] = "int16" if arguments["qtype"] == "int16" else "int8"
+        if arguments.get("algorithm", "normal") != "normal":
+            job.numerics["ranges"] = ["percentile"]  # The nearest rule that the budget has.
 
         def samples() -> Iterator[Sample]:
             for sample in job.calibration:

@@ -12,12 +12,17 @@ import numpy as np
 
 from ..job import Infer, Job, JobEnded, Sample
 from ..placement import Node, Place, place_nodes
+from ..preprocessing import as_taken, built_in, nncase_output
 from . import _child, _npu
 
 _KMODEL = "model.kmodel"
 _DUMP = "dump"
 _QUANT_TYPES = {"int8": "uint8", "w8a16": "int16"}
 _PTQ_OPTIONS = ("quant_type", "w_quant_type", "calibrate_method", "finetune_weights_method")
+_PREPROCESSING = (
+    *("preprocess", "swapRB", "input_type", "input_shape", "input_range", "mean", "std"),
+    *("input_layout", "output_layout", "letterbox_value"),
+)
 # How .NET and C++ name an exception. The innermost is named last.
 _EXCEPTION = re.compile(r"(?:Unhandled exception\.| --->) (?:[\w`]+\.)*(\w+: .*)|what\(\): +(.*)")
 _ASSERTION = re.compile(r"Process terminated\..*?^ +at (Nncase[^(]+)", re.DOTALL | re.MULTILINE)
@@ -60,9 +65,16 @@ def compile(job: Job) -> str:
     ptq = _ptq_options(job)
     options = {"target": job.options["target"], "dump_ir": bool(job.options["dump_ir"]), "dump_dir": _DUMP}
     options.update(dump_asm=False, **job.keyword_arguments("compile_options"))
-    if options.get("preprocess"):
-        _npu.refuse_preprocessing(job, "preprocess")
-    calibration = [[np.array(sample[name]) for sample in job.calibration] for name in job.input_names]
+    steps = built_in(job, "nncase")
+    for name in steps:
+        taken = list(as_taken(steps, job.inputs[0], name).shape)
+        if list(options.setdefault("input_shape", taken)) != taken and not job.is_part:
+            job.give_up("input_shape is not {}, and no sample can be taken back through a letterbox".format(taken))
+        options["input_shape"] = taken
+    if job.is_part and options.get("preprocess"):
+        left_out = ["output_layout"] if steps else _PREPROCESSING
+        options = {key: value for key, value in options.items() if key not in left_out}
+    calibration = [[as_taken(steps, sample, name) for sample in job.calibration] for name in job.input_names]
     kmodel = _compiled(job, options, ptq, calibration if ptq else [])
     with open(os.path.join(job.artefact_folder, _KMODEL), "wb") as file:
         file.write(kmodel)
@@ -76,10 +88,11 @@ def load(job: Job, artefact: str) -> Infer:
     _npu.work_in_job_folder(job)
     with open(os.path.join(artefact, _KMODEL), "rb") as file:
         _in_child(job, _load, file.read())
+    steps, options = built_in(job, "nncase"), {} if job.is_part else job.keyword_arguments("compile_options")
 
     def infer(sample: Sample) -> Sample:
-        outputs = _in_child(job, _simulate, [np.array(sample[name]) for name in job.input_names])
-        return dict(zip(job.output_names, outputs))
+        outputs = _in_child(job, _simulate, [as_taken(steps, sample, name) for name in job.input_names])
+        return {name: nncase_output(options, array) for name, array in zip(job.output_names, outputs)}
 
     return infer
 

@@ -6,7 +6,7 @@ from typing import Any, Dict, List
 import onnxruntime
 
 from ..job import Infer, Job, Sample
-from . import _ort
+from . import _ort, _ort_quantise
 
 _ARTEFACT = "model.onnx"
 _SUFFIX = "ExecutionProvider"
@@ -24,8 +24,12 @@ def compile(job: Job) -> str:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", os.sep)
     if job.exports:
         options.optimized_model_filepath = os.path.join(job.artefact_folder, _ARTEFACT)
+    if "quantize" in job.options and provider != _ort.CPU_PROVIDER:
+        job.give_up("quantize= is for the CPU. For another provider, give the quantised model")
     with _ort.reporting_failures(job):
-        if provider == _ort.CPU_PROVIDER:
+        if "quantize" in job.options:
+            job.compiled = _ort.open_session(job, _ort_quantise.quantised(job), options, providers=[provider])
+        elif provider == _ort.CPU_PROVIDER:
             # The saved model goes on referring to the weights that optimising leaves as they are.
             model = job.write_model(job.artefact_folder) if job.exports and job.has_data_file else job.model
             job.compiled = _ort.open_session(job, model, options, providers=[provider])

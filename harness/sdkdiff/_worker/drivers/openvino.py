@@ -13,6 +13,7 @@ import numpy as np
 
 from ..job import Infer, Job, Sample
 from ..messages import one_line
+from ..preprocessing import BuiltIn, as_taken, built_in
 
 # Importing its model converter reports to Intel wherever the telemetry package is installed, as in a user's own Python.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
@@ -23,6 +24,7 @@ if not hasattr(openvino, "Core"):
 
 _HINT = "INFERENCE_PRECISION_HINT"
 _PRECISION_HINTS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+_PREPROCESSING = ("type", "layout", "model_layout", "reverse_channels", "mean", "scale")
 _COARSEST_FIRST = ("bfloat16", "float16", "float32")
 _CHOOSERS = ("AUTO", "MULTI")
 """No devices, but ways to choose among them."""
@@ -40,8 +42,13 @@ def compile(job: Job) -> str:
     """The artefact is OpenVINO's IR. A device's own blob is tied to one release, so nobody carries it to the next."""
     if any(not kind.startswith("tensor") for kind in job.input_types.values()):
         job.refuse("OpenVINO takes only tensors as inputs")
+    for key in set(job.key_values("preprocess")).difference(_PREPROCESSING):
+        job.give_up("preprocess= has no {}, only {}".format(key, ", ".join(_PREPROCESSING)))
+    steps = built_in(job, "openvino")
     with _reporting_failures(job):
         job.compiled = _core().read_model(io.BytesIO(job.model) if isinstance(job.model, bytes) else job.model)
+        for of_input in steps.values():
+            job.compiled = _with_preprocessing(job.compiled, of_input, job.keyword_arguments("preprocess"))
         if not job.exports and not job.options.get("compress_to_fp16"):
             return ""
         _save(job, os.path.join(job.artefact_folder, "model.xml"))
@@ -64,7 +71,25 @@ def load(job: Job, artefact: str) -> Infer:
     if device.partition(":")[0] in _CHOOSERS:
         _refuse_dropped_properties(job, compiled)
     _declare_precision(job, compiled, is_compressed)
-    return functools.partial(_infer, job, compiled, compiled.create_infer_request())
+    request, steps = compiled.create_infer_request(), built_in(job, "openvino")
+    return lambda sample: _infer(
+        job, compiled, request, {**sample, **{it: as_taken(steps, sample, it) for it in steps}}
+    )
+
+
+def _with_preprocessing(model: Any, steps: BuiltIn, written: Dict[str, Any]) -> Any:
+    processor = importlib.import_module("openvino.preprocess").PrePostProcessor(model)
+    port, model_layout = processor.input(0), written.get("model_layout", "NCHW")
+    port.tensor().set_element_type(openvino.Type(np.dtype(steps.dtype)))
+    port.tensor().set_layout(openvino.Layout(written.get("layout", model_layout)))
+    port.model().set_layout(openvino.Layout(model_layout))
+    port.preprocess().convert_element_type(openvino.Type.f32)
+    if steps.reverses_channels:
+        port.preprocess().reverse_channels()
+    for step, numbers in (("mean", steps.mean), ("scale", steps.deviation)):
+        if step in written:
+            getattr(port.preprocess(), step)(numbers if len(numbers) > 1 else numbers[0])
+    return processor.build()
 
 
 def _save(job: Job, path: str) -> None:
@@ -158,9 +183,9 @@ def _device_kinds() -> List[str]:
 
 def _properties(job: Job) -> Dict[str, str]:
     properties = {_HINT: _PRECISION_HINTS[job.options["precision"]]} if "precision" in job.options else {}
-    if job.options["device"] == "CPU":
+    if job.options["device"] == "CPU" and job.options.get("threads", 1):
         properties.update(INFERENCE_NUM_THREADS=str(job.options.get("threads", 1)), ENABLE_CPU_PINNING="NO")
-    elif "threads" in job.pinned:
+    elif job.options.get("threads") and "threads" in job.pinned:
         job.give_up("threads= is for device=CPU. Leave it out, or give the device's own setting in properties=")
     return {**properties, **job.key_values("properties")}
 

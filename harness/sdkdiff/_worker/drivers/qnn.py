@@ -14,13 +14,6 @@ from . import _htp, _npu, _ort
 
 _ARTEFACT = "model_ctx.onnx"
 _FIRST_ARCH_WITH_16_BIT_WEIGHTS = "73"
-_PROVIDER_OPTIONS = (
-    "htp_arch",
-    "soc_model",
-    "vtcm_mb",
-    "htp_graph_finalization_optimization_mode",
-    "offload_graph_io_quantization",
-)
 # After the first the provider goes on without the option, and after the second without the DSP.
 _NOT_TAKEN = re.compile(
     r"\[[WE]:[^\]]* (?:Parse\w+\] |QnnEp\] (?=Invalid|Ignoring|Failed to parse))([^\x1b\n]*)"
@@ -78,7 +71,7 @@ def _open(job: Job, model: Any, options: Any) -> Any:
 @contextlib.contextmanager
 def _refusing_options_not_taken(job: Job) -> Iterator[None]:
     """The provider only logs a value that it does not know, and releases know different ones."""
-    if {*_PROVIDER_OPTIONS, "provider_options"}.isdisjoint(job.options):
+    if {*_htp.PROVIDER_OPTIONS, "provider_options"}.isdisjoint(job.options):
         yield
         return
     log = os.path.join(job.folder, "provider.log")
@@ -109,7 +102,7 @@ def _devices() -> List[Any]:
 
 
 def _provider_options(job: Job) -> Dict[str, str]:
-    chosen = {name: str(job.options[name]) for name in _PROVIDER_OPTIONS if name in job.options}
+    chosen = {name: str(job.options[name]) for name in _htp.PROVIDER_OPTIONS if name in job.options}
     if job.numerics.get("precision", job.options["precision"]) == "int16" and "soc_model" not in chosen:
         chosen.setdefault("htp_arch", _FIRST_ARCH_WITH_16_BIT_WEIGHTS)
     return {"backend_path": onnxruntime_qnn.get_qnn_htp_path(), **chosen, **job.key_values("provider_options")}

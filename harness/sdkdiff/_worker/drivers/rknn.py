@@ -1,17 +1,20 @@
 """Rockchip's rknn-toolkit2. Its simulator runs the optimised and quantised graph, and not the `.rknn` file."""
 
 import contextlib
+import inspect
+import itertools
 import os
 import re
 import sys
-from typing import Any, Dict, Iterator
+from typing import Any, Dict, Iterator, Mapping, Optional, Set
 
 import numpy as np
 
 from ..job import Infer, Job, OptionDoesNotFit, Sample, is_quantised_op
 from ..messages import one_line
 from ..placement import place_nodes
-from . import _no_torch, _npu, _rknn_log
+from ..preprocessing import BuiltIn, as_taken, built_in, rows_of
+from . import _no_torch, _npu, _rknn_hybrid, _rknn_log
 
 _no_torch.stand_in_for_torch()
 
@@ -25,8 +28,8 @@ _REFUSAL = re.compile(
 _TRACEBACK = re.compile(r"\A.*^  File [^\n]*\n(?:    [^\n]*\n)*", re.DOTALL | re.MULTILINE)
 _VALID_KEYS = re.compile(r"Valid input is \[([^\]]*)\]")
 _NO_SUCH_TARGET = re.compile(r"Invalid key of .* in 'op_target'")
-_NUMBER = re.compile(r"\d*\.?\d+")
-_NORMALISING = {"mean_values": 0, "std_values": 1}
+_CLIPPING = ("mmse", "kl_divergence")
+_HYBRID_FILES = ("model.model", "model.data", "model.quantization.cfg")
 _RULES_LOG = "rules.log"
 _LOG = "compiler.log"
 _WARNINGS_LOG = "warnings.log"
@@ -45,13 +48,18 @@ def compile(job: Job) -> str:
             node["op_type"] != "DequantizeLinear" and is_quantised_op(node["op_type"]) for node in job.nodes
         )
         job.numerics["precision"] = "int8" if rounds_activations else "float16"
+    elif not quantises and job.keyword_arguments("config").get("quantize_weight"):
+        job.numerics["precision"] = "w8afp16"
+    if quantises and job.options["quantized_algorithm"] in _CLIPPING:
+        job.numerics["ranges"] = ["percentile"]  # The nearest rule that the budget has.
+    steps = built_in(job, "rknn")
     try:
         with _reporting_failures(job), _npu.copying_errors_to(_WARNINGS_LOG):
-            job.compiled = sdk = RKNN(verbose=True, verbose_file=_RULES_LOG)
-            job.on_exit(sdk.release)
-            _configure(job, sdk)
+            sdk = _new_sdk(job, _RULES_LOG)
+            _configure(job, sdk, steps)
             _check(job, "load_onnx", sdk.load_onnx(job.model_file()))
-            _check(job, "build", sdk.build(do_quantization=quantises, dataset=_dataset(job) if quantises else None))
+            sdk = _build(job, sdk, _dataset(job, steps) if quantises else None)
+            job.compiled = sdk, steps
             if job.exports:
                 _check(job, "export_rknn", sdk.export_rknn(os.path.join(job.artefact_folder, "model.rknn")))
     finally:
@@ -65,29 +73,41 @@ def compile(job: Job) -> str:
 
 
 def load(job: Job, artefact: str) -> Infer:
+    (sdk, steps), batch = job.compiled, job.keyword_arguments("build").get("rknn_batch_size") or 1
+    places = itertools.cycle(range(batch))  # Each place of a batch is looked at in turn.
     with _reporting_failures(job):
-        _check(job, "init_runtime", job.compiled.init_runtime())
+        _check(job, "init_runtime", sdk.init_runtime())
     declared, dropped = job.declared_outputs(), _rknn_log.dropped_outputs(_npu.read_log(_WARNINGS_LOG))
     names = [name for name in job.output_names if name not in dropped]
     if dropped:
         job.notes.append("RKNN leaves out the outputs that are constant: " + ", ".join(dropped))
 
     def infer(sample: Sample) -> Sample:
-        inputs = [np.array(sample[name]) for name in job.input_names]
+        inputs = [as_taken(steps, sample, name) for name in job.input_names]
+        inputs = [np.concatenate([array] * batch) for array in inputs] if batch > 1 else inputs
         with _reporting_failures(job):
-            outputs = job.compiled.inference(inputs, data_format=["nchw"] * len(inputs))
+            outputs = sdk.inference(inputs, data_format=["nchw"] * len(inputs))
         if outputs is None:
             job.fail("inference returned nothing")
         if len(outputs) != len(names):
             job.fail("inference returned {} outputs for the model's {}".format(len(outputs), len(names)))
+        if batch > 1:
+            place = next(places)
+            outputs = [np.array_split(array, batch)[place] for array in outputs]
         return {name: _npu.in_declared_type(array, declared[name]["dtype"]) for name, array in zip(names, outputs)}
 
     return infer
 
 
-def _configure(job: Job, sdk: Any) -> None:
+def _new_sdk(job: Job, log: str) -> Any:
+    sdk = RKNN(verbose=True, verbose_file=log)
+    job.on_exit(sdk.release)
+    return sdk
+
+
+def _configure(job: Job, sdk: Any, steps: Mapping[str, BuiltIn]) -> None:
     """The SDK has not seen the model yet, so what it refuses here is the set-up."""
-    configuration = _configuration(job)
+    configuration = {**_configuration(job), **_normalisation(job, steps)}
     try:
         code = sdk.config(**configuration)
     except ValueError as error:
@@ -105,21 +125,75 @@ def _configuration(job: Job) -> Dict[str, Any]:
         configuration["quantized_dtype"] = job.options["precision"]
     if job.options.get("op_target"):
         first_output = {node[key]: node["outputs"][0] for node in job.nodes for key in ("name", "label")}
-        configuration["op_target"] = {first_output.get(item, item): "cpu" for item in job.options["op_target"]}
+        tensors = [first_output.get(item, item) for item in job.options["op_target"]]
+        kept = set(tensors).intersection(_tensors(job)) if job.is_part else tensors
+        configuration["op_target"] = dict.fromkeys(sorted(kept), "cpu") or None
     others = job.keyword_arguments("config")
-    for key, neutral in _NORMALISING.items():
-        if any(float(number) != neutral for number in _NUMBER.findall(str(others.get(key)))):
-            _npu.refuse_preprocessing(job, key)
+    if others.get("inputs_yuv_fmt"):
+        job.give_up("inputs_yuv_fmt makes the compiled model take YUV, which no sample can be turned into")
+    shapes = [list(job.inputs[0][name].shape) for name in job.input_names]
+    if job.is_part and shapes not in (others.get("dynamic_input") or [shapes]):
+        del others["dynamic_input"]
     return {**configuration, **others}
 
 
-def _dataset(job: Job) -> str:
+def _normalisation(job: Job, steps: Mapping[str, BuiltIn]) -> Dict[str, Any]:
+    """With a value for each channel, as the SDK wants it. It checks those of other inputs too, but applies none."""
+    arguments, found = job.keyword_arguments("config"), {}
+    for key in {"mean_values", "std_values"}.intersection(arguments):
+        rows = rows_of(arguments[key])
+        if len(rows) > len(job.input_names) and not job.is_part:
+            job.give_up("{} has {} lists, for {} input(s)".format(key, len(rows), len(job.input_names)))
+        for position, name in enumerate(job.input_names[: len(rows)]):
+            if name in steps and len(rows[position]) == 1:
+                rows[position] *= job.inputs[0][name].shape[1]
+            elif job.is_part and name not in steps:
+                rows[position] = None
+        found[key] = rows[: len(job.input_names)] if any(rows[: len(job.input_names)]) else None
+    return found
+
+
+def _build(job: Job, sdk: Any, dataset: Optional[str]) -> Any:
+    """Returns the `RKNN` that holds the result."""
+    arguments, first_step = job.keyword_arguments("build"), job.keyword_arguments("hybrid")
+    layers = _rknn_hybrid.from_items(job.options.get("custom_quantize_layers", ()))
+    if not (dataset and (first_step or layers)):
+        _call(job, sdk.build, do_quantization=bool(dataset), dataset=dataset, **arguments)
+        return sdk
+    ranges = [list(map(str, ends)) for ends in first_step.pop("custom_hybrid", None) or ()]
+    if job.is_part:  # The SDK refuses a range with an end missing.
+        layers.update(dict.fromkeys((ends[-1] for ends in ranges), _rknn_hybrid.WIDE))
+        ranges = [ends for ends in ranges if _tensors(job).issuperset(ends)]
+    first_step.update({"custom_hybrid": ranges} if ranges else {}, **arguments)
+    _call(job, sdk.hybrid_quantization_step1, dataset=dataset, **first_step)
+    text = _npu.read_log(_HYBRID_FILES[-1])
+    if job.is_part:
+        layers = _rknn_hybrid.in_a_part(layers, _tensors(job), _rknn_hybrid.tensors(text))
+    with open(_HYBRID_FILES[-1], "w", encoding="utf-8") as file:
+        file.write(_rknn_hybrid.with_widened(text, {**_rknn_hybrid.widened(text), **layers}))
+    sdk = sdk if job.options.get("hybrid_on_one_object") else _new_sdk(job, "second-step.log")
+    _check(job, "hybrid_quantization_step2", sdk.hybrid_quantization_step2(*_HYBRID_FILES))
+    return sdk
+
+
+def _call(job: Job, method: Any, **arguments: Any) -> None:
+    unknown = sorted(set(arguments).difference(inspect.signature(method).parameters))
+    if unknown:
+        job.give_up("this release's {} takes no {}".format(method.__name__, ", ".join(unknown)))
+    _check(job, method.__name__, method(**arguments))
+
+
+def _tensors(job: Job) -> Set[str]:
+    return {name for node in job.nodes for name in node["outputs"]}.union(job.input_names)
+
+
+def _dataset(job: Job, steps: Mapping[str, BuiltIn]) -> str:
     """A line for each sample, with a file for each input."""
     with open("dataset.txt", "w") as listing:
         for number, sample in enumerate(job.calibration):
             files = ["sample{}_{}.npy".format(number, position) for position in range(len(job.input_names))]
             for file, name in zip(files, job.input_names):
-                np.save(file, sample[name])
+                np.save(file, as_taken(steps, sample, name))
             print(*files, file=listing)
     return listing.name
 
@@ -136,7 +210,8 @@ def _report_build(job: Job, log: str) -> None:
 
 def _check(job: Job, call: str, code: int) -> None:
     if code:
-        job.fail("{} returned {}".format(call, code))
+        complaints = _rknn_log.complaints(_npu.read_log(_WARNINGS_LOG) + _npu.read_log(_RULES_LOG))
+        job.fail(": ".join(["{} returned {}".format(call, code), *complaints[-1:]]))
 
 
 def _reason(error: ValueError) -> str:

@@ -22,7 +22,7 @@ _ENTRY = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))
 _NOT_FOR_TIDL = ("python", "image", "mounts", "memory_mb", "compiled_by", "artefact", "soc", "runtime", "optimization")
 # Other options are passed only if the user set them. TI's 50 iterations on 20 frames would outlast the time limit.
 _ALWAYS_PASSED = ("tensor_bits", "calibration_iterations")
-_FILE_OPTIONS = ("meta_layers_names_list", "quant_params_proto_path")
+FILE_OPTIONS = ("meta_layers_names_list", "quant_params_proto_path")
 _MOST_FRAMES = 20
 _FIRST_LEVEL_WITH_TRACES = 3
 # After these, TI's runtime may go on and return whatever its buffers held.
@@ -41,11 +41,14 @@ def version(settings: Dict[str, Any]) -> str:
 def identify(options: Mapping[str, Any]) -> Tuple[str, str]:
     """The release that the tools' folder says it holds, and a fingerprint of it. The tools differ by chip, too."""
     tools = _tools(options)
+    files = [_path(options[name]) for name in FILE_OPTIONS if options.get(name)]
+    return release_in(tools), fingerprint([tools, *files], _soc(options))
+
+
+def release_in(tools: str) -> str:
     texts = [_text(tools, name) for name in ("versions.txt", "version.txt")]
     release = re.search(r"(\d\d)_(\d\d)_(\d\d)_(\d\d)", "".join(texts))
-    files = [_path(options[name]) for name in _FILE_OPTIONS if options.get(name)]
-    found = ".".join(str(int(part)) for part in release.groups()) if release else ""
-    return found, fingerprint([tools, *files], _soc(options))
+    return ".".join(str(int(part)) for part in release.groups()) if release else ""
 
 
 def compile(job: Job) -> str:
@@ -109,7 +112,7 @@ def _provider_options(job: Job, artifacts: str) -> Dict[str, Any]:
     for name, spelling in zip(job.options, job.vendor_options):
         if name not in _NOT_FOR_TIDL and (name in job.pinned or name in _ALWAYS_PASSED):
             value = job.options[name]
-            if name in _FILE_OPTIONS and value:
+            if name in FILE_OPTIONS and value:
                 value = _path(value)
                 # TIDL would write missing scales for the first case, and read them for all the others.
                 if not os.path.isfile(value):

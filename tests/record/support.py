@@ -1,0 +1,61 @@
+import functools
+import tomllib
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from sdkdiff._toolchains.environments import Environment
+from sdkdiff._toolchains.runner import Runner
+from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.helpers import model_from_text, normal, save_model
+
+OLD, NEW = "onnxruntime@1.22.1", "onnxruntime@1.32.0"
+EXACT = "gives what your own run got, bit for bit"
+NETWORK = """g (float[{batch},3,24,32] x) => (float[{batch},4,165] y) {{
+    first = Conv <pads = [1, 1, 1, 1]> (x, w1, b1)
+    rectified = Relu (first)
+    second = Conv <strides = [2, 2]> (rectified, w2)
+    scores = Sigmoid (second)
+    y = Reshape (scores, flat)
+}}"""
+
+
+@functools.cache
+def python_of(name):
+    """A toolchain's interpreter, and the variables that a user of its SDK would have set."""
+    toolchain = parse_toolchain(name)
+    with Runner() as runner:
+        runner.prepare(toolchain)
+    environment = Environment.of(toolchain.profile, toolchain.pinned)
+    variables = {**environment.variables(), **toolchain.profile.environment}
+    if toolchain.profile.name == "rknn":
+        variables["PYTHONPATH"] = str(Path(__file__).parent / "without_torch")
+    if toolchain.profile.name == "nncase":
+        (packages,) = environment.folder.glob("lib/*/site-packages")
+        variables["PATH"] = f"{packages}:/usr/bin:/bin"
+    return str(environment.python), variables
+
+
+def save_network(path, batch=1, seed=0):
+    weights = {"w1": normal(8, 3, 3, 3, seed=seed, scale=0.3), "w2": normal(4, 8, 3, 3, seed=1, scale=0.2)}
+    model = model_from_text(NETWORK.format(batch=batch), b1=normal(8), flat=np.array([0, 4, -1]), **weights)
+    return save_model(model, path)
+
+
+def save_pictures(folder, count=4):
+    """Of other sizes than the network's, with the `dataset.txt` that lists them."""
+    (folder / "photos").mkdir()
+    for number in range(count):
+        coarse = np.random.default_rng(number).integers(0, 256, (9, 11, 3), np.uint8)
+        picture = Image.fromarray(coarse).resize((70 + 9 * number, 53), Image.Resampling.BICUBIC)
+        picture.save(folder / f"photos/{number}.png")
+    (folder / "dataset.txt").write_text("".join(f"./photos/{number}.png\n" for number in range(count)))
+
+
+def case_file(folder):
+    return tomllib.loads((folder / "case.toml").read_text())
+
+
+def samples_in(folder):
+    return [dict(np.load(path)) for path in sorted(folder.iterdir(), key=lambda path: int(path.stem))]
