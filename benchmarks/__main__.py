@@ -12,6 +12,7 @@ BENCHMARKS = (
     "formats",
     "upgrades",
     "sign_offs",
+    "recording",
     "costs",
     "qualcomm",
     "explain",

@@ -1,4 +1,4 @@
-"""The programs that turn published weights into ONNX files. They are large, so each set has an environment apart."""
+"""Programs that export published weights, or run them. They are large, so each set has an environment apart."""
 
 import os
 import subprocess
@@ -18,6 +18,7 @@ QUIET = {
 _PACKAGES = {
     "torch": ("torch==2.13.0", "transformers", "onnx", "onnx-ir", "onnxruntime-genai==0.18.0"),
     "tensorflow": ("tensorflow-cpu==2.15.1", "tf2onnx==1.16.1", "onnx==1.16.1"),
+    "applications": ("rapidocr-onnxruntime==1.4.4", "magika==0.6.2", "onnxruntime==1.22.1"),
 }
 
 

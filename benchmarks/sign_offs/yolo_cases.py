@@ -16,7 +16,7 @@ from benchmarks import faulty_sdk
 from benchmarks.real_models import _once, _unpack
 from benchmarks.sign_offs import boxes, samples
 
-_NUDENET = "nudenet==3.4.2"
+NUDENET = "nudenet==3.4.2"
 _SIZE, _CLASSES, _LABELLED_FROM = 320, 18, 0.3
 _TASK = """labels = "labels.json"
 
@@ -46,7 +46,7 @@ def yolo_case(*, cut: bool = False, labelled: bool = False) -> Path:
     """The labels are model-labelled: they are the float model's own detections."""
 
     def build(folder: Path) -> None:
-        whole = onnx.load(next(_once("nudenet", partial(_unpack, _NUDENET)).rglob("320n.onnx")))
+        whole = onnx.load(next(_once("nudenet", partial(_unpack, NUDENET)).rglob("320n.onnx")))
         onnx.save(_without_head(whole) if cut else whole, folder / "model.onnx")
         pictures = samples.portraits(_SIZE, (2.0, 2.6))
         inputs = [{"images": samples.channels_first(picture)} for picture in pictures]

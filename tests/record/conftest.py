@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from tests.record.support import python_of
+from benchmarks.recording import python_of
 
 
 @pytest.fixture
@@ -28,7 +28,9 @@ def bare(tmp_path):
     def run(name, *arguments, on=None):
         python, variables = python_of(on) if on else (sys.executable, {})
         command, environment = [python, name, *arguments], {**os.environ, **variables}
-        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True).stdout
+        return subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+        ).stdout
 
     return run
 

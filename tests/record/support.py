@@ -1,13 +1,8 @@
-import functools
 import tomllib
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from sdkdiff._toolchains.environments import Environment
-from sdkdiff._toolchains.runner import Runner
-from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.helpers import model_from_text, normal, save_model
 
 OLD, NEW = "onnxruntime@1.22.1", "onnxruntime@1.32.0"
@@ -19,22 +14,6 @@ NETWORK = """g (float[{batch},3,24,32] x) => (float[{batch},4,165] y) {{
     scores = Sigmoid (second)
     y = Reshape (scores, flat)
 }}"""
-
-
-@functools.cache
-def python_of(name):
-    """A toolchain's interpreter, and the variables that a user of its SDK would have set."""
-    toolchain = parse_toolchain(name)
-    with Runner() as runner:
-        runner.prepare(toolchain)
-    environment = Environment.of(toolchain.profile, toolchain.pinned)
-    variables = {**environment.variables(), **toolchain.profile.environment}
-    if toolchain.profile.name == "rknn":
-        variables["PYTHONPATH"] = str(Path(__file__).parent / "without_torch")
-    if toolchain.profile.name == "nncase":
-        (packages,) = environment.folder.glob("lib/*/site-packages")
-        variables["PATH"] = f"{packages}:/usr/bin:/bin"
-    return str(environment.python), variables
 
 
 def save_network(path, batch=1, seed=0):

@@ -10,7 +10,8 @@ import time
 import numpy as np
 import pytest
 
-from tests.record.support import EXACT, NEW, OLD, case_file, python_of, samples_in, save_network
+from benchmarks.recording import python_of
+from tests.record.support import EXACT, NEW, OLD, case_file, samples_in, save_network
 
 OPENS = """
 import numpy as np, onnxruntime

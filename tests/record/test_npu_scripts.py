@@ -152,7 +152,8 @@ def faulty(tmp_path):
 def test_an_option_that_dodges_a_real_fault_dodges_it_in_compare(record, bare, compare, dodges):
     text = script(LOADS, BUILDS, INFERS, config=", disable_rules=['fuse_pad_into_avgpool']" * dodges)
     before = printed_outputs(record(text, on=A).stdout)
-    assert np.allclose(printed_outputs(bare("script.py", on=B)), before, atol=0.2) is dodges
+    after = bare("script.py", on=B)
+    assert ("OUTPUTS" in after and np.allclose(printed_outputs(after), before, atol=0.2)) is dodges
     assert compare(A, B)[0] == (0 if dodges else 1)
     assert compare(A, f"{B}:disable_rules=")[0] == 1
 

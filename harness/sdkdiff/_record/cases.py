@@ -34,6 +34,7 @@ from sdkdiff._worker.files import write_npz
 from sdkdiff._worker.job import is_quantised_op
 
 _PARTS = (MODEL_FILE, TFLITE_FILE, CASE_FILE, "source.onnx", "inputs", "calibration", RECORDED_FOLDER)
+_NUMBERS = re.compile(r"\[\n[\s\d.,e+\[\]-]*?\n\]")
 _SAY_NOTHING = ("model", "inference", "best", "last", "-c", "__main__", "")
 
 
@@ -72,7 +73,7 @@ def write_build(build: Build, out: Path, command: str, most_calls: int, taken: C
         for item in enumerate(() if calls else samples.calibration(most_calls)):
             _write(staging / "inputs", *item)
         build = dataclasses.replace(build, not_replayed=[*build.not_replayed, *samples.not_replayed])
-        (staging / CASE_FILE).write_text(tomli_w.dumps(_case_table(build, shapes, command)), encoding="utf-8")
+        (staging / CASE_FILE).write_text(_compact(tomli_w.dumps(_case_table(build, shapes, command))), encoding="utf-8")
     return Written(folder.path, build, calls, calibration)
 
 
@@ -169,6 +170,11 @@ def _write(folder: Path, number: int, sample: Sample) -> bool:
         folder.mkdir(exist_ok=True)
         write_npz(str(folder / f"{number}.npz"), dict(sample))
     return bool(sample)
+
+
+def _compact(toml: str) -> str:
+    """Users read and edit it, and the writer gives each number of a list its own line."""
+    return _NUMBERS.sub(lambda found: "".join(found[0].split()).replace(",]", "]").replace(",", ", "), toml)
 
 
 def _case_table(build: Build, shapes: Mapping[str, Shape], command: str) -> dict[str, Any]:

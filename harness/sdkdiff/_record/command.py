@@ -24,7 +24,7 @@ def spool(most_calls: int) -> Iterator[Path]:
     """A folder with the recorders, to which they also write. As a copy, they leave no bytecode anywhere else."""
     with tempfile.TemporaryDirectory(prefix="sdkdiff-record-", ignore_cleanup_errors=True) as made:
         folder = Path(made)
-        shutil.copytree(Path(_worker.__file__).parent, folder / _PACKAGE)
+        shutil.copytree(Path(_worker.__file__).parent, folder / _PACKAGE, ignore=shutil.ignore_patterns("__pycache__"))
         (folder / "sitecustomize.py").write_text(_SITECUSTOMIZE)
         (folder / "most_calls").write_text(str(most_calls))
         yield folder

@@ -32,7 +32,7 @@ def record(
     _check_writable(out)
     with spool(calls) as folder:
         try:
-            code = run(command, USERS_ENVIRONMENT, folder, lambda: importlib.import_module("sdkdiff._record.summary"))
+            code = run(command, USERS_ENVIRONMENT, folder, _warm_up)
         except OSError as error:
             print(f"sdkdiff: cannot start {command[0]}: {error.strerror}.", file=sys.stderr)
             raise Exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _NOT_STARTED) from None
@@ -46,6 +46,14 @@ def record(
             signal.signal(-code, signal.SIG_DFL)
         os.kill(os.getpid(), -code)
     raise Exit(code if code >= 0 else _BY_SIGNAL - code)
+
+
+def _warm_up() -> None:
+    """While the command runs, so that little is left to do after it."""
+    from sdkdiff._toolchains import catalogue
+
+    importlib.import_module("sdkdiff._record.summary")
+    catalogue.names()
 
 
 def _check_writable(out: Path) -> None:
