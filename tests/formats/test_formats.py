@@ -37,6 +37,11 @@ def test_known_issues(stored):
     assert len(read_known_file(path).issue) == path.read_text().count("[[issue]]")
 
 
+def test_a_recorded_case(sdkdiff):
+    done = sdkdiff("matrix", "onnxruntime@1.22.1", "--cases", Path(__file__).parent / "recorded-1")
+    assert (done.returncode, "gives what your own run got" in done.stdout) == (0, True)
+
+
 @specimens("bundle.zip")
 def test_a_bundle(sdkdiff, stored):
     done = sdkdiff("replay", stored / "bundle.zip")

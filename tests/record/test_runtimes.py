@@ -103,6 +103,7 @@ def test_sequences_and_text_are_kept(record, compare, tmp_path):
     assert EXACT in compare(OLD, NEW)[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scripts", [[QUANTISES + RUNS_QUANTISED], [QUANTISES, RUNS_QUANTISED]], ids=["one", "two"])
 def test_each_release_quantises_with_its_own_quantize_static(record, compare, tmp_path, scripts):
     for number, script in enumerate(scripts):
@@ -128,6 +129,7 @@ quantize_dynamic("net.onnx", "small.onnx", weight_type=QuantType.QUInt8)
     assert (code, EXACT in screen, "Not replayed, for small" in screen) == (0, True, True)
 
 
+@pytest.mark.slow
 def test_qualcomms_provider_gives_a_case_for_qnn(record, compare, tmp_path):
     record(FRAMES + QUANTISES, name="quantise.py")
     script = """
@@ -143,6 +145,7 @@ ort.InferenceSession("small.onnx", options).run(None, {"x": frames[5]})
     assert (code, f"B {EXACT}" in screen) == (0, True)
 
 
+@pytest.mark.slow
 def test_tis_two_phases_are_one_case(record, compare, tmp_path):
     script = """
 import onnxruntime as ort, os, sys
@@ -201,6 +204,7 @@ core.compile_model(processor.build(), "CPU")(np.random.default_rng(0).integers(0
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("way", "calls"), [("call", 1), ("request", 2), ("queue", 6), ("ir", 1), ("preprocessing", 1)])
 def test_openvino(record, compare, tmp_path, way, calls):
     a, b = ("openvino@2024.6.0", "openvino@2026.5.1")[:: -1 if way in ("queue", "ir") else 1]

@@ -56,6 +56,18 @@ def test_onnxruntime_1_7_is_judged(checker, old_python):
     assert check(checker, toolchain, conv_case()).status is Status.UNSUPPORTED
 
 
+def test_a_script_is_recorded_in_it(sdkdiff, old_python, tmp_path):
+    proto = conv_case().model.copy()
+    proto.ir_version = 7
+    (tmp_path / "net.onnx").write_bytes(proto.SerializeToString())
+    feed = f"{{'x': numpy.ones({conv_case().inputs[0]['x'].shape}, 'f')}}"
+    script = f"import numpy, onnxruntime; onnxruntime.InferenceSession('net.onnx').run(None, {feed})"
+    said = sdkdiff("record", "--out", "cases", "--", old_python, "-c", script).stderr
+    assert f"Next: sdkdiff compare onnxruntime:python={old_python} " in said
+    done = sdkdiff("compare", f"onnxruntime:python={old_python}", "onnxruntime", "--cases", "cases")
+    assert (done.returncode, "A gives what your own run got, bit for bit" in done.stdout) == (0, True)
+
+
 def test_a_crash_is_reported_from_it(run, old_python):
     failure = run(f"{STAND_INS / 'unruly.toml'}:python={old_python},fault=segfault", relu_case()).failure
     assert failure.message == "died of SIGSEGV"
