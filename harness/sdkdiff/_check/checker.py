@@ -244,7 +244,7 @@ class Checker:
 
         Their inputs are their calibration samples too, so those are digested only once.
         """
-        toolchain = _unclipped(whole)
+        toolchain = _widened_as_the_whole(_unclipped(whole), whole.outcome, subgraphs)
         key = whole.cache_key and self._key(toolchain, dataclasses.replace(subgraphs, calibration=({},)))
         if self.settings.repeat == 1 and (stored := self.outcomes.get(key)):
             return stored.outcome
@@ -262,6 +262,16 @@ def _unclipped(run: Checked) -> Toolchain:
     clips = RangeRule.PERCENTILE in run.outcome.numerics.ranges
     is_set = all(run.toolchain.options.get(name) == value for name, value in options.items())
     return run.toolchain.with_options(options) if clips and not is_set else run.toolchain
+
+
+def _widened_as_the_whole(toolchain: Toolchain, whole: Outcome, subgraphs: Case) -> Toolchain:
+    """An SDK that chooses for itself which layers to widen would choose others in a subgraph."""
+    option, index = toolchain.profile.diagnosis.widen_nodes, subgraphs.model.index
+    if not (option and whole.widened):
+        return toolchain
+    nodes = (node for node, label in zip(index.nodes, index.labels, strict=True) if label in whole.widened)
+    # With none of them in it, the list must still be there to overrule the SDK.
+    return toolchain.with_options({option: [name for node in nodes for name in node.output] or whole.widened[:1]})
 
 
 def _gist(outcome: Outcome) -> tuple[object, str]:

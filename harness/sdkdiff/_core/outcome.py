@@ -63,6 +63,10 @@ class Outcome:
     """The compiler's own `cycles`, `latency_seconds` or `memory_bytes`. They are computed, not measured."""
     passes: tuple[str, ...] = ()
     """The optimiser passes that fired, in order, where the compiler names them."""
+    widened: tuple[str, ...] = ()
+    """The nodes that the compiler says it ran in a wider format. Their results may be narrow, so no budget knows."""
+    widened_as: tuple[str, ...] = ()
+    """The list that the SDK was given for that, if its names are not the model's."""
     compile_only: bool = False
     """The toolchain runs nothing, so there are no outputs even without a failure."""
 
@@ -106,5 +110,7 @@ def outcome_from_data(data: Mapping[str, Any]) -> Outcome:
         fresh=data["fresh"],
         estimates=data.get("estimates", {}),
         passes=tuple(data.get("passes", ())),
+        widened=tuple(data.get("widened", ())),
+        widened_as=tuple(data.get("widened_as", ())),
         compile_only=data.get("compile_only", False),
     )

@@ -57,8 +57,21 @@ class PrecisionOption(Schema):
     values: dict[str, Precision]
 
 
+class Widening(Schema):
+    """What the simulation that ranks layers for `repair` needs to know. A wrong value costs compiles, not truth."""
+
+    to: Precision = Precision.INT16
+    """What a layer that `widen_nodes` lists computes in."""
+    inputs: bool = False
+    """The list may name the model's inputs."""
+    per_channel: bool = False
+    """The other layers' weights have a scale for each channel."""
+    folds: bool = True
+    """A BatchNormalization, factor or bias goes into the layer before it, with nothing rounded in between."""
+
+
 class Diagnosis(Schema):
-    """The knobs that `explain` may turn. Each is an option of the profile, and none says anything about a fault."""
+    """The knobs that `explain` and `repair` may turn. Each is an option of the profile, and none tells of a fault."""
 
     host_only: dict[str, OptionValue] = {}
     """The options that keep every node off the accelerator."""
@@ -68,6 +81,7 @@ class Diagnosis(Schema):
     """The list option that moves named nodes to the host."""
     widen_nodes: str = ""
     """The list option that gives 16 bits to the layers whose output tensors it names."""
+    widening: Widening = Widening()
     optimization: str = ""
     """The option whose choices are optimisation levels, from none to most."""
     disable_passes: str = ""

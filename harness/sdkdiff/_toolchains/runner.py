@@ -237,6 +237,8 @@ def outcome_of(reply: Reply, toolchain: Toolchain, sdk_version: str) -> Outcome:
         fresh=reply.fresh or toolchain.profile.isolated,
         estimates=body.get("estimates", {}),
         passes=tuple(body.get("passes", ())),
+        widened=tuple(body.get("widened", ())),
+        widened_as=tuple(body.get("widened_as", ())),
         compile_only=toolchain.profile.compile_only,
     )
 

@@ -17,7 +17,7 @@ from .files import chunks_of
 Sample = Dict[str, Any]
 Infer = Callable[[Sample], Sample]
 
-REPORTED = ("placement", "numerics", "estimates", "passes", "facts", "notes")
+REPORTED = ("placement", "numerics", "estimates", "passes", "widened", "widened_as", "facts", "notes")
 _MOST_BYTES_CAPTURED = 32 << 10
 _QUANTISED_OP = re.compile(r"(Dynamic|De)?[Qq]uantizeLinear|QLinear|QGemm|(Conv|MatMul)Integer")
 
@@ -97,6 +97,10 @@ class Job:
         """To fill in with the compiler's own `cycles`, `latency_seconds` or `memory_bytes`. Never a wall time."""
         self.passes: List[str] = known.get("passes", [])
         """To fill in with the optimiser passes that fired, in order."""
+        self.widened: List[str] = known.get("widened", [])
+        """To fill in with the labels of the nodes that the compiler says it runs in a wider format, if asked to."""
+        self.widened_as: List[str] = known.get("widened_as", [])
+        """To fill in with the list that the SDK was given for that, if its names are not the model's."""
         self.facts: List[str] = known.get("facts", [])
         self.notes: List[str] = known.get("notes", [])
         self.measurements: Dict[str, Any] = {}

@@ -38,6 +38,10 @@ def from_items(items: Iterable[str]) -> Dict[str, str]:
     return {name: dtype or WIDE for name, _, dtype in (item.partition("=") for item in items)}
 
 
+def as_items(layers: Mapping[str, str]) -> List[str]:
+    return [name if dtype == WIDE else "{}={}".format(name, dtype) for name, dtype in layers.items()]
+
+
 def in_a_part(layers: Mapping[str, str], in_model: Iterable[str], optimised: Iterable[str]) -> Dict[str, str]:
     """Rules add endings such as `-rs` to a tensor's name, and other rules fire in a part than in the whole."""
     longest_first = sorted(in_model, key=len, reverse=True)

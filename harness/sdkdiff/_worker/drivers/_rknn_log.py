@@ -9,7 +9,7 @@ _NAME = re.compile(r"'([^']*)'")
 # The columns are ID, OpType, DataType, Target, shapes, Cycles(DDR/NPU/Total), RW(KB) and FullName. A fused layer's
 # name ends in its type.
 _LAYER = re.compile(
-    r"^D RKNN: \S+ \d+ +(\w+) +\w+ +([NCG]PU) .*? \d+/\d+/(\d+) [^:\n]*(?::(.*?)(?:_\1)?)? *$", re.MULTILINE
+    r"^D RKNN: \S+ \d+ +(\w+) +(\w+) +([NCG]PU) .*? \d+/\d+/(\d+) [^:\n]*(?::(.*?)(?:_\1)?)? *$", re.MULTILINE
 )
 _MEMORY = re.compile(r"Total (?:Internal|Weight) Memory Size: ([\d.e+]+)KB")
 _CONSTANT_OUTPUTS = re.compile(r"These outputs \[(.*?)\] of model are constants")
@@ -17,13 +17,19 @@ _CONSTANT_OUTPUTS = re.compile(r"These outputs \[(.*?)\] of model are constants"
 _ERROR = re.compile(r"E RKNN: (?:\[[\d:.]+\] )?(?!\[|Unkown op target)(.+)$", re.MULTILINE)
 _NOISE = re.compile(r"^D RKNN: \S+ (>>>>|<<<<|finish |-----)")
 _LAYOUT_OPS = ("Reshape", "Transpose")
+_WIDE_TYPES = ("INT16", "FLOAT16", "BFLOAT16", "FLOAT", "FLOAT32")
 
 
 class LoggedLayer(NamedTuple):
     op_type: str
+    data_type: str
     core: str
     cycles: int
     name: str
+
+    @property
+    def is_wide(self) -> bool:
+        return self.data_type in _WIDE_TYPES
 
 
 def fired_rules(log: str) -> List[str]:
@@ -48,7 +54,7 @@ def dropped_outputs(log: str) -> List[str]:
 
 def layers(log: str) -> List[LoggedLayer]:
     rows = [row for row in _LAYER.findall(log) if row[0] not in ("InputOperator", "OutputOperator")]
-    return [LoggedLayer(op_type, core, int(cycles), name) for op_type, core, cycles, name in rows]
+    return [LoggedLayer(op_type, dtype, core, int(cycles), name) for op_type, dtype, core, cycles, name in rows]
 
 
 def memory_bytes(log: str) -> int:

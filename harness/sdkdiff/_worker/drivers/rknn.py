@@ -6,7 +6,7 @@ import itertools
 import os
 import re
 import sys
-from typing import Any, Dict, Iterator, Mapping, Optional, Set
+from typing import Any, Dict, Iterator, Mapping, Optional, Sequence, Set
 
 import numpy as np
 
@@ -157,9 +157,14 @@ def _build(job: Job, sdk: Any, dataset: Optional[str]) -> Any:
     """Returns the `RKNN` that holds the result."""
     arguments, first_step = job.keyword_arguments("build"), job.keyword_arguments("hybrid")
     layers = _rknn_hybrid.from_items(job.options.get("custom_quantize_layers", ()))
-    if not (dataset and (first_step or layers)):
+    listed = job.options.get("float16_tensors", ()) if dataset else ()
+    if listed and arguments.pop("auto_hybrid", False) and not job.is_part:
+        job.notes.append("auto_hybrid is left out, since RKNN cannot combine it with a list of layers")
+    if not (dataset and (first_step or layers or listed)):
         _call(job, sdk.build, do_quantization=bool(dataset), dataset=dataset, **arguments)
         return sdk
+    if listed and job.is_part:  # It holds what these two came to in the whole model.
+        first_step = {}
     ranges = [list(map(str, ends)) for ends in first_step.pop("custom_hybrid", None) or ()]
     if job.is_part:  # The SDK refuses a range with an end missing.
         layers.update(dict.fromkeys((ends[-1] for ends in ranges), _rknn_hybrid.WIDE))
@@ -169,11 +174,22 @@ def _build(job: Job, sdk: Any, dataset: Optional[str]) -> Any:
     text = _npu.read_log(_HYBRID_FILES[-1])
     if job.is_part:
         layers = _rknn_hybrid.in_a_part(layers, _tensors(job), _rknn_hybrid.tensors(text))
+    layers = {**_rknn_hybrid.widened(text), **_after_optimisation(job, listed, text), **layers}
+    job.widened_as = _rknn_hybrid.as_items(layers)
     with open(_HYBRID_FILES[-1], "w", encoding="utf-8") as file:
-        file.write(_rknn_hybrid.with_widened(text, {**_rknn_hybrid.widened(text), **layers}))
+        file.write(_rknn_hybrid.with_widened(text, layers))
     sdk = sdk if job.options.get("hybrid_on_one_object") else _new_sdk(job, "second-step.log")
     _check(job, "hybrid_quantization_step2", sdk.hybrid_quantization_step2(*_HYBRID_FILES))
     return sdk
+
+
+def _after_optimisation(job: Job, listed: Sequence[str], settings: str) -> Dict[str, str]:
+    known = _tensors(job)
+    unknown = [name for name in listed if name not in known]
+    if unknown and not job.is_part:
+        raise OptionDoesNotFit("float16_tensors names no tensor of the model: " + ", ".join(unknown[:3]))
+    wanted = dict.fromkeys(known.intersection(listed), _rknn_hybrid.WIDE)
+    return _rknn_hybrid.in_a_part(wanted, known, _rknn_hybrid.tensors(settings))
 
 
 def _call(job: Job, method: Any, **arguments: Any) -> None:
@@ -204,6 +220,10 @@ def _report_build(job: Job, log: str) -> None:
     if not layers:
         return
     job.placement = dict(place_nodes(job.nodes, ((name, layer.core) for name, layer in layers.items())))
+    is_hybrid = job.widened_as or job.keyword_arguments("build").get("auto_hybrid")
+    if is_hybrid and job.options["precision"] != "float16":
+        widths = place_nodes(job.nodes, ((name, "wide" if layer.is_wide else "") for name, layer in layers.items()))
+        job.widened = [label for label, (width, _) in widths.items() if width]
     job.estimates["cycles"] = sum(layer.cycles for layer in _rknn_log.layers(log))
     job.estimates["memory_bytes"] = _rknn_log.memory_bytes(log)
 
