@@ -22,8 +22,9 @@ def family(*operators):
 
 
 class Sketch(random.Random):
-    def __init__(self, seed):
+    def __init__(self, seed, operators):
         super().__init__(seed)
+        self.operators = operators
         self.numbers = np.random.default_rng(self.getrandbits(32))
         self.opset = self.choice([9, 11, 13, 17, 18, 20, 21])
         self.nodes, self.weights = [], []
@@ -52,6 +53,9 @@ class Sketch(random.Random):
         self.weights.append(numpy_helper.from_array(np.asarray(array), f"w{len(self.weights)}"))
         return self.weights[-1].name
 
+    def wanted(self, *operators):
+        return self.choice([name for name in operators if name in self.operators] or operators)
+
     def maybe(self, value):
         return self.choice([value, None])
 
@@ -70,9 +74,14 @@ class Sketch(random.Random):
         """Its second sample is larger on every dynamic axis."""
         declared = [f"axis{at}" if at in self.dynamic else size for at, size in enumerate(self.shape)]
         x = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype)), declared)
-        outputs = [onnx.ValueInfoProto(name=name) for name in self.nodes[-1].output]
+        outputs = [onnx.ValueInfoProto(name=name) for name in self.nodes[-1].output if name]
+        if domain := self.nodes[-1].domain:  # ONNX cannot infer these.
+            outputs = [helper.make_value_info(value.name, x.type) for value in outputs]
+            for dim in (dim for value in outputs for dim in value.type.tensor_type.shape.dim):
+                dim.Clear()
         graph = helper.make_graph(self.nodes, "generated", [x], outputs, self.weights)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
+        model.opset_import.extend([helper.make_opsetid(domain, 1)] if domain else [])
         larger = [size + 3 * (at in self.dynamic) for at, size in enumerate(self.shape)]
         samples = tuple({"x": self.values(*shape, dtype=self.dtype)} for shape in (self.shape, larger))
         return Case("generated", Model.from_proto(model), samples)
@@ -332,8 +341,287 @@ def resampling(s):
         )
 
 
+_REDUCTIONS = [
+    f"Reduce{name}" for name in ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSum", "LogSumExp")
+]
+
+
+@family(*_REDUCTIONS, "ArgMax", "ArgMin", "CumSum", "TopK", "LpNormalization", "Hardmax")
+def reduction(s):
+    rank = s.choice([2, 3, 4])
+    x, operator = (
+        s.input(*s.some(rank, 2, 3, 5)),
+        s.wanted(*_REDUCTIONS, "ArgMax", "ArgMin", "CumSum", "TopK", "LpNormalization", "Hardmax"),
+    )
+    axes = [axis - s.choice([0, rank]) for axis in s.sample(range(rank), s.randint(1, rank))]
+    if operator in _REDUCTIONS:
+        x = s.add("Exp", x) if operator == "ReduceLogSum" else x
+        s.input_since(
+            13 if operator == "ReduceSum" else 18,
+            operator,
+            x,
+            "axes",
+            s.choice([axes, axes, None]),
+            keepdims=s.maybe(0),
+        )
+    elif operator == "CumSum":
+        s.add(operator, x, axes[0], exclusive=s.maybe(1), reverse=s.maybe(1))
+    elif operator == "TopK":
+        s.add(operator, x, [2], outputs=2, axis=s.maybe(axes[0]))
+    else:
+        s.add(operator, x, axis=s.maybe(axes[0]), keepdims=s.maybe(0) if operator.startswith("Arg") else None)
+
+
+_FUNCTIONS = {
+    **dict.fromkeys(
+        ["Abs", "Asinh", "Atan", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "Mish", "Neg", "Sign"], "Identity"
+    ),
+    **dict.fromkeys(["Sin", "Sinh", "Softplus", "Softsign", "ThresholdedRelu", "Dropout"], "Identity"),
+    **dict.fromkeys(["Acos", "Asin", "Atanh", "Tan"], "Softsign"),
+    **dict.fromkeys(["Log", "Reciprocal", "Sqrt", "Pow"], "Exp"),
+}
+"""Each with what brings its input into its domain."""
+
+
+@family(*_FUNCTIONS)
+def function(s):
+    operator = s.wanted(*_FUNCTIONS)
+    x = s.add(_FUNCTIONS[operator], s.input(*s.some(s.randint(1, 5), 2, 3)))
+    s.add(operator, x, s.choice([-2.0, -0.5, 0.5, 1.0, 1.5]) if operator == "Pow" else None)
+
+
+_BINARY = (
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+    "Min",
+    "Max",
+    "Where",
+    "Less",
+    "Greater",
+    "LessOrEqual",
+    "GreaterOrEqual",
+    "Equal",
+    "And",
+    "Or",
+    "Xor",
+)
+
+
+@family(*_BINARY)
+def two_operands(s):
+    x, operator = s.input(*s.some(s.randint(1, 5), 2, 3)), s.wanted(*_BINARY)
+    shape = [s.choice([1, size]) for size in s.shape[s.randrange(len(s.shape)) :]]
+    s.dynamic, other = (), s.choice([x, s.values(*shape), s.add("Cos", s.values(*shape)), s.add("Cos", x)])
+    if operator in _BINARY[7:]:
+        to = onnx.TensorProto.BOOL if operator in _BINARY[-3:] else onnx.TensorProto.INT32
+        x, other = (s.add("Cast", s.add("Floor", each), to=to) for each in (x, other))
+    s.add(operator, s.add("Less", x, 0.3) if operator == "Where" else None, x, other)
+
+
+@family("Cast", "Abs", "Max", "Transpose", "MaxPool", "Split")
+def other_types(s):
+    s.opset, dtype = 13, s.choice([np.int8, np.uint8, np.int32, np.float32])
+    x = s.input(2, 4, 4, dtype=dtype)
+    s.choice(
+        [
+            lambda: s.add("Cast", s.add("Mul", x, 3.0) if dtype is np.float32 else x, to=s.choice([1, 6, 7, 9, 11])),
+            lambda: s.add("Max", x, s.values(4, dtype=dtype)),
+            lambda: s.add("Transpose", x),
+            lambda: s.add("Split", x, outputs=2, axis=1),
+            lambda: s.add("Abs", s.input(2, 3, dtype=np.float16)),
+        ]
+    )()
+
+
+@family("Add")
+def shared_constant(s):
+    shared = s.constant(s.values(3))
+    s.add("Add", s.add("Mul", s.input(2, 3), shared), shared)
+
+
+@family("Sqrt", "LRN")
+def root_of_squares(s):
+    x = s.input(2, 5, 3, 3)
+    if s.wanted("Sqrt", "LRN") == "LRN":
+        s.add("LRN", x, size=s.choice([3, 5]), alpha=0.5, beta=s.maybe(0.5), bias=s.maybe(2.0))
+        return
+    square = s.add(*s.choice([("Mul", x, x), ("Pow", x, 2.0), ("Pow", x, 4.0), ("Mul", x, s.add("Tanh", x))]))
+    s.add("Sqrt", s.add("Add", s.input_since(18, "ReduceMean", square, "axes", [1]), 0.25))
+
+
+_PICKERS = (
+    "Slice",
+    "Gather",
+    "Pad",
+    "Tile",
+    "Expand",
+    "Concat",
+    "GatherElements",
+    "GatherND",
+    "ScatterND",
+    "Trilu",
+    "Shape",
+    "Size",
+    "ConstantOfShape",
+    "Range",
+)
+
+
+@family(*_PICKERS)
+def picking(s):
+    s.opset, x, axis = max(s.opset, 11), s.input(3, 4, 5), s.choice([0, 1, -1])
+    {
+        "Slice": lambda: s.add(
+            "Slice", x, *zip(s.choice([(1, 99, 1, 2), (-1, -99, 1, -1), (-9, -99, 1, -1)]), (-3, 4, -1, 1), strict=True)
+        ),
+        "Gather": lambda: s.add("Gather", x, s.choice([-1, [2, 0, 1], [1, -1], [[0, 1], [2, 2]]]), axis=axis),
+        "Pad": lambda: s.add(
+            "Pad",
+            x,
+            [0, *s.some(2, -1, 0, 2), 0, *s.some(2, 0, 1)],
+            s.maybe(1.5),
+            mode=s.choice(["edge", "reflect", None]),
+        ),
+        "Tile": lambda: s.add("Tile", x, s.some(3, 1, 2)),
+        "Expand": lambda: s.add("Expand", s.input(3, 1, 5), s.choice([[4, 1], [2, 1, 2, 5]])),
+        "Concat": lambda: s.add("Concat", x, *s.sample([s.add("Neg", x), s.add("Abs", x)], s.randrange(3)), axis=axis),
+        "GatherElements": lambda: s.add("GatherElements", x, s.numbers.integers(-3, 3, (3, 4, 5)), axis=axis),
+        "GatherND": lambda: s.add("GatherND", x, [[0, 1], [2, 3]]),
+        "ScatterND": lambda: s.add("ScatterND", x, [[0, 1], [2, 3]], s.values(2, 5)),
+        "Trilu": lambda: s.add("Trilu", x, s.maybe(1), upper=s.maybe(0)),
+        "Shape": lambda: s.add("Shape", x, start=s.maybe(1)),
+        "Size": lambda: s.add("Size", x),
+        "ConstantOfShape": lambda: s.add("Add", x, s.add("ConstantOfShape", [4, 5])),
+        "Range": lambda: s.add("Add", x, s.add("Range", 1.0, 6.0, 1.0)),
+    }[s.wanted(*_PICKERS)]()
+
+
+@family("MatMul", "Einsum")
+def product(s):
+    if s.wanted("MatMul", "Einsum") == "MatMul":
+        left, right = s.choice([(4,), (3, 4), (2, 1, 3, 4)]), s.choice([(4,), (4, 5), (3, 4, 5)])
+        x = s.input(*left)
+        s.add("MatMul", x, s.choice([s.values(*right), s.add("Neg", s.values(*right))]))
+    else:
+        equation, *other = s.choice(
+            [("bij,bkj->bki", 2, 5, 4), ("...j,jk", 4, 5), ("ijk,k->j", 4), ("ijk->ki",), ("bij,ci->cjb", 5, 3)]
+        )
+        s.add("Einsum", s.input(2, 3, 4), s.values(*other) if other else None, equation=equation)
+    s.dynamic = ()
+
+
+@family("ConvTranspose", "LpPool", "Conv", "BatchNormalization", "InstanceNormalization")
+def other_windows(s):
+    rank, operator = (
+        s.choice([1, 2, 2, 3]),
+        s.wanted("ConvTranspose", "LpPool", "Conv", "BatchNormalization", "InstanceNormalization"),
+    )
+    x, attributes = s.input(2, 4, *s.some(rank, 4, 5)), window(s, rank)
+    if operator.endswith("Normalization"):
+        s.add(operator, x, *np.abs(s.values(4 if operator.startswith("Batch") else 2, 4)))
+    elif operator == "LpPool":
+        s.add(operator, x, p=s.maybe(3), **attributes)
+    else:
+        if s.random() < 0.4:
+            attributes = dict.fromkeys(["kernel_shape", "strides"], [s.choice([2, 3])] * rank)
+        elif "auto_pad" not in attributes:
+            attributes["dilations"] = s.maybe(s.some(rank, 1, 2))
+        groups = s.choice([1, 1, 2])
+        s.add(
+            operator,
+            x,
+            s.values(4, 4 // groups, *attributes["kernel_shape"]),
+            s.maybe(s.values(4)),
+            group=groups,
+            **attributes,
+        )
+
+
+@family("RNN", "GRU", "LSTM")
+def recurrent_layer(s):
+    operator, direction = s.wanted("RNN", "GRU", "LSTM"), s.choice([None, "reverse", "bidirectional"])
+    count, rows, is_lstm = (
+        1 + (direction == "bidirectional"),
+        3 * {"RNN": 1, "GRU": 3, "LSTM": 4}[operator],
+        operator == "LSTM",
+    )
+    x, s.dynamic = s.input(4, 2, 5), ()
+    optional = [(count, 2 * rows), None, (count, 2, 3), *([(count, 2, 3), (count, 9)] if is_lstm else [])]
+    operands = [s.values(*shape) if shape and s.random() < 0.6 else "" for shape in optional]
+    s.add(
+        *(operator, x, s.values(count, rows, 5) / 2, s.values(count, rows, 3) / 2, *operands),
+        outputs=s.randint(1, 2 + is_lstm),
+        hidden_size=3,
+        direction=direction,
+        linear_before_reset=s.maybe(1) if operator == "GRU" else None,
+    )
+
+
+@family("MatMulInteger", "ConvInteger", "DynamicQuantizeLinear")
+def integer_layer(s):
+    s.opset, operator = 13, s.wanted("MatMulInteger", "ConvInteger", "DynamicQuantizeLinear")
+    if operator == "DynamicQuantizeLinear":
+        s.add(operator, s.input(2, 9), outputs=3)
+        return
+    x, s.dynamic = s.input(1, 4, 4, 4, dtype=np.uint8), (0,)
+    codes = s.values(*((3, 4, 2, 2) if operator == "ConvInteger" else (4, 3)), dtype=np.uint8)
+    s.add(
+        operator, x, codes, *s.choice([(), (np.uint8(9), np.uint8(130))]), pads=[1, 0, 0, 1] if codes.ndim > 2 else None
+    )
+
+
+_CONTRIB = (
+    "MatMulNBits",
+    "SkipLayerNormalization",
+    "SkipSimplifiedLayerNormalization",
+    "Gelu",
+    "BiasGelu",
+    "FastGelu",
+    "QuickGelu",
+    "FusedMatMul",
+    "QLinearAdd",
+    "QLinearMul",
+    "QLinearLeakyRelu",
+    "QLinearGlobalAveragePool",
+)
+
+
+@family(*(f"com.microsoft.{name}" for name in _CONTRIB))
+def contrib(s):
+    s.opset, x = 17, s.input(2, 3, 160)
+    operator = s.wanted(*(f"com.microsoft.{name}" for name in _CONTRIB)).rpartition(".")[2]
+    if operator == "MatMulNBits":
+        block = s.choice([32, 64, 128])
+        count = math.ceil(160 / block)
+        zeros = s.choice(["", s.values(6 * math.ceil(count / 2), dtype=np.uint8), s.values(6 * count)])
+        operands = s.values(6, count, block // 2, dtype=np.uint8), s.values(6 * count), zeros, "", s.maybe(s.values(6))
+        s.add(operator, x, *operands, K=160, N=6, bits=4, block_size=block)
+    elif operator.startswith("Skip"):
+        s.add(
+            operator,
+            x,
+            s.add("Cos", x),
+            *s.values(s.randint(1, 2 if "Simplified" in operator else 3), 160),
+            epsilon=0.25,
+            outputs=s.choice([1, 4]),
+        )
+        s.nodes[-1].output[1:3] = [""] * len(s.nodes[-1].output[1:3])
+    elif operator == "FusedMatMul":
+        s.add(operator, x, s.values(5, 160), transB=1, alpha=s.maybe(0.5))
+    elif operator.startswith("QLinear"):
+        # Scales with which no result is a tie.
+        x, s.dynamic = s.input(1, 3, 3, 3, dtype=np.uint8), ()
+        other = (s.values(3, dtype=np.uint8), 2.0**-6, np.uint8(100)) if operator[7:] in ("Add", "Mul") else ()
+        s.add(operator, x, 2.0**-5, np.uint8(120), *other, 0.0731, np.uint8(99))
+    else:
+        s.add(operator, x, s.values(160) if operator in ("BiasGelu", "FastGelu") else None)
+    s.nodes[-1].domain = "com.microsoft"
+
+
 def generated(operators, seed):
     """A case that may hold one of `operators`; any case if there are none."""
-    sketch = Sketch(seed)
+    sketch = Sketch(seed, operators)
     sketch.choice([build for made, build in FAMILIES if not operators or made.intersection(operators)])(sketch)
     return sketch.case()

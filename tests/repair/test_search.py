@@ -12,9 +12,11 @@ from sdkdiff._cases.write import write_case
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._graph.model import Model
+from sdkdiff._repair.candidates import candidates
+from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.proof import Proof
 from sdkdiff._repair.result import read_steps, with_steps
-from sdkdiff._repair.rewrite import Rewrite
+from sdkdiff._repair.rewrite import Rewrite, applied
 from sdkdiff._repair.rewrites import LIBRARY
 from sdkdiff._repair.search import find_repair
 from sdkdiff._toolchains.toolchain import parse_toolchain
@@ -91,8 +93,28 @@ def test_a_rewrite_that_is_right_only_on_the_samples_is_not_a_repair(checker, np
     model = model_from_text("g (float[16] x) => (float[16] y) { y = Abs (x) }")
     tried = []
     case = Case("toy", model, ({"x": np.abs(normal(16))},))
-    assert repaired(checker, None, f"{npu}:wrong=Abs", case, on_trial=tried.append)[0] is None
-    assert set(tried) == {"drop-abs"}
+    repair, _ = repaired(checker, None, f"{npu}:wrong=Abs", case, on_trial=tried.append)
+    assert (tried[0], repair.rewrites) == ("drop-abs", ["other-function"])
+
+
+def test_an_operator_with_no_other_form_is_named(checker, npu):
+    model = model_from_text("g (float[8, 2, 2] x) => (float[8] y) { t = Relu (x) y = Det (t) }")
+    case, formless = Case("toy", model, ({"x": normal(8, 2, 2)},)), []
+    assert repaired(checker, None, f"{npu}:wrong=Det", case, on_no_form=formless.append)[0] is None
+    assert formless == ["Det"]
+
+
+def test_a_square_that_overflows_is_mended_from_the_root_three_nodes_on(checker):
+    text = """g (float[4, 8] x) => (float[4, 1] y) <float e = {0.5}> {
+        p = Mul (x, x) v = ReduceMean <axes = [1]> (p) s = Add (v, e) y = Sqrt (s) }"""
+    case = Case("toy", model_from_text(text, opset=13), ({"x": normal(4, 8)},))
+    found = {one.rewrite.name: one for one in candidates(ModelFacts(case, checker.reference), [(0,)])}
+    scaled = applied(case, found["scale-square-by-16"].all_sites).model.index
+    factor = scaled.initializers[scaled.nodes[0].input[1]]
+    assert (onnx.numpy_helper.to_array(factor), list(scaled.nodes[1].input)) == (
+        1 / 16,
+        [scaled.nodes[0].output[0]] * 2,
+    )
 
 
 def test_the_proof_tries_other_sizes_of_a_dynamic_axis(checker):

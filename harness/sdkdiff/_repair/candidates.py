@@ -8,7 +8,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._graph import topology
 from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.result import Place, RecipeStep
-from sdkdiff._repair.rewrite import Rewrite, Site, applied, compatible
+from sdkdiff._repair.rewrite import Rewrite, Site, applied, compatible, operator_of
 from sdkdiff._repair.rewrites import LIBRARY
 
 Group = tuple[int, ...]
@@ -16,8 +16,8 @@ Group = tuple[int, ...]
 
 _LONGEST_TRIED_NODE_BY_NODE = 12
 """A longer group is a model in which nothing was narrowed down. There a rewrite is tried at all its nodes at once."""
-_REACH = 2
-"""A rewrite of a later node can take a faulty one in: Conv, Relu, Conv is the longest such chain that is common."""
+_REACH = 3
+"""A rewrite of a later node can take a faulty one in. The longest such chain is from a square to a variance's root."""
 _GROUPS_THAT_MAKE_A_PATTERN = 3
 """A fault seen at so many nodes of one kind is taken to threaten them all, after retraining if not now."""
 
@@ -56,6 +56,14 @@ def candidates(graph: ModelFacts, groups: Sequence[Group]) -> list[Candidate]:
                 by_role[role][group].append(site)
         found += [Candidate(rewrite, role, dict(sites)) for role, sites in by_role.items()]
     return sorted(found, key=lambda candidate: candidate.rank)
+
+
+def without_another_form(graph: ModelFacts, groups: Sequence[Group]) -> list[str]:
+    """The operators among these nodes that no rewrite of their own applies to."""
+    own = [rewrite for rewrite in LIBRARY.values() if rewrite.operators]
+    positions = [at for group in groups for at in group if graph.index.nodes[at].op_type != "Constant"]
+    formless = (at for at in positions if not any(rewrite.at(graph, at) for rewrite in own))
+    return list(dict.fromkeys(operator_of(graph.index.nodes[at]) for at in formless))
 
 
 def at_every_lookalike(graph: ModelFacts, candidate: Candidate) -> Candidate:

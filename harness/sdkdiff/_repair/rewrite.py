@@ -35,6 +35,10 @@ def known(value: T | None) -> T:
     return value
 
 
+def operator_of(node: onnx.NodeProto) -> str:
+    return node.op_type if is_standard(node) else f"{node.domain}.{node.op_type}"
+
+
 class Site(NodeBuilder):
     """One node being rewritten, and the nodes that go in its place. Nothing here changes the model.
 
@@ -72,9 +76,9 @@ class Site(NodeBuilder):
         require(values.dtype.kind == "f")
         return values.astype(np.float64)
 
-    def typed(self, values: Any) -> Array:
-        """As the floating-point type of the node's result."""
-        dtype = self.dtype(self.node.output[0])
+    def typed(self, values: Any, *, like: str = "") -> Array:
+        """As the floating-point type of a tensor, by default the node's result."""
+        dtype = self.dtype(like or self.node.output[0])
         require(dtype.kind == "f")
         with np.errstate(over="ignore"):
             result = np.asarray(values).astype(dtype)
@@ -105,6 +109,13 @@ class Site(NodeBuilder):
         copy.attribute.extend(item for item in node.attribute if item.name not in changes)
         self.heirs.setdefault(node.name, copy.name)
         return output
+
+    def again_with_all_outputs(self, *inputs: Operand, **changes: Any) -> list[str]:
+        """`again` for the site's own node, which may have several outputs. Returns those that it does not leave out."""
+        first = self.again(self.node, *inputs, **changes)
+        outputs = [f"{first}{at or ''}" if name else "" for at, name in enumerate(self.node.output)]
+        self.nodes[-1].output[:] = outputs
+        return list(filter(None, outputs))
 
     def store(self, values: Array, *, like: str = "", channels: Sequence[int] | None = None) -> str:
         """A new constant. It holds values of `like`, of those of its output `channels` if they are given."""
@@ -143,7 +154,7 @@ class Price(IntEnum):
 
     NONE = 0
     ARITHMETIC = 1
-    """It multiplies by zeros that the original skips."""
+    """It does more work: it multiplies by zeros that the original skips, or moves every element once more."""
     FLOAT = 2
     """Something quantised is now computed in float."""
 
@@ -154,7 +165,7 @@ class Rewrite:
 
     name: str
     operators: tuple[str, ...]
-    """Of the node that it replaces. Empty for any."""
+    """Of the node that it replaces. Empty for any. One that is not ONNX's own is `domain.Name`."""
     build: Build
     price: Price = Price.NONE
     separates: bool = False
@@ -163,7 +174,7 @@ class Rewrite:
     def at(self, graph: ModelFacts, position: int) -> Site | None:
         """None if a precondition does not hold."""
         site = Site(graph, position)
-        if self.operators and not (site.node.op_type in self.operators and is_standard(site.node)):
+        if self.operators and operator_of(site.node) not in self.operators:
             return None
         try:
             require(graph.opset >= _FIRST_OPSET_THAT_BROADCASTS)

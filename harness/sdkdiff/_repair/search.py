@@ -17,7 +17,7 @@ from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._diagnose.explain import SearchEffort, explain_failure
 from sdkdiff._diagnose.explanation import Explanation
-from sdkdiff._repair.candidates import Candidate, Group, Rewritten, candidates, extents
+from sdkdiff._repair.candidates import Candidate, Group, Rewritten, candidates, extents, without_another_form
 from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.proof import Proof, is_mended, on_all_samples, sign_off, whole_case
 from sdkdiff._repair.result import Repair
@@ -48,12 +48,14 @@ def find_repair(
     most_runs: int = DEFAULT_MOST_RUNS,
     explanation: Explanation | None = None,
     on_trial: Callable[[str], None] = lambda rewrite: None,
+    on_no_form: Callable[[str], None] = lambda operator: None,
 ) -> Repair | None:
     """`most_runs` is for the oracle's count; a proof that has begun is finished. `explanation` saves finding the nodes.
 
+    If none is found, `on_no_form` is given each operator at fault that the library has no other form of.
     Raises CaseError if the reference cannot run the case, since then nothing can be proved.
     """
-    return _RepairSearch(oracle, most_runs, on_trial).run(explanation)
+    return _RepairSearch(oracle, most_runs, on_trial).run(explanation, on_no_form)
 
 
 def can_be_repaired(oracle: Oracle) -> bool:
@@ -67,12 +69,14 @@ class _RepairSearch:
         self._oracle, self._most_runs, self._on_trial = oracle, most_runs, on_trial
         self._proof = Proof(oracle.checker, whole_case(oracle))
 
-    def run(self, explanation: Explanation | None) -> Repair | None:
+    def run(self, explanation: Explanation | None, on_no_form: Callable[[str], None]) -> Repair | None:
         oracle, samples = self._oracle, self._proof.samples
         suspects = _suspects_in(oracle, explanation) if explanation else self._locate(oracle)
         if found := self._mend(oracle, Rewritten(oracle.case), suspects, may_detour=True):
             rewritten, answer = found
             return Repair(on_all_samples(oracle, rewritten.case), rewritten.steps, rewritten.nodes, samples, answer.b)
+        for operator in without_another_form(ModelFacts(oracle.case, oracle.reference), suspects.groups):
+            on_no_form(operator)
         return None
 
     def _mend(self, oracle: Oracle, so_far: Rewritten, suspects: _Suspects, *, may_detour: bool) -> _Result | None:

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.edit import attribute
 from sdkdiff._repair.rewrite import Site, known
+from sdkdiff._repair.rewrites._operators import setting
 
 
 @dataclass(frozen=True)
@@ -68,3 +70,12 @@ def pads_of(window: list[Axis]) -> list[int]:
 def overhangs_counted_padding(site: Site, window: list[Axis]) -> bool:
     """Then some of the padding counts towards an average and some does not, which no plain `pads` can say."""
     return bool(attribute(site.node, "count_include_pad")) and any(axis.end > axis.after for axis in window)
+
+
+def pad_widths(site: Site, pad: onnx.NodeProto) -> tuple[list[int], list[int]]:
+    given = known(setting(site, pad, "pads", 1)).reshape(2, -1)
+    if (axes := setting(site, pad, "axes", 3)) is not None:
+        spread = np.zeros((2, len(site.shape(pad.input[0]))), np.int64)
+        spread[:, axes] = given
+        given = spread
+    return given[0].tolist(), given[1].tolist()

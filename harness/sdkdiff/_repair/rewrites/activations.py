@@ -1,12 +1,11 @@
 """Activations in terms of simpler operators. ONNX's own definitions use Where and CastLike, which few NPUs take."""
 
-import functools
 import math
 
 from sdkdiff._graph.builder import Operand
 from sdkdiff._graph.edit import attribute
 from sdkdiff._repair.rewrite import Site, require, rewrite
-from sdkdiff._repair.rewrites._operators import clipped, setting, times
+from sdkdiff._repair.rewrites._operators import clipped, joined, setting, times
 
 _SELU_ALPHA, _SELU_GAMMA = 1.67326319217681884765625, 1.05070102214813232421875
 _GELU_CUBIC = 0.044715
@@ -69,8 +68,11 @@ def sigmoid_as_tanh(site: Site) -> str:
 @rewrite("expand-gelu", "Gelu")
 def expand_gelu(site: Site) -> str:
     """Gelu becomes Erf or Tanh and arithmetic."""
-    x = site.node.input[0]
-    if attribute(site.node, "approximate", "none") == "tanh":
+    return gelu(site, site.node.input[0], by_tanh=attribute(site.node, "approximate", "none") == "tanh")
+
+
+def gelu(site: Site, x: str, *, by_tanh: bool) -> str:
+    if by_tanh:
         cubic = times(site, site.add("Mul", site.add("Mul", x, x), x), _GELU_CUBIC)
         curve = site.add("Tanh", times(site, site.add("Add", x, cubic), math.sqrt(2 / math.pi)))
     else:
@@ -79,18 +81,10 @@ def expand_gelu(site: Site) -> str:
     return site.add("Mul", x, site.add("Add", times(site, curve, 0.5), site.typed(0.5)))
 
 
-@rewrite("power-as-product", "Pow")
-def power_as_product(site: Site) -> str:
-    """A square, a cube or a fourth power becomes Muls."""
-    x, exponent = site.node.input[0], site.constant(site.node.input[1])
-    require(exponent.size == 1 and exponent.item() in (2, 3, 4) and exponent.ndim <= len(site.shape(x)))
-    return functools.reduce(lambda product, _: site.add("Mul", product, x), range(int(exponent.item()) - 1), x)
-
-
 @rewrite("sum-as-adds", "Sum", "Mean")
 def sum_as_adds(site: Site) -> str:
     """Sum and Mean become Adds."""
-    total = functools.reduce(lambda left, right: site.add("Add", left, right), site.node.input)
+    total = joined(site, "Add", site.node.input)
     return times(site, total, 1 / len(site.node.input) if site.node.op_type == "Mean" else 1)
 
 

@@ -1,13 +1,11 @@
 """A convolution without one of its features, or as a matrix product and back: an SDK then uses another kernel."""
 
-import math
-
 import numpy as np
 
 from sdkdiff._graph.edit import attribute, operand
-from sdkdiff._repair.rewrite import Price, Site, known, require, rewrite
+from sdkdiff._repair.rewrite import Price, Site, require, rewrite
 from sdkdiff._repair.rewrites._layers import WeightedLayer
-from sdkdiff._repair.rewrites._operators import TO_THE_END, integers, reshaped, sliced, times, transposed
+from sdkdiff._repair.rewrites._operators import TO_THE_END, integers, reshaped, times, transposed, with_one_free_size
 from sdkdiff._repair.rewrites._windows import pads_of, window_of
 
 _MOST_WEIGHTS = 1 << 24
@@ -49,24 +47,6 @@ def strides_as_slice(site: Site) -> str:
     rank = len(window)
     bounds = ([0] * rank, [TO_THE_END] * rank, range(2, rank + 2), [axis.stride for axis in window])
     return site.add("Slice", dense, *map(integers, bounds))
-
-
-@rewrite("crop-as-slice", "ConvTranspose")
-def crop_as_slice(site: Site) -> str:
-    """ConvTranspose gives its whole result, and a Slice does what its pads or output shape did."""
-    node, kernel = site.node, site.fixed_shape(site.node.input[1])[2:]
-    rank, mode, wanted = len(kernel), attribute(node, "auto_pad", "NOTSET"), attribute(node, "output_shape")
-    strides, dilations = (attribute(node, name, [1] * rank) for name in ("strides", "dilations"))
-    pads = attribute(node, "pads", [0] * 2 * rank)
-    for at in range(rank) if wanted or mode.startswith("SAME") else ():
-        total = (kernel[at] - 1) * dilations[at] + 1 + attribute(node, "output_padding", [0] * rank)[at] - strides[at]
-        if wanted:
-            total += known(site.shape(node.input[0])[2 + at]) * strides[at] - wanted[at - rank]
-        pads[at] = total // 2 if mode == "SAME_UPPER" else total - total // 2
-        pads[at + rank] = total - pads[at]
-    require(any(pads) and min(pads) >= 0)
-    whole = site.again(node, *node.input[:2], operand(node, 2), auto_pad=None, pads=None, output_shape=None)
-    return sliced(site, whole, pads[:rank], [-pad or TO_THE_END for pad in pads[rank:]], range(2, rank + 2))
 
 
 @rewrite("dense-as-conv", "Gemm", "MatMul")
@@ -121,7 +101,5 @@ def matmul_as_gemm(site: Site) -> str:
 
 
 def _output_shape(site: Site, layer: WeightedLayer) -> list[int]:
-    """For a Reshape, which can work out one dynamic axis."""
     leading = (None,) if site.node.op_type == "Gemm" else site.shape(site.node.input[0])[:-1]
-    require(leading.count(None) <= 1 and math.prod(size for size in leading if size is not None))
-    return [-1 if size is None else known(size) for size in (*leading, layer.outputs)]
+    return with_one_free_size((*leading, layer.outputs))

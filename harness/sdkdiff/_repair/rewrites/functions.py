@@ -9,7 +9,7 @@ from onnx import helper
 
 from sdkdiff._graph.edit import attribute, is_standard, operand
 from sdkdiff._repair.rewrite import Price, Site, known, require, rewrite
-from sdkdiff._repair.rewrites._operators import reduced
+from sdkdiff._repair.rewrites._operators import reduced, unsqueezed
 
 
 @rewrite("expand-normalisation", "LayerNormalization", "InstanceNormalization")
@@ -25,9 +25,25 @@ def expand_normalisation(site: Site) -> str:
     result = site.add("Div", centred, spread)
     for operator, name in (("Mul", node.input[1]), ("Add", operand(node, 2))):
         if name and not is_layer:
-            name = site.store(site.constant(name).reshape(-1, *[1] * len(axes)), like=name)
+            name = unsqueezed(site, name, range(1, len(axes) + 1))
         result = site.add(operator, result, name) if name else result
     return result
+
+
+@rewrite("expand-lrn", "LRN")
+def expand_lrn(site: Site) -> str:
+    """LRN becomes arithmetic, with a 1x1 Conv for the sum over neighbouring channels."""
+    node, x, size = site.node, site.node.input[0], attribute(site.node, "size")
+    shape = site.shape(x)
+    channels = np.arange(known(shape[1]))
+    offsets = channels - channels[:, None]
+    band = (offsets >= -((size - 1) // 2)) & (offsets <= size // 2)
+    weights = band.reshape(*band.shape, *[1] * len(shape[2:])) * attribute(node, "alpha", 1e-4) / size
+    bias = np.full(len(channels), attribute(node, "bias", 1.0))
+    base = site.add(
+        "Conv", site.add("Mul", x, x), site.typed(weights), site.typed(bias), kernel_shape=weights.shape[2:]
+    )
+    return site.add("Div", x, site.add("Pow", base, site.typed(attribute(node, "beta", 0.75))))
 
 
 @rewrite("expand-softmax", "Softmax", "LogSoftmax")

@@ -2,12 +2,22 @@
 
 import itertools
 
-from sdkdiff._graph.edit import attribute
-from sdkdiff._repair.rewrite import Site, known, require, rewrite
-from sdkdiff._repair.rewrites._operators import integers, reshaped, setting, sliced, transposed
+from onnx import numpy_helper
 
-_MOST_COPIES = 16
-"""Some SDKs take no more inputs to one Concat."""
+from sdkdiff._graph.edit import attribute
+from sdkdiff._repair.rewrite import Price, Site, known, require, rewrite
+from sdkdiff._repair.rewrites._operators import (
+    MOST_PARTS,
+    integers,
+    joined,
+    padded,
+    reshaped,
+    setting,
+    sliced,
+    swapped,
+    transposed,
+    unsqueezed,
+)
 
 
 @rewrite("split-as-slices", "Split")
@@ -27,10 +37,58 @@ def split_as_slices(site: Site) -> list[str]:
 def tile_as_concat(site: Site) -> str:
     """Tile becomes a Concat of copies on each axis."""
     x, repeats = site.node.input[0], site.constant(site.node.input[1]).tolist()
-    require(all(0 < count <= _MOST_COPIES for count in repeats))
+    require(all(0 < count <= MOST_PARTS for count in repeats))
     for axis, count in enumerate(repeats):
         x = x if count == 1 else site.add("Concat", *[x] * count, like=x, axis=axis)
     return x
+
+
+@rewrite("expand-as-tile", "Expand")
+def expand_as_tile(site: Site) -> str:
+    """Expand becomes Tile."""
+    x, wanted = site.node.input[0], site.constant(site.node.input[1]).tolist()
+    shape = site.shape(x)
+    added = max(len(wanted) - len(shape), 0)
+    wanted = [1] * (len(shape) - len(wanted)) + wanted
+    repeats = [
+        count if count > 1 and known(size) == 1 else 1 for count, size in zip(wanted, (1,) * added + shape, strict=True)
+    ]
+    x = unsqueezed(site, x, range(added))
+    return site.add("Tile", x, integers(repeats), like=x) if max(repeats, default=1) > 1 else x
+
+
+@rewrite("expand-as-product", "Expand")
+def expand_as_product(site: Site) -> str:
+    """Expand becomes a Mul by ones, whose shape may be computed."""
+    x, shape = site.node.input
+    require(site.dtype(x).kind == "f" and site.graph.opset >= 9)
+    return site.add(
+        "Mul", x, site.add("ConstantOfShape", shape, value=numpy_helper.from_array(site.typed([1], like=x)))
+    )
+
+
+@rewrite("concat-in-pairs", "Concat")
+def concat_in_pairs(site: Site) -> str:
+    """A Concat of many tensors becomes a chain that adds one at a time, and one of a single tensor goes."""
+    result, *others = site.node.input
+    require(len(others) != 1)
+    for other in others:
+        result = site.again(site.node, result, other)
+    return result
+
+
+@rewrite("concat-as-sum", "Concat", price=Price.ARITHMETIC)
+def concat_as_sum(site: Site) -> str:
+    """Concat becomes the sum of its parts, each padded to its place."""
+    rank = len(site.shape(site.node.output[0]))
+    require(site.dtype(site.node.output[0]).kind == "f" and len(site.node.input) > 1)
+    axis = attribute(site.node, "axis") % rank
+    ends, parts = [0, *itertools.accumulate(known(site.shape(name)[axis]) for name in site.node.input)], []
+    for name, (start, end) in zip(site.node.input, itertools.pairwise(ends), strict=True):
+        pads = [0] * 2 * rank
+        pads[axis], pads[axis + rank] = start, ends[-1] - end
+        parts.append(padded(site, name, pads))
+    return joined(site, "Add", parts)
 
 
 @rewrite("transpose-as-reshape", "Transpose")
@@ -53,7 +111,7 @@ def transpose_in_swaps(site: Site) -> str:
     for at, wanted in enumerate(order):
         if (other := now.index(wanted)) != at:
             now[at], now[other] = now[other], now[at]
-            x = transposed(site, x, [{at: other, other: at}.get(axis, axis) for axis in range(len(order))])
+            x = swapped(site, x, len(order), at, other)
     require(len(site.nodes) > bool(attribute(site.node, "perm")))
     return x
 

@@ -10,7 +10,7 @@ from sdkdiff._graph.builder import Operand
 from sdkdiff._graph.edit import attribute, operand
 from sdkdiff._repair.rewrite import Site, known, require, rewrite
 from sdkdiff._repair.rewrites._operators import integers, padded, reduced, setting
-from sdkdiff._repair.rewrites._windows import Axis, overhangs_counted_padding, pads_of, window_of
+from sdkdiff._repair.rewrites._windows import Axis, overhangs_counted_padding, pad_widths, pads_of, window_of
 
 _WINDOWED = ("Conv", "MaxPool", "AveragePool")
 
@@ -43,7 +43,7 @@ def pad_into_attributes(site: Site) -> str:
     """A Pad of zeros becomes padding of the node after it."""
     node, window = site.node, window_of(site)
     pad = site.absorb(node.input[0], "Pad")
-    before, after = _widths(site, pad)
+    before, after = pad_widths(site, pad)
     require(_value(site, pad) == 0 and not any((*before[:2], *after[:2])) and min(*before, *after) >= 0)
     own, is_pool = pads_of(window), node.op_type == "AveragePool"
     require(
@@ -56,7 +56,7 @@ def pad_into_attributes(site: Site) -> str:
 @rewrite("pad-as-concat", "Pad")
 def pad_as_concat(site: Site) -> str:
     """A Pad with a constant becomes a Concat with blocks of it, on each axis."""
-    x, value, (before, after) = site.node.input[0], _value(site, site.node), _widths(site, site.node)
+    x, value, (before, after) = site.node.input[0], _value(site, site.node), pad_widths(site, site.node)
     require(min(*before, *after) >= 0 and any((*before, *after)))
     shape, dtype = list(site.fixed_shape(x)), site.dtype(x)
     for axis, widths in enumerate(zip(before, after, strict=True)):
@@ -74,23 +74,14 @@ def pad_as_concat(site: Site) -> str:
 def pad_all_axes(site: Site) -> str:
     """A Pad that lists its axes gives widths for all of them."""
     require(operand(site.node, 3))
-    before, after = _widths(site, site.node)
-    return site.again(site.node, site.node.input[0], integers([*before, *after]), site.node.input[2])
+    before, after = pad_widths(site, site.node)
+    return site.again(site.node, site.node.input[0], integers([*before, *after]), operand(site.node, 2))
 
 
 def _with_pads(site: Site, x: str, window: list[Axis], pads: list[int], **changes: int | None) -> str:
     # Runtimes refuse a pool with a window that could hold only padding.
     require(site.node.op_type == "Conv" or all(pad < axis.kernel for pad, axis in zip(pads, window * 2, strict=True)))
     return site.again(site.node, x, *site.node.input[1:], auto_pad=None, ceil_mode=None, pads=pads, **changes)
-
-
-def _widths(site: Site, pad: onnx.NodeProto) -> tuple[list[int], list[int]]:
-    given = known(setting(site, pad, "pads", 1)).reshape(2, -1)
-    if (axes := setting(site, pad, "axes", 3)) is not None:
-        spread = np.zeros((2, len(site.shape(pad.input[0]))), np.int64)
-        spread[:, axes] = given
-        given = spread
-    return given[0].tolist(), given[1].tolist()
 
 
 def _value(site: Site, pad: onnx.NodeProto) -> float:

@@ -6,11 +6,27 @@ import onnx
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.builder import Operand
-from sdkdiff._graph.edit import attribute, is_standard
-from sdkdiff._repair.rewrite import Price, Site, require, rewrite
-from sdkdiff._repair.rewrites._operators import reshaped, setting
+from sdkdiff._graph.edit import attribute, is_standard, operand
+from sdkdiff._graph.qdq_groups import QUANTISERS
+from sdkdiff._repair.rewrite import Price, Site, known, require, rewrite
+from sdkdiff._repair.rewrites._operators import integers, reshaped, setting
 
 _ONLY_RESHAPE = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_ALONG_AN_AXIS_OF_THE_INPUT = (
+    "ArgMax",
+    "ArgMin",
+    "Concat",
+    "Flatten",
+    "Gather",
+    "GatherElements",
+    "Hardmax",
+    "LayerNormalization",
+    "LogSoftmax",
+    "ScatterElements",
+    "Softmax",
+    "Split",
+    "TopK",
+)
 _NEUTRAL = {"dilations": 1, "strides": 1, "pads": 0, "output_padding": 0}
 """The value on every axis that means the same as leaving the attribute out."""
 
@@ -47,6 +63,54 @@ def drop_default_attributes(site: Site) -> str:
     neutral = [item.name for item in node.attribute if item.ints and set(item.ints) == {_NEUTRAL.get(item.name)}]
     require(neutral)
     return site.again(node, *node.input, **dict.fromkeys(neutral))
+
+
+@rewrite("plain-axes")
+def plain_axes(site: Site) -> list[str]:
+    """An axis that is counted from the end, or left to its default, is given from the start."""
+    node = site.node
+    require(is_standard(node) and node.op_type in _ALONG_AN_AXIS_OF_THE_INPUT)
+    default = onnx.defs.get_schema(node.op_type, site.graph.opset).attributes["axis"].default_value.i
+    given = attribute(node, "axis")
+    require(given is None or given < 0)
+    axis = (default if given is None else given) % len(site.shape(node.input[0]))
+    return site.again_with_all_outputs(*node.input, axis=axis)
+
+
+@rewrite("copy-constants")
+def copy_constants(site: Site) -> list[str]:
+    """A constant that is read in several places is stored once for each."""
+    index, inputs = site.graph.index, list(site.node.input)
+
+    def is_shared(name: str) -> bool:
+        return name in index.initializers and (inputs.count(name) > 1 or len(set(index.consumers[name])) > 1)
+
+    require(
+        site.node.op_type not in QUANTISERS and any(is_shared(name) and site.dtype(name).kind == "f" for name in inputs)
+    )
+    return site.again_with_all_outputs(
+        *(site.store(site.constant(name), like=name) if is_shared(name) else name for name in inputs)
+    )
+
+
+@rewrite("store-result", "Shape", "Size", "ConstantOfShape", "Range")
+def store_result(site: Site) -> str:
+    """A shape that is fixed, or a tensor that is made from constants, is stored."""
+    node = site.node
+    if node.op_type not in ("Shape", "Size"):
+        return site.store(site.constant(node.output[0]))
+    sizes = site.shape(node.input[0])[attribute(node, "start") : attribute(node, "end")]
+    fixed = integers([known(size) for size in sizes])
+    return site.store(fixed if node.op_type == "Shape" else fixed.prod())
+
+
+@rewrite("drop-identity", "Dropout", "Cast", "CastLike")
+def drop_identity(site: Site) -> str:
+    """Dropout, or a Cast to the same type, goes."""
+    node, x = site.node, site.node.input[0]
+    require(site.dtype(x) == site.dtype(node.output[0]))
+    require(not operand(node, 2) or not site.constant(node.input[2]).any())
+    return x
 
 
 @rewrite("drop-empty-reduction", *(f"Reduce{name}" for name in ("Max", "Mean", "Min", "Prod", "Sum")))
