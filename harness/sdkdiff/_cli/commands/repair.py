@@ -106,13 +106,16 @@ def _search(oracle: "Oracle", max_runs: int) -> "Repair | None":
         say("No repair: a rewrite cannot be proved to mend a failure that comes and goes.")
         return None
     tried: dict[str, None] = {}
+    formless: list[str] = []
     with activity(f"Repairing {name}", max_runs) as update:
         oracle.progress.on_run = lambda runs: update(
             runs, f"trying {next(reversed(tried))}" if tried else "finding nodes"
         )
-        found = find_repair(oracle, most_runs=max_runs, on_trial=tried.setdefault)
+        found = find_repair(oracle, most_runs=max_runs, on_trial=tried.setdefault, on_no_form=formless.append)
     if found is None:
         say(f"No repair was found in {counted(oracle.runs, 'run')} of B. Tried: {', '.join(tried) or 'nothing'}.")
+        if formless:
+            say(f"No rewrite gives another form of {' or '.join(formless)}, as this model has it.")
         say(
             "Raise --max-runs to try more."
             if oracle.runs >= max_runs
