@@ -15,7 +15,7 @@ from sdkdiff._graph.model import Model
 from sdkdiff._repair.candidates import candidates
 from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.proof import Proof
-from sdkdiff._repair.result import read_steps, with_steps
+from sdkdiff._repair.result import read_recipe, with_steps
 from sdkdiff._repair.rewrite import Rewrite, applied
 from sdkdiff._repair.rewrites import LIBRARY
 from sdkdiff._repair.search import find_repair
@@ -131,7 +131,7 @@ def test_the_search_keeps_to_its_runs(checker, npu):
 
 
 def test_a_stored_repair_fits_a_retrained_model_under_other_names(checker):
-    steps = read_steps(SPECIMEN)
+    steps = read_recipe(SPECIMEN).steps
     retrained = network(seed=1, prefix="new_")
     again = with_steps(retrained, steps, checker.reference)
     assert again.model.index.labels == ["new_conv", "new_selu", "new_soft"]
@@ -152,7 +152,7 @@ def test_a_stored_repair_fits_a_retrained_model_under_other_names(checker):
 def test_a_damaged_recipe_is_refused(tmp_path, change, message):
     (tmp_path / "repair.json").write_text(change(SPECIMEN.read_text()))
     with pytest.raises(UsageError, match=message):
-        read_steps(tmp_path / "repair.json")
+        read_recipe(tmp_path / "repair.json")
 
 
 @pytest.mark.slow

@@ -30,7 +30,6 @@ from sdkdiff._verdict.quantsim.schemes import Scheme
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.subgraphs import Subgraphs
-from sdkdiff._verdict.verdict import Symptom
 
 _MOST_SUSPECTS = 8
 """Each costs a run of the reference."""
@@ -83,10 +82,7 @@ def root_cause(checker: Checker, case: Case, run: Checked, layers_of: Callable[[
         remedy = "check that the stored outputs are those of this model and these inputs"
         return RootCause(Kind.STORED_OUTPUTS, evidence="it misses them on the CPU too", remedy=remedy)
 
-    is_users_limit = verdict.symptom is Symptom.TASK or any(
-        it.own_limit for it in verdict.outputs.values() if it.symptom
-    )
-    is_beyond_budget = run.status.faulty and not is_users_limit
+    is_beyond_budget = run.status.faulty and not verdict.misses_own_limit
     layers = layers_of(False) if case.has_onnx else Layers()
     if is_beyond_budget and len(layers.nodes) > 1 and not any(each.failure for each in layers.subgraphs):
         layers = layers_of(True)

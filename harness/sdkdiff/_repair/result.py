@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,13 +21,19 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.textfiles import Schema, check_format, read_text, validate
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._repair.graph import ModelFacts
+from sdkdiff._repair.recovery.ranges import RANGE_REWRITES
+from sdkdiff._repair.recovery.record import Recovery, Trail
+from sdkdiff._repair.recovery.script import script_lines
 from sdkdiff._repair.rewrite import applied, compatible
 from sdkdiff._repair.rewrites import LIBRARY
+from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._verdict.reference import Reference
 
 REPAIR_FORMAT = 1
-SUMMARY_FILE, ENCODINGS_FILE = "repair.json", "model.encodings"
-FILE_NAMES = (MODEL_FILE, ENCODINGS_FILE, CASE_FILE, SUMMARY_FILE)
+SUMMARY_FILE, ENCODINGS_FILE, SCRIPT_FILE = "repair.json", "model.encodings", "add_to_your_script.txt"
+FILE_NAMES = (MODEL_FILE, ENCODINGS_FILE, CASE_FILE, SUMMARY_FILE, SCRIPT_FILE)
+REWRITES = ChainMap(LIBRARY, RANGE_REWRITES)
+_NO_REPAIR = {"rewrites": [], "nodes": [], "steps": [], "options": {}, "widened": [], "widened_work": 0.0}
 
 
 class Place(Schema):
@@ -65,20 +72,22 @@ class Recipe(Schema):
 
     model_config = ConfigDict(extra="ignore")
     steps: tuple[RecipeStep, ...]
+    options: dict[str, OptionValue] = {}
+    options_of: str = ""
 
 
-def read_steps(path: Path) -> tuple[RecipeStep, ...]:
+def read_recipe(path: Path) -> Recipe:
     try:
         data = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path}: is not JSON ({error}). Give the repair.json that `sdkdiff repair` wrote.") from error
     check_format(path, data.get("format") if isinstance(data, dict) else None, REPAIR_FORMAT)
-    steps = validate(Recipe, data, path).steps
-    if not steps:
+    recipe = validate(Recipe, data, path)
+    if not (recipe.steps or (recipe.options and recipe.options_of)):
         raise UsageError(f"{path}: holds no repair, since that search found none.")
-    if unknown := [step.rewrite for step in steps if step.rewrite not in LIBRARY]:
+    if unknown := [step.rewrite for step in recipe.steps if step.rewrite not in REWRITES]:
         raise UsageError(f"{path}: this release has no rewrite called {unknown[0]!r}. Correct it, or upgrade sdkdiff.")
-    return steps
+    return recipe
 
 
 def with_steps(case: Case, steps: Sequence[RecipeStep], reference: Reference) -> Case:
@@ -86,7 +95,7 @@ def with_steps(case: Case, steps: Sequence[RecipeStep], reference: Reference) ->
     for step in steps:
         graph, sites = ModelFacts(case, reference), []
         for place in step.at:
-            if not (site := LIBRARY[step.rewrite].at(graph, place.find(graph.index))):
+            if not (site := REWRITES[step.rewrite].at(graph, place.find(graph.index))):
                 raise UsageError(f"the preconditions of {step.rewrite} do not hold at {place.node!r}")
             sites.append(site)
         if len(compatible(sites)) < len(sites):
@@ -110,10 +119,17 @@ class Repair:
     """On so many it equals the original in float."""
     checked: Checked | None
     """What B did with it. None if a recipe was applied with no toolchain named."""
+    recovery: Recovery | None = None
+    """If it is of lost accuracy."""
 
     @property
     def rewrites(self) -> list[str]:
         return list(dict.fromkeys(step.rewrite for step in self.steps))
+
+    @property
+    def script(self) -> list[str]:
+        """What the user's own script needs, in the vendor's API."""
+        return script_lines(self.checked, self.recovery.options) if self.checked and self.recovery else []
 
     @property
     def offloaded(self) -> float | None:
@@ -121,6 +137,7 @@ class Repair:
         return self.checked.offload.share if self.checked and self.checked.offload else None
 
     def to_data(self) -> dict[str, Any]:
+        recovery, build = self.recovery, self.recovery and self.recovery.build
         return {
             "rewrites": self.rewrites,
             "nodes": self.nodes,
@@ -128,13 +145,27 @@ class Repair:
             "offloaded": self.offloaded,
             "samples": self.samples,
             "steps": [step.model_dump() for step in self.steps],
+            "options": dict(recovery.options) if recovery else {},
+            "options_of": recovery.options_of if recovery else "",
+            "widened": build.widened if build else [],
+            "widened_work": build.widened_work if build else 0.0,
+            **({"result": build.to_data()} if build else {}),
         }
 
 
-def write_result(folder: Path, destination: Path, case: Case, oracle: Oracle | None, repair: Repair | None) -> None:
+def write_result(
+    folder: Path,
+    destination: Path,
+    case: Case,
+    oracle: Oracle | None,
+    repair: Repair | None,
+    trail: Trail | None = None,
+) -> None:
     """The files are for `destination`. With no repair there is only the summary, which says so."""
     if repair:
         write_files(_case_files(repair.case, destination.resolve()), folder)
+    if repair and repair.script:
+        (folder / SCRIPT_FILE).write_text("\n".join(repair.script) + "\n")
     summary = {
         "format": REPAIR_FORMAT,
         "case": case.name,
@@ -142,7 +173,8 @@ def write_result(folder: Path, destination: Path, case: Case, oracle: Oracle | N
         "b": oracle and oracle.b.name,
         "emulated": bool(oracle and oracle.b.emulated),
         "runs": oracle.runs if oracle else 0,
-        **(repair.to_data() if repair else {"rewrites": [], "nodes": [], "steps": []}),
+        **(repair.to_data() if repair else _NO_REPAIR),
+        **(trail.to_data() if trail and trail.builds else {}),
     }
     (folder / SUMMARY_FILE).write_text(json.dumps(summary, indent=1) + "\n")
 

@@ -62,6 +62,8 @@ class Widening(Schema):
 
     to: Precision = Precision.INT16
     """What a layer that `widen_nodes` lists computes in."""
+    is_reported: bool = True
+    """The driver says which nodes came out wide."""
     inputs: bool = False
     """The list may name the model's inputs."""
     per_channel: bool = False

@@ -105,6 +105,11 @@ class Verdict:
         return self.status.passing and not self.lost
 
     @property
+    def misses_own_limit(self) -> bool:
+        """The user's tolerance, or their task's minimum."""
+        return self.symptom is Symptom.TASK or any(it.own_limit for it in self.outputs.values() if it.symptom)
+
+    @property
     def problem(self) -> str:
         """Why it is not right, in one line."""
         if self.status.passing and self.lost:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sdkdiff._cases.case import Case
     from sdkdiff._check.checker import Checker
     from sdkdiff._check.oracle import Oracle
+    from sdkdiff._repair.recovery.search import Recoverer
     from sdkdiff._repair.result import Repair
     from sdkdiff._toolchains.toolchain import Toolchain
 
@@ -35,15 +36,20 @@ def repair(
     max_runs: Annotated[int, Option(min=1, metavar="N", help="Give up after this many compiles on B.")] = 100,
     asked: UserSettings,
 ) -> None:
-    """Write a model that computes the same as yours and is right on B, with B's options unchanged.
+    """Write a model that computes the same as yours and is right on B, or bring back the accuracy that B loses.
+
+    A fault of the SDK gets a rewrite, with B's options unchanged. What quantisation loses gets the cheapest of rewrites,
+    calibration options and wider layers that makes it healthy, or on labels within --max-score-drop (default: 1%) of
+    float.
 
     Exits 0 with a model, 1 if none was found, and 2 if nothing fails.
     """
     from sdkdiff._cases.discover import load_case
     from sdkdiff._check.asked import checker_settings
     from sdkdiff._check.checker import Checker
-    from sdkdiff._cli.repair_screen import repair_lines
+    from sdkdiff._cli.repair_screen import print_trail, repair_lines
     from sdkdiff._core.outdir import OutDir
+    from sdkdiff._repair.recovery.search import Recoverer
     from sdkdiff._repair.result import FILE_NAMES, write_result
 
     only_a_case = apply and len(words) == 1
@@ -60,10 +66,14 @@ def repair(
     try:
         with Checker(checker_settings(asked)) as checker:
             oracle = _oracle(checker, toolchains, case, variant) if toolchains else None
-            found = _apply(checker, oracle, case, apply) if apply else _search(oracle, max_runs) if oracle else None
+            recoverer = oracle and Recoverer(oracle, max_runs)
+            found = _apply(checker, recoverer, case, apply) if apply else recoverer and _search(recoverer, max_runs)
+        trail = recoverer and recoverer.trail
+        if trail:
+            print_trail(trail, found)
         if found or not folder.holds_results:
             with folder.writing() as staging:
-                write_result(staging, folder.path, case, oracle, found)
+                write_result(staging, folder.path, case, oracle, found, trail)
         else:
             say(f"What {folder.path} holds is from an earlier command, and was left as it was.")
     finally:
@@ -90,24 +100,56 @@ def _oracle(checker: "Checker", toolchains: list["Toolchain"], case: "Case", var
     return oracle
 
 
-def _search(oracle: "Oracle", max_runs: int) -> "Repair | None":
-    from sdkdiff._core.progress import activity
+def _search(recoverer: "Recoverer", max_runs: int) -> "Repair | None":
+    """A fault of the SDK is first for the rewrites, and what rounding does is first for the recovery."""
     from sdkdiff._core.status import Status
-    from sdkdiff._repair.search import can_be_repaired, find_repair
-    from sdkdiff._report.formats import counted, shorten
+    from sdkdiff._report.formats import shorten
 
+    oracle = recoverer.oracle
     seen, name, label = oracle.seen, oracle.case.name, oracle.b.label
-    if seen.b.status.passing and not seen.regressed:
+    shortfall = recoverer.shortfall if recoverer.applies else ""
+    fails = seen.regressed or not seen.b.verdict.is_right
+    if not (fails or shortfall):
         raise UsageError(f"{name} does not fail on {label}. There is nothing to repair.")
     if seen.b.status is Status.BROKEN and not seen.regressed:
         raise UsageError(f"{name} cannot be judged on {label}: {seen.reason.rstrip('.')}.")
-    say(shorten(f"{name} fails on {label}: {seen.headline}: {seen.reason}", 400))
+    how = f"fails on {label}: {seen.headline}: {seen.reason}" if fails else f"loses accuracy on {label}: {shortfall}"
+    say(shorten(f"{name} {how}", 400))
+    if not shortfall:
+        return _rewrite(oracle, max_runs)
+    if seen.b.status.faulty and not seen.b.verdict.misses_own_limit:
+        return _rewrite(oracle, max_runs) or _recover(recoverer, max_runs)
+    return _recover(recoverer, max_runs) or (_rewrite(oracle, max_runs) if seen.fails else None)
+
+
+def _recover(recoverer: "Recoverer", max_runs: int) -> "Repair | None":
+    from sdkdiff._core.progress import activity
+    from sdkdiff._report.formats import counted, shorten
+
+    oracle = recoverer.oracle
+    if oracle.runs >= max_runs:
+        say("No runs are left to try calibration and wider layers. Raise --max-runs.")
+        return None
+    with activity(f"Recovering {oracle.case.name}", max_runs) as update:
+        oracle.progress.on_run = lambda runs: update(runs, shorten(f"tried {recoverer.trying}", 60))
+        found = recoverer.run()
+    if found is None:
+        more = " Raise --max-runs to try more." if oracle.runs >= max_runs else ""
+        say(f"No calibration or wider layers met the goal in {counted(oracle.runs, 'run')} of B.{more}")
+    return found
+
+
+def _rewrite(oracle: "Oracle", max_runs: int) -> "Repair | None":
+    from sdkdiff._core.progress import activity
+    from sdkdiff._repair.search import can_be_repaired, find_repair
+    from sdkdiff._report.formats import counted
+
     if not can_be_repaired(oracle):
         say("No repair: a rewrite cannot be proved to mend a failure that comes and goes.")
         return None
     tried: dict[str, None] = {}
     formless: list[str] = []
-    with activity(f"Repairing {name}", max_runs) as update:
+    with activity(f"Repairing {oracle.case.name}", max_runs) as update:
         oracle.progress.on_run = lambda runs: update(
             runs, f"trying {next(reversed(tried))}" if tried else "finding nodes"
         )
@@ -126,11 +168,14 @@ def _search(oracle: "Oracle", max_runs: int) -> "Repair | None":
     return found
 
 
-def _apply(checker: "Checker", oracle: "Oracle | None", case: "Case", path: Path) -> "Repair | None":
+def _apply(checker: "Checker", recoverer: "Recoverer | None", case: "Case", path: Path) -> "Repair | None":
     from sdkdiff._repair.proof import Proof, is_mended, sign_off
-    from sdkdiff._repair.result import Repair, read_steps, with_steps
+    from sdkdiff._repair.recovery.record import Recovery
+    from sdkdiff._repair.recovery.trials import Plan, with_options
+    from sdkdiff._repair.result import Repair, read_recipe, with_steps
 
-    steps, proof = read_steps(path), Proof(checker, case)
+    recipe, proof, oracle = read_recipe(path), Proof(checker, case), recoverer and recoverer.oracle
+    steps, nodes = recipe.steps, tuple(dict.fromkeys(place.node for step in recipe.steps for place in step.at))
     try:
         rewritten = with_steps(case, steps, checker.reference)
     except UsageError as error:
@@ -138,10 +183,18 @@ def _apply(checker: "Checker", oracle: "Oracle | None", case: "Case", path: Path
     if objection := proof.objection(rewritten.onnx):
         say(f"No repair: with these rewrites the model computes something else: {objection}")
         return None
+    if recipe.options_of and not recoverer:
+        rewritten = with_options(rewritten, recipe.options_of, recipe.options)
+        return Repair(rewritten, steps, nodes, proof.samples, None, Recovery(recipe.options, recipe.options_of, None))
+    if recipe.options_of and recoverer:
+        if recipe.options_of not in (b := recoverer.oracle.b).profile.known_as:
+            raise UsageError(f"{path} is for {recipe.options_of}, not {b.base}. Run it without --apply to search anew.")
+        if not (found := recoverer.prove(Plan(rewritten, steps, recipe.options))):
+            say("No repair: it no longer meets the goal. Run it without --apply to search anew.")
+        return found
     answer = sign_off(oracle, rewritten) if oracle else None
     if answer and not is_mended(answer):
         say(f"No repair: it still fails on {answer.b.toolchain.label}: {answer.headline}: {answer.reason}")
         say("Run it without --apply to search anew.")
         return None
-    nodes = tuple(dict.fromkeys(place.node for step in steps for place in step.at))
     return Repair(rewritten, steps, nodes, proof.samples, answer.b if answer else None)

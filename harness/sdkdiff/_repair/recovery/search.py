@@ -1,0 +1,289 @@
+"""The search for lost accuracy, from the cures that cost nothing on the device to those that cost most.
+
+1. A scale that an output's parts share yields to nothing else, so that Concat is widened at once.
+2. Rewrites that keep the function, and B's other ways to calibrate, each stay if they lower the error.
+3. The simulation ranks the layers, and B's own compiler says how many of them must be wide.
+
+All of that sees half of the samples. What meets the goal there must then do so on the other half, and pass `compare`.
+"""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+
+from sdkdiff._cases.case import Case
+from sdkdiff._check.oracle import Oracle
+from sdkdiff._check.root_cause import Kind, lost_to_rounding
+from sdkdiff._core.errors import CaseError, UsageError
+from sdkdiff._core.numerics import Precision
+from sdkdiff._core.search import fewest
+from sdkdiff._core.status import Status
+from sdkdiff._diagnose.option_search import precision_settings
+from sdkdiff._graph.cut import Region, cut, describe
+from sdkdiff._repair.graph import ModelFacts
+from sdkdiff._repair.proof import Proof, whole_case
+from sdkdiff._repair.recovery.goal import COMFORTABLE, Yardstick, allowed_drop, float_marks, quality_of, split_samples
+from sdkdiff._repair.recovery.ladder import AFFORDABLE, Rung, ladder_for
+from sdkdiff._repair.recovery.record import Build, Recovery, SeparateOutputs, Trail
+from sdkdiff._repair.recovery.sources import sources_of
+from sdkdiff._repair.recovery.trials import Plan, Trials, table_for, with_options
+from sdkdiff._repair.result import REWRITES, Place, RecipeStep, Repair
+from sdkdiff._repair.rewrite import applied, compatible
+from sdkdiff._toolchains.option_sets import parse_options
+from sdkdiff._toolchains.options import OptionValue
+from sdkdiff._verdict.parts import joining_node
+from sdkdiff._verdict.tasks.marks import Marks
+from sdkdiff._worker.job import is_quantised_op
+
+_FOLDING = ("fold-batchnorm", "fold-scale-or-bias")
+_CURES = (
+    (_FOLDING, ()),
+    (("equalise-weights",) * 2, _FOLDING),
+    (("equalise-activations",) * 2, _FOLDING),
+    (("balance-concat",), ()),
+)
+"""Each with the rewrites that make room for it. Pairs of layers overlap, so those take two rounds."""
+_A_GAIN = 0.85
+"""A change stays if it leaves less than this share of the error. Less is the luck of rounding."""
+_INPUT = "input"
+_MOST_SIGN_OFFS = 2
+_MOST_OPERATORS_REFUSED = 3
+
+
+class Recoverer:
+    """Raises CaseError if the reference cannot run the case."""
+
+    def __init__(self, oracle: Oracle, most_runs: int) -> None:
+        self.trail = Trail()
+        self.trying = ""
+        self.oracle, self._most_runs = oracle, most_runs
+        self._case, self._knobs = whole_case(oracle), oracle.b.profile.diagnosis
+        self._trials, self._proof = Trials(oracle), Proof(oracle.checker, self._case)
+        self._sign_offs = 0
+        self._refused: list[str] = []
+        """Operators that B does not take widened."""
+
+    @property
+    def applies(self) -> bool:
+        """B quantises the model itself, and runs it."""
+        run = self.oracle.seen.b
+        is_judged = run.status not in (Status.FLAKY, Status.BROKEN) and bool(run.outcome.outputs)
+        is_quantised_already = any(is_quantised_op(node.op_type) for node in self._case.model.index.nodes)
+        return is_judged and self._precision.is_quantised and not is_quantised_already
+
+    @cached_property
+    def shortfall(self) -> str:
+        """How B as given misses the goal. Empty if it does not."""
+        return quality_of(self.oracle.seen.b, self._in_float, allowed_drop(self._case)).miss
+
+    def run(self) -> Repair | None:
+        """`most_runs` is for the oracle's count; a proof that has begun is finished."""
+        plan = Plan(self._case)
+        self._choose_samples(plan)
+        for candidate in self._candidates(plan):
+            if found := self._confirmed(candidate):
+                return found
+            if self._sign_offs == _MOST_SIGN_OFFS or not self._may_run():
+                break
+        return None
+
+    def prove(self, plan: Plan) -> Repair | None:
+        """On all the samples. If it does not hold, the trail's last note says why."""
+        self._sign_offs += 1
+        build, checked = self._trials.sign_off(plan, self._in_float)
+        if build.quality.miss:
+            self.trail.notes.append(f"With {plan.text}, on all the samples: {build.quality.miss}")
+            return None
+        b = self.oracle.b
+        # A sweep would run the case with values that it was not proved for.
+        options = {**self.oracle.variant.values, **plan.options(b)}
+        recovery = Recovery(options, table_for(b, plan.case), build)
+        nodes = tuple(dict.fromkeys((*(place.node for step in plan.steps for place in step.at), *build.widened)))
+        case = with_options(plan.case, recovery.options_of, options)
+        return Repair(case, plan.steps, nodes, self._proof.samples if plan.steps else 0, checked, recovery)
+
+    def _choose_samples(self, start: Plan) -> None:
+        """If only one half shows the loss, that is the one to search on."""
+        for swapped in (False, True):
+            search, held_out = split_samples(self._case, swapped=swapped)
+            self._search = Yardstick(self.oracle.checker, search)
+            self._held_out = held_out and Yardstick(self.oracle.checker, held_out)
+            self.trail.builds.clear()
+            if self._try(start).quality.miss or len(self._case.inputs) == 1:
+                break
+        self.trail.samples, self.trail.held_out_samples = len(search.inputs), len(held_out.inputs) if held_out else 0
+
+    def _candidates(self, best: Plan) -> Iterator[Plan]:
+        """Those that meet the goal on the search's samples, the cheapest first."""
+        for cure in (self._widen_shared_scale, *self._free_cures()):
+            if not (self._may_run() and (plan := cure(best))):
+                continue
+            before, quality = self._try(best).quality, self._try(plan).quality
+            is_a_gain = quality.error < _A_GAIN * before.error or (quality.is_comfortable and not before.is_comfortable)
+            if is_a_gain and (plan.steps == best.steps or not self._proof.objection(plan.case.onnx)):
+                best = plan
+                if quality.is_comfortable:
+                    yield best
+        yield from self._climb(best)
+        if not self._try(best).quality.miss and not self._try(best).quality.is_comfortable:
+            yield best
+        for settings in self._wider_precisions():
+            plan = Plan(best.case, best.steps, settings)
+            if self._may_run() and not self._try(plan).quality.miss:
+                yield plan
+
+    def _confirmed(self, plan: Plan) -> Repair | None:
+        if self._held_out:
+            self.trying = "the held-out samples"
+            self.trail.held_out.append(build := self._trials.build(plan, self._held_out))
+            if build.quality.miss:
+                return None
+        self.trying = "all the samples"
+        return self.prove(plan)
+
+    def _try(self, plan: Plan) -> Build:
+        self.trying = plan.text
+        build = self._trials.build(plan, self._search)
+        if not any(build is earlier for earlier in self.trail.builds):
+            self.trail.builds.append(build)
+        return build
+
+    def _may_run(self) -> bool:
+        return self.oracle.runs < self._most_runs
+
+    @cached_property
+    def _in_float(self) -> Marks | None:
+        return float_marks(self.oracle.checker, self._case)
+
+    @property
+    def _precision(self) -> Precision:
+        return self.oracle.seen.b.outcome.numerics.precision
+
+    @property
+    def _can_widen(self) -> bool:
+        return bool(self._knobs.widen_nodes) and self._precision.coarser_than(self._knobs.widening.to)
+
+    def _widen_shared_scale(self, plan: Plan) -> Plan | None:
+        seen, index = self.oracle.seen, plan.case.model.index
+        cause = lost_to_rounding(seen.case, seen.b, self.oracle.reference) if seen.b.verdict.lost else None
+        if not cause or cause.kind is not Kind.SHARED_SCALE:
+            return None
+        concat = index.nodes[index.labels.index(cause.nodes[0])]
+        outputs = [name for name in plan.case.model.output_names if joining_node(index, name) is concat]
+        if outputs:
+            self._try_separate_outputs(outputs[0], tuple(concat.input))
+        sources = sources_of(ModelFacts(plan.case, self.oracle.reference), self._knobs.widening, widens_weights=False)
+        needs = [source.needs for source in sources if source.name == concat.output[0]]
+        return dataclasses.replace(plan, wide=needs[-1]) if outputs and needs and self._can_widen else None
+
+    def _try_separate_outputs(self, output: str, tensors: tuple[str, ...]) -> None:
+        case, b = self._search.case, self.oracle.b
+        names = [*(name for name in case.model.output_names if name != output), *tensors]
+        with contextlib.suppress(CaseError):
+            (values,) = self.oracle.reference.activations(case.onnx, names, case.inputs[:1])
+            declared = {value.name: value for value in case.model.index.inputs}
+            declared.update({name: describe(name, [values[name]]) for name in names})
+            region = Region(tuple(case.model.index.ancestors(names)), tuple(case.model.input_names), tuple(names))
+            model = cut(case.onnx, region, declared)
+            apart = Case(case.name, model, case.inputs, case.calibration, encodings=case.encodings)
+            outcome = self.oracle.run(b, apart)
+            if not Yardstick(self.oracle.checker, apart).measure(b, outcome).miss:
+                self.trail.separate_outputs = SeparateOutputs(output, tensors, outcome.estimates.get("cycles"))
+
+    def _free_cures(self) -> Iterator[Callable[[Plan], Plan | None]]:
+        for rewrites, preparation in _CURES[self._knobs.widening.folds :]:
+            yield partial(self._rewritten, rewrites=rewrites, preparation=preparation)
+        for settings in filter(self._is_open, self._knobs.calibration):
+            yield partial(self._calibrated, settings=settings)
+
+    def _rewritten(self, plan: Plan, rewrites: Sequence[str], preparation: Sequence[str]) -> Plan | None:
+        case, steps = plan.case, list(plan.steps)
+        for name in (*preparation, *rewrites):
+            graph = ModelFacts(case, self.oracle.reference)
+            if sites := compatible(filter(None, (REWRITES[name].at(graph, at) for at in graph.index.live_nodes))):
+                steps.append(RecipeStep(rewrite=name, at=tuple(Place.at(graph.index, site.position) for site in sites)))
+                case = applied(case, sites)
+        if not any(step.rewrite in rewrites for step in steps[len(plan.steps) :]):
+            return None
+        return dataclasses.replace(plan, case=case, steps=tuple(steps))
+
+    def _calibrated(self, plan: Plan, settings: Mapping[str, OptionValue]) -> Plan:
+        """They are other ways to do one thing, so each takes the place of the last."""
+        return dataclasses.replace(plan, settings=parse_options(self.oracle.b.profile, settings))
+
+    def _is_open(self, settings: Mapping[str, object]) -> bool:
+        """They change something, and a case can set them: an option in the toolchain's name would win."""
+        b = self.oracle.b
+        try:
+            changed = {name for name, value in b.with_options(settings).options.items() if b.options.get(name) != value}
+        except UsageError:
+            return False
+        return bool(changed) and changed.isdisjoint(b.typed.keys() - self.oracle.variant.by_default)
+
+    def _wider_precisions(self) -> Iterator[dict[str, OptionValue]]:
+        """For the whole model, the narrowest first. float32 is a mode for debugging, which runs on the host."""
+        b = self.oracle.b
+        for settings in filter(self._is_open, reversed(precision_settings(b))):
+            precision = b.with_options(settings).numerics.precision
+            if precision is not Precision.FLOAT32 and self._precision.coarser_than(precision):
+                yield parse_options(b.profile, settings)
+
+    def _climb(self, base: Plan) -> Iterator[Plan]:
+        """The lowest rung that is good enough, and then ever higher ones."""
+        ladder = self._ladder(base) if self._can_widen and self._may_run() else []
+
+        def is_enough(rung: int) -> bool:
+            quality = self._try(self._widened(base, ladder[rung])).quality
+            is_last_affordable = rung + 1 == len(ladder) or ladder[rung + 1].work > AFFORDABLE
+            return quality.is_comfortable or (not quality.miss and is_last_affordable)
+
+        start = next((at for at, rung in enumerate(ladder) if rung.error <= COMFORTABLE or rung.work > AFFORDABLE), 0)
+        rung, stride = lowest(len(ladder), start, is_enough, self._may_run), 1
+        while rung < len(ladder):
+            if not self._try(plan := self._widened(base, ladder[rung])).quality.miss:
+                yield plan
+            if rung == len(ladder) - 1 or not self._may_run():
+                return
+            rung, stride = min(rung + stride, len(ladder) - 1), 2 * stride
+
+    def _ladder(self, plan: Plan) -> list[Rung]:
+        self.trying = "the simulation"
+        given = self.oracle.seen.b.outcome
+        try:
+            return ladder_for(self.oracle.checker, plan.on(self._search.case), given.numerics, self._knobs.widening)
+        except CaseError as error:
+            self.trail.notes.append(f"No layer was widened: {error}")
+            return []
+
+    def _widened(self, base: Plan, rung: Rung) -> Plan:
+        """An operator that B cannot build wide would spoil every higher rung, so it is found and left narrow."""
+        operators = {node.output[0]: node.op_type for node in base.case.model.index.nodes}
+
+        def with_only(kinds: Sequence[str]) -> Plan:
+            wide = {name for name in rung.nodes if operators.get(name, _INPUT) in kinds}
+            return dataclasses.replace(base, wide=base.wide | wide)
+
+        def breaks(kinds: list[str]) -> bool:
+            return self._may_run() and math.isinf(self._try(with_only(kinds)).quality.error)
+
+        kinds = sorted({operators.get(name, _INPUT) for name in rung.nodes}.difference(self._refused))
+        while kinds and len(self._refused) < _MOST_OPERATORS_REFUSED and breaks(kinds):
+            self._refused.append(kind := fewest(kinds, breaks, most=1)[0])
+            self.trail.notes.append(f"Every {kind} is left as it was: B fails, or offloads less, with it widened.")
+            kinds.remove(kind)
+        return with_only(kinds)
+
+
+def lowest(count: int, start: int, is_enough: Callable[[int], bool], may_ask: Callable[[], bool]) -> int:
+    """The first of `count` rungs that is enough, or `count`: in growing strides from `start`, and then by halves."""
+    too_low, enough, stride = -1, count, 1
+    while enough - too_low > 1 and may_ask():
+        if enough == count:
+            rung = start if too_low < 0 else min(too_low + stride, count - 1)
+        else:
+            rung = max(enough - stride, (too_low + enough) // 2) if too_low < 0 else (too_low + enough) // 2
+        too_low, enough = (too_low, rung) if is_enough(rung) else (rung, enough)
+        stride *= 2
+    return enough
