@@ -435,6 +435,49 @@ def other_types(s):
     )()
 
 
+@family("Mod")
+def remainder(s):
+    s.opset = 13
+    s.add("Mod", s.input(2, 4, dtype=np.int32), np.int32([3, -3, 7, -1000]), fmod=s.maybe(1))
+
+
+@family("ArgMax", "ArgMin")
+def tied_extremes(s):
+    s.opset = 13
+    s.add(s.choice(["ArgMax", "ArgMin"]), s.add("Sign", s.input(3, 6)), axis=s.choice([0, -1]), select_last_index=1)
+
+
+@family("If")
+def branches(s):
+    x, bodies = s.input(2, 3), {}
+    for name, operator in (("then_branch", "Add"), ("else_branch", "Mul")):
+        node, weights = helper.make_node(operator, [x, "k"], ["out"]), numpy_helper.from_array(s.values(3), "k")
+        result = helper.make_tensor_value_info("out", onnx.TensorProto.FLOAT, None)
+        bodies[name] = helper.make_graph([node], name, [], [result], [weights])
+    s.add("If", s.choice([True, False, s.add("Less", s.add("ReduceSum", x, keepdims=0), 0.0)]), **bodies)
+
+
+@family("QuantizeLinear", "DequantizeLinear")
+def no_zero_point(s):
+    s.opset, scale = 13, s.choice([0.03, np.float32([0.01, 0.02, 0.03])])
+    s.add("DequantizeLinear", s.add("QuantizeLinear", s.input(2, 3), scale), scale)
+
+
+@family("Transpose")
+def many_axes(s):
+    s.add("Transpose", s.input(*s.some(5, 1, 2, 3)), perm=s.sample(range(5), 5))
+
+
+@family("Resize")
+def doubling(s):
+    s.opset, scale = 13, s.choice([2, 3])
+    s.add(
+        *("Resize", s.input(2, 3, 4, 5), "", np.float32([1, 1, scale, scale])),
+        nearest_mode=s.maybe("floor"),
+        coordinate_transformation_mode=s.maybe("asymmetric"),
+    )
+
+
 @family("Add")
 def shared_constant(s):
     shared = s.constant(s.values(3))

@@ -35,10 +35,10 @@ def sliced(
     return site.add("Slice", x, *map(integers, (starts, ends, axes)), like=x)
 
 
-def padded(site: Site, x: str, pads: Sequence[int], mode: str = "constant") -> str:
+def padded(site: Site, x: str, pads: Sequence[int], mode: str = "constant", value: float = 0) -> str:
     if site.graph.opset < 11:
-        return site.add("Pad", x, like=x, pads=pads, mode=mode)
-    return site.add("Pad", x, integers(pads), like=x, mode=mode)
+        return site.add("Pad", x, like=x, pads=pads, mode=mode, value=value or None)
+    return site.add("Pad", x, integers(pads), site.typed(value) if value else "", like=x, mode=mode)
 
 
 def reshaped(site: Site, x: str, shape: Sequence[int]) -> str:

@@ -104,6 +104,19 @@ def power_as_product(site: Site) -> str:
     return product if power > 0 else site.add("Div", site.typed(1), product)
 
 
+@rewrite("mod-as-division", "Mod")
+def mod_as_division(site: Site) -> str:
+    """Mod of integers becomes Div, Mul and Sub."""
+    (x, y), dtype = site.node.input, site.dtype(site.node.output[0])
+    require(dtype in (np.int32, np.int64))
+    rest = site.add("Sub", x, site.add("Mul", site.add("Div", x, y), y))
+    if attribute(site.node, "fmod"):
+        return rest
+    # Div rounds towards zero, and the result is to have the divisor's sign.
+    is_opposite = site.add("Less", site.add("Mul", rest, site.add("Sign", y)), np.zeros((), dtype))
+    return site.add("Add", rest, site.add("Mul", y, cast(site, is_opposite, dtype)))
+
+
 @rewrite("square-as-power", "Mul")
 def square_as_power(site: Site) -> str:
     """x * x becomes Pow."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import onnx
 
-from sdkdiff._repair.rewrite import Site, known, require, rewrite
+from sdkdiff._repair.rewrite import Price, Site, known, require, rewrite
 
 
 @rewrite("barrier-max", separates=True)
@@ -28,6 +28,22 @@ def barrier_concat(site: Site) -> list[str]:
 def barrier_negate(site: Site) -> list[str]:
     """Two Negs go before the node."""
     return _behind(site, "f", lambda x: site.add("Neg", site.add("Neg", x), like=x))
+
+
+@rewrite("barrier-all-round", price=Price.ARITHMETIC)
+def barrier_all_round(site: Site) -> list[str]:
+    """Max(x, x) goes on every float activation that the node reads or writes, at the model's edge too."""
+    node, graph = site.node, site.graph
+
+    def is_guarded(name: str) -> bool:
+        dtype = graph.dtype(name)
+        return dtype is not None and dtype.kind == "f" and name not in graph.index.constants
+
+    outputs = list(filter(None, node.output))
+    require(any(map(is_guarded, (*node.input, *outputs))))
+    guards = {name: site.add("Max", name, name, like=name) for name in dict.fromkeys(node.input) if is_guarded(name)}
+    results = site.again_with_all_outputs(*(guards.get(name, name) for name in node.input))
+    return [site.add("Max", new, new) if is_guarded(old) else new for new, old in zip(results, outputs, strict=True)]
 
 
 def _behind(site: Site, kinds: str, barrier: Callable[[str], str]) -> list[str]:

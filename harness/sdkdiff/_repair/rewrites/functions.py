@@ -1,5 +1,6 @@
 """Normalisations and other composite operators, written out."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnx.inliner
 from onnx import helper
 
 from sdkdiff._graph.edit import attribute, is_standard, operand
+from sdkdiff._graph.weights import to_array
 from sdkdiff._repair.rewrite import Price, Site, known, require, rewrite
 from sdkdiff._repair.rewrites._operators import reduced, unsqueezed
 
@@ -80,15 +82,35 @@ def inline_function(site: Site) -> list[str]:
         body = onnx.inliner.inline_selected_functions(alone, called, inline_schema_functions=not local).graph.node
     except RuntimeError:
         body = None
-    names = {name: name for name in ("", *inputs)}
-    for inner in known(body):
-        # A subgraph's captures would need renaming too.
-        require((inner.domain, inner.op_type) not in called and not any(item.HasField("g") for item in inner.attribute))
-        name = site.new_name(inner.op_type)
+    require(all((inner.domain, inner.op_type) not in called for inner in known(body)))
+    return _copied_in(site, known(body), outputs, {})
+
+
+@rewrite("inline-branches", "If", price=Price.ARITHMETIC)
+def inline_branches(site: Site) -> list[str]:
+    """If becomes the branch that a constant condition takes, or else both branches and a Where."""
+    condition, branches = site.node.input[0], [attribute(site.node, name) for name in ("else_branch", "then_branch")]
+
+    def copied(branch: onnx.GraphProto) -> list[str]:
+        stored = {tensor.name: site.store(to_array(tensor)) for tensor in branch.initializer}
+        return _copied_in(site, branch.node, [value.name for value in branch.output], stored)
+
+    if condition in site.graph.index.constants:
+        return copied(branches[bool(site.constant(condition).item())])
+    # Inference gives a size only where both branches agree on it.
+    require(all(len(site.fixed_shape(name)) >= len(site.shape(condition)) for name in site.node.output))
+    return [site.add("Where", condition, yes, no) for no, yes in zip(*map(copied, branches), strict=True)]
+
+
+def _copied_in(site: Site, body: Iterable[onnx.NodeProto], outputs: list[str], names: dict[str, str]) -> list[str]:
+    """Adds the nodes under new names, and returns those of `outputs`."""
+    for inner in body:
+        require(not any(item.HasField("g") for item in inner.attribute))  # Its captures would need renaming too.
+        name, reads = site.new_name(inner.op_type), [names.get(old, old) for old in inner.input]
         names.update({old: f"{name}_output{at or ''}" for at, old in enumerate(inner.output) if old})
-        reads, writes = ([names[old] for old in side] for side in (inner.input, inner.output))
+        writes = [names.get(old, "") for old in inner.output]
         site.append(inner.op_type, reads, writes, name, domain=inner.domain or None).attribute.extend(inner.attribute)
-    return [names[name] for name in outputs]
+    return [names.get(name, name) for name in outputs]
 
 
 def _has_body(operator: str, opset: int) -> bool:

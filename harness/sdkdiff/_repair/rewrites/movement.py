@@ -13,10 +13,12 @@ from sdkdiff._repair.rewrites._operators import (
     padded,
     reshaped,
     setting,
+    size_of,
     sliced,
     swapped,
     transposed,
     unsqueezed,
+    with_one_free_size,
 )
 
 
@@ -114,6 +116,23 @@ def transpose_in_swaps(site: Site) -> str:
             x = swapped(site, x, len(order), at, other)
     require(len(site.nodes) > bool(attribute(site.node, "perm")))
     return x
+
+
+@rewrite("transpose-fewer-axes", "Transpose")
+def transpose_fewer_axes(site: Site) -> str:
+    """A Transpose takes axes that stay side by side as one, and leaves out those of size 1."""
+    x, order, shape = site.node.input[0], _order(site), site.shape(site.node.input[0])
+    kept = [axis for axis, size in enumerate(shape) if size != 1]
+    runs: list[list[int]] = []
+    for axis in (axis for axis in order if axis in kept):
+        if runs and kept.index(axis) == kept.index(runs[-1][-1]) + 1:
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    require(1 < len(runs) < len(shape))
+    merged = reshaped(site, x, with_one_free_size([size_of([shape[axis] for axis in run]) for run in sorted(runs)]))
+    moved = transposed(site, merged, [sorted(runs).index(run) for run in runs])
+    return reshaped(site, moved, with_one_free_size([shape[axis] for axis in order]))
 
 
 @rewrite("depth-to-space-as-transpose", "DepthToSpace", "SpaceToDepth")

@@ -35,6 +35,15 @@ def flip_signedness(site: Site) -> str:
     return site.again(node, site.add("QuantizeLinear", x, scale, stored, **grouping), scale, stored)
 
 
+@rewrite("explicit-zero-point", "QuantizeLinear", "DequantizeLinear")
+def explicit_zero_point(site: Site) -> str:
+    """A zero point that is left out is given."""
+    node = site.node
+    require(not operand(node, 2))
+    codes = node.output[0] if node.op_type == "QuantizeLinear" else node.input[0]
+    return site.again(node, *node.input[:2], np.zeros(site.fixed_shape(node.input[1]), site.dtype(codes)))
+
+
 @rewrite("dequantise-as-arithmetic", "DequantizeLinear", price=Price.FLOAT)
 def dequantise_as_arithmetic(site: Site) -> str:
     """DequantizeLinear becomes Cast, Sub and Mul."""

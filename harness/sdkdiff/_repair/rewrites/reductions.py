@@ -7,6 +7,7 @@ import numpy as np
 from sdkdiff._graph.edit import attribute
 from sdkdiff._repair.rewrite import Price, Site, known, require, rewrite
 from sdkdiff._repair.rewrites._operators import (
+    TO_THE_END,
     reduced,
     reshaped,
     setting,
@@ -111,6 +112,16 @@ def other_extreme(site: Site) -> str:
     result = site.add(_OPPOSITE[site.node.op_type], site.add("Neg", x))
     site.nodes[-1].attribute.extend(site.node.attribute)
     return result
+
+
+@rewrite("extreme-from-the-end", "ArgMax", "ArgMin")
+def extreme_from_the_end(site: Site) -> str:
+    """The last of equal extremes is found as the first of the reversed axis."""
+    require(attribute(site.node, "select_last_index"))
+    backwards = sliced(site, site.node.input[0], [-1], [-TO_THE_END], _axes(site), [-1])
+    return site.add(
+        "Sub", np.array(_count(site) - 1, np.int64), site.again(site.node, backwards, select_last_index=None)
+    )
 
 
 @rewrite("extreme-of-rows", "ArgMax", "ArgMin")

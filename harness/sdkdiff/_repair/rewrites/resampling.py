@@ -25,6 +25,20 @@ def resize_as_gather(site: Site) -> str:
     return x
 
 
+@rewrite("resize-as-shuffle", *_RESIZES)
+def resize_as_shuffle(site: Site) -> str:
+    """A Resize that repeats each pixel becomes Concat and DepthToSpace, at any size of the picture."""
+    node, x = site.node, site.node.input[0]
+    given = {at: site.constant(name) for at, name in enumerate(node.input) if at and name}
+    scales = next((values for values in reversed(given.values()) if values.size), np.zeros(0))
+    require(scales.dtype.kind == "f" and scales.tolist() in ([1, 1, 2, 2], [1, 1, 3, 3], [1, 1, 4, 4]))
+    # The other modes place a pixel by the picture's size.
+    require(attribute(node, "coordinate_transformation_mode", "half_pixel") in ("half_pixel", "asymmetric"))
+    block, pixels = int(scales[-1]), np.arange(9, dtype=np.float32).reshape(1, 1, 3, 3)
+    require(np.array_equal(response(site, {**given, 0: pixels})[0], pixels.repeat(block, 2).repeat(block, 3)))
+    return site.add("DepthToSpace", site.add("Concat", *[x] * block**2, like=x, axis=1), blocksize=block)
+
+
 @rewrite("resize-as-matmul", *_RESIZES, price=Price.ARITHMETIC)
 def resize_as_matmul(site: Site) -> str:
     """Resize becomes a MatMul on each axis."""

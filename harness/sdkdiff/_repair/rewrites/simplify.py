@@ -9,7 +9,7 @@ from sdkdiff._graph.builder import Operand
 from sdkdiff._graph.edit import attribute, is_standard, operand
 from sdkdiff._graph.qdq_groups import QUANTISERS
 from sdkdiff._repair.rewrite import Price, Site, known, require, rewrite
-from sdkdiff._repair.rewrites._operators import integers, reshaped, setting
+from sdkdiff._repair.rewrites._operators import integers, reshaped, setting, with_one_free_size
 
 _ONLY_RESHAPE = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _ALONG_AN_AXIS_OF_THE_INPUT = (
@@ -48,11 +48,12 @@ def dequantise_weights(site: Site) -> str:
 def fix_reshape(site: Site) -> str:
     """A computed shape, or a chain of Reshapes, becomes one Reshape to a constant shape."""
     x, shape = site.node.input[0], site.shape(site.node.output[0])
-    require(shape.count(None) <= 1 and 0 not in shape)
+    sizes = with_one_free_size(shape)
     while (source := site.graph.producer(x)) and source.op_type in _ONLY_RESHAPE and site.graph.only_reader(x):
         x = site.absorb(x, *_ONLY_RESHAPE).input[0]
-    require(site.absorbed or site.node.op_type != "Reshape" or site.node.input[1] not in site.graph.index.constants)
-    return reshaped(site, x, [size or -1 for size in shape])
+    given = site.graph.constant(site.node.input[1]) if site.node.op_type == "Reshape" else None
+    require(site.absorbed or given is None or given.tolist() != sizes)
+    return reshaped(site, x, sizes)
 
 
 @rewrite("drop-default-attributes")

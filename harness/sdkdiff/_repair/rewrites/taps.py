@@ -29,10 +29,12 @@ def pool_as_slices(site: Site) -> str:
     node, x, window = site.node, site.node.input[0], window_of(site)
     is_max, power = node.op_type == "MaxPool", attribute(node, "p", 2)
     require(sum(axis.kernel for axis in window) <= _MOST_TAPS and site.dtype(x).kind == "f")
-    require(not is_max or not any(pads_of(window)) or all(axis.dilation == 1 for axis in window))
     if node.op_type == "LpPool":
         x = site.add("Pow", site.add("Abs", x), site.typed(power))
-    x = _with_border(site, x, window, "edge" if is_max else "constant")
+    if is_max and any(axis.dilation > 1 for axis in window):  # Such a window can step over the edge itself.
+        x = _with_border(site, x, window, "constant", float(np.finfo(site.typed(0).dtype).min))
+    else:
+        x = _with_border(site, x, window, "edge" if is_max else "constant")
     for at, axis in enumerate(window, 2):
         if axis.kernel > 1 or axis.stride > 1:
             x = joined(
@@ -70,9 +72,9 @@ def conv_as_slices(site: Site) -> str:
     return total if is_planar else reshaped(site, total, with_one_free_size(site.shape(node.output[0])))
 
 
-def _with_border(site: Site, x: str, window: list[Axis], mode: str) -> str:
+def _with_border(site: Site, x: str, window: list[Axis], mode: str, value: float = 0) -> str:
     pads, rank = pads_of(window), len(window)
-    return padded(site, x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]], mode) if any(pads) else x
+    return padded(site, x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]], mode, value) if any(pads) else x
 
 
 def _tap(site: Site, x: str, places: dict[int, tuple[Axis, int]]) -> str:
