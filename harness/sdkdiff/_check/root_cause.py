@@ -30,6 +30,7 @@ from sdkdiff._verdict.quantsim.schemes import Scheme
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.subgraphs import Subgraphs
+from sdkdiff._worker.job import is_quantised_op
 
 _MOST_SUSPECTS = 8
 """Each costs a run of the reference."""
@@ -49,6 +50,9 @@ class Kind(StrEnum):
     OWN_LIMIT = "a limit that the case sets"
 
 
+_OF_ROUNDING = (Kind.SHARED_SCALE, Kind.WIDE_RANGE, Kind.NOISE, Kind.OWN_LIMIT)
+
+
 @dataclass(frozen=True, slots=True)
 class RootCause:
     """Stored in run folders."""
@@ -59,6 +63,8 @@ class RootCause:
     evidence: str = ""
     nodes: tuple[str, ...] = ()
     remedy: str = ""
+    repairable: bool = False
+    """`sdkdiff repair` has cures for it."""
 
     @property
     def title(self) -> str:
@@ -71,6 +77,19 @@ class RootCause:
 
 def root_cause(checker: Checker, case: Case, run: Checked, layers_of: Callable[[bool], Layers]) -> RootCause:
     """Of a run that fails or is lost. `layers_of` compares it layer-wise, and takes `thorough`."""
+    cause = _cause(checker, case, run, layers_of)
+    return dataclasses.replace(cause, repairable=cause.kind in _OF_ROUNDING and can_requantise(case, run))
+
+
+def can_requantise(case: Case, run: Checked) -> bool:
+    """The toolchain quantised the model itself, and can be given another."""
+    if not (case.has_onnx and run.outcome.outputs and run.toolchain.profile.takes_any_model):
+        return False
+    is_quantised_already = any(is_quantised_op(node.op_type) for node in case.model.index.nodes)
+    return run.outcome.numerics.precision.is_quantised and not is_quantised_already
+
+
+def _cause(checker: Checker, case: Case, run: Checked, layers_of: Callable[[bool], Layers]) -> RootCause:
     verdict, precision = run.verdict, coarsest_of(run.outcome.numerics)
     if run.status is Status.FLAKY:
         return RootCause(Kind.SDK, evidence="its results differ from run to run")

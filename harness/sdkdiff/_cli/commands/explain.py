@@ -36,6 +36,7 @@ def explain(
     from sdkdiff._check.asked import checker_settings, cost_limits
     from sdkdiff._check.checker import Checker
     from sdkdiff._check.oracle import choose_variant
+    from sdkdiff._check.root_cause import can_requantise
     from sdkdiff._cli.diagnosis_screens import (
         announce,
         cost_regression,
@@ -122,5 +123,7 @@ def explain(
     words = [*(side.name for side in oracle.variant.sides), as_argument(case), *asked.words(INPUTS, RULES)]
     if ranked:
         print_lines(screen, [f"For the repaired model: {command_line('repair', *words, '--out', 'repaired')}"])
+    if found.blame in ("precision", "calibration") and can_requantise(oracle.case, oracle.seen.b):
+        print_lines(screen, [f"For the cheapest cure, proved: {command_line('repair', *words, '--out', 'repaired')}"])
     if found.blame == "SDK" and found.status != "flaky":
         print_lines(screen, [f"Next: {command_line('bundle', *words, '--out', 'reproducer.zip')}"])
