@@ -58,6 +58,11 @@ def find_repair(
     return _RepairSearch(oracle, most_runs, on_trial).run(explanation, on_no_form)
 
 
+def mend_nodes(oracle: Oracle, most_runs: int, on_trial: Callable[[str], None]) -> Rewritten | None:
+    """For a model that would be lost even so. The rewrites are proved in float and on the faulty nodes cut out only."""
+    return _RepairSearch(oracle, most_runs, on_trial).at_the_nodes()
+
+
 def can_be_repaired(oracle: Oracle) -> bool:
     """A pass proves nothing after a flaky failure, and a bad conversion is wrong on any toolchain."""
     failed = oracle.failure.b
@@ -78,6 +83,14 @@ class _RepairSearch:
         for operator in without_another_form(ModelFacts(oracle.case, oracle.reference), suspects.groups):
             on_no_form(operator)
         return None
+
+    def at_the_nodes(self) -> Rewritten | None:
+        trials, suspects = _RewriteTrials(self._oracle, self._may_run, self._on_trial), self._locate(self._oracle)
+        plan = _plan(trials, suspects) if suspects.fail_alone else []
+        results = extents(trials.graph, Rewritten(self._oracle.case), plan) if plan else []
+        # Nothing will show whether a lookalike is spared, so the widest extent comes first.
+        results.sort(key=lambda each: -len(each.nodes))
+        return next((each for each in results if not self._proof.objection(each.case.onnx)), None)
 
     def _mend(self, oracle: Oracle, so_far: Rewritten, suspects: _Suspects, *, may_detour: bool) -> _Result | None:
         trials = _RewriteTrials(oracle, self._may_run, self._on_trial)
