@@ -18,6 +18,7 @@ BENCHMARKS = (
     "explain",
     "reduce",
     "repair",
+    "recovery",
     "fuzz",
 )
 

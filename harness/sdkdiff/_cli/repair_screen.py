@@ -19,6 +19,7 @@ from sdkdiff._report.terminal import console, print_lines, print_table
 from sdkdiff._verdict.health import LOST
 
 _NODES_NAMED = 3
+_NOT_RUN = "Note: it was not run on a toolchain. Name B before the case to prove it there too."
 _ITEMS_SHOWN = 6
 _WIDEST_CHANGE = 70
 
@@ -29,12 +30,12 @@ def repair_lines(original: Case, repair: Repair, oracle: Oracle | None, folder: 
         yield from _recovery_lines(repair, repair.recovery, oracle, folder)
         return
     before, after = (len(case.model.index.live_nodes) for case in (original, repair.case))
-    yield f"Proved:  it equals the original in float on {counted(repair.samples, 'sample')}: all yours, and random ones"
+    yield _equals_text(repair)
     if oracle and repair.checked:
         yield f"         it passes on {oracle.b.label}, with no option changed, after {counted(oracle.runs, 'run')}"
     yield f"Cost:    {counted(after, 'node')} for {before}{_offload_text(repair, oracle)}"
     if not repair.checked:
-        yield "Note: it was not run on a toolchain. Name B before the case to prove it there too."
+        yield _NOT_RUN
     elif repair.checked.status is Status.INCONCLUSIVE:
         yield f"Note: that pass is inconclusive: {repair.checked.verdict.reason}"
     beside = f"{ENCODINGS_FILE} and {SUMMARY_FILE}" if repair.case.encodings else SUMMARY_FILE
@@ -42,7 +43,7 @@ def repair_lines(original: Case, repair: Repair, oracle: Oracle | None, folder: 
 
 
 def _recovery_lines(repair: Repair, recovery: Recovery, oracle: Oracle | None, folder: Path) -> Iterator[str]:
-    build, knobs = recovery.build, oracle and oracle.b.profile.diagnosis
+    build = recovery.build
     listed = {name: value for name, value in recovery.options.items() if isinstance(value, tuple)}
     settings = [f"{name}={value}" for name, value in recovery.options.items() if name not in listed]
     settings += [f"{name} with {counted(len(value), 'tensor')}" for name, value in listed.items()]
@@ -52,21 +53,27 @@ def _recovery_lines(repair: Repair, recovery: Recovery, oracle: Oracle | None, f
         nodes = first_and_more(build.widened, _NODES_NAMED)
         yield f"Widened: {counted(len(build.widened), 'node')}{said}: {nodes}"
     if repair.steps:
-        yield f"Proved:  it equals the original in float on {counted(repair.samples, 'sample')}: all yours, and random ones"
-    if not (oracle and build and knobs):
-        yield "Note: it was not run on a toolchain. Name B before the case to prove it there too."
+        yield _equals_text(repair)
+    if not (oracle and build):
+        yield _NOT_RUN
     else:
         quality, samples = build.quality, counted(len(repair.case.inputs), "sample")
         score = f", with {_score_text(build)}" if quality.score is not None else ""
         lead = "        " if repair.steps else "Proved: "
         yield f"{lead} it is healthy on {oracle.b.label} on all {samples}{score}, after {counted(oracle.runs, 'run')}"
-        yield f"Cost:    {_share(build.widened_work)} of the work is widened{_cycles_text(build, oracle)}{_offload_text(repair, oracle)}"
+        widened = f"{_share(build.widened_work)} of the work is widened" if build.widened else "nothing is widened"
+        yield f"Cost:    {widened}{_cycles_text(build, oracle)}{_offload_text(repair, oracle)}"
         for name in recovery.options.keys() & oracle.b.typed.keys() - oracle.variant.values.keys():
             yield f"Note: leave {name} out of the toolchain's name from now on, where it would overrule the case's."
     yield f"Case:    {folder}, for `sdkdiff compare --cases`, with the options in {CASE_FILE}"
     if script := repair.script:
         yield f"Script:  add these lines to yours. They are also in {folder / SCRIPT_FILE}."
         yield from (f"    {line}" for line in _without_long_lists(script))
+
+
+def _equals_text(repair: Repair) -> str:
+    samples = counted(repair.samples, "sample")
+    return f"Proved:  it equals the original in float on {samples}: all yours, and random ones"
 
 
 def _without_long_lists(lines: Sequence[str]) -> Iterator[str]:
@@ -111,7 +118,7 @@ def _remarks(trail: Trail, found: Repair | None) -> Iterator[str]:
     result = found.recovery.build if found and found.recovery else None
     if result and trail.builds and not trail.held_out_samples:
         yield "With one input, none could be held out, so the result may not hold on others. Give more."
-    if result and len(trail.held_out) > 1:
+    if result and any(build.quality.miss for build in trail.held_out):
         yield f"The held-out samples chose among {len(trail.held_out)} builds, so their figure is a little kind."
     if apart := trail.separate_outputs:
         cycles = f", in {apart.cycles:,.0f} cycles" if apart.cycles else ""
@@ -128,8 +135,8 @@ def _remarks(trail: Trail, found: Repair | None) -> Iterator[str]:
     if (cheaper and not found) or (cheaper and result and result.widened_work > AFFORDABLE):
         drop, build = min(cheaper, key=lambda pair: pair[0])
         yield (
-            f"The best step with at most a quarter of the work widened ({build.change}) is {100 * drop:.1f} points under "
-            f"float. --max-score-drop {math.ceil(100 * drop)}% aims for that."
+            f"The best step with at most a quarter of the work widened ({build.change}) is {100 * drop:.1f} points "
+            f"under float. --max-score-drop {math.ceil(100 * drop)}% aims for that."
         )
 
 

@@ -73,11 +73,18 @@ def next_commands(run: Run, step: RunStep) -> list[str]:
     bundle = command_line("bundle", *words, "--out", "reproducer.zip")
     can_repair = not step.costs.worse and any(fault.kind in _REPAIRABLE for fault in step.run.faults)
     repair = [command_line("repair", *words, "--out", "repaired")] if can_repair else []
+    if _is_recoverable(step):
+        return [command_line("repair", *words, "--out", "repaired"), command_line("explain", *words)]
     if not (step.trouble or (step.run.root_cause and step.run.root_cause.kind is Kind.SDK)):
         return [command_line("explain", *words)]  # There is nothing to send the vendor.
     if step.explained is None:
         return [command_line("explain", *words), *repair, bundle]
     return [*repair, bundle] if step.explained.repair or not step.explained.workaround else [bundle, *repair]
+
+
+def _is_recoverable(step: RunStep) -> bool:
+    cause = step.run.root_cause
+    return bool(cause and cause.repairable and not step.trouble)
 
 
 def _flags_for(header: Header, case: CaseRecord) -> tuple[str, ...]:

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from sdkdiff._repair.result import Repair
     from sdkdiff._toolchains.toolchain import Toolchain
 
+_RUNS_TO_RECOVER = 30
+"""Kept back from a search for rewrites, where the model is lost too."""
+
 
 @with_flags(INPUTS, RULES, WORK)
 def repair(
@@ -38,9 +41,9 @@ def repair(
 ) -> None:
     """Write a model that computes the same as yours and is right on B, or bring back the accuracy that B loses.
 
-    A fault of the SDK gets a rewrite, with B's options unchanged. What quantisation loses gets the cheapest of rewrites,
-    calibration options and wider layers that makes it healthy, or on labels within --max-score-drop (default: 1%) of
-    float.
+    A fault of the SDK gets a rewrite, with B's options unchanged. What quantisation loses gets the cheapest
+    rewrites, calibration options and wider layers that make it healthy, and on labels within --max-score-drop
+    (default: 1%) of float.
 
     Exits 0 with a model, 1 if none was found, and 2 if nothing fails.
     """
@@ -66,9 +69,12 @@ def repair(
     try:
         with Checker(checker_settings(asked)) as checker:
             oracle = _oracle(checker, toolchains, case, variant) if toolchains else None
-            recoverer = oracle and Recoverer(oracle, max_runs)
-            found = _apply(checker, recoverer, case, apply) if apply else recoverer and _search(recoverer, max_runs)
-        trail = recoverer and recoverer.trail
+            recoverer = Recoverer(oracle, max_runs) if oracle else None
+            if apply:
+                found = _apply(checker, recoverer, case, apply)
+            else:
+                found = _search(recoverer, max_runs) if recoverer else None
+        trail = recoverer.trail if recoverer else None
         if trail:
             print_trail(trail, found)
         if found or not folder.holds_results:
@@ -101,13 +107,12 @@ def _oracle(checker: "Checker", toolchains: list["Toolchain"], case: "Case", var
 
 
 def _search(recoverer: "Recoverer", max_runs: int) -> "Repair | None":
-    """A fault of the SDK is first for the rewrites, and what rounding does is first for the recovery."""
     from sdkdiff._core.status import Status
     from sdkdiff._report.formats import shorten
 
     oracle = recoverer.oracle
     seen, name, label = oracle.seen, oracle.case.name, oracle.b.label
-    shortfall = recoverer.shortfall if recoverer.applies else ""
+    shortfall = recoverer.shortfall
     fails = seen.regressed or not seen.b.verdict.is_right
     if not (fails or shortfall):
         raise UsageError(f"{name} does not fail on {label}. There is nothing to repair.")
@@ -117,8 +122,8 @@ def _search(recoverer: "Recoverer", max_runs: int) -> "Repair | None":
     say(shorten(f"{name} {how}", 400))
     if not shortfall:
         return _rewrite(oracle, max_runs)
-    if seen.b.status.faulty and not seen.b.verdict.misses_own_limit:
-        return _rewrite(oracle, max_runs) or _recover(recoverer, max_runs)
+    if not recoverer.comes_first:
+        return _rewrite(oracle, max(max_runs - _RUNS_TO_RECOVER, max_runs // 2)) or _recover(recoverer, max_runs)
     return _recover(recoverer, max_runs) or (_rewrite(oracle, max_runs) if seen.fails else None)
 
 
@@ -131,8 +136,8 @@ def _recover(recoverer: "Recoverer", max_runs: int) -> "Repair | None":
         say("No runs are left to try calibration and wider layers. Raise --max-runs.")
         return None
     with activity(f"Recovering {oracle.case.name}", max_runs) as update:
-        oracle.progress.on_run = lambda runs: update(runs, shorten(f"tried {recoverer.trying}", 60))
-        found = recoverer.run()
+        oracle.progress.on_run = lambda runs: None
+        found = recoverer.run(lambda change: update(oracle.runs, shorten(f"trying {change}", 60)))
     if found is None:
         more = " Raise --max-runs to try more." if oracle.runs >= max_runs else ""
         say(f"No calibration or wider layers met the goal in {counted(oracle.runs, 'run')} of B.{more}")

@@ -62,6 +62,13 @@ def ladder_for(checker: Checker, case: Case, numerics: Numerics, widening: Widen
     return rungs(sources, _errors(checker, case, sources, numerics, widening, total), shares)
 
 
+def simulated_error(checker: Checker, case: Case, numerics: Numerics, widening: Widening) -> float:
+    """What a correct toolchain does to the outputs, over their variation. Raises CaseError."""
+    sources = sources_of(ModelFacts(case, checker.reference), widening, widens_weights=True)
+    work = sum(work_by_label(case).values()) or 1
+    return math.sqrt(sum(_errors(checker, case, sources, numerics, widening, work, most_runs=2)))
+
+
 def rungs(sources: Sequence[Source], errors: Sequence[float], shares: Mapping[str, float]) -> list[Rung]:
     """Each halves the squared error of the one before it, or takes a good deal more of the work."""
     steps = list(_greedily(sources, errors, shares))
@@ -87,7 +94,13 @@ def _greedily(sources: Sequence[Source], errors: Sequence[float], shares: Mappin
 
 
 def _errors(
-    checker: Checker, case: Case, sources: Sequence[Source], numerics: Numerics, widening: Widening, work: int
+    checker: Checker,
+    case: Case,
+    sources: Sequence[Source],
+    numerics: Numerics,
+    widening: Widening,
+    work: int,
+    most_runs: int = _MOST_RUNS,
 ) -> list[float]:
     affordable = max(int(_SIMULATED_WORK / work / _FEWEST_RUNS), 1)
     few = case.with_samples(evenly_spread(min(len(case.inputs), _MOST_SAMPLES, affordable), len(case.inputs)))
@@ -101,7 +114,7 @@ def _errors(
     options = {
         "places": json.dumps([(source.name, source.is_constants) for source in sources]),
         "numerics": json.dumps(vars(dataclasses.replace(numerics, node_precisions={}))),
-        "runs": min(max(int(_SIMULATED_WORK / work / len(inputs)), _FEWEST_RUNS), _MOST_RUNS),
+        "runs": min(max(int(_SIMULATED_WORK / work / len(inputs)), _FEWEST_RUNS), most_runs),
         "per_channel": int(widening.per_channel),
         "folds": int(widening.folds),
     }

@@ -1,4 +1,4 @@
-"""Rewrites that suit a model's ranges to one scale a tensor. They keep the function, and measure the calibration set."""
+"""Rewrites that suit a model's ranges, as its calibration samples show them, to one scale for each tensor."""
 
 import weakref
 
@@ -57,7 +57,7 @@ def _peaks_at(site: Site) -> Array:
         signal = signal_tensors(graph.index).intersection(graph.index.producer)
         layers = [node for node in graph.index.nodes if node.op_type in LAYERS and node.input[0] in signal]
         wanted = {(node.input[0], -1 if node.op_type == "MatMul" else 1) for node in layers}
-        _peaks[graph] = found = {}
+        found = _peaks.setdefault(graph, {})
         for sample in (case.calibration or case.inputs)[:_MOST_SAMPLES]:
             (values,) = graph.reference.activations(case.onnx, sorted({name for name, _ in wanted}), [sample])
             for name, axis in wanted:

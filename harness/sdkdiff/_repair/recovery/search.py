@@ -14,8 +14,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 
 from sdkdiff._cases.case import Case
+from sdkdiff._check.checked import Checked
+from sdkdiff._check.checker import Checker
+from sdkdiff._check.observation import Observation
 from sdkdiff._check.oracle import Oracle
-from sdkdiff._check.root_cause import Kind, lost_to_rounding
+from sdkdiff._check.root_cause import Kind, can_requantise, lost_to_rounding
 from sdkdiff._core.errors import CaseError, UsageError
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.search import fewest
@@ -23,19 +26,29 @@ from sdkdiff._core.status import Status
 from sdkdiff._diagnose.option_search import precision_settings
 from sdkdiff._graph.cut import Region, cut, describe
 from sdkdiff._repair.graph import ModelFacts
-from sdkdiff._repair.proof import Proof, whole_case
-from sdkdiff._repair.recovery.goal import COMFORTABLE, Yardstick, allowed_drop, float_marks, quality_of, split_samples
-from sdkdiff._repair.recovery.ladder import AFFORDABLE, Rung, ladder_for
+from sdkdiff._repair.proof import Proof, on_all_samples, whole_case
+from sdkdiff._repair.recovery.faults import with_fault_rewritten, with_fault_widened
+from sdkdiff._repair.recovery.goal import (
+    COMFORTABLE,
+    Quality,
+    Yardstick,
+    allowed_drop,
+    float_marks,
+    quality_of,
+    split_samples,
+)
+from sdkdiff._repair.recovery.ladder import AFFORDABLE, Rung, ladder_for, simulated_error
 from sdkdiff._repair.recovery.record import Build, Recovery, SeparateOutputs, Trail
 from sdkdiff._repair.recovery.sources import sources_of
 from sdkdiff._repair.recovery.trials import Plan, Trials, table_for, with_options
 from sdkdiff._repair.result import REWRITES, Place, RecipeStep, Repair
 from sdkdiff._repair.rewrite import applied, compatible
+from sdkdiff._repair.search import can_be_repaired, mend_nodes
 from sdkdiff._toolchains.option_sets import parse_options
 from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._verdict.parts import joining_node
 from sdkdiff._verdict.tasks.marks import Marks
-from sdkdiff._worker.job import is_quantised_op
+from sdkdiff._verdict.verdict import Verdict
 
 _FOLDING = ("fold-batchnorm", "fold-scale-or-bias")
 _CURES = (
@@ -48,8 +61,20 @@ _CURES = (
 _A_GAIN = 0.85
 """A change stays if it leaves less than this share of the error. Less is the luck of rounding."""
 _INPUT = "input"
-_MOST_SIGN_OFFS = 2
+_RUNS_FOR_FAULTY_NODES = 30
+_MOST_SIGN_OFFS = 4
 _MOST_OPERATORS_REFUSED = 3
+
+
+def _is_lost_anyway(checker: Checker, seen: Observation) -> bool:
+    """A correct toolchain would lose it too, or nearly."""
+    run = seen.b
+    if not (run.verdict.lost and can_requantise(seen.case, run)):
+        return False
+    with contextlib.suppress(CaseError):
+        widening = run.toolchain.profile.diagnosis.widening
+        return simulated_error(checker, seen.case, run.outcome.numerics, widening) > COMFORTABLE
+    return False
 
 
 class Recoverer:
@@ -57,42 +82,51 @@ class Recoverer:
 
     def __init__(self, oracle: Oracle, most_runs: int) -> None:
         self.trail = Trail()
-        self.trying = ""
+        self._on_trial: Callable[[str], None] = lambda change: None
         self.oracle, self._most_runs = oracle, most_runs
         self._case, self._knobs = whole_case(oracle), oracle.b.profile.diagnosis
         self._trials, self._proof = Trials(oracle), Proof(oracle.checker, self._case)
-        self._sign_offs = 0
+        self._signed: list[Observation] = []
         self._refused: list[str] = []
         """Operators that B does not take widened."""
 
-    @property
-    def applies(self) -> bool:
-        """B quantises the model itself, and runs it."""
-        run = self.oracle.seen.b
-        is_judged = run.status not in (Status.FLAKY, Status.BROKEN) and bool(run.outcome.outputs)
-        is_quantised_already = any(is_quantised_op(node.op_type) for node in self._case.model.index.nodes)
-        return is_judged and self._precision.is_quantised and not is_quantised_already
-
     @cached_property
     def shortfall(self) -> str:
-        """How B as given misses the goal. Empty if it does not."""
-        return quality_of(self.oracle.seen.b, self._in_float, allowed_drop(self._case)).miss
+        """The accuracy that B loses as it quantises the model. Empty if it meets the goal, or does no such thing."""
+        run = self.oracle.seen.b
+        if run.status in (Status.FLAKY, Status.BROKEN) or not can_requantise(self._case, run):
+            return ""
+        if _is_sdk_fault(run):  # That alone is for the rewrites.
+            run = dataclasses.replace(run, verdict=Verdict(Status.PASS, health=run.verdict.health))
+        return quality_of(run, self._in_float, allowed_drop(self._case)).miss
 
-    def run(self) -> Repair | None:
+    @property
+    def comes_first(self) -> bool:
+        """Before the search for a rewrite round a fault: no correct toolchain is known to do better."""
+        seen = self.oracle.seen
+        is_only_on_b = seen.regressed and seen.a and seen.a.verdict.is_right
+        return not (is_only_on_b or _is_sdk_fault(seen.b)) or _is_lost_anyway(self.oracle.checker, seen)
+
+    def run(self, on_trial: Callable[[str], None] = lambda change: None) -> Repair | None:
         """`most_runs` is for the oracle's count; a proof that has begun is finished."""
+        self._on_trial = on_trial
         plan = Plan(self._case)
         self._choose_samples(plan)
+        if _is_sdk_fault(self.oracle.seen.b) and can_be_repaired(self.oracle):
+            plan = self._with_faulty_nodes_mended(plan)
         for candidate in self._candidates(plan):
             if found := self._confirmed(candidate):
                 return found
-            if self._sign_offs == _MOST_SIGN_OFFS or not self._may_run():
+            if self._signed and (_is_sdk_fault(self._signed[-1].b) or self._signed[-1].regressed):
+                return self._round_the_fault(candidate, self._signed[-1])
+            if len(self._signed) == _MOST_SIGN_OFFS or not self._may_run():
                 break
         return None
 
     def prove(self, plan: Plan) -> Repair | None:
         """On all the samples. If it does not hold, the trail's last note says why."""
-        self._sign_offs += 1
-        build, checked = self._trials.sign_off(plan, self._in_float)
+        build, seen = self._trials.sign_off(plan, self._in_float)
+        self._signed.append(seen)
         if build.quality.miss:
             self.trail.notes.append(f"With {plan.text}, on all the samples: {build.quality.miss}")
             return None
@@ -102,7 +136,7 @@ class Recoverer:
         recovery = Recovery(options, table_for(b, plan.case), build)
         nodes = tuple(dict.fromkeys((*(place.node for step in plan.steps for place in step.at), *build.widened)))
         case = with_options(plan.case, recovery.options_of, options)
-        return Repair(case, plan.steps, nodes, self._proof.samples if plan.steps else 0, checked, recovery)
+        return Repair(case, plan.steps, nodes, self._proof.samples if plan.steps else 0, seen.b, recovery)
 
     def _choose_samples(self, start: Plan) -> None:
         """If only one half shows the loss, that is the one to search on."""
@@ -115,8 +149,16 @@ class Recoverer:
                 break
         self.trail.samples, self.trail.held_out_samples = len(search.inputs), len(held_out.inputs) if held_out else 0
 
+    def _with_faulty_nodes_mended(self, plan: Plan) -> Plan:
+        """Or else every step would be measured with that fault in it."""
+        most_runs = min(self.oracle.runs + _RUNS_FOR_FAULTY_NODES, self._most_runs)
+        found = mend_nodes(self.oracle, most_runs, self._on_trial)
+        return Plan(on_all_samples(self.oracle, found.case), found.steps) if found else plan
+
     def _candidates(self, best: Plan) -> Iterator[Plan]:
         """Those that meet the goal on the search's samples, the cheapest first."""
+        if best.steps and self._try(best).quality.is_comfortable:
+            yield best
         for cure in (self._widen_shared_scale, *self._free_cures()):
             if not (self._may_run() and (plan := cure(best))):
                 continue
@@ -136,15 +178,23 @@ class Recoverer:
 
     def _confirmed(self, plan: Plan) -> Repair | None:
         if self._held_out:
-            self.trying = "the held-out samples"
+            self._on_trial("the held-out samples")
             self.trail.held_out.append(build := self._trials.build(plan, self._held_out))
             if build.quality.miss:
                 return None
-        self.trying = "all the samples"
+        self._on_trial("all the samples")
         return self.prove(plan)
 
+    def _round_the_fault(self, plan: Plan, seen: Observation) -> Repair | None:
+        self._on_trial("to get round a fault of the SDK")
+        widened = with_fault_widened(self.oracle, plan, seen) if self._can_widen else None
+        if widened and (found := self._confirmed(widened)):
+            return found
+        rewritten = with_fault_rewritten(self.oracle, plan, seen, self._most_runs) if self._may_run() else None
+        return self._confirmed(rewritten) if rewritten else None
+
     def _try(self, plan: Plan) -> Build:
-        self.trying = plan.text
+        self._on_trial(plan.text)
         build = self._trials.build(plan, self._search)
         if not any(build is earlier for earlier in self.trail.builds):
             self.trail.builds.append(build)
@@ -170,16 +220,18 @@ class Recoverer:
         cause = lost_to_rounding(seen.case, seen.b, self.oracle.reference) if seen.b.verdict.lost else None
         if not cause or cause.kind is not Kind.SHARED_SCALE:
             return None
+        if cause.nodes[0] not in index.labels:
+            return None
         concat = index.nodes[index.labels.index(cause.nodes[0])]
         outputs = [name for name in plan.case.model.output_names if joining_node(index, name) is concat]
         if outputs:
-            self._try_separate_outputs(outputs[0], tuple(concat.input))
+            self._try_separate_outputs(plan, outputs[0], tuple(concat.input))
         sources = sources_of(ModelFacts(plan.case, self.oracle.reference), self._knobs.widening, widens_weights=False)
         needs = [source.needs for source in sources if source.name == concat.output[0]]
         return dataclasses.replace(plan, wide=needs[-1]) if outputs and needs and self._can_widen else None
 
-    def _try_separate_outputs(self, output: str, tensors: tuple[str, ...]) -> None:
-        case, b = self._search.case, self.oracle.b
+    def _try_separate_outputs(self, plan: Plan, output: str, tensors: tuple[str, ...]) -> None:
+        case, b = plan.on(self._search.case), self.oracle.b
         names = [*(name for name in case.model.output_names if name != output), *tensors]
         with contextlib.suppress(CaseError):
             (values,) = self.oracle.reference.activations(case.onnx, names, case.inputs[:1])
@@ -233,14 +285,17 @@ class Recoverer:
     def _climb(self, base: Plan) -> Iterator[Plan]:
         """The lowest rung that is good enough, and then ever higher ones."""
         ladder = self._ladder(base) if self._can_widen and self._may_run() else []
+        tried: dict[int, Quality] = {}
 
         def is_enough(rung: int) -> bool:
-            quality = self._try(self._widened(base, ladder[rung])).quality
+            quality = tried[rung] = self._try(self._widened(base, ladder[rung])).quality
             is_last_affordable = rung + 1 == len(ladder) or ladder[rung + 1].work > AFFORDABLE
             return quality.is_comfortable or (not quality.miss and is_last_affordable)
 
         start = next((at for at, rung in enumerate(ladder) if rung.error <= COMFORTABLE or rung.work > AFFORDABLE), 0)
         rung, stride = lowest(len(ladder), start, is_enough, self._may_run), 1
+        if rung in tried and not tried[rung].is_comfortable:  # More layers are not always better.
+            rung = min((at for at in tried if at <= rung and not tried[at].miss), key=lambda at: tried[at].damage)
         while rung < len(ladder):
             if not self._try(plan := self._widened(base, ladder[rung])).quality.miss:
                 yield plan
@@ -249,7 +304,7 @@ class Recoverer:
             rung, stride = min(rung + stride, len(ladder) - 1), 2 * stride
 
     def _ladder(self, plan: Plan) -> list[Rung]:
-        self.trying = "the simulation"
+        self._on_trial("the simulation")
         given = self.oracle.seen.b.outcome
         try:
             return ladder_for(self.oracle.checker, plan.on(self._search.case), given.numerics, self._knobs.widening)
@@ -274,6 +329,10 @@ class Recoverer:
             self.trail.notes.append(f"Every {kind} is left as it was: B fails, or offloads less, with it widened.")
             kinds.remove(kind)
         return with_only(kinds)
+
+
+def _is_sdk_fault(run: Checked) -> bool:
+    return run.status.faulty and not run.verdict.misses_own_limit
 
 
 def lowest(count: int, start: int, is_enough: Callable[[int], bool], may_ask: Callable[[], bool]) -> int:

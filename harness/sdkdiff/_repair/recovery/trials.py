@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from sdkdiff._cases.case import Case
-from sdkdiff._check.checked import Checked
-from sdkdiff._check.observation import observe
+from sdkdiff._check.observation import Observation, observe
 from sdkdiff._check.offload import offload_of
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.numerics import Precision
@@ -67,7 +66,7 @@ class Trials:
             self._builds[key] = self._costed(plan, case, b, outcome, samples.measure(b, outcome))
         return self._builds[key]
 
-    def sign_off(self, plan: Plan, in_float: Marks | None) -> tuple[Build, Checked]:
+    def sign_off(self, plan: Plan, in_float: Marks | None) -> tuple[Build, Observation]:
         """As `compare` will see the case folder: on all the samples, whole and layer-wise, and beside A."""
         oracle, options = self._oracle, plan.options(self._oracle.b)
         case, b = with_options(plan.case, table_for(oracle.b, plan.case), options), oracle.b.with_options(options)
@@ -77,7 +76,7 @@ class Trials:
         quality = quality_of(seen.b, in_float, allowed_drop(case))
         if seen.regressed and not quality.miss:
             quality = dataclasses.replace(quality, miss=f"B is worse than A: {seen.reason}")
-        return self._costed(plan, seen.case, b, seen.b.outcome, quality), seen.b
+        return self._costed(plan, seen.case, b, seen.b.outcome, quality), seen
 
     def _costed(self, plan: Plan, case: Case, b: Toolchain, outcome: Outcome, quality: Quality) -> Build:
         if outcome.failure:
