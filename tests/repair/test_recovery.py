@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
+from benchmarks.recording import python_of
 from sdkdiff._cases.case import Case, LabelKind, Labels
 from sdkdiff._cases.discover import load_case
 from sdkdiff._cases.write import write_case
@@ -31,7 +32,7 @@ from sdkdiff._verdict.operators import computing_nodes
 from sdkdiff._verdict.subgraphs import Subgraphs
 from tests.helpers import model_from_text, normal
 
-TIDL = "v9.1:tensor_bits=8,add_data_convert_ops=0"
+TIDL = "v8.6:tensor_bits=8,add_data_convert_ops=0"
 
 
 def samples(count=6, shape=(1, 8, 8, 8)):
@@ -186,7 +187,7 @@ def test_what_fails_on_the_held_out_samples_is_not_taken(checker):
 
 def test_a_detector_goes_from_already_wrong_to_ok_to_ship(sdkdiff, tmp_path):
     write_case(detector(), tmp_path / "detector")
-    sides = ("v8.6:tensor_bits=8,add_data_convert_ops=0", TIDL)
+    sides = ("v8.2:tensor_bits=8,add_data_convert_ops=0", TIDL)
     before = sdkdiff("compare", *sides, "--cases", "detector", "--out", "before").stdout
     assert before.startswith("Already wrong")
     assert "sdkdiff repair " in before
@@ -203,6 +204,15 @@ def test_a_detector_goes_from_already_wrong_to_ok_to_ship(sdkdiff, tmp_path):
     exec((tmp_path / "fixed/add_to_your_script.txt").read_text(), script)
     assert script["compile_options"] == {"advanced_options:output_feature_16bit_names_list": ", ".join(listed)}
     assert read_recipe(tmp_path / "fixed/repair.json").options == {"output_feature_16bit_names_list": tuple(listed)}
+
+
+@pytest.mark.slow
+def test_a_fault_that_only_wide_layers_have_is_got_round(sdkdiff, tmp_path):
+    """Emulated 9.1 corrupts a 16-bit input that ARM converts."""
+    write_case(detector(), tmp_path / "detector")
+    assert sdkdiff("repair", "v9.1:tensor_bits=8", "detector", "--out", "fixed").returncode == 0
+    summary = json.loads((tmp_path / "fixed/repair.json").read_text())
+    assert (summary["options"]["add_data_convert_ops"], summary["widened"]) == (1, ["box", "sigmoid", "head"])
 
 
 @pytest.mark.slow
@@ -227,8 +237,6 @@ def test_a_real_compiler_widens_what_it_is_asked_to(checker, name):
 
 @pytest.mark.slow
 def test_the_lines_for_rknn_give_the_bare_sdk_the_build_that_was_proved(checker, tmp_path):
-    from benchmarks.recording import python_of
-
     case = detector()
     repair, _ = recovered(checker, case, "rknn@2.3.2")
     onnx.save(case.onnx.proto, tmp_path / "net.onnx")
@@ -260,3 +268,51 @@ def test_a_subgraph_gets_the_layers_that_rknn_widened_in_the_whole(checker):
     parts = {index.labels[node]: Subgraphs(case, checker.reference).apart([[node]]) for node in computing_nodes(index)}
     assert checker.run_part(whole, parts["up"]).widened == ("up",)
     assert checker.run_part(whole, parts["last"]).widened == ()
+
+
+@pytest.mark.slow
+def test_a_healthy_model_gets_its_score_back_on_a_long_set(sdkdiff, tmp_path):
+    text = """g (float[1, 16] x) => (float[1, 4] y) {
+        [up] a = Gemm (x, turn, offset) [down] b = Gemm (a, same, back) [last] y = Gemm (b, w) }"""
+    turn, offset, w = np.linalg.qr(normal(16, 16))[0], np.full(16, 60, np.float32), normal(16, 4, seed=1)
+    model = model_from_text(text, turn=turn, offset=offset, same=np.eye(16, dtype="f"), back=-offset, w=w)
+    rows, folder = normal(2400, 16, seed=2), tmp_path / "net"
+    (folder / "inputs").mkdir(parents=True)
+    onnx.save(model.proto, folder / "model.onnx")
+    np.save(folder / "inputs/rows.npy", rows)
+    np.save(folder / "labels.npy", (rows @ turn @ w).argmax(axis=1))
+    (folder / "case.toml").write_text('labels = "labels.npy"\n')
+    assert sdkdiff("repair", TIDL, "net", "--max-score-drop", "20%", "--out", "unneeded").returncode == 2
+    done = sdkdiff("repair", TIDL, "net", "--max-score-drop", "3%", "--out", "fixed")
+    assert "net loses accuracy on" in done.stdout
+    summary = json.loads((tmp_path / "fixed/repair.json").read_text())
+    assert summary["search"]["builds"][0]["score"] < 0.95 < 0.97 <= summary["result"]["score"]
+    assert (summary["search"]["samples"], summary["held_out"]["samples"]) == (512, 1200)
+    assert summary["widened"][:2] == ["up", "down"]
+    assert sdkdiff("compare", TIDL, TIDL, "--cases", "fixed").returncode == 0
+
+
+@pytest.mark.slow
+def test_a_recorded_script_is_recovered_with_its_own_options(sdkdiff, tmp_path):
+    onnx.save(detector().onnx.proto, tmp_path / "net.onnx")
+    for number, sample in enumerate(samples()):
+        np.save(tmp_path / f"{number}.npy", sample["x"] * 2 + 1)
+    (tmp_path / "dataset.txt").write_text("".join(f"{number}.npy\n" for number in range(6)))
+    lines = [
+        "import numpy as np",
+        "from rknn.api import RKNN",
+        "rknn = RKNN()",
+        "rknn.config(mean_values=[[1] * 8], std_values=[[2] * 8], target_platform='rk3566')",
+        "rknn.load_onnx('net.onnx')",
+        "rknn.build(dataset='dataset.txt')",
+        "rknn.init_runtime()",
+        "for number in range(4): rknn.inference([np.load(f'{number}.npy')], data_format='nchw')",
+    ]
+    (tmp_path / "convert.py").write_text("\n".join(lines))
+    python, variables = python_of("rknn@2.3.2")
+    assert sdkdiff("record", "--out", "cases", "--", python, "convert.py", env=variables).returncode == 0
+    sides = ("rknn@2.3.2", "rknn@2.5.0")
+    assert sdkdiff("repair", *sides, "cases/net", "--out", "fixed").returncode == 0
+    options = load_case(str(tmp_path / "fixed")).options["rknn"]
+    assert (options["target_platform"], options["float16_tensors"]) == ("rk3566", ["boxes", "scores", "y"])
+    assert sdkdiff("compare", *sides, "--cases", "fixed").stdout.startswith("OK to ship")

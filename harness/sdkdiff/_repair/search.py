@@ -88,8 +88,6 @@ class _RepairSearch:
         trials, suspects = _RewriteTrials(self._oracle, self._may_run, self._on_trial), self._locate(self._oracle)
         plan = _plan(trials, suspects) if suspects.fail_alone else []
         results = extents(trials.graph, Rewritten(self._oracle.case), plan) if plan else []
-        # Nothing will show whether a lookalike is spared, so the widest extent comes first.
-        results.sort(key=lambda each: -len(each.nodes))
         return next((each for each in results if not self._proof.objection(each.case.onnx)), None)
 
     def _mend(self, oracle: Oracle, so_far: Rewritten, suspects: _Suspects, *, may_detour: bool) -> _Result | None:

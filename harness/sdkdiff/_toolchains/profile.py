@@ -58,7 +58,7 @@ class PrecisionOption(Schema):
 
 
 class Widening(Schema):
-    """What the simulation that ranks layers for `repair` needs to know. A wrong value costs compiles, not truth."""
+    """What `repair` needs to know to rank and list layers. A wrong value costs compiles, since a run proves all."""
 
     to: Precision = Precision.INT16
     """What a layer that `widen_nodes` lists computes in."""
@@ -66,6 +66,8 @@ class Widening(Schema):
     """The driver says which nodes came out wide."""
     inputs: bool = False
     """The list may name the model's inputs."""
+    constants: bool = False
+    """It must name the constant of a wide Add, Sub, Mul or Div too."""
     per_channel: bool = False
     """The other layers' weights have a scale for each channel."""
     folds: bool = True

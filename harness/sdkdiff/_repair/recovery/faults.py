@@ -1,8 +1,9 @@
-"""Getting round a fault of the SDK that shows only once the lost accuracy is back."""
+"""Getting round a fault of the SDK in a model that has lost accuracy too."""
 
 import contextlib
 import dataclasses
 from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 
 from sdkdiff._check.observation import Observation
 from sdkdiff._check.oracle import Oracle
@@ -10,15 +11,21 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._repair.recovery.ladder import work_by_label
 from sdkdiff._repair.recovery.trials import Plan
 from sdkdiff._repair.search import can_be_repaired, find_repair
+from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._verdict.operators import REARRANGING
 from sdkdiff._verdict.subgraphs import Subgraphs
 
-_MOST_NODES_TRIED = 6
+_MOST_TRIALS = 12
 _NEXT_TO_NO_WORK = 0.01
 
 
-def with_fault_widened(oracle: Oracle, plan: Plan, seen: Observation) -> Plan | None:
-    """A wide node has another kernel, and is fused with nothing. Each light one is tried in its failing subgraph."""
+def with_other_options(
+    oracle: Oracle, plan: Plan, seen: Observation, settings: Iterable[Mapping[str, OptionValue]], *, can_widen: bool
+) -> Plan | None:
+    """Tried on the failing subgraphs alone: each of `settings`, then each light node made wide or left narrow.
+
+    That gives it another kernel, and parts it from whatever it was fused with.
+    """
     layers, index = seen.b.layers, seen.case.model.index
     failing = sorted((each.nodes for each in layers.subgraphs if each.failure), key=len) if layers else []
     if not (layers and failing):
@@ -26,29 +33,28 @@ def with_fault_widened(oracle: Oracle, plan: Plan, seen: Observation) -> Plan | 
     subgraphs = Subgraphs(dataclasses.replace(seen.case.with_samples(layers.samples), calibration=()), oracle.reference)
     position = {label: at for at, label in enumerate(index.labels)}
     work, involved = work_by_label(seen.case), Counter(label for nodes in failing for label in nodes)
-    tried: list[str] = []
+    last_run, untried = oracle.runs + _MOST_TRIALS, list(settings)
 
-    def with_wide(label: str) -> Plan:
-        return dataclasses.replace(plan, wide=plan.wide | {index.nodes[position[label]].output[0]})
+    def changes(plan: Plan, nodes: tuple[str, ...]) -> Iterator[tuple[Plan, str]]:
+        """Each with the node that it is about, if any."""
+        while untried:
+            yield dataclasses.replace(plan, settings={**plan.settings, **untried.pop(0)}), ""
+        light = [label for label in nodes if can_widen and work.get(label, 0) <= _NEXT_TO_NO_WORK * sum(work.values())]
+        for label in sorted(light, key=lambda it: (index.nodes[position[it]].op_type in REARRANGING, -involved[it])):
+            yield dataclasses.replace(plan, wide=plan.wide ^ {index.nodes[position[label]].output[0]}), label
 
-    def mends(label: str, nodes: tuple[str, ...]) -> bool:
-        if len(tried) == _MOST_NODES_TRIED or work.get(label, 0) > _NEXT_TO_NO_WORK * sum(work.values()):
-            return False
-        tried.append(label)
-        b = oracle.b.with_options(with_wide(label).options(oracle.b))
+    def passes(plan: Plan, nodes: tuple[str, ...]) -> bool:
+        b = oracle.b.with_options(plan.options(oracle.b))
         with contextlib.suppress(CaseError):
-            piece = subgraphs.apart([sorted(position[each] for each in nodes)])
-            return oracle.judged(b, piece, oracle.run(b, piece)).status.passing
+            piece = subgraphs.apart([sorted(position[label] for label in nodes)])
+            return oracle.runs < last_run and oracle.judged(b, piece, oracle.run(b, piece)).status.passing
         return False
 
-    def likeliness(label: str) -> tuple[bool, int]:
-        return index.nodes[position[label]].op_type in REARRANGING, -involved[label]
-
     while failing:
-        found = next((label for label in sorted(failing[0], key=likeliness) if mends(label, failing[0])), None)
-        if found is None:
+        if not (found := next((each for each in changes(plan, failing[0]) if passes(each[0], failing[0])), None)):
             return None
-        plan, failing = with_wide(found), [nodes for nodes in failing if found not in nodes]
+        plan, label = found
+        failing = [nodes for nodes in failing if label and label not in nodes]
     return plan
 
 

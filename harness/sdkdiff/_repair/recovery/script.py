@@ -60,6 +60,23 @@ def _tidl(run: Checked, options: _Options) -> Iterator[str]:
         yield f"compile_options[{run.toolchain.vendor_spelling(name)!r}] = {text}"
 
 
+def _nncase(run: Checked, options: _Options) -> Iterator[str]:
+    is_mixed = options.pop("int16_tensors", None)
+    if options.pop("precision", None):
+        options["quant_type"] = "int16"
+    yield from (f"ptq_options.{line}" for line in _as_keywords(run, options))
+    if is_mixed:
+        yield "# Compile once with ptq_options.export_quant_scheme = True and dump_ir = True. Then, to compile again:"
+        yield from _listed("tensors", run.outcome.widened_as)
+        yield 'with open(compile_options.dump_dir + "/QuantScheme.json") as file:'
+        yield "    scheme = json.load(file)"
+        yield 'for tensor in scheme["Outputs"]:'
+        yield '    tensor["DataType"] = "i16" if tensor["Name"] in tensors else tensor["DataType"]'
+        yield 'with open("mixed.json", "w") as file:'
+        yield "    json.dump(scheme, file)"
+        yield 'ptq_options.export_quant_scheme, ptq_options.quant_scheme = False, "mixed.json"'
+
+
 def _as_keywords(run: Checked, options: _Options) -> Iterator[str]:
     for name, value in options.items():
         yield f"{run.toolchain.vendor_spelling(name)} = {list(value) if isinstance(value, tuple) else value!r}"
@@ -79,4 +96,9 @@ def _listed(variable: str, items: Iterable[str]) -> Iterator[str]:
     yield "]"
 
 
-_WRITERS: dict[str, Callable[[Checked, _Options], Iterator[str]]] = {"rknn": _rknn, "qnn": _qnn, "tidl": _tidl}
+_WRITERS: dict[str, Callable[[Checked, _Options], Iterator[str]]] = {
+    "rknn": _rknn,
+    "qnn": _qnn,
+    "tidl": _tidl,
+    "nncase": _nncase,
+}

@@ -25,9 +25,10 @@ from sdkdiff._core.search import fewest
 from sdkdiff._core.status import Status
 from sdkdiff._diagnose.option_search import precision_settings
 from sdkdiff._graph.cut import Region, cut, describe
+from sdkdiff._graph.index import node_label
 from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.proof import Proof, on_all_samples, whole_case
-from sdkdiff._repair.recovery.faults import with_fault_rewritten, with_fault_widened
+from sdkdiff._repair.recovery.faults import with_fault_rewritten, with_other_options
 from sdkdiff._repair.recovery.goal import (
     COMFORTABLE,
     Quality,
@@ -61,6 +62,10 @@ _CURES = (
 _A_GAIN = 0.85
 """A change stays if it leaves less than this share of the error. Less is the luck of rounding."""
 _INPUT = "input"
+_GOOD_ENOUGH_FOR_FREE = 0.4
+"""The damage up to which no layer is widened just for a margin."""
+_RUNS_FOR_A_MARGIN = 20
+"""After so many, a healthy build that is affordable will do."""
 _RUNS_FOR_FAULTY_NODES = 30
 _MOST_SIGN_OFFS = 4
 _MOST_OPERATORS_REFUSED = 3
@@ -112,8 +117,9 @@ class Recoverer:
         self._on_trial = on_trial
         plan = Plan(self._case)
         self._choose_samples(plan)
+        plan = self._with_shared_scale_widened(plan)
         if _is_sdk_fault(self.oracle.seen.b) and can_be_repaired(self.oracle):
-            plan = self._with_faulty_nodes_mended(plan)
+            plan = self._without_the_fault(plan)
         for candidate in self._candidates(plan):
             if found := self._confirmed(candidate):
                 return found
@@ -149,17 +155,29 @@ class Recoverer:
                 break
         self.trail.samples, self.trail.held_out_samples = len(search.inputs), len(held_out.inputs) if held_out else 0
 
-    def _with_faulty_nodes_mended(self, plan: Plan) -> Plan:
-        """Or else every step would be measured with that fault in it."""
-        most_runs = min(self.oracle.runs + _RUNS_FOR_FAULTY_NODES, self._most_runs)
-        found = mend_nodes(self.oracle, most_runs, self._on_trial)
-        return Plan(on_all_samples(self.oracle, found.case), found.steps) if found else plan
+    def _without_the_fault(self, plan: Plan) -> Plan:
+        """Or else every step would be measured with it. What a wide node gets round, more wide nodes may bring back."""
+        if self._try(plan).quality.is_comfortable and (changed := self._with_other_options(plan, self.oracle.seen)):
+            return changed
+        found = mend_nodes(self.oracle, min(self.oracle.runs + _RUNS_FOR_FAULTY_NODES, self._most_runs), self._on_trial)
+        return (
+            dataclasses.replace(plan, case=on_all_samples(self.oracle, found.case), steps=found.steps)
+            if found
+            else plan
+        )
+
+    def _with_other_options(self, plan: Plan, seen: Observation) -> Plan | None:
+        """An option that the profile sweeps is one that the user has left open."""
+        b, precision = self.oracle.b, {name for each in precision_settings(self.oracle.b) for name in each}
+        swept = ({name: value} for name, values in b.profile.sweep.items() if name not in precision for value in values)
+        settings = [parse_options(b.profile, each) for each in swept if self._is_open(each)]
+        return with_other_options(self.oracle, plan, seen, settings, can_widen=self._can_widen)
 
     def _candidates(self, best: Plan) -> Iterator[Plan]:
         """Those that meet the goal on the search's samples, the cheapest first."""
-        if best.steps and self._try(best).quality.is_comfortable:
+        if (best.steps or best.wide or best.settings) and self._try(best).quality.is_comfortable:
             yield best
-        for cure in (self._widen_shared_scale, *self._free_cures()):
+        for cure in self._free_cures():
             if not (self._may_run() and (plan := cure(best))):
                 continue
             before, quality = self._try(best).quality, self._try(plan).quality
@@ -168,8 +186,12 @@ class Recoverer:
                 best = plan
                 if quality.is_comfortable:
                     yield best
+        quality = self._try(best).quality
+        is_only_healthy = not (quality.miss or quality.is_comfortable)
+        if is_only_healthy and quality.damage <= _GOOD_ENOUGH_FOR_FREE:
+            yield best
         yield from self._climb(best)
-        if not self._try(best).quality.miss and not self._try(best).quality.is_comfortable:
+        if is_only_healthy and quality.damage > _GOOD_ENOUGH_FOR_FREE:
             yield best
         for settings in self._wider_precisions():
             plan = Plan(best.case, best.steps, settings)
@@ -187,8 +209,8 @@ class Recoverer:
 
     def _round_the_fault(self, plan: Plan, seen: Observation) -> Repair | None:
         self._on_trial("to get round a fault of the SDK")
-        widened = with_fault_widened(self.oracle, plan, seen) if self._can_widen else None
-        if widened and (found := self._confirmed(widened)):
+        changed = self._with_other_options(plan, seen)
+        if changed and (found := self._confirmed(changed)):
             return found
         rewritten = with_fault_rewritten(self.oracle, plan, seen, self._most_runs) if self._may_run() else None
         return self._confirmed(rewritten) if rewritten else None
@@ -215,23 +237,20 @@ class Recoverer:
     def _can_widen(self) -> bool:
         return bool(self._knobs.widen_nodes) and self._precision.coarser_than(self._knobs.widening.to)
 
-    def _widen_shared_scale(self, plan: Plan) -> Plan | None:
+    def _with_shared_scale_widened(self, plan: Plan) -> Plan:
         seen, index = self.oracle.seen, plan.case.model.index
         cause = lost_to_rounding(seen.case, seen.b, self.oracle.reference) if seen.b.verdict.lost else None
-        if not cause or cause.kind is not Kind.SHARED_SCALE:
-            return None
-        if cause.nodes[0] not in index.labels:
-            return None
-        concat = index.nodes[index.labels.index(cause.nodes[0])]
-        outputs = [name for name in plan.case.model.output_names if joining_node(index, name) is concat]
-        if outputs:
-            self._try_separate_outputs(plan, outputs[0], tuple(concat.input))
-        sources = sources_of(ModelFacts(plan.case, self.oracle.reference), self._knobs.widening, widens_weights=False)
-        needs = [source.needs for source in sources if source.name == concat.output[0]]
-        return dataclasses.replace(plan, wide=needs[-1]) if outputs and needs and self._can_widen else None
+        for output in plan.case.model.output_names if cause and cause.kind is Kind.SHARED_SCALE else ():
+            if cause and (concat := joining_node(index, output)) and node_label(concat) in cause.nodes:
+                self._try_separate_outputs(output, tuple(concat.input))
+                graph = ModelFacts(plan.case, self.oracle.reference)
+                sources = sources_of(graph, self._knobs.widening, widens_weights=False) if self._can_widen else []
+                wide = frozenset().union(*(each.needs for each in sources if each.name == concat.output[0]))
+                return dataclasses.replace(plan, wide=wide)
+        return plan
 
-    def _try_separate_outputs(self, plan: Plan, output: str, tensors: tuple[str, ...]) -> None:
-        case, b = plan.on(self._search.case), self.oracle.b
+    def _try_separate_outputs(self, output: str, tensors: tuple[str, ...]) -> None:
+        case, b = self._search.case, self.oracle.b
         names = [*(name for name in case.model.output_names if name != output), *tensors]
         with contextlib.suppress(CaseError):
             (values,) = self.oracle.reference.activations(case.onnx, names, case.inputs[:1])
@@ -292,10 +311,19 @@ class Recoverer:
             is_last_affordable = rung + 1 == len(ladder) or ladder[rung + 1].work > AFFORDABLE
             return quality.is_comfortable or (not quality.miss and is_last_affordable)
 
-        start = next((at for at, rung in enumerate(ladder) if rung.error <= COMFORTABLE or rung.work > AFFORDABLE), 0)
-        rung, stride = lowest(len(ladder), start, is_enough, self._may_run), 1
-        if rung in tried and not tried[rung].is_comfortable:  # More layers are not always better.
-            rung = min((at for at in tried if at <= rung and not tried[at].miss), key=lambda at: tried[at].damage)
+        def affordable() -> list[int]:
+            return [rung for rung, quality in tried.items() if not quality.miss and ladder[rung].work <= AFFORDABLE]
+
+        def may_ask() -> bool:
+            return self._may_run() and not (self.oracle.runs >= _RUNS_FOR_A_MARGIN and affordable())
+
+        # It starts where the simulation expects enough, or else at the dearest rung that is affordable.
+        likely = (
+            at for at, rung in enumerate(ladder[:-1]) if rung.error <= COMFORTABLE or ladder[at + 1].work > AFFORDABLE
+        )
+        rung, stride = lowest(max(len(ladder) - 1, 0), next(likely, 0), is_enough, may_ask), 1
+        if affordable() and not (rung in affordable() and tried[rung].is_comfortable):
+            rung = min(affordable(), key=lambda at: tried[at].damage)  # More layers are not always better.
         while rung < len(ladder):
             if not self._try(plan := self._widened(base, ladder[rung])).quality.miss:
                 yield plan

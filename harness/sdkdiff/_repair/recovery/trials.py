@@ -20,6 +20,7 @@ from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.operators import computing_nodes
 from sdkdiff._verdict.tasks.marks import Marks
 
+_ARITHMETIC = ("Add", "Div", "Mul", "Sub")
 _MOST_OFFLOAD_LOST = 0.02
 """As a share of the work. A layer that has no wide kernel goes to the host, where it is right and slow."""
 
@@ -36,7 +37,10 @@ class Plan:
     def options(self, b: Toolchain) -> dict[str, OptionValue]:
         index, option = self.case.model.index, b.profile.diagnosis.widen_nodes
         names = [name for name in self.case.model.input_names if name in self.wide]
-        names += [name for node in index.nodes if node.output[0] in self.wide for name in node.output if name]
+        for node in (node for node in index.nodes if node.output[0] in self.wide):
+            if b.profile.diagnosis.widening.constants and node.op_type in _ARITHMETIC:
+                names += [name for name in node.input if name in index.constants]
+            names += filter(None, node.output)
         own = listed if isinstance(listed := b.options.get(option), tuple) else ()
         return {**self.settings, **({option: tuple(dict.fromkeys((*own, *names)))} if names else {})}
 
@@ -70,7 +74,10 @@ class Trials:
         """As `compare` will see the case folder: on all the samples, whole and layer-wise, and beside A."""
         oracle, options = self._oracle, plan.options(self._oracle.b)
         case, b = with_options(plan.case, table_for(oracle.b, plan.case), options), oracle.b.with_options(options)
-        a = oracle.a.for_case(case.options) if oracle.a and oracle.a.profile.takes_any_model else None
+        a = oracle.a if oracle.a and oracle.a.profile.takes_any_model else None
+        if a:  # What the case sets is no longer swept.
+            swept = options.keys() & oracle.variant.values.keys() & a.typed.keys()
+            a = a.with_options({name: options[name] for name in swept}).for_case(case.options)
         seen = observe(oracle.checker, a, b, case, strict=oracle.seen.strict)
         oracle.progress.add(seen.b.runs)
         quality = quality_of(seen.b, in_float, allowed_drop(case))

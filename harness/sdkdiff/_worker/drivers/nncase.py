@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import glob
+import json
 import os
 import re
 import sysconfig
@@ -16,6 +17,7 @@ from ..preprocessing import as_taken, built_in, nncase_output
 from . import _child, _npu
 
 _KMODEL = "model.kmodel"
+_FIRST_DUMP, _SCHEME = "first-dump", "QuantScheme.json"
 _DUMP = "dump"
 _QUANT_TYPES = {"int8": "uint8", "w8a16": "int16"}
 _PTQ_OPTIONS = ("quant_type", "w_quant_type", "calibrate_method", "finetune_weights_method")
@@ -75,6 +77,8 @@ def compile(job: Job) -> str:
         left_out = ["output_layout"] if steps else _PREPROCESSING
         options = {key: value for key, value in options.items() if key not in left_out}
     calibration = [[as_taken(steps, sample, name) for sample in job.calibration] for name in job.input_names]
+    if ptq and job.options.get("int16_tensors"):
+        ptq["quant_scheme"] = _widened_scheme(job, options, ptq, calibration)
     kmodel = _compiled(job, options, ptq, calibration if ptq else [])
     with open(os.path.join(job.artefact_folder, _KMODEL), "wb") as file:
         file.write(kmodel)
@@ -105,6 +109,22 @@ def _compiled(job: Job, options: Dict[str, Any], *quantisation: Any) -> Any:
         if not (options["dump_ir"] and ended.status == "crash"):
             raise
     return _in_child(job, _compile, job.model_bytes(), {**options, "dump_ir": False}, *quantisation)
+
+
+def _widened_scheme(job: Job, options: Dict[str, Any], ptq: Dict[str, Any], calibration: Any) -> str:
+    """Mixed quantisation takes two compiles: one writes each tensor's range and type, and one reads them."""
+    _compiled(job, {**options, "dump_dir": _FIRST_DUMP}, {**ptq, "export_quant_scheme": True}, calibration)
+    found = glob.glob(os.path.join(_FIRST_DUMP, "**", _SCHEME), recursive=True)
+    if not found:
+        job.give_up("int16_tensors needs the {} of export_quant_scheme, and none was written".format(_SCHEME))
+    scheme = json.loads(_npu.read_log(found[0]))
+    for tensor in scheme["Outputs"] or ():
+        if tensor["Name"] in job.options["int16_tensors"]:
+            tensor["DataType"] = "i16"
+            job.widened_as.append(tensor["Name"])
+    with open(_SCHEME, "w", encoding="utf-8") as file:
+        json.dump(scheme, file)
+    return os.path.abspath(_SCHEME)
 
 
 def _ptq_options(job: Job) -> Optional[Dict[str, Any]]:
