@@ -22,13 +22,13 @@ from sdkdiff._repair.recovery.goal import Yardstick, split_samples
 from sdkdiff._repair.recovery.ladder import ladder_for, rungs
 from sdkdiff._repair.recovery.ranges import RANGE_REWRITES
 from sdkdiff._repair.recovery.search import Recoverer, lowest
-from sdkdiff._repair.recovery.sensitivity_driver import share_out
 from sdkdiff._repair.recovery.sources import Source, sources_of
 from sdkdiff._repair.result import read_recipe
 from sdkdiff._repair.rewrite import applied
 from sdkdiff._toolchains.profile import Widening
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.operators import computing_nodes
+from sdkdiff._verdict.quantsim.sensitivity import share_out
 from sdkdiff._verdict.subgraphs import Subgraphs
 from tests.helpers import model_from_text, normal
 

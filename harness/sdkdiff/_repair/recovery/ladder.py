@@ -6,7 +6,6 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.sample_set import evenly_spread
@@ -17,7 +16,6 @@ from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.work import work_of_nodes
 from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.recovery.goal import Yardstick
-from sdkdiff._repair.recovery.sensitivity_driver import WEIGHTS
 from sdkdiff._repair.recovery.sources import Source, sources_of
 from sdkdiff._toolchains.profile import Widening
 from sdkdiff._verdict import workers
@@ -25,6 +23,8 @@ from sdkdiff._verdict import workers
 AFFORDABLE = 0.25
 """The share of the work up to which a margin of accuracy is worth having."""
 
+_WEIGHTS = "weights of "
+"""Before an output's name, in a sample for the simulation: what its errors are multiplied by."""
 _COST_OF_A_NODE = 0.0005
 """As a share of the work. Formats must be converted around it, however little it computes."""
 _LONGEST_STRIDE = 0.08
@@ -106,21 +106,21 @@ def _errors(
     few = case.with_samples(evenly_spread(min(len(case.inputs), _MOST_SAMPLES, affordable), len(case.inputs)))
     few = dataclasses.replace(few, expected=())
     inputs = tuple(
-        {**sample, **{WEIGHTS + name: array for name, array in weights.items()}}
+        {**sample, **{_WEIGHTS + name: array for name, array in weights.items()}}
         for sample, weights in zip(few.inputs, Yardstick(checker, few).weights(), strict=True)
     )
     calibration = few.calibration_samples
     numbers = evenly_spread(min(len(calibration), _MOST_TO_CALIBRATE_ON), len(calibration))
-    options = {
+    options: dict[str, str | int] = {
+        "prefix": _WEIGHTS,
         "places": json.dumps([(source.name, source.is_constants) for source in sources]),
         "numerics": json.dumps(vars(dataclasses.replace(numerics, node_precisions={}))),
         "runs": min(max(int(_SIMULATED_WORK / work / len(inputs)), _FEWEST_RUNS), most_runs),
         "per_channel": int(widening.per_channel),
         "folds": int(widening.folds),
     }
-    driver = str(Path(__file__).with_name("sensitivity_driver.py"))
     job = Case(case.name, cpu_form(case.onnx), inputs, tuple(calibration[number] for number in numbers))
-    toolchain = workers.own_toolchain("sensitivity", driver, options, "linked-onnx")  # type: ignore[arg-type]
+    toolchain = workers.own_toolchain("sensitivity", "quantsim/sensitivity.py", options, "linked-onnx")
     outcome = checker.runner.run(toolchain, job, timeout=checker.runner.timeout * _TIME_FOR_SIMULATIONS)
     if outcome.failure:
         raise CaseError(f"its layers cannot be ranked, since the simulation fails: {outcome.failure.message}")

@@ -10,24 +10,19 @@ All of that sees half of the samples. What meets the goal there must then do so 
 import contextlib
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
-from sdkdiff._cases.case import Case
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import Observation
 from sdkdiff._check.oracle import Oracle
-from sdkdiff._check.root_cause import Kind, can_requantise, lost_to_rounding
-from sdkdiff._core.errors import CaseError, UsageError
-from sdkdiff._core.numerics import Precision
+from sdkdiff._check.root_cause import can_requantise
+from sdkdiff._core.errors import CaseError
 from sdkdiff._core.search import fewest
 from sdkdiff._core.status import Status
-from sdkdiff._diagnose.option_search import precision_settings
-from sdkdiff._graph.cut import Region, cut, describe
-from sdkdiff._graph.index import node_label
-from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.proof import Proof, on_all_samples, whole_case
+from sdkdiff._repair.recovery.cures import free_cures, swept_settings, wider_precisions
 from sdkdiff._repair.recovery.faults import with_fault_rewritten, with_other_options
 from sdkdiff._repair.recovery.goal import (
     COMFORTABLE,
@@ -39,26 +34,14 @@ from sdkdiff._repair.recovery.goal import (
     split_samples,
 )
 from sdkdiff._repair.recovery.ladder import AFFORDABLE, Rung, ladder_for, simulated_error
-from sdkdiff._repair.recovery.record import Build, Recovery, SeparateOutputs, Trail
-from sdkdiff._repair.recovery.sources import sources_of
+from sdkdiff._repair.recovery.record import Build, Recovery, Trail
+from sdkdiff._repair.recovery.shared_scale import nodes_to_widen, shared_output, with_separate_outputs
 from sdkdiff._repair.recovery.trials import Plan, Trials, table_for, with_options
-from sdkdiff._repair.result import REWRITES, Place, RecipeStep, Repair
-from sdkdiff._repair.rewrite import applied, compatible
+from sdkdiff._repair.result import Repair
 from sdkdiff._repair.search import can_be_repaired, mend_nodes
-from sdkdiff._toolchains.option_sets import parse_options
-from sdkdiff._toolchains.options import OptionValue
-from sdkdiff._verdict.parts import joining_node
 from sdkdiff._verdict.tasks.marks import Marks
 from sdkdiff._verdict.verdict import Verdict
 
-_FOLDING = ("fold-batchnorm", "fold-scale-or-bias")
-_CURES = (
-    (_FOLDING, ()),
-    (("equalise-weights",) * 2, _FOLDING),
-    (("equalise-activations",) * 2, _FOLDING),
-    (("balance-concat",), ()),
-)
-"""Each with the rewrites that make room for it. Pairs of layers overlap, so those take two rounds."""
 _A_GAIN = 0.85
 """A change stays if it leaves less than this share of the error. Less is the luck of rounding."""
 _INPUT = "input"
@@ -160,24 +143,18 @@ class Recoverer:
         if self._try(plan).quality.is_comfortable and (changed := self._with_other_options(plan, self.oracle.seen)):
             return changed
         found = mend_nodes(self.oracle, min(self.oracle.runs + _RUNS_FOR_FAULTY_NODES, self._most_runs), self._on_trial)
-        return (
-            dataclasses.replace(plan, case=on_all_samples(self.oracle, found.case), steps=found.steps)
-            if found
-            else plan
-        )
+        if not found:
+            return plan
+        return dataclasses.replace(plan, case=on_all_samples(self.oracle, found.case), steps=found.steps)
 
     def _with_other_options(self, plan: Plan, seen: Observation) -> Plan | None:
-        """An option that the profile sweeps is one that the user has left open."""
-        b, precision = self.oracle.b, {name for each in precision_settings(self.oracle.b) for name in each}
-        swept = ({name: value} for name, values in b.profile.sweep.items() if name not in precision for value in values)
-        settings = [parse_options(b.profile, each) for each in swept if self._is_open(each)]
-        return with_other_options(self.oracle, plan, seen, settings, can_widen=self._can_widen)
+        return with_other_options(self.oracle, plan, seen, swept_settings(self.oracle), can_widen=self._can_widen)
 
     def _candidates(self, best: Plan) -> Iterator[Plan]:
         """Those that meet the goal on the search's samples, the cheapest first."""
         if (best.steps or best.wide or best.settings) and self._try(best).quality.is_comfortable:
             yield best
-        for cure in self._free_cures():
+        for cure in free_cures(self.oracle):
             if not (self._may_run() and (plan := cure(best))):
                 continue
             before, quality = self._try(best).quality, self._try(plan).quality
@@ -193,7 +170,7 @@ class Recoverer:
         yield from self._climb(best)
         if is_only_healthy and quality.damage > _GOOD_ENOUGH_FOR_FREE:
             yield best
-        for settings in self._wider_precisions():
+        for settings in wider_precisions(self.oracle):
             plan = Plan(best.case, best.steps, settings)
             if self._may_run() and not self._try(plan).quality.miss:
                 yield plan
@@ -230,76 +207,15 @@ class Recoverer:
         return float_marks(self.oracle.checker, self._case)
 
     @property
-    def _precision(self) -> Precision:
-        return self.oracle.seen.b.outcome.numerics.precision
-
-    @property
     def _can_widen(self) -> bool:
-        return bool(self._knobs.widen_nodes) and self._precision.coarser_than(self._knobs.widening.to)
+        precision = self.oracle.seen.b.outcome.numerics.precision
+        return bool(self._knobs.widen_nodes) and precision.coarser_than(self._knobs.widening.to)
 
     def _with_shared_scale_widened(self, plan: Plan) -> Plan:
-        seen, index = self.oracle.seen, plan.case.model.index
-        cause = lost_to_rounding(seen.case, seen.b, self.oracle.reference) if seen.b.verdict.lost else None
-        for output in plan.case.model.output_names if cause and cause.kind is Kind.SHARED_SCALE else ():
-            if cause and (concat := joining_node(index, output)) and node_label(concat) in cause.nodes:
-                self._try_separate_outputs(output, tuple(concat.input))
-                graph = ModelFacts(plan.case, self.oracle.reference)
-                sources = sources_of(graph, self._knobs.widening, widens_weights=False) if self._can_widen else []
-                wide = frozenset().union(*(each.needs for each in sources if each.name == concat.output[0]))
-                return dataclasses.replace(plan, wide=wide)
-        return plan
-
-    def _try_separate_outputs(self, output: str, tensors: tuple[str, ...]) -> None:
-        case, b = self._search.case, self.oracle.b
-        names = [*(name for name in case.model.output_names if name != output), *tensors]
-        with contextlib.suppress(CaseError):
-            (values,) = self.oracle.reference.activations(case.onnx, names, case.inputs[:1])
-            declared = {value.name: value for value in case.model.index.inputs}
-            declared.update({name: describe(name, [values[name]]) for name in names})
-            region = Region(tuple(case.model.index.ancestors(names)), tuple(case.model.input_names), tuple(names))
-            model = cut(case.onnx, region, declared)
-            apart = Case(case.name, model, case.inputs, case.calibration, encodings=case.encodings)
-            outcome = self.oracle.run(b, apart)
-            if not Yardstick(self.oracle.checker, apart).measure(b, outcome).miss:
-                self.trail.separate_outputs = SeparateOutputs(output, tensors, outcome.estimates.get("cycles"))
-
-    def _free_cures(self) -> Iterator[Callable[[Plan], Plan | None]]:
-        for rewrites, preparation in _CURES[self._knobs.widening.folds :]:
-            yield partial(self._rewritten, rewrites=rewrites, preparation=preparation)
-        for settings in filter(self._is_open, self._knobs.calibration):
-            yield partial(self._calibrated, settings=settings)
-
-    def _rewritten(self, plan: Plan, rewrites: Sequence[str], preparation: Sequence[str]) -> Plan | None:
-        case, steps = plan.case, list(plan.steps)
-        for name in (*preparation, *rewrites):
-            graph = ModelFacts(case, self.oracle.reference)
-            if sites := compatible(filter(None, (REWRITES[name].at(graph, at) for at in graph.index.live_nodes))):
-                steps.append(RecipeStep(rewrite=name, at=tuple(Place.at(graph.index, site.position) for site in sites)))
-                case = applied(case, sites)
-        if not any(step.rewrite in rewrites for step in steps[len(plan.steps) :]):
-            return None
-        return dataclasses.replace(plan, case=case, steps=tuple(steps))
-
-    def _calibrated(self, plan: Plan, settings: Mapping[str, OptionValue]) -> Plan:
-        """They are other ways to do one thing, so each takes the place of the last."""
-        return dataclasses.replace(plan, settings=parse_options(self.oracle.b.profile, settings))
-
-    def _is_open(self, settings: Mapping[str, object]) -> bool:
-        """They change something, and a case can set them: an option in the toolchain's name would win."""
-        b = self.oracle.b
-        try:
-            changed = {name for name, value in b.with_options(settings).options.items() if b.options.get(name) != value}
-        except UsageError:
-            return False
-        return bool(changed) and changed.isdisjoint(b.typed.keys() - self.oracle.variant.by_default)
-
-    def _wider_precisions(self) -> Iterator[dict[str, OptionValue]]:
-        """For the whole model, the narrowest first. float32 is a mode for debugging, which runs on the host."""
-        b = self.oracle.b
-        for settings in filter(self._is_open, reversed(precision_settings(b))):
-            precision = b.with_options(settings).numerics.precision
-            if precision is not Precision.FLOAT32 and self._precision.coarser_than(precision):
-                yield parse_options(b.profile, settings)
+        if not (shared := shared_output(self.oracle)):
+            return plan
+        self.trail.separate_outputs = with_separate_outputs(self.oracle, self._search.case, *shared)
+        return dataclasses.replace(plan, wide=nodes_to_widen(self.oracle, shared[1])) if self._can_widen else plan
 
     def _climb(self, base: Plan) -> Iterator[Plan]:
         """The lowest rung that is good enough, and then ever higher ones."""

@@ -7,11 +7,9 @@ runs, and the many mild ones share their group's error.
 import heapq
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 
 from sdkdiff._core.numerics import Numerics, numerics_from_data
 from sdkdiff._core.outcome import Array, Sample
@@ -20,22 +18,16 @@ from sdkdiff._verdict.operators import DOT_PRODUCTS, read_instead
 from sdkdiff._verdict.precisions import format_of_constants
 from sdkdiff._verdict.quantsim.builder import NoiseBuilder
 from sdkdiff._verdict.quantsim.calibration import FloatPass
+from sdkdiff._verdict.quantsim.driver import version  # noqa: F401  A driver must have it.
 from sdkdiff._verdict.quantsim.network import Network, RunFailed
 from sdkdiff._verdict.quantsim.schemes import Scheme
 from sdkdiff._verdict.quantsim.weights import Weights, stored_slots
 from sdkdiff._worker.job import Job
 from sdkdiff._worker.values import to_arrays
 
-WEIGHTS = "weights of "
-"""Before an output's name, in a sample: what its errors are multiplied by."""
-
 _RUINED = 100.0
 """The squared error of an output that is NaN, or of another shape."""
 _LARGEST_SCALE = 1e36
-
-
-def version(settings: dict[str, Any]) -> str:
-    return str(onnxruntime.__version__)
 
 
 def run(job: Job) -> list[Sample]:
@@ -64,10 +56,11 @@ def share_out(count: int, error_of: Callable[[range], float], most_runs: int) ->
 
 class _PartlyRounded:
     def __init__(self, job: Job) -> None:
-        samples = list(map(to_arrays, job.inputs))
-        self._inputs = [{name: sample[name] for name in sample if not name.startswith(WEIGHTS)} for sample in samples]
-        self._outputs = [name for name in job.output_names if WEIGHTS + name in samples[0]]
-        self._importance = [{name: sample[WEIGHTS + name] for name in self._outputs} for sample in samples]
+        """Beside its inputs, a sample has what each output's errors are multiplied by, under a prefixed name."""
+        samples, prefix = list(map(to_arrays, job.inputs)), job.options["prefix"]
+        self._inputs = [{name: sample[name] for name in sample if not name.startswith(prefix)} for sample in samples]
+        self._outputs = [name for name in job.output_names if prefix + name in samples[0]]
+        self._importance = [{name: sample[prefix + name] for name in self._outputs} for sample in samples]
         self._numerics = numerics_from_data(json.loads(job.options["numerics"]), Numerics())
         self._per_channel = bool(job.options["per_channel"])
         self._scheme = Scheme(symmetric=False, folds=bool(job.options["folds"]))
