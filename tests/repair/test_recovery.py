@@ -16,6 +16,7 @@ from sdkdiff._cases.write import write_case
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.numerics import Numerics, Precision
 from sdkdiff._core.outcome import Outcome
+from sdkdiff._graph.model import Model
 from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.proof import Proof
 from sdkdiff._repair.recovery.goal import Yardstick, split_samples
@@ -233,6 +234,15 @@ def test_a_real_compiler_widens_what_it_is_asked_to(checker, name):
     repair, trail = recovered(checker, detector(), name)
     assert repair.recovery.build.widened == ("box", "sigmoid", "head")
     assert trail.builds[0].quality.error > 0.5 > 0.1 > trail.held_out[0].quality.error
+
+
+@pytest.mark.slow
+def test_rknn_widens_tensors_whose_names_it_cuts_short(checker):
+    proto, long = with_an_offset().onnx.copy(), {name: "scope;" * 30 + name for name in "cd"}
+    for names in (names for node in proto.graph.node for names in (node.input, node.output)):
+        names[:] = [long.get(name, name) for name in names]
+    toolchain = parse_toolchain("rknn@2.3.2").with_options({"float16_tensors": ["x", long["c"]]})
+    assert checker.runner.run(toolchain, Case("long", Model.from_proto(proto), samples())).widened == ("up",)
 
 
 @pytest.mark.slow

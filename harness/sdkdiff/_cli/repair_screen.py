@@ -50,7 +50,7 @@ def _recovery_lines(repair: Repair, recovery: Recovery, oracle: Oracle | None, f
     yield f"Options: {', '.join(settings) or 'none'}"
     if build and build.widened:
         said = "" if build.is_confirmed else " (as asked for: this toolchain does not say what it did)"
-        nodes = first_and_more(build.widened, _NODES_NAMED)
+        nodes = first_and_more([shorten(node, _WIDEST_CHANGE) for node in build.widened], _NODES_NAMED)
         yield f"Widened: {counted(len(build.widened), 'node')}{said}: {nodes}"
     if repair.steps:
         yield _equals_text(repair)

@@ -50,6 +50,8 @@ _GOOD_ENOUGH_FOR_FREE = 0.4
 _RUNS_FOR_A_MARGIN = 20
 """After so many, a healthy build that is affordable will do."""
 _RUNS_FOR_FAULTY_NODES = 30
+_PLAINLY_A_FAULT = 3.0
+"""Times the noise budget. A lost output that is less far beyond it may come right with its accuracy."""
 _MOST_SIGN_OFFS = 4
 _MOST_OPERATORS_REFUSED = 3
 
@@ -101,7 +103,9 @@ class Recoverer:
         plan = Plan(self._case)
         self._choose_samples(plan)
         plan = self._with_shared_scale_widened(plan)
-        if _is_sdk_fault(self.oracle.seen.b) and can_be_repaired(self.oracle):
+        given = self.oracle.seen.b
+        is_slight = not given.verdict.piece and (given.verdict.budget_ratio or math.inf) < _PLAINLY_A_FAULT
+        if _is_sdk_fault(given) and not is_slight and can_be_repaired(self.oracle):
             plan = self._without_the_fault(plan)
         for candidate in self._candidates(plan):
             if found := self._confirmed(candidate):

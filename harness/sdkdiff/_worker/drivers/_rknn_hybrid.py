@@ -1,11 +1,14 @@
 """The file that RKNN's hybrid quantisation is steered by. It is edited as text: the SDK refuses respelt scales."""
 
 import re
+from collections import defaultdict
 from typing import Dict, Iterable, List, Mapping, Tuple
 
 _PARAMETERS = re.compile(r"^quantize_parameters:", re.MULTILINE)
 _TENSOR = re.compile(r"^    (?! )(.+):$", re.MULTILINE)
 _WIDENED = re.compile(r"""("[^"\n]*"|'[^'\n]*'|[^\s{,#][^\s,]*) *: +['"]?(\w+)""")
+_LONG_KEY = re.compile(r"^    \? (.+)\n    :", re.MULTILINE)
+_LONGEST_NAME, _KEPT_OF_A_LONG_NAME = 127, 123
 _COMMENT = re.compile(r"(^|\s)#.*")
 _ADDED_BY_A_RULE = re.compile(r"([-_][a-z]+(#\d+)?)*")
 WIDE = "float16"
@@ -20,12 +23,12 @@ def sections(text: str) -> Tuple[str, str]:
 
 def widened(text: str) -> Dict[str, str]:
     """The type of each tensor under `custom_quantize_layers`."""
-    listed = _COMMENT.sub("", sections(text)[0]).partition(":")[2]
+    listed = _COMMENT.sub("", _LONG_KEY.sub(r"    \1:", sections(text)[0])).partition(":")[2]
     return {name.strip("'\""): dtype for name, dtype in _WIDENED.findall(listed)}
 
 
 def tensors(text: str) -> List[str]:
-    return [name.strip("'\"") for name in _TENSOR.findall(sections(text)[1])]
+    return [name.strip("'\"") for name in _TENSOR.findall(_LONG_KEY.sub(r"    \1:\n     ", sections(text)[1]))]
 
 
 def with_widened(text: str, layers: Mapping[str, str]) -> str:
@@ -40,6 +43,17 @@ def from_items(items: Iterable[str]) -> Dict[str, str]:
 
 def as_items(layers: Mapping[str, str]) -> List[str]:
     return [name if dtype == WIDE else "{}={}".format(name, dtype) for name, dtype in layers.items()]
+
+
+def shortened(in_order: Iterable[str]) -> Dict[str, str]:
+    """What the SDK calls each tensor of a model before its rules run. It cuts long names, and numbers those alike."""
+    names: Dict[str, str] = {}
+    counts: Dict[str, int] = defaultdict(int)
+    for name in in_order:
+        start = name[:_KEPT_OF_A_LONG_NAME]
+        names[name] = "{}__{}".format(start, counts[start]) if len(name) > _LONGEST_NAME else name
+        counts[start] += len(name) > _LONGEST_NAME
+    return names
 
 
 def in_a_part(layers: Mapping[str, str], in_model: Iterable[str], optimised: Iterable[str]) -> Dict[str, str]:

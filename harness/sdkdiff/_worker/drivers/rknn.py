@@ -184,12 +184,13 @@ def _build(job: Job, sdk: Any, dataset: Optional[str]) -> Any:
 
 
 def _after_optimisation(job: Job, listed: Sequence[str], settings: str) -> Dict[str, str]:
-    known = _tensors(job)
+    """The SDK refuses an input of the model in the list."""
+    known = _rknn_hybrid.shortened([*job.input_names, *(name for node in job.nodes for name in node["outputs"])])
     unknown = [name for name in listed if name not in known]
     if unknown and not job.is_part:
         raise OptionDoesNotFit("float16_tensors names no tensor of the model: " + ", ".join(unknown[:3]))
-    wanted = dict.fromkeys(known.intersection(listed), _rknn_hybrid.WIDE)
-    return _rknn_hybrid.in_a_part(wanted, known, _rknn_hybrid.tensors(settings))
+    wanted = {known[name]: _rknn_hybrid.WIDE for name in listed if name in known and name not in job.input_names}
+    return _rknn_hybrid.in_a_part(wanted, known.values(), _rknn_hybrid.tensors(settings))
 
 
 def _call(job: Job, method: Any, **arguments: Any) -> None:
