@@ -32,8 +32,7 @@ JOBS = {
     "blazeface-rknn": ("blazeface", _RKNN),
     "blazeface-qnn": ("blazeface", _QNN),
     "blazepose-rknn": ("blazepose", _RKNN),
-    "blazepose-qnn": ("blazepose", _QNN),
-    "dinov2-rknn": ("dinov2", _RKNN),
+    "minilm-qnn": ("minilm", _QNN),
 }
 
 

@@ -300,6 +300,7 @@ def test_a_healthy_model_gets_its_score_back_on_a_long_set(sdkdiff, tmp_path):
     assert (summary["search"]["samples"], summary["held_out"]["samples"]) == (512, 1200)
     assert summary["widened"][:2] == ["up", "down"]
     assert sdkdiff("compare", TIDL, TIDL, "--cases", "fixed").returncode == 0
+    assert "--max-score-drop 1" in " ".join(done.stdout.split())  # Two of its three layers are wide.
 
 
 @pytest.mark.slow

@@ -126,18 +126,24 @@ def _remarks(trail: Trail, found: Repair | None) -> Iterator[str]:
             f"With {first_and_more(apart.tensors, _NODES_NAMED)} as separate outputs in place of {apart.output}, it is "
             f"healthy with nothing widened{cycles}. That changes the model's interface, so it was not done."
         )
-    cheaper = [
-        (build.quality.float_score - build.quality.score, build)
-        for build in trail.builds
-        if build.quality.score is not None and build.quality.float_score is not None
-        if build.quality.damage < LOST and build.widened_work <= AFFORDABLE and build.quality.miss
-    ]
-    if (cheaper and not found) or (cheaper and result and result.widened_work > AFFORDABLE):
-        drop, build = min(cheaper, key=lambda pair: pair[0])
+    drops = _affordable_drops(trail)
+    if drops and (not found or (result and result.widened_work > AFFORDABLE)):
+        change = min(drops, key=drops.__getitem__)
         yield (
-            f"The best step with at most a quarter of the work widened ({build.change}) is {100 * drop:.1f} points "
-            f"under float. --max-score-drop {math.ceil(100 * drop)}% aims for that."
+            f"The best step with at most a quarter of the work widened ({change}) is up to {100 * drops[change]:.1f} "
+            f"points under float. --max-score-drop {math.ceil(100 * drops[change])}% aims for that."
         )
+
+
+def _affordable_drops(trail: Trail) -> dict[str, float]:
+    """Of the healthy steps that miss the score, on the worse of the two sets. Those that ran on both say more."""
+    drops: dict[str, float] = {}
+    for build in (*trail.builds, *trail.held_out):
+        score, in_float = build.quality.score, build.quality.float_score
+        if score is not None and in_float and build.quality.damage < LOST and build.widened_work <= AFFORDABLE:
+            drops[build.change] = max(drops.get(build.change, 0.0), in_float - score)
+    on_both = drops.keys() & {build.change for build in trail.held_out}
+    return {change: drop for change, drop in drops.items() if drop and (change in on_both or not on_both)}
 
 
 def _steps_table(title: str, builds: Sequence[Build]) -> TextTable:

@@ -161,7 +161,7 @@ class Recoverer:
         for cure in free_cures(self.oracle):
             if not (self._may_run() and (plan := cure(best))):
                 continue
-            before, quality = self._try(best).quality, self._try(plan).quality
+            before, quality = self._try(best).quality, self._try(plan, is_a_long_shot=True).quality
             is_a_gain = quality.error < _A_GAIN * before.error or (quality.is_comfortable and not before.is_comfortable)
             if is_a_gain and (plan.steps == best.steps or not self._proof.objection(plan.case.onnx)):
                 best = plan
@@ -196,9 +196,9 @@ class Recoverer:
         rewritten = with_fault_rewritten(self.oracle, plan, seen, self._most_runs) if self._may_run() else None
         return self._confirmed(rewritten) if rewritten else None
 
-    def _try(self, plan: Plan) -> Build:
+    def _try(self, plan: Plan, *, is_a_long_shot: bool = False) -> Build:
         self._on_trial(plan.text)
-        build = self._trials.build(plan, self._search)
+        build = self._trials.build(plan, self._search, is_a_long_shot=is_a_long_shot)
         if not any(build is earlier for earlier in self.trail.builds):
             self.trail.builds.append(build)
         return build

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -21,6 +22,8 @@ from sdkdiff._verdict.operators import computing_nodes
 from sdkdiff._verdict.tasks.marks import Marks
 
 _ARITHMETIC = ("Add", "Div", "Mul", "Sub")
+_PATIENCE, _LEAST_PATIENCE = 10, 30.0
+"""Times the longest ordinary compile, and in seconds."""
 _MOST_OFFLOAD_LOST = 0.02
 """As a share of the work. A layer that has no wide kernel goes to the host, where it is right and slow."""
 
@@ -61,12 +64,19 @@ class Trials:
     def __init__(self, oracle: Oracle) -> None:
         self._oracle = oracle
         self._builds: dict[tuple[Yardstick, str, str], Build] = {}
+        self._longest = 0.0
 
-    def build(self, plan: Plan, samples: Yardstick) -> Build:
+    def build(self, plan: Plan, samples: Yardstick, *, is_a_long_shot: bool = False) -> Build:
+        """A long shot gets less time: RKNN's mmse can take a hundred times as long as the compile that it replaces."""
         b = self._oracle.b.with_options(plan.options(self._oracle.b))
         key = (samples, plan.case.model.digest, b.name)
         if key not in self._builds:
-            outcome = self._oracle.run(b, case := plan.on(samples.case))
+            runner, case, start = self._oracle.checker.runner, plan.on(samples.case), time.monotonic()
+            patience = max(_PATIENCE * self._longest, _LEAST_PATIENCE) if is_a_long_shot else math.inf
+            outcome = runner.run(b, case, timeout=min(runner.timeout, patience))
+            self._oracle.progress.add()
+            if not is_a_long_shot:
+                self._longest = max(self._longest, time.monotonic() - start)
             self._builds[key] = self._costed(plan, case, b, outcome, samples.measure(b, outcome))
         return self._builds[key]
 
