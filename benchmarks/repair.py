@@ -1,7 +1,8 @@
 """`sdkdiff repair` on every fault of a real SDK that the corpus lists, and on a few larger networks.
 
 The faults come from the corpus's known issues. Each is tried on the newest of a few releases that has it. It is a
-regression if an older one of them does not, or if the case is tagged as one.
+regression if an older one of them does not, or if the case is tagged as one. The unseen faults were found after the
+library was written, and are tried where they were found.
 """
 
 import argparse
@@ -11,20 +12,23 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 import onnx
 from packaging.specifiers import SpecifierSet
 
 from benchmarks import dilation_loss
+from benchmarks.bare_faults import on_the_bare_sdk
 from benchmarks.networks import PAD_AVGPOOL, as_case, four_branches
 from benchmarks.real_models import ppocr_case
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.corpus import builtin_cases
-from sdkdiff._cases.discover import load_case
+from sdkdiff._cases.discover import find_cases, load_case
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._repair.search import can_be_repaired, find_repair
 from sdkdiff._runs.known import builtin_path, read_known_file
+from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT
 from sdkdiff._toolchains.toolchain import parse_toolchain
 
 RELEASES = {
@@ -34,7 +38,16 @@ RELEASES = {
     "rknn": ("2.3.2", "2.5.0"),
     "nncase": ("2.4.0", "2.11.0"),
 }
-GROUPS = ("regressions", "other faults", "networks")
+FUZZED = {
+    "rknn": "rknn@2.5.0:precision=float16",
+    "acuity": "acuity@6.57.1:precision=float16,inference=host",
+    "openvino": "openvino@2026.5.1:precision=float32",
+    "nncase": "nncase@2.11.0:precision=float32",
+    "qnn": "qnn@2.7.0:precision=float16,soc_model=57",
+}
+GROUPS = ("regressions", "other faults", "networks", "unseen")
+_TOY_TIMEOUT = 10.0
+"""RKNN never finishes some models of a few nodes, and is done with the others in a second."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +60,7 @@ class Fault:
 
 
 def corpus_faults() -> Iterator[Fault]:
-    cases = builtin_cases()
+    cases = [ref for ref in builtin_cases() if GROUPS[3] not in ref.tags]
     for issue in read_known_file(builtin_path()).issue:
         base, _, pinned = issue.toolchain.partition(":")
         family, _, versions = base.partition("@")
@@ -61,6 +74,12 @@ def corpus_faults() -> Iterator[Fault]:
         for ref in cases if b else ():
             if any(fnmatchcase(ref.name, pattern) for pattern in patterns):
                 yield Fault(GROUPS[0] if a or "regression" in ref.tags else GROUPS[1], ref.name, ref.load, a, b)
+
+
+def unseen_faults() -> Iterator[Fault]:
+    for ref in find_cases([f"tag:{GROUPS[3]}", str(Path(__file__).with_name("rknn_hang.toml"))]):
+        sdk = ref.load().description.removeprefix("In ").partition(":")[0]
+        yield Fault(GROUPS[3], ref.name, ref.load, None, FUZZED[sdk])
 
 
 def with_a_dilated_conv() -> Case:
@@ -97,11 +116,20 @@ def attempt(checker: Checker, fault: Fault) -> tuple[bool, int] | None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default="*", metavar="GLOB", help="Of 'GROUP/CASE on TOOLCHAIN'.")
-    only = parser.parse_args().only
-    faults = {(fault.name, fault.b): fault for fault in (*corpus_faults(), *network_faults())}.values()
+    parser.add_argument("--bare", action="store_true", help="Only run the unseen faults on the bare SDKs.")
+    arguments = parser.parse_args()
+    only = arguments.only
+    if arguments.bare:
+        for fault in unseen_faults():
+            print(f"| {fault.name} | {on_the_bare_sdk(fault.load(), parse_toolchain(fault.b)) or 'NOT CONFIRMED'} |")
+        return
+    faults = {
+        (fault.name, fault.b): fault for fault in (*corpus_faults(), *network_faults(), *unseen_faults())
+    }.values()
     summary = []
     with Checker() as checker:
         for group in GROUPS:
+            checker.runner.timeout = DEFAULT_TIMEOUT if group == GROUPS[2] else _TOY_TIMEOUT
             chosen = [
                 one for one in faults if one.group == group and fnmatchcase(f"{group}/{one.name} on {one.b}", only)
             ]
