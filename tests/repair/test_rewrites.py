@@ -11,7 +11,7 @@ from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._core.errors import CaseError
 from sdkdiff._graph.model import Model
 from sdkdiff._repair.graph import ModelFacts
-from sdkdiff._repair.rewrite import applied, compatible
+from sdkdiff._repair.rewrite import applied, compatible, operator_of
 from sdkdiff._repair.rewrites import LIBRARY
 from tests.helpers import case_of, model_from_text, normal
 from tests.repair.graphs import generated
@@ -19,9 +19,10 @@ from tests.repair.graphs import generated
 _MOST_GRAPHS_FOR_AN_EXAMPLE = 150
 
 
-def everywhere(name, case, reference):
+def everywhere(name, case, reference, operator=""):
     graph = ModelFacts(case, reference)
     sites = compatible(filter(None, (LIBRARY[name].at(graph, position) for position in case.model.index.live_nodes)))
+    sites = [site for site in sites if operator in ("", operator_of(site.node))]
     return applied(case, sites) if sites else None
 
 
@@ -31,16 +32,16 @@ def fits(declared, array):
     return all(dim.dim_value in (0, size) for dim, size in zip(dims, array.shape, strict=False))
 
 
-def valid_cases(name, reference, graphs):
+def valid_cases(name, reference, graphs, operator):
     for seed in range(graphs):
-        case = generated(LIBRARY[name].operators, f"{name} {seed}")
+        case = generated([operator] if operator else LIBRARY[name].operators, f"{name} {seed}")
         try:
             typed = onnx.shape_inference.infer_shapes(case.model.proto, check_type=True, strict_mode=True)
             onnx.checker.check_model(typed)
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
             continue
         case = Case(f"seed {seed}", Model.from_proto(typed), case.inputs)
-        if rewritten := everywhere(name, case, reference):
+        if rewritten := everywhere(name, case, reference, operator):
             with contextlib.suppress(CaseError):
                 expected = reference.computed(case)
                 if all(fits(value, expected[0][value.name]) for value in typed.graph.output):
@@ -50,9 +51,24 @@ def valid_cases(name, reference, graphs):
 @pytest.mark.parametrize("examples", [4, pytest.param(30, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", LIBRARY)
 def test_a_rewrite_keeps_the_function(checker, name, examples):
-    reference = checker.reference
-    found = list(itertools.islice(valid_cases(name, reference, examples * _MOST_GRAPHS_FOR_AN_EXAMPLE), examples))
-    assert len(found) == examples
+    assert_keeps_the_function(checker.reference, name, examples)
+
+
+@pytest.mark.parametrize("name", ["other-function", "other-logic", "other-reduction", "unfuse-gelu", "unroll"])
+def test_each_operator_with_a_formula_of_its_own_keeps_the_function(checker, name):
+    for operator in LIBRARY[name].operators:
+        assert_keeps_the_function(checker.reference, name, 2, operator)
+
+
+@pytest.mark.parametrize("operator", ["Sqrt", "ReduceL2", "LayerNormalization"])
+def test_scaling_before_a_square_takes_epsilon_along(checker, operator):
+    assert_keeps_the_function(checker.reference, "scale-square-by-16", 3, operator)
+
+
+def assert_keeps_the_function(reference, name, examples, operator=""):
+    cases = valid_cases(name, reference, examples * _MOST_GRAPHS_FOR_AN_EXAMPLE, operator)
+    found = list(itertools.islice(cases, examples))
+    assert len(found) == examples, operator
     for case, expected, rewritten in found:
         before, after = case.model.proto, rewritten.model.proto
         shown = f"{case.name}\n{onnx.printer.to_text(before)[-700:]}"
