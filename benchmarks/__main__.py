@@ -13,6 +13,7 @@ BENCHMARKS = (
     "upgrades",
     "sign_offs",
     "recording",
+    "sequences",
     "costs",
     "qualcomm",
     "explain",

@@ -12,7 +12,8 @@ import time
 from pathlib import Path
 
 from benchmarks.real_models import _once, _unpack, photographs, render_text
-from benchmarks.sign_offs import samples, tools
+from benchmarks.sequences.cases import whisper_decoder
+from benchmarks.sign_offs import hub_cases, samples, tools
 from benchmarks.sign_offs.yolo_cases import NUDENET
 from sdkdiff._toolchains.environments import Environment
 from sdkdiff._toolchains.runner import Runner
@@ -26,6 +27,7 @@ JOBS = {
     "hybrid": (_RKNN, "convert_detector.py", "hybrid"),
     "rapidocr": (_ONNXRUNTIME, "read_text.py"),
     "magika": (_ONNXRUNTIME, "identify_files.py"),
+    "whisper": (_ONNXRUNTIME, "transcribe.py"),
 }
 _SDKDIFF = (sys.executable, "-m", "sdkdiff")
 
@@ -49,6 +51,10 @@ def python_of(name: str) -> tuple[str, dict[str, str]]:
 def _fill(folder: Path) -> None:
     wheel = _once("nudenet", functools.partial(_unpack, NUDENET))
     shutil.copyfile(next(wheel.rglob("320n.onnx")), folder / "yolov8n.onnx")
+    encoder = hub_cases.whole_whisper_encoder_case("encoder_model")
+    (folder / "encoder_model.onnx").symlink_to(encoder / "model.onnx")
+    (folder / "decoder_model_merged.onnx").symlink_to(whisper_decoder() / "model.onnx")
+    (folder / "clips").symlink_to(encoder / "inputs")
     pictures = [*samples.portraits(480, (1.7, 2.3, 3.0, 3.6)), *photographs()]
     for number, picture in enumerate(pictures):
         picture.convert("RGB").save(folder / f"calibration{number}.jpg")

@@ -37,8 +37,9 @@ def test_known_issues(stored):
     assert len(read_known_file(path).issue) == path.read_text().count("[[issue]]")
 
 
-def test_a_recorded_case(sdkdiff):
-    done = sdkdiff("matrix", "onnxruntime@1.22.1", "--cases", Path(__file__).parent / "recorded-1")
+@pytest.mark.parametrize(("folder", "release"), [("recorded-1", "1.22.1"), ("sequences-1", "1.32.0")])
+def test_a_recorded_case(sdkdiff, folder, release):
+    done = sdkdiff("matrix", f"onnxruntime@{release}", "--cases", Path(__file__).parent / folder)
     assert (done.returncode, "gives what your own run got" in done.stdout) == (0, True)
 
 

@@ -25,6 +25,7 @@ from sdkdiff._runs.work import CaseDone, CaseWork, not_judged
 from tests.cases.support import put
 from tests.helpers import model_from_text, normal, save_model
 from tests.runs.support import GOOD
+from tests.sequences import toys
 
 PICTURES = {"inputs": Path("photos")}
 LABELLED = {**PICTURES, "labels": Path("labels.csv")}
@@ -56,6 +57,10 @@ EXAMPLES = {
     "pad_colour": ([1, 2, 3], {**PICTURES, "image_size": 8, "resize": "letterbox"}),
     "interpolation": ("opencv", {**PICTURES, "image_size": 3}),
     "preprocess": (Path("feed.py:ones"), PICTURES),
+    "state": ({"x": "y"}, {"cases": "./flat"}),
+    "prompts": (Path("prompts.txt"), {"cases": "./lm", "tokenizer": Path("words.json")}),
+    "tokenizer": (Path("words.json"), {"cases": "./lm", "prompts": Path("prompts.txt")}),
+    "new_tokens": (5, {"cases": "./lm"}),
     "labels": (Path("labels.csv"), PICTURES),
     "classes": (Path("classes.txt"), LABELLED),
     "max_score_drop": ("2%", LABELLED),
@@ -88,6 +93,7 @@ def project(tmp_path, monkeypatch):
         save_model(model, tmp_path / f"{name}.onnx")
     deep = model_from_text("g (float[1,4] x) => (float[1,4] y) { inner = Tanh(x) \n y = Exp(inner) }")
     save_model(deep, tmp_path / "deep/model.onnx")
+    save_model(toys.language_model(), tmp_path / "lm/model.onnx")
     for name in ("photos", "empty"):
         (tmp_path / name).mkdir()
     Image.fromarray(np.arange(60, dtype=np.uint8).reshape(4, 5, 3)).save("photos/a.png")
@@ -95,6 +101,8 @@ def project(tmp_path, monkeypatch):
         "known.toml": "[[issue]]\ncase = 'net'",
         "labels.csv": "file,label\na.png,cat",
         "feed.py": "def ones(path): return [[[[1.0]]]]",
+        "prompts.txt": "w3 w4",
+        "words.json": toys.TOKENIZER,
         "classes.txt": "dog\ncat",
         "x.encodings": json.dumps({"activation_encodings": {"x": [{"bitwidth": 16}]}}),
         "x.npy": normal(1, 3, 2, 2),

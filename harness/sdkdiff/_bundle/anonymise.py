@@ -9,7 +9,7 @@ from typing import TypeVar
 import onnx
 from google.protobuf.message import Message
 
-from sdkdiff._cases.case import Case
+from sdkdiff._cases.case import Case, Sequences
 from sdkdiff._cases.settings import PLUGIN_KEY
 from sdkdiff._graph.edit import STANDARD_DOMAINS
 from sdkdiff._graph.model import AnyModel, Model
@@ -73,11 +73,18 @@ def anonymised(case: Case, names: Mapping[str, str], *, keep_attachments: bool =
         expected=tuple(renamed(sample, names) for sample in case.expected),
         encodings=renamed(_only(case.encodings, new_names(case.model)), names),
         tolerances=renamed(_only(case.tolerances, ("*", *case.model.output_names)), names),
+        sequences=case.sequences and _renamed_sequences(case.sequences, names),
     )
     if keep_attachments:
         task = {} if PLUGIN_KEY in case.task else case.task  # It names a file of the user's, which no replay runs.
         return dataclasses.replace(bare, task=task, source_model=case.source_model, tflite=case.tflite)
     return bare
+
+
+def _renamed_sequences(sequences: Sequences, names: Mapping[str, str]) -> Sequences:
+    links = {names.get(name, name): names.get(output, output) for name, output in sequences.links.items()}
+    steps = tuple(tuple(renamed(step, names) for step in own) for own in sequences.steps)
+    return Sequences(links, steps, tuple(f"sequence {number}" for number in range(len(steps))))
 
 
 def _stripped(model: Model, names: Mapping[str, str]) -> Model:

@@ -122,7 +122,7 @@ def words_of(case: Case) -> set[str]:
     if labels := case.labels:
         texts = [array for array in labels.samples if array is not None and array.dtype.kind in "OU"]
         words.update(labels.classes, (str(item) for array in texts for item in array.flat))
-    words.update(case.encodings, case.tolerances)
+    words.update(case.encodings, case.tolerances, case.sequences.names if case.sequences else ())
     words.update([] if case.builtin else [case.name, case.description, case.link, *case.tags])
     return words
 

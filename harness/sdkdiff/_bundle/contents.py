@@ -134,10 +134,10 @@ def _data_files(checker: Checker, reproducer: Reproducer) -> Iterator[tuple[str,
     case = reproducer.case
     yield from ((f"{BUNDLE_CASE}/{name}", content) for name, content in case_files(case))
     folders: dict[str, Sequence[Sample]] = {
-        "inputs": case.inputs,
-        "calibration": case.calibration_samples,
-        "expected": checker.reference.outputs(case),
-        "actual": reproducer.b.outcome.outputs,
+        "inputs": case.flattened.inputs,
+        "calibration": reproducer.seen.case.calibration_samples,
+        "expected": reproducer.expected(checker),
+        "actual": reproducer.outputs(reproducer.b),
     }
     for folder, samples in folders.items():
         for number, sample in enumerate(samples):

@@ -187,7 +187,10 @@ def _model_text(model: AnyModel) -> str:
 
 
 def _inputs(reproducer: Reproducer) -> Iterator[str]:
-    first, *others = reproducer.case.inputs
+    first, *others = reproducer.case.flattened.inputs
+    if sequences := reproducer.case.sequences:
+        fed = ", ".join(f"{output} to {name}" for name, output in sequences.links.items()) or "inside the runtime"
+        yield f"It takes the {counted(1 + len(others), 'step')} in `inputs/`, with the state fed back ({fed})."
     if not others and 0 < sum(array.size for array in first.values()) <= _MOST_VALUES_PRINTED:
         yield "Input, in row-major order:"
         yield code_block(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from sdkdiff._bundle.anonymise import anonymised, new_names, renamed
@@ -14,7 +14,7 @@ from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import Observation, observe, observe_outcomes
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import CaseError, UsageError
-from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.outcome import Outcome, Sample
 from sdkdiff._core.search import apply_most
 from sdkdiff._core.status import Worse
 from sdkdiff._diagnose.trials import with_items
@@ -39,7 +39,14 @@ class Reproducer:
 
     @property
     def case(self) -> Case:
-        return self.seen.case
+        return self.seen.stepped.rollouts.given if self.seen.stepped else self.seen.case
+
+    def expected(self, checker: Checker) -> Sequence[Sample]:
+        """For each sample, or each step."""
+        return self.seen.stepped.outputs(None) if self.seen.stepped else checker.reference.outputs(self.case)
+
+    def outputs(self, side: Checked) -> Sequence[Sample]:
+        return self.seen.stepped.outputs(side.toolchain) if self.seen.stepped else side.outcome.outputs
 
     @property
     def a(self) -> Checked | None:
@@ -75,6 +82,9 @@ class _Maker:
         self._a = oracle.a if oracle.a and not (self._reduced and is_recorded(oracle.a)) else None
         self._b = oracle.b
         self._case = with_expected(_with_tolerances(reduction.case, checker), oracle.reference)
+        if self._case.sequences and oracle.seen.stepped and not self._reduced:
+            rollouts = oracle.seen.stepped.rollouts  # A bundle has no tokenizer, and nothing in it generates.
+            self._case = dataclasses.replace(self._case, sequences=rollouts.forced)
         self._old_names = new_names(oracle.case.model)
         self._labels = reduction.case.labels if Worse.TASK in oracle.signature.worse else None
         self._private = [*reduction.private, *(["the labels"] if self._labels else [])]

@@ -18,7 +18,6 @@ from sdkdiff._bundle.reproducer import Reproducer
 from sdkdiff._bundle.scrub import Scrubber
 from sdkdiff._bundle.shipped_driver import ARTEFACT_FOLDER, DRIVER_FOLDER, shipped_driver
 from sdkdiff._cases.archive import BUNDLE_CASE
-from sdkdiff._cases.case import Case
 from sdkdiff._cases.write import write_files
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
@@ -82,7 +81,7 @@ def _running_script(checker: Checker, reproducer: Reproducer, b: Disclosure) -> 
     values = {
         "driver": driver,
         "artefact": ARTEFACT_FOLDER if toolchain.compiler else None,
-        "calibration": len(reproducer.case.calibration_samples),
+        "calibration": len(reproducer.seen.case.calibration_samples),
         "seconds": f"{checker.settings.timeout:g}",
         "message": " ".join(re.sub(r"<\w+>|\S*\d\S*", " ", message).split()),
         **({"kind": str(failure.status)} if failure else {}),
@@ -114,16 +113,19 @@ def _exit_code(files: Mapping[str, bytes], toolchain: Toolchain, timeout: float,
 
 def _render(checker: Checker, reproducer: Reproducer, values: Mapping[str, Any]) -> bytes:
     case, b = reproducer.case, reproducer.b
-    expected = checker.reference.outputs(case)
+    expected = reproducer.expected(checker)
     output = b.verdict.output
     if output not in expected[0]:
         output = max(
-            expected[0], key=lambda name: _error(checker, case, b, name) - _error(checker, case, reproducer.a, name)
+            expected[0],
+            key=lambda name: _error(checker, reproducer, b, name) - _error(checker, reproducer, reproducer.a, name),
         )
     known = {
         "emulated": b.toolchain.emulated,
         "case_model": f"{BUNDLE_CASE}/model.onnx",
-        "samples": len(case.inputs),
+        "samples": len(case.flattened.inputs),
+        "links": case.sequences and dict(case.sequences.links),
+        "lengths": case.sequences and [len(steps) for steps in case.sequences.steps],
         "output": output,
         "tolerance": _tolerance(checker, reproducer, output),
         "kind": _KINDS.get(b.verdict.symptom, "values"),
@@ -138,15 +140,15 @@ def _template(name: str) -> jinja2.Template:
     return environment.from_string(Path(__file__).with_name(name).read_text())
 
 
-def _error(checker: Checker, case: Case, checked: Checked | None, output: str) -> float:
-    pairs = comparable(checked.outcome.outputs, checker.reference.outputs(case), output) if checked else []
+def _error(checker: Checker, reproducer: Reproducer, checked: Checked | None, output: str) -> float:
+    pairs = comparable(reproducer.outputs(checked), reproducer.expected(checker), output) if checked else []
     return max((float(np.abs(error_of(*pair)).max()) for pair in pairs), default=0.0)
 
 
 def _tolerance(checker: Checker, reproducer: Reproducer, output: str) -> str:
     """As source code: the geometric mean of a healthy run's error and the fault's."""
     verdict = reproducer.b.verdict
-    wrong, healthy = (_error(checker, reproducer.case, side, output) for side in (reproducer.b, reproducer.a))
+    wrong, healthy = (_error(checker, reproducer, side, output) for side in (reproducer.b, reproducer.a))
     only_worse_than_a = verdict.symptom is None and healthy < wrong
     if not wrong or not (only_worse_than_a or verdict.symptom in (Symptom.VALUES, Symptom.TASK)):
         return _NO_LIMIT

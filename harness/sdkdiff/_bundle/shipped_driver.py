@@ -64,7 +64,7 @@ def shipped_driver(runner: Runner, b: Toolchain, public: Disclosure, case: Case,
         request = request_for(toolchain, case, runner.quantiser)
     except NotSent:
         return None
-    files = _sources(profile.driver)
+    files = _sources(profile.driver, "sequences.py" if case.sequences else "steps.py")
     if b.compiler:
         artefact = runner.compile(b, case)
         if artefact.outcome.failure:
@@ -98,10 +98,10 @@ def _public_toolchain(b: Toolchain, public: Disclosure, release: str) -> Toolcha
     return Toolchain(name, profile, {key: value for key, value in public.options.items() if key in b.pinned})
 
 
-def _sources(driver: str) -> dict[str, bytes]:
+def _sources(driver: str, loop: str) -> dict[str, bytes]:
     """The driver, the sample loop, and whatever of the worker's they import or name."""
     found: dict[Path, bytes] = {}
-    pending = [WORKER_DIR / "steps.py", WORKER_DIR / "drivers" / f"{driver}.py"]
+    pending = [WORKER_DIR / loop, WORKER_DIR / "drivers" / f"{driver}.py"]
     while pending:
         if (path := pending.pop()) not in found and path.is_file():
             found[path] = path.read_bytes()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from onnx import ValueInfoProto
 
@@ -17,6 +17,9 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.textfiles import printable
 from sdkdiff._graph.model import AnyModel, Model
+
+if TYPE_CHECKING:
+    from sdkdiff._cases.sequences.language import Decoder
 
 NOT_USED = "Not used: "
 """Opens each note on a file or setting that the user gave and that had no effect. Reports never leave these out."""
@@ -28,6 +31,7 @@ _FEWEST_TO_CALIBRATE, _MOST_TO_CALIBRATE = 32, 512
 
 OptionTables = Mapping[str, Mapping[str, Any]]
 """By toolchain, as `case.toml` has them."""
+Steps = tuple[Sample, ...]
 _Item = TypeVar("_Item")
 
 
@@ -101,6 +105,37 @@ class Recording:
 
 
 @dataclass(frozen=True, eq=False)
+class Sequences:
+    """For a model that runs in a loop. Each side feeds back its own state, and all else is the same for both."""
+
+    links: Mapping[str, str]
+    """By input, the output of the step before. Empty if the state is inside the runtime."""
+    steps: tuple[Steps, ...]
+    """A sequence's first step has every input. An input that a later one leaves out keeps its value."""
+    names: tuple[str, ...]
+    calibration: "Sequences | None" = None
+    decoder: "Decoder | None" = None
+    """If the model predicts tokens."""
+    new_tokens: int = 0
+    """How many it is to predict after the steps given."""
+    expected: Sequence[Sample] = ()
+    labels: Labels | None = None
+    origins: tuple[Path, ...] = ()
+    task: Mapping[str, Any] = field(default_factory=dict)
+    """These four are as in a case whose samples are all the steps."""
+
+    @property
+    def are_samples(self) -> bool:
+        """The steps given can be run one after another, with nothing fed back."""
+        return not self.links or all(len(steps) == 1 for steps in self.steps)
+
+    @cached_property
+    def digest(self) -> str:
+        steps = [[*map(digest, steps)] for steps in self.steps]
+        return digest(self.links, steps, self.new_tokens, self.calibration and self.calibration.digest)
+
+
+@dataclass(frozen=True, eq=False)
 class Case:
     name: str
     model: AnyModel
@@ -146,6 +181,22 @@ class Case:
     recording: Recording | None = None
     as_given: bool = False
     """It is the user's, so an option that names what it lacks is a mistake. A part of it may well lack that."""
+    sequences: Sequences | None = None
+    """If it has any, `inputs` are a few whole steps, for whatever runs no loop."""
+
+    def with_sequences(self, sequences: Sequences, single_steps: tuple[Sample, ...]) -> "Case":
+        """From a case whose samples are all their steps."""
+        sequences = replace(sequences, expected=self.expected, labels=self.labels, origins=self.origins, task=self.task)
+        return replace(self, inputs=single_steps, expected=(), labels=None, origins=(), task={}, sequences=sequences)
+
+    @property
+    def flattened(self) -> "Case":
+        """The reverse. It can be scored, and run only if the steps `are_samples`."""
+        if not (own := self.sequences):
+            return self
+        steps = tuple(step for steps in own.steps for step in steps)
+        parts: dict[str, Any] = {name: getattr(own, name) for name in ("expected", "labels", "origins", "task")}
+        return replace(self, inputs=steps, sequences=None, **parts)
 
     def sample_name(self, number: int) -> str:
         return self._sample_names[number]
@@ -179,6 +230,7 @@ class Case:
             origins=chosen(self.origins),
             recording=None,
             ordinary=0,
+            sequences=None,
         )
 
     def with_calibration_chosen(self) -> "Case":
@@ -228,7 +280,8 @@ class Case:
     def run_digest(self) -> str:
         """Covers everything that a toolchain is given."""
         inputs = digests_of(self.inputs) if is_long(self.inputs) else self.inputs
-        return digest(self.model.digest, inputs, self.calibration, self.encodings, self.tflite)
+        steps = [self.sequences.digest] if self.sequences else []
+        return digest(self.model.digest, inputs, self.calibration, self.encodings, self.tflite, *steps)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from sdkdiff._cases.resizing import PADDED, Resizing
 from sdkdiff._cases.sample_set import SampleSet, in_memory, is_long, origins_of, shapes_of
 from sdkdiff._cases.samples import DATA_SET, INPUT_LIST, LIST_SUFFIXES, SUFFIXES, SampleReader
 from sdkdiff._cases.seeded import made_up_inputs
+from sdkdiff._cases.sequences.loading import Loop
 from sdkdiff._cases.settings import CASE_FILE, CaseHeading, read_case_file, read_case_table, tolerances_for
 from sdkdiff._cases.shapes import EVERY_INPUT, Shape, applicable, dynamic_inputs, with_shapes
 from sdkdiff._cases.signature import UNNAMED, input_ports, output_ports
@@ -35,6 +36,7 @@ from sdkdiff._core.textfiles import printable
 from sdkdiff._graph.model import AnyModel, Model
 
 _SAMPLE_FOLDERS = ("inputs", "calibration")
+_USUAL_FILES = {"prompts": "prompts.txt", "tokenizer": "tokenizer.json"}
 _MOST_NAMES_SHOWN = 3
 _NOT_OF_SAMPLES = ("shapes", "cut", "encodings", "source_model", "task")
 _AIMET_TWIN = "_torch.encodings"
@@ -85,12 +87,13 @@ def _load(location: CaseLocation, options: UserSettings, alone: bool) -> Case:
         samples = _CaseSamples(model, settings, implied, notes, location.model, within)
         data_sets = [path for name, path in entries.items() if DATA_SET.fullmatch(name) and path.is_dir()]
         data_sets = [] if settings.inputs else data_sets
-        inputs, expected = samples.inputs_and_outputs(paths, data_sets)
+        loop = Loop(model, settings, paths, samples.inputs, entries.get(CASE_FILE, location.model))
+        inputs, expected = samples.inputs_and_outputs(paths, data_sets, loop)
         recording = read_recording(heading.recording, entries, samples.origins, options) if heading.recording else None
         encodings = paths.get("encodings") or location.companion(entries, ".encodings", unless=_AIMET_TWIN)
-        calibration = in_memory(samples.inputs.read(paths["calibration"])) if "calibration" in paths else ()
+        calibration = loop.calibration(paths["calibration"]) if "calibration" in paths else ()
         implied = implied if ledger.any_ending_in(images.SUFFIXES) else UserSettings()
-        scoring = plan_scoring(paths, samples.views(inputs), export, notes)
+        scoring = plan_scoring(paths, samples.views(inputs, loop.implied), export, notes)
         paths |= {"labels": scoring.path} if scoring.path else {}
         case = Case(
             location.name,
@@ -107,7 +110,7 @@ def _load(location: CaseLocation, options: UserSettings, alone: bool) -> Case:
             tags=heading.tags,
             link=heading.link,
             folder=location.model.parent if location.owns_folder else None,
-            made_up_inputs=samples.made_up,
+            made_up_inputs=samples.made_up or loop.made_up,
             labels=scoring.labels,
             origins=samples.origins if "labels" in paths or is_long(inputs) else (),
             idle_shapes=tuple(idle),
@@ -117,6 +120,7 @@ def _load(location: CaseLocation, options: UserSettings, alone: bool) -> Case:
             recording=recording,
             as_given=not location.confined,
         )
+        case = loop.applied_to(case)
         if export:
             notes = [note for note in notes if not (export.pictures and note == images.SCALED_BY_DEFAULT)]
             notes[:0] = export.note(implied, scoring.task, settings.task, scoring.found)
@@ -166,13 +170,17 @@ def _paths(
     paths = {key: entries[key] for key in _SAMPLE_FOLDERS if key in entries and _has_content(entries[key])}
     if INPUT_LIST in entries:
         paths.setdefault("inputs", entries[INPUT_LIST])
+    if not ("inputs" in paths or settings.inputs or options.inputs) and _USUAL_FILES["prompts"] in entries:
+        paths["prompts"] = entries[_USUAL_FILES["prompts"]]
     paths.update(settings.paths())
     for path in paths.values():
         check_within(path, folder if location.confined else None)
-    if options.inputs:
-        for key in ("outputs", "labels"):  # They belong to the inputs that were replaced.
+    if options.inputs or options.prompts:
+        for key in ("inputs", "prompts", "outputs", "labels"):  # They belong to the inputs that were replaced.
             paths.pop(key, None)
     paths |= options.paths()
+    if "prompts" in paths and (beside := folder / _USUAL_FILES["tokenizer"]).is_file():
+        paths.setdefault("tokenizer", beside)
     if "inputs" not in paths and is_dataset(paths.get("labels")):
         paths["inputs"] = paths["labels"]
     return paths
@@ -180,7 +188,9 @@ def _paths(
 
 def _sample_settings(paths: Mapping[str, Path], settings: UserSettings) -> dict[str, Any]:
     files = {key: path.resolve() for key, path in paths.items() if key not in _NOT_OF_SAMPLES}
-    if "inputs" not in files or any(printable(str(path)) != str(path) for path in files.values()):
+    if files.keys().isdisjoint(("inputs", "prompts")) or any(
+        printable(str(path)) != str(path) for path in files.values()
+    ):
         return {}  # TOML holds only UTF-8.
     keys = settings.about(INPUTS).as_keys()
     if settings.preprocess:  # It stays where it is, with the modules that it imports.
@@ -243,11 +253,13 @@ class _CaseSamples:
         self._outputs = SampleReader(ports, "output", settings, notes, within, model.input_names)
 
     def inputs_and_outputs(
-        self, paths: Mapping[str, Path], data_sets: Sequence[Path]
+        self, paths: Mapping[str, Path], data_sets: Sequence[Path], loop: Loop
     ) -> tuple[Sequence[Sample], Sequence[Sample]]:
-        inputs = self.inputs.read_data_sets(data_sets)
-        if not inputs and "inputs" in paths:
-            inputs = self.inputs.read(paths["inputs"])
+        def whole_samples() -> Sequence[Sample]:
+            samples = self.inputs.read_data_sets(data_sets)
+            return self.inputs.read(paths["inputs"]) if not samples and "inputs" in paths else samples
+
+        inputs = loop.steps(whole_samples)
         self.origins = origins_of(inputs)
         outputs_at = paths.get("outputs")
         expected = self._outputs.read(outputs_at) if outputs_at else self._outputs.read_data_sets(data_sets)
@@ -259,7 +271,8 @@ class _CaseSamples:
                 f"{where}: has outputs for {len(expected)} sample(s), and the case has {len(inputs)} input(s)."
             )
         stored = shapes_of(expected)
-        if lacking := [name for name in self._model.output_names if any(name not in row for row in stored)]:
+        wanted = (name for name in self._model.output_names if name not in self._settings.state.values())
+        if lacking := [name for name in wanted if any(name not in row for row in stored)]:
             self._notes.append(f"No answer is stored for {', '.join(lacking)}, so the reference has to give it.")
         return _plain(inputs) or self._made_up(), _plain(expected)
 
@@ -269,10 +282,10 @@ class _CaseSamples:
         has_pictures = any(origin.suffix.lower() in images.SUFFIXES for origin in self.origins)
         return self._settings.over(self._implied) if has_pictures else self._settings
 
-    def views(self, inputs: Sequence[Sample]) -> Views:
+    def views(self, inputs: Sequence[Sample], implied: UserSettings) -> Views:
         first = [shapes.get(self._model.input_names[0], ()) for shapes in shapes_of(inputs)] if self.origins else []
         places = self.inputs.preprocessor.places if self.inputs.preprocessor else {}
-        return Views(first, self.origins, self.settings, places)
+        return Views(first, self.origins, self.settings.over(implied), places)
 
     def _made_up(self) -> tuple[Sample, ...]:
         self.made_up = True
@@ -298,7 +311,11 @@ def _leftovers(
     among_samples = ledger.unread(path for folder in given for path in _all_but_prose(folder))
     notes = not_used(among_samples, f"Samples end in {', '.join(SUFFIXES)}, and one folder holds them in one way.")
     # With --inputs, the folder's own samples were set aside on purpose.
-    idle = [] if options.inputs else [*location.stray_parts(), *ledger.unread(_data_in_folder(location))]
+    idle = (
+        []
+        if options.inputs or options.prompts
+        else [*location.stray_parts(), *ledger.unread(_data_in_folder(location))]
+    )
     named = set(among_samples)
     why = f"No part of the case is read from there: name it in a {CASE_FILE} beside a {MODEL_FILE}, or with a flag."
     notes += not_used([path for path in idle if path not in named], why)

@@ -20,7 +20,7 @@ SOURCE_TFLITE = "source.tflite"
 """A source model that is not also the case's own `.tflite` model."""
 MODEL_SUFFIXES = (".onnx", ".tflite")
 COMPANION_SUFFIXES = (".encodings", ".tflite", ".ENCODINGS", ".TFLITE")
-SIGNS_OF_A_CASE = (CASE_FILE, "inputs", "calibration", INPUT_LIST, "test_data_set_0")
+SIGNS_OF_A_CASE = (CASE_FILE, "inputs", "calibration", INPUT_LIST, "test_data_set_0", "prompts.txt")
 _SELF_CONTAINED = (".onnx", ".pb", ".npy", ".npz")
 """Any other file, such as `case.toml` or an input list, may name files elsewhere."""
 _EXTERNAL_DATA_KEY = b"location"

@@ -12,7 +12,7 @@ from sdkdiff._core.settings import SETTINGS, UserSettings
 
 RECORDED_FOLDER = "recorded"
 """It has the outputs of a file in `inputs/` under that file's name, so samples can be added and deleted."""
-_MAKE_ANOTHER_BUILD = ("inputs", "calibration", "encodings", "cut_inputs", "cut_outputs")
+_MAKE_ANOTHER_BUILD = ("inputs", "prompts", "state", "calibration", "encodings", "cut_inputs", "cut_outputs")
 
 
 def read_recording(
@@ -20,10 +20,12 @@ def read_recording(
 ) -> Recording:
     """`origins` are the files of the case's input samples."""
     files = listing(entries[RECORDED_FOLDER]) if RECORDED_FOLDER in entries else {}
+    for name in [name for name, path in files.items() if path.is_dir()]:
+        files.update({f"{name}/{step}": path for step, path in listing(files.pop(name)).items()})
     for path in files.values():
         unread.record(path)
     replaced_by = next((f"--{SETTINGS[name].flag}" for name in _MAKE_ANOTHER_BUILD if name in flags.given), "")
-    paired = () if replaced_by else enumerate(origins)
-    outputs = {number: read_npz(files[path.name]) for number, path in paired if path.name in files}
+    names = [(f"{path.parent.name}/{path.name}", path.name) for path in (() if replaced_by else origins)]
+    outputs = {number: read_npz(files[name]) for number, own in enumerate(names) for name in own if name in files}
     toolchain, _, release = table.toolchain.partition("@")
     return Recording(toolchain, release, table.cpu, outputs, table.not_replayed, replaced_by)

@@ -167,8 +167,8 @@ class InputMaker:
             return np.array([1] * (shape[0] - 1) + [-1])
         if any(node.op_type in _SIZE_TAKERS for node in uses):
             return np.ones(shape)
-        if bounds := [self._index_bound(node) for node in uses if node.op_type in _INDEXERS]:
-            low, high = 0, min(*bounds, int(np.iinfo(dtype).max) + 1)
+        if bound := self.bound_of(port):
+            low, high = 0, min(bound, int(np.iinfo(dtype).max) + 1)
         elif self._domain(port.name):
             low, high = 1, 5
         elif dtype in (np.uint8, np.int8):
@@ -176,6 +176,11 @@ class InputMaker:
         else:
             low, high = _SMALL_INTEGERS
         return np.asarray(random.randint(low, high, shape, dtype=np.int64))
+
+    def bound_of(self, port: Port) -> int | None:
+        """If the input is an index, the number of places that it can name."""
+        uses = (node for node, position in self._uses(port.name) if position == 1 and node.op_type in _INDEXERS)
+        return min(map(self._index_bound, uses), default=None)
 
     def _index_bound(self, node: onnx.NodeProto) -> int:
         """How many places the node can index. Where that is unknown only 0 is safe."""

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from sdkdiff._cases.case import Case, LabelKind, Labels
+from sdkdiff._cases.case import Case, LabelKind, Labels, Sequences
 from sdkdiff._cases.signature import describe_type, input_ports, kind_of, output_ports
 from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._core.textfiles import first_and_more
 from sdkdiff._graph.model import Model
 
 _LABELS_SHOWN = 8
@@ -15,6 +16,7 @@ _LABELS_SHOWN = 8
 
 def summary_lines(case: Case) -> Iterator[str]:
     yield f"{case.name}: {case.description}" if case.description else case.name
+    sequences, case = case.sequences, case.flattened
     nodes = case.model.index.nodes
     counts = Counter(node.op_type for node in nodes).most_common()
     source = "" if case.source_model is None else "ONNX" if isinstance(case.source_model, Model) else "TensorFlow Lite"
@@ -25,7 +27,7 @@ def summary_lines(case: Case) -> Iterator[str]:
         ("model", f"{form}: {', '.join(f'{count} {operator}' for operator, count in counts)}"),
         *(("input", str(port)) for port in input_ports(case.model)),
         *(("output", str(port)) for port in output_ports(case.model)),
-        *(("samples", text) for text in _described(case.inputs)),
+        *(_sequence_rows(sequences) if sequences else (("samples", text) for text in _described(case.inputs))),
         *(("calibration", text) for text in _described(case.calibration) or ["the input samples"]),
         *(("expected", text) for text in _described(case.expected)),
         ("labels", _labelled(case.labels) if case.labels else ""),
@@ -37,6 +39,14 @@ def summary_lines(case: Case) -> Iterator[str]:
         *(("note", note) for note in case.notes),
     ]
     yield from (f"  {label:12} {text}" for label, text in rows if text)
+
+
+def _sequence_rows(sequences: Sequences) -> Iterator[tuple[str, str]]:
+    links = [f"{output} feeds {name}" for name, output in sequences.links.items()]
+    yield "state", first_and_more(links, 2) if links else "inside the runtime, and reset for each sequence"
+    lengths = [f"{name}: {len(steps)}" for name, steps in zip(sequences.names, sequences.steps, strict=True)]
+    yield "steps", first_and_more(lengths, 5)
+    yield "new tokens", str(sequences.new_tokens or "")
 
 
 def _labelled(labels: Labels) -> str:

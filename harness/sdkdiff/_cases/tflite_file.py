@@ -42,6 +42,17 @@ def count_signatures(data: bytes) -> int:
     return int(tflite.Model.GetRootAs(data).SignatureDefsLength())
 
 
+def keeps_state(data: bytes) -> bool:
+    """From one inference to the next, in resource variables or in the variable tensors of a recurrent layer."""
+    import tflite
+
+    model = tflite.Model.GetRootAs(data)
+    codes = {model.OperatorCodes(at).BuiltinCode() for at in range(model.OperatorCodesLength())}
+    main = model.Subgraphs(0)
+    has_variables = any(main.Tensors(at).IsVariable() for at in range(main.TensorsLength()))
+    return has_variables or tflite.BuiltinOperator.READ_VARIABLE in codes
+
+
 def _graph(data: bytes, path: Path) -> onnx.GraphProto:
     import tflite
 

@@ -7,7 +7,7 @@ from typing import Any
 import tomli_w
 
 from sdkdiff._cases.arrays import npz_bytes, port_bytes
-from sdkdiff._cases.case import Case
+from sdkdiff._cases.case import Case, Sequences
 from sdkdiff._cases.encodings import encodings_text
 from sdkdiff._cases.labels.stored import LABELS_FILE, labels_bytes
 from sdkdiff._cases.location import MODEL_FILE, SOURCE_TFLITE
@@ -36,11 +36,30 @@ def case_files(
     case: Case, mark: str = "", extra_settings: Mapping[str, Any] | None = None
 ) -> Iterator[tuple[str, bytes]]:
     """The folder's files, one at a time: each path, with forward slashes, and its content."""
-    yield from model_files(case, extra_settings or {})
-    yield from data_set_files(case.inputs, input_ports(case.model), "input", mark)
-    yield from data_set_files(case.expected, output_ports(case.model), "output", mark)
+    if case.sequences:
+        yield from _sequence_files(case, case.sequences, extra_settings or {})
+    else:
+        yield from model_files(case, extra_settings or {})
+        yield from data_set_files(case.inputs, input_ports(case.model), "input", mark)
+        yield from data_set_files(case.expected, output_ports(case.model), "output", mark)
     for number, sample in enumerate(case.calibration):
         yield f"calibration/{number}.npz", npz_bytes(values.select(sample, case.model.input_names))
+
+
+def _sequence_files(case: Case, sequences: Sequences, extra: Mapping[str, Any]) -> Iterator[tuple[str, bytes]]:
+    tokenizer = sequences.decoder and sequences.decoder.tokenizer
+    settings = {
+        "state": dict(sequences.links),
+        "new_tokens": sequences.new_tokens,
+        "tokenizer": tokenizer and "tokenizer.json",
+        "outputs": sequences.expected and "outputs",
+    }
+    yield from model_files(case.flattened, {**{key: it for key, it in settings.items() if it}, **extra})
+    yield from [("tokenizer.json", tokenizer.content.encode())] if tokenizer else ()
+    for folder, own in (("inputs", sequences), ("calibration", None if case.calibration else sequences.calibration)):
+        for at, steps in enumerate(own.steps if own else ()):
+            yield from ((f"{folder}/{at}/{number}.npz", npz_bytes(step)) for number, step in enumerate(steps))
+    yield from ((f"outputs/{number}.npz", npz_bytes(sample)) for number, sample in enumerate(sequences.expected))
 
 
 def model_files(case: Case, extra_settings: Mapping[str, Any]) -> Iterator[tuple[str, bytes]]:

@@ -6,10 +6,10 @@ import threading
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from types import TracebackType
-from typing import Self
+from typing import Any, Self, TypeVar
 
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.sample_set import is_long, size_of
@@ -42,6 +42,7 @@ _ONE_AT_A_TIME_BYTES = 128 << 20
 """Each toolchain takes some times the size of its model, so a larger one is loaded by one at a time."""
 _SESSIONS = 4
 """In one process. Three failures in a row after the first are seldom chance."""
+_Made = TypeVar("_Made")
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ class Checker:
         self.judge = Judge(self.runner, self.cache, self.settings.policy)
         self.reference = self.judge.reference
         self._float_scores: weakref.WeakKeyDictionary[Case, Scores] = weakref.WeakKeyDictionary()
+        self._latest: dict[Hashable, Any] = {}
         self.cores = Cores(self.settings.jobs or default_jobs())
         self._timer = threading.Timer(self.settings.time_limit or 0, self.runner.close)
         if self.settings.time_limit:
@@ -130,6 +132,13 @@ class Checker:
         view.reference = view.judge.reference
         view._float_scores = weakref.WeakKeyDictionary()
         return view
+
+    def latest(self, key: Hashable, make: Callable[[], _Made]) -> _Made:
+        """Kept until another is asked for, since a search asks about one case again and again."""
+        made: _Made = self._latest.get(key) or make()
+        self._latest.clear()
+        self._latest[key] = made
+        return made
 
     def cores_for(self, case: Case, toolchains: Iterable[Toolchain]) -> Cores:
         """Those that the parts of this case may be spread over.

@@ -22,6 +22,56 @@ class Loss:
 
 
 @dataclass(frozen=True, slots=True)
+class ChangedText:
+    """Where greedy decoding on B would first leave A's text."""
+
+    sequence: str
+    token: int
+    """Counted from 1, after the prompt."""
+    before: str
+    a: str
+    b: str
+
+
+@dataclass(frozen=True, slots=True)
+class Predictions:
+    """Of a language model's next token, with the same tokens forced on both sides."""
+
+    tokens: int
+    of_source: bool
+    """They are held to the float model that it was converted from, and not to the reference."""
+    kl_a: float
+    kl_b: float
+    margin: float
+    """Of B's mean KL divergence less A's, at 95%, paired token by token."""
+    top_a: float
+    top_b: float
+    """The share of positions at which the top token is the right one."""
+    changed: int
+    texts: tuple[ChangedText, ...]
+    """The first few of the sequences that changed."""
+
+
+@dataclass(frozen=True, slots=True)
+class OverSteps:
+    """Of a case with sequences. The curves are of one output in one sequence: where B is worse, or furthest off."""
+
+    sequences: int
+    steps: int
+    output: str
+    sequence: int
+    name: str
+    length: int
+    a: tuple[float, ...]
+    b: tuple[float, ...]
+    """Relative RMS errors, over equal stretches of its steps."""
+    worse_from: int | None = None
+    needs_steps: bool = False
+    """B is worse, and no single step shows that."""
+    predictions: Predictions | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Difference:
     outputs: Agreement | None = None
     """None if a side gave none."""
@@ -38,6 +88,7 @@ class Difference:
     """On labelled data."""
     held_to_a_good_run: bool = False
     """A is flaky, and B was compared with a run in which it passed too."""
+    steps: OverSteps | None = None
 
     @property
     def worse(self) -> tuple[Worse, ...]:

@@ -11,6 +11,7 @@ from sdkdiff._check.checker import Checker
 from sdkdiff._check.costs.records import CostComparison
 from sdkdiff._check.difference import Difference
 from sdkdiff._check.pair import CaseRuns, run_case
+from sdkdiff._check.sequences.stepping import Stepped
 from sdkdiff._check.settle import change_between
 from sdkdiff._check.signature import Signature
 from sdkdiff._core.outcome import Outcome
@@ -36,6 +37,8 @@ class Observation:
     """Then, their numbers in it."""
     strict: bool = field(default=False, kw_only=True)
     """It was seen as `compare --strict` sees it."""
+    stepped: Stepped | None = field(default=None, kw_only=True)
+    """If it has sequences. `case` then holds single steps, and the sequences only if the failure needs them."""
 
     @property
     def is_about_a_score(self) -> bool:
@@ -140,6 +143,10 @@ def observe(
     settled = runs.settled(runs.wholes, layerwise=layerwise and not plain, strict=strict)
     seen = _observation(runs.case, settled)
     seen = dataclasses.replace(seen, long_case=case if runs.numbers else None, numbers=runs.numbers, strict=strict)
+    if runs.stepped:
+        sequences = case.sequences if runs.stepped.needs_steps(seen.b) or seen.is_about_a_score else None
+        held = dataclasses.replace(runs.case, sequences=sequences) if sequences else runs.case
+        return dataclasses.replace(seen, case=held, stepped=runs.stepped)
     if runs.numbers and seen.is_about_a_score:  # Only then, as the worst samples have a far lower score than the set.
         return dataclasses.replace(seen, case=case.with_samples(runs.numbers))
     return seen

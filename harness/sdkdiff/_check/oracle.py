@@ -175,7 +175,8 @@ class Oracle:
             seen = dataclasses.replace(seen, a=self.checker.whole(a, case, confirm=confirm))
         holds = self._control_holds(seen)
         shows = holds and seen.has(self.signature) and not self._is_another_error(seen) and self._still_regresses(seen)
-        return Answer(seen.case, seen.b, seen.a, seen.change, seen.difference, shows, self._is_gone(seen), holds)
+        found = seen.case, seen.b, seen.a, seen.change, seen.difference
+        return Answer(*found, shows, self._is_gone(seen), holds, stepped=seen.stepped)
 
     def measure(
         self, case: Case | None = None, *, b: Toolchain | None = None, a: Toolchain | None = None, quick: bool = False
@@ -239,7 +240,11 @@ class Oracle:
     def _is_gone(self, seen: Observation) -> bool:
         if seen.is_worse_in(Worse.VALUES, *self.signature.worse):
             return False
-        if seen.case is self.case and seen.b.verdict.lost and not self.failure.regressed:
+        if (
+            (seen.stepped.rollouts.given if seen.stepped else seen.case) is self.case
+            and seen.b.verdict.lost
+            and not self.failure.regressed
+        ):
             return False
         # Where both failed alike, the regression is gone once B is no worse than A.
         return seen.b.status.passing or (bool(self.signature.worse) and seen.change is Change.STILL_FAILING)
@@ -281,7 +286,13 @@ class Oracle:
 
 def _only_a_can_vouch(seen: Observation) -> bool:
     """B's values regressed, though the reference cannot judge them, or is no nearer to A than to B."""
-    if Worse.VALUES not in seen.worse or not seen.a or seen.a.outcome.failure or seen.b.outcome.failure:
+    if (
+        Worse.VALUES not in seen.worse
+        or seen.case.sequences
+        or not seen.a
+        or seen.a.outcome.failure
+        or seen.b.outcome.failure
+    ):
         return False
     before, after = seen.a.verdict.metrics, seen.b.verdict.metrics
     nearer_to_b = before and after and after.rms_error <= before.rms_error and not seen.nodes

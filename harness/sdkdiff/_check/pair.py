@@ -1,6 +1,7 @@
 """One case on the toolchains that are compared, from its samples to what each upgrade did.
 
-1. `run_case` runs and judges each side as a whole. A long set is streamed, and a few of its samples stand for it.
+1. `run_case` runs and judges each side as a whole. A long set is streamed, or sequences are run step by step, and
+   a few of the samples stand for them.
 2. `CaseRuns.settled` compares each run with the one before it, by the rules of `settle`.
 3. Where those rules ask for it, `CaseRuns.layers_of` has a toolchain run the model again, cut into subgraphs.
 """
@@ -14,6 +15,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.agreement import distinct_values, most_different
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.sequences.stepping import Stepped, runs_in_steps
 from sdkdiff._check.settle import settle
 from sdkdiff._check.streaming.stream import Streamed, stream, streams
 from sdkdiff._core.digest import digest
@@ -42,6 +44,10 @@ def run_case(
 ) -> "CaseRuns":
     """`fetch` makes or finds the run of the toolchain at a position, for a caller that needs every sample's outputs."""
     cores, streamed = checker.cores_for(case, toolchains), None
+    if runs_in_steps(case, toolchains, side_by_side=not fetch):
+        stepped = Stepped(checker, case, toolchains, rows, confirm)
+        return CaseRuns(checker, stepped.case, stepped.wholes, rows, cores, stepped)
+    case = case.flattened
     if streams(case, toolchains) and not fetch:
         streamed = stream(checker, case, toolchains, rows, confirm=confirm, strict=strict)
         case, wholes = streamed.case, streamed.wholes
@@ -62,14 +68,15 @@ class CaseRuns:
         wholes: Sequence[Checked] = (),
         rows: Sequence[Row] = (),
         cores: Cores | None = None,
-        streamed: Streamed | None = None,
+        longer: Streamed | Stepped | None = None,
     ) -> None:
         self.case = case
         """What `wholes` are the runs of. For a long case, the samples that were chosen."""
-        self.numbers = streamed.numbers if streamed else ()
+        self.numbers = longer.numbers if isinstance(longer, Streamed) else ()
         """Those samples' numbers in it."""
         self.wholes, self.cores = wholes, cores or Cores()
-        self._checker, self._streamed = checker, streamed
+        self.stepped = longer if isinstance(longer, Stepped) else None
+        self._checker, self._longer = checker, longer
         pairs = [(wholes[a].outcome, wholes[b].outcome) for row in rows for a, b in itertools.pairwise(row)]
         self._tiling = Tiling(case, checker.judge, partial(most_different, pairs))
         self._layerwise: Once[Layerwise] = Once()
@@ -95,7 +102,7 @@ class CaseRuns:
             for at in flaky:
                 settled[at + 1] = _also_held_to(settled[at + 1], at_best[at + 1])
         settled = [dataclasses.replace(run, runs=run.runs + cost) for run, cost in zip(settled, compiles, strict=True)]
-        return self._streamed.with_differences(settled) if self._streamed else settled
+        return self._longer.with_differences(settled) if self._longer else settled
 
     def with_layers(self, runs: Sequence[Checked]) -> list[Checked]:
         """With all that `settle` could ask for, since their neighbours are run elsewhere."""
@@ -121,7 +128,7 @@ class CaseRuns:
 
     @property
     def float_score(self) -> float | None:
-        return self._streamed.float_score if self._streamed else self._checker.float_scores(self.case).score
+        return self._longer.float_score if self._longer else self._checker.float_scores(self.case).score
 
 
 def _also_held_to(run: Checked, beside_good_run: Checked) -> Checked:

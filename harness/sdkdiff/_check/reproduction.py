@@ -4,10 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sdkdiff._cases.case import Case, Recording
+from sdkdiff._cases.case import Recording
 from sdkdiff._check.agreement import agreement
 from sdkdiff._check.checked import NOT_ABOUT_THE_SDK, Checked
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.pair import CaseRuns
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.machine import cpu_description
 from sdkdiff._core.outcome import Array, Sample
@@ -41,36 +42,40 @@ def is_recorded_release(recording: Recording, run: Checked, *, is_first: bool) -
     return parse_version(theirs.base_version) == parse_version(ours.base_version) if theirs and ours else is_first
 
 
-def reproduction(
-    checker: Checker, case: Case, recorded: Sequence[Sample], cpu: str, run: Checked
-) -> Reproduction | None:
-    """`recorded` is empty for a sample that the user's run did not have. None if there is nothing to reproduce."""
+def reproduction(checker: Checker, recording: Recording, runs: CaseRuns, run: Checked) -> Reproduction | None:
+    """None if there is nothing to reproduce."""
+    case, sequences = runs.case, runs.stepped and runs.stepped.rollouts.sequences
+    numbers = runs.numbers or range(sum(map(len, sequences.steps)) if sequences else len(case.inputs))
+    state = sequences.links.values() if sequences else ()
+    held = (recording.outputs.get(number, {}) for number in numbers)
+    recorded = [{name: array for name, array in sample.items() if name not in state} for sample in held]
     if not any(recorded) or draws_random_numbers(case.model.index):
         return None
-    found = _compared(checker, case, recorded, cpu, run)
+    found = _compared(checker, runs, recorded, recording.cpu, run)
     toolchain = run.toolchain
     changed_by = tuple(name for name in toolchain.typed if name not in NOT_ABOUT_THE_SDK)
     if found.holds or not changed_by:
         return found
     host = {name: value for name, value in toolchain.typed.items() if name not in changed_by}
     as_recorded = Toolchain(toolchain.base, toolchain.profile, {}).with_options(host).for_case(case.options)
-    without = _compared(checker, case, recorded, cpu, checker.whole(as_recorded, case, confirm=False))
+    without = _compared(checker, runs, recorded, recording.cpu, checker.whole(as_recorded, case, confirm=False))
     return dataclasses.replace(without, changed_by=changed_by) if without.holds else found
 
 
-def _compared(checker: Checker, case: Case, recorded: Sequence[Sample], cpu: str, run: Checked) -> Reproduction:
-    if not run.outcome.outputs:
+def _compared(checker: Checker, runs: CaseRuns, recorded: Sequence[Sample], cpu: str, run: Checked) -> Reproduction:
+    outputs = runs.stepped.outputs(run.toolchain) if runs.stepped else run.outcome.outputs
+    if not outputs:
         return Reproduction(False, f"your run got outputs, and it does not: {run.verdict.reason}")
-    pairs = list(zip(recorded, run.outcome.outputs, strict=False))
+    pairs = list(zip(recorded, outputs, strict=False))
     theirs = [{name: _like(own.get(name), array) for name, array in sample.items()} for sample, own in pairs]
     ours = [select(own, sample) for sample, own in pairs]
-    found = agreement(theirs, ours, len(case.model.index.nodes))
+    found = agreement(theirs, ours, len(runs.case.model.index.nodes))
     if found.outputs is not Agreement.CHANGED:
         return Reproduction(True, "bit for bit" if found.outputs is Agreement.IDENTICAL else "to float32's rounding")
     how = f"{found.output} differs from what your run got" + (f" by {found.size:.3g} of its RMS" if found.size else "")
     if cpu in ("", cpu_description()):
         return Reproduction(False, how)
-    if _are_as_noisy(checker, case, theirs, ours):
+    if _are_as_noisy(checker, runs, theirs, ours):
         return Reproduction(True, "as nearly as another processor can")
     return Reproduction(False, f"{how}, on {cpu}")
 
@@ -82,9 +87,9 @@ def _like(ours: Array | None, theirs: Array) -> Array:
     return theirs.astype(ours.dtype).reshape(ours.shape)
 
 
-def _are_as_noisy(checker: Checker, case: Case, theirs: Sequence[Sample], ours: Sequence[Sample]) -> bool:
+def _are_as_noisy(checker: Checker, runs: CaseRuns, theirs: Sequence[Sample], ours: Sequence[Sample]) -> bool:
     try:
-        reference = checker.reference.outputs(case)
+        reference = runs.stepped.outputs(None) if runs.stepped else checker.reference.outputs(runs.case)
     except CaseError:
         return False
     right = [select(each, sample) for sample, each in zip(theirs, reference, strict=False)]

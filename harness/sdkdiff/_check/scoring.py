@@ -53,6 +53,11 @@ class Scores:
             except CaseError as error:
                 self._task_misfit = error
 
+    def without_task(self) -> "Scores":
+        """The task only said how to read the labels."""
+        self._case = dataclasses.replace(self._case, task={})
+        return self
+
     def marks(self) -> Marks | None:
         """None unless every sample was marked. Raises CaseError if the labels do not fit the outputs."""
         if self._labels_misfit:

@@ -88,7 +88,7 @@ def worse_values(a: Judged, b: Judged, apart: Difference, operators: Sequence[st
         return None
     grown = _worst(_grown_outputs(a, b, operators))
     return (
-        _newly_lost(a, b)
+        newly_lost(a, b)
         or _collapsed(a, b, apart)
         or _coarser_unasked(a, b)
         or (grown and Loss(Worse.VALUES, f"{grown.name} {grown.reason}", grown.size))
@@ -130,7 +130,7 @@ def _kind(side: Judged) -> FailureKind:
     return FailureKind(side.status, failure.stage if failure else symptom_of(side.verdict))
 
 
-def _newly_lost(a: Judged, b: Judged) -> Loss | None:
+def newly_lost(a: Judged, b: Judged) -> Loss | None:
     """Whatever precision B was asked for. A part that was all but lost on A too is no worse for crossing the line."""
     if a.verdict.health is None:
         return None
@@ -194,8 +194,10 @@ def _grown_outputs(a: Judged, b: Judged, operators: Sequence[str]) -> Iterator["
 
 def _no_coarser(a: Outcome, b: Outcome) -> bool:
     """More noise is expected from a newly offloaded node or a coarser format. That of float32 is always slight."""
-    if coarsest_of(b.numerics) is Precision.FLOAT32:
-        return False
+    return coarsest_of(b.numerics) is not Precision.FLOAT32 and is_as_fine(a, b)
+
+
+def is_as_fine(a: Outcome, b: Outcome) -> bool:
     newly_offloaded = any(
         place.offloaded and node in a.placement and not a.placement[node].offloaded
         for node, place in b.placement.items()

@@ -86,7 +86,8 @@ def size_text(case: "Case") -> str:
     from sdkdiff._report.formats import counted
 
     sizes = measurements(case)
-    units = {"nodes": "node", "model_bytes": "byte", "input_elements": "input element", "samples": "sample"}
+    units = {"nodes": "node", "model_bytes": "byte", "input_elements": "input element"}
+    units["samples"] = "step" if case.sequences else "sample"
     return ", ".join(counted(sizes[key], unit) for key, unit in units.items())
 
 

@@ -125,6 +125,20 @@ class _TaskKeys(ByName[Any]):
     resets = "kind"
 
 
+class _Links(ByName[str]):
+    def parse(self, value: object) -> str:
+        if not isinstance(value, str) or not value.strip():
+            raise ValueError("give the name of an output")
+        return value.strip()
+
+    def pairs(self, written: object) -> list[tuple[str, object]]:
+        """TOML reads a bare key with dots as nested tables."""
+        if not isinstance(written, Mapping):
+            return super().pairs(written)
+        inner = {key: self.pairs(it) if isinstance(it, Mapping) else [("", it)] for key, it in written.items()}
+        return [(".".join(filter(None, (key, rest))), it) for key, pairs in inner.items() for rest, it in pairs]
+
+
 class _ByCost(ByName[object]):
     def split(self, text: str) -> list[tuple[str, str]]:
         return [pair for item in text.split(",") if item.strip() for pair in ByName.split(self, item)]
@@ -188,6 +202,10 @@ class UserSettings:
     preprocess = _Function(
         INPUTS, "FILE.py:FUNCTION", "Images: your own function from a file's path to a tensor.", key="images.preprocess"
     )
+    state = _Links(INPUTS, "INPUT=OUTPUT", "Feed this output to that input at the next step. Takes *. Repeatable.")
+    prompts = FilePath(INPUTS, "FILE", "A language model's prompts, one on each line.")
+    tokenizer = FilePath(INPUTS, "FILE", "Its tokenizer.json.")
+    new_tokens = Parsed(INPUTS, "N", "How many tokens it is to generate after a prompt. Default: 48.", _count)
     labels = FilePath(INPUTS, "PATH", "True labels for the inputs: a CSV of file,label, COCO, YOLO, VOC, masks...")
     classes = FilePath(INPUTS, "FILE", "The classes' names, one a line, in the order of the model's scores.")
     max_score_drop = Parsed(

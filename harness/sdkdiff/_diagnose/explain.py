@@ -82,7 +82,7 @@ class _Inquiry:
         if failed.status is Status.BROKEN and not failure.regressed:
             raise CaseError(f"{self._case.name} cannot be judged on {self._b.label}: {failed.verdict.reason}")
         if failure.regressed or not failed.verdict.is_right:
-            return self._by_rounding() or self._searched(dumped)
+            return self._over_steps() if self._case.sequences else self._by_rounding() or self._searched(dumped)
         if failure.change is Change.DRIFTED:
             return self._drift()
         raise NothingFails(f"{self._b.label} passes {self._case.name}, so there is nothing to explain.")
@@ -98,6 +98,19 @@ class _Inquiry:
         faults, start = self._named(location), OptionTrials(self._oracle, None).start
         cause = causes.cause(Blame.NONE, (), start, None, faults, (), None)
         return self._explanation(Blame.NONE, cause, causes.pattern(faults, (), None, self._pattern_of_whole), location)
+
+    def _over_steps(self) -> Explanation:
+        """No single step is wrong, so no layer is. What builds up starts where one step of B first differs from A's."""
+        oracle, failure = self._oracle, self._oracle.failure
+        at_fault = failure.regressed or failure.b.outcome.failure is not None
+        location = trace_drift(oracle) if failure.regressed and failure.ran_on_both else Location()
+        location = location.noted("Each step by itself is right. It shows only once the state is fed back.")
+        faults, runs = self._named(location), OptionTrials(oracle, None)
+        trials = self._trials(runs, location, at_fault)
+        blame = Blame.SDK if at_fault else Blame.PRECISION
+        cause = causes.cause(blame, failure.worse, trials[0], best_workaround(trials), faults, (), None)
+        pattern = causes.pattern(faults, (), None, lambda: Pattern("noise", failure.reason))
+        return self._with_trials(self._explanation(blame, f"{cause}, over steps", pattern, location), runs, trials)
 
     def _by_rounding(self) -> Explanation | None:
         """If any correct toolchain would do this to the model, there is no fault to search for."""

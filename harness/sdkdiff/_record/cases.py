@@ -44,6 +44,7 @@ class Written:
     build: Build
     """With all that could not be replayed."""
     calls: int
+    sequences: int
     calibration: int
 
 
@@ -66,15 +67,19 @@ def write_build(build: Build, out: Path, command: str, most_calls: int, taken: C
         if resized:
             (staging / MODEL_FILE).write_bytes(resized.to_bytes())
         calibration = sum(_write(staging / "calibration", *item) for item in enumerate(_calibration(samples)))
+        sequences = {f"{number}": steps for number, steps in enumerate(samples.sequences(most_calls))}
         calls = 0
-        for calls, (inputs, outputs) in enumerate(samples.calls(most_calls), start=1):
-            _write(staging / "inputs", calls - 1, inputs)
-            _write(staging / RECORDED_FOLDER, calls - 1, outputs)
+        for name, steps in (sequences or {"": samples.calls(most_calls)}).items():
+            for number, (inputs, outputs) in enumerate(steps):
+                _write(staging / "inputs" / name, number, inputs)
+                _write(staging / RECORDED_FOLDER / name, number, outputs)
+                calls += 1
         for item in enumerate(() if calls else samples.calibration(most_calls)):
             _write(staging / "inputs", *item)
         build = dataclasses.replace(build, not_replayed=[*build.not_replayed, *samples.not_replayed])
-        (staging / CASE_FILE).write_text(_compact(tomli_w.dumps(_case_table(build, shapes, command))), encoding="utf-8")
-    return Written(folder.path, build, calls, calibration)
+        table = _case_table(build, shapes, samples.links, command)
+        (staging / CASE_FILE).write_text(_compact(tomli_w.dumps(table)), encoding="utf-8")
+    return Written(folder.path, build, calls, len(sequences), calibration)
 
 
 def name_of(build: Build) -> str:
@@ -167,7 +172,7 @@ def _calibration(samples: Samples) -> Iterator[Sample]:
 
 def _write(folder: Path, number: int, sample: Sample) -> bool:
     if sample:
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         write_npz(str(folder / f"{number}.npz"), dict(sample))
     return bool(sample)
 
@@ -177,7 +182,7 @@ def _compact(toml: str) -> str:
     return _NUMBERS.sub(lambda found: "".join(found[0].split()).replace(",]", "]").replace(",", ", "), toml)
 
 
-def _case_table(build: Build, shapes: Mapping[str, Shape], command: str) -> dict[str, Any]:
+def _case_table(build: Build, shapes: Mapping[str, Shape], links: Mapping[str, str], command: str) -> dict[str, Any]:
     recording = {
         "toolchain": "@".join(filter(None, (build.toolchain, build.release))),
         "command": command,
@@ -191,6 +196,7 @@ def _case_table(build: Build, shapes: Mapping[str, Shape], command: str) -> dict
         "source_model": build.source_model and "source.onnx",
         "cut": {end: list(names) for end, names in build.cut.items() if names},
         "shapes": shapes,
+        "state": links,
         "options": {build.toolchain: build.options},
         "recording": {key: value for key, value in recording.items() if value},
     }

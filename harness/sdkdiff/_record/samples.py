@@ -12,7 +12,7 @@ from sdkdiff._cases.sample_set import evenly_spread
 from sdkdiff._cases.signature import Port, input_ports
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import AnyModel
-from sdkdiff._record.spool import Build, read_call
+from sdkdiff._record.spool import Build, read_call, read_steps
 from sdkdiff._worker import preprocessing, values
 
 _PICTURE_RANK = 4
@@ -46,10 +46,31 @@ class Samples:
                     seen.append(sample)
                     yield sample, _part(outputs, place, self._batch)
 
-    def _inputs(self, given: Mapping[str, Array], channels_last: Sequence[str]) -> Sample | None:
+    @property
+    def links(self) -> dict[str, str]:
+        return {
+            _by_name(name, self._model.input_names): _by_name(output, self._model.output_names)
+            for name, output in self._build.links.items()
+        }
+
+    def sequences(self, most: int) -> Iterator[Iterator[tuple[Sample, Sample]]]:
+        """The inputs and outputs of each one's steps."""
+        return map(self._steps, self._build.sequences[:most])
+
+    def _steps(self, path: Path) -> Iterator[tuple[Sample, Sample]]:
+        state = self.links.values()
+        for call in read_steps(path):
+            if (step := self._inputs(call["inputs"], self._build.channels_last, whole=False)) is None:
+                return
+            outputs = {_by_name(name, self._model.output_names): it for name, it in call["outputs"].items()}
+            yield step, {name: array for name, array in outputs.items() if name not in state}
+
+    def _inputs(self, given: Mapping[str, Array], channels_last: Sequence[str], *, whole: bool = True) -> Sample | None:
         sample, unused = {}, dict(given)
         for position, port in enumerate(self._ports):
             key = port.name if port.name in given else f"#{position}"
+            if key not in given and not whole:
+                continue
             if port.containers:
                 sample.update(values.select(given, [key]) or values.to_arrays({port.name: None}))
             elif (array := self._as_input(given.get(key), position, port, key in channels_last)) is not None:
@@ -87,6 +108,10 @@ class Samples:
             name: preprocessing.nncase_output(self._preprocessing, it)
             for name, it in zip(names, got.values(), strict=True)
         }
+
+
+def _by_name(key: str, names: Sequence[str]) -> str:
+    return key if key in names or not key.startswith("#") else names[int(key[1:])]
 
 
 def _varied(calls: Sequence[Path], most: int) -> list[Path]:

@@ -1,5 +1,6 @@
 """What the recorders left, as whole builds: one script may compile a model, and another run it."""
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,9 +46,12 @@ class Build:
     """What is missing if it follows none."""
     is_only_a_step: bool = False
     """It is no case unless it was run."""
+    links: Mapping[str, str] = field(default_factory=dict)
+    """By input, the output of the call before that it was seen to be."""
 
     calibration: Sequence[Path] = ()
     calls: Sequence[Path] = ()
+    sequences: Sequence[Path] = ()
     call_count: int = 0
     source_model: str = ""
     case_folder: Path | None = None
@@ -59,6 +63,19 @@ def read_call(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         call: dict[str, Any] = read_message(file.read)
     return call
+
+
+def read_steps(path: Path) -> Iterator[dict[str, Any]]:
+    """Those of a sequence. The last may be cut short, if the script was killed."""
+    with path.open("rb") as file, contextlib.suppress(EOFError):
+
+        def read(size: int) -> bytes:
+            if len(content := file.read(size)) < size:
+                raise EOFError
+            return content
+
+        while True:
+            yield read_message(read)
 
 
 def read_builds(spool: Path, out: Path) -> tuple[list[Build], list[str]]:
@@ -76,20 +93,23 @@ def read_builds(spool: Path, out: Path) -> tuple[list[Build], list[str]]:
             makers.update(dict.fromkeys(build.made, build) if first is None else {})
         else:
             notes.append(build.if_alone)
-    kept = (it for it in builds if it.calls or not (it.is_only_a_step or any(it is first for first in followed)))
+    kept = (
+        it
+        for it in builds
+        if it.calls or it.sequences or not (it.is_only_a_step or any(it is first for first in followed))
+    )
     return _pooled(list(kept)), list(dict.fromkeys(notes))
 
 
 def _build_in(folder: Path) -> Build:
     calls = sorted(folder.glob("call-*"), key=lambda path: path.stat().st_mtime_ns)
-    counts: dict[str, int] = {}
-    for process in {path.name.split("-")[1] for path in calls}:
-        latest = [path for path in calls if path.name.split("-")[1] == process][-1]
-        total = folder / f"count-{process}"
-        counts[process] = read_call(total if total.exists() else latest)["number"]
+    counts: dict[str, Path] = {}
+    for path in (*calls, *folder.glob("count-*")):
+        counts[path.name.split("-")[1]] = path
+    count = max(sum(read_call(latest)["number"] for latest in counts.values()), len(calls))
     facts = json.loads((folder / "build.json").read_text())
-    calibration = sorted(folder.glob("calibration-*"))
-    return Build(**facts, calibration=calibration, calls=calls, call_count=max(sum(counts.values()), len(calls)))
+    calibration, sequences = sorted(folder.glob("calibration-*")), sorted(folder.glob("sequence-*"))
+    return Build(**facts, calibration=calibration, calls=calls, sequences=sequences, call_count=count)
 
 
 def _recorded_earlier(out: Path) -> Iterator[Build]:
@@ -146,7 +166,9 @@ def _joined(build: Build, makers: Mapping[str, Build]) -> tuple[Build | None, Bu
         channels_last=build.channels_last,
         not_replayed=list(dict.fromkeys(lacking)),
         is_only_a_step=build.is_only_a_step,
+        links=build.links,
         calls=build.calls,
+        sequences=build.sequences,
         call_count=build.call_count,
     )
 
@@ -163,7 +185,9 @@ def _pooled(builds: Sequence[Build]) -> list[Build]:
         if earlier := pooled.get(key):
             build = dataclasses.replace(
                 earlier,
+                links=earlier.links or build.links,
                 calls=[*earlier.calls, *build.calls],
+                sequences=[*earlier.sequences, *build.sequences],
                 call_count=earlier.call_count + build.call_count,
                 not_replayed=list(dict.fromkeys((*earlier.not_replayed, *build.not_replayed))),
             )

@@ -42,6 +42,9 @@ def _contents(written: Written) -> str:
         calls = "built and not run, so " + (
             "its inputs are calibration samples" if written.calibration else "with no inputs"
         )
+    elif written.sequences:
+        some = _counted(kept, "call") if kept >= made else f"{kept:,} of {made:,} calls"
+        calls = f"{some}, as {_counted(written.sequences, 'sequence')} whose state is fed back"
     elif kept >= made:
         calls = _counted(made, "call")
     else:

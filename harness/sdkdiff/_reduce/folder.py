@@ -63,10 +63,10 @@ def measurements(case: Case) -> dict[str, int]:
         "nodes": len(case.model.index.nodes),
         "model_bytes": case.model.size,
         "input_elements": sum(array.size for array in case.inputs[0].values()),
-        "samples": len(case.inputs) + len(case.calibration),
+        "samples": len(case.flattened.inputs) + (0 if case.sequences else len(case.calibration)),
     }
 
 
 def with_expected(case: Case, reference: Reference) -> Case:
-    """With the reference's outputs stored, unless a source model says what is right."""
-    return case if case.source_model else dataclasses.replace(case, expected=reference.outputs(case))
+    """With the reference's outputs stored, unless a source model says what is right or it runs in steps."""
+    return case if case.source_model or case.sequences else dataclasses.replace(case, expected=reference.outputs(case))

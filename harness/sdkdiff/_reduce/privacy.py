@@ -147,9 +147,8 @@ def data_tensors(case: Case) -> list[str]:
 def held(case: Case, name: str) -> list[Array]:
     if name in case.model.index.initializers:
         return [to_array(case.model.index.initializers[name])]
-    return [
-        array for sample in (*case.inputs, *case.calibration) for key, array in sample.items() if owner(key) == name
-    ]
+    samples = (*case.inputs, *case.calibration, *(case.flattened.inputs if case.sequences else ()))
+    return [array for sample in samples for key, array in sample.items() if owner(key) == name]
 
 
 def is_commonplace(array: Array) -> bool:

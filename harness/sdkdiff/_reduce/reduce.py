@@ -1,6 +1,8 @@
 """From a failing case to the smallest one that fails in the same way."""
 
 import dataclasses
+import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +16,7 @@ from sdkdiff._core.status import Status, Worse
 from sdkdiff._reduce import attributes, constants, control_flow, nodes, samples, sizes, values
 from sdkdiff._reduce.privacy import private_values
 from sdkdiff._reduce.search import BudgetSpent, Failing, OnCheck, Search, stored_tensors
+from sdkdiff._reduce.steps import StepSearch
 from sdkdiff._toolchains.sweeps import variants_matching
 from sdkdiff._toolchains.toolchain import Toolchain
 
@@ -80,6 +83,8 @@ def reduce_case(
     """
     require_failure(oracle.seen)
     case, unreduced = oracle.case, keep_whole(oracle)
+    if case.sequences and not oracle.seen.is_about_a_score:
+        return _fewest_steps(oracle, unreduced, max_checks, seconds)
     if not case.has_onnx:
         return dataclasses.replace(unreduced, notes=(*unreduced.notes, "A .tflite model cannot be reduced."))
     if not oracle.b.profile.takes_any_model:
@@ -109,6 +114,26 @@ def reduce_case(
     best, private = search.steps[-1], tuple(private_values(search.best, search.real))
     found = (best.case, best.checked, oracle.runs, unreduced.a, private, tuple(search.others))
     return Reduction(*found, stopped, interrupted, notes, best.reason)
+
+
+def _fewest_steps(oracle: Oracle, unreduced: Reduction, max_checks: int, seconds: float | None) -> Reduction:
+    deadline = time.monotonic() + (seconds or math.inf)
+
+    def may_ask() -> None:
+        if oracle.runs >= max_checks or time.monotonic() > deadline:
+            raise BudgetSpent("the checks were used up" if oracle.runs >= max_checks else "the time was up")
+
+    search, stopped, interrupted = StepSearch(oracle, may_ask), "", False
+    try:
+        search.run()
+    except BudgetSpent as reason:
+        stopped = str(reason)
+    except KeyboardInterrupt:
+        stopped, interrupted = "it was interrupted", True
+    case, best = search.case, search.best
+    private = tuple(private_values(case, () if search.is_made_up else stored_tensors(case)))
+    notes = (*unreduced.notes, "It shows only once the state is fed back, so the model stays whole.")
+    return Reduction(case, best.b, oracle.runs, unreduced.a, private, (), stopped, interrupted, notes, best.reason)
 
 
 def require_failure(seen: Observation) -> None:

@@ -13,6 +13,7 @@ from sdkdiff._report.advice import CauseText, cause_text, wrong_text
 from sdkdiff._report.answer import Rated, rated_models, rated_pairs
 from sdkdiff._report.formats import Sides, TextTable, counted, number
 from sdkdiff._report.model_table import costs_by_case, margin_table, model_table, scores_by_case
+from sdkdiff._report.steps import step_lines
 from sdkdiff._runs.causes import CauseGroup, causes, urgency
 from sdkdiff._runs.decision import Rating, RunStep, case_names
 from sdkdiff._runs.run import Run, ShipAnswer
@@ -57,9 +58,9 @@ class Content:
 
     @cached_property
     def context(self) -> list[str]:
-        """What the counts do not show: the cases that are left out of them, and precisions that differ."""
+        """What the counts do not show: the cases that are left out, precisions that differ, and changed text."""
         about_sides = (*answer.precisions(self.run, self.sides), *answer.reproductions(self.run, self.sides))
-        return [*answer.counted_apart(self.models, self.sides), *about_sides]
+        return [*answer.counted_apart(self.models, self.sides), *about_sides, *step_lines(self.run, self.sides)]
 
     @cached_property
     def already_wrong(self) -> list[CauseText]:

@@ -26,6 +26,7 @@ from sdkdiff._report.formats import (
     shorten,
 )
 from sdkdiff._report.model_table import legend
+from sdkdiff._report.steps import changed_text, divergence_text, predictions_of
 from sdkdiff._runs.decision import Decision, Rating, RunStep
 from sdkdiff._runs.records import Detail, RunRecord
 from sdkdiff._runs.run import Run
@@ -122,7 +123,15 @@ class PageFigure:
 
 def _figures_of(step: RunStep, sides: Sides) -> list[PageFigure]:
     values = _value_figures(step.detail, step.run.verdict.output) if step.detail and step.detail.expected else ()
-    return [*_scene_figures(step, sides), *_layer_figure(step, sides), *_placement_figure(step, sides), *values]
+    kinds = (_scene_figures, _steps_figure, _layer_figure, _placement_figure)
+    return [*(figure for kind in kinds for figure in kind(step, sides)), *values]
+
+
+def _steps_figure(step: RunStep, sides: Sides) -> Iterator[PageFigure]:
+    if (steps := step.difference.steps) and step.before:
+        lines = f"thick for {sides.mark(step.before)}, thin for {sides.mark(step.run)}"
+        caption = f"The relative error of {steps.output} at each step of {steps.name}: {lines}"
+        yield PageFigure(caption, pictures.steps_plot(steps), wide=True)
 
 
 def _scene_figures(step: RunStep, sides: Sides) -> Iterator[PageFigure]:
@@ -247,6 +256,8 @@ def _facts(step: RunStep, decision: Decision) -> list[tuple[str, str]]:
         "At fault" if explained and explained.nodes else "Worse layers": shorten(", ".join(nodes), _LONGEST_REASON),
         "Pattern": (explained and explained.pattern) or (step.detail and step.detail.pattern),
         "Score": score and not score.regressed and score.summary,
+        "Predictions": (tokens := predictions_of(step)) and divergence_text(tokens),
+        "Changed text": tokens and "; ".join(map(changed_text, tokens.texts)),
         "Costs": "; ".join(figure.text for figure in step.costs.figures),
     }
     return [*((label, text) for label, text in found.items() if text), *ways_round(step)]

@@ -157,7 +157,7 @@ def costs_by_case(run: Run) -> TextTable:
         [
             *(step.case.name, step.run.variant, Sides(run.header).pair(step)),
             *(
-                figure.cost + _SOURCE_MARKS[figure.source],
+                figure.cost + _SOURCE_MARKS[figure.source] + (figure.shape and f", {figure.shape}"),
                 figure.standing,
                 *map(figure.unit.text, (figure.a, figure.b)),
             ),

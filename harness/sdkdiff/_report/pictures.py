@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from markupsafe import Markup
 
+from sdkdiff._check.difference import OverSteps
 from sdkdiff._core.outcome import NodePlacement
 from sdkdiff._report.formats import number, printable, shorten
 from sdkdiff._runs.records import Box, Detail, Scene
@@ -136,21 +137,54 @@ def _share(value: float, whole: float) -> float:
     return 1.0 if not math.isfinite(value) else value / whole if whole else 0.0
 
 
+class _ErrorScale:
+    """Logarithmic, from the decade above the largest error down."""
+
+    def __init__(self, errors: Sequence[float], decades: int) -> None:
+        finite = [error for error in errors if 0 < error < math.inf] or [1.0]
+        self._top = math.floor(math.log10(max(finite))) + 1
+        self._bottom = max(self._top - decades, math.floor(math.log10(min(finite))))
+
+    def height(self, error: float) -> float:
+        decade = self._top if not math.isfinite(error) else math.log10(error) if error > 0 else self._bottom
+        return _PLOT_TOP + _PLOT_HEIGHT * min((self._top - decade) / (self._top - self._bottom), 1)
+
+    def rules(self, width: float) -> Iterator[Markup]:
+        for decade in range(self._bottom, self._top + 1):
+            y, below = self.height(10.0**decade), "≤" if decade == self._bottom else ""
+            yield Markup('<path class="rule" d="M{} {:.0f}h{:.0f}"/>').format(_LEFT, y, width)
+            yield _LABEL.format(_LEFT - 6, y + 4, "end", f"{below}{10.0**decade * 100:g}%")
+
+
+def steps_plot(steps: OverSteps) -> Markup:
+    """A thick line for A, a thin one for B, and a band from the step at which B is worse."""
+    scale, base = _ErrorScale((*steps.a, *steps.b), 2 * _DECADES), _PLOT_TOP + _PLOT_HEIGHT
+    parts = []
+    if steps.worse_from is not None:
+        x = _LEFT + _FULL_WIDTH * steps.worse_from / steps.length
+        band = Markup('<rect class="worse-layer" x="{:.1f}" y="{}" width="{:.1f}" height="{}"/>')
+        parts.append(band.format(x, _PLOT_TOP, _LEFT + _FULL_WIDTH - x, _PLOT_HEIGHT))
+        anchor = "start" if x < _LEFT + _FULL_WIDTH / 2 else "end"
+        parts.append(_LABEL.format(x, _PLOT_TOP - 5, anchor, f"worse from step {steps.worse_from}"))
+    parts += scale.rules(_FULL_WIDTH)
+    for kind, errors in (("curve-of-a", steps.a), ("actual", steps.b)):
+        places = ((_LEFT + _FULL_WIDTH * (at + 0.5) / len(errors), scale.height(it)) for at, it in enumerate(errors))
+        points = " ".join(f"{x:.1f},{y:.1f}" for x, y in places)
+        parts.append(Markup('<polyline class="{}" points="{}"/>').format(kind, points))
+    ends = ((_LEFT, "start", 0), (_LEFT + _FULL_WIDTH, "end", steps.length - 1))
+    parts += [_LABEL.format(x, base + 15, anchor, f"step {number}") for x, anchor, number in ends]
+    return _svg("Error by step", base + _BOTTOM, parts)
+
+
 def layer_plot(before: Mapping[str, float], after: Mapping[str, float], worse: Sequence[str]) -> Markup:
     """On a logarithmic scale: dots for A, crosses for B, and a band behind the layers that are `worse`."""
     layers = list(dict.fromkeys((*after, *before)))
-    finite = [error for error in (*before.values(), *after.values()) if 0 < error < math.inf] or [1.0]
-    top = math.floor(math.log10(max(finite))) + 1
-    bottom = max(top - _DECADES, math.floor(math.log10(min(finite))))
+    scale = _ErrorScale((*before.values(), *after.values()), _DECADES)
     step = min(_FULL_WIDTH / len(layers), _WIDEST_NODE)
     width, middle = step * len(layers), {layer: _LEFT + (at + 0.5) * step for at, layer in enumerate(layers)}
 
-    def height(error: float) -> float:
-        decade = top if not math.isfinite(error) else math.log10(error) if error > 0 else bottom
-        return _PLOT_TOP + _PLOT_HEIGHT * min((top - decade) / (top - bottom), 1)
-
     def marks(errors: Mapping[str, float], shape: str) -> str:
-        return "".join(f"M{middle[layer]:.1f} {height(error):.1f}{shape}" for layer, error in errors.items())
+        return "".join(f"M{middle[layer]:.1f} {scale.height(error):.1f}{shape}" for layer, error in errors.items())
 
     band = Markup('<rect class="{}" x="{:.1f}" y="{}" width="{:.1f}" height="{}"><title>{}</title></rect>')
     parts = [
@@ -160,10 +194,7 @@ def layer_plot(before: Mapping[str, float], after: Mapping[str, float], worse: S
         )
         for layer in layers
     ]
-    for decade in range(bottom, top + 1):
-        y, below = height(10.0**decade), "≤" if decade == bottom else ""
-        parts.append(Markup('<path class="rule" d="M{} {:.0f}h{:.0f}"/>').format(_LEFT, y, width))
-        parts.append(_LABEL.format(_LEFT - 6, y + 4, "end", f"{below}{10.0**decade * 100:g}%"))
+    parts += scale.rules(width)
     parts.append(Markup('<path class="on-a" d="{}"/>').format(marks(before, "h0")))
     parts.append(Markup('<path class="actual" d="{}"/>').format(marks(after, "m-3 -3l6 6m0 -6l-6 6")))
     for layer in [layer for layer in worse if layer in middle][:1]:

@@ -125,6 +125,8 @@ def _symptom(step: RunStep) -> str:
     run, kind = step.run, next((fault.kind for fault in step.run.faults), Worse.VALUES)
     if kind is not Worse.VALUES:
         return _IN_WORDS[kind]
+    if step.difference.steps and step.difference.steps.needs_steps:
+        return "an error that builds up over steps"
     if run.status.passing and run.verdict.lost and not step.is_already_wrong:
         return "a lost output"
     if run.status.passing or run.status is Status.BROKEN:

@@ -82,6 +82,8 @@ class DetailWork:
         # A picture is not worth failing a finished run for, so whatever cannot be had is left out.
         try:
             case = self.ref.load()
+            if case.sequences:  # The single steps that were judged are not the case's own.
+                return self.position, detail
             detail = self._with_values(detail, checker, case)
             if self.to_trace:
                 few = furthest_apart(checker.reference.outputs(case), self.outcome.outputs)

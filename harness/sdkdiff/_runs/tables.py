@@ -21,7 +21,7 @@ from sdkdiff._verdict.metrics import MARGINS
 RATIO_COLUMNS = {cost: f"{cost.replace('-', '_')}_ratio" for cost in Cost}
 _COST_COLUMNS = [
     *("case", "variant", "a", "b", "cost", "value_a", "value_b", "ratio"),
-    *("unit", "source", "result", "limit", "noise", "trials"),
+    *("unit", "source", "result", "limit", "noise", "trials", "shape"),
 ]
 WITHIN = [f"within_{margin:g}" for margin in MARGINS]
 _SIMILARITY = ["pearson", "cosine", "sqnr_db"]
@@ -34,11 +34,13 @@ _RUN_COLUMNS = [
     "health",
 ]
 _SCORE_COLUMNS = ["score_a", "score_b", "score_change_low", "score_change_high"]
+_STEP_COLUMNS = ["worse_from_step", "kl_a", "kl_b", "kl_margin", "top_token_a", "top_token_b", "changed_texts"]
 _CHANGE_COLUMNS = [
     *("case", "variant", "a", "b", "status_a", "status_b", "change", "known", "detail", "known_reason", "link"),
     *("cause", "nodes", "workaround", "outputs", "difference", "worse"),
     *RATIO_COLUMNS.values(),
     *_SCORE_COLUMNS,
+    *_STEP_COLUMNS,
 ]
 _FACTOR_COLUMNS = ["kind", "correlation", "failed_with", "runs_with", "failed_without", "runs_without"]
 _MOVE_COLUMNS = ["a", "b", "operator", "core_a", "core_b", "nodes", "cases", "example", "reason"]
@@ -60,7 +62,7 @@ class Tables:
         """One row per case, variant and pair of neighbouring toolchains."""
         rows = [self._change_row(step) for step in self.run.steps if step.before]
         return pd.DataFrame(rows, columns=_CHANGE_COLUMNS).astype(
-            dict.fromkeys(["difference", *RATIO_COLUMNS.values(), *_SCORE_COLUMNS], float)
+            dict.fromkeys(["difference", *RATIO_COLUMNS.values(), *_SCORE_COLUMNS, *_STEP_COLUMNS], float)
         )
 
     @cached_property
@@ -71,7 +73,7 @@ class Tables:
             (
                 *(step.case.name, step.run.variant, run.side(step.before).name, run.side(step.run).name),
                 *(str(figure.cost), figure.a, figure.b, figure.ratio, str(figure.unit), str(figure.source)),
-                *(str(figure.standing), figure.limit, figure.noise, figure.trials),
+                *(str(figure.standing), figure.limit, figure.noise, figure.trials, figure.shape),
             )
             for step in run.steps
             if step.before
@@ -173,6 +175,7 @@ class Tables:
     def _change_row(self, step: RunStep) -> tuple[Any, ...]:
         assert step.before
         run, explained, found, listing = step.run, step.explained, step.difference, self._listing(step)
+        tokens = found.steps and found.steps.predictions
         root = run.root_cause if not step.trouble else None
         nodes = (explained and explained.nodes) or found.nodes or (root.nodes if root else ())
         cause = explained.cause if explained else root.text if root else ""
@@ -184,4 +187,6 @@ class Tables:
             *(str(found.outputs or ""), found.size, "+".join(found.worse)),
             *map(step.costs.ratio, Cost),
             *(step.before.score, run.score, found.score and found.score.low, found.score and found.score.high),
+            found.steps and found.steps.worse_from,
+            *(getattr(tokens, name, None) for name in ("kl_a", "kl_b", "margin", "top_a", "top_b", "changed")),
         )

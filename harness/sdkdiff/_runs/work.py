@@ -16,6 +16,7 @@ from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.pair import CaseRuns, run_case
 from sdkdiff._check.reproduction import is_recorded_release, reproduction
 from sdkdiff._check.root_cause import root_cause
+from sdkdiff._check.sequences.stepping import cause_over_steps
 from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.errors import OUR_BUG, CaseError, SetupError, UsageError
 from sdkdiff._core.outcome import Outcome, Sample
@@ -123,7 +124,7 @@ class CaseWork:
                 record,
                 metric=marks.metric,
                 float_score=made.float_score,
-                pictures=flipped_pictures(case, runs),
+                pictures=flipped_pictures(case.flattened, runs),
             )
         record = with_scenes(
             checker, dataclasses.replace(made.case, task=case.task) if made.numbers else made.case, record, checks
@@ -141,20 +142,18 @@ class CaseWork:
     def _with_reproductions(
         self, checker: Checker, recording: Recording, made: CaseRuns, record: CaseRecord, checks: Sequence[Checked]
     ) -> CaseRecord:
-        recorded = [recording.outputs.get(number, {}) for number in made.numbers or range(len(made.case.inputs))]
         runs = []
         for step, checked in zip(steps_of(record, self.plan.sides), checks, strict=True):
             run, given = step.run, self.given.get((step.run.variant, step.run.side))
             if given and given.earlier:
                 run = dataclasses.replace(run, reproduction=given.earlier.reproduction)
             elif is_recorded_release(recording, checked, is_first=run.side == 0):
-                found = reproduction(checker, made.case, recorded, recording.cpu, checked)
-                run = dataclasses.replace(run, reproduction=found)
+                run = dataclasses.replace(run, reproduction=reproduction(checker, recording, made, checked))
             runs.append(run)
         release = "@".join(filter(None, (recording.toolchain, recording.release)))
         if recording.replaced_by:
             unproved = f"{recording.replaced_by} makes it another"
-        elif not any(recorded):
+        elif not any(recording.outputs.values()):
             unproved = "your run got no outputs to hold it to"
         elif draws_random_numbers(made.case.model.index):
             unproved = "the model draws random numbers"
@@ -173,6 +172,8 @@ class CaseWork:
                 yield step.run
             elif given and given.earlier and given.earlier.root_cause:
                 yield dataclasses.replace(step.run, root_cause=given.earlier.root_cause)
+            elif made.stepped and made.stepped.is_right_in_one_step(checked):
+                yield dataclasses.replace(step.run, root_cause=cause_over_steps(checked))
             else:
                 found = root_cause(checker, made.case, checked, functools.partial(made.layers_of, checked))
                 yield dataclasses.replace(step.run, root_cause=found)

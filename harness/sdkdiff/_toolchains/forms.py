@@ -47,6 +47,10 @@ def request_for(toolchain: Toolchain, case: Case, quantiser: Quantiser, *, by_pa
     }
 
 
+def fixes_shapes(toolchain: Toolchain) -> bool:
+    return not {"static-onnx", "shaped-onnx", "qdq"}.isdisjoint(toolchain.profile.forms)
+
+
 def _form_for(toolchain: Toolchain, case: Case) -> Form:
     profile = toolchain.profile
     forms = profile.forms

@@ -65,7 +65,7 @@ def error_size(
         changed = int(np.count_nonzero(flat(actual) != flat(expected)))
         return ErrorSize(changed / size, count=changed)
     if not stored_as.is_fixed_point and all(map(np.array_equal, actual, expected)):
-        return ErrorSize(0.0, rounding=_rounding(stored_as, 0.0, 0.0))
+        return ErrorSize(0.0, rounding=rounding_error(stored_as, 0.0, 0.0))
     signal = noise = fourth = signal_fourth = along = low = high = 0.0
     with np.errstate(all="ignore"):
         for right, error in _errors(actual, expected):
@@ -74,7 +74,7 @@ def error_size(
             signal_fourth += dot(powers, powers)
             fourth, along = fourth + dot(squares, squares), along + dot(error, right)
             low, high = min(low, float(right.min())), max(high, float(right.max()))
-    rounding = _rounding(stored_as, max(high - low, span), signal / size)
+    rounding = rounding_error(stored_as, max(high - low, span), signal / size)
     if not noise:
         return ErrorSize(0.0, rounding=rounding)
     if not (signal and math.isfinite(noise + signal)):
@@ -152,7 +152,7 @@ def _errors(actual: Sequence[Array], expected: Sequence[Array]) -> Iterator[tupl
         yield want, error
 
 
-def _rounding(stored_as: NumberFormat, span: float, mean_square: float) -> float:
+def rounding_error(stored_as: NumberFormat, span: float, mean_square: float) -> float:
     if not stored_as.is_fixed_point:
         return 0.5 ** _FRACTION_BITS[stored_as] / math.sqrt(12)
     return span * 0.5**stored_as.bits / math.sqrt(12 * mean_square) if mean_square else 0.0

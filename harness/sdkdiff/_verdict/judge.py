@@ -153,7 +153,7 @@ class Judge:
             return dataclasses.replace(verdict, health={})
         # Averages are those of the ordinary samples, unless an output fails.
         first_ordinary = len(standard.expected) - case.ordinary if case.ordinary else 0
-        parts, stored_as = self._parts_of(case, standard.expected), coarsest_of(standard.numerics).activations
+        parts, stored_as = self.parts_of(case, standard.expected), coarsest_of(standard.numerics).activations
         outputs = {
             finding.output: _output_verdict(finding, comparison.actual, standard, parts, stored_as, first_ordinary)
             for finding in (comparison.findings if verdict.above_float_noise else ())
@@ -163,7 +163,7 @@ class Judge:
         verdict = dataclasses.replace(verdict, outputs=outputs, health=health)
         return _with_extent(verdict, comparison.actual, standard.expected) if verdict.symptom else verdict
 
-    def _parts_of(self, case: Case, expected: Sequence[Sample]) -> Parts:
+    def parts_of(self, case: Case, expected: Sequence[Sample]) -> Parts:
         if case not in self._parts:
             self._parts[case] = find_parts(case, expected, self.reference)
         return self._parts[case]
@@ -192,7 +192,7 @@ class Judge:
         if not verdict.status.passing or self._policy.exact or self._policy.tolerances_for(case):
             return verdict
         source = self._sources.of(case)
-        parts, actual = self._parts_of(source.case, source.outputs), source.translated(outcome.outputs)
+        parts, actual = self.parts_of(source.case, source.outputs), source.translated(outcome.outputs)
         return dataclasses.replace(verdict, health=health_of(source.case.model.index, actual, source.outputs, parts))
 
     def _with_conversion_checked(self, case: Case, outcome: Outcome, verdict: Verdict) -> Verdict:

@@ -106,6 +106,14 @@ class Reference:
             outcome = outcome if second.failure else second
         return _outputs(outcome, made_up_inputs=case.made_up_inputs)
 
+    def stepping(self, case: Case) -> tuple[Toolchain, Case]:
+        """What gives the right answer for a loop that someone else drives."""
+        if self._chosen:
+            return self._chosen.for_case(case.options), case
+        if not case.has_onnx:
+            return parse_toolchain(_TFLITE_REFERENCE), case
+        return self.toolchain, Case(case.name, cpu_form(without_shortcuts(case.onnx)), case.inputs[:1])
+
     def second_opinion(self, case: Case) -> Outcome:
         """What `onnx.reference` makes of the case."""
         if not case.has_onnx:

@@ -64,6 +64,8 @@ class Loaded:
         self.artefact: Optional[str] = None
         self.infer: Optional[Infer] = None
         """None for a driver that takes all its samples at once."""
+        self.carried: Any = None
+        """The state of the sequences that are being run."""
         self._driver = driver
         self._steps = steps_of(driver)
         self._before_first_run: Optional[List[str]] = None
@@ -74,12 +76,16 @@ class Loaded:
         elif "run" not in self._steps:
             self.artefact = compile_model(driver, job)
         compiled = clock()
-        if "load" in self._steps:
-            self.infer = driver.load(job, self.artefact)
-            if not callable(self.infer):
-                job.give_up("the driver's load() must return a function from one sample to its outputs")
+        self.load()
         self.compile_seconds = compiled - start if files is None else None
         self.load_seconds = clock() - compiled
+
+    def load(self) -> None:
+        """Doing it again resets the state that a runtime keeps."""
+        if "load" in self._steps:
+            self.infer = self._driver.load(self.job, self.artefact)
+            if not callable(self.infer):
+                self.job.give_up("the driver's load() must return a function from one sample to its outputs")
 
     def run_all(self, keep: Keep = np.ndarray.copy) -> List[Sample]:
         """`keep` takes each output, since an SDK may reuse or free the buffers that it returns."""

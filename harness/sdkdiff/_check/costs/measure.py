@@ -1,15 +1,18 @@
 """Measuring one case on A and B, for only as many trials as it takes to settle each cost."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Collection, Sequence
 
 from sdkdiff._cases.case import Case
+from sdkdiff._cases.sample_set import evenly_spread, shapes_of
 from sdkdiff._check.costs import statistics
 from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._check.costs.records import Cost, CostComparison, CostSource, Figure, Standing, Unit
 from sdkdiff._check.costs.statistics import TrialValues
 from sdkdiff._check.costs.trial import MeasuringFailed, Reading, TimedProcess, run_trial
+from sdkdiff._core.outcome import Sample
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -37,7 +40,13 @@ def measure(
     elif a.emulated or b.emulated:
         found = CostComparison(notes=("costs were not measured: an emulation says nothing about the real SDK's",))
     else:
-        found = _Measurement(runner, a, b, with_few_samples(case), limits, cases_in_run).compared(costs, most_trials)
+        case = with_few_samples(case)
+        parts = _by_shape(case) if Cost.LATENCY in costs else {}
+        of_all = [cost for cost in costs if cost is not Cost.LATENCY or not parts]
+        found = _Measurement(runner, a, b, case, limits, cases_in_run).compared(of_all, most_trials)
+        for shape, part in parts.items() if not found.failure else ():
+            measurement = _Measurement(runner, a, b, part, limits, cases_in_run * len(parts))
+            found = found.with_latency(shape, measurement.compared([Cost.LATENCY], most_trials))
     # No SDK gives every cost, so only a limit that the user set shows that one is wanted.
     wanted = [cost for cost in costs if limits.ratios.get(cost) and not found.figure(cost)]
     if wanted and not found.failure:
@@ -47,10 +56,33 @@ def measure(
 
 
 def with_few_samples(case: Case) -> Case:
-    if len(case.inputs) <= _MOST_SAMPLES:
+    """Of several shapes, some from the smallest to the largest."""
+    if len(case.inputs) <= _MOST_SAMPLES and not case.sequences:
         return case
-    spread = case.inputs[:: len(case.inputs) // _MOST_SAMPLES][:_MOST_SAMPLES]
-    return dataclasses.replace(case, inputs=spread, calibration=case.calibration_samples)
+    shapes = shapes_of(case.inputs)
+    first_with = {tuple(shapes[number].values()): number for number in reversed(range(len(shapes)))}
+    by_size = [first_with[key] for key in sorted(first_with, key=lambda key: sum(map(math.prod, key)))]
+    among = by_size if len(by_size) > 1 else range(len(shapes))
+    spread = tuple(case.inputs[among[at]] for at in evenly_spread(min(_MOST_SAMPLES, len(among)), len(among)))
+    return dataclasses.replace(case, inputs=spread, calibration=case.calibration_samples, sequences=None)
+
+
+def _by_shape(case: Case) -> dict[str, Case]:
+    """A slow decoding step would hide beside a prefill that takes ten times as long. Empty if all have one shape."""
+    groups: dict[tuple[tuple[int, ...], ...], list[Sample]] = {}
+    names = case.model.input_names
+    for sample in case.inputs:
+        groups.setdefault(tuple(sample[name].shape if name in sample else () for name in names), []).append(sample)
+    for count in range(1, len(names) + 1 if len(groups) > 1 else 0):
+        varying = [at for at in range(len(names)) if len({key[at] for key in groups}) > 1][:count]
+        titles = [", ".join(f"{names[at]} {'x'.join(map(str, key[at]))}" for at in varying) for key in groups]
+        if len(set(titles)) == len(groups):
+            parts = (
+                dataclasses.replace(case, inputs=tuple(own), calibration=case.calibration_samples)
+                for own in groups.values()
+            )
+            return dict(zip(titles, parts, strict=True))
+    return {}
 
 
 class _Measurement:

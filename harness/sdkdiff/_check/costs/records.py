@@ -1,6 +1,6 @@
 """The result of measuring one case on A and B."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 
@@ -57,6 +57,8 @@ class Figure:
     noise: float = 0.0
     """How far apart two processes of A were, as a share."""
     trials: int = 1
+    shape: str = ""
+    """Of the inputs, for a latency, if the samples differ in that."""
 
     @property
     def ratio(self) -> float:
@@ -69,7 +71,8 @@ class Figure:
             CostSource.REPORTED: " as reported",
             CostSource.ESTIMATED: " by the compiler's estimate",
         }
-        said = f"{self.cost}{origin[self.source]} {self.unit.text(self.a)} -> {self.unit.text(self.b)}"
+        what = f"{self.cost} for {self.shape}" if self.shape else self.cost
+        said = f"{what}{origin[self.source]} {self.unit.text(self.a)} -> {self.unit.text(self.b)}"
         doubt = f", unresolved: A differs from itself by {self.noise:.0%}"
         return f"{said} ({self.ratio:.2f}x{doubt if self.standing is Standing.UNRESOLVED else ''})"
 
@@ -83,7 +86,21 @@ class CostComparison:
     """Why measuring broke off, or could not compare a cost. What it left open is unknown, which is never a pass."""
 
     def figure(self, cost: Cost) -> Figure | None:
-        return next((figure for figure in self.figures if figure.cost is cost), None)
+        """Of several, the least reassuring."""
+        own = (figure for figure in self.figures if figure.cost is cost)
+        return max(
+            own,
+            key=lambda it: (it.standing is Standing.WORSE, it.standing is not Standing.WITHIN, it.ratio),
+            default=None,
+        )
+
+    def with_latency(self, shape: str, found: "CostComparison") -> "CostComparison":
+        """`found` on the samples of one shape."""
+        figures = (*self.figures, *(replace(figure, shape=shape) for figure in found.figures))
+        in_order = tuple(sorted(figures, key=lambda figure: list(Cost).index(figure.cost)))
+        return CostComparison(
+            in_order, tuple(dict.fromkeys((*self.notes, *found.notes))), self.failure or found.failure
+        )
 
     def ratio(self, cost: Cost) -> float | None:
         return figure.ratio if (figure := self.figure(cost)) else None
@@ -94,11 +111,11 @@ class CostComparison:
 
     @property
     def worse(self) -> tuple[Cost, ...]:
-        return tuple(figure.cost for figure in self.figures if figure.standing is Standing.WORSE)
+        return tuple(dict.fromkeys(figure.cost for figure in self.figures if figure.standing is Standing.WORSE))
 
     @property
     def unresolved(self) -> tuple[Cost, ...]:
-        return tuple(figure.cost for figure in self.figures if figure.standing is Standing.UNRESOLVED)
+        return tuple(dict.fromkeys(figure.cost for figure in self.figures if figure.standing is Standing.UNRESOLVED))
 
     @property
     def reason(self) -> str:

@@ -104,7 +104,10 @@ def export(
         with folder.writing() as staging:
             for ref in refs:
                 try:
-                    write_files(list(writers[form](ref.load())), staging / ref.name)
+                    case = ref.load()
+                    if case.sequences and not case.sequences.are_samples:
+                        raise CaseError(f"{case.name} feeds its state back. Run it on a board behind `command`.")
+                    write_files(list(writers[form](case.flattened)), staging / ref.name)
                 except CaseError as error:
                     if len(refs) == 1:
                         raise

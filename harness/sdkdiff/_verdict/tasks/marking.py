@@ -149,8 +149,9 @@ class _Batch:
         for _, rows, truth in self._batches(lambda at: results[at].reshape(-1) if results[at].size else [""]):
             for pair in zip(rows, truth, strict=True):
                 got, want = (unicodedata.normalize("NFC", str(text).replace("\xa0", " ").strip()) for text in pair)
-                counts.append(np.array([[len(want) - _edit_distance(got, want)], [len(want)]]))
-        return self._made("1 - character error rate", "share", counts)
+                said, meant = (_words(text) if task.metric == "wer" else text for text in (got, want))
+                counts.append(np.array([[len(meant) - _edit_distance(said, meant)], [len(meant)]]))
+        return self._made(f"1 - {'word' if task.metric == 'wer' else 'character'} error rate", "share", counts)
 
     def _masks(self, task: Segmentation) -> Marks:
         outputs = numbers(self.outputs, task.output or only_output(self.outputs, "output"))
@@ -304,12 +305,21 @@ class Classifier:
         return positions
 
 
-def _edit_distance(first: str, second: str) -> int:
-    """The fewest characters to insert, delete or replace."""
-    codes, steps = np.array(list(map(ord, second)), np.int64), np.arange(len(second) + 1)
+def _words(text: str) -> list[str]:
+    """Without case and punctuation, which nobody can hear."""
+    spoken = (
+        " " if unicodedata.category(sign).startswith("P") and sign != "'" else sign
+        for sign in text.replace("\u2019", "'")
+    )
+    return "".join(spoken).casefold().split()
+
+
+def _edit_distance(first: Sequence[str], second: Sequence[str]) -> int:
+    """The fewest characters or words to insert, delete or replace."""
+    items, steps = np.array(list(second), object), np.arange(len(second) + 1)
     row = steps
-    for count, character in enumerate(first, start=1):
-        row = np.append(count, np.minimum(row[:-1] + (codes != ord(character)), row[1:] + 1))
+    for count, item in enumerate(first, start=1):
+        row = np.append(count, np.minimum(row[:-1] + (items != item), row[1:] + 1))
         row = np.minimum.accumulate(row - steps) + steps
     return int(row[-1])
 

@@ -55,6 +55,8 @@ class Detection(Task):
 
 class Match(Task):
     output: str = ""
+    metric: Literal["cer", "wer"] = "cer"
+    """On true texts: the error rate of characters or of words."""
 
 
 _KINDS: dict[str, type[Task]] = {"top-k": TopK, "segmentation": Segmentation, "detection": Detection, "match": Match}

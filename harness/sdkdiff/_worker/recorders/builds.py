@@ -23,6 +23,7 @@ import numpy as np
 from ..values import to_arrays
 from ..wire import encode_message
 from .hook import HOME
+from .loops import Loop, glance_at
 from .watching import Observation
 
 MOST_BYTES = 256 << 20
@@ -30,7 +31,6 @@ MOST_BYTES = 256 << 20
 FEWEST_CALLS = 4
 _PAUSE = 50
 """Calls go unseen for so many times as long as the last look took, so that looking costs a long run 2% at most."""
-_VALUES_GLANCED_AT = 256
 _HASHED_WHOLE = 4 << 20
 """A small file can be written anew within one tick of the clock, so its date does not tell."""
 _EXTERNAL_DATA = re.compile(rb"\x0a\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f])")
@@ -156,13 +156,13 @@ class Build:
     def is_due(self) -> bool:
         """Counts a call, and says whether to look at it."""
         self._calls += 1
+        if self.loop.is_found or self.loop.wants_every_call:
+            return self.loop.wants_every_call
         return len(self._kept) < self._room or time.monotonic() >= self._next_look
 
-    def place_for(self, inputs: Iterable[Any]) -> Optional[int]:
+    def _place_for(self, inputs: Iterable[Any]) -> Optional[int]:
         """Where to keep a call that is due, if at all. The first are all kept, and later ones take their places."""
         self._look_started = time.monotonic()
-        if self._process != os.getpid():
-            self._start_counting(calls=1)
         glance, place = _glance_at(inputs), len(self._kept)
         if place < self._room:
             self._kept.append(glance)
@@ -173,23 +173,35 @@ class Build:
         self._pause()
         return replaced
 
-    def keep(self, place: int, inputs: Mapping[str, Any], outputs: Mapping[str, Any], seconds: float = 0.0) -> None:
-        """`seconds` went into the call itself, and so were no cost of looking."""
-        call = {"inputs": to_arrays(inputs), "outputs": to_arrays(outputs), "number": self._calls}
-        size = self._write("call-{}-{:09}".format(self._process, place), encode_message(call))
+    def _keep(self, place: int, inputs: Mapping[str, Any], outputs: Mapping[str, Any], seconds: float) -> str:
+        """`seconds` went into the call itself, and so were no cost of looking. Returns its file."""
+        name = "call-{}-{:09}".format(self._process, place)
+        size = self._write(name, encode_message({"inputs": inputs, "outputs": outputs, "number": self._calls}))
         self._room = max(min(self._room, MOST_BYTES // size), min(FEWEST_CALLS, _MOST_CALLS), len(self._kept))
         self._look_started += seconds
         self._pause()
+        return os.path.join(self.folder, name)
 
     def observed(self, inputs: Mapping[str, Any], outputs_of: Callable[[Any], Mapping[str, Any]]) -> Observation:
         """The rest of an observation of a call that is due. `outputs_of` takes the call's result."""
-        place = self.place_for(inputs.values())
+        if self._process != os.getpid():
+            self._start_counting(calls=1)
+        arrays, loop = to_arrays(inputs), self.loop
+        step = loop.step_for(arrays)
+        if step is not None:
+            if loop.links and "links" not in self.facts:
+                self.update(links=loop.links)
+            loop.add(step, to_arrays(outputs_of((yield))))
+            return
+        place = None if loop.is_found else self._place_for(inputs.values())
         if place is not None:
-            copies = {name: array.copy() for name, array in to_arrays(inputs).items()}  # An output may overwrite one.
+            copies = {name: array.copy() for name, array in arrays.items()}  # An output may overwrite one.
             start = time.monotonic()
             result = yield
-            seconds = time.monotonic() - start
-            self.keep(place, copies, outputs_of(result), seconds)
+            seconds, outputs = time.monotonic() - start, to_arrays(outputs_of(result))
+            loop.probe(copies, outputs, self._keep(place, copies, outputs, seconds))
+        elif loop.wants_every_call:
+            loop.probe({}, to_arrays(outputs_of((yield))), "")
 
     def _to_replace(self, glance: _Glance) -> Optional[int]:
         """A repeat goes first, and then one of the commonest shape. Else each call seen has the same chance to stay."""
@@ -215,6 +227,8 @@ class Build:
         """A fork keeps its own calls."""
         self._process, self._calls, self._seen = os.getpid(), calls, 0
         self._room = _MOST_CALLS
+        earlier, self.loop = getattr(self, "loop", None), Loop(self.folder, _MOST_CALLS)
+        self.loop.keeps_its_state = bool(earlier and earlier.keeps_its_state)
         self._kept: List[_Glance] = []
         self._next_look = self._look_started = time.monotonic()
         self._dice = random.Random(0)  # The script's own random numbers stay as they were.
@@ -237,6 +251,5 @@ def by_position(arrays: Iterable[Any]) -> Dict[str, Any]:
 
 
 def _glance_at(inputs: Iterable[Any]) -> _Glance:
-    arrays = [value for value in inputs if isinstance(value, np.ndarray)]
-    values = (array.flat[:: array.size // _VALUES_GLANCED_AT | 1].tobytes() for array in arrays)
-    return tuple(array.shape for array in arrays), tuple(values)
+    glances = [glance_at(value) for value in inputs if isinstance(value, np.ndarray)]
+    return tuple(shape for shape, _ in glances), tuple(values for _, values in glances)

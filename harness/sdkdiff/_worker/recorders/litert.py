@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 import weakref
 from typing import Any, Dict, List, Optional, Tuple
@@ -10,6 +11,7 @@ from .builds import Build, by_position, kept_model, plain_arguments, shared_buil
 from .hook import note
 from .watching import Observation, watched
 
+_KEEPS_STATE = re.compile(r"READ_VARIABLE|LSTM|RNN|SVDF")
 _KERNELS = {"AUTO": "xnnpack", "BUILTIN": "xnnpack", "BUILTIN_WITHOUT_DEFAULT_DELEGATES": "builtin"}
 
 _interpreters: "weakref.WeakKeyDictionary[Any, Tuple[Build, List[int], List[int]]]" = weakref.WeakKeyDictionary()
@@ -47,6 +49,13 @@ def watch(module: Any) -> None:
             for details in (interpreter.get_input_details(), interpreter.get_output_details())
         )
         _interpreters[interpreter] = build, inputs, list(dict.fromkeys(outputs)) if release else []
+        operators: Any = getattr(interpreter, "_get_ops_details", list)()
+        build.loop.keeps_its_state = any(_KEEPS_STATE.search(each["op_name"]) for each in operators)
+        build.loop.restart()
+
+    @watched(module.Interpreter, "reset_all_variables")
+    def reset(interpreter: Any) -> None:
+        _interpreters[interpreter][0].loop.restart()
 
     @watched(module.Interpreter, "invoke")
     def invoked(interpreter: Any) -> Optional[Observation]:

@@ -135,9 +135,7 @@ def _watch_requests(sdk: Any) -> None:
 
     def keep(build: Build, request: Any) -> None:
         inputs = by_position(tensor.data for tensor in request.input_tensors)
-        place = build.place_for(inputs.values())
-        if place is not None:
-            build.keep(place, inputs, by_position(tensor.data for tensor in request.output_tensors))
+        list(build.observed(inputs, lambda _: by_position(tensor.data for tensor in request.output_tensors)))
 
     def is_due(holder: Any) -> bool:
         return holder in _builds and _builds[holder].is_due()

@@ -1,0 +1,1 @@
+"""Judging a model over the steps of its sequences, with each side carrying its own state."""
