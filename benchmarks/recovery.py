@@ -32,7 +32,6 @@ JOBS = {
     "blazeface-rknn": ("blazeface", _RKNN),
     "blazeface-qnn": ("blazeface", _QNN),
     "blazepose-rknn": ("blazepose", _RKNN),
-    "minilm-qnn": ("minilm", _QNN),
 }
 
 
