@@ -1,6 +1,7 @@
 """LiteRT (TensorFlow Lite). It runs a case's `.tflite` file on the ONNX model's inputs, and answers in its terms."""
 
 import contextlib
+import functools
 import importlib
 import re
 from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set
@@ -23,6 +24,9 @@ _RESOLVERS = {"xnnpack": "AUTO", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
 _REFUSAL = re.compile(r"Didn't find op for builtin opcode|unresolved custom op|Select TensorFlow op|out of range: \d")
 _DECORATION = re.compile(r"^serving_default_|:\d+$")
 Operator = Dict[str, Any]
+IsTurned = Callable[[Any, str, Tensor], bool]
+"""Takes the interpreter, an ONNX name and its tensor. True if only the tensor is channels last."""
+_Turned = Callable[[str, Tensor], bool]
 
 
 def version(settings: Dict[str, Any]) -> str:
@@ -30,18 +34,26 @@ def version(settings: Dict[str, Any]) -> str:
 
 
 def load(job: Job, artefact: str) -> Infer:
+    return infer_with(job, job.model_bytes())
+
+
+def infer_with(job: Job, flatbuffer: bytes, is_turned: Optional[IsTurned] = None) -> Infer:
+    """`is_turned` settles the layout of a tensor such as 1x8x8x8. By default the ONNX graph does."""
     with _reporting_refusals(job):
-        interpreter = _open(job)
+        interpreter = _open(job, flatbuffer)
     job.numerics["precision"] = _precision(interpreter.get_tensor_details())
     if "delegate" in job.options:
         _record_delegation(
             job, interpreter._get_ops_details()
         )  # XNNPACK takes the rest only when tensors are allocated.
     declared = job.declared_outputs()
+    turned = functools.partial(
+        is_turned or (lambda _, name, __: layout.is_channels_first(job.nodes, name)), interpreter
+    )
 
     def infer(sample: Sample) -> Sample:
         with _reporting_refusals(job):
-            return _infer(job, interpreter, sample, declared)
+            return _infer(job, interpreter, sample, declared, turned)
 
     return infer
 
@@ -56,8 +68,8 @@ def _reporting_refusals(job: Job) -> Iterator[None]:
         raise
 
 
-def _open(job: Job) -> Any:
-    if job.model_bytes()[4:8] != b"TFL3":
+def _open(job: Job, flatbuffer: bytes) -> Any:
+    if flatbuffer[4:8] != b"TFL3":
         job.give_up("the case's .tflite file is not a TFLite model")
     delegates = []
     if "delegate" in job.options:
@@ -66,7 +78,7 @@ def _open(job: Job) -> Any:
         except (OSError, AttributeError, ValueError) as error:  # No library, no delegate in it, or no device for it.
             job.give_up("cannot load the delegate: " + " ".join(str(error).split()))
     return litert.Interpreter(
-        model_content=job.model_bytes(),
+        model_content=flatbuffer,
         num_threads=job.options.get("threads", 1),
         experimental_delegates=delegates,
         experimental_op_resolver_type=getattr(litert.OpResolverType, _RESOLVERS[job.options["kernels"]]),
@@ -84,7 +96,7 @@ def _precision(tensors: Sequence[Tensor]) -> str:
     return "float16" if any(tensor["dtype"] == np.float16 for tensor in tensors) else "float32"
 
 
-def _infer(job: Job, interpreter: Any, sample: Sample, declared: Dict[str, Tensor]) -> Sample:
+def _infer(job: Job, interpreter: Any, sample: Sample, declared: Dict[str, Tensor], turned: _Turned) -> Sample:
     def takes(name: str, tensor: Tensor) -> bool:
         return any(layout.fits(shape, tensor["shape_signature"]) for shape in _both_layouts(sample[name].shape))
 
@@ -93,7 +105,7 @@ def _infer(job: Job, interpreter: Any, sample: Sample, declared: Dict[str, Tenso
 
     signature = _signature(interpreter)
     inputs = _pair(job, "inputs", job.input_names, interpreter.get_input_details(), signature, takes)
-    feeds = {tensor["index"]: _as_input(job, name, sample[name], tensor) for name, tensor in inputs.items()}
+    feeds = {tensor["index"]: _as_input(job, name, sample[name], tensor, turned) for name, tensor in inputs.items()}
     for tensor in inputs.values():
         if tuple(tensor["shape"]) != feeds[tensor["index"]].shape:
             interpreter.resize_tensor_input(tensor["index"], feeds[tensor["index"]].shape)
@@ -103,7 +115,7 @@ def _infer(job: Job, interpreter: Any, sample: Sample, declared: Dict[str, Tenso
     interpreter.invoke()
     outputs = _pair(job, "outputs", job.output_names, interpreter.get_output_details(), signature, gives)
     return {
-        name: _as_output(job, name, interpreter.get_tensor(tensor["index"]), tensor, declared[name])
+        name: _as_output(name, interpreter.get_tensor(tensor["index"]), tensor, declared[name], turned)
         for name, tensor in outputs.items()
     }
 
@@ -145,19 +157,13 @@ def _pair(
     return pairs
 
 
-def _transposed(job: Job, name: str, same_fits: bool, transposed_fits: bool) -> bool:
-    """Shapes settle it, except for a tensor such as 1x8x8x8, where the ONNX graph does."""
-    if same_fits and transposed_fits:
-        return layout.is_channels_first(job.nodes, name)
-    return transposed_fits
-
-
-def _as_input(job: Job, name: str, array: Any, tensor: Tensor) -> Any:
+def _as_input(job: Job, name: str, array: Any, tensor: Tensor, turned: _Turned) -> Any:
     wanted = tensor["shape_signature"]
+    array = array.reshape(1) if not array.ndim and list(wanted) == [1] else array
     fitting = [layout.fits(shape, wanted) for shape in _both_layouts(array.shape)]
     if not any(fitting):
         job.give_up("input {} is {} and the .tflite model takes {}".format(name, list(array.shape), wanted.tolist()))
-    if len(fitting) > 1 and _transposed(job, name, *fitting):
+    if len(fitting) > 1 and fitting[1] and (not fitting[0] or turned(name, tensor)):
         array = layout.to_channels_last(array)
     scale, zero_point = tensor["quantization"]
     if scale and array.dtype.kind == "f":
@@ -166,9 +172,9 @@ def _as_input(job: Job, name: str, array: Any, tensor: Tensor) -> Any:
     return _cast(array, np.dtype(tensor["dtype"])).copy(order="C")
 
 
-def _as_output(job: Job, name: str, array: Any, tensor: Tensor, declared: Tensor) -> Any:
+def _as_output(name: str, array: Any, tensor: Tensor, declared: Tensor, turned: _Turned) -> Any:
     fitting = [layout.fits(array.shape, shape) for shape in _both_layouts(declared["shape"])]
-    if array.ndim in layout.IMAGE_RANKS and _transposed(job, name, fitting[0], fitting[-1]):
+    if array.ndim in layout.IMAGE_RANKS and fitting[-1] and (not fitting[0] or turned(name, tensor)):
         array = layout.to_channels_first(array)
     dtype = np.dtype(declared["dtype"] or array.dtype)
     scale, zero_point = tensor["quantization"]

@@ -1,0 +1,32 @@
+"""The real converter."""
+
+import pytest
+
+from sdkdiff._cases.discover import load_case
+from sdkdiff._check.observation import observe
+from sdkdiff._core.settings import UserSettings
+from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.helpers import case_of, check, model_from_text, normal
+from tests.record.support import save_network
+
+pytestmark = pytest.mark.slow
+
+
+def test_its_int8_fault_is_fixed_in_2_6_0(checker, tmp_path):
+    sides = (parse_toolchain(f"onnx2tf@{release}:precision=int8") for release in ("2.5.0", "2.6.0"))
+    seen = observe(checker, *sides, load_case(str(save_network(tmp_path / "net.onnx")), UserSettings()))
+    assert (seen.a.status, seen.b.status, seen.change) == ("mismatch", "pass", "fixed")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Conv (x, w)",
+        "c = Conv (x, w) \n s = Sigmoid (c) \n y = Mul (c, s)",
+        "c = Conv (x, w) \n y = Transpose <perm = [0, 2, 3, 1]> (c)",
+        "y = Relu (x)",
+    ],
+)
+def test_a_shape_that_fits_either_layout_is_no_false_alarm(checker, body):
+    model = model_from_text(f"g (float[1,8,8,8] x) => (float[1,8,8,8] y) {{ {body} }}", w=normal(8, 8, 1, 1))
+    assert check(checker, parse_toolchain("onnx2tf@2.6.9"), case_of(model)).status == "pass"
