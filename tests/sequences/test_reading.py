@@ -7,6 +7,7 @@ from sdkdiff._cases.discover import load_case
 from sdkdiff._cases.write import write_case
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.settings import UserSettings
+from sdkdiff._graph.model import Model
 from tests.helpers import model_from_text, normal, save_model
 from tests.sequences import toys
 
@@ -103,6 +104,12 @@ def test_samples_that_bring_a_cache_stay_plain_samples(tmp_path):
     save_model(toys.language_model(), tmp_path / "model.onnx")
     put(tmp_path / "inputs/0.npz", input_ids=[[1]], attention_mask=[[1, 1]], past_key_values_0=normal(1, 1, 1, 16))
     assert load(tmp_path).sequences is None
+
+
+def test_a_model_whose_other_inputs_grow_is_not_made_to_generate(tmp_path):
+    proto = toys.language_model().copy()
+    proto.graph.input[1].name = proto.graph.node[3].input[0] = "own_mask"
+    assert load(save_model(Model.from_proto(proto), tmp_path / "lm.onnx")).sequences is None
 
 
 def test_forced_tokens_get_their_masks_and_generate_nothing(tmp_path):

@@ -15,7 +15,9 @@ from sdkdiff._check.costs.limits import CostLimits
 from sdkdiff._check.costs.measure import measure
 from sdkdiff._check.costs.records import Cost
 from sdkdiff._check.observation import observe
+from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.settings import UserSettings
+from sdkdiff._repair.proof import whole_case
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.sequences import toys
 from tests.sequences.toys import NEW, OLD, looping
@@ -78,6 +80,20 @@ def test_a_tolerance_holds_at_every_step(upgrade, tmp_path):
     tight, loose = within(0.3), within(50)
     assert re.match(r"y is beyond its tolerance at step \d+ of clip", tight.reason)
     assert (tight.b.status, tight.regressed, loose.regressed) == ("mismatch", True, False)
+
+
+@pytest.mark.parametrize("factor", [1.0, 1.05])
+def test_stored_outputs_say_what_is_right(upgrade, tmp_path, factor):
+    folder = toys.save_recurrent(tmp_path / "rnn", steps=20)
+    right = upgrade(folder, "float32").stepped.outputs(None)
+    np.savez(folder / "right.npz", y=np.float32(factor) * np.array([step["y"] for step in right]))
+    seen = upgrade(folder, "float32", settings={"outputs": folder / "right.npz"})
+    assert seen.change == ("same" if factor == 1 else "still-failing")
+
+
+def test_a_repair_is_proved_on_the_sequences(checker, upgrade, tmp_path):
+    seen = upgrade(toys.save_language_model(tmp_path / "lm"), "float32", fault="wrap", length=20)
+    assert (seen.case.sequences, whole_case(Oracle(checker, seen)).sequences.new_tokens) == (None, 48)
 
 
 def test_a_coarser_format_that_was_asked_for_is_not_held_to_float32(upgrade, tmp_path):

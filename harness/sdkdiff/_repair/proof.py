@@ -147,7 +147,9 @@ def _invalidity(model: Model) -> str:
 
 
 def whole_case(oracle: Oracle) -> Case:
-    """The search works on samples chosen from a long set. A repair is for them all."""
+    """The search works on samples chosen from a long set, or on single steps. A repair is for them all."""
+    if oracle.seen.stepped:
+        return dataclasses.replace(oracle.case, sequences=oracle.seen.stepped.rollouts.sequences)
     return oracle.seen.long_case or oracle.case
 
 

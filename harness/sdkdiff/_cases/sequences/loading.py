@@ -36,7 +36,7 @@ class Loop:
         self._top = paths.get("inputs", subject.parent)
         self._named: Named = {}
         self._calibration: Named = {}
-        self.made_up = False
+        self.made_up = self._are_whole_prompts = False
 
     def steps(self, whole_samples: Callable[[], Sequence[Sample]]) -> Sequence[Sample]:
         """All the inputs. `whole_samples` reads them as those of a model without state."""
@@ -50,13 +50,14 @@ class Loop:
             if not (self._links and "inputs" in self._paths):
                 raise
             return self._in_sequences(self._reader.read(self._top))
-        if not samples and (self._links or self._keeps_its_state):
+        if not samples and (self._settings.state or self._reader.can_generate or self._keeps_its_state):
             self.made_up = True
             return self._flat(self._reader.made_up())
         if samples and (self._settings.state or self._keeps_its_state):
             return self._in_sequences(samples)
-        if self._decoder and samples and all(0 in shapes[next(iter(self._links))] for shapes in shapes_of(samples)):
-            return self._in_sequences(samples, each_alone=True)
+        if self._reader.can_generate and all(0 in shapes[next(iter(self._links))] for shapes in shapes_of(samples)):
+            self._named = {f"sample {number}": [step] for number, step in enumerate(in_memory(samples))}
+            self._are_whole_prompts = True
         return samples
 
     @property
@@ -69,11 +70,8 @@ class Loop:
     def _keeps_its_state(self) -> bool:
         return isinstance(self._model, TfliteModel) and keeps_state(self._model.to_bytes())
 
-    def _in_sequences(self, steps: Sequence[Sample], *, each_alone: bool = False) -> Sequence[Sample]:
-        if each_alone:
-            self._named = {f"sample {number}": [step] for number, step in enumerate(in_memory(steps))}
-        else:
-            self._named = self._grouped(steps, self._top)
+    def _in_sequences(self, steps: Sequence[Sample]) -> Sequence[Sample]:
+        self._named = self._grouped(steps, self._top)
         return steps
 
     def _grouped(self, steps: Sequence[Sample], top: Path) -> Named:
@@ -94,6 +92,8 @@ class Loop:
         return ()
 
     def applied_to(self, case: Case) -> Case:
+        if self._are_whole_prompts and case.expected:  # Every one of them is to be held to its stored outputs.
+            self._named = {}
         if not (self._named and self._decoder):
             idle = [
                 f"--{name.replace('_', '-')}" for name in ("tokenizer", "new_tokens") if name in self._settings.given
@@ -117,7 +117,11 @@ class Loop:
         if not self._decoder:
             return sequences
         are_prompts = self.made_up or "prompts" in self._paths or all(len(steps) == 1 for steps in named.values())
-        usual = min(_NEW_TOKENS, max(_NEW_TOKENS_IN_ALL // len(named), 2)) if are_prompts else 0
+        usual = (
+            min(_NEW_TOKENS, max(_NEW_TOKENS_IN_ALL // len(named), 2))
+            if are_prompts and self._reader.can_generate
+            else 0
+        )
         return dataclasses.replace(sequences, decoder=self._decoder, new_tokens=self._settings.new_tokens or usual)
 
     def _check_transcripts(self, sequences: Sequences) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -27,6 +28,7 @@ _MADE_UP_SEQUENCES, _MADE_UP_STEPS, _MADE_UP_TOKENS = 2, 64, 8
 _COMMON_TOKENS = 1000
 """Vocabularies begin with their commonest tokens."""
 _LONGEST_NAME = 40
+_SAME_AT_EVERY_STEP = re.compile(r"encoder|cross|logits_to_keep")
 
 Named = dict[str, list[Sample]]
 """The steps of each sequence, by its name."""
@@ -53,6 +55,12 @@ class SequenceReader:
         self._ports = {port.name: port for port in input_ports(model)}
         derived = decoder.by_position if decoder else ()
         self._fed = [port for port in self._ports.values() if port.name not in links and port not in derived]
+
+    @property
+    def can_generate(self) -> bool:
+        """No input, such as a mask of the exporter's own, would have to change with each new token."""
+        others = (port for port in self._fed if self._decoder and port != self._decoder.tokens)
+        return self._decoder is not None and all(_SAME_AT_EVERY_STEP.search(port.name) for port in others)
 
     def read(self, path: Path) -> list[Read]:
         """Every step, in order."""

@@ -2,18 +2,18 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from sdkdiff._cases.case import Case
 from sdkdiff._check.agreement import agreement, rank
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.difference import Difference, Loss, OverSteps
 from sdkdiff._check.sequences.departure import Curves, Departure, departure, error_curves
+from sdkdiff._check.sequences.rollout import Step
 from sdkdiff._check.sequences.rollouts import Rollouts
 from sdkdiff._check.sequences.tokens import predictions
-from sdkdiff._check.worse import is_as_fine, newly_lost
+from sdkdiff._check.worse import MODEL_FACTOR, is_as_fine, newly_lost
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.status import Agreement, Worse
@@ -44,11 +44,11 @@ class StepComparison:
         """Where B looks worse, before chance is allowed for."""
 
     def difference(
-        self, a: Checked, b: Checked, single: Case, right: Sequence[Sample], *, by_steps: bool
+        self, a: Checked, b: Checked, single: Sequence[Step], right: Sequence[Sample], *, by_steps: bool
     ) -> Difference:
         """`right` are the outputs of the `single` steps, if known. `by_steps` says that B is right on those alone."""
         found = b.difference or Difference()
-        apart = max(found, self._apart(len(single.model.index.nodes)), key=rank)
+        apart = max(found, self._apart(len(self._rollouts.given.model.index.nodes)), key=rank)
         found = dataclasses.replace(found, outputs=apart.outputs, size=apart.size, output=apart.output)
         known = next((loss for loss in found.losses if loss.kind is Worse.VALUES), None)
         loss, departed = known or (None if self._is_identical else newly_lost(a, b)), self.suspect
@@ -58,6 +58,8 @@ class StepComparison:
             reason = self._in_words(departed)
             loss = loss and dataclasses.replace(loss, reason=f"{reason}; {loss.reason}")
             loss = loss or Loss(Worse.VALUES, reason, departed.b)
+        elif loss and (first := min(_worse_steps(a, b, single, right), default=None)):
+            loss = dataclasses.replace(loss, reason=f"at {first.place_in(self._rollouts.sequences)}, {loss.reason}")
         needs_steps = bool(loss) and (not known or (by_steps and not known.nodes))
         return dataclasses.replace(found.with_losses(loss), steps=self._over_steps(departed, needs_steps))
 
@@ -133,6 +135,14 @@ class StepComparison:
             needs_steps=needs_steps,
             predictions=tokens,
         )
+
+
+def _worse_steps(a: Checked, b: Checked, single: Sequence[Step], right: Sequence[Sample]) -> Iterator[Step]:
+    """Of those that were run by themselves."""
+    for step, before, after, want in zip(single, a.outcome.outputs, b.outcome.outputs, right, strict=False):
+        errors = ([relative_error([side], [want], name) for side in (before, after)] for name in want)
+        if any(of_b > MODEL_FACTOR * max(of_a, LEAST_ERROR) for of_a, of_b in errors):
+            yield step
 
 
 def _beside_a(a: float, b: float) -> str:

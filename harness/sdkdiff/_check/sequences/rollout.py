@@ -88,6 +88,8 @@ class Course:
     noise: float = 0.0
     seed: int = 0
     """For a twin: each new value of the state is off by this share, at random."""
+    label: str = ""
+    """In place of the toolchain's."""
 
 
 def roll_out(runner: Runner, toolchain: Toolchain, course: Course, timeout: float) -> Rollout:
@@ -110,7 +112,9 @@ class _Driver:
         first = dataclasses.replace(case, inputs=case.inputs[:1], calibration=case.calibration_samples, sequences=None)
         abreast = _ABREAST if self._is_board and self._sequences.links else 1
         with (
-            stage(f"{case.name} on {self._toolchain.label}: running its sequences", count) as update,
+            stage(
+                f"{case.name} on {self._course.label or self._toolchain.label}: running its sequences", count
+            ) as update,
             self._runner.stream(self._toolchain, first, self._timeout) as held,
         ):
             rollout = Rollout(self._sequences, dataclasses.replace(held.outcome, outputs=()))

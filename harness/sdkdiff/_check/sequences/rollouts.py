@@ -46,6 +46,8 @@ class Rollouts:
                 self.of_reference = self._roll_out(first, Course(case, self.forced, self._spread(self.forced)))
             if not self.of_reference.is_whole:
                 raise NoReference("the reference", failure, made_up_inputs=case.made_up_inputs)
+        shown = list(self.of_reference.inputs)
+        self._ordinary = [shown[at] for at in evenly_spread(min(_SINGLE_STEPS, len(shown)), len(shown))]
         self._calibrated = self._single_steps()
 
     def of(self, toolchain: Toolchain, noise: float = 0.0, seed: int = 0) -> Rollout:
@@ -79,19 +81,26 @@ class Rollouts:
     def errors(self, rollout: Rollout) -> Curves:
         return self._curves.get(rollout.digest, lambda: error_curves(rollout, self.right))
 
-    def single_steps(self, suspects: Sequence[Step]) -> Case:
-        """With those among its samples: a fault that needs no history shows there too, and can be traced to a layer."""
+    def single_steps(self, suspects: Sequence[Step]) -> tuple[Case, Sequence[Step]]:
+        """A case, and the steps that its samples are.
+
+        The `suspects` are among them: a fault that needs no history shows there too, and can be traced to a layer.
+        """
         case, suspects = self._calibrated, list(dict.fromkeys(suspects))
         if not (suspects and self.sequences.links and self.is_vouched):
-            return case
+            return case, self._ordinary
         inputs, calibration = (*self.inputs_at(suspects), *case.inputs), case.calibration_samples
-        return dataclasses.replace(case, inputs=inputs, calibration=calibration, ordinary=len(case.inputs))
+        expected = self._stored_for([*suspects, *self._ordinary])
+        case = dataclasses.replace(case, inputs=inputs, calibration=calibration, expected=expected)
+        case = dataclasses.replace(case, ordinary=len(self._ordinary))
+        return case, [*suspects, *self._ordinary]
 
     def inputs_at(self, wanted: Sequence[Step]) -> tuple[Sample, ...]:
         """Whole, with the reference's state."""
         ends = {at: max(step.number for step in wanted if step.sequence == at) + 1 for at, _ in wanted}
         so_far = tuple(steps[: ends.get(at, 0)] for at, steps in enumerate(self.forced.steps))
-        return tuple(self._on_reference(dataclasses.replace(self.forced, steps=so_far), wanted).inputs.values())
+        found = self._on_reference(dataclasses.replace(self.forced, steps=so_far), wanted).inputs
+        return tuple(found[step] for step in wanted)
 
     def _generated(self, first: Toolchain) -> Sequences:
         """A toolchain that calibrates needs the state first, so then the tokens are the reference's."""
@@ -112,7 +121,7 @@ class Rollouts:
         case, samples = dataclasses.replace(self.given, sequences=None), tuple(self.of_reference.inputs.values())
         if not self.sequences.links:
             return case
-        chosen = tuple(samples[at] for at in evenly_spread(min(_SINGLE_STEPS, len(samples)), len(samples)))
+        chosen = tuple(self.of_reference.inputs[step] for step in self._ordinary)
         calibration = samples if len(samples) > _STEPS_OF_A_LARGE_MODEL else ()
         if own := self.sequences.calibration:
             own = as_generated(own, self._on_reference(own)) if own.new_tokens else own
@@ -122,7 +131,15 @@ class Rollouts:
             calibration = tuple(rollout.inputs.values())
         # Some toolchains take only the first few, and a sequence starts from a state of zeros.
         widest_first = tuple(sorted(calibration, key=self._peak_of_state, reverse=True))
-        return dataclasses.replace(case, inputs=chosen, calibration=case.calibration or widest_first, ordinary=0)
+        calibration, expected = case.calibration or widest_first, self._stored_for(self._ordinary)
+        return dataclasses.replace(case, inputs=chosen, calibration=calibration, expected=expected, ordinary=0)
+
+    def _stored_for(self, steps: Sequence[Step]) -> tuple[Sample, ...]:
+        """Only at the start of a sequence is the state surely the one that the outputs were stored for."""
+        if not (self._stored and self.is_vouched):
+            return ()
+        rows = (self.of_reference[step] if step.number else self.right(step) for step in steps)
+        return tuple({name: row[name] for name in self.given.model.output_names if name in row} for row in rows)
 
     def _peak_of_state(self, sample: Sample) -> float:
         return sum(float(np.abs(sample[name]).max(initial=0)) for name in self.sequences.links)
@@ -130,7 +147,7 @@ class Rollouts:
     def _on_reference(self, sequences: Sequences, shown: Sequence[Step] = (), noise: float = 0.0) -> Rollout:
         toolchain, case = self._reference.stepping(self.given)
         timeout = max(self._runner.timeout, DEFAULT_TIMEOUT)  # A short one is meant for the toolchains under test.
-        return roll_out(self._runner, toolchain, Course(case, sequences, shown, noise), timeout)
+        return roll_out(self._runner, toolchain, Course(case, sequences, shown, noise, label="the reference"), timeout)
 
     def _roll_out(self, toolchain: Toolchain, course: Course) -> Rollout:
         return roll_out(self._runner, toolchain, course, self._runner.timeout)

@@ -91,7 +91,7 @@ class Stepped:
             if ran[a].is_whole and ran[b].is_whole
         }
         suspects = [each.suspect.plainest for each in self._comparisons.values() if each.suspect]
-        self.case = rollouts.single_steps([*(each.failed_at for each in ran if each.failed_at), *suspects])
+        self.case, self._places = rollouts.single_steps([*(it.failed_at for it in ran if it.failed_at), *suspects])
         self._wrong_by_steps: set[str] = set()
         self._float_scores = self._scores(None)
         self.wholes = cores.map(lambda toolchain: self._whole(toolchain, confirm), toolchains)
@@ -109,7 +109,7 @@ class Stepped:
                 and b.outcome.outputs
             ):
                 by_steps = b.toolchain.key in self._wrong_by_steps
-                found = pair.difference(a, b, self.case, self._right(), by_steps=by_steps)
+                found = pair.difference(a, b, self._places, self._right(), by_steps=by_steps)
                 checks[at] = dataclasses.replace(b, difference=found)
         return checks
 
