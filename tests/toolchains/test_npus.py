@@ -165,7 +165,7 @@ def test_velas_usage_error_is_a_fault_of_the_set_up(run, release, option):
         ("compile_options=swapRB=true+mean=[1]", "never reads swapRB, mean"),
         ("ptq_options=use_mse_quant_w=true", "use_mse_quant_w"),
         ("compile_options=swapBR=true", "has no swapBR"),
-        ("compile_options=preprocess=true", "preprocess puts preprocessing inside"),
+        ("compile_options=preprocess=true", "preprocess needs input_range"),
         ("ptq_options=calibrate_method=NoClip", "an option of its own"),
     ],
 )
@@ -208,14 +208,14 @@ def test_what_acuity_would_only_warn_of_is_a_fault_of_the_set_up(run, option, wo
         ("op_target=cnov", "'cnov'"),
         ("config=remove_wieght=true", "has no remove_wieght"),
         ("chip=rk3599", "rk3599"),
-        ("config=std_values=[[255%2C255%2C255]]", "std_values puts preprocessing inside"),
+        ("config=std_values=[[255%2C255]]", "does not fit x"),
         ("quantized_method=chanel", "chanel"),
     ],
 )
 def test_a_mistyped_rknn_option_is_a_fault_of_the_set_up(run, release, option, words):
-    failure = run(f"rknn@{release}:{option}", conv_case()).failure
+    failure = run(f"rknn@{release}:{option}", corpus_case("conv-out9")).failure
     assert (failure.status, words in failure.message) == (Status.BROKEN, True), failure.message
 
 
 def test_a_subgraph_without_the_node_of_op_target_does_not_end_the_comparison_of_layers(run):
-    assert not run("rknn@2.5.0:op_target=elsewhere", conv_case()).failure.transient
+    assert not run("rknn@2.5.0:op_target=elsewhere", conv_case()).failure

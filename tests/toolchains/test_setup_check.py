@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._diagnose.setup_check import SetupResult, check_setup
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.toolchains.samples import ROOT
@@ -117,10 +118,11 @@ def test_the_vendors_stand_ins_pass_until_they_are_broken(checker, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_board_on_its_cpu_is_at_fault_only_if_more_was_asked_of_it(checker, monkeypatch):
+def test_a_board_on_its_cpu_is_at_fault_only_if_more_was_asked_of_it(monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     board = f"command:run={ROOT}/examples/board/on-board.sh sh -c"
-    assert faults(checker, board) == {}
-    assert faults(checker, f"{board},precision=int8") == {
-        "accelerator": (SetupResult.SETUP, "everything fell back to the CPU")
-    }
+    with Checker(Settings(use_cache=False)) as checker:  # The shared one's workers have the PATH that they began with.
+        assert faults(checker, board) == {}
+        assert faults(checker, f"{board},precision=int8") == {
+            "accelerator": (SetupResult.SETUP, "everything fell back to the CPU")
+        }

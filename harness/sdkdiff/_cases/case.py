@@ -180,7 +180,7 @@ class Case:
     """They take effect through `Toolchain.for_case`, and so hold for the case's parts too."""
     recording: Recording | None = None
     as_given: bool = False
-    """It is the user's, so an option that names what it lacks is a mistake. A part of it may well lack that."""
+    """The user named it, so an option that names what it lacks is a mistake. A part of it may well lack that."""
     sequences: Sequences | None = None
     """If it has any, `inputs` are a few whole steps, for whatever runs no loop."""
 

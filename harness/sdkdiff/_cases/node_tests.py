@@ -51,6 +51,7 @@ def _load(name: str) -> Case:
         expected=(record["outputs"],),
         description=record["description"],
         tags=tuple(record["tags"]),
+        as_given=True,
     )
 
 

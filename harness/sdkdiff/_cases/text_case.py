@@ -103,6 +103,7 @@ def _build(text: _TextCase, builtin: bool) -> Case:
         tags=tuple(dict.fromkeys(text.tags)),
         link=text.link,
         builtin=builtin,
+        as_given=True,
         # A built-in file's rows share weights that only some of them read.
         notes=()
         if builtin

@@ -67,6 +67,8 @@ def compile(job: Job) -> str:
     ptq = _ptq_options(job)
     options = {"target": job.options["target"], "dump_ir": bool(job.options["dump_ir"]), "dump_dir": _DUMP}
     options.update(dump_asm=False, **job.keyword_arguments("compile_options"))
+    if options.get("preprocess") and not options.get("input_range"):
+        job.give_up("preprocess needs input_range too, such as [0,1]: without it the compiler aborts on any model")
     steps = built_in(job, "nncase")
     for name in steps:
         taken = list(as_taken(steps, job.inputs[0], name).shape)
