@@ -1,4 +1,4 @@
-"""Writes docs/faults.md from the known issues of real SDKs. With --check, runs each fault and its workaround."""
+"""Writes cases/faults.md from the known issues of real SDKs. With --check, runs each fault and its workaround."""
 
 import argparse
 import sys
@@ -15,7 +15,7 @@ from sdkdiff._runs.known import Issue, builtin_path, family_and_range, read_know
 from sdkdiff._toolchains import catalogue
 from sdkdiff._toolchains.toolchain import parse_toolchain, split_assignments
 
-PAGE = Path(__file__).parents[1] / "docs" / "faults.md"
+PAGE = Path(__file__).parents[1] / "cases" / "faults.md"
 # Listed under the toolchain that shows it, so that its runs pass, and counted under the SDK that has it.
 _ANOTHER_SDKS = "A fault of "
 _CASES_SHOWN = 2
@@ -31,7 +31,7 @@ found in.
 
 `python -m benchmarks.faults` writes this page from `cases/known-issues.toml`. With `--check SDK`, it runs the first
 case of each row on the newest release that has the fault, and again with the workaround. Where that is empty, no
-option is known to help: try [`sdkdiff repair`](repair.md).
+option is known to help: try [`sdkdiff repair`](../docs/repair.md).
 """
 
 
