@@ -24,6 +24,7 @@ from sdkdiff._repair.recovery.ladder import ladder_for, rungs
 from sdkdiff._repair.recovery.ranges import RANGE_REWRITES
 from sdkdiff._repair.recovery.search import Recoverer, lowest
 from sdkdiff._repair.recovery.sources import Source, sources_of
+from sdkdiff._repair.recovery.trials import Trials
 from sdkdiff._repair.result import read_recipe
 from sdkdiff._repair.rewrite import applied
 from sdkdiff._toolchains.profile import Widening
@@ -173,6 +174,17 @@ def test_only_the_layers_around_a_bad_tensor_are_widened(checker):
     assert data["widened_work"] == pytest.approx(0.105, abs=0.005)
     assert data["options"]["output_feature_16bit_names_list"] == ("c", "d", "e")
     assert (trail.held_out_samples, len(trail.held_out)) == (3, 1)
+
+
+@pytest.mark.parametrize(("all_wide", "option"), [(140, "tensor_bits"), (160, "output_feature_16bit_names_list")])
+def test_the_whole_model_is_widened_if_the_compiler_counts_that_as_cheaper(checker, monkeypatch, all_wide, option):
+    def with_cycles(trials, plan, *rest, costed=Trials._costed):
+        cycles = 150 if plan.wide else all_wide if "tensor_bits" in plan.settings else 100
+        return dataclasses.replace(costed(trials, plan, *rest), cycles=cycles)
+
+    monkeypatch.setattr(Trials, "_costed", with_cycles)
+    options = recovered(checker, with_an_offset(), "v8.6:add_data_convert_ops=0")[0].recovery.options
+    assert list(options) == [option]
 
 
 def test_what_fails_on_the_held_out_samples_is_not_taken(checker):

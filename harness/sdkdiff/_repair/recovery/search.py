@@ -39,6 +39,7 @@ from sdkdiff._repair.recovery.shared_scale import nodes_to_widen, shared_output,
 from sdkdiff._repair.recovery.trials import Plan, Trials, table_for, with_options
 from sdkdiff._repair.result import Repair
 from sdkdiff._repair.search import can_be_repaired, mend_nodes
+from sdkdiff._verdict.health import LOST
 from sdkdiff._verdict.tasks.marks import Marks
 from sdkdiff._verdict.verdict import Verdict
 
@@ -57,13 +58,14 @@ _MOST_OPERATORS_REFUSED = 3
 
 
 def _is_lost_anyway(checker: Checker, seen: Observation) -> bool:
-    """A correct toolchain would lose it too, or nearly."""
+    """A correct toolchain would lose it too, or nearly so while B's loss is of the same order."""
     run = seen.b
     if not (run.verdict.lost and can_requantise(seen.case, run)):
         return False
     with contextlib.suppress(CaseError):
         widening = run.toolchain.profile.diagnosis.widening
-        return simulated_error(checker, seen.case, run.outcome.numerics, widening) > COMFORTABLE
+        error = simulated_error(checker, seen.case, run.outcome.numerics, widening)
+        return error >= LOST or error > max(COMFORTABLE, max(it.size for it in run.verdict.lost.values()) / 10)
     return False
 
 
@@ -107,8 +109,8 @@ class Recoverer:
         is_slight = not given.verdict.piece and (given.verdict.budget_ratio or math.inf) < _PLAINLY_A_FAULT
         if _is_sdk_fault(given) and not is_slight and can_be_repaired(self.oracle):
             plan = self._without_the_fault(plan)
-        for candidate in self._candidates(plan):
-            if found := self._confirmed(candidate):
+        for number, candidate in enumerate(self._candidates(plan)):
+            if found := (None if number else self._wholly_wide_for_less(candidate)) or self._confirmed(candidate):
                 return found
             if self._signed and (_is_sdk_fault(self._signed[-1].b) or self._signed[-1].regressed):
                 return self._round_the_fault(candidate, self._signed[-1])
@@ -174,10 +176,23 @@ class Recoverer:
         yield from self._climb(best)
         if is_only_healthy and quality.damage > _GOOD_ENOUGH_FOR_FREE:
             yield best
+        yield from self._wholly_wide(best)
+
+    def _wholly_wide(self, base: Plan) -> Iterator[Plan]:
         for settings in wider_precisions(self.oracle):
-            plan = Plan(best.case, best.steps, settings)
+            plan = Plan(base.case, base.steps, settings)
             if self._may_run() and not self._try(plan).quality.miss:
                 yield plan
+
+    def _wholly_wide_for_less(self, mixed: Plan) -> Repair | None:
+        """By the compiler's estimate, changing between formats can cost more than the narrow layers save."""
+        given, cycles = self.trail.builds[0].cycles, self._try(mixed).cycles
+        if not (mixed.wide and given and cycles and cycles > given):
+            return None
+        whole = next(self._wholly_wide(mixed), None)
+        found = self._confirmed(whole) if whole and (self._try(whole).cycles or math.inf) <= cycles else None
+        self._signed.clear()  # A fault of that build says nothing about the mixed ones.
+        return found
 
     def _confirmed(self, plan: Plan) -> Repair | None:
         if self._held_out:
