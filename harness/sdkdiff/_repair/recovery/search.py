@@ -79,6 +79,7 @@ class Recoverer:
         self._case, self._knobs = whole_case(oracle), oracle.b.profile.diagnosis
         self._trials, self._proof = Trials(oracle), Proof(oracle.checker, self._case)
         self._signed: list[Observation] = []
+        self._whole_was_refuted = False
         self._refused: list[str] = []
         """Operators that B does not take widened."""
 
@@ -109,8 +110,8 @@ class Recoverer:
         is_slight = not given.verdict.piece and (given.verdict.budget_ratio or math.inf) < _PLAINLY_A_FAULT
         if _is_sdk_fault(given) and not is_slight and can_be_repaired(self.oracle):
             plan = self._without_the_fault(plan)
-        for number, candidate in enumerate(self._candidates(plan)):
-            if found := (None if number else self._wholly_wide_for_less(candidate)) or self._confirmed(candidate):
+        for candidate in self._candidates(plan):
+            if found := self._wholly_wide_for_less(candidate) or self._confirmed(candidate):
                 return found
             if self._signed and (_is_sdk_fault(self._signed[-1].b) or self._signed[-1].regressed):
                 return self._round_the_fault(candidate, self._signed[-1])
@@ -187,11 +188,14 @@ class Recoverer:
     def _wholly_wide_for_less(self, mixed: Plan) -> Repair | None:
         """By the compiler's estimate, changing between formats can cost more than the narrow layers save."""
         given, cycles = self.trail.builds[0].cycles, self._try(mixed).cycles
-        if not (mixed.wide and given and cycles and cycles > given):
+        if self._whole_was_refuted or not (mixed.wide and given and cycles and cycles > given):
             return None
         whole = next(self._wholly_wide(mixed), None)
-        found = self._confirmed(whole) if whole and (self._try(whole).cycles or math.inf) <= cycles else None
-        self._signed.clear()  # A fault of that build says nothing about the mixed ones.
+        if not whole or (self._try(whole).cycles or math.inf) > cycles:
+            return None
+        signed, found = len(self._signed), self._confirmed(whole)
+        del self._signed[signed:]  # A fault of that build says nothing about the mixed ones.
+        self._whole_was_refuted = not found
         return found
 
     def _confirmed(self, plan: Plan) -> Repair | None:
