@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks.sign_offs.plan import ROWS
 from sdkdiff._cases.case import Case
 from sdkdiff._cases.discover import load_case
+from sdkdiff._check.accuracy_goal import Yardstick
 from sdkdiff._check.checker import Checker
-from sdkdiff._repair.recovery.goal import Yardstick
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from sdkdiff._verdict.health import LOST
 

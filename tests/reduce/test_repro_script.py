@@ -122,8 +122,9 @@ def test_it_runs_openvino(checker, tmp_path):
 
 
 @pytest.mark.parametrize("driver", sorted(path.stem for path in (WORKER_DIR / "drivers").glob("[!_]*.py")))
-def test_every_relative_import_of_a_shipped_driver_is_shipped(driver):
-    files = _sources(driver)
+@pytest.mark.parametrize("loop", ["steps.py", "sequences.py"])
+def test_every_relative_import_of_a_shipped_driver_is_shipped(driver, loop):
+    files = _sources(driver, loop)
     for name, content in files.items():
         nodes = ast.walk(ast.parse(content)) if name.endswith(".py") else ()
         for node in (node for node in nodes if isinstance(node, ast.ImportFrom) and node.level):

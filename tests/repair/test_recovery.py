@@ -13,13 +13,13 @@ from benchmarks.recording import python_of
 from sdkdiff._cases.case import Case, LabelKind, Labels
 from sdkdiff._cases.discover import load_case
 from sdkdiff._cases.write import write_case
+from sdkdiff._check.accuracy_goal import Yardstick, split_samples
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.numerics import Numerics, Precision
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._graph.model import Model
 from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.proof import Proof
-from sdkdiff._repair.recovery.goal import Yardstick, split_samples
 from sdkdiff._repair.recovery.ladder import ladder_for, rungs
 from sdkdiff._repair.recovery.ranges import RANGE_REWRITES
 from sdkdiff._repair.recovery.search import Recoverer, lowest

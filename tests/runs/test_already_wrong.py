@@ -190,7 +190,7 @@ def test_every_command_gives_the_same_answer(sdkdiff, tmp_path):
         assert sdkdiff("matrix", *sides, *cases, "--only", side, "--out", f"parts/{number}").returncode == 0
     for command in (("compare", *sides, *cases), ("merge", "parts"), ("rejudge", "compare")):
         done = sdkdiff(*command, "--out", command[0])
-        assert (done.returncode, done.stdout.startswith("Already wrong"), "sdkdiff explain" in done.stdout) == (
+        assert (done.returncode, done.stdout.startswith("Already wrong"), "sdkdiff repair" in done.stdout) == (
             2,
             True,
             True,

@@ -97,7 +97,7 @@ def test_what_a_delegate_takes_is_offloaded(run, own_sdk):
     driver = """
         from sdkdiff_worker.drivers.litert import _open, _record_delegation
         def compile(job):
-            interpreter = _open(job)
+            interpreter = _open(job, job.model_bytes())
             interpreter.allocate_tensors()  # XNNPACK is the one real delegate at hand.
             _record_delegation(job, interpreter._get_ops_details())
     """

@@ -172,7 +172,7 @@ def test_a_held_model_stays_loaded_and_a_failed_call_is_data(runner, own_sdk):
     toolchain = parse_toolchain(own_sdk(COUNTING))
     with runner.hold(toolchain, relu_case()) as held:
         assert held.outcome.outputs[0]["y"] == 1
-        assert held.call("steps.steps_of") == []
+        assert held.call("steps.steps_of") == ["load"]  # Called on the loaded model, which has that method.
         with pytest.raises(HeldFailed, match="no attribute 'absent'"):
             held.call("steps.absent")
     assert runner.run(toolchain, relu_case()).outputs[0]["y"] == 1

@@ -207,6 +207,11 @@ class Oracle:
             self.progress.add()
         return run_unjudged(self.checker, toolchain, case, fresh=fresh)
 
+    def run_within(self, b: Toolchain, case: Case, seconds: float) -> Outcome:
+        """Given up after that long, if that is before the usual timeout."""
+        self.progress.add()
+        return self.checker.runner.run(b, case, timeout=min(self.checker.runner.timeout, seconds))
+
     def judged(self, toolchain: Toolchain, case: Case, outcome: Outcome) -> Checked:
         """For outputs that are at hand, such as a board's."""
         return self.checker.judged(toolchain, case, outcome)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sdkdiff._repair.recovery.goal import Quality
+from sdkdiff._check.accuracy_goal import Quality
 from sdkdiff._toolchains.options import OptionValue
 
 

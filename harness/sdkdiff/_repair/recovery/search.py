@@ -13,6 +13,15 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
+from sdkdiff._check.accuracy_goal import (
+    COMFORTABLE,
+    Quality,
+    Yardstick,
+    allowed_drop,
+    float_marks,
+    quality_of,
+    split_samples,
+)
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
 from sdkdiff._check.observation import Observation
@@ -24,15 +33,6 @@ from sdkdiff._core.status import Status
 from sdkdiff._repair.proof import Proof, on_all_samples, whole_case
 from sdkdiff._repair.recovery.cures import free_cures, swept_settings, wider_precisions
 from sdkdiff._repair.recovery.faults import with_fault_rewritten, with_other_options
-from sdkdiff._repair.recovery.goal import (
-    COMFORTABLE,
-    Quality,
-    Yardstick,
-    allowed_drop,
-    float_marks,
-    quality_of,
-    split_samples,
-)
 from sdkdiff._repair.recovery.ladder import AFFORDABLE, Rung, ladder_for, simulated_error
 from sdkdiff._repair.recovery.record import Build, Recovery, Trail
 from sdkdiff._repair.recovery.shared_scale import nodes_to_widen, shared_output, with_separate_outputs

@@ -3,13 +3,13 @@
 import onnx
 
 from sdkdiff._cases.case import Case
+from sdkdiff._check.accuracy_goal import Yardstick
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.root_cause import Kind, lost_to_rounding
 from sdkdiff._core.errors import CaseError
 from sdkdiff._graph.cut import Region, cut, describe
 from sdkdiff._graph.index import node_label
 from sdkdiff._repair.graph import ModelFacts
-from sdkdiff._repair.recovery.goal import Yardstick
 from sdkdiff._repair.recovery.record import SeparateOutputs
 from sdkdiff._repair.recovery.sources import sources_of
 from sdkdiff._verdict.parts import joining_node

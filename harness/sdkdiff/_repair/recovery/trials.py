@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from sdkdiff._cases.case import Case
+from sdkdiff._check.accuracy_goal import Quality, Yardstick, allowed_drop, quality_of
 from sdkdiff._check.observation import Observation, observe
 from sdkdiff._check.offload import offload_of
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Outcome
-from sdkdiff._repair.recovery.goal import Quality, Yardstick, allowed_drop, quality_of
 from sdkdiff._repair.recovery.ladder import work_by_label
 from sdkdiff._repair.recovery.record import Build
 from sdkdiff._repair.result import RecipeStep
@@ -71,10 +71,9 @@ class Trials:
         b = self._oracle.b.with_options(plan.options(self._oracle.b))
         key = (samples, plan.case.model.digest, b.name)
         if key not in self._builds:
-            runner, case, start = self._oracle.checker.runner, plan.on(samples.case), time.monotonic()
+            case, start = plan.on(samples.case), time.monotonic()
             patience = max(_PATIENCE * self._longest, _LEAST_PATIENCE) if is_a_long_shot else math.inf
-            outcome = runner.run(b, case, timeout=min(runner.timeout, patience))
-            self._oracle.progress.add()
+            outcome = self._oracle.run_within(b, case, patience)
             if not is_a_long_shot:
                 self._longest = max(self._longest, time.monotonic() - start)
             self._builds[key] = self._costed(plan, case, b, outcome, samples.measure(b, outcome))
