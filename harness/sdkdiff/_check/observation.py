@@ -174,6 +174,9 @@ def looked_into(checker: Checker, seen: Observation) -> Observation:
     return dataclasses.replace(closer, b=dataclasses.replace(closer.b, runs=closer.b.runs + b.runs))
 
 
-def run_unjudged(checker: Checker, toolchain: Toolchain, case: Case, *, fresh: bool = False) -> Outcome:
+def run_unjudged(
+    checker: Checker, toolchain: Toolchain, case: Case, *, fresh: bool = False, within: float | None = None
+) -> Outcome:
     """For tensors and logs to look at. Whether anything fails is never read from this."""
-    return checker.runner.run(toolchain, case, fresh=fresh)
+    timeout = None if within is None else min(checker.runner.timeout, within)
+    return checker.runner.run(toolchain, case, fresh=fresh, timeout=timeout)

@@ -201,16 +201,11 @@ class Oracle:
         view.checker = self.checker.with_policy(Policy(reference, policy.exact and bool(policy.reference)))
         return view
 
-    def run(self, toolchain: Toolchain, case: Case, *, fresh: bool = False) -> Outcome:
-        """For tensors and logs to look at."""
+    def run(self, toolchain: Toolchain, case: Case, *, fresh: bool = False, within: float | None = None) -> Outcome:
+        """For tensors and logs to look at. It is given up after `within` seconds, or the usual timeout if sooner."""
         if toolchain is not self.a or toolchain is self.b:
             self.progress.add()
-        return run_unjudged(self.checker, toolchain, case, fresh=fresh)
-
-    def run_within(self, b: Toolchain, case: Case, seconds: float) -> Outcome:
-        """Given up after that long, if that is before the usual timeout."""
-        self.progress.add()
-        return self.checker.runner.run(b, case, timeout=min(self.checker.runner.timeout, seconds))
+        return run_unjudged(self.checker, toolchain, case, fresh=fresh, within=within)
 
     def judged(self, toolchain: Toolchain, case: Case, outcome: Outcome) -> Checked:
         """For outputs that are at hand, such as a board's."""

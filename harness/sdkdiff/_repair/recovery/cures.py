@@ -29,8 +29,9 @@ def free_cures(oracle: Oracle) -> Iterator[Callable[[Plan], Plan | None]]:
     for name in _EQUALISING:  # Pairs of layers overlap, so it takes two rounds.
         yield partial(_rewritten, oracle, (name, name), _FOLDING)
     yield partial(_rewritten, oracle, ("balance-concat",), ())
-    for settings in _open(oracle, knobs.calibration):
-        yield partial(_calibrated, {name for way in _open(oracle, knobs.calibration) for name in way}, settings)
+    ways = _open(oracle, knobs.calibration)
+    for settings in ways:
+        yield partial(_calibrated, {name for way in ways for name in way}, settings)
 
 
 def swept_settings(oracle: Oracle) -> list[Settings]:

@@ -73,7 +73,7 @@ class Trials:
         if key not in self._builds:
             case, start = plan.on(samples.case), time.monotonic()
             patience = max(_PATIENCE * self._longest, _LEAST_PATIENCE) if is_a_long_shot else math.inf
-            outcome = self._oracle.run_within(b, case, patience)
+            outcome = self._oracle.run(b, case, within=patience)
             if not is_a_long_shot:
                 self._longest = max(self._longest, time.monotonic() - start)
             self._builds[key] = self._costed(plan, case, b, outcome, samples.measure(b, outcome))
