@@ -10,7 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LONG_TO_RUN = ("ci.md", "diagnosis.md", "fuzzing.md", "reproducers.md", "threads.md")
+LONG_TO_RUN = ("ci.md", "diagnosis.md", "emulation.md", "fuzzing.md", "reproducers.md")
 NEED_A_LARGE_SDK = ("README.md", "your-model.md")
 
 
@@ -46,7 +46,7 @@ def test_examples_run_as_written(page, tmp_path):
             assert " ".join(piece.split()) in " ".join(printed.split()), f"{command}\n{printed}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
