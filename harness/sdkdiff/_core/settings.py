@@ -164,7 +164,7 @@ class UserSettings:
     vary = Repeated(RUN, "KEY=A,B", "Sweep an option. Repeatable.")
     known = FilePath(RUN, "FILE", "The known-issues file, in place of the built-in list.")
     strict = Switch(RUN, "Compare layer-wise even where the outputs are identical.")
-    time_limit = Parsed(RUN, "SECONDS", "Stop after this long, write what has finished, and exit 2.", _seconds)
+    time_limit = Parsed(RUN, "SECONDS", "Stop after this long, write what has finished, and exit 1 or 2.", _seconds)
     explain = Switch(REPORT, "Find each regression's cause, and a way round it.")
     keep_tensors = Switch(REPORT, "Keep the outputs of passing runs too.")
 
