@@ -13,14 +13,14 @@ from benchmarks.real_models import _once, _unpack
 from benchmarks.sign_offs import samples
 from benchmarks.sign_offs.tools import run_tool
 
-_MEDIAPIPE = "mediapipe==0.10.14"
+MEDIAPIPE = "mediapipe==0.10.14"
 
 
 def mediapipe_case(network: str, zooms: Sequence[float], *, lowest_pixel: float = 0) -> Path:
     """Portraits at the first two zooms are the inputs, and the others calibrate. The highest pixel is 1."""
 
     def build(folder: Path) -> None:
-        (source,) = _once("mediapipe", partial(_unpack, _MEDIAPIPE)).rglob(f"{network}.tflite")
+        (source,) = _once("mediapipe", partial(_unpack, MEDIAPIPE)).rglob(f"{network}.tflite")
         path = folder / "model.onnx"
         run_tool("tensorflow", "-m", "tf2onnx.convert", "--tflite", source, "--opset", "17", "--output", path)
         model = onnx.load(path)

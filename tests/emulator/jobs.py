@@ -13,7 +13,10 @@ from sdkdiff._worker.steps import Loaded
 
 def job_for(name, case):
     toolchain = parse_toolchain(name)
-    request = {**request_for(toolchain, case, Quantiser(None), by_path=True), "settings": toolchain.profile.settings}
+    request = {
+        **request_for(toolchain, case, Quantiser(None), None, by_path=True),
+        "settings": toolchain.profile.settings,
+    }
     return Job(request, "", lambda stage: None)
 
 

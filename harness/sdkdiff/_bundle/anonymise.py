@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from sdkdiff._cases.case import Case, Sequences
 from sdkdiff._cases.settings import PLUGIN_KEY
 from sdkdiff._graph.edit import STANDARD_DOMAINS
-from sdkdiff._graph.model import AnyModel, Model
+from sdkdiff._graph.model import AnyModel
 from sdkdiff._reduce.privacy import messages
 from sdkdiff._worker.values import owner
 
@@ -40,7 +40,7 @@ T = TypeVar("T")
 def new_names(model: AnyModel) -> dict[str, str]:
     """For every name of a node, tensor or axis, one that says only what kind of thing it is."""
     graph = model.index.graph
-    inside = list(messages(model.proto if isinstance(model, Model) else graph))
+    inside = list(messages(model.proto))
     nodes = [message for message in inside if isinstance(message, onnx.NodeProto)]
     kinds = [
         *(("in", name) for name in model.input_names),
@@ -67,7 +67,7 @@ def anonymised(case: Case, names: Mapping[str, str], *, keep_attachments: bool =
     """Names that `names` lacks stay. The attachments (task, source model, .tflite file) cannot be renamed."""
     bare = Case(
         name=CASE_NAME,
-        model=_stripped(case.model, names) if isinstance(case.model, Model) else case.model,
+        model=case.model if case.model.obstacle else _stripped(case.model, names),
         inputs=tuple(renamed(sample, names) for sample in case.inputs),
         calibration=tuple(renamed(sample, names) for sample in case.calibration),
         expected=tuple(renamed(sample, names) for sample in case.expected),
@@ -87,14 +87,14 @@ def _renamed_sequences(sequences: Sequences, names: Mapping[str, str]) -> Sequen
     return Sequences(links, steps, tuple(f"sequence {number}" for number in range(len(steps))))
 
 
-def _stripped(model: Model, names: Mapping[str, str]) -> Model:
+def _stripped(model: AnyModel, names: Mapping[str, str]) -> AnyModel:
     proto = model.in_memory().copy()
     proto.DiscardUnknownFields()
     proto.ClearField("domain")
     for message in messages(proto):
         _strip(message, names)
     _rename_functions(proto)
-    return Model.from_proto(proto)
+    return model.edited(proto)
 
 
 def renamed(by_name: Mapping[str, T], names: Mapping[str, str]) -> dict[str, T]:

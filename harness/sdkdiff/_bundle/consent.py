@@ -23,8 +23,11 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.outcome import Array
 from sdkdiff._core.paths import PACKAGE_DIR, data_dir
 from sdkdiff._diagnose.causes import first_few
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import AnyModel, Model
+from sdkdiff._graph.tflite.model import TfliteModel
+from sdkdiff._graph.tflite.tensors import DOMAIN as TFLITE
 from sdkdiff._reduce.privacy import data_tensors, embedded_values, held, is_commonplace, messages, private_embedded
+from sdkdiff._toolchains.forms import why_only_whole
 from sdkdiff._toolchains.toolchain import Toolchain
 
 _MOST_NAMES_LISTED = 6
@@ -34,7 +37,7 @@ _LEAST_DISTINCT_BYTES = 7
 _LEAST_ELEMENTS, _LEAST_DISTINCT_ELEMENTS = 8, 4
 """A tensor with less variety could equal a made-up one by chance."""
 _CHUNK = 1 << 20
-_VENDORS_DOMAINS = ("com.microsoft", "com.ms.")
+_VENDORS_DOMAINS = ("com.microsoft", "com.ms.", TFLITE)
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Consent:
 
 def require_consent_for_whole(case: Case, b: Toolchain, consent: Consent) -> None:
     if not consent.values:
-        why = "" if b.profile.takes_any_model else f" ({b.profile.name} cannot run a smaller model)"
+        why = f" ({obstacle})" if (obstacle := why_only_whole(b, case)) else ""
         raise UsageError(
             f"a bundle that is not reduced{why} holds the whole of {case.name}, with your real weights and inputs. "
             "If you may share them, add --keep-values."
@@ -115,7 +118,7 @@ def leaked_names(words: Iterable[str], files: Mapping[str, bytes]) -> list[str]:
 
 def words_of(case: Case) -> set[str]:
     """Every text in a case."""
-    models = [model for model in (case.model, case.source_model) if isinstance(model, Model)]
+    models = [model for model in (case.model, case.source_model) if isinstance(model, AnyModel)]
     words = {word for model in models for word in _strings(model.proto)}
     for sample in (*case.inputs, *case.calibration, *case.expected):
         words.update(str(item) for array in sample.values() if array.dtype.kind in "OU" for item in array.flat)
@@ -136,7 +139,7 @@ def _real_arrays(case: Case) -> Iterator[tuple[str, Array]]:
     source = case.source_model
     for each in (case, *([Case(case.name, source, ())] if isinstance(source, Model) else [])):
         yield from ((name, array) for name in data_tensors(each) for array in held(each, name))
-        yield from ((item.name, item.values) for item in private_embedded(each.onnx.proto)) if each.has_onnx else ()
+        yield from ((item.name, item.values) for item in private_embedded(each.model.proto))
     for name, encoding in case.encodings.items():
         yield from ((f"the encoding of {name}", np.array(encoding.scales, dtype)) for dtype in (np.float32, np.float64))
 
@@ -153,8 +156,8 @@ def _unpacked(files: Mapping[str, bytes]) -> Iterator[tuple[str, bytes]]:
 def _arrays_in(name: str, content: bytes) -> Iterator[Array]:
     if name.endswith(".npy"):
         yield np.load(io.BytesIO(content))
-    elif name.endswith(".onnx"):
-        proto = onnx.load_from_string(content)
+    elif name.endswith((".onnx", ".tflite")):
+        proto = onnx.load_from_string(content) if name.endswith(".onnx") else TfliteModel.of_file(content).proto
         yield from map(onnx.numpy_helper.to_array, proto.graph.initializer)
         yield from (item.values for item in embedded_values(proto))
 
@@ -172,16 +175,19 @@ def _text_in(name: str, content: bytes) -> Iterator[str]:
 
 
 def _strings(root: Message) -> Iterator[str]:
+    vendors_words: set[str] = set()
     for message in messages(root):
-        # The operators that a runtime defines, and their attributes, are its vendor's words.
+        # The operators that a runtime defines, and the names of their attributes, are its vendor's words.
         if isinstance(message, onnx.NodeProto) and message.domain.startswith(_VENDORS_DOMAINS):
+            vendors_words.update(each.name for each in message.attribute)
             yield from (message.name, *message.input, *message.output, message.doc_string)
             continue
         for field in message.DESCRIPTOR.fields:
             if field.type in (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES) and field.name != "raw_data":
                 value = getattr(message, field.name)
                 items = [value] if isinstance(value, str | bytes) else value
-                yield from (item.decode(errors="replace") if isinstance(item, bytes) else item for item in items)
+                texts = (item.decode(errors="replace") if isinstance(item, bytes) else item for item in items)
+                yield from (text for text in texts if text not in vendors_words)
 
 
 def _bytes_of(array: Array) -> bytes:

@@ -163,6 +163,8 @@ def _reference_text(checker: Checker, original: Oracle, reduced: bool) -> str:
         return "the outputs of the release that was right"
     if not reduced and (original.case.expected or original.case.source_model):
         return "the outputs that the reporter expects"
+    if not original.case.has_onnx:
+        return f"LiteRT {checker.reference.for_tflite(original.case).version} on the CPU"
     return f"onnxruntime {version('onnxruntime')} on the CPU, without optimisation"
 
 

@@ -11,10 +11,11 @@ from sdkdiff._bundle.packing import CHECKSUMS_FILE, MANIFEST_FILE, Manifest, Sid
 from sdkdiff._bundle.reproducer import Reproducer
 from sdkdiff._bundle.script import SCRIPT_FILE, Script
 from sdkdiff._bundle.shipped_driver import ARTEFACT_FOLDER, DRIVER_FOLDER, PREPARED_MODEL
+from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._graph.edit import keep_only
-from sdkdiff._graph.model import AnyModel, Model
+from sdkdiff._graph.model import AnyModel
 from sdkdiff._report.formats import ACCURACY_HEADINGS, TextTable, accuracy_cells, counted, shorten
 from sdkdiff._report.markdown import code_block, escape, table
 
@@ -45,7 +46,7 @@ def report_text(manifest: Manifest, reproducer: Reproducer, findings: Findings, 
     blocks = [
         *_opening(manifest, reproducer, findings),
         *_symptom(manifest, reproducer),
-        *_reproduction(manifest, script),
+        *_reproduction(manifest, script, f"{BUNDLE_CASE}/{reproducer.case.model.file_name}"),
         "## Model",
         _provenance(manifest),
         code_block(_model_text(reproducer.case.model), "text"),
@@ -142,12 +143,12 @@ def _wrong_values(reproducer: Reproducer) -> Iterator[str]:
         yield table(TextTable("", ["element", "expected", "actual"], rows))
 
 
-def _reproduction(manifest: Manifest, script: Script) -> Iterator[str]:
+def _reproduction(manifest: Manifest, script: Script, model: str) -> Iterator[str]:
     yield "## To reproduce"
     if not script.files:
         shown = "where the nodes run" if Worse.OFFLOAD in manifest.worse else "the outputs"
         shown = f"the {manifest.worse[0]}" if manifest.cost_limit else shown
-        yield f"Compile `case/model.onnx` with both releases, run it on `inputs/`, and compare {shown}. Or:"
+        yield f"Compile `{model}` with both releases, run it on `inputs/`, and compare {shown}. Or:"
         yield code_block("sdkdiff replay BUNDLE.zip    # exits 1 when the fault shows, 0 when it does not", "sh")
     elif script.install:
         install = "\n".join(script.install)
@@ -156,7 +157,7 @@ def _reproduction(manifest: Manifest, script: Script) -> Iterator[str]:
         yield code_block(f"{install}\n{command}    # exits 1 when the fault shows, 0 when it does not", "sh")
     else:
         calibration = ", calibrating on `calibration/`" if _calibrates(manifest.b) else ""
-        yield f"Unpack the zip. Compile `case/model.onnx`{calibration}, run it on `inputs/`, and check the result:"
+        yield f"Unpack the zip. Compile `{model}`{calibration}, run it on `inputs/`, and check the result:"
         yield code_block(f"python {SCRIPT_FILE} OUTPUT.npy    # or .npz or .raw; exits 1 when the fault shows", "sh")
     if {"python", "image"} & set(manifest.b.withheld):
         yield "The failure was seen in an installation of the reporter's own, which may differ from the public build."
@@ -174,11 +175,9 @@ def _provenance(manifest: Manifest) -> str:
 
 
 def _model_text(model: AnyModel) -> str:
-    if not isinstance(model, Model):
-        return "\n".join(map(onnx.printer.to_text, model.index.nodes[:_MOST_MODEL_LINES]))
     proto = model.copy()
     big = [tensor for tensor in proto.graph.initializer if math.prod(tensor.dims) > _MOST_VALUES_PRINTED]
-    notes = [f"# {tensor.name}: {list(tensor.dims)}, values in case/model.onnx" for tensor in big]
+    notes = [f"# {tensor.name}: {list(tensor.dims)}, values in {BUNDLE_CASE}/{model.file_name}" for tensor in big]
     keep_only(proto.graph.initializer, lambda tensor: math.prod(tensor.dims) <= _MOST_VALUES_PRINTED)
     text = onnx.printer.to_text(proto).replace("}, ", "},\n    ")
     lines = [shorten(line.rstrip(), 2000) for line in (*text.splitlines(), *notes)]
@@ -221,7 +220,9 @@ def _files(reproducer: Reproducer, script: Script) -> Iterator[str]:
     has_artefact = any(name.startswith(f"{ARTEFACT_FOLDER}/") for name in script.files)
     files = {
         "`case/`": "the model, with its inputs and expected outputs as ONNX test data",
-        f"`{PREPARED_MODEL}`": "the model as the SDK was given it" if PREPARED_MODEL in script.files else "",
+        **{
+            f"`{name}`": "the model as the SDK was given it" for name in script.files if name.startswith(PREPARED_MODEL)
+        },
         f"`{DRIVER_FOLDER}/`": f"the code through which `{SCRIPT_FILE}` calls the SDK" if script.install else "",
         f"`{ARTEFACT_FOLDER}/`": "what the other release compiled" if has_artefact else "",
         "`inputs/`, `calibration/`, `expected/`": "one `.npz` file per sample, keyed by tensor name",

@@ -22,6 +22,7 @@ from sdkdiff._reduce.folder import with_expected
 from sdkdiff._reduce.privacy import data_tensors, private_values
 from sdkdiff._reduce.reduce import Reduction
 from sdkdiff._reduce.values import with_made_up_values, with_stand_ins
+from sdkdiff._toolchains.forms import why_only_whole
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._worker.values import select
@@ -63,7 +64,7 @@ def make_reproducer(checker: Checker, oracle: Oracle, reduction: Reduction, cons
     maker.drop_idle_settings()
     require_consent_for_values(maker.make_up_embedded_values(), reduction.stopped, consent)
     case, names = reduction.case, new_names(reduction.case.model)
-    if case.has_onnx and (reproducer := maker.attempt(names)):
+    if not case.model.obstacle and (reproducer := maker.attempt(names)):
         return reproducer
     attached = "task, source model or .tflite file" if case.task or case.source_model or case.tflite else ""
     if not consent.names:
@@ -111,8 +112,7 @@ class _Maker:
 
     def make_up_embedded_values(self) -> list[str]:
         """Returns what holds real values all the same."""
-        can_be_edited = self._case.has_onnx and not self._case.source_model
-        if can_be_edited and self._oracle.b.profile.takes_any_model and self._can_be_rerun:
+        if self._can_be_rerun and not (self._case.source_model or why_only_whole(self._oracle.b, self._case)):
             case, made_up = with_stand_ins(self._case, self._still_fails)
             self._case = with_expected(case, self._oracle.reference)
             # A function may use the name of one of the main graph's tensors.

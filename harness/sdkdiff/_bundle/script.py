@@ -24,6 +24,7 @@ from sdkdiff._check.checker import Checker
 from sdkdiff._check.costs.records import Cost, CostSource, Figure
 from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._core.status import Worse
+from sdkdiff._toolchains.forms import with_importer
 from sdkdiff._toolchains.hosts import WORKER_DIR, PythonHost
 from sdkdiff._toolchains.launch import worker_spec
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -58,7 +59,7 @@ def checked_script(
     if script is None:
         return _comparing_script(checker, reproducer), "compares an output file with the expected one"
     files = {**files, **script.files}
-    code = _exit_code(files, reproducer.b.toolchain, timeout)
+    code = _exit_code(files, with_importer(reproducer.b.toolchain, reproducer.case), timeout)
     if code is None:
         return script, "runs the SDK; it was not tried, since B is in a container"
     if code != 1:
@@ -66,7 +67,10 @@ def checked_script(
         return _comparing_script(checker, reproducer), f"only compares a file: {why}"
     a, b = reproducer.a, reproducer.b.toolchain
     if a and a.status.passing and (a.toolchain.profile.driver, a.toolchain.options) == (b.profile.driver, b.options):
-        return script, f"exits 1 on B and {_exit_code(files, a.toolchain, timeout)} on A"
+        return (
+            script,
+            f"exits 1 on B and {_exit_code(files, with_importer(a.toolchain, reproducer.case), timeout)} on A",
+        )
     return script, "exits 1 on B"
 
 
@@ -122,7 +126,7 @@ def _render(checker: Checker, reproducer: Reproducer, values: Mapping[str, Any])
         )
     known = {
         "emulated": b.toolchain.emulated,
-        "case_model": f"{BUNDLE_CASE}/model.onnx",
+        "case_model": f"{BUNDLE_CASE}/{case.model.file_name}",
         "samples": len(case.flattened.inputs),
         "links": case.sequences and dict(case.sequences.links),
         "lengths": case.sequences and [len(steps) for steps in case.sequences.steps],
@@ -190,10 +194,11 @@ def timing_script(
     clock = {f"{DRIVER_FOLDER}/measure.py": (WORKER_DIR / "measure.py").read_bytes()}
     install = ("# For A:", *a.install_lines, "# For B, in another environment:", *b.install_lines)
     script = Script({SCRIPT_FILE: text.encode(), **b.files, **clock}, install)
-    host = worker_spec(reproducer.a.toolchain).host
+    host = worker_spec(with_importer(reproducer.a.toolchain, case)).host
     if not isinstance(host, PythonHost):
         return script, "measures both sides; it was not tried, since A is in a container"
-    code = _exit_code({**files, **script.files}, reproducer.b.toolchain, checker.settings.timeout, str(host.python))
+    b_installed = with_importer(reproducer.b.toolchain, case)
+    code = _exit_code({**files, **script.files}, b_installed, checker.settings.timeout, str(host.python))
     if code not in (1, None):
         return Script({}), _LEFT_OUT.format("run alone, it did not show the regression")
     return script, "exits 1 in B's Python, given A's" if code else "measures both sides; it could not be tried"

@@ -12,7 +12,7 @@ from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import UsageError
 from sdkdiff._toolchains import catalogue
-from sdkdiff._toolchains.forms import request_for
+from sdkdiff._toolchains.forms import with_importer
 from sdkdiff._toolchains.hosts import WORKER_DIR, WORKER_ENVIRONMENT
 from sdkdiff._toolchains.profile import Install
 from sdkdiff._toolchains.runner import Runner
@@ -21,7 +21,7 @@ from sdkdiff._toolchains.worker import NotSent
 
 DRIVER_FOLDER = "driver"
 ARTEFACT_FOLDER = "artefact"
-PREPARED_MODEL = "model-for-sdk.onnx"
+PREPARED_MODEL = "model-for-sdk"
 _JOB_FILE = f"{DRIVER_FOLDER}/job.json"
 _NOT_IN_THE_JOB_FILE = ("model", "tflite", "inputs", "calibration", "options")
 _RELATIVE_IMPORT = re.compile(r"^\s*from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -57,11 +57,12 @@ class ShippedDriver:
 def shipped_driver(runner: Runner, b: Toolchain, public: Disclosure, case: Case, release: str) -> ShippedDriver | None:
     """None unless B's driver is sdkdiff's own, for an SDK that anyone can install. A user's driver is theirs."""
     toolchain = _public_toolchain(b, public, release)
+    toolchain = toolchain and with_importer(toolchain, case)
     if toolchain is None or toolchain.profile.install is None or b.runs_deployed_artefact:
         return None
     profile = toolchain.profile
     try:
-        request = request_for(toolchain, case, runner.quantiser)
+        request = runner.request(toolchain, case)
     except NotSent:
         return None
     files = _sources(profile.driver, "sequences.py" if case.sequences else "steps.py")
@@ -70,9 +71,11 @@ def shipped_driver(runner: Runner, b: Toolchain, public: Disclosure, case: Case,
         if artefact.outcome.failure:
             return None
         files.update((f"{ARTEFACT_FOLDER}/{name}", content) for name, content in sorted(artefact.files.items()))
-    model = f"{BUNDLE_CASE}/model.{'tflite' if request['form'] == 'tflite' else 'onnx'}"
+    suffix = ".tflite" if request["form"] == "tflite" else ".onnx"
+    model = f"{BUNDLE_CASE}/model{suffix}"
     if request["model"] not in (case.model.to_bytes(), case.tflite):
-        model, files[PREPARED_MODEL] = PREPARED_MODEL, request["model"]
+        model = PREPARED_MODEL + suffix
+        files[model] = request["model"]
     job = {key: value for key, value in request.items() if key not in _NOT_IN_THE_JOB_FILE}
     job["vendor_options"] = {name: toolchain.vendor_spelling(name) for name in profile.options}
     files[_JOB_FILE] = json.dumps({**job, "settings": profile.settings}, indent=1, sort_keys=True).encode()

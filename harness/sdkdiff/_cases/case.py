@@ -150,7 +150,7 @@ class Case:
     source_model: Model | bytes | None = None
     """The float model that `model` was converted from: ONNX, or the bytes of a `.tflite` file."""
     tflite: bytes | None = None
-    """The same network as a `.tflite` file, for toolchains that take no ONNX."""
+    """The same network as a `.tflite` file, if `model` is ONNX."""
     task: Mapping[str, Any] = field(default_factory=dict)
     """The `[task]` table of `case.toml`, which the verdict checks and reads."""
     tolerances: Mapping[str, Tolerance] = field(default_factory=dict)
@@ -260,8 +260,13 @@ class Case:
         return isinstance(self.model, Model)
 
     @property
+    def flatbuffer(self) -> bytes | None:
+        """Its `.tflite` form, if it has one."""
+        return self.tflite if self.has_onnx else self.model.to_bytes()
+
+    @property
     def onnx(self) -> Model:
-        """For whatever cuts, edits or simulates the model. Raises CaseError for a lone `.tflite` file."""
+        """For whatever knows only ONNX's operators. Raises CaseError for a lone `.tflite` file."""
         if not isinstance(self.model, Model):
             raise CaseError(f"{self.name} is a .tflite model, and this needs ONNX. Put its ONNX form beside it.")
         return self.model
@@ -281,7 +286,7 @@ class Case:
         """Covers everything that a toolchain is given."""
         inputs = digests_of(self.inputs) if is_long(self.inputs) else self.inputs
         steps = [self.sequences.digest] if self.sequences else []
-        return digest(self.model.digest, inputs, self.calibration, self.encodings, self.tflite, *steps)
+        return digest(self.model.digest, inputs, self.calibration, self.encodings, self.flatbuffer, *steps)
 
 
 @dataclass(frozen=True)

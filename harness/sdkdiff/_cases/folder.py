@@ -152,7 +152,7 @@ def _models(location: CaseLocation, entries: Mapping[str, Path], notes: list[str
     parsed = parse_tflite(data, location.model)
     if (count := count_signatures(data)) > 1:
         notes.extend(unread.not_used([f"{count - 1} of the model's {count} signatures"], "Only its main graph is run."))
-    return parsed, data
+    return parsed, None
 
 
 def _shaped(model: AnyModel, settings: UserSettings, flagged: Mapping[str, Shape], subject: Path) -> AnyModel:

@@ -194,7 +194,7 @@ def case_to_text(case: Case) -> str:
 
     Raises ValueError for what text cannot hold: a `.tflite` model, or two weights of one name.
     """
-    if case.tflite is not None or isinstance(case.source_model, bytes):
+    if case.flatbuffer is not None or isinstance(case.source_model, bytes):
         raise ValueError(f"{case.name} has a .tflite model, which cannot be written as text")
     if any(values.owner(name) != name for sample in (*case.inputs, *case.expected) for name in sample):
         raise ValueError(f"{case.name} has a map, an uneven sequence or an empty optional, which text cannot hold")

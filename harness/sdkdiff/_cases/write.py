@@ -10,7 +10,7 @@ from sdkdiff._cases.arrays import npz_bytes, port_bytes
 from sdkdiff._cases.case import Case, Sequences
 from sdkdiff._cases.encodings import encodings_text
 from sdkdiff._cases.labels.stored import LABELS_FILE, labels_bytes
-from sdkdiff._cases.location import MODEL_FILE, SOURCE_TFLITE
+from sdkdiff._cases.location import SOURCE_TFLITE
 from sdkdiff._cases.settings import CASE_FILE, CASE_FORMAT, PLUGIN_KEY, tolerance_table
 from sdkdiff._cases.signature import Port, input_ports, output_ports
 from sdkdiff._core.outcome import Sample
@@ -64,8 +64,7 @@ def _sequence_files(case: Case, sequences: Sequences, extra: Mapping[str, Any]) 
 
 def model_files(case: Case, extra_settings: Mapping[str, Any]) -> Iterator[tuple[str, bytes]]:
     """Every file but the samples."""
-    if case.has_onnx:
-        yield MODEL_FILE, case.model.to_bytes()
+    yield case.model.file_name, case.model.to_bytes()
     if case.encodings:
         yield "model.encodings", encodings_text(case.encodings, case.model.index.constants).encode()
     if case.tflite is not None:
@@ -73,7 +72,7 @@ def model_files(case: Case, extra_settings: Mapping[str, Any]) -> Iterator[tuple
     source, source_name = case.source_model, None
     if isinstance(source, Model):
         yield (source_name := "source.onnx"), source.to_bytes()
-    elif source is not None and source == case.tflite:
+    elif source is not None and source == case.flatbuffer:
         source_name = "model.tflite"
     elif source is not None:
         yield (source_name := SOURCE_TFLITE), source

@@ -41,7 +41,9 @@ class Setup:
 
 
 def _sets_its_own_precision(case: Case) -> bool:
-    return bool(case.encodings or case.tflite) or any(is_quantised_op(node.op_type) for node in case.model.index.nodes)
+    return bool(case.encodings or case.flatbuffer) or any(
+        is_quantised_op(node.op_type) for node in case.model.index.nodes
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

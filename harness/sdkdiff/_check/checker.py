@@ -26,12 +26,13 @@ from sdkdiff._core.outcome import Outcome, Sample, outcome_from_data, outcome_to
 from sdkdiff._core.progress import stage
 from sdkdiff._core.status import Status
 from sdkdiff._core.threads import Cores
+from sdkdiff._toolchains.forms import converter_for
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT, Runner
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.judge import Judge
 from sdkdiff._verdict.reference import NoReference
-from sdkdiff._verdict.verdict import Policy, Symptom
+from sdkdiff._verdict.verdict import Policy, Symptom, Verdict
 
 _REPEATS_ONCE_DISTRUSTED = 4
 _LARGE_MODEL_BYTES = 1 << 20
@@ -215,7 +216,8 @@ class Checker:
         self, toolchain: Toolchain, case: Case, stored: Stored | None, repeats: int, confirm: bool, ran: Outcome | None
     ) -> Checked:
         def judged(outcome: Outcome) -> Checked:
-            return self._with_clipping_excused(self.judged(toolchain, case, outcome), case)
+            run = self._with_clipping_excused(self.judged(toolchain, case, outcome), case)
+            return self._with_converter_blamed(run, case)
 
         with stage(f"{case.name} on {toolchain.label}: compiling and running"):
             outcome = stored.outcome if stored else ran or self.runner.run(toolchain, case)
@@ -243,6 +245,15 @@ class Checker:
             verdict, status=Status.INCONCLUSIVE, reason=reason, symptom=None, outputs=outputs, wrong_samples=0
         )
         return dataclasses.replace(run, verdict=excused)
+
+    def _with_converter_blamed(self, run: Checked, case: Case) -> Checked:
+        """A file that is wrong on LiteRT's plainest kernels too says nothing of the toolchain that was given it."""
+        if not (run.status.faulty and (converter := converter_for(run.toolchain, case))):
+            return run
+        if not (alone := self.whole(converter, case, confirm=False)).status.faulty:
+            return run
+        reason = f"the conversion by {converter.base} is at fault, not {run.toolchain.base}: {alone.verdict.reason}"
+        return dataclasses.replace(run, verdict=Verdict(Status.BROKEN, reason, model_at_fault=True))
 
     def _key(self, toolchain: Toolchain, case: Case) -> str:
         identity = self.runner.identity(toolchain) if self.cache.enabled else None

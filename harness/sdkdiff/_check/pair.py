@@ -21,6 +21,7 @@ from sdkdiff._check.streaming.stream import Streamed, stream, streams
 from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.threads import Cores, Once
+from sdkdiff._toolchains.forms import converter_for, why_only_whole
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.layers import Layers
 from sdkdiff._verdict.layerwise import Layerwise, Tiling
@@ -119,12 +120,24 @@ class CaseRuns:
         """With the number of compiles that this took."""
         if run.layers:
             return run.layers if thorough else run.layers.singly, 0
-        if not run.toolchain.profile.takes_any_model:
-            return Layers(obstacle=f"{run.toolchain.profile.name} has the outputs of the whole model only"), 0
+        if obstacle := why_only_whole(run.toolchain, self.case):
+            return Layers(obstacle=obstacle), 0
         key = _computation(run.outcome) or digest(run.toolchain.name, run.outcome.outputs_digest)
         title = f"{self.case.name} on {run.toolchain.label}"
         start = partial(Layerwise, self._tiling, run.outcome, partial(self._checker.run_part, run), title, self.cores)
-        return self._layerwise.get(key, start).layers(thorough=thorough)
+        found, compiles = self._layerwise.get(key, start).layers(thorough=thorough)
+        return self._without_the_converters_faults(found, run, thorough), compiles
+
+    def _without_the_converters_faults(self, found: Layers, run: Checked, thorough: bool) -> Layers:
+        failed = {each.nodes for each in found.subgraphs if each.failure}
+        if not (failed and (converter := converter_for(run.toolchain, self.case))):
+            return found
+        its_own = self.layers_of(self._checker.whole(converter, self.case, confirm=False), thorough).subgraphs
+        if not (wrong := [each for each in its_own if each.failure and each.nodes in failed]):
+            return found
+        others = tuple(each for each in found.subgraphs if all(each.nodes != theirs.nodes for theirs in wrong))
+        outage = f"{converter.base} converts {wrong[0].place} wrongly, which is no fault of {run.toolchain.base}"
+        return dataclasses.replace(found, subgraphs=others, outage=outage)
 
     @property
     def float_score(self) -> float | None:

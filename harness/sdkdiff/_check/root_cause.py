@@ -102,7 +102,7 @@ def _cause(checker: Checker, case: Case, run: Checked, layers_of: Callable[[bool
         return RootCause(Kind.STORED_OUTPUTS, evidence="it misses them on the CPU too", remedy=remedy)
 
     is_beyond_budget = run.status.faulty and not verdict.misses_own_limit
-    layers = layers_of(False) if case.has_onnx else Layers()
+    layers = layers_of(False)
     if is_beyond_budget and len(layers.nodes) > 1 and not any(each.failure for each in layers.subgraphs):
         layers = layers_of(True)
     failing = sorted((each for each in layers.subgraphs if each.failure), key=lambda each: len(each.nodes))
@@ -128,7 +128,7 @@ def _cause(checker: Checker, case: Case, run: Checked, layers_of: Callable[[bool
 def _failure_to_run(case: Case, failure: Failure, layers_of: Callable[[bool], Layers]) -> RootCause:
     """Each part that fails takes a compile of its own, so the nodes of a deep model are left to `explain`."""
     nodes: tuple[str, ...] = ()
-    if failure.status is not Status.TIMEOUT and case.has_onnx and len(computing_nodes(case.model.index)) <= DEEP:
+    if failure.status is not Status.TIMEOUT and len(computing_nodes(case.model.index)) <= DEEP:
         layers = layers_of(False)
         ran = {node for each in layers.subgraphs for node in each.nodes}
         if len(layers.nodes) == 1 or (ran and not (layers.obstacle or layers.outage)):
@@ -139,7 +139,7 @@ def _failure_to_run(case: Case, failure: Failure, layers_of: Callable[[bool], La
 
 def lost_to_rounding(case: Case, run: Checked, reference: Reference) -> RootCause | None:
     """A tensor that cannot be stored in its format, where that alone does to the outputs what the toolchain did."""
-    if not (case.has_onnx and run.outcome.outputs):
+    if case.model.obstacle or not run.outcome.outputs:
         return None
     try:
         worst = furthest_apart(reference.outputs(case), run.outcome.outputs, 1)

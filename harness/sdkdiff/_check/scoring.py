@@ -4,10 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 
 from sdkdiff._cases.case import Case
+from sdkdiff._cases.settings import PLUGIN_KEY
 from sdkdiff._check.checked import Checked
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Sample
 from sdkdiff._core.status import Status
+from sdkdiff._graph.model import in_real_values
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict.health import damage_to_score
 from sdkdiff._verdict.tasks.marking import Marker
@@ -37,7 +39,7 @@ class Scores:
             return None
         self._marked += len(batch)
         try:
-            marks = self._marker.marks(batch, outputs)
+            marks = self._marker.marks(batch, self._as_read(outputs))
         except CaseError as error:
             self._labels_misfit = error
             return None
@@ -47,11 +49,16 @@ class Scores:
     def score_task(self, outputs: Sequence[Sample], right: Sequence[Sample]) -> None:
         """Against the reference's results."""
         if self._case.task and not self._task_misfit and len(outputs) == len(right):
-            actual = [_shaped_like(*pair) for pair in zip(outputs, right, strict=True)]
+            right = self._as_read(right)
+            actual = [_shaped_like(*pair) for pair in zip(self._as_read(outputs), right, strict=True)]
             try:
                 self._on_task.append((score(self._runner, self._case, actual, right), len(right)))
             except CaseError as error:
                 self._task_misfit = error
+
+    def _as_read(self, outputs: Sequence[Sample]) -> Sequence[Sample]:
+        """Thresholds and boxes are in real values. The user's own function takes what their model gives."""
+        return outputs if PLUGIN_KEY in self._case.task else in_real_values(self._case.model, outputs)
 
     def without_task(self) -> "Scores":
         """The task only said how to read the labels."""

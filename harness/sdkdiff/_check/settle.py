@@ -17,7 +17,7 @@ from sdkdiff._core.outcome import NodePlacement
 from sdkdiff._core.status import Agreement, Change, Status, Worse
 from sdkdiff._core.threads import Cores
 from sdkdiff._verdict.error_size import collapse
-from sdkdiff._verdict.layers import Layers
+from sdkdiff._verdict.layers import Layers, named
 from sdkdiff._verdict.tasks.paired import score_change
 from sdkdiff._verdict.verdict import Unvouched, Verdict
 
@@ -138,6 +138,8 @@ def _with_layers(found: Difference, a: Judged, b: Judged, *, by_layer: bool) -> 
         return layerwise
     if layerwise and b.status.passing:
         return dataclasses.replace(loss, reason=f"{loss.reason}; {layerwise.reason}", nodes=layerwise.nodes)
+    if b.layers and a.status.passing and not (layerwise or b.verdict.piece) and (nodes := b.layers.failing_nodes):
+        return dataclasses.replace(loss, reason=f"{loss.reason}; layer-wise, it fails at {named(nodes)}", nodes=nodes)
     return dataclasses.replace(loss, nodes=layerwise.nodes if layerwise else b.verdict.piece)
 
 

@@ -272,7 +272,7 @@ def worse_layers(a: Layers, b: Layers) -> Loss | None:
     found.sort(key=lambda item: -item[1].excess)
     subgraph, grown = found[0]
     nodes = tuple(each.nodes[0] for each, _ in found) if len(subgraph.nodes) == 1 else subgraph.nodes
-    reason = f"layer-wise, at {subgraph.place}, {grown.name} {grown.reason}"
+    reason = f"layer-wise, at {subgraph.place}, {subgraph.tensor(grown.name)} {grown.reason}"
     if len(subgraph.nodes) == 1 < len(nodes):
         reason += f"; {len(nodes) - 1} more layers are worse"
     return Loss(Worse.VALUES, reason, grown.size, nodes)

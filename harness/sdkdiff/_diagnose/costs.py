@@ -102,7 +102,7 @@ class _CostSearch:
         self._subgraphs.fetch(name for node in constant for name in index.nodes[node].output if name)
 
         def is_gone(count: int) -> bool:
-            model = folded(case.onnx, set(constant[:count]), lambda name: self._subgraphs.values(name)[0])
+            model = folded(case.model, set(constant[:count]), lambda name: self._subgraphs.values(name)[0])
             return _is_gone(self._oracle, _glimpse(self._oracle, dataclasses.replace(case, model=model)))
 
         if not constant or not is_gone(len(constant)):

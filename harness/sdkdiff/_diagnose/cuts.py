@@ -26,7 +26,6 @@ from sdkdiff._diagnose.patterns import pattern_in
 from sdkdiff._graph import topology
 from sdkdiff._graph.cut import Region, region_of
 from sdkdiff._graph.index import GraphIndex
-from sdkdiff._graph.model import Model
 from sdkdiff._graph.qdq_groups import QUANTISERS
 
 _CONTROLS = 3
@@ -231,6 +230,6 @@ def _folded_around(prober: Prober, nodes: Sequence[int], outputs: Sequence[str])
     case = subgraphs.subgraph_of(Region(tuple(sorted(nodes)), inputs, tuple(outputs)))
     folded = [name for name in read if name in index.constants and name in index.producer]
     subgraphs.fetch(folded)
-    proto = case.onnx.copy()
+    proto = case.model.copy()
     proto.graph.initializer.extend(numpy_helper.from_array(subgraphs.values(name)[0], name) for name in folded)
-    return dataclasses.replace(case, model=Model.from_proto(proto))
+    return dataclasses.replace(case, model=case.model.edited(proto))

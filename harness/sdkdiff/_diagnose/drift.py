@@ -19,6 +19,7 @@ from sdkdiff._diagnose.explanation import Fault, Location
 from sdkdiff._diagnose.layers import LayerDifference, exposable, inner_tensors, with_exposed
 from sdkdiff._diagnose.patterns import Pattern, find_pattern
 from sdkdiff._graph.index import GraphIndex, node_label, subgraphs
+from sdkdiff._toolchains.forms import why_only_whole
 from sdkdiff._verdict.operators import signal_tensors
 from sdkdiff._verdict.subgraphs import Subgraphs
 
@@ -51,8 +52,8 @@ class _Runs:
 def trace_drift(oracle: Oracle) -> Location:
     """It takes up to ten runs on each side, and starts with a few samples: if the score fell, some that B lost."""
     before, after = oracle.seen.a, oracle.seen.b
-    if not before or not all(side.toolchain.profile.takes_any_model for side in (before, after)):
-        return Location(notes=("Only toolchains that run any ONNX model can be compared layer by layer.",))
+    if not before or any(why_only_whole(side.toolchain, oracle.case) for side in (before, after)):
+        return Location(notes=("Both sides must run parts of the model to be compared layer by layer.",))
     oracle.progress.stage = "comparing layers"
     case, outcomes = oracle.case, (before.outcome, after.outcome)
     try:

@@ -18,6 +18,7 @@ from sdkdiff._diagnose.locate import locate
 from sdkdiff._diagnose.option_search import Leads, best_workaround, search_options
 from sdkdiff._diagnose.patterns import Pattern, pattern_of
 from sdkdiff._diagnose.trials import FailingSubgraph, OptionTrials, Trial
+from sdkdiff._toolchains.forms import why_only_whole
 from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._toolchains.recorded import is_recorded
 
@@ -165,8 +166,8 @@ class _Inquiry:
         worse, self._progress.stage = self._oracle.failure.worse, "finding the nodes"
         if Worse.OFFLOAD in worse and Worse.VALUES not in worse:
             return locate_moves(self._prober, lost_only=True)
-        if not self._b.profile.takes_any_model:
-            return Location(notes=(f"{self._b.profile.name} cannot run a part of the model, so no node is named.",))
+        if obstacle := why_only_whole(self._b, self._case):
+            return Location(notes=(f"No node is named: {obstacle}.",))
         location = Location() if worse and Worse.VALUES not in worse else self._locate_values(whole)
         if location.faults or not (worse or location.fused_away) or not self._oracle.control:
             return location

@@ -17,9 +17,10 @@ from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Array, Outcome
 from sdkdiff._diagnose.patterns import Pattern, find_pattern
 from sdkdiff._graph.cut import describe
-from sdkdiff._graph.model import AnyModel, Model
+from sdkdiff._graph.model import AnyModel
 from sdkdiff._graph.topology import branch_by_branch
 from sdkdiff._graph.value_types import special_values
+from sdkdiff._toolchains.forms import why_only_whole
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.error_size import error_size
 from sdkdiff._verdict.subgraphs import Subgraphs
@@ -66,7 +67,7 @@ def layer_errors(checker: Checker, toolchain: Toolchain, case: Case) -> list[Lay
 
     Exposing a tensor stops fusion across it, so a fault of a fused pair may not show.
     """
-    if not toolchain.profile.takes_any_model:
+    if why_only_whole(toolchain, case):
         return []
     subgraphs = Subgraphs(case, checker.reference)
     exposed = exposed_case(subgraphs, toolchain.numerics.precision)
@@ -174,14 +175,14 @@ def with_exposed(case: Case, tensors: Sequence[str], subgraphs: Subgraphs) -> Ca
     """With `tensors` as further outputs and nothing else changed, so that B compiles it as nearly as may be alike."""
     added = [name for name in dict.fromkeys(tensors) if name not in case.model.output_names]
     subgraphs.fetch(added)
-    proto = case.onnx.copy()
+    proto = case.model.copy()
     dynamic = any(dim.dim_value <= 0 for value in case.model.index.inputs for dim in value.type.tensor_type.shape.dim)
     for name in added:
         proto.graph.output.append(describe(name, subgraphs.all_values(name)))
         # Sizes that the model leaves open stay open: fixed, they would let the optimiser fold what it cannot.
         for dim in proto.graph.output[-1].type.tensor_type.shape.dim if dynamic else ():
             dim.Clear()
-    return Case(case.name, Model.from_proto(proto), case.inputs, case.calibration, encodings=case.encodings)
+    return Case(case.name, case.model.edited(proto), case.inputs, case.calibration, encodings=case.encodings)
 
 
 def _is_clipped_next(model: AnyModel, tensor: str) -> bool:

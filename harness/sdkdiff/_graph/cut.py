@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import onnx
 from onnx import helper, numpy_helper
 
 from sdkdiff._core.outcome import Array
 from sdkdiff._graph.index import GraphIndex
-from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, Model
+from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, AnyModel
+
+_Model = TypeVar("_Model", bound=AnyModel)
 
 
 @dataclass(frozen=True)
@@ -50,12 +53,12 @@ def describe(name: str, arrays: Sequence[Array]) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, element, shape)
 
 
-def cut(model: Model, region: Region, declarations: Mapping[str, onnx.ValueInfoProto]) -> Model:
+def cut(model: _Model, region: Region, declarations: Mapping[str, onnx.ValueInfoProto]) -> _Model:
     """`region` as a model of its own. `declarations` must cover its inputs and outputs."""
-    return Model.from_proto(cut_out(model, region, declarations))
+    return model.edited(cut_out(model, region, declarations))
 
 
-def cut_out(model: Model, region: Region, declarations: Mapping[str, onnx.ValueInfoProto]) -> onnx.ModelProto:
+def cut_out(model: AnyModel, region: Region, declarations: Mapping[str, onnx.ValueInfoProto]) -> onnx.ModelProto:
     index = model.index
     needed = {name for position in region.nodes for name in index.reads[position]}.union(region.outputs)
     cut_out = onnx.ModelProto(ir_version=max(model.proto.ir_version, FIRST_IR_WITH_FREE_INITIALIZERS))
@@ -71,14 +74,14 @@ def cut_out(model: Model, region: Region, declarations: Mapping[str, onnx.ValueI
     return cut_out
 
 
-def with_outputs(model: Model, tensors: Iterable[str]) -> Model:
+def with_outputs(model: _Model, tensors: Iterable[str]) -> _Model:
     """As much of the model as it takes to give exactly `tensors`, undeclared, from the same inputs."""
     outputs = {name: onnx.ValueInfoProto(name=name) for name in tensors}
     region = Region(tuple(model.index.ancestors(outputs)), tuple(model.input_names), tuple(outputs))
     return cut(model, region, {**outputs, **{value.name: value for value in model.index.inputs}})
 
 
-def folded(model: Model, nodes: Collection[int], value_of: Callable[[str], Array]) -> Model:
+def folded(model: _Model, nodes: Collection[int], value_of: Callable[[str], Array]) -> _Model:
     """The model without `nodes`. What is still read of their outputs is stored as initializers."""
     index = model.index
     kept = tuple(position for position in range(len(index.nodes)) if position not in nodes)
@@ -87,4 +90,4 @@ def folded(model: Model, nodes: Collection[int], value_of: Callable[[str], Array
     declarations = {value.name: value for value in (*index.inputs, *index.graph.output)}
     proto = cut_out(model, Region(kept, tuple(model.input_names), tuple(model.output_names)), declarations)
     proto.graph.initializer.extend(numpy_helper.from_array(value_of(name), name) for name in results)
-    return Model.from_proto(proto)
+    return model.edited(proto)

@@ -1,15 +1,15 @@
 """A network in each form that toolchains take. Models are immutable."""
 
-import copy
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import onnx
 
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph import weights
 from sdkdiff._graph.edit import STANDARD_DOMAINS
 from sdkdiff._graph.index import GraphIndex
@@ -17,17 +17,32 @@ from sdkdiff._graph.weights import Piece, Span
 
 FIRST_IR_WITH_FREE_INITIALIZERS = 4
 """Before it, every initializer had to be an input too."""
-TFLITE_DOMAIN = "tflite"
 LARGEST_FILE = (2 << 30) - 1
 """Protocol buffers hold no more."""
 
 
 class AnyModel(ABC):
-    """What can be asked of a model in any form."""
+    """What can be asked of a model in any form. Every form holds its graph in ONNX's messages.
 
-    @property
+    `proto` is shared between users: edit `copy()` and give the result to `edited`.
+    """
+
+    proto: onnx.ModelProto
+    file_name: ClassVar[str]
+    """In a case's folder."""
+    obstacle = ""
+    """Why it cannot be edited, if its file holds more than a graph can."""
+
     @abstractmethod
-    def index(self) -> GraphIndex: ...
+    def copy(self) -> onnx.ModelProto: ...
+
+    @abstractmethod
+    def edited(self, proto: onnx.ModelProto) -> Self:
+        """Another of the same form, which takes ownership of `proto`. Raises CaseError if there is an `obstacle`."""
+
+    @cached_property
+    def index(self) -> GraphIndex:
+        return GraphIndex(self.proto.graph)
 
     @property
     @abstractmethod
@@ -56,7 +71,15 @@ class AnyModel(ABC):
 
     @property
     def functions(self) -> Sequence[onnx.FunctionProto]:
-        return ()
+        return self.proto.functions
+
+    def real_values(self, tensor: str, array: Array) -> Array:
+        """What the codes of a tensor stand for, where the model itself says so."""
+        return array
+
+    def span_of_codes(self, tensor: str) -> float:
+        """The range that those can stand for. 0 for any other tensor."""
+        return 0.0
 
     def check_files(self) -> None:  # noqa: B027 - one that is in memory has none
         """Raises CaseError if one is no longer the file that was read, so that the digest names another model."""
@@ -66,41 +89,10 @@ class AnyModel(ABC):
         return self
 
 
-class TfliteModel(AnyModel):
-    """Its index has its interface and its operators, under TFLite's names and without weights or options."""
-
-    def __init__(self, flatbuffer: bytes, operators: onnx.GraphProto) -> None:
-        self._flatbuffer, self._operators = flatbuffer, operators
-
-    @cached_property
-    def index(self) -> GraphIndex:
-        return GraphIndex(self._operators)
-
-    @property
-    def size(self) -> int:
-        return len(self._flatbuffer)
-
-    @cached_property
-    def digest(self) -> str:
-        """Of its operators, in the form in which run folders hold it. A case's digest covers the file too."""
-        opsets = [onnx.helper.make_opsetid("", 13), onnx.helper.make_opsetid(TFLITE_DOMAIN, 1)]
-        return Model.from_proto(onnx.helper.make_model(self._operators, ir_version=7, opset_imports=opsets)).digest
-
-    def to_bytes(self) -> bytes:
-        return self._flatbuffer
-
-    def with_inputs(self, declarations: Sequence[onnx.ValueInfoProto]) -> Self:
-        _declare_inputs(operators := copy.deepcopy(self._operators), declarations)
-        return type(self)(self._flatbuffer, operators)
-
-
 class Model(AnyModel):
-    """An ONNX graph, with references to any large weights.
+    """An ONNX graph, with references to any large weights, which no edit copies. Read one with `weights.to_array`."""
 
-    `proto` is shared between users: edit `copy()` and wrap the result in a new Model, which copies no weights.
-
-    Read an initializer with `weights.to_array`.
-    """
+    file_name = "model.onnx"
 
     def __init__(
         self, serialised: bytes, own_files: Sequence[Span] = (), *, proto: onnx.ModelProto | None = None
@@ -119,17 +111,12 @@ class Model(AnyModel):
     def copy(self) -> onnx.ModelProto:
         return onnx.ModelProto.FromString(self.serialised)
 
+    def edited(self, proto: onnx.ModelProto) -> Self:
+        return self.from_proto(proto)
+
     @cached_property
-    def proto(self) -> onnx.ModelProto:
+    def proto(self) -> onnx.ModelProto:  # type: ignore[override]
         return self.copy()
-
-    @cached_property
-    def index(self) -> GraphIndex:
-        return GraphIndex(self.proto.graph)
-
-    @property
-    def functions(self) -> Sequence[onnx.FunctionProto]:
-        return self.proto.functions
 
     @property
     def opset(self) -> int:
@@ -172,7 +159,7 @@ class Model(AnyModel):
         return b"".join(weights.content(self._as_one_file))
 
     def with_inputs(self, declarations: Sequence[onnx.ValueInfoProto]) -> Self:
-        _declare_inputs((proto := self.copy()).graph, declarations)
+        declare_inputs((proto := self.copy()).graph, declarations)
         return self.from_proto(proto)
 
     def in_memory(self) -> Self:
@@ -185,7 +172,12 @@ class Model(AnyModel):
         return weights.as_one_file(self.serialised) if self.spans else [self.serialised]
 
 
-def _declare_inputs(graph: onnx.GraphProto, declarations: Sequence[onnx.ValueInfoProto]) -> None:
+def in_real_values(model: AnyModel, samples: Sequence[Sample], tensors: Sequence[str] = ()) -> list[Sample]:
+    """Of `tensors`, or of all. Beside their zero point, codes would make every error look small."""
+    return [{name: model.real_values(name, own[name]) for name in tensors or own if name in own} for own in samples]
+
+
+def declare_inputs(graph: onnx.GraphProto, declarations: Sequence[onnx.ValueInfoProto]) -> None:
     by_name = {value.name: value for value in declarations}
     for value in graph.input:
         if value.name in by_name:

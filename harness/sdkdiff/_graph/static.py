@@ -9,6 +9,7 @@ from sdkdiff._core.outcome import Sample
 from sdkdiff._graph.index import GraphIndex, node_label
 from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, AnyModel, Model
 from sdkdiff._graph.shapes import inferred, without_weights
+from sdkdiff._graph.tflite.model import TfliteModel
 from sdkdiff._graph.weights import to_array
 
 
@@ -48,7 +49,7 @@ def describe_nodes(model: AnyModel) -> list[dict[str, Any]]:
 def describe_graph(model: AnyModel, samples: Sequence[Sample]) -> dict[str, Any]:
     """`nodes`, each also with the `shape` of its first output, and by name the `dtype` and `shape` of the `outputs`.
 
-    They are for such samples, with None for whatever cannot be inferred.
+    They are for such samples, with None for whatever cannot be inferred. `tflite` has what only such a model says.
     """
     graph = model.index.graph
     if isinstance(model, Model):
@@ -57,7 +58,12 @@ def describe_graph(model: AnyModel, samples: Sequence[Sample]) -> dict[str, Any]
     nodes = describe_nodes(model)
     for node in nodes:
         node["shape"] = next((tensors[name]["shape"] for name in node["outputs"][:1] if name in tensors), None)
-    return {"nodes": nodes, "outputs": {value.name: tensors[value.name] for value in graph.output}}
+    described: dict[str, Any] = {"nodes": nodes, "outputs": {value.name: tensors[value.name] for value in graph.output}}
+    if isinstance(model, TfliteModel):
+        found = {name: model.quantisations.get(name) for name in (*model.input_names, *model.output_names)}
+        codes = {name: [own.scales[0], own.zero_points[0]] for name, own in found.items() if own}
+        described["tflite"] = {"codes": codes, "is_quantised": model.rounds_activations}
+    return described
 
 
 def _integer_attributes(node: onnx.NodeProto) -> dict[str, int | list[int]]:

@@ -11,8 +11,11 @@ from sdkdiff._graph.model import AnyModel, Model
 from sdkdiff._graph.shapes import inferred, without_weights
 
 _VIEWS = frozenset({"Constant", "Dropout", "Flatten", "Identity", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze"})
-_WEIGHT_SLOT = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "DeformConv": 1, "QLinearConv": 3}
-_MATRIX_PRODUCTS = frozenset({"MatMul", "MatMulInteger", "MatMulNBits", "QLinearMatMul"})
+_VIEWS |= {"EXPAND_DIMS", "RESHAPE", "SHAPE", "SQUEEZE"}
+_WEIGHT_SLOT = {"Conv": 1, "ConvInteger": 1, "ConvTranspose": 1, "DeformConv": 1, "QLinearConv": 3, "CONV_2D": 1}
+_MATRIX_PRODUCTS = frozenset(
+    {"MatMul", "MatMulInteger", "MatMulNBits", "QLinearMatMul", "BATCH_MATMUL", "FULLY_CONNECTED"}
+)
 _RECURRENT = frozenset({"GRU", "LSTM", "RNN"})
 
 _Shapes = Mapping[str, Sequence[int]]
@@ -29,9 +32,7 @@ class NodeWork:
 
 def work_of_nodes(model: AnyModel, input_shapes: _Shapes) -> list[NodeWork]:
     """For every node that is not constant. A size that cannot be inferred counts as 1."""
-    if not isinstance(model, Model):
-        return list(_walk(model.index.nodes, {}, ()))
-    graph = _with_shapes(model, input_shapes)
+    graph = _with_shapes(model, input_shapes) if isinstance(model, Model) else model.index.graph
     live = [graph.node[position] for position in model.index.live_nodes]
     return list(_walk(live, _shapes_in(graph), ()))
 
@@ -72,6 +73,10 @@ def _amount(node: onnx.NodeProto, shapes: _Shapes) -> int:
         weights = shape(_WEIGHT_SLOT[kind])
         positions = math.prod(shape(0)) if kind == "ConvTranspose" else written
         return max(positions, weights[0]) * math.prod(weights[1:])
+    if kind == "DEPTHWISE_CONV_2D":
+        return written * math.prod(shape(1)[:-1])
+    if kind == "TRANSPOSE_CONV":
+        return math.prod(shape(2)) * math.prod(shape(1)[:-1])
     if kind in _MATRIX_PRODUCTS:
         return max(written * shape(0)[-1], math.prod(shape(1)))
     if kind == "Gemm":

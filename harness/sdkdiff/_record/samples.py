@@ -9,9 +9,10 @@ import numpy as np
 
 from sdkdiff._cases.arrays import read_npz
 from sdkdiff._cases.sample_set import evenly_spread
-from sdkdiff._cases.signature import Port, input_ports
+from sdkdiff._cases.signature import Port, input_ports, output_ports
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.model import AnyModel
+from sdkdiff._graph.tflite.model import TfliteModel
 from sdkdiff._record.spool import Build, read_call, read_steps
 from sdkdiff._worker import preprocessing, values
 
@@ -26,6 +27,7 @@ class Samples:
         option, self._built_in = preprocessing.BY_TOOLCHAIN.get(build.toolchain) or ("", lambda *_: None)
         self._preprocessing = build.options.get(option, {})
         self._batch = build.options.get("build", {}).get("rknn_batch_size", 1)
+        self._is_nhwc = isinstance(model, TfliteModel) and not build.options.get("input_is_nchw")
         self.not_replayed: dict[str, None] = {}
 
     def calibration(self, most: int | None = None) -> Iterator[Sample]:
@@ -85,14 +87,17 @@ class Samples:
     def _as_input(self, array: Array | None, position: int, port: Port, is_channels_last: bool) -> Array | None:
         if array is None:
             return None
-        if self._build.toolchain == "rknn" and len(port.dims or ()) == _PICTURE_RANK:
+        is_picture = len(port.dims or ()) == _PICTURE_RANK
+        if self._build.toolchain == "rknn" and is_picture:
             array = array[np.newaxis] if array.ndim < _PICTURE_RANK else array
             array = np.moveaxis(array, -1, 1) if is_channels_last else array
+            array = np.moveaxis(array, 1, -1) if self._is_nhwc else array
         if steps := self._built_in(self._preprocessing, position, array.shape):
             try:
-                array = steps.to_model(array)
+                array = (steps.for_channels_last() if self._is_nhwc and is_picture else steps).to_model(array)
             except ValueError:
                 return None
+        array = self._in_own_type(port.name, array, port)
         return np.asarray(array, port.dtype, order="C") if port.accepts(array.shape) else None
 
     def _outputs(self, got: Mapping[str, Array]) -> Sample:
@@ -104,10 +109,20 @@ class Samples:
         if len(names) != len(got):
             self.not_replayed[f"its {len(got)} outputs, which are not the model's {len(names)}"] = None
             return {}
+        ports = {port.name: port for port in output_ports(self._model)}
         return {
-            name: preprocessing.nncase_output(self._preprocessing, it)
+            name: self._in_own_type(
+                name, preprocessing.nncase_output(self._preprocessing, it, self._is_nhwc), ports[name]
+            )
             for name, it in zip(names, got.values(), strict=True)
         }
+
+    def _in_own_type(self, name: str, array: Array, port: Port) -> Array:
+        """Where a quantised `.tflite` model has codes, these two SDKs take and give what those stand for."""
+        own = self._model.quantisations.get(name) if isinstance(self._model, TfliteModel) else None
+        if own is None or self._build.toolchain not in ("rknn", "acuity"):
+            return array
+        return np.asarray(preprocessing.as_codes(array, own.scales[0], own.zero_points[0], port.dtype))
 
 
 def _by_name(key: str, names: Sequence[str]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from sdkdiff._cases.files import listing, natural_key
-from sdkdiff._cases.location import MODEL_FILE
+from sdkdiff._cases.location import MODEL_FILE, TFLITE_FILE
 from sdkdiff._cases.settings import CASE_FILE, read_case_file
 from sdkdiff._core.digest import digest, file_digest
 from sdkdiff._core.errors import UsageError
@@ -126,7 +126,7 @@ def _recorded_earlier(out: Path) -> Iterator[Build]:
             yield Build(
                 toolchain,
                 release,
-                model=str(folder / MODEL_FILE),
+                model=str(folder / (MODEL_FILE if (folder / MODEL_FILE).exists() else TFLITE_FILE)),
                 path=str(folder / folder.name),
                 options=options,
                 files={key: str(folder / it) for key, it in options.items() if (folder / str(it)).is_file()},

@@ -88,7 +88,7 @@ def _folded(search: Search, tensors: Collection[str]) -> Draft:
     draft = Draft(case)
     values = {name: array for name, array in needed.items() if array is not None}
     if computed := [name for name in needed if name not in values]:
-        samples = search.reference.activations(case.onnx, computed, (*case.inputs, *case.calibration))
+        samples = search.reference.activations(case.model, computed, (*case.inputs, *case.calibration))
         values.update({name: samples[0][name] for name in computed if all_equal([each[name] for each in samples])})
     folded = {index.producer[name] for name in needed} - {index.producer[name] for name in needed if name not in values}
     for name in needed:

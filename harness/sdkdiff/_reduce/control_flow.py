@@ -24,7 +24,7 @@ def open_subgraphs(search: Search) -> None:
 
 
 def _simpler(case: Case) -> Iterator[Case]:
-    if case.onnx.proto.functions:
+    if case.model.functions:
         draft = Draft(case)
         inlined = inliner.inline_local_functions(draft.proto)
         draft.set_nodes(inlined.graph.node)
@@ -35,7 +35,7 @@ def _simpler(case: Case) -> Iterator[Case]:
     for position, node in enumerate(case.model.index.nodes):
         for number, _ in enumerate(subgraphs(node)):
             yield _inlined(case, position, number)
-    inner = list(all_graphs(case.onnx.proto.graph))[1:]
+    inner = list(all_graphs(case.model.index.graph))[1:]
     if any(graph.initializer or any(constant_value(node) is not None for node in graph.node) for graph in inner):
         yield _hoisted(case)
     for number, graph in enumerate(inner, 1):

@@ -12,7 +12,7 @@ from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.cut import describe
 from sdkdiff._graph.edit import STANDARD_DOMAINS, all_graphs, all_nodes, keep_only, remove_unused, replace_all
 from sdkdiff._graph.index import GraphIndex
-from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS, Model
+from sdkdiff._graph.model import FIRST_IR_WITH_FREE_INITIALIZERS
 from sdkdiff._graph.shapes import inferred
 from sdkdiff._graph.value_types import special_values
 from sdkdiff._graph.weights import to_array
@@ -25,7 +25,7 @@ class Draft:
 
     def __init__(self, case: Case) -> None:
         self._case = case
-        self.proto = case.onnx.copy()
+        self.proto = case.model.copy()
         self.graph = self.proto.graph
         self.inputs = [dict(sample) for sample in case.inputs]
         self.calibration = [dict(sample) for sample in case.calibration]
@@ -61,7 +61,7 @@ class Draft:
     def finish(self) -> Case:
         _prune(self.proto)
         _declare_outputs(self.proto)
-        model = Model.from_proto(self.proto)
+        model = self._case.model.edited(self.proto)
         names, index = model.input_names, model.index
         tensors = {*index.producer, *index.initializers, *names}
         return Case(
@@ -96,7 +96,7 @@ def with_true_outputs(case: Case, outputs: Sequence[Sample]) -> Case:
     corrected = {}
     static = all(None not in (shape_of(value) or ()) for value in case.model.index.inputs)
     special = special_values(case.model)
-    for value in (value for value in case.onnx.proto.graph.output if value.name not in special):
+    for value in (value for value in case.model.proto.graph.output if value.name not in special):
         seen = describe(value.name, [sample[value.name] for sample in outputs])
         declared, actual = shape_of(value), shape_of(seen) or ()
         if declared is None or len(declared) != len(actual):
@@ -108,9 +108,9 @@ def with_true_outputs(case: Case, outputs: Sequence[Sample]) -> Case:
             corrected[value.name] = onnx.helper.make_tensor_value_info(value.name, element, sizes)
     if not corrected:
         return case
-    proto = case.onnx.copy()
+    proto = case.model.copy()
     replace_all(proto.graph.output, [corrected.get(value.name, value) for value in proto.graph.output])
-    return dataclasses.replace(case, model=Model.from_proto(proto))
+    return dataclasses.replace(case, model=case.model.edited(proto))
 
 
 def _prune(proto: onnx.ModelProto) -> None:

@@ -19,6 +19,7 @@ FILE_NAMES = (
     OTHERS_FOLDER,
     LABELS_FILE,
     "model.onnx",
+    "model.tflite",
     "model.encodings",
     "case.toml",
     "calibration",

@@ -35,7 +35,7 @@ class _Cutter:
         self._subgraphs = Subgraphs(case, reference)
         self._geometry = shape_tensors(self.index) | structural_tensors(self.index.graph)
         dynamic = any(None in (shape_of(value) or ()) for value in self.index.inputs)
-        self._types = inferred_types(case.onnx.proto) if dynamic else {}
+        self._types = inferred_types(case.model.proto) if dynamic else {}
 
     def subgraph(self, nodes: Sequence[int]) -> Case | None:
         """None if the reference cannot give the tensors on its border."""

@@ -7,7 +7,7 @@ import onnx
 from sdkdiff._graph.edit import all_graphs
 from sdkdiff._graph.index import GraphIndex, subgraphs
 
-SHAPE_READERS = ("Shape", "Size")
+SHAPE_READERS = ("Shape", "Size", "SHAPE")
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 
 # By operator, the positions of the inputs that give its geometry.
@@ -26,6 +26,12 @@ _STRUCTURAL_INPUTS: dict[str, tuple[int, ...]] = {
     "Resize": (1, 2, 3),
     "Slice": (1, 2, 3, 4),
     "STFT": (1, 3),
+    **dict.fromkeys(("ARG_MAX", "ARG_MIN", "BROADCAST_TO", "EXPAND_DIMS", "MIRROR_PAD", "PAD", "PADV2"), (1,)),
+    **dict.fromkeys(("MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "SUM", "CUMSUM", "REVERSE_V2"), (1,)),
+    **dict.fromkeys(("RESHAPE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "TILE", "TOPK_V2", "TRANSPOSE"), (1,)),
+    **dict.fromkeys(("BATCH_TO_SPACE_ND", "SLICE", "SPACE_TO_BATCH_ND", "SPLIT_V"), (1, 2)),
+    **dict.fromkeys(("FILL", "SPLIT", "TRANSPOSE_CONV"), (0,)),
+    "STRIDED_SLICE": (1, 2, 3),
 }
 
 

@@ -123,7 +123,7 @@ def _sparse(name: str, tensor: onnx.SparseTensorProto) -> Embedded:
 def private_values(case: Case, real: Collection[str]) -> list[str]:
     """The tensors, and the nodes with values in their attributes, that still hold something of the user's."""
     found = [name for name in data_tensors(case) if name in real and not all(map(is_commonplace, held(case, name)))]
-    found += [item.name for item in private_embedded(case.onnx.proto)] if case.has_onnx else []
+    found += [item.name for item in private_embedded(case.model.proto)]
     for name, encoding in case.encodings.items():
         if not (is_commonplace(np.array(encoding.scales)) and is_commonplace(np.array(encoding.zero_points))):
             found.append(f"the encoding of {name}")
@@ -137,9 +137,7 @@ def private_embedded(proto: onnx.ModelProto) -> list[Embedded]:
 
 def data_tensors(case: Case) -> list[str]:
     """The inputs, and the initializers that are not geometry."""
-    if not case.has_onnx:
-        return case.model.input_names
-    geometry, weights = _Geometry(case.onnx.proto), case.model.index.initializers
+    geometry, weights = _Geometry(case.model.proto), case.model.index.initializers
     public = {name for name in geometry.candidates & weights.keys() if geometry.holds(name, held(case, name)[0])}
     return [*case.model.input_names, *(name for name in weights if name not in public)]
 

@@ -17,6 +17,7 @@ from sdkdiff._reduce import attributes, constants, control_flow, nodes, samples,
 from sdkdiff._reduce.privacy import private_values
 from sdkdiff._reduce.search import BudgetSpent, Failing, OnCheck, Search, stored_tensors
 from sdkdiff._reduce.steps import StepSearch
+from sdkdiff._toolchains.forms import why_only_whole
 from sdkdiff._toolchains.sweeps import variants_matching
 from sdkdiff._toolchains.toolchain import Toolchain
 
@@ -36,11 +37,11 @@ _TENSOR_PASSES: tuple[_Pass, ...] = (
     samples.keep_one_sample,
     samples.drop_encodings,
     constants.fix_symbolic_axes,
+    values.round_scales,
     values.replace_values,
     values.round_encodings,
-    attributes.simplify_operators,
-    sizes.shrink_axes,
 )
+_ONNX_PASSES: tuple[_Pass, ...] = (attributes.simplify_operators, sizes.shrink_axes)
 
 
 class NothingToReduce(UsageError):
@@ -85,11 +86,8 @@ def reduce_case(
     case, unreduced = oracle.case, keep_whole(oracle)
     if case.sequences and not oracle.seen.is_about_a_score:
         return _fewest_steps(oracle, unreduced, max_checks, seconds)
-    if not case.has_onnx:
-        return dataclasses.replace(unreduced, notes=(*unreduced.notes, "A .tflite model cannot be reduced."))
-    if not oracle.b.profile.takes_any_model:
-        note = f"{oracle.b.profile.name} cannot run a model that sdkdiff makes, so the case cannot be reduced."
-        return dataclasses.replace(unreduced, notes=(*unreduced.notes, note))
+    if obstacle := why_only_whole(oracle.b, case):
+        return dataclasses.replace(unreduced, notes=(*unreduced.notes, f"The case cannot be reduced: {obstacle}."))
     if (oracle.signature.worse or oracle.a_is_reference) and not oracle.control:
         note = "The failure shows only beside A, which cannot run a model that sdkdiff makes. So it cannot be reduced."
         return dataclasses.replace(unreduced, notes=(note,))
@@ -168,7 +166,8 @@ def _run_passes(search: Search) -> None:
     nodes.cut_to_named_nodes(search)
     constants.make_static(search)
     nodes.isolate(search)
-    for passes in (_GRAPH_PASSES, (*_TENSOR_PASSES, *_GRAPH_PASSES)):
+    of_its_form = _ONNX_PASSES if search.best.has_onnx else ()
+    for passes in (_GRAPH_PASSES, (*_TENSOR_PASSES, *of_its_form, *_GRAPH_PASSES)):
         before = None
         while search.best is not before:
             before = search.best

@@ -76,7 +76,7 @@ def _with_frozen_scales(search: Search) -> Case | None:
     index = case.model.index
     computed = [name for name in index.producer if name not in index.constants]
     try:
-        inner = search.reference.activations(case.onnx, computed, case.calibration_samples)
+        inner = search.reference.activations(case.model, computed, case.calibration_samples)
     except CaseError:
         return None
     samples = [{**given, **made} for given, made in zip(case.calibration_samples, inner, strict=True)]

@@ -24,7 +24,8 @@ class Validity:
         self._reference = reference = oracle.reference
         # Stored outputs that agree with the reference settle any dispute with the second opinion, for subgraphs too.
         self._vouched_for = bool(original.expected) and oracle.status_on(reference.toolchain).passing
-        self._standards = [test for test in (_well_formed, _well_typed, _windows_fit) if test(original.onnx)]
+        tests = (_well_formed, _well_typed, _windows_fit) if original.has_onnx else ()
+        self._standards = [test for test in tests if test(original.onnx)]
         outputs = _arrays(reference.outputs(original))
         self._may_be_empty = any(array.size == 0 for array in outputs)
         self._needs_input = bool(original.model.input_names)

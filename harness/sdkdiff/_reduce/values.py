@@ -10,7 +10,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.digest import digest
 from sdkdiff._core.outcome import Array
 from sdkdiff._core.search import apply_most
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.tflite.tensors import is_scale
 from sdkdiff._reduce import made_up
 from sdkdiff._reduce.draft import Draft
 from sdkdiff._reduce.privacy import data_tensors, held, is_commonplace, private_embedded
@@ -51,6 +51,16 @@ def round_encodings(search: Search) -> None:
                 encoding, scales=(scale,) * len(encoding.scales), zero_points=zero_points
             )
     if draft.encodings != search.best.encodings:
+        search.attempt(draft.finish())
+
+
+def round_scales(search: Search) -> None:
+    """Those of a `.tflite` model come from the user's data. All go at once, so that the equal ones stay equal."""
+    draft = Draft(search.best)
+    listed = (each for node in draft.graph.node for each in node.attribute if is_scale(node, each.name))
+    for attribute in (each for each in listed if not is_commonplace(np.array(each.floats, np.float32))):
+        attribute.floats[:] = made_up.uniform(np.array(attribute.floats, np.float32), np.random.default_rng(0))
+    if draft.graph != search.best.model.index.graph:
         search.attempt(draft.finish())
 
 
@@ -107,7 +117,7 @@ def with_stand_ins(case: Case, still_fails: Callable[[Case], bool]) -> tuple[Cas
 
     Returns the case with as many of them made up as the fault allows, and the names of the places that now are.
     """
-    places = list(dict.fromkeys(item.name for item in private_embedded(case.onnx.proto)))
+    places = list(dict.fromkeys(item.name for item in private_embedded(case.model.proto)))
     best, left = case, places
     for recipe in (made_up.simple, made_up.seeded):
 
@@ -123,11 +133,11 @@ def with_stand_ins(case: Case, still_fails: Callable[[Case], bool]) -> tuple[Cas
 
 
 def _with_embedded_replaced(case: Case, names: Collection[str], recipe: made_up.Recipe) -> Case:
-    proto = case.onnx.copy()
+    proto = case.model.copy()
     for item in private_embedded(proto):
         if item.name in names:
             item.put(_like(item.values, recipe))
-    return dataclasses.replace(case, model=Model.from_proto(proto), expected=())
+    return dataclasses.replace(case, model=case.model.edited(proto), expected=())
 
 
 def _like(values: Array, recipe: made_up.Recipe) -> Array:

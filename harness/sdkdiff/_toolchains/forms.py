@@ -2,16 +2,20 @@
 
 import dataclasses
 import statistics
+from collections.abc import Callable
 from typing import Any
 
 from sdkdiff._cases.case import Case
+from sdkdiff._core.numerics import Numerics
 from sdkdiff._core.outcome import Failure
 from sdkdiff._core.status import Status
 from sdkdiff._graph.model import LARGEST_FILE, Model
 from sdkdiff._graph.shapes import with_inner_shapes
 from sdkdiff._graph.static import describe_graph, draws_random_numbers, static_model
+from sdkdiff._graph.tflite.model import TfliteModel
 from sdkdiff._graph.value_types import input_types, precision_of_constants
 from sdkdiff._graph.weights import content
+from sdkdiff._toolchains.artefacts import Artefact
 from sdkdiff._toolchains.options import Form
 from sdkdiff._toolchains.quantiser import Quantiser
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -21,9 +25,17 @@ from sdkdiff._worker.job import is_quantised_op
 _AS_IT_IS = ("onnx", "linked-onnx")
 
 
-def request_for(toolchain: Toolchain, case: Case, quantiser: Quantiser, *, by_path: bool = False) -> dict[str, Any]:
+Compile = Callable[[Toolchain, Case], Artefact]
+
+
+def request_for(
+    toolchain: Toolchain, case: Case, quantiser: Quantiser, compile_on: Compile, *, by_path: bool = False
+) -> dict[str, Any]:
     """`by_path` says that the worker can open this machine's files. Raises NotSent."""
-    form, types = _form_for(toolchain, case), input_types(case.model)
+    if not (form := form_for(toolchain, case)):
+        missing = "has no .tflite model" if case.has_onnx else "is a .tflite model, and this toolchain takes ONNX"
+        raise _unsupported(f"the case {missing}")
+    types = input_types(case.model)
     others = [f"{name} is a {kind}" for name, kind in types.items() if not kind.startswith("tensor")]
     # Unlike accelerators' compilers, onnxruntime takes any type, and keeps on the CPU what its provider cannot have.
     if others and form not in _AS_IT_IS and toolchain.profile.driver != "onnxruntime":
@@ -43,7 +55,11 @@ def request_for(toolchain: Toolchain, case: Case, quantiser: Quantiser, *, by_pa
         "pinned": sorted(toolchain.pinned),
         "is_part": not case.as_given,
         "may_race": _may_race(toolchain, case, form),
-        **_model_in(form, toolchain, case, quantiser, by_path),
+        **(
+            _as_tflite(toolchain, case, compile_on)
+            if form == "tflite"
+            else _as_onnx(form, toolchain, case, quantiser, by_path)
+        ),
     }
 
 
@@ -51,7 +67,8 @@ def fixes_shapes(toolchain: Toolchain) -> bool:
     return not {"static-onnx", "shaped-onnx", "qdq"}.isdisjoint(toolchain.profile.forms)
 
 
-def _form_for(toolchain: Toolchain, case: Case) -> Form:
+def form_for(toolchain: Toolchain, case: Case) -> Form | None:
+    """None if the case has none that the toolchain takes."""
     profile = toolchain.profile
     forms = profile.forms
     for name, value in toolchain.pinned.items():
@@ -59,11 +76,32 @@ def _form_for(toolchain: Toolchain, case: Case) -> Form:
         if option and option.form and str(value).casefold() != str(option.default).casefold():
             forms = (option.form,)
     for form in forms:
-        if case.tflite is not None if form == "tflite" else case.has_onnx:
+        if case.flatbuffer is not None if form == "tflite" else case.has_onnx:
             return form
-    if case.has_onnx:
-        raise _unsupported("the case has no .tflite model")
-    raise _unsupported("the case is a .tflite model, and this toolchain takes ONNX")
+    return "tflite" if profile.converter else None
+
+
+def with_importer(toolchain: Toolchain, case: Case) -> Toolchain:
+    """As it is installed for this case."""
+    form = form_for(toolchain, case) if toolchain.profile.importers else None
+    return toolchain.with_importer(form) if form else toolchain
+
+
+def converter_for(toolchain: Toolchain, case: Case) -> Toolchain | None:
+    """What makes the file that the toolchain gets, if the case does not bring it."""
+    is_needed = toolchain.profile.converter and case.flatbuffer is None and form_for(toolchain, case) == "tflite"
+    return toolchain.converter if is_needed else None
+
+
+def why_only_whole(toolchain: Toolchain, case: Case) -> str:
+    """Empty if the toolchain can be given parts and edits of this case's model."""
+    if not toolchain.profile.takes_any_model:
+        return f"{toolchain.profile.name} cannot run a model that sdkdiff makes"
+    if case.model.obstacle:
+        return f"the .tflite model cannot be cut, as {case.model.obstacle}"
+    if case.has_onnx and case.tflite is not None and form_for(toolchain, case) == "tflite":
+        return f"{toolchain.profile.name} ran the .tflite file, which is cut only when it is given alone"
+    return ""
 
 
 def _unsupported(reason: str) -> NotSent:
@@ -76,10 +114,31 @@ def _may_race(toolchain: Toolchain, case: Case, form: Form) -> bool:
     return threads not in (None, 1) and form != "tflite" and not draws_random_numbers(case.model.index)
 
 
-def _model_in(form: Form, toolchain: Toolchain, case: Case, quantiser: Quantiser, by_path: bool) -> dict[str, Any]:
+def _as_tflite(toolchain: Toolchain, case: Case, compile_on: Compile) -> dict[str, Any]:
+    if converter := converter_for(toolchain, case):
+        artefact = compile_on(converter, case)
+        if failure := artefact.outcome.failure:  # Whatever went wrong, the SDK had no part in it.
+            status = Status.BROKEN if failure.transient else Status.UNSUPPORTED
+            message = f"{converter.base} cannot convert the model: {failure.message}"
+            raise NotSent(Failure(status, "convert", message, transient=failure.transient))
+        note = f"{converter.base} converted the model to a .tflite file, at {converter.numerics.precision}"
+        return {"model": artefact.files[TfliteModel.file_name], "converted": True, "report": {"notes": [note]}}
+    report: dict[str, Any] = {"numerics": {"precision": numerics_of(toolchain, case).precision.value}}
+    if toolchain.profile.converter and (idle := {toolchain.profile.converter, "precision"} & toolchain.pinned.keys()):
+        report["notes"] = [f"warning: {', '.join(sorted(idle))} had no effect, since the case has its own .tflite file"]
+    return {"model": case.flatbuffer, "report": report}
+
+
+def numerics_of(toolchain: Toolchain, case: Case) -> Numerics:
+    """Before any run. The integer kernels of a quantised `.tflite` model round as they like, whatever is declared."""
+    if not isinstance(case.model, TfliteModel):
+        return toolchain.numerics
+    is_its_own = case.model.precision.is_quantised or toolchain.profile.converter
+    return dataclasses.replace(toolchain.numerics, precision=case.model.precision) if is_its_own else toolchain.numerics
+
+
+def _as_onnx(form: Form, toolchain: Toolchain, case: Case, quantiser: Quantiser, by_path: bool) -> dict[str, Any]:
     match form:
-        case "tflite":
-            return {"model": case.tflite}
         case "linked-onnx" if by_path and case.onnx.spans:
             return {"model": case.onnx.serialised}
         case "linked-onnx":
@@ -91,7 +150,8 @@ def _model_in(form: Form, toolchain: Toolchain, case: Case, quantiser: Quantiser
         case "qdq":
             model, report = _as_qdq(toolchain, case, quantiser)
             return {**_handed_over(model, by_path), "report": report}
-    return _handed_over(case.onnx, by_path)
+    beside = {"tflite": case.tflite} if case.tflite and "tflite" in toolchain.profile.forms else {}
+    return {**_handed_over(case.onnx, by_path), **beside}
 
 
 def _handed_over(model: Model, by_path: bool) -> dict[str, Any]:

@@ -23,6 +23,17 @@ class Program(Schema):
     size_mb: int = 0
 
 
+class Importer(Schema):
+    """What an SDK needs besides to take a model in one form. It gets an environment of its own, on first use."""
+
+    python: str = ""
+    """If it narrows the choice."""
+    packages: tuple[str, ...] = ()
+    size_mb: int = 0
+    """Of that whole environment."""
+    environment: dict[str, str] = {}
+
+
 class Install(Schema):
     """How to build an environment for one release. `{version}` stands for that release."""
 
@@ -114,6 +125,9 @@ class Profile(Schema):
     """A built-in driver's name, or the path of a `.py` file."""
     form: Form | tuple[Form, ...] = "onnx"
     """How the driver takes the model. Of several, it gets the first that the case has."""
+    importers: dict[Form, Importer] = {}
+    converter: str = ""
+    """The toolchain that turns an ONNX case into a `.tflite` file for it. The option of that name gives its release."""
     reads_nodes: bool = True
     """False saves describing the graph to a driver that takes the model as it is."""
     artefact: str | tuple[str, ...] = ()
@@ -175,6 +189,7 @@ class Profile(Schema):
         knobs = self.diagnosis
         named = [knobs.deny_types, knobs.deny_nodes, knobs.widen_nodes, knobs.optimization, knobs.disable_passes]
         named += [
+            self.converter,
             *knobs.host_only,
             *knobs.worth_trying,
             *knobs.unclipped,

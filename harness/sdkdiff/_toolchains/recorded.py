@@ -9,6 +9,7 @@ from sdkdiff._core.errors import SetupError, UsageError, suggest
 from sdkdiff._core.outcome import Failure, Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._core.textfiles import printable
+from sdkdiff._toolchains.forms import numerics_of
 from sdkdiff._toolchains.toolchain import Toolchain
 
 
@@ -36,7 +37,7 @@ def read_outcome(toolchain: Toolchain, case: Case) -> Outcome:
         outputs = read_results(_results_of(case, folder_of(toolchain)), case, channels_last=channels_last, notes=notes)
     except UsageError as error:
         return Outcome(failure=Failure(Status.BROKEN, "read", printable(str(error))), numerics=toolchain.numerics)
-    return Outcome(outputs, numerics=toolchain.numerics, notes=tuple(notes), sdk_version=toolchain.version)
+    return Outcome(outputs, numerics=numerics_of(toolchain, case), notes=tuple(notes), sdk_version=toolchain.version)
 
 
 def _results_of(case: Case, folder: Path) -> Path:

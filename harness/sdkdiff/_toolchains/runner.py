@@ -17,7 +17,7 @@ from sdkdiff._core.outcome import Failure, NodePlacement, Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains import recorded
 from sdkdiff._toolchains.artefacts import Artefact, read_deployed
-from sdkdiff._toolchains.forms import request_for
+from sdkdiff._toolchains.forms import request_for, with_importer
 from sdkdiff._toolchains.held import Held
 from sdkdiff._toolchains.identity import identity_of, may_be_cached, remembered
 from sdkdiff._toolchains.launch import Prepared, examine, start_worker, worker_spec
@@ -47,7 +47,7 @@ class Runner:
     def __init__(self, timeout: float = DEFAULT_TIMEOUT, cache: Cache | None = None) -> None:
         """`cache` keeps what starting an SDK showed, and the artefacts that one release compiles for another."""
         self.timeout = timeout
-        self.quantiser = Quantiser(self.run)
+        self._quantiser = Quantiser(self.run)
         self._cache = cache or Cache(None)
         self._pool = WorkerPool(_MOST_IDLE_WORKERS)
         self._prepared: dict[str, Prepared] = {}
@@ -131,6 +131,10 @@ class Runner:
         report = {name: reply.body[name] for name in REPORTED if name in reply.body}
         return Artefact(reply.body.get("artefact", {}), report, self._outcome(compiler, reply))
 
+    def request(self, toolchain: Toolchain, case: Case, *, by_path: bool = False) -> dict[str, Any]:
+        """What its worker is sent. Raises NotSent."""
+        return request_for(toolchain, case, self._quantiser, self.compile, by_path=by_path)
+
     def hold(self, toolchain: Toolchain, case: Case, *, new_worker: bool = False) -> AbstractContextManager[Held]:
         """Like a fresh `run`, but the model stays loaded until the block ends, to be measured.
 
@@ -176,6 +180,7 @@ class Runner:
         timeout: float | None = None,
         new_worker: bool = False,
     ) -> Iterator[_Sent]:
+        toolchain = with_importer(toolchain, case)
         prepared = self._prepare(toolchain)
         compiled = None
         if toolchain.compiler or toolchain.runs_deployed_artefact:
@@ -188,7 +193,7 @@ class Runner:
                 return
             task = {**task, "artefact": artefact.files, "report": artefact.report}
         try:
-            body = request_for(toolchain, case, self.quantiser, by_path=prepared.spec.host.shares_files)
+            body = self.request(toolchain, case, by_path=prepared.spec.host.shares_files)
         except NotSent as ended:
             yield _Sent(Reply({}, ended.failure, "", fresh=True))
             return

@@ -13,7 +13,7 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import Numerics, Precision, RangeRule
 from sdkdiff._toolchains import catalogue
 from sdkdiff._toolchains.option_sets import layered, options_from_file, options_of_case, parse_options, spellings
-from sdkdiff._toolchains.options import SPACES, OptionValue, Typed, option_text, split_at_commas
+from sdkdiff._toolchains.options import SPACES, Form, OptionValue, Typed, option_text, split_at_commas
 from sdkdiff._toolchains.profile import Profile
 
 _NOT_FOR_THE_COMPILER = ("compiled_by", "python", "image", "mounts")
@@ -28,11 +28,13 @@ class Toolchain:
     """The options in the name, by canonical name."""
     of_case: Mapping[str, OptionValue] = dataclasses.field(default_factory=dict)
     """Those that one case gives it. Whatever else sets an option wins."""
+    importer: str = ""
+    """The form whose importer is installed with it."""
 
     @cached_property
     def key(self) -> str:
         """Tells it from the same toolchain with another case's options."""
-        return f"{self.name} {_name('', self.of_case)}" if self.of_case else self.name
+        return " ".join(filter(None, [self.name, _name("", self.of_case), self.importer]))
 
     @property
     def base(self) -> str:
@@ -128,6 +130,23 @@ class Toolchain:
         except UsageError as error:
             raise UsageError(f"compiled_by={by}: {error}") from error
         return compiler
+
+    @cached_property
+    def converter(self) -> "Toolchain":
+        """For a profile that names one. It runs its own result on plain kernels, and so shows its own faults."""
+        name = self.profile.converter
+        return parse_toolchain(f"{name}@{self.options[name]}:precision={self.numerics.precision},kernels=reference")
+
+    def with_importer(self, form: Form) -> "Toolchain":
+        profile, install = self.profile, self.profile.install
+        if not (install and (extra := profile.importers.get(form))) or self.importer:
+            return self
+        larger = {"python": extra.python or install.python, "packages": (*install.packages, *extra.packages)}
+        changes = {
+            "install": install.model_copy(update={**larger, "size_mb": extra.size_mb}),
+            "environment": {**profile.environment, **extra.environment},
+        }
+        return dataclasses.replace(self, profile=profile.model_copy(update=changes), importer=form)
 
     @property
     def runs_deployed_artefact(self) -> bool:

@@ -9,13 +9,15 @@ from functools import partial
 
 import numpy as np
 
-from sdkdiff._cases.case import Case
+from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._core.cache import Cache
 from sdkdiff._core.digest import digest
 from sdkdiff._core.numerics import NumberFormat, Numerics, Precision
 from sdkdiff._core.progress import stage
 from sdkdiff._core.threads import Once
 from sdkdiff._graph.cpu_form import cpu_form
+from sdkdiff._graph.tflite.lowering import lowered
+from sdkdiff._graph.tflite.model import TfliteModel
 from sdkdiff._graph.value_types import uses_bfloat16
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict import workers
@@ -27,6 +29,10 @@ _TIME_FOR_SIMULATIONS = 10
 """As a multiple of the time that a toolchain gets for one compile and its runs."""
 _LARGEST_IN_DEVIATIONS = 4
 """The largest of some ten thousand normal errors."""
+
+_AS_GOOD_AS_EXACT = 16
+_STEPS_OF_AN_INTEGER_KERNEL = 3.0
+"""Rounding to a grid so coarse moves a result by up to two codes, as a kernel's tables and short multipliers do."""
 
 Budget = Mapping[str, Noise]
 """By output name."""
@@ -65,11 +71,14 @@ class Budgets:
     ) -> Budget | str:
         if not outputs:
             return {}
-        if not case.has_onnx:
-            return "the case has no ONNX model"
         if uses_bfloat16(case.model):
             return "the model holds bfloat16 tensors, for which onnxruntime has few kernels"
         key = digest("budget", workers.identity(), case.run_digest, settings) if self._cache.enabled else ""
+        if isinstance(case.model, TfliteModel):
+            case, uses_encodings = _in_onnx(case, case.model), True
+            if not (outputs := [name for name in outputs if name in case.model.output_names]):  # Others are guessed.
+                return "the model has an operator that sdkdiff cannot simulate"
+            settings = {**settings, "outputs": json.dumps(outputs)}
         rows = self._cache.get(key)
         if rows is None:
             encodings = case.encodings if uses_encodings else {}
@@ -82,6 +91,16 @@ class Budgets:
             rows = list(outcome.outputs)
             self._cache.put(key, rows)
         return dict(zip(outputs, map(Noise.from_arrays, rows), strict=True))
+
+
+def _in_onnx(case: Case, model: TfliteModel) -> Case:
+    """A quantised model brings its scales, so a toolchain has no say in them but only in how each result is rounded."""
+    found, bits = lowered(model), model.precision.activations.bits
+    encodings = dict.fromkeys(found.exact, Encoding(_AS_GOOD_AS_EXACT))
+    for result, codes in found.results.items():
+        step = model.quantisations[codes].scales[0] * _STEPS_OF_AN_INTEGER_KERNEL
+        encodings[result] = Encoding(bits, (step,), (2 ** (bits - 1),))
+    return Case(case.name, found.model, case.inputs, case.calibration, encodings=encodings)
 
 
 def _settings(case: Case, numerics: Numerics, effort: Effort, outputs: Sequence[str]) -> dict[str, str | int]:

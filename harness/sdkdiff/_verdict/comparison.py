@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -121,7 +122,8 @@ class OutputCheck:
             return Finding(name, insensitive=True)
         if void:
             self._notes.append(f"the right {name} is all NaN in {len(void)} of {len(rows)} samples, which show nothing")
-        self._pairs.extend(zip(arrays, expected, strict=True))
+        real = partial(self._case.model.real_values, name)
+        self._pairs.extend(zip(map(real, arrays), map(real, expected), strict=True))
         for row, array in zip(rows, arrays, strict=True):
             self.actual[row][name] = array
         if (shape := actual[rows[0]][name].shape) != expected[0].shape:

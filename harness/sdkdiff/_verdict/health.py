@@ -58,7 +58,9 @@ _VALUES_THAT_SHOW_A_STEP, _VALUES_SEARCHED = 16, 1 << 16
 _OFF_THE_GRID = 0.1
 """In steps. Values that lie anywhere are a quarter of a step off."""
 
-_RANKING = frozenset({"Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique"})
+_RANKING = frozenset(
+    {"Compress", "NonMaxSuppression", "NonZero", "TopK", "Unique", "TOPK_V2", "TFLite_Detection_PostProcess"}
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,6 +16,7 @@ from sdkdiff._core.outcome import Array, Failure, Outcome, Sample
 from sdkdiff._core.status import Status
 from sdkdiff._core.threads import Once
 from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.model import in_real_values
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._verdict.budget import Budgets
 from sdkdiff._verdict.comparison import OutputCheck, Standard
@@ -154,14 +155,16 @@ class Judge:
         # Averages are those of the ordinary samples, unless an output fails.
         first_ordinary = len(standard.expected) - case.ordinary if case.ordinary else 0
         parts, stored_as = self.parts_of(case, standard.expected), coarsest_of(standard.numerics).activations
+        actual, expected = (in_real_values(case.model, side) for side in (comparison.actual, standard.expected))
+        in_reals = dataclasses.replace(standard, expected=expected)
         outputs = {
-            finding.output: _output_verdict(finding, comparison.actual, standard, parts, stored_as, first_ordinary)
+            finding.output: _output_verdict(finding, actual, in_reals, parts, stored_as, first_ordinary)
             for finding in (comparison.findings if verdict.above_float_noise else ())
         }
         unlimited = {name: own for name, own in parts.items() if not _has_own_limit(standard, name)}
-        health = health_of(index, comparison.actual, standard.expected, unlimited, first_ordinary)
+        health = health_of(index, actual, expected, unlimited, first_ordinary)
         verdict = dataclasses.replace(verdict, outputs=outputs, health=health)
-        return _with_extent(verdict, comparison.actual, standard.expected) if verdict.symptom else verdict
+        return _with_extent(verdict, actual, expected) if verdict.symptom else verdict
 
     def parts_of(self, case: Case, expected: Sequence[Sample]) -> Parts:
         if case not in self._parts:
@@ -214,7 +217,7 @@ class Judge:
         return dataclasses.replace(conversion, status=Status.BROKEN, reason=reason, symptom=None, model_at_fault=True)
 
     def _with_second_opinion(self, case: Case, outcome: Outcome, standard: Standard, verdict: Verdict) -> Verdict:
-        if standard.exact:
+        if standard.exact or not case.has_onnx:
             return verdict
         second = self.reference.second_opinion(case)
         if second.failure:
@@ -279,10 +282,13 @@ def _has_own_limit(standard: Standard, output: str) -> bool:
 
 
 def _hides_layers(case: Case, comparison: OutputCheck, standard: Standard) -> bool:
-    """Rounding errors grow from layer to layer, and a fault does not. In fixed point, two layers can be enough."""
+    """Rounding errors grow from layer to layer, and a fault does not. In fixed point, two layers can be enough.
+
+    Nor do a deep model's wrong outputs tell which layer is at fault.
+    """
     findings = [finding for finding in comparison.findings if not _has_own_limit(standard, finding.output)]
     coarse = bool(findings) and (
         coarsest_of(standard.numerics).is_quantised or any(finding.insensitive for finding in findings)
     )
-    wide = any(finding.noise_share > _WIDE_BUDGET for finding in findings)
-    return (coarse or wide) and case.has_onnx and len(computing_nodes(case.model.index)) > (1 if coarse else DEEP)
+    wide = any(finding.failed or finding.noise_share > _WIDE_BUDGET for finding in findings)
+    return (coarse or wide) and len(computing_nodes(case.model.index)) > (1 if coarse else DEEP)

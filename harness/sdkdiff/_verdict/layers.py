@@ -16,6 +16,7 @@ LONGEST_SUBGRAPH = 6
 """In nodes. Staggered by half, it keeps together every chain of four, such as Pad, Conv, BatchNormalization, Relu."""
 
 _MOST_NODES_NAMED = 3
+_LONGEST_NAME_REPEATED = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,10 @@ class Subgraph:
     def place(self) -> str:
         return f"node {self.nodes[0]}" if len(self.nodes) == 1 else f"nodes {self.nodes[0]} to {self.nodes[-1]}"
 
+    def tensor(self, name: str) -> str:
+        """As it is called after `place`. TensorFlow's converter joins the names of all that it fused into one."""
+        return "its output" if (name,) == self.nodes and len(name) > _LONGEST_NAME_REPEATED else name
+
 
 @dataclass(frozen=True)
 class Layers:
@@ -68,6 +73,12 @@ class Layers:
     def singly(self) -> "Layers":
         return dataclasses.replace(self, subgraphs=tuple(each for each in self.subgraphs if len(each.nodes) == 1))
 
+    @property
+    def failing_nodes(self) -> tuple[str, ...]:
+        """Those that fail by themselves, the worst first."""
+        failed = ((each.failure.gravity, each.nodes[0]) for each in self.singly.subgraphs if each.failure)
+        return tuple(node for _, node in sorted(failed, key=lambda item: item[0], reverse=True))
+
     def applied_to(self, whole: Verdict) -> Verdict:
         """A pass of the whole model can become a mismatch, and an inconclusive one a pass."""
         if not whole.status.passing:
@@ -79,7 +90,7 @@ class Layers:
             return dataclasses.replace(
                 whole,
                 status=Status.MISMATCH,
-                reason=f"layer-wise, it fails at {subgraph.place}: {finding.output} {finding.problem}",
+                reason=f"layer-wise, it fails at {subgraph.place}: {subgraph.tensor(finding.output)} {finding.problem}",
                 above_float_noise=True,
                 symptom=finding.symptom,
                 budget_ratio=finding.ratio,

@@ -176,7 +176,7 @@ class Tiling:
     @cached_property
     def _sizes(self) -> dict[int, int]:
         written = {node: next(filter(None, self._case.model.index.nodes[node].output)) for node in self.order}
-        sizes = self._reference.sizes(self._case.onnx, list(written.values()), self._case.inputs[0])
+        sizes = self._reference.sizes(self._case.model, list(written.values()), self._case.inputs[0])
         return {node: 4 * sizes[name] for node, name in written.items()}
 
 

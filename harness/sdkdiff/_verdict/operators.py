@@ -1,4 +1,4 @@
-"""What the verdict needs to know about ONNX's operators."""
+"""What the verdict needs to know about ONNX's operators, and TFLite's, whose names are in capitals."""
 
 from collections.abc import Iterable, Set
 
@@ -36,7 +36,7 @@ ABSOLUTELY_ACCURATE = _names(
 )
 """Computed from terms near 1, so a result near 0 is no more accurate than they are."""
 
-AVERAGING = _names("AveragePool GlobalAveragePool ReduceMean")
+AVERAGING = _names("AveragePool GlobalAveragePool ReduceMean AVERAGE_POOL_2D MEAN")
 """They remove the noise of rounding and keep its bias, which is any SDK's own choice."""
 
 DOT_PRODUCTS = _names("Conv ConvTranspose Gemm MatMul")
@@ -45,16 +45,18 @@ FIXED_RANGES = {"Softmax": (0.0, 1.0), "Sigmoid": (0.0, 1.0), "HardSigmoid": (0.
 """Many quantisers give these their full range whatever calibration saw."""
 
 WITH_WEIGHTS = DOT_PRODUCTS | _names(
-    "BatchNormalization Einsum Gather GRU InstanceNormalization LayerNormalization LSTM RMSNormalization RNN"
+    "BatchNormalization Einsum Gather GRU InstanceNormalization LayerNormalization LSTM RMSNormalization RNN "
+    "BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D FULLY_CONNECTED TRANSPOSE_CONV"
 )
 """Quantisers take their constants for weights."""
 
 CHOOSING = _names(
-    "ArgMax ArgMin LinearClassifier MaxPool NonMaxSuppression NonZero SVMClassifier TopK TreeEnsembleClassifier Unique"
+    "ArgMax ArgMin LinearClassifier MaxPool NonMaxSuppression NonZero SVMClassifier TopK TreeEnsembleClassifier Unique "
+    "ARG_MAX ARG_MIN TOPK_V2"
 )
 """Their integer outputs are positions or classes, not amounts."""
 
-QUANTISING = _names("DynamicQuantizeLinear QuantizeLinear")
+QUANTISING = _names("DynamicQuantizeLinear QuantizeLinear QUANTIZE")
 
 COMPUTING_BEFORE_THEY_DECIDE = QUANTISING | _names("LinearClassifier SVMClassifier")
 """The other discontinuous operators compare their very inputs, so a tie there has one right answer."""
@@ -117,7 +119,7 @@ def computing_nodes(index: GraphIndex) -> list[int]:
 
 
 def makes_activations(node: onnx.NodeProto, reads: Iterable[str], activations: Set[str]) -> bool:
-    return node.op_type not in ("Shape", "Size") and not activations.isdisjoint(reads)
+    return node.op_type not in ("Shape", "Size", "SHAPE") and not activations.isdisjoint(reads)
 
 
 def read_instead(node: onnx.NodeProto, old: str, new: str) -> None:

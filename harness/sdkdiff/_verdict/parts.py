@@ -16,13 +16,15 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.weights import to_array
 from sdkdiff._verdict.operators import WITH_WEIGHTS
 from sdkdiff._verdict.reference import Reference
 
 _KEEPING_ORDER = frozenset(
     {"Cast", "DequantizeLinear", "Dropout", "Flatten", "Identity", "QuantizeLinear", "Reshape", "Squeeze", "Unsqueeze"}
+    | {"CAST", "DEQUANTIZE", "EXPAND_DIMS", "QUANTIZE", "RESHAPE", "SQUEEZE"}
 )
-_TFLITE_LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV")
+_JOINING, _TRANSPOSING = ("Concat", "CONCATENATION"), ("Transpose", "TRANSPOSE")
 
 _FEWEST_VALUES = 16
 """Smaller inputs of a Concat count as one part: a few numbers can all be near zero by chance."""
@@ -81,27 +83,30 @@ def find_parts(case: Case, right: Sequence[Sample], reference: Reference) -> Par
     tensors = {name: [sample[name] for sample in right if name in sample] for sample in right for name in sample}
     joined = [name for name, arrays in tensors.items() if len(arrays) == len(right) and joining_node(index, name)]
     shapes = _shapes(case, [each for name in joined for each in _trail(index, name)], right, reference)
-    return {name: _parts(index, name, arrays, shapes if name in joined else []) for name, arrays in tensors.items()}
+    real = {name: [case.model.real_values(name, array) for array in arrays] for name, arrays in tensors.items()}
+    return {name: _parts(index, name, arrays, shapes if name in joined else []) for name, arrays in real.items()}
 
 
 def joining_node(index: GraphIndex, tensor: str) -> onnx.NodeProto | None:
     """The Concat whose values the tensor holds, in whatever shape and order."""
     node = _mover(index, tensor)
-    return node if node is None or node.op_type == "Concat" else joining_node(index, node.input[0])
+    return node if node is None or node.op_type in _JOINING else joining_node(index, node.input[0])
 
 
 def _mover(index: GraphIndex, tensor: str) -> onnx.NodeProto | None:
     if tensor not in index.producer or tensor in index.constants:
         return None
     node = index.nodes[index.producer[tensor]]
-    return node if node.op_type in _KEEPING_ORDER or node.op_type in ("Concat", "Transpose") else None
+    if node.op_type == "TRANSPOSE" and node.input[1] not in index.initializers:
+        return None
+    return node if node.op_type in _KEEPING_ORDER or node.op_type in (*_JOINING, *_TRANSPOSING) else None
 
 
 def _trail(index: GraphIndex, tensor: str) -> Iterator[str]:
     """The tensor, and those on the way back to what was joined in it."""
     yield tensor
     if joining_node(index, tensor) and (node := _mover(index, tensor)):
-        for name in node.input if node.op_type == "Concat" else node.input[:1]:
+        for name in node.input if node.op_type in _JOINING else node.input[:1]:
             yield from _trail(index, name)
 
 
@@ -117,7 +122,7 @@ def _shapes(case: Case, tensors: Sequence[str], right: Sequence[Sample], referen
     kinds = [tuple(array.shape for array in sample.values()) for sample in samples]
     examples = dict(zip(kinds, case.inputs, strict=True))
     try:
-        runs = reference.activations(case.onnx, [it for it in tensors if it in index.producer], [*examples.values()])
+        runs = reference.activations(case.model, [it for it in tensors if it in index.producer], [*examples.values()])
     except CaseError:
         return []
     stored = {name: tuple(tensor.dims) for name, tensor in index.initializers.items()}
@@ -177,11 +182,12 @@ def _traced(index: GraphIndex, tensor: str, shapes: _Shapes, numbers: Mapping[st
         return np.full(shapes[tensor], numbers[tensor], np.int8)
     node = index.nodes[index.producer[tensor]]
     attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
-    if node.op_type == "Concat":
+    if node.op_type in _JOINING:
         inputs = [_traced(index, name, shapes, numbers) for name in node.input]
         return np.concatenate([each for each in inputs if each.size] or inputs[:1], attributes.get("axis", 1))
     origins = _traced(index, node.input[0], shapes, numbers)
-    return origins.transpose(attributes.get("perm")) if node.op_type == "Transpose" else origins.reshape(shapes[tensor])
+    order = to_array(index.initializers[node.input[1]]) if node.op_type == "TRANSPOSE" else attributes.get("perm")
+    return origins.transpose(order) if node.op_type in _TRANSPOSING else origins.reshape(shapes[tensor])
 
 
 def _loud_values(arrays: Sequence[Array]) -> list[Array] | None:
@@ -207,7 +213,7 @@ def _loud_values(arrays: Sequence[Array]) -> list[Array] | None:
 
 
 def _direct_squashing(index: GraphIndex, tensor: str) -> Squashed | None:
-    while (node := _mover(index, tensor)) and node.op_type != "Concat":
+    while (node := _mover(index, tensor)) and node.op_type not in _JOINING:
         tensor = node.input[0]
     return _SQUASHING.get(index.nodes[index.producer[tensor]].op_type) if tensor in index.producer else None
 
@@ -224,7 +230,7 @@ def _squashing(index: GraphIndex, tensor: str, arrays: Sequence[Array]) -> Squas
             node = index.nodes[index.producer[name]]
             if node.op_type in _SQUASHING:
                 return _SQUASHING[node.op_type]
-            if node.op_type == "Gather" or not (node.op_type in WITH_WEIGHTS or node.op_type in _TFLITE_LAYERS):
+            if node.op_type == "Gather" or node.op_type not in WITH_WEIGHTS:
                 reached += [each for each in node.input if each not in reached]
     return None
 

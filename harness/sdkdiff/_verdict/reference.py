@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import sys
 import weakref
 from collections.abc import Sequence
@@ -18,7 +19,8 @@ from sdkdiff._core.threads import Once
 from sdkdiff._graph.cpu_form import cpu_form
 from sdkdiff._graph.cut import with_outputs
 from sdkdiff._graph.edit import SHAPE, shape_nodes
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import AnyModel, Model
+from sdkdiff._graph.tflite.model import TfliteModel
 from sdkdiff._graph.value_types import special_values
 from sdkdiff._toolchains.runner import DEFAULT_TIMEOUT, Runner
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
@@ -31,7 +33,8 @@ _LARGEST_MODEL_FOR_A_SECOND_OPINION = 128 << 20
 _LARGEST_CACHED = 32 << 20
 _SEEDS = (1, 2, 3)
 """Three, since a model that draws a few yes-or-no values may draw the same twice."""
-_TFLITE_REFERENCE = "litert:kernels=reference"
+_TFLITE_REFERENCE, _TFLITE_FALLBACK = "litert:kernels=reference", "litert:kernels=xnnpack"
+"""Only the second has MediaPipe's own operators, such as Convolution2DTransposeBias."""
 _MADE_UP = " Its inputs were made up, and may not suit it: give real ones with --inputs, or their sizes with --shape."
 
 
@@ -99,12 +102,17 @@ class Reference:
     def computed(self, case: Case) -> tuple[Sample, ...]:
         """The model's outputs on the CPU, whatever the case has stored."""
         if not case.has_onnx:
-            return self.outcome_on(parse_toolchain(_TFLITE_REFERENCE), case).outputs
+            return self.outcome_on(self.for_tflite(case), case).outputs
         outcome = self._once(self.toolchain, case)
         if outcome.failure and outcome.failure.status is Status.UNSUPPORTED:
             second = self.second_opinion(case)
             outcome = outcome if second.failure else second
         return _outputs(outcome, made_up_inputs=case.made_up_inputs)
+
+    def for_tflite(self, case: Case) -> Toolchain:
+        plain, fallback = map(parse_toolchain, (_TFLITE_REFERENCE, _TFLITE_FALLBACK))
+        is_refused = (failure := self._once(plain, case).failure) and failure.status is Status.UNSUPPORTED
+        return fallback if is_refused and not self._once(fallback, case).failure else plain
 
     def stepping(self, case: Case) -> tuple[Toolchain, Case]:
         """What gives the right answer for a loop that someone else drives."""
@@ -129,12 +137,14 @@ class Reference:
             raise NoReference(f"the reference, {toolchain.label},", outcome.failure, made_up_inputs=case.made_up_inputs)
         return outcome
 
-    def activations(self, model: Model, tensors: Sequence[str], samples: Sequence[Sample]) -> tuple[Sample, ...]:
+    def activations(self, model: AnyModel, tensors: Sequence[str], samples: Sequence[Sample]) -> tuple[Sample, ...]:
         """The values of `tensors`, which nodes produce, for each sample."""
         return self.run(with_outputs(model, tensors), samples)
 
-    def sizes(self, model: Model, tensors: Sequence[str], sample: Sample) -> dict[str, int]:
+    def sizes(self, model: AnyModel, tensors: Sequence[str], sample: Sample) -> dict[str, int]:
         """How many values each has, without holding them all. A sequence or a map counts as one."""
+        if isinstance(model, TfliteModel):
+            return {name: math.prod(model.shapes[name]) for name in tensors}
         proto, special = with_outputs(model, tensors).copy(), special_values(model)
         plain = [name for name in dict.fromkeys(tensors) if name not in special]
         # onnxruntime starts from the last node, and can free each tensor once its shape is taken.
@@ -144,8 +154,9 @@ class Reference:
         )
         return {name: int(np.prod(shapes.get(name + SHAPE, 1))) for name in tensors}
 
-    def run(self, model: Model, samples: Sequence[Sample]) -> tuple[Sample, ...]:
-        return _outputs(self._cached(self.toolchain, Case("reference", model, tuple(samples))))
+    def run(self, model: AnyModel, samples: Sequence[Sample]) -> tuple[Sample, ...]:
+        case = Case("reference", model, tuple(samples))
+        return _outputs(self._cached(self.toolchain, case)) if case.has_onnx else self.computed(case)
 
     def _once(self, toolchain: Toolchain, case: Case) -> Outcome:
         return self._outcomes.setdefault(case, Once()).get(toolchain.name, lambda: self._cached(toolchain, case))

@@ -12,6 +12,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._graph.cut import Region, region_of
 from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.model import in_real_values
 from sdkdiff._verdict.error_size import ErrorSize, error_size, paired
 from sdkdiff._verdict.judge import Judge
 from sdkdiff._verdict.layers import Subgraph
@@ -26,7 +27,7 @@ Nodes = tuple[int, ...]
 _VALUES_THAT_HIDE_A_BIAS = 16
 """A mean of more has less noise than the bias of an SDK that rounds twice, as many do. No simulation has that bias."""
 
-_FUSED_ACTIVATIONS = ("Clip", "Relu")
+_FUSED_ACTIVATIONS = ("Clip", "Relu", "RELU", "RELU6")
 """Their input has no range in the whole model, so the one that it gets when they are cut out means nothing."""
 
 _THREE_ROUNDINGS = 2 * math.sqrt(3)
@@ -100,9 +101,14 @@ class SideBySide:
         precisions = tuple(map(run.numerics.precision_of, cut.labels))
         stored_as = coarsest(*precisions).activations
         errors, parts = {}, {}
+        actual, expected = (
+            in_real_values(self.case.model, side, cut.outputs) for side in (run.outputs, self.case.expected)
+        )
         for name in cut.outputs:
-            if pair := paired(name, run.outputs, self.case.expected):
-                errors[name] = error_size(*pair, stored_as, self._least_span(name))
+            if pair := paired(name, actual, expected):
+                errors[name] = error_size(
+                    *pair, stored_as, max(self._least_span(name), self.case.model.span_of_codes(name))
+                )
                 for part in (part for part in self.parts.get(name, ()) if part.masks):
                     parts[part.name] = error_size(part.of(pair[0]), part.of(pair[1]), stored_as)
         own, offloaded = [findings[name] for name in cut.outputs if name in findings], _offloaded(cut.labels, run)

@@ -15,7 +15,7 @@ import onnx
 from sdkdiff._cases.case import Case, Encoding
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._graph.cut import Region, cut_out, describe, region_of
-from sdkdiff._graph.model import Model
+from sdkdiff._graph.model import AnyModel
 from sdkdiff._graph.shapes import typed_graph
 from sdkdiff._graph.value_types import is_plain, special_values
 from sdkdiff._verdict.operators import read_instead, signal_tensors
@@ -37,7 +37,7 @@ class Subgraphs:
         """Get these tensors in one run of the reference, rather than subgraph by subgraph."""
         missing = [name for name in dict.fromkeys(tensors) if name not in self._known[0]]
         if missing:
-            samples = self.reference.activations(self.case.onnx, missing, self._samples)
+            samples = self.reference.activations(self.case.model, missing, self._samples)
             for known, sample in zip(self._known, samples, strict=True):
                 known.update(select(sample, missing))
 
@@ -113,12 +113,12 @@ class Subgraphs:
 
         declarations = {name: self._declaration(name) for name in region.outputs}
         declarations.update({name: self._input(name, source) for name, source in sources.items()})
-        proto = cut_out(self.case.onnx, dataclasses.replace(region, inputs=tuple(sources)), declarations)
+        proto = cut_out(self.case.model, dataclasses.replace(region, inputs=tuple(sources)), declarations)
         copies = dict(zip(region.nodes, proto.graph.node, strict=True))
         for node, name in cuts:
             read_instead(copies[node], name, name + self._suffix)
 
-        model, count = Model.from_proto(proto), len(self.case.inputs)
+        model, count = self.case.model.edited(proto), len(self.case.inputs)
         samples = [self._renamed(known, sources) for known in self._known]
         encodings = self._encodings_in(model, sources)
         return Case(self.case.name, model, tuple(samples[:count]), tuple(samples[count:]), encodings=encodings)
@@ -147,7 +147,7 @@ class Subgraphs:
             for key, array in select(known, [source]).items()
         }
 
-    def _encodings_in(self, part: Model, sources: Mapping[str, str]) -> dict[str, Encoding]:
+    def _encodings_in(self, part: AnyModel, sources: Mapping[str, str]) -> dict[str, Encoding]:
         own = self.case.encodings
         inside = {**{name: name for name in (*part.index.producer, *part.index.initializers)}, **sources}
         return {name: own[source] for name, source in inside.items() if source in own}
@@ -164,7 +164,7 @@ class Subgraphs:
         }
         if not fixed:
             return subgraph
-        proto = subgraph.onnx.copy()
+        proto = subgraph.model.copy()
         kept = [value for value in proto.graph.input if value.name not in fixed]
         proto.graph.ClearField("input")
         proto.graph.input.extend(kept)
@@ -173,7 +173,7 @@ class Subgraphs:
             tuple({name: sample[name] for name in sample if name not in fixed} for sample in samples)
             for samples in (subgraph.inputs, subgraph.calibration)
         )
-        return dataclasses.replace(subgraph, model=Model.from_proto(proto), inputs=inputs, calibration=calibration)
+        return dataclasses.replace(subgraph, model=subgraph.model.edited(proto), inputs=inputs, calibration=calibration)
 
     @cached_property
     def _signal(self) -> set[str]:

@@ -63,6 +63,10 @@ class Job:
     def __init__(self, request: Dict[str, Any], scratch: str, announce_stage: Callable[[str], None]) -> None:
         self.form: str = request["form"]
         """Which of the profile's forms the model is in."""
+        self.converted: bool = request.get("converted", False)
+        """The profile's `converter` made the model from the ONNX one that `nodes` describe."""
+        self.tflite: Optional[bytes] = request.get("tflite")
+        """That form too, if the model is ONNX, the case has both, and the profile takes both."""
         self.input_types: Dict[str, str] = request["input_types"]
         """Those that are not plain tensors, such as `seq(tensor(float))`. Their values are lists, dicts or None."""
         self.inputs: List[Sample] = request["inputs"]
@@ -166,7 +170,19 @@ class Job:
 
     @property
     def is_quantised(self) -> bool:
+        if self.is_tflite:
+            return bool(self._described()["tflite"]["is_quantised"])
         return any(is_quantised_op(node["op_type"]) for node in self.nodes)
+
+    @property
+    def is_tflite(self) -> bool:
+        """The case itself is, so `nodes` are the file's operators, and the samples are in its layout and types."""
+        return self.form == "tflite" and "tflite" in self._described()
+
+    @property
+    def codes(self) -> Dict[str, Sequence[float]]:
+        """The scale and zero point of each quantised input and output of such a case."""
+        return dict(self._described()["tflite"]["codes"]) if self.is_tflite else {}
 
     def declared_outputs(self) -> Dict[str, Dict[str, Any]]:
         """By name, each output's `dtype` and `shape`. None stands for a type, rank or size that is not known."""

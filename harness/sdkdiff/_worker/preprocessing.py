@@ -12,7 +12,7 @@ from .job import Job
 _ROUNDING = 4 * float(np.finfo(np.float32).eps)
 _FAITHFUL = 1e-4
 """As a share of a sample's largest value: well under the noise of float16, the finest that an NPU computes in."""
-_TO_CHANNELS_FIRST, _TO_CHANNELS_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
+_AS_IT_IS, _TO_CHANNELS_FIRST, _TO_CHANNELS_LAST = (0, 1, 2, 3), (0, 3, 1, 2), (0, 2, 3, 1)
 
 
 class BuiltIn(NamedTuple):
@@ -28,6 +28,11 @@ class BuiltIn(NamedTuple):
     def fits(self, shape: Sequence[int]) -> bool:
         channels = shape[self.channel_axis] if len(shape) > abs(self.channel_axis) else 1
         return len(self.permutation) in (0, len(shape)) and {len(self.mean), len(self.deviation)} <= {1, channels}
+
+    def for_channels_last(self) -> "BuiltIn":
+        """The same steps, before a model that is NHWC. An SDK that is told of no layout takes the model's."""
+        is_nchw = tuple(self.permutation) == _AS_IT_IS
+        return self._replace(channel_axis=3, permutation=_TO_CHANNELS_LAST if is_nchw else ())
 
     def to_model(self, taken: Any) -> Any:
         array = np.transpose(taken, self.permutation) if self.permutation else np.asarray(taken)
@@ -96,12 +101,16 @@ def of_nncase(options: Mapping[str, Any], position: int, shape: Sequence[int]) -
     reverses = bool(options.get("swapRB")) and len(shape) == 4
     mean, deviation = [each / step + zero for each in mean[:count]], [each / step for each in deviation[:count]]
     permutation = _nncase_permutation(options.get("input_layout"), _TO_CHANNELS_FIRST)
+    permutation = _AS_IT_IS if options.get("input_layout") == "NCHW" and len(shape) == 4 else permutation
     return BuiltIn(dtype, permutation, reverses, mean, deviation)
 
 
-def nncase_output(options: Mapping[str, Any], array: Any) -> Any:
+def nncase_output(options: Mapping[str, Any], array: Any, channels_last: bool = False) -> Any:
     """Back in the model's layout."""
-    permutation = _nncase_permutation(options.get("preprocess") and options.get("output_layout"), _TO_CHANNELS_LAST)
+    layout = options.get("preprocess") and options.get("output_layout")
+    permutation = _nncase_permutation(layout, _TO_CHANNELS_LAST)
+    if channels_last and layout in ("NCHW", "NHWC"):
+        permutation = _TO_CHANNELS_FIRST if layout == "NCHW" else ()
     return np.transpose(array, np.argsort(permutation)) if permutation and len(permutation) == array.ndim else array
 
 
@@ -134,7 +143,7 @@ BY_TOOLCHAIN = {
 """The table option that sets it, and how to read that for the input at a position, of a shape."""
 
 
-def built_in(job: Job, toolchain: str) -> Dict[str, BuiltIn]:
+def built_in(job: Job, toolchain: str, channels_last: bool = False) -> Dict[str, BuiltIn]:
     """By input. Nothing for a part of the model whose inputs cannot have come through those steps."""
     option, read = BY_TOOLCHAIN[toolchain]
     arguments, found = job.keyword_arguments(option), {}
@@ -146,7 +155,7 @@ def built_in(job: Job, toolchain: str) -> Dict[str, BuiltIn]:
             job.give_up("the preprocessing in {}= cannot be read: {}".format(option, error))
         if steps is None:
             continue
-        found[name] = steps
+        found[name] = steps = steps.for_channels_last() if channels_last and samples[0].ndim == 4 else steps
         if all(map(steps.can_give, samples)):
             continue
         if job.is_part:
@@ -158,6 +167,11 @@ def built_in(job: Job, toolchain: str) -> Dict[str, BuiltIn]:
             "takes: give real ones, and for pictures the same --mean and --scale".format(steps.dtype, name, option)
         )
     return found
+
+
+def as_codes(values: Any, scale: Any, zero_point: Any, dtype: Any) -> Any:
+    limits = np.iinfo(dtype)
+    return np.asarray(np.clip(np.rint(values / np.float32(scale)) + zero_point, limits.min, limits.max), dtype)
 
 
 def as_taken(steps: Mapping[str, BuiltIn], sample: Mapping[str, Any], name: str) -> Any:

@@ -15,7 +15,8 @@ from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Sample
 from sdkdiff._core.settings import UserSettings
-from sdkdiff._graph.model import AnyModel, TfliteModel
+from sdkdiff._graph.model import AnyModel
+from sdkdiff._graph.tflite.model import TfliteModel
 
 _NEW_TOKENS, _NEW_TOKENS_IN_ALL = 48, 1024
 _STEPS_IN_A_ROW = 256

@@ -55,13 +55,14 @@ def bundle(
     from sdkdiff._core.outdir import OutDir
     from sdkdiff._core.progress import activity
     from sdkdiff._reduce.reduce import keep_whole
+    from sdkdiff._toolchains.forms import why_only_whole
     from sdkdiff._toolchains.sweeps import variants_matching
 
     toolchains, case = read_arguments(words, asked)
     consent, limits = Consent(keep_values, keep_names), cost_limits(asked)
     if limits and len(toolchains) == 1:
         raise UsageError("--measure compares two toolchains. Name A as well.")
-    whole = no_reduce or not toolchains[-1].profile.takes_any_model
+    whole = no_reduce or bool(why_only_whole(toolchains[-1], case))
     if whole:
         require_consent_for_whole(case, toolchains[-1], consent)
     folder = None if out else OutDir(None, "bundle")

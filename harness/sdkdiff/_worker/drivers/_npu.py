@@ -9,7 +9,8 @@ from typing import Any, Iterator
 
 import numpy as np
 
-from ..job import Job
+from ..job import Job, Sample
+from ..preprocessing import as_codes
 from ..processes import flush_c_streams
 
 
@@ -64,9 +65,28 @@ def read_log(path: str) -> str:
         return file.read()
 
 
-def in_declared_type(array: Any, dtype: Any) -> Any:
+def in_real_values(job: Job, sample: Sample) -> Sample:
+    """An SDK imports a quantised `.tflite` model as one that takes and gives what the codes stand for."""
+    codes = job.codes
+    return {
+        name: (array.astype(np.float32) - codes[name][1]) * np.float32(codes[name][0])
+        if name in codes and array.dtype.kind != "f"
+        else array
+        for name, array in sample.items()
+    }
+
+
+def as_output(job: Job, name: str, array: Any) -> Any:
+    """In the model's own type."""
+    array, dtype = np.asarray(array), job.declared_outputs()[name]["dtype"]
+    if name in job.codes and array.dtype.kind == "f" and np.isfinite(array).all():
+        scale, zero_point = job.codes[name]
+        array = as_codes(array, scale, zero_point, dtype)
+    return _in_declared_type(array, dtype)
+
+
+def _in_declared_type(array: Any, dtype: Any) -> Any:
     """An NPU has fewer types than ONNX, so its runtime gives an int64 or a bool in another. No value is changed."""
-    array = np.asarray(array)
     if dtype is None or array.dtype == dtype:
         return array
     with np.errstate(all="ignore"):

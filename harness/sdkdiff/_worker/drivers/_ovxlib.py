@@ -35,31 +35,33 @@ _OPERATION = re.compile(
 _CPU = "SW"
 _DECORATION = re.compile(r"^com\.vivantecorp\.extension\.(\w+\.)?|^Tensor|(Layer|Operation)\d*$|_(sw|internal)$|[_ ]")
 _ACTIVATIONS = "Abs Clip Elu Erf Exp HardSigmoid HardSwish LeakyRelu Log Neg Relu Sigmoid Sin Softplus Sqrt Tanh"
-_PRODUCTS = "Gemm MatMul QLinearMatMul"
+_ACTIVATIONS += " HARD_SWISH LEAKY_RELU LOGISTIC RELU6 RSQRT"
+_PRODUCTS = "Gemm MatMul QLinearMatMul BATCH_MATMUL FULLY_CONNECTED"
+_CONVOLUTIONS = "Conv QLinearConv CONV_2D DEPTHWISE_CONV_2D"
 # The kinds that are not spelt as their ONNX operator, as acuitylite 6.57.1 logs them for models of single nodes.
 _OPERATORS = {
     "activation": _ACTIVATIONS,
-    "convolution": "Conv QLinearConv",
-    "convolutionrelupooling": "Conv QLinearConv",
-    "deconvolution": "ConvTranspose",
-    "depthwiseconv": "Conv QLinearConv",
+    "convolution": _CONVOLUTIONS,
+    "convolutionrelupooling": _CONVOLUTIONS,
+    "deconvolution": "ConvTranspose TRANSPOSE_CONV",
+    "depthwiseconv": _CONVOLUTIONS,
     "fullyconnected": _PRODUCTS,
     "fullyconnectedrelu": _PRODUCTS,
     "l2normalize": "LpNormalization",
     "leakyrelu": "Abs LeakyRelu",
     "lut": _ACTIVATIONS,
     "matrixmul": _PRODUCTS,
-    "maximum": "Max",
-    "maxpooling": "GlobalMaxPool MaxPool",
-    "minimum": "Min",
+    "maximum": "Max MAXIMUM",
+    "maxpooling": "GlobalMaxPool MaxPool MAX_POOL_2D",
+    "minimum": "Min MINIMUM",
     "normalization": "LRN",
-    "pooling": "AveragePool GlobalAveragePool",
+    "pooling": "AveragePool GlobalAveragePool AVERAGE_POOL_2D MEAN",
     "relationalops": "Equal Greater GreaterOrEqual Less LessOrEqual",
-    "reorg": "DepthToSpace SpaceToDepth",
+    "reorg": "DepthToSpace SpaceToDepth DEPTH_TO_SPACE SPACE_TO_DEPTH",
     "rounding": "Ceil Floor Round",
-    "scale": "Resize Upsample",
+    "scale": "Resize Upsample RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
     "softmax2": "Softmax",
-    "strideslice": "Slice",
+    "strideslice": "Slice STRIDED_SLICE",
 }
 _ADDED_BY_THE_EXPORTER = ("copy", "transpose")
 

@@ -14,6 +14,7 @@ import onnx
 
 from ..job import Job, JobEnded, Sample
 from ..placement import place_nodes
+from ..preprocessing import as_codes
 from . import _no_torch, _npu, _ovxlib
 
 _no_torch.stand_in_for_torch()
@@ -41,7 +42,7 @@ def compile(job: Job) -> str:
     _npu.work_in_job_folder(job)
     shapes = [list(job.inputs[0][name].shape) for name in job.input_names]
     with _reporting_failures(job):
-        loader = importer.OnnxLoader(job.model_file())
+        loader = (importer.TFLiteLoader if job.is_tflite else importer.OnnxLoader)(job.model_file())
         job.compiled = network = loader.load(inputs=job.input_names, input_size_list=shapes, outputs=job.output_names)
         job.on_exit(network.clear_session)
         _quantise(job, network)
@@ -85,7 +86,8 @@ def _on_host(job: Job) -> List[List[Any]]:
     with _reporting_failures(job):
         session = inference.Inference(job.compiled)
         session.build_session()
-        return [session.run_session([np.array(sample[name]) for name in job.input_names])[1] for sample in job.inputs]
+        samples = (_npu.in_real_values(job, sample) for sample in job.inputs)
+        return [session.run_session([np.array(sample[name]) for name in job.input_names])[1] for sample in samples]
 
 
 def _in_simulator(job: Job, artefact: str) -> List[List[Any]]:
@@ -116,9 +118,9 @@ def _code_type(job: Job, dtype: Optional[str]) -> Optional[str]:
 
 def _as_declared(job: Job, name: str, array: Any) -> Any:
     declared = job.declared_outputs()[name]
-    if _code_type(job, declared["dtype"]) and array.dtype.kind == "f":
+    if _code_type(job, declared["dtype"]) and array.dtype.kind == "f" and not job.is_tflite:
         array = _as_codes(onnx.load(job.model_file()).graph, name, array)
-    array = _npu.in_declared_type(array, declared["dtype"])
+    array = _npu.as_output(job, name, array)
     return array.reshape(()) if declared["shape"] == [] and array.size == 1 else array  # OpenVX has no scalars.
 
 
@@ -131,8 +133,7 @@ def _as_codes(graph: Any, tensor: str, values: Any) -> Any:
         parameters: List[Any] = [constants.get(name) for name in node.input[_SCALE_POSITION.get(node.op_type, 0) :][:2]]
         if node.op_type in _SCALE_POSITION and all(each is not None and each.size == 1 for each in parameters):
             scale, zero_point = [*parameters, np.uint8(0)][:2]
-            limits = np.iinfo(zero_point.dtype)
-            return np.clip(np.rint(values / scale) + zero_point, limits.min, limits.max)
+            return as_codes(values, scale, zero_point, zero_point.dtype)
         tensor = node.input[0]
     return values
 

@@ -39,6 +39,9 @@ def run(job: Job) -> List[Sample]:
 
 def _write_job(job: Job) -> None:
     job.model_file()
+    if job.tflite:
+        with open(os.path.join(job.folder, "model.tflite"), "wb") as file:
+            file.write(job.tflite)
     for name, samples in (("inputs", job.inputs), ("calibration", job.calibration), ("outputs", [])):
         os.mkdir(os.path.join(job.folder, name))
         for number, sample in enumerate(samples):
@@ -46,8 +49,8 @@ def _write_job(job: Job) -> None:
     if job.measuring:
         open(os.path.join(job.folder, "measure"), "w").close()
     names = {"precision", *job.pinned} - {"run"}
-    with open(os.path.join(job.folder, "options.json"), "w") as file:
-        json.dump({name: _as_text(job.options[name]) for name in sorted(names)}, file)
+    with open(os.path.join(job.folder, "options.json"), "w") as text:
+        json.dump({name: _as_text(job.options[name]) for name in sorted(names)}, text)
 
 
 def _as_text(value: Any) -> str:

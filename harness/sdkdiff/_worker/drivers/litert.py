@@ -1,7 +1,6 @@
-"""LiteRT (TensorFlow Lite). It runs a case's `.tflite` file on the ONNX model's inputs, and answers in its terms."""
+"""LiteRT (TensorFlow Lite). If the case has an ONNX model too, it takes and answers in that one's terms."""
 
 import contextlib
-import functools
 import importlib
 import re
 from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set
@@ -10,6 +9,8 @@ import numpy as np
 
 from .. import layout
 from ..job import Infer, Job, Sample
+from ..preprocessing import as_codes
+from . import _converted
 
 try:
     from ai_edge_litert import interpreter as litert
@@ -24,9 +25,8 @@ _RESOLVERS = {"xnnpack": "AUTO", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
 _REFUSAL = re.compile(r"Didn't find op for builtin opcode|unresolved custom op|Select TensorFlow op|out of range: \d")
 _DECORATION = re.compile(r"^serving_default_|:\d+$")
 Operator = Dict[str, Any]
-IsTurned = Callable[[Any, str, Tensor], bool]
-"""Takes the interpreter, an ONNX name and its tensor. True if only the tensor is channels last."""
 _Turned = Callable[[str, Tensor], bool]
+"""Takes an ONNX name and its tensor, such as one of 1x8x8x8. True if only the tensor is channels last."""
 
 
 def version(settings: Dict[str, Any]) -> str:
@@ -34,22 +34,24 @@ def version(settings: Dict[str, Any]) -> str:
 
 
 def load(job: Job, artefact: str) -> Infer:
-    return infer_with(job, job.model_bytes())
+    return infer_with(job, job.model_bytes(), job.converted)
 
 
-def infer_with(job: Job, flatbuffer: bytes, is_turned: Optional[IsTurned] = None) -> Infer:
-    """`is_turned` settles the layout of a tensor such as 1x8x8x8. By default the ONNX graph does."""
+def infer_with(job: Job, flatbuffer: bytes, converted: bool) -> Infer:
     with _reporting_refusals(job):
         interpreter = _open(job, flatbuffer)
-    job.numerics["precision"] = _precision(interpreter.get_tensor_details())
+    if not job.is_tflite:
+        job.numerics["precision"] = _precision(interpreter.get_tensor_details())
     if "delegate" in job.options:
         _record_delegation(
             job, interpreter._get_ops_details()
         )  # XNNPACK takes the rest only when tensors are allocated.
     declared = job.declared_outputs()
-    turned = functools.partial(
-        is_turned or (lambda _, name, __: layout.is_channels_first(job.nodes, name)), interpreter
-    )
+
+    def turned(name: str, tensor: Tensor) -> bool:
+        if converted:
+            return _converted.is_turned(job, interpreter, name, tensor)
+        return not job.is_tflite and layout.is_channels_first(job.nodes, name)
 
     def infer(sample: Sample) -> Sample:
         with _reporting_refusals(job):
@@ -167,8 +169,7 @@ def _as_input(job: Job, name: str, array: Any, tensor: Tensor, turned: _Turned) 
         array = layout.to_channels_last(array)
     scale, zero_point = tensor["quantization"]
     if scale and array.dtype.kind == "f":
-        limits = np.iinfo(tensor["dtype"])
-        array = np.clip(np.rint(array / np.float32(scale)) + zero_point, limits.min, limits.max)
+        array = as_codes(array, scale, zero_point, tensor["dtype"])
     return _cast(array, np.dtype(tensor["dtype"])).copy(order="C")
 
 

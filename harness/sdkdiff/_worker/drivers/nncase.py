@@ -33,23 +33,27 @@ _LONGEST_MESSAGE = 300
 # A call in the main function, with its result's shape. A callee that starts with % is a function for the KPU.
 _CALL = re.compile(r"^  %\d+ = (%?\w+)\(.*: // \(?\w+(?:\[([\d,]*)\])?", re.MULTILINE)
 _KINDS_FOR_THE_KPU = {
-    "Conv2D": "Conv",
-    "Conv2DTranspose": "ConvTranspose",
-    "MatMul": "MatMul Gemm",
-    "ReduceWindow2D": "AveragePool MaxPool",
-    "Reduce": "GlobalAveragePool GlobalMaxPool ReduceMean ReduceMax ReduceMin ReduceSum ReduceProd",
-    "Binary": "Add Sub Mul Div Max Min Pow Sum",
+    "Conv2D": "Conv CONV_2D DEPTHWISE_CONV_2D",
+    "Conv2DTranspose": "ConvTranspose TRANSPOSE_CONV",
+    "MatMul": "MatMul Gemm BATCH_MATMUL FULLY_CONNECTED",
+    "ReduceWindow2D": "AveragePool MaxPool AVERAGE_POOL_2D MAX_POOL_2D",
+    "Reduce": "GlobalAveragePool GlobalMaxPool ReduceMean ReduceMax ReduceMin ReduceSum ReduceProd MEAN SUM",
+    "Binary": "Add Sub Mul Div Max Min Pow Sum ADD SUB MUL DIV MAXIMUM MINIMUM POW",
     "LSTM": "LSTM",
 }
 _OTHER_KINDS = {
-    "Unary": "Abs Acos Acosh Asin Asinh Ceil Cos Cosh Exp Floor Log Neg Not Round Sign Sin Sinh Sqrt Tanh",
+    "Unary": "Abs Acos Acosh Asin Asinh Ceil Cos Cosh Exp Floor Log Neg Not Round Sign Sin Sinh Sqrt Tanh "
+    "ABS EXP LOG NEG RSQRT SQRT TANH",
     "Clamp": "Clip",
     "ReduceArg": "ArgMax ArgMin",
-    "ResizeImage": "Resize Upsample",
+    "ResizeImage": "Resize Upsample RESIZE_BILINEAR RESIZE_NEAREST_NEIGHBOR",
     "Compare": "Equal Greater GreaterOrEqual Less LessOrEqual",
     "Quantize": "QuantizeLinear",
     "Dequantize": "DequantizeLinear",
     "LayerNorm": "LayerNormalization",
+    "Concat": "CONCATENATION",
+    "Sigmoid": "LOGISTIC",
+    "Slice": "STRIDED_SLICE",
 }
 _KIND = {op_type: kind for kind, types in {**_KINDS_FOR_THE_KPU, **_OTHER_KINDS}.items() for op_type in types.split()}
 
@@ -69,7 +73,7 @@ def compile(job: Job) -> str:
     options.update(dump_asm=False, **job.keyword_arguments("compile_options"))
     if options.get("preprocess") and not options.get("input_range"):
         job.give_up("preprocess needs input_range too, such as [0,1]: without it the compiler aborts on any model")
-    steps = built_in(job, "nncase")
+    steps = built_in(job, "nncase", job.is_tflite)
     for name in steps:
         taken = list(as_taken(steps, job.inputs[0], name).shape)
         if list(options.setdefault("input_shape", taken)) != taken and not job.is_part:
@@ -94,11 +98,14 @@ def load(job: Job, artefact: str) -> Infer:
     _npu.work_in_job_folder(job)
     with open(os.path.join(artefact, _KMODEL), "rb") as file:
         _in_child(job, _load, file.read())
-    steps, options = built_in(job, "nncase"), {} if job.is_part else job.keyword_arguments("compile_options")
+    steps, options = (
+        built_in(job, "nncase", job.is_tflite),
+        {} if job.is_part else job.keyword_arguments("compile_options"),
+    )
 
     def infer(sample: Sample) -> Sample:
         outputs = _in_child(job, _simulate, [as_taken(steps, sample, name) for name in job.input_names])
-        return {name: nncase_output(options, array) for name, array in zip(job.output_names, outputs)}
+        return {name: nncase_output(options, array, job.is_tflite) for name, array in zip(job.output_names, outputs)}
 
     return infer
 
@@ -134,7 +141,7 @@ def _ptq_options(job: Job) -> Optional[Dict[str, Any]]:
     if job.is_quantised:
         job.notes.append("the model is quantised already, so it ran as it is")
     if job.is_quantised or job.options["precision"] == "float32":
-        job.numerics["precision"] = "float32"
+        job.numerics["precision"] = "int8" if job.is_tflite and job.is_quantised else "float32"
         return None
     chosen = {"quant_type": _QUANT_TYPES[job.options["precision"]], "samples_count": len(job.calibration)}
     chosen.update({name: job.options[name] for name in _PTQ_OPTIONS if name in job.options})
@@ -191,7 +198,7 @@ def _compile(model: bytes, options: Dict[str, Any], ptq: Optional[Dict[str, Any]
     sdk = _loaded["sdk"]
     with _fields(sdk.CompileOptions, options) as compilation:
         compiler = sdk.Compiler(compilation)
-    compiler.import_onnx(model, sdk.ImportOptions())
+    (compiler.import_tflite if model[4:8] == b"TFL3" else compiler.import_onnx)(model, sdk.ImportOptions())
     if ptq:
         with _fields(sdk.PTQTensorOptions, ptq) as quantisation:
             quantisation.set_tensor_data(calibration)
@@ -247,9 +254,12 @@ def _placement(nodes: List[Node], ir: str) -> Dict[str, Place]:
         return place_nodes(nodes, (), unnamed="CPU")
     cores: List[Tuple[str, str]] = []
     for node in nodes:
-        kind = _KIND.get(node["op_type"], node["op_type"])
+        kind = str(_KIND.get(node["op_type"], node["op_type"]))
         size = _size(node.get("shape"))
-        on_host = next((call for call in calls if call[0] == kind and size in (None, call[1])), None)
+        on_host = next(
+            (call for call in calls if call[0].upper() == kind.upper().replace("_", "") and size in (None, call[1])),
+            None,
+        )
         if on_host and not node["constant"]:
             calls.remove(on_host)
             cores.append((node["name"], "CPU"))

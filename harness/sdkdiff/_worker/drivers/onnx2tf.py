@@ -1,6 +1,5 @@
 """onnx2tf converts the model to a `.tflite` file, and the LiteRT beside it runs that."""
 
-import functools
 import glob
 import os
 import re
@@ -11,11 +10,10 @@ import onnx2tf  # type: ignore[import-not-found]
 
 from .. import layout
 from ..job import Infer, Job
-from . import _npu, litert
+from . import _converted, _npu, litert
 
 _FILES = {"float32": "*_float32.tflite", "int8": "*_full_integer_quant.tflite"}
 _ARTEFACT = "model.tflite"
-_SETS_A_LAYOUT = re.compile(r"TRANSPOSE|RESHAPE|CONV|POOL|RESIZE")
 _REFUSAL = re.compile(r"not support|unsupport|not (yet )?implement|only support|supports only", re.IGNORECASE)
 
 
@@ -46,26 +44,7 @@ def compile(job: Job) -> str:
 
 def load(job: Job, artefact: str) -> Infer:
     with open(os.path.join(artefact, _ARTEFACT), "rb") as file:
-        return litert.infer_with(job, file.read(), functools.partial(_is_turned, job))
-
-
-def _is_turned(job: Job, interpreter: Any, name: str, tensor: Dict[str, Any]) -> bool:
-    """An output is channels last unless the converter has turned it back, which it does after most operators."""
-    if name in job.input_names:
-        return _takes_turned(job, name)
-    if not layout.is_channels_first(job.nodes, name, [each for each in job.input_names if _takes_turned(job, each)]):
-        return False
-    operators = [each for each in interpreter._get_ops_details() if each["op_name"] != "DELEGATE"]
-    writers = {index: each for each in operators for index in each["outputs"]}
-    index = tensor["index"]
-    while index in writers and not _SETS_A_LAYOUT.search(writers[index]["op_name"]):
-        index = next((each for each in writers[index]["inputs"] if each in writers), -1)
-    return index not in writers or writers[index]["op_name"] not in ("TRANSPOSE", "RESHAPE")
-
-
-def _takes_turned(job: Job, name: str) -> bool:
-    rank = np.ndim(job.calibration[0][name])
-    return rank in layout.IMAGE_RANKS and (rank > layout.IMAGE_RANKS[0] or layout.is_channels_first(job.nodes, name))
+        return litert.infer_with(job, file.read(), converted=True)
 
 
 def _calibration(job: Job) -> List[List[Any]]:
@@ -73,7 +52,7 @@ def _calibration(job: Job) -> List[List[Any]]:
     entries = []
     for number, name in enumerate(job.input_names):
         arrays = [np.atleast_1d(sample[name]) for sample in job.calibration]
-        arrays = list(map(layout.to_channels_last, arrays)) if _takes_turned(job, name) else arrays
+        arrays = list(map(layout.to_channels_last, arrays)) if _converted.takes_turned(job, name) else arrays
         path = os.path.join(job.folder, "calibration-{}.npy".format(number))
         np.save(path, np.concatenate(arrays))
         entries.append([name, path, 0.0, 1.0])

@@ -1,6 +1,7 @@
 """Rockchip's rknn-toolkit2. Its simulator runs the optimised and quantised graph, and not the `.rknn` file."""
 
 import contextlib
+import importlib.util
 import inspect
 import itertools
 import os
@@ -10,6 +11,7 @@ from typing import Any, Dict, Iterator, Mapping, Optional, Sequence, Set
 
 import numpy as np
 
+from .. import layout
 from ..job import Infer, Job, OptionDoesNotFit, Sample, is_quantised_op
 from ..messages import one_line
 from ..placement import place_nodes
@@ -21,6 +23,10 @@ _no_torch.stand_in_for_torch()
 import onnxruntime  # noqa: E402, F401  The simulator's engine, which each fork would otherwise import anew.
 from rknn.api import RKNN  # type: ignore[import-not-found]  # noqa: E402
 
+if os.environ.get("SDKDIFF_IMPORTER"):  # Likewise.
+    with contextlib.suppress(ImportError):
+        importlib.import_module(os.environ["SDKDIFF_IMPORTER"])
+
 _PASSED_ON = ("target_platform", "quantized_algorithm", "quantized_method", "optimization_level", "disable_rules")
 _REFUSAL = re.compile(
     r"not support|unsupport|only support|No Op registered|No opset import|Invalid \w+ '\w+', expect", re.IGNORECASE
@@ -30,6 +36,7 @@ _VALID_KEYS = re.compile(r"Valid input is \[([^\]]*)\]")
 _NO_SUCH_TARGET = re.compile(r"Invalid key of .* in 'op_target'")
 _CLIPPING = ("mmse", "kl_divergence")
 _HYBRID_FILES = ("model.model", "model.data", "model.quantization.cfg")
+_PICTURE_RANK = 4
 _RULES_LOG = "rules.log"
 _LOG = "compiler.log"
 _WARNINGS_LOG = "warnings.log"
@@ -44,7 +51,7 @@ def compile(job: Job) -> str:
     quantises = job.options["precision"] != "float16" and not job.is_quantised
     if job.is_quantised:
         job.notes.append("the model is quantised already, so it ran as it is")
-        rounds_activations = any(
+        rounds_activations = job.is_tflite or any(
             node["op_type"] != "DequantizeLinear" and is_quantised_op(node["op_type"]) for node in job.nodes
         )
         job.numerics["precision"] = "int8" if rounds_activations else "float16"
@@ -52,12 +59,15 @@ def compile(job: Job) -> str:
         job.numerics["precision"] = "w8afp16"
     if quantises and job.options["quantized_algorithm"] in _CLIPPING:
         job.numerics["ranges"] = ["percentile"]  # The nearest rule that the budget has.
-    steps = built_in(job, "rknn")
+    job.inputs, job.calibration = (
+        [_npu.in_real_values(job, each) for each in own] for own in (job.inputs, job.calibration)
+    )
+    steps = built_in(job, "rknn", channels_last=_is_nhwc(job))
     try:
         with _reporting_failures(job), _npu.copying_errors_to(_WARNINGS_LOG):
             sdk = _new_sdk(job, _RULES_LOG)
             _configure(job, sdk, steps)
-            _check(job, "load_onnx", sdk.load_onnx(job.model_file()))
+            _import(job, sdk)
             sdk = _build(job, sdk, _dataset(job, steps) if quantises else None)
             job.compiled = sdk, steps
             if job.exports:
@@ -77,16 +87,16 @@ def load(job: Job, artefact: str) -> Infer:
     places = itertools.cycle(range(batch))  # Each place of a batch is looked at in turn.
     with _reporting_failures(job):
         _check(job, "init_runtime", sdk.init_runtime())
-    declared, dropped = job.declared_outputs(), _rknn_log.dropped_outputs(_npu.read_log(_WARNINGS_LOG))
+    dropped = _rknn_log.dropped_outputs(_npu.read_log(_WARNINGS_LOG))
     names = [name for name in job.output_names if name not in dropped]
     if dropped:
         job.notes.append("RKNN leaves out the outputs that are constant: " + ", ".join(dropped))
 
     def infer(sample: Sample) -> Sample:
-        inputs = [as_taken(steps, sample, name) for name in job.input_names]
+        inputs = [as_taken(steps, _npu.in_real_values(job, sample), name) for name in job.input_names]
         inputs = [np.concatenate([array] * batch) for array in inputs] if batch > 1 else inputs
         with _reporting_failures(job):
-            outputs = sdk.inference(inputs, data_format=["nchw"] * len(inputs))
+            outputs = sdk.inference(inputs, data_format=[_layout(job, array) for array in inputs])
         if outputs is None:
             job.fail("inference returned nothing")
         if len(outputs) != len(names):
@@ -94,9 +104,26 @@ def load(job: Job, artefact: str) -> Infer:
         if batch > 1:
             place = next(places)
             outputs = [np.array_split(array, batch)[place] for array in outputs]
-        return {name: _npu.in_declared_type(array, declared[name]["dtype"]) for name, array in zip(names, outputs)}
+        return {name: _npu.as_output(job, name, array) for name, array in zip(names, outputs)}
 
     return infer
+
+
+def _import(job: Job, sdk: Any) -> None:
+    if not job.is_tflite:
+        _check(job, "load_onnx", sdk.load_onnx(job.model_file()))
+    elif importlib.util.find_spec("tensorflow"):
+        _check(job, "load_tflite", sdk.load_tflite(job.model_file(), input_is_nchw=not _is_nhwc(job)))
+    else:
+        job.give_up("RKNN's load_tflite needs TensorFlow, which this environment lacks. Install tensorflow-cpu in it")
+
+
+def _is_nhwc(job: Job) -> bool:
+    return job.is_tflite and not job.options["input_is_nchw"]
+
+
+def _layout(job: Job, array: Any) -> str:
+    return "nhwc" if _is_nhwc(job) and array.ndim == _PICTURE_RANK else "nchw"
 
 
 def _new_sdk(job: Job, log: str) -> Any:
@@ -146,7 +173,7 @@ def _normalisation(job: Job, steps: Mapping[str, BuiltIn]) -> Dict[str, Any]:
             job.give_up("{} has {} lists, for {} input(s)".format(key, len(rows), len(job.input_names)))
         for position, name in enumerate(job.input_names[: len(rows)]):
             if name in steps and len(rows[position]) == 1:
-                rows[position] *= job.inputs[0][name].shape[1]
+                rows[position] *= job.inputs[0][name].shape[steps[name].channel_axis]
             elif job.is_part and name not in steps:
                 rows[position] = None
         found[key] = rows[: len(job.input_names)] if any(rows[: len(job.input_names)]) else None
@@ -210,7 +237,8 @@ def _dataset(job: Job, steps: Mapping[str, BuiltIn]) -> str:
         for number, sample in enumerate(job.calibration):
             files = ["sample{}_{}.npy".format(number, position) for position in range(len(job.input_names))]
             for file, name in zip(files, job.input_names):
-                np.save(file, as_taken(steps, sample, name))
+                array = as_taken(steps, sample, name)
+                np.save(file, layout.to_channels_first(array) if _layout(job, array) == "nhwc" else array)
             print(*files, file=listing)
     return listing.name
 

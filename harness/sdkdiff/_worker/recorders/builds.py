@@ -79,6 +79,13 @@ def kept_model(source: Any, file_name: str = "model.onnx") -> Dict[str, str]:
     return {"model": os.path.join(folder, file_name), "path": path}
 
 
+def is_tflite(source: Any) -> bool:
+    if isinstance(source, bytes):
+        return source[4:8] == b"TFL3"
+    with open(source, "rb") as file:
+        return is_tflite(file.read(8))
+
+
 def _copy_external_data(path: str, folder: str) -> None:
     """The user's Python need not have `onnx`, so the entries that name such files are found by their bytes."""
     names = set()

@@ -22,6 +22,10 @@ _RECORDERS = {
     "tflite_runtime.interpreter": "litert.watch",
     "tensorflow.lite.python.interpreter": "litert.watch",
     "nncase": "nncase.watch",
+    "acuitylib.interface.importer": "acuity.watch_importers",
+    "acuitylib.interface.quantization": "acuity.watch_quantiser",
+    "acuitylib.interface.inference": "acuity.watch_inference",
+    "acuitylib.interface.exporter": "acuity.watch_exporters",
     "subprocess": "hook.follow_children",
 }
 

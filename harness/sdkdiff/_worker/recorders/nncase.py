@@ -4,7 +4,7 @@ import weakref
 from typing import Any, Dict, Optional
 
 from ..drivers import _npu
-from .builds import Build, by_position, digest, kept_model, plain_arguments, shared_build
+from .builds import Build, by_position, digest, is_tflite, kept_model, plain_arguments, shared_build
 from .hook import note
 from .watching import Observation, watched
 
@@ -29,12 +29,13 @@ def watch(sdk: Any) -> None:
         fields = {key: value for key, value in fields.items() if key not in (*unread, "target")}
         _states[compiler] = {"target": compile_options.target, "fields": fields}
 
-    @watched(sdk.Compiler, "import_onnx")
+    @watched(sdk.Compiler, "import_onnx", "import_tflite")
     def imported(compiler: Any, model_content: Any, options: Any) -> None:
         state, not_replayed = _states[compiler], []  # type: ignore[var-annotated]
         fields = plain_arguments("CompileOptions", state["fields"], not_replayed)
         chosen = {"target": state["target"], "precision": "float32", **({"compile_options": fields} if fields else {})}
-        model = kept_model(model_content if isinstance(model_content, bytes) else model_content.name)
+        source = model_content if isinstance(model_content, bytes) else model_content.name
+        model = kept_model(source, "model.tflite" if is_tflite(source) else "model.onnx")
         state["build"] = Build("nncase", release, options=chosen, not_replayed=not_replayed, **model)
 
     @watched(sdk.Compiler, "use_ptq")
@@ -61,9 +62,9 @@ def watch(sdk: Any) -> None:
         if "build" in _states[compiler]:
             _states[compiler]["build"].update(made=[digest(kmodel)])
 
-    @watched(sdk.Compiler, "import_tflite", "import_ncnn")
+    @watched(sdk.Compiler, "import_ncnn")
     def imported_another_form(compiler: Any, *arguments: Any, **keywords: Any) -> None:
-        note("nncase's import_tflite or import_ncnn: sdkdiff gives nncase only ONNX models")
+        note("nncase's import_ncnn: sdkdiff gives nncase only ONNX and TFLite models")
 
     @watched(sdk.Simulator, "load_model")
     def loaded(simulator: Any, kmodel: bytes) -> None:

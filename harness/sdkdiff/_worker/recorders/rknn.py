@@ -1,5 +1,6 @@
 """Recording Rockchip's rknn-toolkit2."""
 
+import importlib
 import inspect
 import os
 import weakref
@@ -14,7 +15,8 @@ from .watching import Observation, as_converter, watched
 
 _OWN_OPTIONS = ("target_platform", "quantized_algorithm", "quantized_method", "optimization_level", "disable_rules")
 _OLD_NAMES_OF_INT8 = ("asymmetric_quantized-8", "asymmetric_quantized-u8")
-_OTHER_FORMS = ("load_tensorflow", "load_caffe", "load_tflite", "load_darknet", "load_pytorch", "load_rknn")
+_TFLITE = "model.tflite"
+_OTHER_FORMS = ("load_tensorflow", "load_caffe", "load_darknet", "load_pytorch", "load_rknn")
 
 _states: "weakref.WeakKeyDictionary[Any, Dict[str, Any]]" = weakref.WeakKeyDictionary()
 
@@ -40,6 +42,10 @@ def watch(module: Any) -> None:
         own, load = state(sdk), given("load_onnx", arguments, keywords)
         own["model"] = kept_model(load.pop("model"))
         own["load"] = plain_arguments("load_onnx", load, own["not_replayed"])
+
+    @watched(api, "load_tflite")
+    def loaded_tflite(sdk: Any, model: Any, input_is_nchw: bool = False) -> None:
+        state(sdk).update(model=kept_model(model, _TFLITE), load={}, input_is_nchw=input_is_nchw)
 
     @watched(api, "build")
     def built(sdk: Any, *arguments: Any, **keywords: Any) -> Observation:
@@ -104,7 +110,7 @@ def watch(module: Any) -> None:
         state(sdk)["not_replayed"].append("reg_custom_op")
 
     for method in _OTHER_FORMS:
-        text = "RKNN.{}: sdkdiff gives rknn only ONNX models".format(method)
+        text = "RKNN.{}: sdkdiff gives rknn only ONNX and TFLite models".format(method)
         watched(api, method)(lambda *_, text=text, **__: note(text))
 
 
@@ -119,6 +125,7 @@ def _add_build(state: Dict[str, Any], release: str, arguments: Dict[str, Any], h
         options["precision"] = "float16"
     if {str(core).lower() for core in config.get("op_target", {}).values()} == {"cpu"}:
         options["op_target"] = list(config.pop("op_target"))
+    options.update({"input_is_nchw": 1} if state.get("input_is_nchw") else {})
     tables = {"config": config, "build": arguments, "hybrid": hybrid}
     tables = {name: plain_arguments(name, table, not_replayed) for name, table in tables.items()}
     tables["build"] = {key: value for key, value in tables["build"].items() if value}
@@ -130,13 +137,18 @@ def _add_build(state: Dict[str, Any], release: str, arguments: Dict[str, Any], h
     state["build"] = build = Build("rknn", release, **state["model"], **facts)
     if quantises and dataset:
         largest = max(config.get("dynamic_input") or [sizes], key=lambda shapes: sum(map(np.prod, shapes)))
-        shapes = largest or _input_shapes(build.facts["model"])
+        shapes = largest or _input_shapes(build.facts["model"], bool(state.get("input_is_nchw")))
         for sample in _dataset(os.fspath(dataset), shapes, bool(config.get("quant_img_RGB2BGR"))):
             build.calibrates_on(by_position(sample))
     return build
 
 
-def _input_shapes(path: str) -> List[List[int]]:
+def _input_shapes(path: str, is_nchw: bool) -> List[List[int]]:
+    """Channels first, as the SDK reads its dataset."""
+    if path.endswith(_TFLITE):
+        interpreter = importlib.import_module("tensorflow").lite.Interpreter(path)  # The SDK needs it too.
+        shapes = [tensor["shape"].tolist() for tensor in interpreter.get_input_details()]
+        return [[it[0], it[3], it[1], it[2]] if len(it) == 4 and not is_nchw else it for it in shapes]
     import onnx  # The SDK needs it too.
 
     graph = onnx.load(path, load_external_data=False).graph
