@@ -7,6 +7,7 @@ import numpy as np
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.outcome import Array, Failure, Outcome, Sample
+from sdkdiff._graph.model import in_real_values
 from sdkdiff._verdict.error_size import relative_error
 from sdkdiff._verdict.reference import Reference
 
@@ -30,7 +31,8 @@ def discrepancy_in(reference: Reference, case: Case, outcome: Outcome, output: s
     output = output if output in case.model.output_names else case.model.output_names[0]
     if not all(output in sample for sample in outcome.outputs):
         return Discrepancy(missing=True)
-    samples = zip(outcome.outputs, reference.outputs(case), strict=True)
+    sides = (in_real_values(case.model, side, [output]) for side in (outcome.outputs, reference.outputs(case)))
+    samples = zip(*sides, strict=True)
     return Discrepancy(pairs=tuple((got[output], want[output]) for got, want in samples if output in want))
 
 

@@ -95,7 +95,7 @@ def _accumulated_errors(subgraphs: Subgraphs, outcome: Outcome) -> list[LayerErr
         node = index.producer[name]
         label, operator = index.labels[node], index.nodes[node].op_type
         core = outcome.placement[label].core if label in outcome.placement else ""
-        error = _relative_error([sample[name] for sample in outcome.outputs], subgraphs.values(name))
+        error = _relative_error(*_real(subgraphs, name, [sample[name] for sample in outcome.outputs], subgraphs.values(name)))
         behind = (*index.ancestors(index.reads[node], stop_at=known), node)
         layers.append(LayerError(label, operator, name, core, error, positions=behind))
     return layers
@@ -121,13 +121,17 @@ def _with_own_errors(
         reads = (name for node in layer.positions for name in subgraphs.index.reads[node])
         if misshapen and not misshapen.isdisjoint(reads):
             return layer
-        right = [sample[layer.tensor] for sample in expected]
+        got, right = _real(subgraphs, layer.tensor, actual[layer.tensor], [sample[layer.tensor] for sample in expected])
         ratio = ratios[layer.tensor]
-        pattern = find_pattern(list(zip(actual[layer.tensor], right, strict=True))) if ratio > 1 else None
-        own = _relative_error(actual[layer.tensor], right)
+        pattern = find_pattern(list(zip(got, right, strict=True))) if ratio > 1 else None
+        own = _relative_error(got, right)
         return dataclasses.replace(layer, own=own, own_ratio=ratio, pattern=pattern)
 
     return [completed(layer) for layer in layers]
+
+
+def _real(subgraphs: Subgraphs, tensor: str, *sides: Sequence[Array]) -> list[list[Array]]:
+    return [[subgraphs.case.model.real_values(tensor, array) for array in side] for side in sides]
 
 
 def _fits(actual: Array, expected: Array) -> bool:

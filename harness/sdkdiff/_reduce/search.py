@@ -16,6 +16,7 @@ from sdkdiff._check.signature import Signature
 from sdkdiff._core.outcome import Sample
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._diagnose.patterns import find_pattern
+from sdkdiff._graph.model import AnyModel, in_real_values
 from sdkdiff._reduce.privacy import private_values
 from sdkdiff._reduce.validity import Validity
 
@@ -51,9 +52,9 @@ class ErrorSignature:
     """The failure is that the error is larger than A's."""
 
     @classmethod
-    def of(cls, checked: Checked, expected: Sequence[Sample], *, beside_a: bool) -> "ErrorSignature":
+    def of(cls, model: AnyModel, checked: Checked, expected: Sequence[Sample], *, beside_a: bool) -> "ErrorSignature":
         name = checked.verdict.output or next(iter(expected[0]))
-        pairs = comparable(checked.outcome.outputs, expected, name)
+        pairs = comparable(in_real_values(model, checked.outcome.outputs), in_real_values(model, expected), name)
         if not pairs:
             return cls()
         error = max(float(np.abs(error_of(got, want)).max()) for got, want in pairs)
@@ -65,6 +66,10 @@ class ErrorSignature:
     def contradicts(self, other: "ErrorSignature") -> bool:
         """`other` has a clear pattern, and it is not this one's."""
         return other.is_clear and self.kind not in ("", other.kind) and other.elements >= _FEWEST_ELEMENTS_FOR_A_PATTERN
+
+    def is_cleared_up_by(self, other: "ErrorSignature") -> bool:
+        """Real values can blur a pattern that made-up ones bring out. The error then stays about as large."""
+        return not self.is_clear and self.relative_error / 2 < other.relative_error < 2 * self.relative_error
 
     @property
     def is_clear(self) -> bool:
@@ -148,7 +153,7 @@ class Search:
         if found is None:
             return False
         error = self._error_in(found)
-        if self._anchor.contradicts(error):
+        if self._anchor.contradicts(error) and not (replaced and self._anchor.is_cleared_up_by(error)):
             if self._anchor.is_clear:
                 self._set_aside(found)
             return False
@@ -232,7 +237,7 @@ class Search:
         beside_a = not {Worse.VALUES, Worse.TASK}.isdisjoint(self._oracle.signature.worse)
         if found.checked.outcome.failure or not (beside_a or found.checked.status is Status.MISMATCH):
             return ErrorSignature()
-        return ErrorSignature.of(found.checked, self.reference.outputs(found.case), beside_a=beside_a)
+        return ErrorSignature.of(found.case.model, found.checked, self.reference.outputs(found.case), beside_a=beside_a)
 
 
 def stored_tensors(case: Case) -> frozenset[str]:
