@@ -33,7 +33,7 @@ class Tokenizer:
         try:
             _parsed(tokenizer.content)
         except (ImportError, AttributeError) as error:
-            raise CaseError(f"{path}: needs the package tokenizers, 1.0 or later. Install sdkdiff[text].") from error
+            raise CaseError(f"{path}: needs the package tokenizers. Run: pip install 'tokenizers>=1.0'") from error
         except ValueError as error:
             raise CaseError(f"{path}: is not a tokenizer.json ({error}). Give the one beside the model.") from error
         return tokenizer
