@@ -18,8 +18,13 @@ from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.streaming import stream
 from sdkdiff._core.errors import CaseError
+from sdkdiff._core.outcome import Failure
+from sdkdiff._core.status import Status
+from sdkdiff._report.content import Content
 from sdkdiff._runs.accept import accept
+from sdkdiff._runs.tables import Tables
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from sdkdiff._verdict.reference import NoReference
 from tests.cases.support import put, same
 from tests.helpers import model_from_text, save_model
 from tests.runs.support import deep_model, run_of, scripted
@@ -127,18 +132,21 @@ def test_a_fault_that_needs_many_inferences_is_not_lost_when_few_are_run_again(c
     assert (step.change, step.run.status) == ("regressed", "flaky")
 
 
-@pytest.mark.parametrize(
-    ("more", "strict"), [({}, True), ({"tolerances": {"*": Tolerance(1e-3)}}, False)], ids=["strict", "tolerance"]
-)
-def test_a_fault_of_both_sides_is_looked_for_in_every_sample_on_request(checker, more, strict):
-    both = sdk("does=scale,on=101")
-    assert step_of(checker, both, both, long_case(**more), strict=strict).change == "still-failing"
-
-
-@pytest.mark.parametrize("value", ["nan", "inf"])
-def test_two_sides_do_not_vouch_for_each_other_where_they_are_not_finite(checker, value):
-    both = sdk(f"does=scale,on=101,by={value}")
+@pytest.mark.parametrize("by", ["2", "nan", "inf"])
+def test_a_fault_of_both_sides_is_looked_for_in_every_sample(checker, by):
+    both = sdk(f"does=scale,on=101,by={by}")
     assert step_of(checker, both, both, long_case()).change == "still-failing"
+
+
+def test_samples_that_the_reference_fails_on_are_named_as_not_checked(checker, monkeypatch):
+    def outputs(case, real=checker.reference.outputs):
+        if case.inputs[0]["x"][0, 0] == rows()[8, 0, 0]:
+            raise NoReference("the reference", Failure(Status.ERROR, "run", "out of memory"))
+        return real(case)
+
+    monkeypatch.setattr(checker.reference, "outputs", outputs)
+    content = Content(Tables(run_of(checker, [sdk(), sdk()], long_case())))
+    assert "long: 8 of 200 samples were not held to the float model" in content.not_checked[0]
 
 
 def test_a_toolchain_alone_is_held_to_the_reference_on_every_sample(checker):

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 NOT_USED = "Not used: "
 """Opens each note on a file or setting that the user gave and that had no effect. Reports never leave these out."""
+NOT_CHECKED = "Not checked: "
+"""Opens each note of a case that belongs in the reports' section of that name."""
 MADE_UP_INPUTS = "No inputs were given, so seeded random ones were made. Real ones (--inputs) test more."
 FROM_METADATA = "From its Ultralytics metadata: "
 UNLABELLED_PIXEL = 255

@@ -138,7 +138,7 @@ def observe(
     """
     sides = [side for side in (a, b) if side]
     row = range(len(sides))
-    runs = run_case(checker, case, sides, [row], confirm=confirm, strict=strict)
+    runs = run_case(checker, case, sides, [row], confirm=confirm)
     plain = not runs.wholes[-1].status.passing and all(side.status.passing for side in runs.wholes[:-1])
     settled = runs.settled(runs.wholes, layerwise=layerwise and not plain, strict=strict)
     seen = _observation(runs.case, settled)

@@ -40,7 +40,6 @@ def run_case(
     rows: Sequence[Row],
     *,
     confirm: bool = True,
-    strict: bool = False,
     fetch: Callable[[int, Case], Checked] | None = None,
 ) -> "CaseRuns":
     """`fetch` makes or finds the run of the toolchain at a position, for a caller that needs every sample's outputs."""
@@ -50,7 +49,7 @@ def run_case(
         return CaseRuns(checker, stepped.case, stepped.wholes, rows, cores, stepped)
     case = case.flattened
     if streams(case, toolchains) and not fetch:
-        streamed = stream(checker, case, toolchains, rows, confirm=confirm, strict=strict)
+        streamed = stream(checker, case, toolchains, rows, confirm=confirm)
         case, wholes = streamed.case, streamed.wholes
     else:
         case = case.in_memory()

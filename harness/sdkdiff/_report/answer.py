@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from sdkdiff._cases.case import MADE_UP_INPUTS
+from sdkdiff._cases.case import MADE_UP_INPUTS, NOT_CHECKED
 from sdkdiff._check.costs.records import Cost
 from sdkdiff._core.status import Status
 from sdkdiff._core.textfiles import first_and_more
@@ -216,7 +216,7 @@ def reproductions(run: Run, sides: Sides) -> list[str]:
 
 def not_checked(run: Run, pairs: Sequence[Rated], sides: Sides) -> list[str]:
     """The models first, since they may be why the run fails."""
-    return [*_gaps(pairs), *_recordings(run), *_hardware(run, sides), *_not_asked_for(run)]
+    return [*_gaps(pairs), *_recordings(run), *_noted(run), *_hardware(run, sides), *_not_asked_for(run)]
 
 
 def _gaps(pairs: Sequence[Rated]) -> Iterator[str]:
@@ -242,6 +242,14 @@ def _recordings(run: Run) -> Iterator[str]:
         elif case.unproved and not case.not_replayed and not any(each.reproduction for each in case.runs):
             lines[f"Whether it is the build that you ship, for {{}}: {case.unproved}."].append(case.name)
     return (line.replace("{}", first_and_more(names), 1) for line, names in lines.items())
+
+
+def _noted(run: Run) -> Iterator[str]:
+    names: dict[str, list[str]] = defaultdict(list)
+    for case in run.cases:
+        for note in (note for note in case.notes if note.startswith(NOT_CHECKED)):
+            names[note.removeprefix(NOT_CHECKED)].append(case.name)
+    return (f"{first_and_more(cases)}: {text}" for text, cases in names.items())
 
 
 def _hardware(run: Run, sides: Sides) -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from sdkdiff._cases.case import FROM_METADATA, MADE_UP_INPUTS, NOT_USED
+from sdkdiff._cases.case import FROM_METADATA, MADE_UP_INPUTS, NOT_CHECKED, NOT_USED
 from sdkdiff._core.status import Change
 from sdkdiff._core.textfiles import first_and_more
 from sdkdiff._report import answer
@@ -104,8 +104,8 @@ class Content:
         noted: dict[str, list[RunStep]] = {}
         for step in self.run.steps:
             for note in step.notes:
-                noted.setdefault(note, []).append(step)
-        noted.pop(MADE_UP_INPUTS, None)  # It is among what was not checked.
+                if note != MADE_UP_INPUTS and not note.startswith(NOT_CHECKED):  # `not_checked` has those.
+                    noted.setdefault(note, []).append(step)
         ranked = sorted(noted, key=lambda it: (not it.startswith(NOT_USED), FROM_METADATA not in it, -len(noted[it])))
         return [f"{self._whom(noted[note])}: {note}" for note in ranked]
 

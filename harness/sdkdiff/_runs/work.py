@@ -185,7 +185,7 @@ class CaseWork:
             return run_case(
                 checker, case, toolchains, rows, fetch=lambda at, held: self._whole(checker, slots[at], held)
             )
-        return run_case(checker, case, toolchains, rows, strict=self.strict)
+        return run_case(checker, case, toolchains, rows)
 
     def _whole(self, checker: Checker, slot: Slot, case: Case) -> Checked:
         given = self.given.get((slot.variant, slot.side))

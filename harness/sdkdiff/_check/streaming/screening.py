@@ -64,14 +64,11 @@ class Screening:
         sums = self._squares[pair].values()
         return max((math.sqrt(noise / signal) if signal else math.inf for noise, signal in sums if noise), default=0.0)
 
-    def compare(self, number: int, sides: Sides) -> bool:
-        """Returns whether the toolchains vouch for each other: each has a neighbour, and they agree and are finite."""
-        pairs = [pair for pair in self._pairs if sides.keys() >= set(pair)]
-        agree = [self._compare(pair, number, sides[pair[0]], sides[pair[1]]) for pair in pairs]
-        finite = all(np.isfinite(a).all() for side in sides.values() for a in side.values() if a.dtype.kind == "f")
-        return all(agree) and finite and sides.keys() <= set(itertools.chain(*pairs))
+    def compare(self, number: int, sides: Sides) -> None:
+        for pair in (pair for pair in self._pairs if sides.keys() >= set(pair)):
+            self._compare(pair, number, sides[pair[0]], sides[pair[1]])
 
-    def _compare(self, pair: Pair, number: int, a: Sample, b: Sample) -> bool:
+    def _compare(self, pair: Pair, number: int, a: Sample, b: Sample) -> None:
         apart = agreement([a], [b], self._nodes)
         identical = apart.outputs in (Agreement.IDENTICAL, None)
         for name, old in a.items():
@@ -82,7 +79,6 @@ class Screening:
         if not identical:
             self._suspects.offer(pair, rank(apart), number, _MOST_DIFFERENT)
         self.changed[pair] += apart.outputs is Agreement.CHANGED
-        return apart.outputs is not Agreement.CHANGED
 
     def hold_to(self, right: Sample, number: int, sides: Sides) -> None:
         for name, want in right.items():

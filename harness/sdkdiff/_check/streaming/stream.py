@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
-from sdkdiff._cases.case import Case
+from sdkdiff._cases.case import NOT_CHECKED, Case
 from sdkdiff._cases.sample_set import evenly_spread, is_long, size_of
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
@@ -18,14 +18,12 @@ from sdkdiff._check.scoring import Scores
 from sdkdiff._check.streaming.feed import Feed, Samples
 from sdkdiff._check.streaming.screening import Pair, Screening, Sides
 from sdkdiff._core.errors import CaseError
-from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Sample
 from sdkdiff._core.progress import stage
 from sdkdiff._core.status import Agreement
 from sdkdiff._core.threads import Cores
 from sdkdiff._toolchains.recorded import is_recorded
 from sdkdiff._toolchains.toolchain import Toolchain
-from sdkdiff._verdict.precisions import coarsest_of
 from sdkdiff._verdict.reference import NoReference
 from sdkdiff._verdict.tasks.paired import score_change
 
@@ -73,17 +71,13 @@ def stream(
     rows: Sequence[Sequence[int]],
     *,
     confirm: bool = True,
-    strict: bool = False,
 ) -> Streamed:
-    """`rows` are positions in `toolchains`, each to be compared with the one before it. Raises CaseError.
-
-    With `strict` the reference runs every sample, even those on which the toolchains agree.
-    """
+    """`rows` are positions in `toolchains`, each to be compared with the one before it. Raises CaseError."""
     pairs = list(dict.fromkeys(pair for row in rows for pair in itertools.pairwise(row)))
     case, afresh = case.with_calibration_chosen(), set[int]()
     while True:
         with contextlib.ExitStack() as loaded:
-            run = _Stream(checker, case, toolchains, pairs, strict, afresh)
+            run = _Stream(checker, case, toolchains, pairs, afresh)
             for feed in run.feeds:
                 loaded.enter_context(feed)
             try:
@@ -110,7 +104,6 @@ class _Stream:
         case: Case,
         toolchains: Sequence[Toolchain],
         pairs: Sequence[Pair],
-        strict: bool,
         afresh: Set[int],
     ) -> None:
         policy = checker.settings.policy
@@ -128,9 +121,8 @@ class _Stream:
         self._float_scores = Scores(checker.runner, case)
         self._ordinary: list[int] = []
         self._kept: dict[int, Sides] = {}
-        self._checks_all = bool(strict or case.expected or policy.exact or policy.tolerances_for(case))
         self._reference_runs = True
-        self._stand_ins: set[int] = set()
+        self._unanswered = 0
 
     def run(self) -> None:
         count = len(self._case.inputs)
@@ -171,42 +163,27 @@ class _Stream:
     def _look_at(self, batch: range, outputs: dict[int, Sequence[Sample]]) -> None:
         named_reference = outputs.pop(len(self._sides), ())
         by_sample = {number: {at: side[row] for at, side in outputs.items()} for row, number in enumerate(batch)}
-        agreed = {number for number, sides in by_sample.items() if self._screening.compare(number, sides)}
-        in_float = next((at for at in outputs if self._computes_in_float(at)), None)
-        if len(self.feeds) > len(self._sides):
-            right = dict(zip(batch, named_reference, strict=False))
-        else:
-            needs_all = self._checks_all or (in_float is None and bool(self._case.labels or self._case.task))
-            right = self._right(batch, [number for number in batch if needs_all or number not in agreed])
-        for number, sample in right.items():
+        for number, sides in by_sample.items():
+            self._screening.compare(number, sides)
+        right = named_reference if len(self.feeds) > len(self._sides) else self._right(batch)
+        for number, sample in zip(batch, right, strict=False):
             self._screening.hold_to(sample, number, by_sample[number])
-        if in_float is not None and len(self.feeds) == len(self._sides) and not agreed <= right.keys():
-            # Float32 toolchains that agree stand in for the float model, which would take as long again.
-            self._stand_ins.add(in_float)
-            right = {**{number: by_sample[number][in_float] for number in agreed}, **right}
-        self._score(batch, outputs, [right[number] for number in batch] if len(right) == len(batch) else [])
+        self._score(batch, outputs, right)
         wanted = {*self._screening.candidates, *self._ordinary, *self._failing(), *self._samples.of_varying_axes}
         self._kept = {number: sides for number, sides in {**self._kept, **by_sample}.items() if number in wanted}
 
-    def _computes_in_float(self, at: int) -> bool:
-        return coarsest_of(self._sides[at].outcome.numerics) is Precision.FLOAT32
-
-    def _right(self, batch: range, numbers: Sequence[int]) -> dict[int, Sample]:
+    def _right(self, batch: range) -> Sequence[Sample]:
         """Nothing if the reference cannot run them."""
-        if not (numbers and self._reference_runs):
-            return {}
-        case, inputs = self._case, self._samples.read(batch)
-        part = dataclasses.replace(
-            case,
-            inputs=tuple(inputs[number - batch.start] for number in numbers),
-            expected=tuple(case.expected[number] for number in numbers if case.expected),
-            calibration=(),
-        )
-        try:
-            return dict(zip(numbers, self._checker.reference.outputs(part), strict=True))
-        except NoReference as error:
-            self._reference_runs = not error.refused
-            return {}
+        case = self._case
+        if self._reference_runs:
+            expected = tuple(case.expected[number] for number in batch if case.expected)
+            part = dataclasses.replace(case, inputs=tuple(self._samples.read(batch)), expected=expected, calibration=())
+            try:
+                return self._checker.reference.outputs(part)
+            except NoReference as error:
+                self._reference_runs = not error.refused
+        self._unanswered += len(batch)
+        return ()
 
     def _score(self, batch: range, outputs: Mapping[int, Sequence[Sample]], right: Sequence[Sample]) -> None:
         self._screening.note_marks({at: self._scores[at].mark(batch, side) for at, side in outputs.items()})
@@ -236,10 +213,9 @@ class _Stream:
             return self._scores[at].applied_to(checked, self._float_scores) if outputs else checked
 
         wholes = self._cores.map(whole, range(len(self._sides)))
-        float_score = self._float_scores.score if all(wholes[at].status.passing for at in self._stand_ins) else None
         names = [feed.toolchain.name for feed in self._sides]
         differences = {(names[a], names[b]): self._screening.difference((a, b)) for a, b in self._pairs}
-        return Streamed(short, numbers, wholes, float_score, differences)
+        return Streamed(short, numbers, wholes, self._float_scores.score, differences)
 
     def _lost(self) -> Iterator[int]:
         """Where the score fell, samples that B newly gets wrong."""
@@ -259,5 +235,8 @@ class _Stream:
             a, b = (self._sides[at].toolchain.label for at in pair)
             worst = case.sample_name(screening.most_different(pair)[0])
             yield f"{a} and {b} differ on {screening.changed[pair]:,} of {len(case.inputs):,} samples, most on {worst}."
+        if 0 < self._unanswered < len(case.inputs):
+            some = f"{self._unanswered:,} of {len(case.inputs):,} samples"
+            yield f"{NOT_CHECKED}{some} were not held to the float model, which fails on their batches."
         if any(feed.running for feed in self._sides):
             yield f"All {len(case.inputs):,} samples were run. The errors shown are of {chosen}, the worst included."
