@@ -246,3 +246,25 @@ def test_an_accepted_nan_hides_neither_more_of_them_nor_an_error_of_the_other_va
     known.write_text(re.sub(r"toolchain = .*", "", known.read_text()))
     assert [run(does, known=known).exit_code for does in ("one-nan", "nan", "one-nan-and-off")] == [0, 1, 1]
     assert run_of(checker, [scripted("does=one-nan"), scripted("does=nan")], SMALL).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "unused"),
+    [
+        ("onnxruntime:disabled_optimizers=ConstantFoldng+Nonsense+GeluApproximation", ["ConstantFoldng", "Nonsense"]),
+        ("onnxruntime:python=python,disabled_optimizers=Pad_fusion+TheVendorsOwn", ["Pad_fusion"]),
+        ("onnxruntime:session_config=session.disable_prepaking=1+ep.dml.x=1", ["session.disable_prepaking"]),
+        ("qnn:disabled_optimizers=Pad_Fusion,provider_options=htp_performace_mode=burst", ["htp_performace_mode"]),
+    ],
+)
+def test_a_name_that_the_sdk_would_pass_over_is_named(name, unused):
+    assert [note.split()[2] for note in parse_toolchain(name).unused] == unused
+
+
+def test_what_a_toolchain_was_given_in_vain_is_in_the_report(checker, tmp_path):
+    (tmp_path / "options.yaml").write_text("log_folder: logs")
+    name = f"v9.1:tensor_bits=8,add_data_convert_ops=0,options_file={tmp_path / 'options.yaml'}"
+    case = dataclasses.replace(SMALL, options={"tidl": {"colour": "red"}})
+    unused = " ".join(Content(Tables(run_of(checker, [name], case))).unused)
+    assert "log_folder in" in unused
+    assert "colour in [options.tidl]" in unused

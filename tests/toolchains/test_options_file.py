@@ -71,7 +71,21 @@ def test_text_that_looks_like_a_number_stays_text(read):
 
 def test_keys_that_mean_nothing_here_get_a_warning(read, caplog):
     assert read("precision: int16\nlog_folder: /tmp", "qnn:").pinned == {"precision": "int16"}
-    assert "not used by qnn: log_folder" in caplog.text
+    assert "Not used: log_folder in" in caplog.text
+
+
+def test_keys_beside_a_table_of_options_are_used_or_named(read):
+    toolchain = read("tensor_bits: 16\nx: 1\nruntime_options: {accuracy_level: 0}\ncompile_options: {deny_list: Add}")
+    assert toolchain.pinned == {"tensor_bits": 16, "accuracy_level": 0, "deny_list": ("Add",)}
+    assert toolchain.unused[0].startswith("Not used: x in")
+    with pytest.raises(UsageError, match="given twice"):
+        read("tensor_bits: 16\nruntime_options: {tensor_bits: 8}")
+
+
+def test_a_providers_own_options_reach_it_but_for_a_library(read):
+    toolchain = read("provider_options: {htp_arch: 73, profiling_level: basic, backend_path: libQnnHtp.so}", "qnn:")
+    assert toolchain.pinned == {"htp_arch": 73, "provider_options": ("profiling_level=basic",)}
+    assert toolchain.unused[0].startswith("Not used: backend_path in")
 
 
 def test_a_file_cannot_choose_what_runs(read):

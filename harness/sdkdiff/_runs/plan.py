@@ -12,6 +12,7 @@ from sdkdiff._cases.unread import not_used
 from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._runs.records import RunSide
 from sdkdiff._toolchains import catalogue
+from sdkdiff._toolchains.option_sets import unused_in_case
 from sdkdiff._toolchains.sweeps import Variant, variants, variants_for_case
 from sdkdiff._toolchains.toolchain import Toolchain, parse_toolchain
 
@@ -91,14 +92,15 @@ class Plan:
         return Plan(tuple(itertools.starmap(Group, swept)), self.shard, self.only)
 
     def unused_options(self, tables: OptionTables) -> list[str]:
-        """A note, if none of a case's tables is for this run. Raises UsageError if one was meant to be."""
+        """Notes on what this run takes nothing from. Raises UsageError if a table was meant for it."""
         in_run = [name for group in self.groups for side in group.toolchains for name in side.profile.known_as]
         idle = [name for name in tables if name not in in_run]
         for name in idle:
             if name not in catalogue.names() and difflib.get_close_matches(re.split("[@:]", name.lower())[0], in_run):
                 raise UsageError(f"the case has [options.{name}], which is no toolchain. {suggest(name, in_run)}")
         unused = [f"[options.{name}]" for name in idle] if len(idle) == len(tables) else []
-        return not_used(unused, "This run has no such toolchain.")
+        lacking = (note for slot in self.distinct_slots for note in unused_in_case(slot.swept.profile, tables))
+        return [*not_used(unused, "This run has no such toolchain."), *dict.fromkeys(lacking)]
 
     def swept(self, variant: str, side: int) -> Toolchain:
         return next(slot.swept for slot in self._all_slots() if (slot.variant, slot.side) == (variant, side))

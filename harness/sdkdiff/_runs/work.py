@@ -217,7 +217,7 @@ class CaseWork:
             options={key: option_text(value) for key, value in options if key not in NOT_ABOUT_THE_SDK},
             placement=outcome.placement,
             facts=outcome.facts,
-            notes=outcome.notes,
+            notes=(*outcome.notes, *slot.swept.unused),
             cache_key=checked.cache_key,
             outcome_file=outcome_file,
             cached=checked.cached,
@@ -294,7 +294,7 @@ def _rules(checker: Checker, plan: Plan) -> str | None:
         return None
     toolchains = [*(slot.swept for slot in plan.slots), *filter(None, [policy.reference])]
     identities = [checker.runner.identity(toolchain) for toolchain in toolchains]
-    slots = [(slot.variant, slot.side, plan.sides[slot.side].group) for slot in plan.slots]
+    slots = [(slot.variant, slot.side, plan.sides[slot.side].group, slot.swept.unused) for slot in plan.slots]
     rules = (identities, slots, policy.exact, sorted(policy.tolerances.items()), settings.timeout, _own_code())
     return repr(rules) if all(identities) else None
 

@@ -1,13 +1,14 @@
 """Sets of options, from a name, a profile, a case or an options file, checked against what a profile declares."""
 
 import difflib
+import fnmatch
 import functools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sdkdiff._cases import rockchip
-from sdkdiff._cases.case import OptionTables
+from sdkdiff._cases.case import NOT_USED, OptionTables
 from sdkdiff._core.errors import UsageError, suggest
 from sdkdiff._core.textfiles import read_yaml
 from sdkdiff._toolchains import catalogue
@@ -18,6 +19,8 @@ from sdkdiff._worker.job import python_value
 _LOG = logging.getLogger(__name__)
 _OPEN_OPTION = Option()
 _LIKENESS_OF_A_TYPO = 0.88
+_LIKENESS_OF_A_LONG_TYPO = 0.92
+"""The names of passes and session keys share long beginnings and endings."""
 
 # Where TI's scripts, its benchmark and edgeai-tidlrunner keep the options, among settings that are not the compiler's.
 _SECTIONS = ("runtime_options", "compile_options", "delegate_options", "provider_options")
@@ -69,9 +72,8 @@ def options_of_case(profile: Profile, tables: OptionTables) -> dict[str, OptionV
     for name in filter(tables.__contains__, profile.known_as):
         try:
             given = dict(_flatten(profile, tables[name]))
-            if name == profile.options_of and (lacking := [key for key in given if key.casefold() not in known]):
-                _warn_once(f"a case's [options.{name}]: not used by {profile.name}: {', '.join(lacking)}.")
-                given = {key: value for key, value in given.items() if key not in lacking}
+            if name == profile.options_of and unused_in_case(profile, tables):
+                given = {key: value for key, value in given.items() if key.casefold() in known}
             layers.append(options := parse_options(profile, given))
             for key, value in options.items():
                 declared, items = profile.options.get(key), value if isinstance(value, tuple) else [str(value)]
@@ -82,15 +84,17 @@ def options_of_case(profile: Profile, tables: OptionTables) -> dict[str, OptionV
     return layered(profile, *layers)
 
 
-def options_from_file(profile: Profile, path: Path) -> dict[str, OptionValue]:
-    """Vendors' files also hold paths and settings that mean nothing here. Those get a warning; a typo is refused."""
+def options_from_file(profile: Profile, path: Path) -> tuple[dict[str, OptionValue], list[str]]:
+    """With a note on the paths and settings in a vendor's file that mean nothing here. A typo is refused."""
     table, known = read_yaml(path), spellings(profile)
     if not isinstance(table, dict) or not table:
         raise UsageError(f"{path}: holds no options. Write one `name: value` a line, or a JSON object.")
-    is_rockchips = profile.driver == "rknn" and rockchip.is_conversion_file(table)
-    section, ignored = rockchip.options_in(table, path) if is_rockchips else (_section(table), [])
+    sections, ignored = _sections(profile, table)
+    if profile.driver == "rknn" and rockchip.is_conversion_file(table):
+        section, ignored = rockchip.options_in(table, path)
+        sections = [section]
     found: dict[str, OptionValue] = {}
-    for key, value in _flatten(profile, section):
+    for key, value in (item for section in sections for item in _flatten(profile, section)):
         option = profile.options.get(known.get(key.casefold(), ""))
         if option.name_only if option else _means_nothing(profile, key):
             ignored.append(key)
@@ -104,9 +108,37 @@ def options_from_file(profile: Profile, path: Path) -> dict[str, OptionValue]:
         if not is_nested and found.get(name, parsed) != parsed:
             raise UsageError(f"{path}: {name} is given twice, with different values. Keep one.")
         found = layered(profile, found, {name: parsed})
-    if ignored:
-        _warn_once(f"{path}: not used by {profile.name}: {', '.join(ignored)}.")
-    return found
+    return found, _not_used(profile, ignored, str(path))
+
+
+def unused_in_case(profile: Profile, tables: OptionTables) -> list[str]:
+    """A note on what the real SDK's table has and its emulation lacks."""
+    given, known = _flatten(profile, tables.get(profile.options_of, {})), spellings(profile) if tables else {}
+    lacking = [key for key, _ in given if key.casefold() not in known]
+    return _not_used(profile, lacking, f"[options.{profile.options_of}]")
+
+
+def _not_used(profile: Profile, keys: Sequence[str], where: str) -> list[str]:
+    """It is logged too, for the commands that write no report."""
+    if not keys:
+        return []
+    _warn_once(note := f"{NOT_USED}{', '.join(keys)} in {where}. {profile.name} has no such option.")
+    return [note]
+
+
+def unknown_names(profile: Profile, options: Mapping[str, OptionValue]) -> Iterator[str]:
+    """A note on each item that the SDK would pass over. An unlisted build may know more, so only typos count."""
+    is_listed = profile.version in profile.releases and options.keys().isdisjoint(("python", "image"))
+    for name, value in options.items():
+        if not ((option := profile.options.get(name)) and option.known and isinstance(value, tuple)):
+            continue
+        known = (*option.known, *(profile.diagnosis.passes if option.type == "list" else ()))
+        folded = {each.casefold(): each for each in known}
+        for item in (key for item in value if (key := item.partition("=")[0].strip()) not in known):
+            alike = difflib.get_close_matches(item.casefold(), folded, 1, _LIKENESS_OF_A_LONG_TYPO)
+            if alike or (is_listed and not any(fnmatch.fnmatchcase(item, pattern) for pattern in known)):
+                hint = f" Did you mean {folded[alike[0]]}?" if alike else ""
+                yield f"{NOT_USED}{item} in {name}. {profile.name} ignores a name that it does not know.{hint}"
 
 
 def _vendor_value(key: str, option: Option | None, value: object, folder: Path) -> str | list[str]:
@@ -174,13 +206,29 @@ def _unknown(profile: Profile, key: str) -> str:
     return f"unknown option {key!r}. {suggest(key, alike or profile.options)}"
 
 
-def _section(table: Mapping[str, object]) -> Mapping[str, object]:
+def _sections(profile: Profile, table: Mapping[str, object]) -> tuple[list[Mapping[str, object]], list[str]]:
+    """The tables of options, and the keys beside them that are none."""
     session = table.get("session")
-    for outer in (table, session, session.get("runtime_settings") if isinstance(session, dict) else None):
-        for name in _SECTIONS:
-            if isinstance(outer, dict) and isinstance(inner := outer.get(name), dict):
-                return inner
-    return table
+    nested = (table, session, session.get("runtime_settings") if isinstance(session, dict) else None)
+    levels = [level for level in nested if isinstance(level, dict)]
+    found = [(name, inner) for level in levels for name in _SECTIONS if isinstance(inner := level.get(name), dict)]
+    if not found:
+        return [table], []
+    known = spellings(profile)
+    sections: list[Mapping[str, object]] = []
+    for name, inner in found:
+        # Where the toolchain has such a table too, it takes the keys that are not options by themselves.
+        its_own = (key for key in inner if name in profile.options and key.casefold() not in known)
+        members = {key: inner[key] for key in its_own if not LIBRARY.fullmatch(str(inner[key]))}
+        sections += [{key: inner[key] for key in inner if key not in members}, {name: members} if members else {}]
+    read, others = {id(each) for each in (*levels, *(inner for _, inner in found))}, []
+    for level in levels:
+        for key, value in _flatten(profile, {key: it for key, it in level.items() if id(it) not in read}):
+            if key.casefold() in known or _table_of(profile, key):
+                sections.append({key: value})
+            else:
+                others.append(key)
+    return sections, others
 
 
 def _flatten(profile: Profile, table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, object]]:

@@ -29,6 +29,9 @@ class Option(Schema):
     """A table is a list of `key=value` items, which files can write as a nested table."""
     members: tuple[str, ...] = ()
     """Keys of a table that may also stand by themselves, as if they were options."""
+    known: tuple[str, ...] = ()
+    """The items or keys that the SDK reads, if it passes over others in silence. A list also has `[diagnosis]`'s
+    passes. `*` stands for any text."""
     default: OptionValue | None = None
     required: bool = False
     choices: tuple[int | str, ...] = ()

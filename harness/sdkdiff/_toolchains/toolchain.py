@@ -12,7 +12,14 @@ from sdkdiff._cases.case import OptionTables
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import Numerics, Precision, RangeRule
 from sdkdiff._toolchains import catalogue
-from sdkdiff._toolchains.option_sets import layered, options_from_file, options_of_case, parse_options, spellings
+from sdkdiff._toolchains.option_sets import (
+    layered,
+    options_from_file,
+    options_of_case,
+    parse_options,
+    spellings,
+    unknown_names,
+)
 from sdkdiff._toolchains.options import SPACES, Form, OptionValue, Typed, option_text, split_at_commas
 from sdkdiff._toolchains.profile import Profile
 
@@ -63,11 +70,20 @@ class Toolchain:
     def pinned(self) -> dict[str, OptionValue]:
         """The options that the user chose, in a case, a profile, an options file or the name."""
         in_profile = parse_options(self.profile, self.profile.set)
-        file = {**in_profile, **self.typed}.get("options_file")
-        from_file = {} if file is None else options_from_file(self.profile, Path(os.path.expanduser(str(file))))
+        from_file, _ = self._from_file
         layers = (in_profile, from_file) if "options_file" in self.typed else (from_file, in_profile)
         options = layered(self.profile, self.of_case, *layers, self.typed)
         return {key: value for key, value in options.items() if key != "options_file"}
+
+    @cached_property
+    def _from_file(self) -> tuple[dict[str, OptionValue], list[str]]:
+        file = {**parse_options(self.profile, self.profile.set), **self.typed}.get("options_file")
+        return ({}, []) if file is None else options_from_file(self.profile, Path(os.path.expanduser(str(file))))
+
+    @cached_property
+    def unused(self) -> tuple[str, ...]:
+        """Notes on what the user gave it in vain."""
+        return (*self._from_file[1], *unknown_names(self.profile, self.pinned))
 
     @cached_property
     def options(self) -> dict[str, OptionValue]:
