@@ -12,7 +12,7 @@ import pytest
 
 from sdkdiff import UsageError
 from sdkdiff._cases import model_file
-from sdkdiff._cases.case import Tolerance
+from sdkdiff._cases.case import Encoding, Tolerance
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._core.status import Status
 from sdkdiff._report.content import Content
@@ -268,3 +268,17 @@ def test_what_a_toolchain_was_given_in_vain_is_in_the_report(checker, tmp_path):
     unused = " ".join(Content(Tables(run_of(checker, [name], case))).unused)
     assert "log_folder in" in unused
     assert "colour in [options.tidl]" in unused
+
+
+def test_encodings_that_a_build_does_not_read_are_named(checker):
+    case = dataclasses.replace(SMALL, encodings={"x": Encoding(8, (0.5,), (4,))})
+    (note,) = Content(Tables(run_of(checker, [scripted("precision=float16")], case))).unused
+    assert "the case's encodings" in note
+
+
+@pytest.mark.parametrize(("given", "used", "notes"), [(10, 10, 0), (21, 20, 1)])
+def test_tidl_calibrates_on_what_it_is_given_or_says_so(checker, given, used, notes):
+    case = dataclasses.replace(SMALL, calibration=(SMALL.inputs[0],) * given)
+    checked = check(checker, parse_toolchain("v9.2:tensor_bits=16"), case)
+    assert checked.outcome.numerics.calibration_frames == used
+    assert sum(note.startswith("Not used: the calibration") for note in checked.verdict.notes) == notes

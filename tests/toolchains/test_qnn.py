@@ -16,6 +16,7 @@ from sdkdiff._core.status import Status
 from sdkdiff._graph.model import Model
 from sdkdiff._toolchains.quantiser import Quantiser
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from sdkdiff._worker.drivers import _quantise
 from tests.helpers import case_of, check, model_from_text, normal
 from tests.toolchains.samples import conv_case, cores
 
@@ -201,3 +202,20 @@ def test_a_fused_node_has_a_place_of_its_own(run):
 def test_an_output_inside_a_gelu_is_not_fused_away(run):
     outcome = run("qnn@2.7.0", gelu_case("float[1,4,6,6] e, float[1,4,6,6] y"))
     assert [list(sample) for sample in outcome.outputs] == [["e", "y"]] * 2
+    assert outcome.notes[0].startswith("Not used: qnn_preprocess.")
+
+
+def test_a_preprocessing_that_fails_is_named(tmp_path, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("[ONNXRuntimeError] : 1 : FAIL : no")
+
+    monkeypatch.setattr(_quantise, "qnn_preprocess_model", fail)
+    _quantise.preprocessed(gelu_case().onnx.copy(), str(tmp_path), notes := [])
+    assert notes[0].startswith("Not used: qnn_preprocess. It fails")
+
+
+def test_the_encoding_of_a_bias_is_named_as_not_used(checker):
+    model = model_from_text("g (float[1,4] x) => (float[1,2] y) { y = Gemm (x, w, b) }", w=normal(4, 2), b=normal(2))
+    case = dataclasses.replace(case_of(model), encodings={"b": Encoding(8, (0.5,), (128,))})
+    (note,) = Quantiser(checker.runner.run).quantise(case, EIGHT_BITS).notes
+    assert note.startswith("Not used: the encoding of b.")

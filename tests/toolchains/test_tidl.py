@@ -71,7 +71,7 @@ def test_clipped_weights_are_no_mismatch_and_ignored_options_get_a_warning(check
     checked = check(checker, parse_toolchain(f"{tidl}:weight_clipping=0"), case, layerwise=False)
     assert np.abs(checked.outcome.outputs[0]["y"] - checker.reference.outputs(case)[0]["y"]).max() > 20
     assert checked.status.passing
-    assert checked.outcome.notes == ("warning: weight_clipping is ignored unless accuracy_level=9",)
+    assert checked.outcome.notes == ("Not used: weight_clipping is ignored unless accuracy_level=9",)
 
 
 def test_a_prototxt_is_found_from_tidlrunners_yaml(run, tidl, tmp_path):

@@ -17,12 +17,11 @@ from sdkdiff._core.errors import CaseError
 from sdkdiff._core.outcome import Array, Sample
 from sdkdiff._core.textfiles import printable
 from sdkdiff._graph.model import AnyModel, Model
+from sdkdiff._worker.job import NOT_USED as NOT_USED
 
 if TYPE_CHECKING:
     from sdkdiff._cases.sequences.language import Decoder
 
-NOT_USED = "Not used: "
-"""Opens each note on a file or setting that the user gave and that had no effect. Reports never leave these out."""
 NOT_CHECKED = "Not checked: "
 """Opens each note of a case that belongs in the reports' section of that name."""
 MADE_UP_INPUTS = "No inputs were given, so seeded random ones were made. Real ones (--inputs) test more."

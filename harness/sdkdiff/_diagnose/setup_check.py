@@ -13,7 +13,7 @@ from enum import StrEnum
 import numpy as np
 import onnx
 
-from sdkdiff._cases.case import Case
+from sdkdiff._cases.case import NOT_USED, Case
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
 from sdkdiff._core.errors import SetupError
@@ -309,9 +309,8 @@ def _options(checker: Checker, toolchain: Toolchain, runs: list[tuple[SetupProbe
     probe, checked = runs[1]
     notes = dict.fromkeys(note for _, run in runs for note in run.outcome.notes)
     # A warning about a layer or a tensor is about a model of the user's, and not about the probes.
-    ignored = [
-        note.removeprefix("warning: ") for note in notes if note.startswith("warning: ") and "model" not in note.split()
-    ]
+    warnings = (note for note in notes if note.startswith(("warning: ", NOT_USED)) and "model" not in note.split())
+    ignored = [note.partition(": ")[2] for note in warnings]
     found = [SetupFinding("options", SetupResult.SETUP, note, "Correct it, or leave it out.") for note in ignored]
     if checked.outcome.outputs and checked.outcome.offloaded_share != 0:
         found += _without_effect(checker, probe, checked)

@@ -173,20 +173,20 @@ def _as_qdq(toolchain: Toolchain, case: Case, quantiser: Quantiser) -> tuple[Mod
     options = toolchain.options
     asked = toolchain.numerics.precision
     if any(is_quantised_op(node.op_type) for node in case.model.index.nodes):
-        report: dict[str, Any] = {"notes": ["the model is quantised already, so it ran as it is"]}
+        numerics: dict[str, Any] = {"uses_encodings": False}
         if not asked.is_fixed_point and any(node.op_type == "QuantizeLinear" for node in case.model.index.nodes):
-            report["numerics"] = {"precision": precision_of_constants(case.model).value}
-        return _static(case), report
+            numerics["precision"] = precision_of_constants(case.model).value
+        return _static(case), {"numerics": numerics, "notes": ["the model is quantised already, so it ran as it is"]}
     if not asked.is_fixed_point:
         return _static(case), {"numerics": {"uses_encodings": False}}
     widened = listed if isinstance(listed := options.get("tensors_16bit"), tuple) else ()
     widths = {"bits": asked.activations.bits, "weight_bits": asked.weights.bits}
     switches = {"per_channel": bool(options.get("per_channel")), "preprocess": bool(options.get("qnn_preprocess"))}
-    model, found = quantiser.quantise(case, {**widths, **switches, "widen": widened})
-    used, notes = asked.value, []
+    model, found, notes = quantiser.quantise(case, {**widths, **switches, "widen": widened})
+    used = asked.value
     if case.encodings and found and used not in found.values():
         # An accelerator's float is float16. The driver says which nodes stay on the CPU.
         used = statistics.mode([it for it in found.values() if it != "float32"] or ["float16"])
-        notes = [f"it ran with precision={used}, not {asked}: the case's encodings say so"]
+        notes = (f"it ran with precision={used}, not {asked}: the case's encodings say so", *notes)
     others = {label: precision for label, precision in found.items() if precision != used}
-    return model, {"numerics": {"precision": used, "node_precisions": others}, "notes": notes}
+    return model, {"numerics": {"precision": used, "node_precisions": others}, "notes": list(notes)}

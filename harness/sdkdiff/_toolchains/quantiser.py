@@ -25,6 +25,7 @@ class Quantised(NamedTuple):
     model: Model
     precisions: Mapping[str, str]
     """By node label."""
+    notes: tuple[str, ...]
 
 
 class Quantiser:
@@ -61,7 +62,7 @@ class Quantiser:
         by_name = dict(zip(result["nodes"], result["precisions"], strict=True))
         nodes = [node for node in describe_nodes(case.model) if node["name"] in by_name]
         precisions = {node["label"]: by_name[node["name"]] for node in nodes if not node["constant"]}
-        answer = Quantised(Model(result["model"].tobytes()), precisions)
+        answer = Quantised(Model(result["model"].tobytes()), precisions, outcome.notes)
         self._keep(key, answer)
         return answer
 

@@ -4,8 +4,7 @@ import math
 
 import onnx
 
-from sdkdiff._cases.case import Case
-from sdkdiff._core.numerics import Precision
+from sdkdiff._cases.case import NOT_USED, Case
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._core.status import Status
 from sdkdiff._graph.index import GraphIndex
@@ -20,9 +19,11 @@ def remarks(case: Case, outcome: Outcome, status: Status) -> list[str]:
     notes = []
     if status.passing and outcome.offloaded_share == 0:
         notes.append("nothing was offloaded, so this pass says nothing about the accelerator")
-    quantises = outcome.numerics.precision in (Precision.INT8, Precision.INT16)
-    if case.encodings and quantises and not outcome.numerics.uses_encodings:
-        notes.append("this toolchain does not read the case's encodings, so its scales are its own")
+    if case.encodings and not outcome.numerics.uses_encodings:
+        notes.append(f"{NOT_USED}the case's encodings. This build does not read them.")
+    frames, given = outcome.numerics.calibration_frames, len(case.calibration)
+    if frames and frames < given and outcome.numerics.precision.is_quantised:
+        notes.append(f"{NOT_USED}the calibration samples after the first {frames}. calibration_frames= takes more.")
     if is_qat_v1_export(case.model.index):
         remedy = "its stored outputs are used" if case.expected else "store the training framework's outputs with it"
         notes.append(f"this looks like a QATv1 export (power-of-two Clips), so float is the wrong reference: {remedy}")

@@ -18,6 +18,8 @@ Sample = Dict[str, Any]
 Infer = Callable[[Sample], Sample]
 
 REPORTED = ("placement", "numerics", "estimates", "passes", "widened", "widened_as", "facts", "notes")
+NOT_USED = "Not used: "
+"""Opens each note on a file or setting that the user gave and that had no effect. Reports never leave these out."""
 _MOST_BYTES_CAPTURED = 32 << 10
 _QUANTISED_OP = re.compile(r"(Dynamic|De)?[Qq]uantizeLinear|QLinear|QGemm|(Conv|MatMul)Integer")
 

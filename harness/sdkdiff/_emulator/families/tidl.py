@@ -20,7 +20,7 @@ from sdkdiff._emulator.scheme import WIDE_BIAS_BITS, ChannelGrids, FamilyScheme,
 from sdkdiff._emulator.target import CompileTarget, target_fields
 from sdkdiff._worker.drivers import _tidl_options as rules
 from sdkdiff._worker.drivers._tidl_options import DENYING, WIDENING
-from sdkdiff._worker.job import Job
+from sdkdiff._worker.job import NOT_USED, Job
 
 _SMALLEST_RANGE = 2.0**-100
 _WIDEST_CHANNEL_RATIO = 256
@@ -121,7 +121,7 @@ def target(job: Job, graph: Graph) -> CompileTarget:
         host_converts_inputs=not options["add_data_convert_ops"] & 1,
         host_converts_outputs=not options["add_data_convert_ops"] & 2,
         in_float=options["tensor_bits"] == 32,
-        frames=options["calibration_frames"],
+        frames=rules.frames(job),
         wide_outputs=set(options.get("output_feature_16bit_names_list", ()) if mixed else ()),
         wide_weights=set(options.get("params_16bit_names_list", ()) if mixed else ()),
         latency_factor=options.get("mixed_precision_factor", 0) if mixed else 0,
@@ -164,9 +164,9 @@ def _notes(job: Job, graph: Graph) -> Iterator[str]:
     yield from rules.warnings(job, {"by the emulator": tuple(settings["not_emulated"])})
     for option in DENYING[:2]:
         if unknown := [name for name in options.get(option, ()) if not onnx.defs.has(name)]:
-            yield f"warning: {option} has {', '.join(unknown)}, which ONNX has no operator for"
+            yield f"{NOT_USED}{option} has {', '.join(unknown)}, which ONNX has no operator for"
     for option in _NAMING:
         if listed := options.get(option):
             known = {*graph.index.labels, *(graph.index.producer if option in WIDENING else ())}
             if unknown := [name for name in listed if name not in known]:
-                yield f"warning: {option} has {', '.join(unknown)}, which the model has no layer for"
+                yield f"{NOT_USED}{option} has {', '.join(unknown)}, which the model has no layer for"

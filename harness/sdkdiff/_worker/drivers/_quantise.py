@@ -14,7 +14,8 @@ from onnxruntime.quantization import CalibrationDataReader, QuantType
 from onnxruntime.quantization.execution_providers.qnn import get_qnn_qdq_config, qnn_preprocess_model
 from onnxruntime.quantization.qdq_quantizer import QDQQuantizer
 
-from ..job import Job, Sample
+from ..job import NOT_USED, Job, Sample
+from ..messages import one_line
 from ._quantise_indexed import Calibrator, IndexedModel
 
 _UNSIGNED = {4: QuantType.QUInt4, 8: QuantType.QUInt8, 16: QuantType.QUInt16}
@@ -53,8 +54,10 @@ def run(job: Job) -> List[Sample]:
     job.stage("quantise")
     model = onnx.load_from_string(job.model_bytes())
     # Encodings were made for the graph as it is, and name its inner tensors and weights.
-    if job.options.get("preprocess") and not job.encodings:
-        model = preprocessed(model, job.folder)
+    if job.options.get("preprocess") and job.encodings:
+        job.override_option("qnn_preprocess", 0, "the case's encodings are for the graph as it is")
+    elif job.options.get("preprocess"):
+        model = preprocessed(model, job.folder, job.notes)
     _lift_constants(model.graph)
     model = onnx.shape_inference.infer_shapes(model)
     widths = _widths(job, model.graph)
@@ -84,6 +87,11 @@ def _widths(job: Job, graph: onnx.GraphProto) -> Dict[str, int]:
     biases = {name for node in graph.node if node.op_type in LAYERS for name in node.input[2:] if name in weights}
     encodings = {name: it for name, it in job.encodings.items() if name in known - biases}
     encodings = {name: it for name, it in encodings.items() if it["is_float"] or it["bits"] <= 16}
+    unused = sorted(known.intersection(job.encodings).difference(encodings))
+    if unused:
+        more = " and {} more".format(len(unused) - 1) if unused[1:] else ""
+        why = "A bias's scale follows from its layer's, and no other tensor can have over 16 bits."
+        job.notes.append("{}the encoding of {}{}. {}".format(NOT_USED, unused[0], more, why))
     widths = {name: 16 for name in job.options["widen"] if name in known}
     widths.update((name, width_of(encoding)) for name, encoding in encodings.items() if name in weights)
     return {**widths, **activation_widths(graph, encodings)}
@@ -211,7 +219,7 @@ def _float_nodes(graph: onnx.GraphProto) -> Any:
     }
 
 
-def preprocessed(model: onnx.ModelProto, folder: str) -> onnx.ModelProto:
+def preprocessed(model: onnx.ModelProto, folder: str, notes: List[str]) -> onnx.ModelProto:
     """The first step of Qualcomm's recipe, which fuses Gelu, LpNormalization and SpaceToDepth.
 
     As in the recipe, the model stays as it is if the step reports no change.
@@ -225,9 +233,12 @@ def preprocessed(model: onnx.ModelProto, folder: str) -> onnx.ModelProto:
     except Exception as error:
         if "[ONNXRuntimeError]" not in str(error):
             raise
-        return model  # The optimiser that it runs first has faults of its own, and a user would then go on without it.
+        # The optimiser that it runs first has faults of its own, and a user would then go on without it.
+        notes.append("{}qnn_preprocess. It fails on this model: {}".format(NOT_USED, one_line(error)))
+        return model
     fused = onnx.load(result)
     if not _gives_its_outputs(fused.graph):
+        notes.append(NOT_USED + "qnn_preprocess. It fuses away one of the model's outputs.")
         return model
     _restore_names(fused.graph, model.graph)
     return fused

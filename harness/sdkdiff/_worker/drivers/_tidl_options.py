@@ -2,13 +2,14 @@
 
 from typing import Any, Dict, Iterator, Mapping, Tuple
 
-from ..job import Job
+from ..job import NOT_USED, Job
 
 J721E = "j721e"
 TFLITE_SCALES, ASYMMETRIC_SCALES = 3, 4
 WIDENING = ("output_feature_16bit_names_list", "params_16bit_names_list", "mixed_precision_factor")
 DENYING = ("deny_list", "deny_list_layer_type", "deny_list_layer_name")
 
+_USUAL_FRAMES = 20
 _CUSTOM_LEVEL = 9
 _CUSTOM_SWITCHES = ("activation_clipping", "weight_clipping", "bias_calibration", "channel_wise_quantization")
 _CALIBRATING = ("accuracy_level", "calibration_frames", "calibration_iterations", *_CUSTOM_SWITCHES, *WIDENING)
@@ -29,6 +30,11 @@ def is_on(options: Mapping[str, Any], switch: str) -> bool:
     level = options["accuracy_level"]
     wanted = options[switch] if level == _CUSTOM_LEVEL else level and switch != "channel_wise_quantization"
     return bool(wanted) and not is_prequantised(options)
+
+
+def frames(job: Job) -> int:
+    """How many samples calibrate: by default all, up to TI's own default."""
+    return int(job.options.get("calibration_frames", min(len(job.calibration), _USUAL_FRAMES)))
 
 
 def bias_passes(options: Mapping[str, Any]) -> int:
@@ -57,7 +63,7 @@ def warnings(job: Job, also_ignored: Mapping[str, Tuple[str, ...]]) -> Iterator[
     for reason, names in {**also_ignored, **_ignored(job.options)}.items():
         pinned = [name for name in names if name in job.pinned and job.options[name] not in ("", [], ())]
         if pinned:
-            yield "warning: {} {} ignored {}".format(", ".join(pinned), "are" if len(pinned) > 1 else "is", reason)
+            yield "{}{} {} ignored {}".format(NOT_USED, ", ".join(pinned), "are" if len(pinned) > 1 else "is", reason)
 
 
 def _ignored(options: Mapping[str, Any]) -> Dict[str, Tuple[str, ...]]:

@@ -23,7 +23,6 @@ _NOT_FOR_TIDL = ("python", "image", "mounts", "memory_mb", "compiled_by", "artef
 # Other options are passed only if the user set them. TI's 50 iterations on 20 frames would outlast the time limit.
 _ALWAYS_PASSED = ("tensor_bits", "calibration_iterations")
 FILE_OPTIONS = ("meta_layers_names_list", "quant_params_proto_path")
-_MOST_FRAMES = 20
 _FIRST_LEVEL_WITH_TRACES = 3
 # After these, TI's runtime may go on and return whatever its buffers held.
 _RUN_FAILED = re.compile(r"Network version - \w+, Expected version - \w+|Verifying TIDL graph \.\.\. Failed")
@@ -59,7 +58,7 @@ def compile(job: Job) -> str:
         if job.options.get("partial_init_during_compile"):
             job.override_option("partial_init_during_compile", 0, "the PC cannot run what is compiled with 1")
         # With fewer runs than calibration_frames the compile is left unfinished, and nothing says so.
-        _phase(job, "compile", artifacts, list(itertools.islice(itertools.cycle(job.calibration), _frames(job))))
+        _phase(job, "compile", artifacts, list(itertools.islice(itertools.cycle(job.calibration), rules.frames(job))))
         _offloaded_positions(job, artifacts)
         shutil.rmtree(os.path.join(artifacts, "tempDir"), ignore_errors=True)
     return job.artefact_folder
@@ -91,10 +90,6 @@ def _soc(options: Mapping[str, Any]) -> str:
     return "am68pa" if chip == rules.J721E else chip
 
 
-def _frames(job: Job) -> int:
-    return int(job.options.get("calibration_frames", min(len(job.calibration), _MOST_FRAMES)))
-
-
 def _environment(job: Job) -> Dict[str, str]:
     tools, soc = _tools(job.options), _soc(job.options)
     if not os.path.isdir(tools):
@@ -118,7 +113,7 @@ def _provider_options(job: Job, artifacts: str) -> Dict[str, Any]:
                 if not os.path.isfile(value):
                     job.give_up("{}={} is not a file".format(name, value))
             chosen[spelling] = ", ".join(value) if isinstance(value, list) else value
-    chosen["advanced_options:calibration_frames"] = _frames(job)
+    chosen["advanced_options:calibration_frames"] = rules.frames(job)
     return dict(chosen, tidl_tools_path=_tools(job.options), artifacts_folder=artifacts)
 
 
@@ -151,7 +146,7 @@ def _declare(job: Job) -> None:
     """A layer on the 16-bit lists is declared at 8 bits still: its inputs may be, and the budget must cover that."""
     options = job.options
     on_arm = {label for label, (core, _) in job.placement.items() if core == "ARM"}
-    job.numerics.update(rules.calibration_numerics(options), calibration_frames=_frames(job))
+    job.numerics.update(rules.calibration_numerics(options), calibration_frames=rules.frames(job))
     job.numerics["node_precisions"] = dict.fromkeys(sorted(on_arm), "float32")
     has_narrow_bias = options["quantization_scale_type"] != rules.ASYMMETRIC_SCALES and options["tensor_bits"] == 8
     job.numerics["bias_bits"] = 16 if has_narrow_bias and not rules.is_prequantised(options) else 32
