@@ -95,7 +95,9 @@ def _accumulated_errors(subgraphs: Subgraphs, outcome: Outcome) -> list[LayerErr
         node = index.producer[name]
         label, operator = index.labels[node], index.nodes[node].op_type
         core = outcome.placement[label].core if label in outcome.placement else ""
-        error = _relative_error(*_real(subgraphs, name, [sample[name] for sample in outcome.outputs], subgraphs.values(name)))
+        error = _relative_error(
+            *_real(subgraphs, name, [sample[name] for sample in outcome.outputs], subgraphs.values(name))
+        )
         behind = (*index.ancestors(index.reads[node], stop_at=known), node)
         layers.append(LayerError(label, operator, name, core, error, positions=behind))
     return layers

@@ -28,6 +28,7 @@ class Samples:
         self._preprocessing = build.options.get(option, {})
         self._batch = build.options.get("build", {}).get("rknn_batch_size", 1)
         self._is_nhwc = isinstance(model, TfliteModel) and not build.options.get("input_is_nchw")
+        self._quantisations = model.quantisations if isinstance(model, TfliteModel) else {}
         self.not_replayed: dict[str, None] = {}
 
     def calibration(self, most: int | None = None) -> Iterator[Sample]:
@@ -92,12 +93,12 @@ class Samples:
             array = array[np.newaxis] if array.ndim < _PICTURE_RANK else array
             array = np.moveaxis(array, -1, 1) if is_channels_last else array
             array = np.moveaxis(array, 1, -1) if self._is_nhwc else array
-        if steps := self._built_in(self._preprocessing, position, array.shape):
+        takes_codes = self._build.toolchain == "rknn" and port.name in self._quantisations
+        if not takes_codes and (steps := self._built_in(self._preprocessing, position, array.shape)):
             try:
                 array = (steps.for_channels_last() if self._is_nhwc and is_picture else steps).to_model(array)
             except ValueError:
                 return None
-        array = self._in_own_type(port.name, array, port)
         return np.asarray(array, port.dtype, order="C") if port.accepts(array.shape) else None
 
     def _outputs(self, got: Mapping[str, Array]) -> Sample:
@@ -110,19 +111,14 @@ class Samples:
             self.not_replayed[f"its {len(got)} outputs, which are not the model's {len(names)}"] = None
             return {}
         ports = {port.name: port for port in output_ports(self._model)}
-        return {
-            name: self._in_own_type(
-                name, preprocessing.nncase_output(self._preprocessing, it, self._is_nhwc), ports[name]
-            )
-            for name, it in zip(names, got.values(), strict=True)
-        }
+        return {name: self._as_output(it, ports[name]) for name, it in zip(names, got.values(), strict=True)}
 
-    def _in_own_type(self, name: str, array: Array, port: Port) -> Array:
-        """Where a quantised `.tflite` model has codes, these two SDKs take and give what those stand for."""
-        own = self._model.quantisations.get(name) if isinstance(self._model, TfliteModel) else None
-        if own is None or self._build.toolchain not in ("rknn", "acuity"):
-            return array
-        return np.asarray(preprocessing.as_codes(array, own.scales[0], own.zero_points[0], port.dtype))
+    def _as_output(self, array: Array, port: Port) -> Array:
+        """Where a `.tflite` model gives codes, an SDK may give what they stand for."""
+        array = preprocessing.nncase_output(self._preprocessing, array, self._is_nhwc)
+        if (own := self._quantisations.get(port.name)) and array.dtype.kind == "f":
+            array = preprocessing.as_codes(array, own.scales[0], own.zero_points[0], port.dtype)
+        return array
 
 
 def _by_name(key: str, names: Sequence[str]) -> str:

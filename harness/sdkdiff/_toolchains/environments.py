@@ -44,7 +44,8 @@ class Environment:
         for_release["packages"] += tuple(package for option in declared for package in option.packages)
         install = profile.install.model_copy(update=for_release)
         contents = install.model_dump(include={"python", *_PACKAGE_LISTS})
-        return cls(f"{profile.name}@{profile.version}", install, folder_for(profile.name, profile.version, contents))
+        title = " with ".join(filter(None, [f"{profile.name}@{profile.version}", install.brings]))
+        return cls(title, install, folder_for(profile.name, profile.version, contents))
 
     @property
     def python(self) -> Path:

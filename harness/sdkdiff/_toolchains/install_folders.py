@@ -3,6 +3,8 @@
 import contextlib
 import fcntl
 import shutil
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -18,6 +20,9 @@ def folder_for(name: str, version: str, contents: object) -> Path:
     return home_dir() / "envs" / f"{name}-{version}-{digest(contents)[:8]}".replace("/", "_")
 
 
+_turns: defaultdict[Path, threading.Lock] = defaultdict(threading.Lock)
+
+
 def is_ready(folder: Path) -> bool:
     return (folder / _READY_MARK).is_file()
 
@@ -28,11 +33,15 @@ def build_once(folder: Path, title: str, size_mb: int, ready: Callable[[], bool]
         return
     size = f" (about {size_mb} MB on disk)" if size_mb else ""
     try:
-        with activity(f"Installing {title}{size}"), locked(folder) as lock:
-            if not ready():
-                delete(folder)
-                build(lock)
-                (folder / _READY_MARK).touch()
+        # Of the threads that need it, only one says so. Another process's install is announced as it is waited for.
+        with _turns[folder]:
+            if ready():
+                return
+            with activity(f"Installing {title}{size}"), locked(folder) as lock:
+                if not ready():
+                    delete(folder)
+                    build(lock)
+                    (folder / _READY_MARK).touch()
     except OSError as error:
         raise SetupError(
             f"cannot install {title} in {folder.parent}: {error.strerror}. "

@@ -26,6 +26,7 @@ class Program(Schema):
 class Importer(Schema):
     """What an SDK needs besides to take a model in one form. It gets an environment of its own, on first use."""
 
+    name: str
     python: str = ""
     """If it narrows the choice."""
     packages: tuple[str, ...] = ()
@@ -45,6 +46,8 @@ class Install(Schema):
     programs: tuple[Program, ...] = ()
     size_mb: int = 0
     """Roughly what it takes on disk, without `programs`. It is said before the download starts."""
+    brings: str = ""
+    """What makes it larger than the SDK alone, to be said with its size."""
     shown: tuple[str, ...] = ()
     """Pinned packages that reports give beside the toolchain's name, since a user's install may have others."""
 

@@ -159,7 +159,7 @@ class Toolchain:
             return self
         larger = {"python": extra.python or install.python, "packages": (*install.packages, *extra.packages)}
         changes = {
-            "install": install.model_copy(update={**larger, "size_mb": extra.size_mb}),
+            "install": install.model_copy(update={**larger, "size_mb": extra.size_mb, "brings": extra.name}),
             "environment": {**profile.environment, **extra.environment},
         }
         return dataclasses.replace(self, profile=profile.model_copy(update=changes), importer=form)

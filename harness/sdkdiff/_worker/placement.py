@@ -6,8 +6,8 @@ from typing import Any, Dict, Iterable, List, Optional, Tuple
 Node = Dict[str, Any]
 Place = Tuple[str, str]
 
-# What onnxruntime's graph rewrites add to the name of a node, or of its output, when they replace it.
-_AFFIXES = re.compile(r"^fused |(_token_\d+|_nchwc|_nhwc|_bn|_quant|_kernel_time|/\w+Fusion/?)+$")
+# What onnxruntime's graph rewrites and tf2onnx add to the name of a node, or of its output, when they replace it.
+_AFFIXES = re.compile(r"^fused |(_token_\d+|_nchwc|_nhwc|_bn|_quant|_prequant|_kernel_time|/\w+Fusion/?)+$")
 _BORDER_OPS = ("QuantizeLinear", "DequantizeLinear")
 
 

@@ -153,7 +153,7 @@ def built_in(job: Job, toolchain: str, channels_last: bool = False) -> Dict[str,
             steps = read(arguments, position, np.shape(samples[0]))
         except (TypeError, ValueError, ZeroDivisionError) as error:
             job.give_up("the preprocessing in {}= cannot be read: {}".format(option, error))
-        if steps is None:
+        if steps is None or (toolchain == "rknn" and name in job.codes):  # RKNN applies none to codes.
             continue
         found[name] = steps = steps.for_channels_last() if channels_last and samples[0].ndim == 4 else steps
         if all(map(steps.can_give, samples)):

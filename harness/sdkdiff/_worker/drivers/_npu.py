@@ -9,7 +9,7 @@ from typing import Any, Iterator
 
 import numpy as np
 
-from ..job import Job, Sample
+from ..job import Job
 from ..preprocessing import as_codes
 from ..processes import flush_c_streams
 
@@ -65,19 +65,8 @@ def read_log(path: str) -> str:
         return file.read()
 
 
-def in_real_values(job: Job, sample: Sample) -> Sample:
-    """An SDK imports a quantised `.tflite` model as one that takes and gives what the codes stand for."""
-    codes = job.codes
-    return {
-        name: (array.astype(np.float32) - codes[name][1]) * np.float32(codes[name][0])
-        if name in codes and array.dtype.kind != "f"
-        else array
-        for name, array in sample.items()
-    }
-
-
 def as_output(job: Job, name: str, array: Any) -> Any:
-    """In the model's own type."""
+    """In the model's own type. Where a `.tflite` model gives codes, an SDK may give what they stand for."""
     array, dtype = np.asarray(array), job.declared_outputs()[name]["dtype"]
     if name in job.codes and array.dtype.kind == "f" and np.isfinite(array).all():
         scale, zero_point = job.codes[name]

@@ -86,8 +86,7 @@ def _on_host(job: Job) -> List[List[Any]]:
     with _reporting_failures(job):
         session = inference.Inference(job.compiled)
         session.build_session()
-        samples = (_npu.in_real_values(job, sample) for sample in job.inputs)
-        return [session.run_session([np.array(sample[name]) for name in job.input_names])[1] for sample in samples]
+        return [session.run_session([np.array(sample[name]) for name in job.input_names])[1] for sample in job.inputs]
 
 
 def _in_simulator(job: Job, artefact: str) -> List[List[Any]]:

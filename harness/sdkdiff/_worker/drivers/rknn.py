@@ -59,9 +59,6 @@ def compile(job: Job) -> str:
         job.numerics["precision"] = "w8afp16"
     if quantises and job.options["quantized_algorithm"] in _CLIPPING:
         job.numerics["ranges"] = ["percentile"]  # The nearest rule that the budget has.
-    job.inputs, job.calibration = (
-        [_npu.in_real_values(job, each) for each in own] for own in (job.inputs, job.calibration)
-    )
     steps = built_in(job, "rknn", channels_last=_is_nhwc(job))
     try:
         with _reporting_failures(job), _npu.copying_errors_to(_WARNINGS_LOG):
@@ -93,7 +90,7 @@ def load(job: Job, artefact: str) -> Infer:
         job.notes.append("RKNN leaves out the outputs that are constant: " + ", ".join(dropped))
 
     def infer(sample: Sample) -> Sample:
-        inputs = [as_taken(steps, _npu.in_real_values(job, sample), name) for name in job.input_names]
+        inputs = [as_taken(steps, sample, name) for name in job.input_names]
         inputs = [np.concatenate([array] * batch) for array in inputs] if batch > 1 else inputs
         with _reporting_failures(job):
             outputs = sdk.inference(inputs, data_format=[_layout(job, array) for array in inputs])
