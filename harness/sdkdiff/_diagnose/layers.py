@@ -23,6 +23,7 @@ from sdkdiff._graph.value_types import special_values
 from sdkdiff._toolchains.forms import why_only_whole
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._verdict.error_size import error_size
+from sdkdiff._verdict.operators import FUSED_ACTIVATIONS
 from sdkdiff._verdict.subgraphs import Subgraphs
 
 _MOST_BYTES_EXPOSED = 512 * 2**20
@@ -194,4 +195,4 @@ def with_exposed(case: Case, tensors: Sequence[str], subgraphs: Subgraphs) -> Ca
 def _is_clipped_next(model: AnyModel, tensor: str) -> bool:
     """Quantisers give such a tensor the range of the Relu or Clip that reads it, so on its own it would look wrong."""
     readers = [model.index.nodes[node].op_type for node in model.index.consumers.get(tensor, ())]
-    return readers in (["Relu"], ["Clip"]) and tensor not in model.output_names
+    return len(readers) == 1 and readers[0] in FUSED_ACTIVATIONS and tensor not in model.output_names

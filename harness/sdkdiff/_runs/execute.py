@@ -135,7 +135,8 @@ def execute(request: RunRequest, executor: Executor, folder: Path | None) -> Run
 def _header(request: RunRequest) -> Header:
     plan, policy = request.plan, request.settings.policy
     variants = tuple(tuple(variant.name for variant in group.variants) for group in plan.groups)
-    reference = policy.reference.label if policy.reference else f"onnxruntime {version('onnxruntime')}, unoptimised"
+    own = f"onnxruntime {version('onnxruntime')}, unoptimised, or LiteRT's reference kernels for a .tflite model"
+    reference = policy.reference.label if policy.reference else own
     names = [ref.name for ref in request.refs]
     is_part = plan.shard[1] > 1 or plan.only is not None
     toolchains = [toolchain for group in plan.groups for toolchain in group.toolchains]

@@ -26,7 +26,7 @@ from sdkdiff._graph.topology import windows
 from sdkdiff._verdict.error_size import ErrorSize, error_size, paired
 from sdkdiff._verdict.judge import Judge
 from sdkdiff._verdict.layers import LONGEST_SUBGRAPH, Layers, Subgraph
-from sdkdiff._verdict.operators import computing_nodes
+from sdkdiff._verdict.operators import FUSED_ACTIVATIONS, computing_nodes
 from sdkdiff._verdict.precisions import coarsest_of
 from sdkdiff._verdict.side_by_side import Nodes, SideBySide
 from sdkdiff._verdict.subgraphs import Subgraphs
@@ -96,8 +96,15 @@ class Tiling:
         if not fused:
             yield from self._batched([(node,) for node in self.order])
         for offset in (0, LONGEST_SUBGRAPH // 2) if fused else ():
-            subgraphs = map(tuple, windows(self.order, LONGEST_SUBGRAPH, offset))
+            subgraphs = map(self._without_loose_activations, windows(self.order, LONGEST_SUBGRAPH, offset))
             yield from self._batched([nodes for nodes in subgraphs if 1 < len(nodes) < len(self.order)])
+
+    def _without_loose_activations(self, window: Sequence[int]) -> Nodes:
+        """One that has lost its layer would set the scale of all that follows. The other offset keeps the two."""
+        index = self._case.model.index
+        fused = (node for node in window if index.nodes[node].op_type in FUSED_ACTIVATIONS)
+        loose = {node for node in fused if index.producer.get(index.nodes[node].input[0], node) not in window}
+        return tuple(node for node in window if node not in loose)
 
     def side_by_side(self, batch: Sequence[Nodes]) -> SideBySide:
         with self._lock:  # So that A and B get the very same one, and share its budget.

@@ -39,6 +39,9 @@ ABSOLUTELY_ACCURATE = _names(
 AVERAGING = _names("AveragePool GlobalAveragePool ReduceMean AVERAGE_POOL_2D MEAN")
 """They remove the noise of rounding and keep its bias, which is any SDK's own choice."""
 
+FUSED_ACTIVATIONS = _names("Clip Relu RELU RELU6")
+"""Their input has no range in the whole model, so the one that it gets when they are cut out means nothing."""
+
 DOT_PRODUCTS = _names("Conv ConvTranspose Gemm MatMul")
 
 FIXED_RANGES = {"Softmax": (0.0, 1.0), "Sigmoid": (0.0, 1.0), "HardSigmoid": (0.0, 1.0), "Tanh": (-1.0, 1.0)}

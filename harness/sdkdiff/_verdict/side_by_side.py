@@ -16,7 +16,7 @@ from sdkdiff._graph.model import in_real_values
 from sdkdiff._verdict.error_size import ErrorSize, error_size, paired
 from sdkdiff._verdict.judge import Judge
 from sdkdiff._verdict.layers import Subgraph
-from sdkdiff._verdict.operators import AVERAGING, WITH_WEIGHTS
+from sdkdiff._verdict.operators import AVERAGING, FUSED_ACTIVATIONS, WITH_WEIGHTS
 from sdkdiff._verdict.parts import Parts, find_parts
 from sdkdiff._verdict.precisions import coarsest
 from sdkdiff._verdict.subgraphs import Subgraphs
@@ -26,9 +26,6 @@ Nodes = tuple[int, ...]
 
 _VALUES_THAT_HIDE_A_BIAS = 16
 """A mean of more has less noise than the bias of an SDK that rounds twice, as many do. No simulation has that bias."""
-
-_FUSED_ACTIVATIONS = ("Clip", "Relu", "RELU", "RELU6")
-"""Their input has no range in the whole model, so the one that it gets when they are cut out means nothing."""
 
 _THREE_ROUNDINGS = 2 * math.sqrt(3)
 """As a multiple of a range, of whose rounding error half is always allowed."""
@@ -134,7 +131,7 @@ class SideBySide:
         if output not in index.producer or not _is_lone_and_weightless(index, index.producer[output]):
             return 0.0
         node, arrays = index.nodes[index.producer[output]], [sample[output] for sample in self.case.expected]
-        if node.op_type in (*AVERAGING, *_FUSED_ACTIVATIONS):
+        if node.op_type in (*AVERAGING, *FUSED_ACTIVATIONS):
             arrays += [sample[node.input[0]] for sample in self.case.inputs if node.input[0] in sample]
         ends = [float(end(initial=0)) for array in arrays if array.dtype.kind == "f" for end in (array.min, array.max)]
         return _THREE_ROUNDINGS * (max(ends) - min(ends)) if ends and math.isfinite(sum(ends)) else 0.0
