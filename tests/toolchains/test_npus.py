@@ -219,3 +219,8 @@ def test_a_mistyped_rknn_option_is_a_fault_of_the_set_up(run, release, option, w
 
 def test_a_subgraph_without_the_node_of_op_target_does_not_end_the_comparison_of_layers(run):
     assert not run("rknn@2.5.0:op_target=elsewhere", conv_case()).failure
+
+
+def test_only_a_rule_that_rknn_does_not_have_is_named_as_not_used(run):
+    outcome = run("rknn@2.3.2:precision=float16,disable_rules=fuse_two_relu+fuse_too_relu", conv_case())
+    assert [note.split()[2] for note in outcome.notes] == ["fuse_too_relu"]

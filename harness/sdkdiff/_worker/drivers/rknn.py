@@ -12,7 +12,7 @@ from typing import Any, Dict, Iterator, Mapping, Optional, Sequence, Set
 import numpy as np
 
 from .. import layout
-from ..job import Infer, Job, OptionDoesNotFit, Sample, is_quantised_op
+from ..job import NOT_USED, Infer, Job, OptionDoesNotFit, Sample, is_quantised_op
 from ..messages import one_line
 from ..placement import place_nodes
 from ..preprocessing import BuiltIn, as_taken, built_in, rows_of
@@ -132,6 +132,7 @@ def _new_sdk(job: Job, log: str) -> Any:
 def _configure(job: Job, sdk: Any, steps: Mapping[str, BuiltIn]) -> None:
     """The SDK has not seen the model yet, so what it refuses here is the set-up."""
     configuration = {**_configuration(job), **_normalisation(job, steps)}
+    _note_unknown_rules(job)
     try:
         code = sdk.config(**configuration)
     except ValueError as error:
@@ -141,6 +142,15 @@ def _configure(job: Job, sdk: Any, steps: Mapping[str, BuiltIn]) -> None:
         job.give_up("RKNN.config does not take its options: " + why)
     if code:
         job.give_up("RKNN.config does not take its options: it returned {}".format(code))
+
+
+def _note_unknown_rules(job: Job) -> None:
+    """The SDK passes over them in silence."""
+    module = vars(sys.modules.get("rknn.api.fuse_rules", object))
+    known = {rule for name, rules in module.items() if isinstance(rules, dict) and name[0] != "_" for rule in rules}
+    for name in job.options.get("disable_rules", ()):
+        if known and name not in known:
+            job.notes.append("{}{} in disable_rules. This release has no such rule.".format(NOT_USED, name))
 
 
 def _configuration(job: Job) -> Dict[str, Any]:
