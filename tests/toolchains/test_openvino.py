@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
+from sdkdiff._check.observation import observe
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
-from tests.helpers import check
+from tests.helpers import case_of, check, model_from_text, normal
 from tests.toolchains.samples import conv_case
 
 NEWEST = "openvino@2026.5.1"
@@ -79,3 +80,14 @@ def test_a_saved_ir_has_float16_weights_as_save_model_writes_it(checker, run):
     assert saved.outcome.outputs_digest == compressed.outputs_digest != direct.outputs_digest
     assert whole.numerics.precision is Precision.FLOAT32
     np.testing.assert_array_equal(whole.outputs[0]["y"], direct.outputs[0]["y"])
+
+
+@pytest.mark.parametrize(("step", "change"), [(3e-4, "drifted"), (3e-5, "regressed")], ids=["in range", "clipped"])
+def test_leaving_out_16_bit_rounding_is_no_fault_but_leaving_out_its_clipping_is(checker, step, change):
+    graph = """g (float[4,64] x) => (float[4,64] y) {
+        t = Neg (x)  q = QuantizeLinear (t, s, z)  d = DequantizeLinear (q, s, z)
+        m = MatMul (d, w)  r = QuantizeLinear (m, s, z)  y = DequantizeLinear (r, s, z)
+    }"""
+    model = model_from_text(graph, opset=21, w=normal(64, 64, scale=0.1), s=np.float32(step), z=np.int16(0))
+    sides = [parse_toolchain(f"{name}:precision=float32") for name in ("openvino@2025.4.1", NEWEST)]
+    assert observe(checker, *sides, case_of(model)).change == change

@@ -1,5 +1,6 @@
 """From an outcome to a verdict."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -23,6 +24,7 @@ from sdkdiff._verdict.comparison import OutputCheck, Standard
 from sdkdiff._verdict.error_size import ErrorSize, collapse, error_size, gap, nans_in, paired
 from sdkdiff._verdict.excerpt import Excerpt
 from sdkdiff._verdict.health import health_of
+from sdkdiff._verdict.latitude import without_fine_rounding
 from sdkdiff._verdict.layers import DEEP
 from sdkdiff._verdict.operators import QUANTISING, computing_nodes
 from sdkdiff._verdict.parts import Parts, find_parts, joining_node
@@ -116,6 +118,8 @@ class Judge:
             verdict = self._with_health_of_source(case, outcome, self._with_conversion_checked(case, outcome, verdict))
         stored = bool(case.expected) and verdict.output not in case.unanswered
         if verdict.status is Status.MISMATCH and not (stored or self._policy.reference):
+            if unrounded := self._cleared_without_fine_rounding(case, outcome, standard):
+                return unrounded
             verdict = self._with_second_opinion(case, outcome, standard, verdict)
         if verdict.status.passing and (unchecked := tuple(self.reference.unvouched(case))):
             reason = f"{', '.join(unchecked)} went unchecked: no answer is stored, and the reference cannot give one"
@@ -126,6 +130,17 @@ class Judge:
             given_reference=bool(case.expected or self._policy.reference),
             hides_layers=verdict.status is not Status.BROKEN and verdict.hides_layers,
         )
+
+    def _cleared_without_fine_rounding(self, case: Case, outcome: Outcome, standard: Standard) -> Verdict | None:
+        has_own_limits = standard.exact or standard.tolerances or case.expected
+        if has_own_limits or not case.has_onnx or (finer := without_fine_rounding(case.onnx)) is case.onnx:
+            return None
+        with contextlib.suppress(CaseError):
+            if (verdict := self._ran(dataclasses.replace(case, model=finer), outcome)).status is Status.PASS:
+                return verdict.noted(
+                    "it leaves out the rounding of the model's 16-bit Q and DQ, and is nearer to float"
+                )
+        return None
 
     def _cleared_by_excerpt(self, case: Case, outcome: Outcome, standard: Standard) -> Verdict | None:
         if standard.exact or standard.tolerances or case.encodings:
