@@ -81,6 +81,7 @@ def _run(folder: Path, model: onnx.ModelProto, case: Case, toolchain: Toolchain)
     job = {"sdk": sdk, "case": ".", "model": "model.onnx", "inputs": list(case.model.input_names)}
     job |= {
         "outputs": list(case.model.output_names),
+        **({"soc_model": "57"} if (sdk, toolchain.options.get("precision")) == ("qnn", "float16") else {}),
         **{name: str(value) for name, value in toolchain.options.items() if name in ("precision", "soc_model")},
     }
     if sdk == "rknn":

@@ -29,7 +29,7 @@ def is_plainly_wrong(actual: Array, expected: Array) -> bool:
 
 
 def measure(checker: Checker, release: str) -> None:
-    toolchain = parse_toolchain(f"qnn@{release}:precision=float16")
+    toolchain = parse_toolchain(f"qnn@{release}:precision=float16,soc_model=0")
     counts: Counter[str] = Counter()
     for found in find_cases(["onnx:tag:single-node+float32"]):
         case = found.load()

@@ -47,6 +47,12 @@ def test_the_output_is_on_a_grid_of_the_precision(run):
     assert 100 < levels["int8"] <= 256 < levels["int16"]
 
 
+def test_float16_is_computed_in_float16(run):
+    model = model_from_text("g (float[1,4,6,6] x) => (float[1,8,4,4] y) { y = Conv(x, w) }", w=normal(8, 4, 3, 3))
+    y = run("qnn@2.4.0:precision=float16", case_of(model)).outputs[0]["y"]
+    np.testing.assert_allclose(y, y.astype(np.float16), rtol=1e-6)
+
+
 def test_nodes_left_on_the_cpu_are_declared_float32(run):
     assert run("qnn@2.4.0:precision=float16", conv_case()).numerics.node_precisions == {"y": "float32"}
     assert run("qnn@2.4.0:runtime=cpu", conv_case()).offloaded_share == 0
@@ -127,7 +133,7 @@ def test_a_quantised_model_runs_as_it_is(run, checker):
 
 
 def test_selu_and_gridsample_regressed_in_2_4(sdkdiff, tmp_path):
-    sides = ("qnn@2.3.0:precision=float16", "qnn@2.4.0:precision=float16")
+    sides = ("qnn@2.3.0:precision=float16,soc_model=0", "qnn@2.4.0:precision=float16,soc_model=0")
     done = sdkdiff("compare", *sides, "--cases", "lone-selu", "--cases", "lone-gridsample", "--strict", "--out", "out")
     with open(tmp_path / "out" / "changes.csv", encoding="utf-8-sig") as file:
         rows = {row["case"]: (row["status_a"], row["status_b"], row["change"]) for row in csv.DictReader(file)}
@@ -137,7 +143,7 @@ def test_selu_and_gridsample_regressed_in_2_4(sdkdiff, tmp_path):
 
 def test_a_chip_named_for_one_run_does_not_stay_for_the_next(checker):
     selu = case_of(model_from_text("g (float[1,4,4,4] x) => (float[1,4,4,4] y) { y = Selu(x) }"))
-    names = ("qnn@2.4.0:precision=float16,soc_model=57", "qnn@2.4.0:precision=float16")
+    names = ("qnn@2.4.0:precision=float16", "qnn@2.4.0:precision=float16,soc_model=0")
     runs = [check(checker, parse_toolchain(name), selu, confirm=False) for name in names]
     assert [checked.status for checked in runs] == [Status.PASS, Status.ERROR]
     assert "Try soc_model=57" in runs[1].outcome.notes[0]

@@ -143,6 +143,7 @@ def _with_options_for(model: AnyModel, build: Build) -> Build:
             in_name[name] = "+".join(f"{key}={value}" for key, value in loaded.items())
     if build.toolchain == "qnn" and not any(is_quantised_op(node.op_type) for node in model.index.nodes):
         options["precision"] = "float16"  # Or sdkdiff would quantise it, which the script did not.
+        options.setdefault("soc_model", 0)  # The provider's own default.
     options.update({key: Path(file).name for key, file in build.files.items()})
     return dataclasses.replace(
         build, options={key: it for key, it in options.items() if it not in ({}, [])}, in_name=in_name

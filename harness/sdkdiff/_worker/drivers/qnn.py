@@ -13,7 +13,8 @@ from ..job import Infer, Job
 from . import _htp, _npu, _ort
 
 _ARTEFACT = "model_ctx.onnx"
-_FIRST_ARCH_WITH_16_BIT_WEIGHTS = "73"
+_CHIPS = {"int16": {"htp_arch": "73"}, "float16": {"soc_model": "57"}}
+"""Unless the user names one. The provider's default chip has no 16-bit weights, and simulates float16 as float32."""
 # After the first the provider goes on without the option, and after the second without the DSP.
 _NOT_TAKEN = re.compile(
     r"\[[WE]:[^\]]* (?:Parse\w+\] |QnnEp\] (?=Invalid|Ignoring|Failed to parse))([^\x1b\n]*)"
@@ -63,8 +64,13 @@ def _open(job: Job, model: Any, options: Any) -> Any:
     except job.Ended as ended:
         precisions = [job.options["precision"], *job.numerics.get("node_precisions", {}).values()]
         has_floats = any(precision.startswith("float") for precision in precisions)
-        if ended.status == "error" and has_floats and not arguments and "soc_model" not in job.options:
-            job.notes.append("many float operators do not compile for the default chip. Try soc_model=57")
+        if (
+            ended.status == "error"
+            and has_floats
+            and not arguments
+            and _provider_options(job).get("soc_model", "0") == "0"
+        ):
+            job.notes.append("many float operators do not compile for this chip. Try soc_model=57")
         raise
 
 
@@ -103,6 +109,8 @@ def _devices() -> List[Any]:
 
 def _provider_options(job: Job) -> Dict[str, str]:
     chosen = {name: str(job.options[name]) for name in _htp.PROVIDER_OPTIONS if name in job.options}
-    if job.numerics.get("precision", job.options["precision"]) == "int16" and "soc_model" not in chosen:
-        chosen.setdefault("htp_arch", _FIRST_ARCH_WITH_16_BIT_WEIGHTS)
-    return {"backend_path": onnxruntime_qnn.get_qnn_htp_path(), **chosen, **job.key_values("provider_options")}
+    chosen.update(job.key_values("provider_options"))
+    if {"soc_model", "htp_arch"}.isdisjoint(chosen):
+        asked = job.options["precision"]
+        chosen.update(_CHIPS.get(asked if asked == "float16" else job.numerics.get("precision", asked), {}))
+    return {"backend_path": onnxruntime_qnn.get_qnn_htp_path(), **chosen}
