@@ -11,6 +11,7 @@ from PIL import Image
 import sdkdiff as api
 from tests.cases.support import put
 from tests.helpers import model_from_text, save_model
+from tests.runs.support import run_of, scripted
 
 DRIVER = """
 import numpy as np
@@ -81,3 +82,13 @@ def test_parts_that_ran_apart_and_pytest_see_it_too(project, sdkdiff):
     assert change_in(project / "again") == change_in(project / "o")
     command = [sys.executable, "-m", "pytest", "case", "--sdkdiff", *sides, "--sdkdiff-max-score-drop", "4%"]
     assert "top-1 accuracy fell" in subprocess.run(command, capture_output=True, text=True, check=False).stdout
+
+
+@pytest.mark.parametrize("order", [str, int], ids=["torchvision", "numbers"])
+def test_numbered_class_folders_take_the_order_that_the_float_model_bears_out(checker, tmp_path, order):
+    save_model(model_from_text("g (float[1,11] x) => (float[1,11] y) { y = Relu (x) }"), tmp_path / "model.onnx")
+    for number, folder in enumerate(sorted(map(str, range(11)), key=order)):
+        put(tmp_path / "val" / folder / "a.npy", np.eye(11, dtype=np.float32)[[number]])
+    put(tmp_path / "case.toml", 'inputs = "val"\nlabels = "val"')
+    (case,) = run_of(checker, [scripted(), scripted()], tmp_path).cases
+    assert [case.float_score, *(run.score for run in case.runs)] == [1, 1, 1]

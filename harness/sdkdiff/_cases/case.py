@@ -79,6 +79,8 @@ class Labels:
     of_pictures: bool = False
     max_drop: float | None = None
     """The user's own limit on how far the score may fall, in place of the paired test."""
+    folders: tuple[str, ...] = ()
+    """Class folders that are named by numbers, in their order as text, until it is known which the model follows."""
 
     @property
     def digest(self) -> str:

@@ -15,6 +15,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.agreement import distinct_values, most_different
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.class_order import with_class_order
 from sdkdiff._check.sequences.stepping import Stepped, runs_in_steps
 from sdkdiff._check.settle import settle
 from sdkdiff._check.streaming.stream import Streamed, stream, streams
@@ -47,7 +48,7 @@ def run_case(
     if runs_in_steps(case, toolchains, side_by_side=not fetch):
         stepped = Stepped(checker, case, toolchains, rows, confirm)
         return CaseRuns(checker, stepped.case, stepped.wholes, rows, cores, stepped)
-    case = case.flattened
+    case = with_class_order(checker, case.flattened)
     if streams(case, toolchains) and not fetch:
         streamed = stream(checker, case, toolchains, rows, confirm=confirm)
         case, wholes = streamed.case, streamed.wholes

@@ -1,5 +1,6 @@
 """Telling the form of a file or folder of labels, and pairing them with a case's samples."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -222,7 +223,11 @@ class LabelReader:
     def _class_folders(self, samples: Sequence[Path]) -> Labels:
         if not any(len(path.parts) > 1 for path in samples):
             raise CaseError(f"{self.path}: holds the samples, but not in a folder for each class.")
-        return self._named([(str(path), path.parts[0]) for path in dict.fromkeys(samples) if len(path.parts) > 1])
+        pairs = [(str(path), path.parts[0]) for path in dict.fromkeys(samples) if len(path.parts) > 1]
+        labels, folders = self._named(pairs), sorted({class_name(folder) for _, folder in pairs})
+        are_numbers = labels.kind is LabelKind.CLASSES and not labels.classes and all(map(str.isdecimal, folders))
+        has_two_orders = are_numbers and list(map(int, folders)) != list(range(len(folders)))
+        return dataclasses.replace(labels, folders=tuple(folders)) if has_two_orders else labels
 
     def _mask_files(self, found: Sequence[Path]) -> Labels:
         def sample_name(mask: str) -> str:
