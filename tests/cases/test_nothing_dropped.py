@@ -13,7 +13,7 @@ from sdkdiff._cases.case import NOT_USED
 from sdkdiff._cases.discover import find_cases
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.settings import UserSettings
-from sdkdiff._core.textfiles import read_toml
+from sdkdiff._core.textfiles import read_text, read_toml
 from tests.cases.support import load, put, refusal, same
 from tests.helpers import model_from_text, save_model
 
@@ -242,3 +242,13 @@ def test_a_fingerprint_knows_when_a_file_was_written_or_added_since(tmp_path, na
     time.sleep(0.02)  # The clock of a file system moves in ticks.
     put(folder / name, rows(1))
     assert not taken.still_holds()
+
+
+def test_a_guessed_encoding_is_named(door, caplog):
+    put(door / "inputs" / "a.npy", rows(1)[0])
+    (door / "labels.txt").write_bytes("ñu\n".encode("cp1252"))
+    put(door / "case.toml", 'labels = "labels.txt"')
+    case = load(door)
+    assert f"which gives '{case.labels.samples[0][0]}'" in next(it for it in case.notes if it.startswith("Not checked"))
+    read_text(door / "labels.txt")
+    assert "labels.txt was guessed to be" in caplog.text

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from sdkdiff._cases import limits, unread
 from sdkdiff._core.errors import CaseError, suggest
-from sdkdiff._core.textfiles import nested_too_deeply, read_text
+from sdkdiff._core.textfiles import nested_too_deeply, read_text_and_guess
 
 _LFS_START = b"version https://git-lfs"
 _LFS_LONGEST = 1024
@@ -140,7 +140,9 @@ def read_bytes(path: Path, limit: int, what: str) -> bytes:
 
 def read_limited_text(path: Path) -> str:
     checked_size(path, limits.TEXT_BYTES, "a text file")
-    return read_text(path)
+    text, guess = read_text_and_guess(path)
+    unread.record_guess(guess)
+    return text
 
 
 def read_json(path: Path, advice: str = "", pairs_hook: Callable[[list[tuple[str, Any]]], Any] | None = None) -> Any:

@@ -125,6 +125,7 @@ def _load(location: CaseLocation, options: UserSettings, alone: bool) -> Case:
             notes = [note for note in notes if not (export.pictures and note == images.SCALED_BY_DEFAULT)]
             notes[:0] = export.note(implied, scoring.task, settings.task, scoring.found)
         notes = [*location.notes, *_leftovers(location, paths, settings.over(implied), options, ledger), *notes]
+        notes += ledger.guess_notes()
     return dataclasses.replace(case, notes=tuple(dict.fromkeys(notes))).with_calibration_chosen()
 
 

@@ -1,6 +1,7 @@
 """Reading text files as people save them, into checked types."""
 
 import json
+import logging
 import os
 import re
 import tomllib
@@ -23,6 +24,7 @@ SchemaT = TypeVar("SchemaT", bound=BaseModel)
 _DEEPEST = 32
 """No format here nests a quarter as deep, and code that walks a file's tables can then recurse freely."""
 _MOST_YAML_BYTES, _MOST_YAML_VALUES = 4 << 20, 100_000
+_LONGEST_EXAMPLE = 30
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -37,6 +39,14 @@ def printable(text: str) -> str:
 
 def read_text(path: Path) -> str:
     """The file's text with plain line ends, in whichever encoding it was saved."""
+    text, guess = read_text_and_guess(path)
+    if guess:
+        logging.getLogger(__name__).warning("%s", guess)
+    return text
+
+
+def read_text_and_guess(path: Path) -> tuple[str, str]:
+    """With words for the user if its encoding could only be guessed, as a few old bytes fit several."""
     import chardet  # Slow to import, and workers use this module only for its schemas.
 
     try:
@@ -52,7 +62,14 @@ def read_text(path: Path) -> str:
     )["encoding"]
     if not encoding:
         raise UsageError(f"{path}: is not text. Check the path, or save it as UTF-8.")
-    return raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    text = raw.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    if encoding.lower().startswith(("ascii", "utf")):
+        return text, ""
+    example = next((word for word in text.split() if not word.isascii()), "")[:_LONGEST_EXAMPLE]
+    return (
+        text,
+        f"{path.name} was guessed to be {encoding}, which gives {example!r}. If that is wrong, save it as UTF-8.",
+    )
 
 
 def read_toml(path: Path) -> dict[str, Any]:
