@@ -18,7 +18,10 @@ from sdkdiff._check.observation import observe
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.settings import UserSettings
 from sdkdiff._repair.proof import whole_case
+from sdkdiff._report.content import Content
+from sdkdiff._runs.tables import Tables
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from tests.runs.support import run_of
 from tests.sequences import toys
 from tests.sequences.toys import NEW, OLD, looping
 
@@ -179,3 +182,11 @@ def test_toolchains_that_run_apart_are_refused(sdkdiff, tmp_path):
     toys.save_recurrent(tmp_path / "rnn", steps=3)
     done = sdkdiff("compare", OLD, f"recorded:dir={tmp_path}", "--cases", "./rnn", env={"COLUMNS": "400"})
     assert (done.returncode, "must all run side by side" in done.stdout) == (2, True)
+
+
+def test_a_compiler_for_fixed_shapes_is_said_to_have_run_only_the_prompts(checker, tmp_path):
+    toys.save_language_model(tmp_path / "lm", "w3 w4 w5")
+    profile = f'extends = "onnxruntime"\nform = "static-onnx"\nset.python = "{sys.executable}"'
+    (tmp_path / "fixed.toml").write_text(profile)
+    run = run_of(checker, [str(tmp_path / "fixed.toml")] * 2, tmp_path / "lm")
+    assert "lm: only the prompts" in " ".join(Content(Tables(run)).not_checked)

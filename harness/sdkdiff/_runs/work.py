@@ -16,7 +16,7 @@ from sdkdiff._check.oracle import Oracle
 from sdkdiff._check.pair import CaseRuns, run_case
 from sdkdiff._check.reproduction import is_recorded_release, reproduction
 from sdkdiff._check.root_cause import root_cause
-from sdkdiff._check.sequences.stepping import cause_over_steps
+from sdkdiff._check.sequences.stepping import cause_over_steps, steps_left_out
 from sdkdiff._core.digest import code_digest, digest
 from sdkdiff._core.errors import OUR_BUG, CaseError, SetupError, UsageError
 from sdkdiff._core.outcome import Outcome, Sample
@@ -112,7 +112,11 @@ class CaseWork:
             tags=case.tags,
             takes_flags=self.ref.takes_flags,
             idle_shapes=case.idle_shapes,
-            notes=(*made.case.notes, *plan.unused_options(case.options)),
+            notes=(
+                *made.case.notes,
+                *(() if made.stepped else steps_left_out(case)),
+                *plan.unused_options(case.options),
+            ),
             options=case.options,
             samples=made.numbers,
             operators={index.labels[at]: index.nodes[at].op_type for at in index.live_nodes},

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sdkdiff._cases.case import Case, LabelKind, Tolerance
+from sdkdiff._cases.case import NOT_CHECKED, Case, LabelKind, Tolerance
 from sdkdiff._cases.sample_set import evenly_spread, size_of
 from sdkdiff._check.checked import Checked
 from sdkdiff._check.checker import Checker
@@ -53,6 +53,14 @@ def runs_in_steps(case: Case, toolchains: Sequence[Toolchain], *, side_by_side: 
             "which recorded outputs, --only and rejudge do not. A board can run it behind `command`."
         )
     return False
+
+
+def steps_left_out(case: Case) -> list[str]:
+    """A note, for a case that does not run in steps."""
+    if not (case.sequences and case.sequences.links):
+        return []
+    why = "which a compiler for fixed shapes, recorded outputs and --only do not allow"
+    return [f"{NOT_CHECKED}only the prompts or first steps ran, and none with the state fed back, {why}."]
 
 
 def cause_over_steps(run: Checked) -> RootCause:
