@@ -15,7 +15,7 @@ from sdkdiff._report.terminal import print_run
 from sdkdiff._runs.run import Run
 from sdkdiff._runs.tables import Tables
 from tests.helpers import case_of
-from tests.runs.support import BAD, GOOD, run_of, scripted, two_node_model
+from tests.runs.support import BAD, GOOD, deep_model, run_of, scripted, two_node_model
 
 UPGRADES = {
     "identical": ("", ""),
@@ -164,3 +164,10 @@ def test_an_explained_cause_comes_with_its_workaround_and_repair(sdkdiff, tmp_pa
         screen
     )
     assert "<dt>Repair<dd>" in (tmp_path / "out/report.html").read_text()
+
+
+def test_nodes_that_fell_back_are_named_though_the_loss_passes(checker, capsys, tmp_path):
+    run = run_of(checker, [scripted(), scripted("host=Tanh")], case_of(deep_model(2)))
+    print_run(Content(Tables(run)), tmp_path)
+    assert run.exit_code == 0
+    assert "Fell back to the host on B: tanh0 (Tanh), tanh1 (Tanh)." in capsys.readouterr().out

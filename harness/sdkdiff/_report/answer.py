@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from sdkdiff._cases.case import MADE_UP_INPUTS, NOT_CHECKED
 from sdkdiff._check.costs.records import Cost
-from sdkdiff._core.status import Status
+from sdkdiff._check.settle import moved_nodes
+from sdkdiff._core.status import Status, Worse
 from sdkdiff._core.textfiles import first_and_more
 from sdkdiff._report.formats import Sides, counted
 from sdkdiff._runs.causes import urgency
@@ -27,6 +28,7 @@ _WORDS = {
     Rating.APART: ("beyond both", "beyond it"),
 }
 """In a pair, and for a toolchain that stands alone."""
+_MOST_FALLBACKS = 4
 _GAPS = {
     EvidenceGap.RESULT: "could not be judged",
     EvidenceGap.OFFLOAD: "ran next to nothing on the accelerator",
@@ -197,6 +199,21 @@ def precisions(run: Run, sides: Sides) -> list[str]:
         f"Precision: {words}" + (f", for {first_and_more(names)}" if len(names) < len(run.cases) else "")
         for words, steps in differing.items()
         for names in [case_names(steps)]
+    ]
+
+
+def fallbacks(run: Run, sides: Sides) -> list[str]:
+    """The nodes that left the accelerator, where that is too little work for a regression."""
+    fallen: dict[str, list[str]] = defaultdict(list)
+    for step, _ in run.decided:
+        if step.before and Worse.OFFLOAD not in step.difference.worse:
+            was, now = step.before.placement, step.run.placement
+            where = f" of {step.case.name}" if len(run.cases) > 1 else ""
+            for node in (node for node in moved_nodes(was, now) if not now[node].offloaded):
+                fallen[sides.mark(step.run)].append(f"{node} ({step.case.operators.get(node, 'constant')}){where}")
+    return [
+        f"Fell back to the host on {mark}: {first_and_more(list(dict.fromkeys(nodes)), _MOST_FALLBACKS)}."
+        for mark, nodes in fallen.items()
     ]
 
 

@@ -58,9 +58,10 @@ class Content:
 
     @cached_property
     def context(self) -> list[str]:
-        """What the counts do not show: the cases that are left out, precisions that differ, and changed text."""
-        about_sides = (*answer.precisions(self.run, self.sides), *answer.reproductions(self.run, self.sides))
-        return [*answer.counted_apart(self.models, self.sides), *about_sides, *step_lines(self.run, self.sides)]
+        """What the counts do not show: the cases that are left out, how the sides differ, and changed text."""
+        about_sides = (answer.precisions, answer.fallbacks, answer.reproductions, step_lines)
+        lines = (line for about in about_sides for line in about(self.run, self.sides))
+        return [*answer.counted_apart(self.models, self.sides), *lines]
 
     @cached_property
     def already_wrong(self) -> list[CauseText]:
