@@ -14,6 +14,7 @@ from sdkdiff._core.status import Agreement
 from sdkdiff._verdict.error_size import error_size, gap
 from sdkdiff._verdict.precisions import FLOAT_NOISE
 from sdkdiff._verdict.statistics import Target, blocks, flat
+from sdkdiff._worker.files import same_bits
 
 FEW_SAMPLES = 4
 """For runs of layers. A vendor's simulator can take as long for one sample as for the compile."""
@@ -67,7 +68,7 @@ def _form(array: Array) -> tuple[object, tuple[int, ...]]:
 def _same_bits(old: Array, new: Array) -> bool:
     if old.dtype.kind in "OUS":
         return bool((flat([old]) == flat([new])).all())
-    same = np.array_equal(old.ravel().view(np.uint8), new.ravel().view(np.uint8))
+    same = same_bits(old, new.reshape(old.shape))
     let_go([old, new])
     return same
 
@@ -98,7 +99,7 @@ def _shares(before: Sequence[Sample], after: Sequence[Sample]) -> Array:
     shares = np.zeros((2, min(len(before), len(after))))
     for name in before[0]:
         pairs = [(new.get(name), old.get(name)) for old, new in zip(before, after, strict=False)]
-        gaps = [(0.0, 0.0) if old is None else gap(new, old)[:2] for new, old in pairs]
+        gaps = [(0.0, 0.0) if old is None else gap(new, old, relative=False)[:2] for new, old in pairs]
         arrays = [old for _, old in pairs if old is not None and old.dtype.kind not in "OUS"]
         shares = np.fmax(shares, np.transpose(gaps) / ((arrays and Target(arrays).rms) or 1.0))
     return shares

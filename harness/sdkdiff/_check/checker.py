@@ -262,18 +262,21 @@ class Checker:
     def run_part(self, whole: Checked, subgraphs: Case) -> Outcome:
         """Subgraphs of a model, on the toolchain that ran it whole. They are cached if that run is.
 
-        Their inputs are their calibration samples too, so those are digested only once.
+        Their inputs can be gigabytes, so those are digested only to keep an outcome or to find one that was kept.
         """
         toolchain = _widened_as_the_whole(_unclipped(whole), whole.outcome, subgraphs)
-        key = whole.cache_key and self._key(toolchain, dataclasses.replace(subgraphs, calibration=({},)))
-        if self.settings.repeat == 1 and (stored := self.outcomes.get(key)):
+        fed = dataclasses.replace(subgraphs, calibration=({},))  # Their inputs are their calibration samples too.
+        mark = whole.cache_key and f"{self._key(toolchain, dataclasses.replace(fed, inputs=({},)))}.kept"
+        was_kept = mark and self.settings.repeat == 1 and self.cache.get(mark)
+        if was_kept and (stored := self.outcomes.get(self._key(toolchain, fed))):
             return stored.outcome
         start = time.monotonic()
         outcome = self.runner.run(toolchain, subgraphs)
-        if size_of(outcome.outputs) > _WORTH_CACHING_PER_SECOND * max(time.monotonic() - start, 1):
+        if not mark or size_of(outcome.outputs) > _WORTH_CACHING_PER_SECOND * max(time.monotonic() - start, 1):
             return outcome
         if not outcome.failure or outcome.failure.status is Status.UNSUPPORTED:  # Nothing confirms any other failure.
-            self.outcomes.put(key, Stored(outcome))
+            self.outcomes.put(self._key(toolchain, fed), Stored(outcome))
+            self.cache.put(mark, True)
         return outcome
 
 

@@ -198,8 +198,12 @@ class Runner:
             yield _Sent(Reply({}, ended.failure, "", fresh=True))
             return
         request = Request({**body, **task}, toolchain.profile.settings, prepared.settings_key, prepared.options_key)
-        start = functools.partial(start_worker, toolchain, prepared.spec)
-        with self._pool.borrow(prepared.spec, start, new=new_worker) as worker:
+        spec = prepared.spec
+        if "hold" in task:  # What is measured runs as it does for the user, with its inputs in memory.
+            spec = dataclasses.replace(spec, huge_pages=False)
+        elif spec.host.shares_files:
+            request = request.through_files(case.expected)
+        with self._pool.borrow(spec, functools.partial(start_worker, toolchain, spec), new=new_worker) as worker:
             reply = worker.run(request, timeout or self.timeout, fresh=fresh)
             if compiled:
                 reply = Reply(reply.body, reply.failure, compiled.log + reply.log, compiled.fresh and reply.fresh)

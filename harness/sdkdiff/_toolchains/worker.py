@@ -3,15 +3,15 @@
 import os
 import re
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from sdkdiff._core.errors import SetupError
-from sdkdiff._core.mapped import buffer_of
-from sdkdiff._core.outcome import Failure
+from sdkdiff._core.mapped import place_of, taken_over
+from sdkdiff._core.outcome import Array, Failure, Sample
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.connection import Connection
 from sdkdiff._toolchains.hosts import WORKER_ENVIRONMENT, Host
@@ -20,6 +20,7 @@ from sdkdiff._worker.steps import first_stage
 from sdkdiff._worker.supervisor import EXIT_OVER_MEMORY, EXIT_SDK_QUIT, EXIT_SIGNAL_BASE, SECONDS_TO_START
 
 _JOBS_PER_PROCESS = 500
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 _MACHINE_EXHAUSTED = re.compile("No space left on device|Disk quota exceeded")
 """Native code and other programs can say so only in words."""
 _MAY_BE_THE_MACHINE = re.compile(
@@ -40,6 +41,8 @@ class WorkerSpec:
     """The files beside a driver from another package, which it may import."""
     environment: tuple[tuple[str, str], ...]
     memory_limit: int
+    huge_pages: bool = True
+    """Every job takes its memory anew, and for large tensors that costs more in small pages than the arithmetic."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,18 @@ class Request:
     settings_key: str
     options_key: str
     """Jobs whose keys differ never share a process."""
+    known_outputs: Sequence[Array] = ()
+    """An output with the same bits as one of these is not sent back."""
+
+    def through_files(self, expected: Sequence[Sample]) -> "Request":
+        """With the place of each array that lies in a file instead of its values, for a host that `shares_files`."""
+        samples = {
+            role: [{name: place_of(array) or array for name, array in sample.items()} for sample in self.body[role]]
+            for role in ("inputs", "calibration")
+        }
+        known = [(array, place) for sample in expected for array in sample.values() if (place := place_of(array))]
+        body = {**self.body, **samples, "known_outputs": [place for _, place in known]}
+        return replace(self, body=body, known_outputs=[array for array, _ in known])
 
 
 @dataclass(frozen=True)
@@ -75,7 +90,10 @@ class Worker:
         self._worn = False
         self._options_key = ""
         self._settings_sent: set[str] = set()
-        self._process = spec.host.start({**WORKER_ENVIRONMENT, **dict(spec.environment)}, spec.memory_limit)
+        environment = {**WORKER_ENVIRONMENT, **dict(spec.environment)}
+        is_ours_to_set = spec.huge_pages and _HUGE_PAGES.keys().isdisjoint([*os.environ, *environment])
+        self._not_inherited = _HUGE_PAGES if is_ours_to_set else {}
+        self._process = spec.host.start({**environment, **self._not_inherited}, spec.memory_limit)
         self._connection = Connection(self._process)
         try:
             answer = self._introduce(title, settings)
@@ -91,6 +109,8 @@ class Worker:
         """With `fresh`, in a process that runs no other job. Nor does any job follow one that the SDK failed."""
         self._worn |= fresh
         reply = self._exchange(lambda: self._submit(request), first_stage(self.steps, request.body), timeout)
+        if self.spec.host.shares_files and reply.body:
+            _fill_in(reply.body["outputs"], reply.body["output_file"], request.known_outputs)
         self._worn |= fresh or bool(reply.failure and reply.failure.status is not Status.UNSUPPORTED)
         return reply
 
@@ -127,8 +147,6 @@ class Worker:
             raise
         self._worn |= self._jobs_served >= _JOBS_PER_PROCESS or body["bloated"]
         log = connection.take_log()
-        if self.spec.host.shares_files and body.get("output_file"):
-            _map_outputs(body["output_file"], body["outputs"])
         return Reply(body, _reported_failure(body["failure"], stage, log), log, self._jobs_served == 1)
 
     def stop(self) -> int:
@@ -155,10 +173,17 @@ class Worker:
     def _introduce(self, title: str, settings: Mapping[str, Any]) -> Any:
         spec, connection = self.spec, self._connection
         connection.deadline = time.monotonic() + SECONDS_TO_START
-        start = {"driver": spec.driver, "driver_source": spec.driver_source, "memory_limit": spec.memory_limit}
+        start = {
+            "driver": spec.driver,
+            "driver_source": spec.driver_source,
+            "driver_package": dict(spec.driver_package),
+            "memory_limit": spec.memory_limit,
+            "not_inherited": list(self._not_inherited),
+            "settings": settings,
+        }
         try:
             connection.await_greeting()
-            connection.send({**start, "driver_package": dict(spec.driver_package), "settings": settings})
+            connection.send(start)
             answer = connection.receive()
         except (EOFError, TimeoutError):
             lines = connection.take_log().strip().splitlines()
@@ -181,13 +206,13 @@ class Worker:
         return Failure(Status.BROKEN, stage, f"the worker was stopped from outside (exit {code})", transient=True)
 
 
-def _map_outputs(path: str, outputs: list[dict[str, Any]]) -> None:
-    """Puts an array in the place of each that is in the file."""
-    places = [(sample, name) for sample in outputs for name, value in sample.items() if isinstance(value, dict)]
-    data = buffer_of(path) if places else None
-    os.unlink(path)
-    for sample, name in places:
-        sample[name] = np.ndarray(**sample[name], buffer=data)
+def _fill_in(outputs: list[dict[str, Any]], path: str, known: Sequence[Array]) -> None:
+    """Puts an array in the place of each that is known or in the file."""
+    data = taken_over(path) if path else None
+    for sample in outputs:
+        for name, place in sample.items():
+            if isinstance(place, dict):
+                sample[name] = known[place["known"]] if "known" in place else np.ndarray(**place, buffer=data)
 
 
 def _reported_failure(report: Mapping[str, Any] | None, stage: str, log: str) -> Failure | None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from sdkdiff._core.numerics import NumberFormat
 from sdkdiff._core.outcome import Array, Sample
-from sdkdiff._verdict.statistics import SMALLEST_NORMAL, Target, blocks, distance, dot, finite_size, flat
+from sdkdiff._verdict.statistics import SMALLEST_NORMAL, Target, are_equal, blocks, distance, dot, finite_size, flat
 
 _SAMPLED_VALUES = 4096
 _FEWEST_VALUES_TO_COLLAPSE = 3
@@ -64,7 +64,7 @@ def error_size(
     if expected[0].dtype.kind in "bOUS":
         changed = int(np.count_nonzero(flat(actual) != flat(expected)))
         return ErrorSize(changed / size, count=changed)
-    if not stored_as.is_fixed_point and all(map(np.array_equal, actual, expected)):
+    if not stored_as.is_fixed_point and all(map(are_equal, actual, expected)):
         return ErrorSize(0.0, rounding=rounding_error(stored_as, 0.0, 0.0))
     signal = noise = fourth = signal_fourth = along = low = high = 0.0
     with np.errstate(all="ignore"):
@@ -97,23 +97,24 @@ class Gap(NamedTuple):
     rms: float
     largest: float
     relative: float
-    """The largest beside its own value, which shows a fault among small values next to large ones."""
+    """The largest beside its own value, which shows a fault among small values next to large ones, if asked for."""
 
 
-def gap(got: Array | None, want: Array) -> Gap:
+def gap(got: Array | None, want: Array, *, relative: bool = True) -> Gap:
     if got is None or got.size != want.size or _form(got) != _form(want):
         return Gap(math.inf, math.inf, math.inf)
     if want.dtype.kind in "OUS":
         share = float(Target([want]).differs([got]).mean()) if want.size else 0.0
         return Gap(share, share, share)
-    squares = largest = relative = 0.0
-    typical = Target([want]).median + SMALLEST_NORMAL
+    squares = largest = beside_own = 0.0
+    typical = Target([want]).median + SMALLEST_NORMAL if relative else 0.0
     with np.errstate(over="ignore"):
         for values, right in blocks([got], [want]):
             error = distance(values, right)
             squares, largest = squares + dot(error, error), max(largest, float(error.max(initial=0)))
-            relative = max(relative, float((error / (finite_size(right) + typical)).max(initial=0)))
-    return Gap(math.sqrt(squares / (want.size or 1)), largest, relative)
+            if relative:
+                beside_own = max(beside_own, float((error / (finite_size(right) + typical)).max(initial=0)))
+    return Gap(math.sqrt(squares / (want.size or 1)), largest, beside_own)
 
 
 def _form(array: Array) -> tuple[object, ...]:

@@ -264,7 +264,7 @@ def _output_verdict(
         got = [np.where(np.isfinite(a) & np.isfinite(b), a, b) for a, b in zip(got, want, strict=True)]
         limit = math.inf
     elif finding.failed and (finding.ratio or 0) > 1:
-        limit = max(gap(*each).largest for each in zip(got, want, strict=True)) / (finding.ratio or 1)
+        limit = max(gap(*each, relative=False).largest for each in zip(got, want, strict=True)) / (finding.ratio or 1)
     start = 0 if finding.failed else first_ordinary
     whole = error_size(got[start:], want[start:], stored_as)
     by_part = {
@@ -281,7 +281,8 @@ def _with_extent(verdict: Verdict, actual: Sequence[Sample], expected: Sequence[
     samples = nans = 0
     for got, want in itertools.zip_longest(actual[: len(expected)], expected, fillvalue=dict[str, Array]()):
         names = [name for name in wrong if name in want]
-        samples += any(wrong[name].is_wrong_at(gap(got.get(name), want[name]).largest) for name in names)
+        gaps = ((name, gap(got.get(name), want[name], relative=False)) for name in names)
+        samples += any(wrong[name].is_wrong_at(found.largest) for name, found in gaps)
         nans += sum(nans_in(got.get(name), want[name]) for name in names)
     sizes = [output.error.rms for output in wrong.values() if output.symptom in (Symptom.VALUES, Symptom.NOT_FINITE)]
     return dataclasses.replace(verdict, fault_size=max(sizes, default=None), wrong_samples=samples, nans=nans)

@@ -9,7 +9,16 @@ from sdkdiff._cases.case import Tolerance
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Array
 from sdkdiff._verdict.precisions import FLOAT_NOISE
-from sdkdiff._verdict.statistics import SMALLEST_NORMAL, Target, blocks, distance, finite_size, flat, per_value
+from sdkdiff._verdict.statistics import (
+    SMALLEST_NORMAL,
+    Target,
+    are_equal,
+    blocks,
+    distance,
+    finite_size,
+    flat,
+    per_value,
+)
 from sdkdiff._verdict.verdict import Finding, Symptom
 
 FLOOR = FLOAT_NOISE[Precision.FLOAT32]
@@ -18,7 +27,7 @@ FLOOR = FLOAT_NOISE[Precision.FLOAT32]
 
 def by_float_floor(name: str, arrays: Sequence[Array], expected: Sequence[Array]) -> Finding | None:
     """A pass if the error is too small to need a budget."""
-    if all(map(np.array_equal, _plain(arrays), _plain(expected))):
+    if all(map(are_equal, _plain(arrays), _plain(expected))):
         return Finding(name, 0.0)
     target, ratio = Target(expected), 0.0
     if not target.is_float:

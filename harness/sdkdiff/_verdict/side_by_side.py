@@ -103,9 +103,10 @@ class SideBySide:
         )
         for name in cut.outputs:
             if pair := paired(name, actual, expected):
-                errors[name] = error_size(
-                    *pair, stored_as, max(self._least_span(name), self.case.model.span_of_codes(name))
+                spans = (
+                    (self._least_span(name), self.case.model.span_of_codes(name)) if stored_as.is_fixed_point else ()
                 )
+                errors[name] = error_size(*pair, stored_as, max(spans, default=0.0))
                 for part in (part for part in self.parts.get(name, ()) if part.masks):
                     parts[part.name] = error_size(part.of(pair[0]), part.of(pair[1]), stored_as)
         own, offloaded = [findings[name] for name in cut.outputs if name in findings], _offloaded(cut.labels, run)

@@ -56,6 +56,11 @@ def per_value(function: Callable[..., Array], dtype: type[np.generic], *sides: S
     return result
 
 
+def are_equal(got: Array, want: Array) -> bool:
+    """A worker's output is the expected array itself if it has the same bits, and then neither is read."""
+    return got is want or np.array_equal(got, want)
+
+
 def distance(got: Array, want: Array) -> Array:
     """Infinite where NaN or Inf stands on one side only."""
     with np.errstate(invalid="ignore", over="ignore"):
@@ -72,7 +77,8 @@ def agree(got: Array, want: Array) -> Array:
 
 def finite_size(values: Array) -> Array:
     """The absolute values, with 0 for NaN and Inf."""
-    return np.where(np.isfinite(values), np.abs(values), 0.0)
+    sizes: Array = np.abs(values)
+    return sizes if math.isfinite(sizes.max(initial=0)) else np.where(np.isfinite(values), sizes, 0.0)
 
 
 class Target:
@@ -103,7 +109,8 @@ class Target:
         for (values,) in blocks(self.arrays):
             sizes = finite_size(values)
             largest, squares = max(largest, float(sizes.max(initial=0))), squares + dot(sizes, sizes)
-            sampled.append(sizes[sizes > 0][:: self.size // _MOST_VALUES_SAMPLED + 1].copy())
+            nonzero = sizes if sizes.min(initial=1) else sizes[sizes > 0]
+            sampled.append(nonzero[:: self.size // _MOST_VALUES_SAMPLED + 1].copy())
         present = np.sort(np.concatenate(sampled))
         return (
             largest,

@@ -29,7 +29,7 @@ def aligned(name: str, actual: Sequence[Sample], expected: Sequence[Array]) -> l
         if got.shape != (1,) * (got.ndim - want.ndim) + want.shape:
             problem = f"has shape {list(got.shape)}{where}, not {list(want.shape)}"
             return Finding(name, symptom=Symptom.SHAPE, problem=problem)
-        arrays.append(got.reshape(want.shape))
+        arrays.append(got if got.shape == want.shape else got.reshape(want.shape))
     return arrays
 
 

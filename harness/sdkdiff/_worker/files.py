@@ -1,10 +1,12 @@
 """Samples and artefacts as files."""
 
+import collections
 import contextlib
+import mmap
 import os
 import tempfile
 import zipfile
-from typing import Any, Dict, Iterator, Sequence
+from typing import Any, Counter, Dict, Iterator, Sequence, Tuple
 
 import numpy as np
 
@@ -13,6 +15,27 @@ from .values import to_arrays
 _CHUNK_BYTES = 1 << 20
 _LARGE_OUTPUT_BYTES = 512 << 10
 _ALIGNMENT = 64
+_BLOCK = 1 << 15
+
+
+class SharedFiles:
+    """Opens the arrays that sdkdiff sends as their places in the output files of earlier jobs."""
+
+    def __init__(self) -> None:
+        self._views: Dict[Tuple[str, int], mmap.mmap] = {}
+        self._uses: Counter[Tuple[str, int]] = collections.Counter()
+
+    def array(self, path: str, offset: int, shape: Sequence[int], dtype: str) -> Any:
+        """A driver may edit a sample in place, so no two arrays share memory, and none writes to the file."""
+        self._uses[path, offset] += 1
+        view = path, self._uses[path, offset]
+        if view not in self._views:
+            with open(path, "rb") as file:
+                self._views[view] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        return np.ndarray(shape, dtype, self._views[view], offset)
+
+    def fill_in(self, sample: Dict[str, Any]) -> None:
+        sample.update({name: self.array(**value) for name, value in sample.items() if isinstance(value, dict)})
 
 
 class OutputFile:
@@ -20,11 +43,16 @@ class OutputFile:
 
     def __init__(self, folder: str) -> None:
         self.path = ""
+        self.known: Sequence[Any] = ()
+        """Arrays that sdkdiff has already. Most layers of a CPU runtime give the very bits that the reference does."""
         self._folder = folder
 
     def keep(self, array: Any) -> Any:
-        """Its place in the file, or else a copy of it."""
+        """Its number among those `known`, its place in the file, or else a copy of it."""
         if array.nbytes >= _LARGE_OUTPUT_BYTES and array.dtype.kind in "biuf":
+            for number, known in enumerate(self.known):
+                if same_bits(array, known):
+                    return {"known": number}
             with contextlib.suppress(OSError):  # A full disk only costs memory.
                 if not self.path:
                     descriptor, self.path = tempfile.mkstemp(dir=self._folder)
@@ -35,6 +63,15 @@ class OutputFile:
                     file.write(np.ascontiguousarray(array).data)
                 return place
         return array.copy()
+
+
+def same_bits(first: Any, second: Any) -> bool:
+    """Of two arrays of numbers. It stops at the first block that differs."""
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    word = np.uint8 if first.nbytes % 8 else np.uint64
+    ours, theirs = (array.ravel().view(word) for array in (first, second))
+    return all((ours[at : at + _BLOCK] == theirs[at : at + _BLOCK]).all() for at in range(0, ours.size, _BLOCK))
 
 
 def write_npz(path: str, sample: Dict[str, Any]) -> None:

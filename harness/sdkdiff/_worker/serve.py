@@ -7,7 +7,7 @@ import traceback
 from typing import Any, Dict, Optional
 
 from . import steps, wire
-from .files import OutputFile, read_folder
+from .files import OutputFile, SharedFiles, read_folder
 from .job import Job
 from .processes import flush_c_streams, give_back_memory, holds_more_than
 from .wire import packets
@@ -74,6 +74,7 @@ def _serve_job(channel: Channel, driver: Any, request: Dict[str, Any], scratch: 
     held: Optional[steps.Loaded] = None
     file = OutputFile(scratch)
     with steps.ending_as_data(reply):
+        _open_shared(request, job, file)
         if job.input_types:
             steps.convert_inputs(job)
         if job.exports:
@@ -92,6 +93,16 @@ def _serve_job(channel: Channel, driver: Any, request: Dict[str, Any], scratch: 
         _serve_calls(channel, held)
         _close(job)
         _send(channel, {"failure": None})
+
+
+def _open_shared(request: Dict[str, Any], job: Job, outputs: OutputFile) -> None:
+    files = SharedFiles()
+    try:
+        for sample in request["inputs"] + request["calibration"]:
+            files.fill_in(sample)
+        outputs.known = [files.array(**place) for place in request.pop("known_outputs", ())]
+    except OSError as error:
+        job.give_up("a temporary file of activations cannot be read: {}".format(error))
 
 
 def _serve_calls(channel: Channel, loaded: steps.Loaded) -> None:

@@ -37,6 +37,8 @@ def main() -> None:
     channel.write(wire.GREETING)
     signal.alarm(SECONDS_TO_START + 5)  # Should the import hang after sdkdiff was killed, nothing else would end it.
     start = channel.receive()
+    for name in start["not_inherited"]:  # The programs that a driver starts run as they do for the user.
+        os.environ.pop(name, None)
     scratch = ""
     try:
         # Only when it is needed, since an import that crashes would leave it behind.

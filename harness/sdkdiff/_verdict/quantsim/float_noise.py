@@ -67,7 +67,10 @@ class FloatNoise:
         size, kind = math.prod(shape), (disturbance.centre, disturbance.reach, disturbance.dtype)
         if kind not in self._pools or self._pools[kind].size < size + _OFFSETS:
             generator = np.random.default_rng(self._random.getrandbits(32))
-            uniform = 2 * generator.random(size + _OFFSETS, np.float32) - 1
-            self._pools[kind] = (disturbance.centre + disturbance.reach * uniform).astype(disturbance.dtype)
+            pool = generator.random(size + _OFFSETS, np.float32)
+            pool -= 0.5
+            pool *= 2 * disturbance.reach
+            pool += disturbance.centre
+            self._pools[kind] = pool.astype(disturbance.dtype, copy=False)
         start = self._random.randrange(_OFFSETS)
         return self._pools[kind][start : start + size].reshape(shape)
