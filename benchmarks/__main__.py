@@ -14,6 +14,7 @@ BENCHMARKS = (
     "sign_offs",
     "recording",
     "sequences",
+    "tflite",
     "costs",
     "qualcomm",
     "explain",

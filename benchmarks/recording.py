@@ -16,6 +16,7 @@ from benchmarks.sequences.cases import whisper_decoder
 from benchmarks.sign_offs import hub_cases, samples, tools
 from benchmarks.sign_offs.yolo_cases import NUDENET
 from sdkdiff._toolchains.environments import Environment
+from sdkdiff._toolchains.options import Form
 from sdkdiff._toolchains.runner import Runner
 from sdkdiff._toolchains.toolchain import parse_toolchain
 
@@ -33,15 +34,15 @@ _SDKDIFF = (sys.executable, "-m", "sdkdiff")
 
 
 @functools.cache
-def python_of(name: str) -> tuple[str, dict[str, str]]:
+def python_of(name: str, form: Form = "onnx") -> tuple[str, dict[str, str]]:
     """A toolchain's interpreter, and the variables that a user of its SDK would have set."""
-    toolchain = parse_toolchain(name)
+    toolchain = parse_toolchain(name).with_importer(form)
     with Runner() as runner:
         runner.prepare(toolchain)
     environment = Environment.of(toolchain.profile, toolchain.pinned)
     assert environment
     variables = {**environment.variables(), **toolchain.profile.environment}
-    if toolchain.profile.name == "rknn":
+    if toolchain.profile.name in ("rknn", "acuity"):
         variables["PYTHONPATH"] = str(SCRIPTS / "without_torch")
     if toolchain.profile.name == "nncase":
         variables["PATH"] = os.pathsep.join([*map(str, environment.folder.glob("lib/*/site-packages")), os.defpath])

@@ -10,10 +10,6 @@ from pathlib import Path
 
 import numpy as np
 
-# Both SDKs import torch for PyTorch models, and their environments have none.
-sys.path.append(str(Path(__file__).parents[2] / "harness" / "sdkdiff"))
-from _worker.drivers._no_torch import stand_in_for_torch
-
 
 def pictures(folder):
     return [next(iter(np.load(path).values())) for path in sorted(folder.glob("*.npz"), key=lambda it: int(it.stem))]
@@ -50,7 +46,6 @@ def acuity(model, calibration):
 
 
 if __name__ == "__main__":
-    stand_in_for_torch()
     import tensorflow as tf
 
     case, out = (Path(each).absolute() for each in sys.argv[2:])

@@ -59,3 +59,6 @@ NETWORKS = {
     "Hand landmarks": partial(mediapipe, "hand_landmark_lite"),
     "MobileNetV2, int8": mobilenet,
 }
+
+if __name__ == "__main__":
+    print(*(case() for case in NETWORKS.values()), sep="\n")

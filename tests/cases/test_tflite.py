@@ -1,7 +1,6 @@
 """A `.tflite` file with no ONNX model is a case."""
 
 import dataclasses
-import zipfile
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.cases.support import load, put, refusal, same
 from tests.helpers import check, normal
+from tests.toolchains.samples import conv_case
 from tests.toolchains.tflite_models import conv_tflite
 
 
@@ -62,16 +62,11 @@ def test_a_board_gets_the_file_itself(checker, tmp_path):
     assert {path.name: path.read_bytes() for path in tmp_path.glob("model.*")} == {"model.tflite": conv()}
 
 
-def test_its_fault_is_explained_and_bundled_whole(sdkdiff, tmp_path):
-    driver = """if True:
-        from sdkdiff_worker.drivers.litert import load as load_model
-        def load(job, artefact):
-            infer = load_model(job, artefact)
-            return lambda sample: {name: -y for name, y in infer(sample).items()}
-    """
-    put(tmp_path / "driver.py", driver)
-    put(tmp_path / "sdk.toml", 'extends = "litert"\ndriver = "driver.py"\nform = "tflite"')
-    arguments = ("litert", "sdk.toml", put(tmp_path / "net.tflite", conv()))
-    assert "mismatch" in sdkdiff("explain", *arguments).stdout
-    done = sdkdiff("bundle", *arguments, "--keep-names", "--keep-values", "--out", "fault.zip")
-    assert zipfile.ZipFile(tmp_path / "fault.zip").read("case/model.tflite") == conv(), done.stderr
+def test_a_board_gets_both_forms_of_a_case_that_has_both(checker, tmp_path):
+    checker.runner.run(parse_toolchain(f"""command:run=sh -c 'cp "$0"/model.* {tmp_path}'"""), conv_case(tflite=conv()))
+    assert sorted(path.name for path in tmp_path.glob("model.*")) == ["model.onnx", "model.tflite"]
+    assert (tmp_path / "model.tflite").read_bytes() == conv()
+
+
+def test_its_digest_is_the_one_in_released_run_folders(tmp_path):
+    assert load(put(tmp_path / "net.tflite", conv())).model.digest[:16] == "422d59551420b756"

@@ -12,8 +12,8 @@ from benchmarks.recording import python_of
 def record(sdkdiff, tmp_path):
     """Records a script into `cases`, in the environment of a toolchain or else in our own."""
 
-    def run(script, *arguments, on=None, flags=(), name="script.py", env=None):
-        python, variables = python_of(on) if on else (sys.executable, {})
+    def run(script, *arguments, on=None, flags=(), name="script.py", env=None, form="onnx"):
+        python, variables = python_of(on, form) if on else (sys.executable, {})
         (tmp_path / name).write_text(textwrap.dedent(script))
         command = ("record", "--out", "cases", *flags, "--", python, name, *arguments)
         return sdkdiff(*command, env={**variables, **(env or {})})

@@ -57,8 +57,9 @@ def test_a_tflite_that_is_another_network_is_the_cases_fault(run):
     assert run("litert", relu_case(tflite=b"version https://git-lfs")).failure.status is Status.BROKEN
 
 
-def test_a_case_without_a_tflite_is_unsupported(run):
-    assert run("litert", relu_case()).failure.status is Status.UNSUPPORTED
+def test_options_of_the_conversion_are_named_where_nothing_is_converted(run):
+    notes = run("litert:precision=int8", twin_case(CHANNELS_FIRST, "1,4,6,5", (6, 5))).notes
+    assert notes == ("Not used: precision, since the case has its own .tflite file",)
 
 
 DECLINING_DELEGATE = """

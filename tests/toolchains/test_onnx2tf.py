@@ -30,3 +30,24 @@ def test_its_int8_fault_is_fixed_in_2_6_0(checker, tmp_path):
 def test_a_shape_that_fits_either_layout_is_no_false_alarm(checker, body):
     model = model_from_text(f"g (float[1,8,8,8] x) => (float[1,8,8,8] y) {{ {body} }}", w=normal(8, 8, 1, 1))
     assert check(checker, parse_toolchain("onnx2tf@2.6.9"), case_of(model)).status == "pass"
+
+
+@pytest.mark.parametrize("name", ["litert", "litert@1.2.0:precision=int8", "vela"])
+def test_litert_and_vela_take_an_onnx_case_through_it(checker, tmp_path, name):
+    run = check(checker, parse_toolchain(name), load_case(str(save_network(tmp_path / "net.onnx")), UserSettings()))
+    assert run.status == ("inconclusive" if name == "vela" else "pass"), run.verdict.reason
+    assert run.outcome.notes[0].startswith("onnx2tf@2.6.9 converted the model")
+    assert run.outcome.numerics.precision == ("float32" if name == "litert" else "int8")
+
+
+def test_its_fault_is_never_blamed_on_litert(sdkdiff, tmp_path):
+    sides = (f"litert@{release}:precision=int8,onnx2tf=2.5.0" for release in ("1.2.0", "2.4.1"))
+    done = sdkdiff("compare", *sides, "--cases", save_network(tmp_path / "net.onnx"), env={"COLUMNS": "400"})
+    assert (done.returncode, "a fault of the SDK" in done.stdout) == (2, False), done.stdout
+    assert "the conversion by onnx2tf@2.5.0 is at fault, not litert" in done.stdout
+
+
+def test_a_model_that_it_cannot_convert_is_no_fault_of_litert(checker):
+    model = model_from_text("g (float[2,3,3] x) => (float[2] y) { y = Det (x) }")
+    run = check(checker, parse_toolchain("litert"), case_of(model))
+    assert (run.status, run.verdict.reason[:39]) == ("unsupported", "onnx2tf@2.6.9 cannot convert the model:")

@@ -1,4 +1,4 @@
-"""Rockchip's users have torch. The environments that sdkdiff installs have its placeholder instead."""
+"""Users of RKNN and acuitylite have torch. The environments that sdkdiff installs have its placeholder instead."""
 
 import importlib
 import sys

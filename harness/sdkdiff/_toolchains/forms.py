@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Callable
 from typing import Any
 
-from sdkdiff._cases.case import Case
+from sdkdiff._cases.case import NOT_USED, Case
 from sdkdiff._core.numerics import Numerics
 from sdkdiff._core.outcome import Failure
 from sdkdiff._core.status import Status
@@ -125,7 +125,7 @@ def _as_tflite(toolchain: Toolchain, case: Case, compile_on: Compile) -> dict[st
         return {"model": artefact.files[TfliteModel.file_name], "converted": True, "report": {"notes": [note]}}
     report: dict[str, Any] = {"numerics": {"precision": numerics_of(toolchain, case).precision.value}}
     if toolchain.profile.converter and (idle := {toolchain.profile.converter, "precision"} & toolchain.pinned.keys()):
-        report["notes"] = [f"warning: {', '.join(sorted(idle))} had no effect, since the case has its own .tflite file"]
+        report["notes"] = [f"{NOT_USED}{', '.join(sorted(idle))}, since the case has its own .tflite file"]
     return {"model": case.flatbuffer, "report": report}
 
 
