@@ -12,7 +12,7 @@ from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.cases.support import load, put, refusal, same
 from tests.helpers import check, normal
 from tests.toolchains.samples import conv_case
-from tests.toolchains.tflite_models import conv_tflite
+from tests.toolchains.tflite_models import chain_tflite, conv_tflite
 
 
 def conv(steps=None):
@@ -70,3 +70,10 @@ def test_a_board_gets_both_forms_of_a_case_that_has_both(checker, tmp_path):
 
 def test_its_digest_is_the_one_in_released_run_folders(tmp_path):
     assert load(put(tmp_path / "net.tflite", conv())).model.digest[:16] == "422d59551420b756"
+
+
+def test_it_can_be_cut_like_any_other(checker, tmp_path):
+    put(tmp_path / "net" / "model.tflite", chain_tflite(4, quantised=True))
+    put(tmp_path / "net" / "case.toml", '[cut]\ninputs = ["secret/layer0"]\noutputs = ["secret/layer2"]')
+    (output,) = check(checker, parse_toolchain("litert"), load(tmp_path / "net")).outcome.outputs[0].values()
+    assert (output.shape, output.dtype) == ((1, 16, 16, 10), np.int8)

@@ -23,7 +23,7 @@ DRIVER_FOLDER = "driver"
 ARTEFACT_FOLDER = "artefact"
 PREPARED_MODEL = "model-for-sdk"
 _JOB_FILE = f"{DRIVER_FOLDER}/job.json"
-_NOT_IN_THE_JOB_FILE = ("model", "tflite", "inputs", "calibration", "options")
+_NOT_IN_THE_JOB_FILE = ("model", "tflite_beside", "inputs", "calibration", "options")
 _RELATIVE_IMPORT = re.compile(r"^\s*from (\.+)([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _QUOTED_FILE = re.compile(r"""["']([\w.]+)["']""")
 

@@ -16,8 +16,8 @@ def with_cut(model: AnyModel, settings: UserSettings, subject: object) -> AnyMod
     inputs, outputs = list(settings.cut_inputs or model.input_names), list(settings.cut_outputs or model.output_names)
     if (inputs, outputs) == (model.input_names, model.output_names):
         return model
-    if not isinstance(model, Model):
-        raise CaseError(f"{subject}: only an ONNX model can be cut. Leave out the cut.")
+    if model.obstacle:
+        raise CaseError(f"{subject}: cannot be cut, as {model.obstacle}. Leave out the cut.")
     index = model.index
     tensors = [name for name in (*model.input_names, *index.producer) if name not in index.constants]
     for name in (*settings.cut_inputs, *settings.cut_outputs):
@@ -34,12 +34,12 @@ def with_cut(model: AnyModel, settings: UserSettings, subject: object) -> AnyMod
     region = Region(tuple(nodes), tuple(name for name in inputs if name in read), tuple(outputs))
     proto = cut_out(model, region, _declarations(model, (*inputs, *outputs)))
     proto.metadata_props.extend(model.proto.metadata_props)
-    return Model.from_proto(proto)
+    return model.edited(proto)
 
 
-def _declarations(model: Model, names: tuple[str, ...]) -> Mapping[str, onnx.ValueInfoProto]:
+def _declarations(model: AnyModel, names: tuple[str, ...]) -> Mapping[str, onnx.ValueInfoProto]:
     """A tensor behind an operator that ONNX does not know is taken for float."""
-    graph = inferred(model.proto)
+    graph = inferred(model.proto) if isinstance(model, Model) else model.index.graph
     known = {value.name: value for value in (*graph.value_info, *graph.output, *model.index.inputs)}
     return {
         name: known.get(name) or onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)

@@ -108,9 +108,9 @@ def _folders_for(build: Build, out: Path, command: str, taken: Collection[Path])
 def _model_of(build: Build) -> _Shaped:
     path = Path(build.model)
     try:
-        if path.name == TFLITE_FILE:
-            return _Shaped(parse_tflite(read_tflite(path), path), {}, None)
         cut = UserSettings.of("--", **{f"cut_{end}": names for end, names in build.cut.items()})
+        if path.name == TFLITE_FILE:
+            return _Shaped(with_cut(parse_tflite(read_tflite(path), path), cut, path), {}, None)
         model = with_cut(whole := read_model(path, []), cut, path)
         ports = {key: port for at, port in enumerate(input_ports(model)) for key in (f"#{at}", port.name)}
         shapes = {ports[key].name if key in ports else key: tuple(shape) for key, shape in build.shapes.items()}

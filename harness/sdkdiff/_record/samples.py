@@ -118,7 +118,7 @@ class Samples:
         array = preprocessing.nncase_output(self._preprocessing, array, self._is_nhwc)
         if (own := self._quantisations.get(port.name)) and array.dtype.kind == "f":
             array = preprocessing.as_codes(array, own.scales[0], own.zero_points[0], port.dtype)
-        return array
+        return np.asarray(array)
 
 
 def _by_name(key: str, names: Sequence[str]) -> str:

@@ -78,7 +78,7 @@ def form_for(toolchain: Toolchain, case: Case) -> Form | None:
     for form in forms:
         if case.flatbuffer is not None if form == "tflite" else case.has_onnx:
             return form
-    return "tflite" if profile.converter else None
+    return "tflite" if profile.converter and "tflite" in forms else None
 
 
 def with_importer(toolchain: Toolchain, case: Case) -> Toolchain:
@@ -150,7 +150,7 @@ def _as_onnx(form: Form, toolchain: Toolchain, case: Case, quantiser: Quantiser,
         case "qdq":
             model, report = _as_qdq(toolchain, case, quantiser)
             return {**_handed_over(model, by_path), "report": report}
-    beside = {"tflite": case.tflite} if case.tflite and "tflite" in toolchain.profile.forms else {}
+    beside = {"tflite_beside": case.tflite} if case.tflite and "tflite" in toolchain.profile.forms else {}
     return {**_handed_over(case.onnx, by_path), **beside}
 
 

@@ -67,7 +67,7 @@ class Job:
         """Which of the profile's forms the model is in."""
         self.converted: bool = request.get("converted", False)
         """The profile's `converter` made the model from the ONNX one that `nodes` describe."""
-        self.tflite: Optional[bytes] = request.get("tflite")
+        self.tflite_beside: Optional[bytes] = request.get("tflite_beside")
         """That form too, if the model is ONNX, the case has both, and the profile takes both."""
         self.input_types: Dict[str, str] = request["input_types"]
         """Those that are not plain tensors, such as `seq(tensor(float))`. Their values are lists, dicts or None."""

@@ -39,9 +39,9 @@ def run(job: Job) -> List[Sample]:
 
 def _write_job(job: Job) -> None:
     job.model_file()
-    if job.tflite:
+    if job.tflite_beside:
         with open(os.path.join(job.folder, "model.tflite"), "wb") as file:
-            file.write(job.tflite)
+            file.write(job.tflite_beside)
     for name, samples in (("inputs", job.inputs), ("calibration", job.calibration), ("outputs", [])):
         os.mkdir(os.path.join(job.folder, name))
         for number, sample in enumerate(samples):
