@@ -95,7 +95,7 @@ def test_a_folders_encodings_are_found_and_checked_against_the_model(folder):
     path = put(folder / "net.ENCODINGS", "\ufeff" + json.dumps({"activation_encodings": {"x": [OLD], "gone": [OLD]}}))
     case = load(folder)
     assert case.encodings == {"x": GRID}
-    assert any("such as gone" in note for note in case.notes)
+    assert any(note.startswith("Not used: gone.") for note in case.notes)
     put(path, json.dumps({"activation_encodings": {"gone": [OLD]}}))
     assert "names no tensor of the model" in refusal(folder)
     put(folder / "other.encodings", "{}")

@@ -37,7 +37,6 @@ from sdkdiff._graph.model import AnyModel, Model
 
 _SAMPLE_FOLDERS = ("inputs", "calibration")
 _USUAL_FILES = {"prompts": "prompts.txt", "tokenizer": "tokenizer.json"}
-_MOST_NAMES_SHOWN = 3
 _NOT_OF_SAMPLES = ("shapes", "cut", "encodings", "source_model", "task")
 _AIMET_TWIN = "_torch.encodings"
 """Written beside the file for ONNX, and keyed by PyTorch's names."""
@@ -216,9 +215,7 @@ def _encodings(path: Path, model: AnyModel, notes: list[str]) -> dict[str, Encod
     unknown = [name for name in encodings if name not in tensors]
     if unknown and len(unknown) == len(encodings):
         raise CaseError(f"{path}: names no tensor of the model, such as {unknown[0]}. {suggest(unknown[0], tensors)}")
-    if unknown:
-        shown = ", ".join(unknown[:_MOST_NAMES_SHOWN])
-        notes.append(f"{path.name} has {len(unknown)} encoding(s) for tensors that the model lacks, such as {shown}.")
+    notes.extend(unread.not_used(unknown, f"{path.name} has encodings for them, and the model has no such tensors."))
     for name, weights in model.index.initializers.items():
         count, shape = len(encodings[name].scales) if name in encodings else 0, list(weights.dims)
         # A grouped ConvTranspose has a multiple of its second axis as output channels.

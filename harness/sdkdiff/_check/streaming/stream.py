@@ -235,7 +235,7 @@ class _Stream:
             a, b = (self._sides[at].toolchain.label for at in pair)
             worst = case.sample_name(screening.most_different(pair)[0])
             yield f"{a} and {b} differ on {screening.changed[pair]:,} of {len(case.inputs):,} samples, most on {worst}."
-        if 0 < self._unanswered < len(case.inputs):
+        if self._unanswered and self._reference_runs:
             some = f"{self._unanswered:,} of {len(case.inputs):,} samples"
             yield f"{NOT_CHECKED}{some} were not held to the float model, which fails on their batches."
         if any(feed.running for feed in self._sides):
