@@ -40,6 +40,21 @@ def test_litert_and_vela_take_an_onnx_case_through_it(checker, tmp_path, name):
     assert run.outcome.numerics.precision == ("float32" if name == "litert" else "int8")
 
 
+@pytest.mark.parametrize("toolchain", ["onnx2tf@2.6.9", "litert"])
+@pytest.mark.parametrize("name", ["lstm", "fuzz-transpose-matmul-vector", "maxpool-ceil-extra-window"])
+def test_how_its_file_is_to_be_called_is_no_fault(checker, toolchain, name):
+    run = check(checker, parse_toolchain(toolchain), load_case(name, UserSettings()))
+    assert run.status == "pass", run.verdict.reason
+
+
+@pytest.mark.parametrize("shape", ["1,6,6", "1,6,9"])
+@pytest.mark.parametrize("body", ["y = Tanh (x)", "y = Add (x, w)"])
+def test_a_sequence_is_calibrated_as_it_is_taken(checker, shape, body):
+    model = model_from_text(f"g (float[{shape}] x) => (float[{shape}] y) {{ {body} }}", w=normal(int(shape[-1])))
+    run = check(checker, parse_toolchain("onnx2tf@2.6.9:precision=int8"), case_of(model))
+    assert run.status == "pass", run.verdict.reason
+
+
 def test_its_fault_is_never_blamed_on_litert(sdkdiff, tmp_path):
     sides = (f"litert@{release}:precision=int8,onnx2tf=2.5.0" for release in ("1.2.0", "2.4.1"))
     done = sdkdiff("compare", *sides, "--cases", save_network(tmp_path / "net.onnx"), env={"COLUMNS": "400"})
@@ -48,6 +63,8 @@ def test_its_fault_is_never_blamed_on_litert(sdkdiff, tmp_path):
 
 
 def test_a_model_that_it_cannot_convert_is_no_fault_of_litert(checker):
-    model = model_from_text("g (float[2,3,3] x) => (float[2] y) { y = Det (x) }")
+    model = model_from_text(
+        "g (float[1,2,8,8] x) => (float[1,2,6,6] y) { y = MaxPool <kernel_shape = [2,2], dilations = [2,2]> (x) }"
+    )
     run = check(checker, parse_toolchain("litert"), case_of(model))
     assert (run.status, run.verdict.reason[:39]) == ("unsupported", "onnx2tf@2.6.9 cannot convert the model:")

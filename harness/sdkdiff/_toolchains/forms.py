@@ -1,6 +1,7 @@
 """A case as a worker's request, with its model in the form that the profile declares."""
 
 import dataclasses
+import json
 import statistics
 from collections.abc import Callable
 from typing import Any
@@ -122,7 +123,8 @@ def _as_tflite(toolchain: Toolchain, case: Case, compile_on: Compile) -> dict[st
             message = f"{converter.base} cannot convert the model: {failure.message}"
             raise NotSent(Failure(status, "convert", message, transient=failure.transient))
         note = f"{converter.base} converted the model to a .tflite file, at {converter.numerics.precision}"
-        return {"model": artefact.files[TfliteModel.file_name], "converted": True, "report": {"notes": [note]}}
+        turned = json.loads(artefact.files["channels-last.json"])
+        return {"model": artefact.files[TfliteModel.file_name], "channels_last": turned, "report": {"notes": [note]}}
     report: dict[str, Any] = {"numerics": {"precision": numerics_of(toolchain, case).precision.value}}
     if toolchain.profile.converter and (idle := {toolchain.profile.converter, "precision"} & toolchain.pinned.keys()):
         report["notes"] = [f"{NOT_USED}{', '.join(sorted(idle))}, since the case has its own .tflite file"]

@@ -65,8 +65,8 @@ class Job:
     def __init__(self, request: Dict[str, Any], scratch: str, announce_stage: Callable[[str], None]) -> None:
         self.form: str = request["form"]
         """Which of the profile's forms the model is in."""
-        self.converted: bool = request.get("converted", False)
-        """The profile's `converter` made the model from the ONNX one that `nodes` describe."""
+        self.channels_last: Optional[List[str]] = request.get("channels_last")
+        """If the profile's `converter` made the model from an ONNX one, the inputs and outputs that it turned."""
         self.tflite_beside: Optional[bytes] = request.get("tflite_beside")
         """That form too, if the model is ONNX, the case has both, and the profile takes both."""
         self.input_types: Dict[str, str] = request["input_types"]

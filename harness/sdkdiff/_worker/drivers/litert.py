@@ -3,14 +3,13 @@
 import contextlib
 import importlib
 import re
-from typing import Any, Callable, Dict, Iterator, List, Optional, Sequence, Set
+from typing import Any, Callable, Collection, Dict, Iterator, List, Optional, Sequence, Set
 
 import numpy as np
 
 from .. import layout
 from ..job import Infer, Job, Sample
 from ..preprocessing import as_codes
-from . import _converted
 
 try:
     from ai_edge_litert import interpreter as litert
@@ -25,8 +24,9 @@ _RESOLVERS = {"xnnpack": "AUTO", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
 _REFUSAL = re.compile(r"Didn't find op for builtin opcode|unresolved custom op|Select TensorFlow op|out of range: \d")
 _DECORATION = re.compile(r"^serving_default_|:\d+$")
 Operator = Dict[str, Any]
-_Turned = Callable[[str, Tensor], bool]
-"""Takes an ONNX name and its tensor, such as one of 1x8x8x8. True if only the tensor is channels last."""
+_Turned = Callable[[str], bool]
+"""Takes an ONNX name whose shape does not tell, such as 1x8x8x8. True if only its tensor is channels last."""
+_RESET = "unlike the ONNX model, the .tflite file keeps its LSTM's state: call reset_all_variables between inferences"
 
 
 def version(settings: Dict[str, Any]) -> str:
@@ -34,10 +34,11 @@ def version(settings: Dict[str, Any]) -> str:
 
 
 def load(job: Job, artefact: str) -> Infer:
-    return infer_with(job, job.model_bytes(), job.converted)
+    return infer_with(job, job.model_bytes(), job.channels_last)
 
 
-def infer_with(job: Job, flatbuffer: bytes, converted: bool) -> Infer:
+def infer_with(job: Job, flatbuffer: bytes, channels_last: Optional[Collection[str]]) -> Infer:
+    """`channels_last` is given for a file that onnx2tf made."""
     with _reporting_refusals(job):
         interpreter = _open(job, flatbuffer)
     if not job.is_tflite:
@@ -48,14 +49,21 @@ def infer_with(job: Job, flatbuffer: bytes, converted: bool) -> Infer:
         )  # XNNPACK takes the rest only when tensors are allocated.
     declared = job.declared_outputs()
 
-    def turned(name: str, tensor: Tensor) -> bool:
-        if converted:
-            return _converted.is_turned(job, interpreter, name, tensor)
+    def turned(name: str) -> bool:
+        if channels_last is not None:
+            return name in channels_last
         return not job.is_tflite and layout.is_channels_first(job.nodes, name)
+
+    has_state = channels_last is not None and any("LSTM" in each["op_name"] for each in interpreter._get_ops_details())
+    if has_state and _RESET not in job.notes:
+        job.notes.append(_RESET)
 
     def infer(sample: Sample) -> Sample:
         with _reporting_refusals(job):
-            return _infer(job, interpreter, sample, declared, turned)
+            outputs = _infer(job, interpreter, sample, declared, turned)
+        if has_state:
+            interpreter.reset_all_variables()
+        return outputs
 
     return infer
 
@@ -165,7 +173,7 @@ def _as_input(job: Job, name: str, array: Any, tensor: Tensor, turned: _Turned) 
     fitting = [layout.fits(shape, wanted) for shape in _both_layouts(array.shape)]
     if not any(fitting):
         job.give_up("input {} is {} and the .tflite model takes {}".format(name, list(array.shape), wanted.tolist()))
-    if len(fitting) > 1 and fitting[1] and (not fitting[0] or turned(name, tensor)):
+    if len(fitting) > 1 and fitting[1] and (not fitting[0] or turned(name)):
         array = layout.to_channels_last(array)
     scale, zero_point = tensor["quantization"]
     if scale and array.dtype.kind == "f":
@@ -175,7 +183,8 @@ def _as_input(job: Job, name: str, array: Any, tensor: Tensor, turned: _Turned) 
 
 def _as_output(name: str, array: Any, tensor: Tensor, declared: Tensor, turned: _Turned) -> Any:
     fitting = [layout.fits(array.shape, shape) for shape in _both_layouts(declared["shape"])]
-    if array.ndim in layout.IMAGE_RANKS and fitting[-1] and (not fitting[0] or turned(name, tensor)):
+    # ONNX's own inference can be wrong about a size, and then neither fits.
+    if array.ndim in layout.IMAGE_RANKS and (turned(name) if fitting[0] == fitting[-1] else fitting[-1]):
         array = layout.to_channels_first(array)
     dtype = np.dtype(declared["dtype"] or array.dtype)
     scale, zero_point = tensor["quantization"]
