@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sdkdiff._cases.case import MADE_UP_INPUTS, NOT_CHECKED
 from sdkdiff._check.costs.records import Cost
 from sdkdiff._check.settle import moved_nodes
-from sdkdiff._core.status import Status, Worse
+from sdkdiff._core.status import Status
 from sdkdiff._core.textfiles import first_and_more
 from sdkdiff._report.formats import Sides, counted
 from sdkdiff._runs.causes import urgency
@@ -203,10 +203,11 @@ def precisions(run: Run, sides: Sides) -> list[str]:
 
 
 def fallbacks(run: Run, sides: Sides) -> list[str]:
-    """The nodes that left the accelerator, where that is too little work for a regression."""
+    """The nodes that left the accelerator, in the models that are no worse."""
     fallen: dict[str, list[str]] = defaultdict(list)
+    worse = {step.case.position for step in run.troubles}
     for step, _ in run.decided:
-        if step.before and Worse.OFFLOAD not in step.difference.worse:
+        if step.before and step.case.position not in worse:
             was, now = step.before.placement, step.run.placement
             where = f" of {step.case.name}" if len(run.cases) > 1 else ""
             for node in (node for node in moved_nodes(was, now) if not now[node].offloaded):
