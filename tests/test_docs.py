@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LONG_TO_RUN = ("ci.md", "diagnosis.md", "emulation.md", "fuzzing.md", "reproducers.md")
-NEED_A_LARGE_SDK = ("README.md", "your-model.md")
+NEED_A_LARGE_SDK = ("README.md", "tflite.md", "your-model.md")
 
 
 def examples(page):
