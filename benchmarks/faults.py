@@ -26,9 +26,8 @@ The causes are model-labelled, from the error, the guilty rule or pass, and the 
 fail for one cause share a row. A clean refusal is not a fault, and emulated errata are left out.
 
 Not every release was run. For `acuity` they were 6.27.0 and 6.57.1, for `nncase` 2.4.0 and 2.11.0, and for
-`onnx2tf` 2.6.9 at float32. A fault that
-both of two show is listed for all releases. The cases tagged `unseen` are listed only for the release that they were
-found in.
+`onnx2tf` 2.6.9 at float32. Where two were run, a fault that both show is listed for all releases. The cases tagged
+`unseen` are listed only for the release that they were found in.
 
 `python -m benchmarks.faults` writes this page from `cases/known-issues.toml`. With `--check SDK`, it runs the first
 case of each row on the newest release that has the fault, and again with the workaround. Where that is empty, no
