@@ -23,7 +23,7 @@ from sdkdiff._repair.proof import Proof
 from sdkdiff._repair.recovery.ladder import ladder_for, rungs
 from sdkdiff._repair.recovery.ranges import RANGE_REWRITES
 from sdkdiff._repair.recovery.search import Recoverer, lowest
-from sdkdiff._repair.recovery.sources import Source, sources_of
+from sdkdiff._repair.recovery.sources import RoundingSource, sources_of
 from sdkdiff._repair.recovery.trials import Trials
 from sdkdiff._repair.result import read_recipe
 from sdkdiff._repair.rewrite import applied
@@ -95,7 +95,7 @@ def test_the_lowest_rung_is_found_from_any_start(first, start):
 
 
 def test_what_removes_most_error_for_its_work_is_widened_first():
-    sources = [Source(name, False, frozenset(name)) for name in "abc"]
+    sources = [RoundingSource(name, False, frozenset(name)) for name in "abc"]
     ladder = rungs(sources, [0.16, 0.09, 0.0], {"a": 0.6, "b": 0.1, "c": 0.3})
     assert [(sorted(rung.nodes), rung.work, rung.error) for rung in ladder] == [
         (["b"], 0.1, 0.4),

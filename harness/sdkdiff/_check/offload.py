@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
-from sdkdiff._core.outcome import Outcome
+from sdkdiff._core.outcome import Outcome, shapes_of
 from sdkdiff._graph.work import NodeWork, work_of_nodes
 from sdkdiff._toolchains.toolchain import Toolchain
 
@@ -40,7 +40,7 @@ def offload_of(toolchain: Toolchain, case: Case, outcome: Outcome) -> Offload | 
         return Offload(0.0, 1.0)
     denied = {name.casefold() for knob in (knobs.deny_types, knobs.deny_nodes) for name in _items(options.get(knob))}
     total = offloaded = kept = unplaced = 0
-    for node in _work_of(case):
+    for node in work_of(case):
         # A toolchain that places an If or Loop as one node says nothing of those inside.
         place = next((outcome.placement[label] for label in node.labels if label in outcome.placement), None)
         if place:
@@ -59,7 +59,7 @@ def _items(value: object) -> Iterable[str]:
     return map(str, value) if isinstance(value, tuple) else [str(value)] if value else []
 
 
-def _work_of(case: Case) -> list[NodeWork]:
+def work_of(case: Case) -> list[NodeWork]:
     if case not in _work:
-        _work[case] = work_of_nodes(case.model, {name: array.shape for name, array in case.inputs[0].items()})
+        _work[case] = work_of_nodes(case.model, shapes_of(case.inputs[0]))
     return _work[case]

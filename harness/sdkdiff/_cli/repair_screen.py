@@ -12,7 +12,7 @@ from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.status import Status
 from sdkdiff._core.textfiles import first_and_more
 from sdkdiff._repair.recovery.ladder import AFFORDABLE
-from sdkdiff._repair.recovery.record import Build, Recovery, Trail
+from sdkdiff._repair.recovery.record import Recovery, Trail, TrialBuild
 from sdkdiff._repair.result import ENCODINGS_FILE, SCRIPT_FILE, SUMMARY_FILE, RecipeStep, Repair
 from sdkdiff._report.formats import TextTable, counted, shorten
 from sdkdiff._report.terminal import console, print_lines, print_table
@@ -85,11 +85,11 @@ def _without_long_lists(lines: Sequence[str]) -> Iterator[str]:
         )
 
 
-def _score_text(build: Build) -> str:
+def _score_text(build: TrialBuild) -> str:
     return f"{build.quality.metric} {build.quality.score:.2%} for float's {build.quality.float_score:.2%}"
 
 
-def _cycles_text(build: Build, oracle: Oracle) -> str:
+def _cycles_text(build: TrialBuild, oracle: Oracle) -> str:
     before = oracle.seen.b.outcome.estimates.get("cycles")
     if not (before and build.cycles):
         return ""
@@ -146,7 +146,7 @@ def _affordable_drops(trail: Trail) -> dict[str, float]:
     return {change: drop for change, drop in drops.items() if drop and (change in on_both or not on_both)}
 
 
-def _steps_table(title: str, builds: Sequence[Build]) -> TextTable:
+def _steps_table(title: str, builds: Sequence[TrialBuild]) -> TextTable:
     scored = next((build.quality for build in builds if build.quality.score is not None), None)
     rows = [
         [

@@ -85,6 +85,10 @@ class Outcome:
         return sum(place.offloaded for place in self.placement.values()) / len(self.placement)
 
 
+def shapes_of(sample: Sample) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in sample.items()}
+
+
 def outcome_to_data(outcome: Outcome) -> dict[str, Any]:
     """As plain data and arrays, for the cache, run folders and the wire."""
     return {

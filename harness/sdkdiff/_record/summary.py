@@ -9,6 +9,7 @@ from sdkdiff._core.arguments import as_argument
 from sdkdiff._core.errors import UsageError
 from sdkdiff._record.cases import Written
 from sdkdiff._record.spool import Build
+from sdkdiff._report.formats import counted
 from sdkdiff._toolchains import catalogue
 from sdkdiff._toolchains.options import escape
 
@@ -20,7 +21,7 @@ _NOTHING = (
 
 def summary(written: Sequence[Written], notes: Sequence[str], out: Path, others: Sequence[Path]) -> Iterator[str]:
     """`others` are the folders that `out` held before, and still does."""
-    yield f"sdkdiff recorded {_counted(len(written), 'case')} in {out}:" if written else _NOTHING
+    yield f"sdkdiff recorded {counted(len(written), 'case')} in {out}:" if written else _NOTHING
     for each in written:
         yield f"  {each.folder.name}: {each.build.toolchain} {each.build.release}".rstrip() + f", {_contents(each)}"
         yield from (f"    Not replayed: {what}." for what in each.build.not_replayed)
@@ -43,13 +44,13 @@ def _contents(written: Written) -> str:
             "its inputs are calibration samples" if written.calibration else "with no inputs"
         )
     elif written.sequences:
-        some = _counted(kept, "call") if kept >= made else f"{kept:,} of {made:,} calls"
-        calls = f"{some}, as {_counted(written.sequences, 'sequence')} whose state is fed back"
+        some = counted(kept, "call") if kept >= made else f"{kept:,} of {made:,} calls"
+        calls = f"{some}, as {counted(written.sequences, 'sequence')} whose state is fed back"
     elif kept >= made:
-        calls = _counted(made, "call")
+        calls = counted(made, "call")
     else:
         calls = f"{kept} of {made:,} calls: varied, and none twice"
-    return calls + (f"; {_counted(written.calibration, 'calibration sample')}" if written.calibration else "")
+    return calls + (f"; {counted(written.calibration, 'calibration sample')}" if written.calibration else "")
 
 
 def _sides(build: Build) -> tuple[str, str]:
@@ -77,7 +78,3 @@ def _sides(build: Build) -> tuple[str, str]:
 
 def _with_options(name: str, options: dict[str, str]) -> str:
     return ":".join(filter(None, (name, ",".join(f"{key}={escape(value)}" for key, value in options.items()))))
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

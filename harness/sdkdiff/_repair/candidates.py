@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sdkdiff._cases.case import Case
 from sdkdiff._graph import topology
 from sdkdiff._repair.graph import ModelFacts
-from sdkdiff._repair.result import Place, RecipeStep
+from sdkdiff._repair.result import NodePlace, RecipeStep
 from sdkdiff._repair.rewrite import Rewrite, Site, applied, compatible, operator_of
 from sdkdiff._repair.rewrites import LIBRARY
 
@@ -124,7 +124,7 @@ def _carried_out(graph: ModelFacts, so_far: Rewritten, plan: Sequence[Candidate]
             filter(None, (candidate.rewrite.at(now, at) for at in sorted(at for at in positions if at is not None)))
         )
         if sites:
-            places = tuple(Place.at(now.index, site.position) for site in sites)
+            places = tuple(NodePlace.at(now.index, site.position) for site in sites)
             steps.append(RecipeStep(rewrite=candidate.rewrite.name, at=places))
             touched = set().union(*candidate.sites, *((site.position, *site.absorbed) for site in candidate.all_sites))
             nodes += [labels[position] for position in sorted(touched)]

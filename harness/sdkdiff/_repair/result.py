@@ -36,7 +36,7 @@ REWRITES = ChainMap(LIBRARY, RANGE_REWRITES)
 _NO_REPAIR = {"rewrites": [], "nodes": [], "steps": [], "options": {}, "widened": [], "widened_work": 0.0}
 
 
-class Place(Schema):
+class NodePlace(Schema):
     node: str
     operator: str
     number: int
@@ -44,7 +44,7 @@ class Place(Schema):
     """It is the `number`th of so many nodes of its operator, from 1. Another export may give them other names."""
 
     @classmethod
-    def at(cls, index: GraphIndex, position: int) -> "Place":
+    def at(cls, index: GraphIndex, position: int) -> "NodePlace":
         operator = index.nodes[position].op_type
         alike = _nodes_of(index, operator)
         return cls(node=index.labels[position], operator=operator, number=alike.index(position) + 1, of=len(alike))
@@ -64,7 +64,7 @@ class Place(Schema):
 
 class RecipeStep(Schema):
     rewrite: str
-    at: tuple[Place, ...]
+    at: tuple[NodePlace, ...]
 
 
 class Recipe(Schema):

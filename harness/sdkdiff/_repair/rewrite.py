@@ -145,7 +145,7 @@ class Site(NodeBuilder):
 
 _FIRST_OPSET_THAT_BROADCASTS = 7
 
-Build = Callable[[Site], str | list[str]]
+Replacer = Callable[[Site], str | list[str]]
 """Adds nodes to the site, and returns the tensors that equal the old node's outputs. Raises NotApplicable."""
 
 
@@ -166,7 +166,7 @@ class Rewrite:
     name: str
     operators: tuple[str, ...]
     """Of the node that it replaces. Empty for any. One that is not ONNX's own is `domain.Name`."""
-    build: Build
+    build: Replacer
     price: Price = Price.NONE
     separates: bool = False
     """It parts a node from the one before, which can help only if both are needed for the fault."""
@@ -189,8 +189,10 @@ LIBRARY: dict[str, Rewrite] = {}
 """Filled by importing `rewrites`."""
 
 
-def rewrite(name: str, *operators: str, price: Price = Price.NONE, separates: bool = False) -> Callable[[Build], Build]:
-    def register(build: Build) -> Build:
+def rewrite(
+    name: str, *operators: str, price: Price = Price.NONE, separates: bool = False
+) -> Callable[[Replacer], Replacer]:
+    def register(build: Replacer) -> Replacer:
         LIBRARY[name] = Rewrite(name, operators, build, price, separates)
         return build
 

@@ -35,8 +35,7 @@ def publish_run(out: Path | None, command: str, make_run: Callable[[Path], Run])
 def _write_files(content: Content, folder: Path) -> None:
     write_run(content.run, folder)
     for name in _TABLES:
-        table = content.tables.accuracy() if name == "accuracy" else getattr(content.tables, name)
-        write_csv(table, folder / f"{name}.csv")
+        write_csv(getattr(content.tables, name), folder / f"{name}.csv")
     (folder / "report.md").write_text(summary_page(content), encoding="utf-8", errors="replace")
     (folder / "report.html").write_text(html_page(content), encoding="utf-8", errors="replace")
     (folder / "junit.xml").write_bytes(junit_xml(content.run))

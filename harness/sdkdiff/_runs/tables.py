@@ -107,10 +107,10 @@ class Tables:
         specific |= statuses.index.isin(list(regressed.itertuples(index=False, name=None)))
         return statuses.set_axis(self.side_columns, axis=1).assign(version_specific=specific).reset_index()
 
-    def accuracy(self, case: str | None = None) -> pd.DataFrame:
+    @cached_property
+    def accuracy(self) -> pd.DataFrame:
         """One row per toolchain and variant. Over several cases, shares count elements and similarities are medians."""
         runs = self.runs[self.runs["elements"].notna()]
-        runs = runs if case is None else runs[runs["case"] == case]
         counts = runs[WITHIN].astype(float).mul(runs["elements"].astype(float), axis=0)
         grouped = runs.assign(**{name: counts[name] for name in WITHIN}).groupby(
             ["side", "toolchain", "variant"], sort=False

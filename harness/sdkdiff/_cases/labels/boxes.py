@@ -1,5 +1,6 @@
 """What every format of true boxes shares: numbering the classes as the model does, and placing boxes in its input."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,17 @@ _TURNED = "are turned by EXIF and were labelled as they are stored, so their box
 _MISSHAPEN = "have other proportions than the labels give them. Check that the boxes are for the same view"
 _STRETCHED = "are arrays, and their boxes were stretched to the input. If they were padded or cropped, give --resize"
 _UNDECIDED = "are turned or mirrored by EXIF, which their sizes do not show. Their boxes are taken to be upright"
+
+
+def finite_number(text: str, complaint: str) -> float:
+    """Raises ValueError with the complaint."""
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(complaint)
+    return number
 
 
 class Annotation(NamedTuple):

@@ -1,13 +1,12 @@
 """PASCAL VOC's XML, as labelImg, CVAT and Roboflow also write it: a file for each picture."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
 from sdkdiff._cases import images
 from sdkdiff._cases.files import read_limited_text
-from sdkdiff._cases.labels.boxes import DIFFICULT, Annotation, Boxes
+from sdkdiff._cases.labels.boxes import DIFFICULT, Annotation, Boxes, finite_number
 from sdkdiff._cases.labels.table import class_name
 from sdkdiff._cases.picture_file import upright_size
 from sdkdiff._core.errors import CaseError
@@ -86,10 +85,6 @@ def _text(element: ElementTree.Element, tag: str) -> str:
 
 
 def _number(element: ElementTree.Element, tag: str, where: str) -> float:
-    try:
-        number = float(_text(element, tag).replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise ValueError(f"{where} has {_text(element, tag)[:40]!r} for {tag}. Write a number, such as 12 or 12.5")
-    return number
+    text = _text(element, tag)
+    complaint = f"{where} has {text[:40]!r} for {tag}. Write a number, such as 12 or 12.5"
+    return finite_number(text.replace("\N{MINUS SIGN}", "-"), complaint)

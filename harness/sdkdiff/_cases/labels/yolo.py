@@ -1,6 +1,5 @@
 """YOLO's labels: a text file for each picture, with a line of `class x y width height`, in fractions, for each box."""
 
-import math
 import os
 import re
 from collections.abc import Sequence
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from sdkdiff._cases import images
 from sdkdiff._cases.files import entries_of, folded, locate, read_limited_text
-from sdkdiff._cases.labels.boxes import Annotation, Boxes
+from sdkdiff._cases.labels.boxes import Annotation, Boxes, finite_number
 from sdkdiff._cases.labels.matching import by_file
 from sdkdiff._cases.labels.table import read_classes
 from sdkdiff._cases.unread import not_used
@@ -119,10 +118,5 @@ def _row(words: Sequence[str], class_count: int, has_keypoints: bool) -> tuple[f
 
 
 def _number(word: str) -> float:
-    try:
-        number = float(word.replace(",", "."))
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise ValueError(f"{word[:40]!r} is not a number. Write `class x y width height`, with the class's number")
-    return number
+    complaint = f"{word[:40]!r} is not a number. Write `class x y width height`, with the class's number"
+    return finite_number(word.replace(",", "."), complaint)

@@ -176,7 +176,7 @@ def _rewrite(oracle: "Oracle", max_runs: int) -> "Repair | None":
 def _apply(checker: "Checker", recoverer: "Recoverer | None", case: "Case", path: Path) -> "Repair | None":
     from sdkdiff._repair.proof import Proof, is_mended, sign_off
     from sdkdiff._repair.recovery.record import Recovery
-    from sdkdiff._repair.recovery.trials import Plan, with_options
+    from sdkdiff._repair.recovery.trials import RecoveryPlan, with_options
     from sdkdiff._repair.result import Repair, read_recipe, with_steps
 
     recipe, proof, oracle = read_recipe(path), Proof(checker, case), recoverer and recoverer.oracle
@@ -194,7 +194,7 @@ def _apply(checker: "Checker", recoverer: "Recoverer | None", case: "Case", path
     if recipe.options_of and recoverer:
         if recipe.options_of not in (b := recoverer.oracle.b).profile.known_as:
             raise UsageError(f"{path} is for {recipe.options_of}, not {b.base}. Run it without --apply to search anew.")
-        if not (found := recoverer.prove(Plan(rewritten, steps, recipe.options))):
+        if not (found := recoverer.prove(RecoveryPlan(rewritten, steps, recipe.options))):
             say("No repair: it no longer meets the goal. Run it without --apply to search anew.")
         return found
     answer = sign_off(oracle, rewritten) if oracle else None

@@ -9,8 +9,8 @@ from sdkdiff._core.errors import UsageError
 from sdkdiff._core.numerics import Precision
 from sdkdiff._diagnose.option_search import precision_settings
 from sdkdiff._repair.graph import ModelFacts
-from sdkdiff._repair.recovery.trials import Plan
-from sdkdiff._repair.result import REWRITES, Place, RecipeStep
+from sdkdiff._repair.recovery.trials import RecoveryPlan
+from sdkdiff._repair.result import REWRITES, NodePlace, RecipeStep
 from sdkdiff._repair.rewrite import applied, compatible
 from sdkdiff._toolchains.option_sets import parse_options
 from sdkdiff._toolchains.options import OptionValue
@@ -21,7 +21,7 @@ _FOLDING = ("fold-batchnorm", "fold-scale-or-bias")
 _EQUALISING = ("equalise-weights", "equalise-activations")
 
 
-def free_cures(oracle: Oracle) -> Iterator[Callable[[Plan], Plan | None]]:
+def free_cures(oracle: Oracle) -> Iterator[Callable[[RecoveryPlan], RecoveryPlan | None]]:
     """Each gives the plan with one more change, or None where that does not apply."""
     knobs = oracle.b.profile.diagnosis
     if not knobs.widening.folds:
@@ -62,19 +62,21 @@ def _open(oracle: Oracle, offered: Iterable[Mapping[str, object]]) -> list[Setti
     return found
 
 
-def _calibrated(of_calibration: set[str], settings: Settings, plan: Plan) -> Plan:
+def _calibrated(of_calibration: set[str], settings: Settings, plan: RecoveryPlan) -> RecoveryPlan:
     """They are other ways to do one thing, so each takes the place of the last."""
     others = {name: value for name, value in plan.settings.items() if name not in of_calibration}
     return dataclasses.replace(plan, settings={**others, **settings})
 
 
-def _rewritten(oracle: Oracle, rewrites: Sequence[str], preparation: Sequence[str], plan: Plan) -> Plan | None:
+def _rewritten(
+    oracle: Oracle, rewrites: Sequence[str], preparation: Sequence[str], plan: RecoveryPlan
+) -> RecoveryPlan | None:
     """Wherever they apply. `preparation` only makes room for them."""
     case, steps = plan.case, list(plan.steps)
     for name in (*preparation, *rewrites):
         graph = ModelFacts(case, oracle.reference)
         if sites := compatible(filter(None, (REWRITES[name].at(graph, at) for at in graph.index.live_nodes))):
-            steps.append(RecipeStep(rewrite=name, at=tuple(Place.at(graph.index, site.position) for site in sites)))
+            steps.append(RecipeStep(rewrite=name, at=tuple(NodePlace.at(graph.index, site.position) for site in sites)))
             case = applied(case, sites)
     if not any(step.rewrite in rewrites for step in steps[len(plan.steps) :]):
         return None

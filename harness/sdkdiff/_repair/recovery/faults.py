@@ -9,7 +9,7 @@ from sdkdiff._check.observation import Observation
 from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import CaseError
 from sdkdiff._repair.recovery.ladder import work_by_label
-from sdkdiff._repair.recovery.trials import Plan
+from sdkdiff._repair.recovery.trials import RecoveryPlan
 from sdkdiff._repair.search import can_be_repaired, find_repair
 from sdkdiff._toolchains.options import OptionValue
 from sdkdiff._verdict.operators import REARRANGING
@@ -20,8 +20,13 @@ _NEXT_TO_NO_WORK = 0.01
 
 
 def with_other_options(
-    oracle: Oracle, plan: Plan, seen: Observation, settings: Iterable[Mapping[str, OptionValue]], *, can_widen: bool
-) -> Plan | None:
+    oracle: Oracle,
+    plan: RecoveryPlan,
+    seen: Observation,
+    settings: Iterable[Mapping[str, OptionValue]],
+    *,
+    can_widen: bool,
+) -> RecoveryPlan | None:
     """Tried on the failing subgraphs alone: each of `settings`, then each light node made wide or left narrow.
 
     That gives it another kernel, and parts it from whatever it was fused with.
@@ -35,7 +40,7 @@ def with_other_options(
     work, involved = work_by_label(seen.case), Counter(label for nodes in failing for label in nodes)
     last_run, untried = oracle.runs + _MOST_TRIALS, list(settings)
 
-    def changes(plan: Plan, nodes: tuple[str, ...]) -> Iterator[tuple[Plan, str]]:
+    def changes(plan: RecoveryPlan, nodes: tuple[str, ...]) -> Iterator[tuple[RecoveryPlan, str]]:
         """Each with the node that it is about, if any."""
         while untried:
             yield dataclasses.replace(plan, settings={**plan.settings, **untried.pop(0)}), ""
@@ -43,7 +48,7 @@ def with_other_options(
         for label in sorted(light, key=lambda it: (index.nodes[position[it]].op_type in REARRANGING, -involved[it])):
             yield dataclasses.replace(plan, wide=plan.wide ^ {index.nodes[position[label]].output[0]}), label
 
-    def passes(plan: Plan, nodes: tuple[str, ...]) -> bool:
+    def passes(plan: RecoveryPlan, nodes: tuple[str, ...]) -> bool:
         b = oracle.b.with_options(plan.options(oracle.b))
         with contextlib.suppress(CaseError):
             piece = subgraphs.apart([sorted(position[label] for label in nodes)])
@@ -58,7 +63,7 @@ def with_other_options(
     return plan
 
 
-def with_fault_rewritten(oracle: Oracle, plan: Plan, seen: Observation, most_runs: int) -> Plan | None:
+def with_fault_rewritten(oracle: Oracle, plan: RecoveryPlan, seen: Observation, most_runs: int) -> RecoveryPlan | None:
     about_it = Oracle(oracle.checker, seen, oracle.progress)
     if not (can_be_repaired(about_it) and (found := find_repair(about_it, most_runs=most_runs))):
         return None

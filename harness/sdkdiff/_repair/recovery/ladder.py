@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
 from sdkdiff._check.checker import Checker
+from sdkdiff._check.offload import work_of
 from sdkdiff._check.sensitivity import errors_by_place
 from sdkdiff._core.numerics import Numerics
-from sdkdiff._graph.work import work_of_nodes
 from sdkdiff._repair.graph import ModelFacts
-from sdkdiff._repair.recovery.sources import Source, sources_of
+from sdkdiff._repair.recovery.sources import RoundingSource, sources_of
 from sdkdiff._toolchains.profile import Widening
 
 AFFORDABLE = 0.25
@@ -32,7 +32,7 @@ class Rung:
 
 def work_by_label(case: Case) -> dict[str, int]:
     amounts = Counter[str]()
-    for node in work_of_nodes(case.model, {name: array.shape for name, array in case.inputs[0].items()}):
+    for node in work_of(case):
         amounts[node.labels[-1]] += node.amount
     return dict(amounts)
 
@@ -56,7 +56,7 @@ def simulated_error(checker: Checker, case: Case, numerics: Numerics, widening: 
     return math.sqrt(sum(errors_by_place(checker, case, _places(sources), numerics, widening, work, most_runs=2)))
 
 
-def rungs(sources: Sequence[Source], errors: Sequence[float], shares: Mapping[str, float]) -> list[Rung]:
+def rungs(sources: Sequence[RoundingSource], errors: Sequence[float], shares: Mapping[str, float]) -> list[Rung]:
     """Each halves the squared error of the one before it, or takes a good deal more of the work."""
     steps = list(_greedily(sources, errors, shares))
     kept = steps[:1]
@@ -68,10 +68,12 @@ def rungs(sources: Sequence[Source], errors: Sequence[float], shares: Mapping[st
     return kept
 
 
-def _greedily(sources: Sequence[Source], errors: Sequence[float], shares: Mapping[str, float]) -> Iterator[Rung]:
+def _greedily(
+    sources: Sequence[RoundingSource], errors: Sequence[float], shares: Mapping[str, float]
+) -> Iterator[Rung]:
     wide, left = frozenset[str](), dict(zip(sources, errors, strict=True))
 
-    def worth(source: Source) -> float:
+    def worth(source: RoundingSource) -> float:
         return left[source] / math.fsum(shares.get(name, 0.0) + _COST_OF_A_NODE for name in source.needs - wide)
 
     while left:
@@ -80,5 +82,5 @@ def _greedily(sources: Sequence[Source], errors: Sequence[float], shares: Mappin
         yield Rung(wide, math.fsum(shares.get(name, 0.0) for name in wide), math.sqrt(sum(left.values())))
 
 
-def _places(sources: Sequence[Source]) -> list[tuple[str, bool]]:
+def _places(sources: Sequence[RoundingSource]) -> list[tuple[str, bool]]:
     return [(source.name, source.is_constants) for source in sources]

@@ -10,7 +10,7 @@ from sdkdiff._toolchains.options import OptionValue
 
 
 @dataclass(frozen=True)
-class Build:
+class TrialBuild:
     """One compile on B."""
 
     change: str
@@ -51,9 +51,9 @@ class Trail:
 
     samples: int = 0
     held_out_samples: int = 0
-    builds: list[Build] = field(default_factory=list)
+    builds: list[TrialBuild] = field(default_factory=list)
     """On the samples to search on. The first is B as given."""
-    held_out: list[Build] = field(default_factory=list)
+    held_out: list[TrialBuild] = field(default_factory=list)
     """Only of builds that met the goal on those."""
     separate_outputs: SeparateOutputs | None = None
     notes: list[str] = field(default_factory=list)
@@ -72,5 +72,5 @@ class Recovery:
     """Those that B needs besides its own."""
     options_of: str
     """The table of `case.toml` that has them."""
-    build: Build | None
+    build: TrialBuild | None
     """On all the samples. None if a recipe was applied with no toolchain named."""

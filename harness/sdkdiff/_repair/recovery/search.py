@@ -34,9 +34,9 @@ from sdkdiff._repair.proof import Proof, on_all_samples, whole_case
 from sdkdiff._repair.recovery.cures import free_cures, swept_settings, wider_precisions
 from sdkdiff._repair.recovery.faults import with_fault_rewritten, with_other_options
 from sdkdiff._repair.recovery.ladder import AFFORDABLE, Rung, ladder_for, simulated_error
-from sdkdiff._repair.recovery.record import Build, Recovery, Trail
+from sdkdiff._repair.recovery.record import Recovery, Trail, TrialBuild
 from sdkdiff._repair.recovery.shared_scale import nodes_to_widen, shared_output, with_separate_outputs
-from sdkdiff._repair.recovery.trials import Plan, Trials, table_for, with_options
+from sdkdiff._repair.recovery.trials import RecoveryPlan, Trials, table_for, with_options
 from sdkdiff._repair.result import Repair
 from sdkdiff._repair.search import can_be_repaired, mend_nodes
 from sdkdiff._verdict.health import LOST
@@ -103,7 +103,7 @@ class Recoverer:
     def run(self, on_trial: Callable[[str], None] = lambda change: None) -> Repair | None:
         """`most_runs` is for the oracle's count; a proof that has begun is finished."""
         self._on_trial = on_trial
-        plan = Plan(self._case)
+        plan = RecoveryPlan(self._case)
         self._choose_samples(plan)
         plan = self._with_shared_scale_widened(plan)
         given = self.oracle.seen.b
@@ -119,7 +119,7 @@ class Recoverer:
                 break
         return None
 
-    def prove(self, plan: Plan) -> Repair | None:
+    def prove(self, plan: RecoveryPlan) -> Repair | None:
         """On all the samples. If it does not hold, the trail's last note says why."""
         build, seen = self._trials.sign_off(plan, self._in_float)
         self._signed.append(seen)
@@ -134,7 +134,7 @@ class Recoverer:
         case = with_options(plan.case, recovery.options_of, options)
         return Repair(case, plan.steps, nodes, self._proof.samples if plan.steps else 0, seen.b, recovery)
 
-    def _choose_samples(self, start: Plan) -> None:
+    def _choose_samples(self, start: RecoveryPlan) -> None:
         """If only one half shows the loss, that is the one to search on."""
         for swapped in (False, True):
             search, held_out = split_samples(self._case, swapped=swapped)
@@ -145,7 +145,7 @@ class Recoverer:
                 break
         self.trail.samples, self.trail.held_out_samples = len(search.inputs), len(held_out.inputs) if held_out else 0
 
-    def _without_the_fault(self, plan: Plan) -> Plan:
+    def _without_the_fault(self, plan: RecoveryPlan) -> RecoveryPlan:
         """Or else every step would be measured with it. What a wide node gets round, more wide nodes may bring back."""
         if self._try(plan).quality.is_comfortable and (changed := self._with_other_options(plan, self.oracle.seen)):
             return changed
@@ -154,10 +154,10 @@ class Recoverer:
             return plan
         return dataclasses.replace(plan, case=on_all_samples(self.oracle, found.case), steps=found.steps)
 
-    def _with_other_options(self, plan: Plan, seen: Observation) -> Plan | None:
+    def _with_other_options(self, plan: RecoveryPlan, seen: Observation) -> RecoveryPlan | None:
         return with_other_options(self.oracle, plan, seen, swept_settings(self.oracle), can_widen=self._can_widen)
 
-    def _candidates(self, best: Plan) -> Iterator[Plan]:
+    def _candidates(self, best: RecoveryPlan) -> Iterator[RecoveryPlan]:
         """Those that meet the goal on the search's samples, the cheapest first."""
         if (best.steps or best.wide or best.settings) and self._try(best).quality.is_comfortable:
             yield best
@@ -179,13 +179,13 @@ class Recoverer:
             yield best
         yield from self._wholly_wide(best)
 
-    def _wholly_wide(self, base: Plan) -> Iterator[Plan]:
+    def _wholly_wide(self, base: RecoveryPlan) -> Iterator[RecoveryPlan]:
         for settings in wider_precisions(self.oracle):
-            plan = Plan(base.case, base.steps, settings)
+            plan = RecoveryPlan(base.case, base.steps, settings)
             if self._may_run() and not self._try(plan).quality.miss:
                 yield plan
 
-    def _wholly_wide_for_less(self, mixed: Plan) -> Repair | None:
+    def _wholly_wide_for_less(self, mixed: RecoveryPlan) -> Repair | None:
         """By the compiler's estimate, changing between formats can cost more than the narrow layers save."""
         given, cycles = self.trail.builds[0].cycles, self._try(mixed).cycles
         if self._whole_was_refuted or not (mixed.wide and given and cycles and cycles > given):
@@ -198,7 +198,7 @@ class Recoverer:
         self._whole_was_refuted = not found
         return found
 
-    def _confirmed(self, plan: Plan) -> Repair | None:
+    def _confirmed(self, plan: RecoveryPlan) -> Repair | None:
         if self._held_out:
             self._on_trial("the held-out samples")
             self.trail.held_out.append(build := self._trials.build(plan, self._held_out))
@@ -207,7 +207,7 @@ class Recoverer:
         self._on_trial("all the samples")
         return self.prove(plan)
 
-    def _round_the_fault(self, plan: Plan, seen: Observation) -> Repair | None:
+    def _round_the_fault(self, plan: RecoveryPlan, seen: Observation) -> Repair | None:
         self._on_trial("to get round a fault of the SDK")
         changed = self._with_other_options(plan, seen)
         if changed and (found := self._confirmed(changed)):
@@ -215,7 +215,7 @@ class Recoverer:
         rewritten = with_fault_rewritten(self.oracle, plan, seen, self._most_runs) if self._may_run() else None
         return self._confirmed(rewritten) if rewritten else None
 
-    def _try(self, plan: Plan, *, is_a_long_shot: bool = False) -> Build:
+    def _try(self, plan: RecoveryPlan, *, is_a_long_shot: bool = False) -> TrialBuild:
         self._on_trial(plan.text)
         build = self._trials.build(plan, self._search, is_a_long_shot=is_a_long_shot)
         if not any(build is earlier for earlier in self.trail.builds):
@@ -234,13 +234,13 @@ class Recoverer:
         precision = self.oracle.seen.b.outcome.numerics.precision
         return bool(self._knobs.widen_nodes) and precision.coarser_than(self._knobs.widening.to)
 
-    def _with_shared_scale_widened(self, plan: Plan) -> Plan:
+    def _with_shared_scale_widened(self, plan: RecoveryPlan) -> RecoveryPlan:
         if not (shared := shared_output(self.oracle)):
             return plan
         self.trail.separate_outputs = with_separate_outputs(self.oracle, self._search.case, *shared)
         return dataclasses.replace(plan, wide=nodes_to_widen(self.oracle, shared[1])) if self._can_widen else plan
 
-    def _climb(self, base: Plan) -> Iterator[Plan]:
+    def _climb(self, base: RecoveryPlan) -> Iterator[RecoveryPlan]:
         """The lowest rung that is good enough, and then ever higher ones."""
         ladder = self._ladder(base) if self._can_widen and self._may_run() else []
         tried: dict[int, Quality] = {}
@@ -270,7 +270,7 @@ class Recoverer:
                 return
             rung, stride = min(rung + stride, len(ladder) - 1), 2 * stride
 
-    def _ladder(self, plan: Plan) -> list[Rung]:
+    def _ladder(self, plan: RecoveryPlan) -> list[Rung]:
         self._on_trial("the simulation")
         given = self.oracle.seen.b.outcome
         try:
@@ -279,11 +279,11 @@ class Recoverer:
             self.trail.notes.append(f"No layer was widened: {error}")
             return []
 
-    def _widened(self, base: Plan, rung: Rung) -> Plan:
+    def _widened(self, base: RecoveryPlan, rung: Rung) -> RecoveryPlan:
         """An operator that B cannot build wide would spoil every higher rung, so it is found and left narrow."""
         operators = {node.output[0]: node.op_type for node in base.case.model.index.nodes}
 
-        def with_only(kinds: Sequence[str]) -> Plan:
+        def with_only(kinds: Sequence[str]) -> RecoveryPlan:
             wide = {name for name in rung.nodes if operators.get(name, _INPUT) in kinds}
             return dataclasses.replace(base, wide=base.wide | wide)
 

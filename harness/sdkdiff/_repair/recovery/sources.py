@@ -26,14 +26,14 @@ _IN_FUNCTIONS = (
 
 
 @dataclass(frozen=True)
-class Source:
+class RoundingSource:
     name: str
     is_constants: bool
     """It is the constants that this node reads, and not the tensor."""
     needs: frozenset[str]
 
 
-def sources_of(graph: ModelFacts, widening: Widening, *, widens_weights: bool) -> list[Source]:
+def sources_of(graph: ModelFacts, widening: Widening, *, widens_weights: bool) -> list[RoundingSource]:
     """In the graph's order."""
     return list(_Sources(graph, widening).find(widens_weights))
 
@@ -50,20 +50,20 @@ class _Sources:
         for name, leader in self._leader.items():
             self._members[leader].add(name)
 
-    def find(self, widens_weights: bool) -> Iterator[Source]:
+    def find(self, widens_weights: bool) -> Iterator[RoundingSource]:
         for name in self._graph.case.model.input_names if self._widening.inputs else ():
             if name in self._floats:
-                yield Source(name, False, frozenset({name, *self._readers(name)}))
+                yield RoundingSource(name, False, frozenset({name, *self._readers(name)}))
         for node in self._nodes:
             own = frozenset(self._fused_with(node))
             constants = [name for slot, name in enumerate(node.input) if is_data(node, slot) and self._is_stored(name)]
             if constants and (widens_weights or node.op_type not in DOT_PRODUCTS):
-                yield Source(node.output[0], True, own)
+                yield RoundingSource(node.output[0], True, own)
             if node.op_type in _KEEPING_THE_SCALE and node.input[0] in self._floats:
                 continue
             for name in node.output:
                 if name in self._floats and name not in self._unrounded:
-                    yield Source(name, False, own.union(self._readers(name), self._joined_by(node)))
+                    yield RoundingSource(name, False, own.union(self._readers(name), self._joined_by(node)))
 
     def _group_fused_nodes(self) -> None:
         """A layer with what is folded into it, and the nodes that together are a function of one tensor."""

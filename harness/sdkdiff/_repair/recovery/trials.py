@@ -14,7 +14,7 @@ from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.numerics import Precision
 from sdkdiff._core.outcome import Outcome
 from sdkdiff._repair.recovery.ladder import work_by_label
-from sdkdiff._repair.recovery.record import Build
+from sdkdiff._repair.recovery.record import TrialBuild
 from sdkdiff._repair.result import RecipeStep
 from sdkdiff._toolchains.options import OptionValue, option_text
 from sdkdiff._toolchains.toolchain import Toolchain
@@ -29,7 +29,7 @@ _MOST_OFFLOAD_LOST = 0.02
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class RecoveryPlan:
     case: Case
     """With all its samples, and with the rewrites made."""
     steps: tuple[RecipeStep, ...] = ()
@@ -63,10 +63,10 @@ class Trials:
 
     def __init__(self, oracle: Oracle) -> None:
         self._oracle = oracle
-        self._builds: dict[tuple[Yardstick, str, str], Build] = {}
+        self._builds: dict[tuple[Yardstick, str, str], TrialBuild] = {}
         self._longest = 0.0
 
-    def build(self, plan: Plan, samples: Yardstick, *, is_a_long_shot: bool = False) -> Build:
+    def build(self, plan: RecoveryPlan, samples: Yardstick, *, is_a_long_shot: bool = False) -> TrialBuild:
         """A long shot gets less time: RKNN's mmse can take a hundred times as long as the compile that it replaces."""
         b = self._oracle.b.with_options(plan.options(self._oracle.b))
         key = (samples, plan.case.model.digest, b.name)
@@ -79,7 +79,7 @@ class Trials:
             self._builds[key] = self._costed(plan, case, b, outcome, samples.measure(b, outcome))
         return self._builds[key]
 
-    def sign_off(self, plan: Plan, in_float: Marks | None) -> tuple[Build, Observation]:
+    def sign_off(self, plan: RecoveryPlan, in_float: Marks | None) -> tuple[TrialBuild, Observation]:
         """As `compare` will see the case folder: on all the samples, whole and layer-wise, and beside A."""
         oracle, options = self._oracle, plan.options(self._oracle.b)
         case, b = with_options(plan.case, table_for(oracle.b, plan.case), options), oracle.b.with_options(options)
@@ -94,9 +94,9 @@ class Trials:
             quality = dataclasses.replace(quality, miss=f"B is worse than A: {seen.reason}")
         return self._costed(plan, seen.case, b, seen.b.outcome, quality), seen
 
-    def _costed(self, plan: Plan, case: Case, b: Toolchain, outcome: Outcome, quality: Quality) -> Build:
+    def _costed(self, plan: RecoveryPlan, case: Case, b: Toolchain, outcome: Outcome, quality: Quality) -> TrialBuild:
         if outcome.failure:
-            return Build(plan.text, quality)
+            return TrialBuild(plan.text, quality)
         before, now = self._oracle.seen.b.offload, offload_of(b, case, outcome)
         if before and now and now.share < before.share - _MOST_OFFLOAD_LOST:
             miss = f"{now.share:.0%} of the work is offloaded, down from {before.share:.0%}"
@@ -112,7 +112,7 @@ class Trials:
         is_confirmed = bool(widened) or b.profile.diagnosis.widening.is_reported or not asked
         widened, amounts = widened if is_confirmed else asked, work_by_label(case)
         work = sum(amounts.get(label, 0) for label in set(widened)) / (sum(amounts.values()) or 1)
-        return Build(plan.text, quality, tuple(widened), work, is_confirmed, outcome.estimates.get("cycles"))
+        return TrialBuild(plan.text, quality, tuple(widened), work, is_confirmed, outcome.estimates.get("cycles"))
 
 
 def _is_finer(outcome: Outcome, label: str, usual: Precision) -> bool:
