@@ -138,9 +138,10 @@ def _with_layers(found: Difference, a: Judged, b: Judged, *, by_layer: bool) -> 
         return layerwise
     if layerwise and b.status.passing:
         return dataclasses.replace(loss, reason=f"{loss.reason}; {layerwise.reason}", nodes=layerwise.nodes)
-    if b.layers and a.status.passing and not (layerwise or b.verdict.piece) and (nodes := b.layers.failing_nodes):
-        return dataclasses.replace(loss, reason=f"{loss.reason}; layer-wise, it fails at {named(nodes)}", nodes=nodes)
-    return dataclasses.replace(loss, nodes=layerwise.nodes if layerwise else b.verdict.piece)
+    failing = b.layers.failing_nodes if b.layers and a.status.passing else ()
+    nodes = layerwise.nodes if layerwise else b.verdict.piece or failing
+    where = f"; layer-wise, it is worse at {named(nodes)}" if nodes and not b.verdict.piece else ""
+    return dataclasses.replace(loss, reason=loss.reason + where, nodes=nodes)
 
 
 class Settled(Protocol):
