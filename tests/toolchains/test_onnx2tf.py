@@ -62,6 +62,16 @@ def test_its_fault_is_never_blamed_on_litert(sdkdiff, tmp_path):
     assert "the conversion by onnx2tf@2.5.0 is at fault, not litert" in done.stdout
 
 
+def test_nor_is_one_in_an_operator_that_the_reference_kernels_lack(checker):
+    run = check(checker, parse_toolchain("litert"), load_case("act-elu", UserSettings()))
+    assert (run.status, run.verdict.model_at_fault) == ("broken", True)
+
+
+def test_a_transpose_that_vela_leaves_does_not_count_for_the_convolution_of_its_name(checker, tmp_path):
+    case = load_case(str(save_network(tmp_path / "net.onnx")), UserSettings())
+    assert check(checker, parse_toolchain("vela@3.10.0"), case).offload.share == pytest.approx(0.8)
+
+
 def test_a_model_that_it_cannot_convert_is_no_fault_of_litert(checker):
     model = model_from_text(
         "g (float[1,2,8,8] x) => (float[1,2,6,6] y) { y = MaxPool <kernel_shape = [2,2], dilations = [2,2]> (x) }"

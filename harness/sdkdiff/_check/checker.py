@@ -250,10 +250,16 @@ class Checker:
         """A file that is wrong on LiteRT's plainest kernels too says nothing of the toolchain that was given it."""
         if not (run.status.faulty and (converter := converter_for(run.toolchain, case))):
             return run
-        if not (alone := self.whole(converter, case, confirm=False)).status.faulty:
+        if not (alone := self.on_plain_kernels(converter, case)).status.faulty:
             return run
         reason = f"the conversion by {converter.base} is at fault, not {run.toolchain.base}: {alone.verdict.reason}"
         return dataclasses.replace(run, verdict=Verdict(Status.BROKEN, reason, model_at_fault=True))
+
+    def on_plain_kernels(self, converter: Toolchain, case: Case) -> Checked:
+        """The plainest lack some operators."""
+        run = self.whole(converter.with_options({"kernels": "reference"}), case, confirm=False)
+        is_refused = run.status is Status.UNSUPPORTED
+        return self.whole(converter.with_options({"kernels": "builtin"}), case, confirm=False) if is_refused else run
 
     def _key(self, toolchain: Toolchain, case: Case) -> str:
         identity = self.runner.identity(toolchain) if self.cache.enabled else None

@@ -132,7 +132,7 @@ class CaseRuns:
         failed = {each.nodes for each in found.subgraphs if each.failure}
         if not (failed and (converter := converter_for(run.toolchain, self.case))):
             return found
-        its_own = self.layers_of(self._checker.whole(converter, self.case, confirm=False), thorough).subgraphs
+        its_own = self.layers_of(self._checker.on_plain_kernels(converter, self.case), thorough).subgraphs
         if not (wrong := [each for each in its_own if each.failure and each.nodes in failed]):
             return found
         others = tuple(each for each in found.subgraphs if all(each.nodes != theirs.nodes for theirs in wrong))

@@ -149,9 +149,9 @@ class Toolchain:
 
     @cached_property
     def converter(self) -> "Toolchain":
-        """For a profile that names one. It runs its own result on plain kernels, and so shows its own faults."""
+        """For a profile that names one."""
         name = self.profile.converter
-        return parse_toolchain(f"{name}@{self.options[name]}:precision={self.numerics.precision},kernels=reference")
+        return parse_toolchain(f"{name}@{self.options[name]}:precision={self.numerics.precision}")
 
     def with_importer(self, form: Form) -> "Toolchain":
         profile, install = self.profile, self.profile.install

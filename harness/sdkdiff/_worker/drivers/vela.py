@@ -41,7 +41,10 @@ def compile(job: Job) -> str:
         (job.refuse if _REFUSAL.search(reason) else job.fail)(reason)
     with open(compiled, "rb") as file:
         on_cpu = set(_operators(file.read()))
-    job.placement = {name: ("CPU" if name in on_cpu else "NPU", "") for name in _operators(job.model_bytes())}
+    # A converter can give an ONNX node's name to the Transpose after it, which must not count for that node's work.
+    label = "{}" if job.is_tflite else "{} (.tflite)"
+    cores = {name: "CPU" if name in on_cpu else "NPU" for name in _operators(job.model_bytes())}
+    job.placement = {label.format(name): (core, "") for name, core in cores.items()}
     _read_estimates(job)
     os.replace(compiled, os.path.join(job.artefact_folder, os.path.basename(compiled)))
     return job.artefact_folder
