@@ -9,7 +9,7 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 export ORT_DISABLE_TELEMETRY := 1
 export A B CASES
 
-.PHONY: compare nightly test test-all lint bench lock setup clean
+.PHONY: compare nightly bytecode test test-all lint bench lock setup clean
 
 # CASES is one path, spaces and all, or else several names, globs or paths. FLAGS goes to sdkdiff as it is.
 compare: $(VENV)/.installed
@@ -20,10 +20,14 @@ compare: $(VENV)/.installed
 nightly: $(VENV)/.installed-dev
 	$(BIN)/tox run -- $(FLAGS)
 
-test: $(VENV)/.installed-dev
+# With PYTHONDONTWRITEBYTECODE, every process of every test would compile the files edited since the install.
+bytecode: $(VENV)/.installed-dev
+	@$(BIN)/python -m compileall -q harness
+
+test: bytecode
 	$(BIN)/pytest --numprocesses auto --dist worksteal -m "not slow" $(FLAGS)
 
-test-all: $(VENV)/.installed-dev
+test-all: bytecode
 	$(BIN)/pytest --numprocesses auto --dist worksteal $(FLAGS)
 
 lint: $(VENV)/.installed-dev

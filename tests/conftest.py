@@ -1,6 +1,5 @@
+import contextlib
 import os
-import subprocess
-import sys
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -8,6 +7,7 @@ import pytest
 
 from sdkdiff._check.checker import Checker, Settings
 from sdkdiff._core.paths import home_dir
+from tests.warm_start import WarmStarts
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -28,14 +28,19 @@ def checker(_own_home):
         yield shared
 
 
+@pytest.fixture(scope="session")
+def warm_starts():
+    with contextlib.closing(WarmStarts()) as starts:
+        yield starts
+
+
 @pytest.fixture
-def sdkdiff(tmp_path):
+def sdkdiff(tmp_path, warm_starts):
     """Runs the command as a user would, from the test's own folder."""
 
     def run(*arguments, env=None, cwd=tmp_path):
-        command = [sys.executable, "-m", "sdkdiff", *map(str, arguments)]
         environment = {**os.environ, "COLUMNS": "120", **(env or {})}
-        done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, check=False)
+        done = warm_starts.run(list(map(str, arguments)), cwd, environment)
         assert "this is a bug in sdkdiff" not in done.stderr, done.stderr
         return done
 
