@@ -15,7 +15,7 @@ from sdkdiff._graph.weights import to_array
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.cases.support import load, put
 from tests.helpers import check, normal
-from tests.toolchains.tflite_models import Network, chain_tflite
+from tests.toolchains.tflite_models import Network, chain_tflite, ssd_tflite
 
 THIRD_LAYER = " CONV_2D 10x3x3x9"
 
@@ -76,3 +76,16 @@ def test_an_error_in_codes_is_measured_from_their_zero_point(board, tmp_path):
     assert compare(board, f"{board}{THIRD_LAYER} 1.1", cases=str(model)).runs["sqnr_db"].iloc[-1] == pytest.approx(
         20, abs=0.5
     )
+
+
+def test_a_detectors_rows_may_change_places_but_not_move(checker, tmp_path):
+    case = load(put(tmp_path / "net.tflite", ssd_tflite(seed=2)))
+    seen = observe(checker, parse_toolchain("litert:kernels=reference"), parse_toolchain("litert"), case)
+    assert seen.change == "drifted", seen.reason
+
+    def status_with(name, change):
+        outputs = tuple({**sample, name: change(sample[name])} for sample in seen.b.outcome.outputs)
+        return checker.judge.judge(case, dataclasses.replace(seen.b.outcome, outputs=outputs)).status
+
+    assert status_with("found:0", lambda boxes: boxes[..., [1, 0, 3, 2]]) == "mismatch"
+    assert status_with("found:1", lambda classes: 1 - classes) == "mismatch"

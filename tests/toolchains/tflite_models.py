@@ -5,6 +5,7 @@ import importlib.util
 
 import flatbuffers
 import numpy as np
+from flatbuffers import flexbuffers
 
 from sdkdiff._toolchains.environments import Environment
 from sdkdiff._toolchains.runner import Runner
@@ -50,7 +51,7 @@ class Network:
 
     def add(self, kind, operands, results, table="", version=1, **options):
         """Returns its first result."""
-        schema, code = self._schema, getattr(self._schema.BuiltinOperator, kind)
+        schema, code = self._schema, getattr(self._schema.BuiltinOperator, kind, self._schema.BuiltinOperator.CUSTOM)
         inputs = [each if isinstance(each, int) else self.constant(each) for each in operands]
         operator = schema.OperatorT(opcodeIndex=len(self._model.operatorCodes), inputs=inputs, outputs=results)
         if table:
@@ -60,6 +61,8 @@ class Network:
         self._model.operatorCodes.append(
             schema.OperatorCodeT(deprecatedBuiltinCode=old, builtinCode=code, version=version)
         )
+        if code == schema.BuiltinOperator.CUSTOM:
+            self._model.operatorCodes[-1].customCode, operator.customOptions = kind, list(flexbuffers.Dumps(options))
         self._graph.operators.append(operator)
         return results[0]
 
@@ -102,3 +105,35 @@ def chain_tflite(layers, *, quantised, seed=0):
         y = net.tensor(f"secret/layer{number}", (1, 16, 16, channels), **codes, scale=scale if quantised else None)
         x = net.add("CONV_2D", [x, weights, bias], [y], "Conv2D", strideW=1, strideH=1, fusedActivationFunction=1)
     return net.file(x)
+
+
+def ssd_tflite(seed=0):
+    """An int8 backbone with two heads, and the operator that ends TensorFlow's detectors. It ranks 256 candidates."""
+    net, random = Network(), np.random.default_rng(seed)
+    x, scale, channels = net.input("picture", (1, 16, 16, 3), np.int8, 1 / 128), 1 / 128, 3
+
+    def convolved(name, count):
+        weights = net.constant(
+            random.integers(-127, 128, (count, 3, 3, channels), np.int8), scale=0.006 / channels**0.5
+        )
+        bias = net.constant(np.zeros(count, np.int32), scale=0.006 / channels**0.5 * scale)
+        y = net.tensor(name, (1, 16, 16, count), np.int8, 0.0311)
+        return net.add("CONV_2D", [x, weights, bias], [y], "Conv2D", strideW=1, strideH=1)
+
+    for number in range(3):
+        x, scale, channels = convolved(f"layer{number}", 12 + number), 0.0311, 12 + number
+    heads = []
+    for name, count in (("boxes", 4), ("logits", 3)):
+        shape = (1, 256, count)
+        rows = net.add(
+            "RESHAPE", [convolved(name, count), np.int32(shape)], [net.tensor(f"{name}/rows", shape, np.int8, scale)]
+        )
+        heads.append(net.add("DEQUANTIZE", [rows], [net.tensor(f"{name}/real", shape)]))
+    scores = net.add("LOGISTIC", heads[1:], [net.tensor("scores", (1, 256, 3))])
+    anchors = np.float32([[row / 16, column / 16, 0.2, 0.2] for row in range(16) for column in range(16)])
+    results = [net.tensor(f"found:{number}", ()) for number in range(4)]
+    limits = {"max_detections": 10, "max_classes_per_detection": 1, "num_classes": 2}
+    limits |= {"nms_score_threshold": 0.0, "nms_iou_threshold": 0.5}
+    scales = {"y_scale": 10.0, "x_scale": 10.0, "h_scale": 5.0, "w_scale": 5.0}
+    net.add("TFLite_Detection_PostProcess", [heads[0], scores, anchors], results, **limits, **scales)
+    return net.file(*results)

@@ -103,8 +103,9 @@ class Runner:
 
     def retire(self, toolchain: Toolchain) -> None:
         """No process that has run this toolchain is given another job."""
-        if prepared := self._prepared.get(toolchain.key):
-            self._pool.retire(prepared.spec)
+        for installed in (toolchain, *map(toolchain.with_importer, toolchain.profile.importers)):
+            if prepared := self._prepared.get(installed.key):
+                self._pool.retire(prepared.spec)
 
     def compile(self, toolchain: Toolchain, case: Case, *, fresh: bool = False) -> Artefact:
         """The files that `run` would load. With `fresh` they are not taken from the cache.

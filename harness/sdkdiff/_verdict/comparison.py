@@ -21,6 +21,7 @@ from sdkdiff._verdict.latitude import shortcuts_of
 from sdkdiff._verdict.metrics import measure
 from sdkdiff._verdict.noise import Effort, Noise
 from sdkdiff._verdict.precisions import coarsest, coarsest_of
+from sdkdiff._verdict.ranked_rows import in_reference_order
 from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.structure import aligned
 from sdkdiff._verdict.verdict import Finding, Symptom, Verdict
@@ -63,6 +64,7 @@ class OutputCheck:
         self._effort = Effort.QUICK if is_large else Effort.USUAL
         self._doubted: dict[str, tuple[Sequence[Array], Target]] = {}
         self._unanswered: list[str] = []
+        actual = actual if standard.exact else in_reference_order(case.model.index, actual, standard.expected)
         self.actual = [dict(sample) for sample in actual]
         """The run's outputs, without extra leading ones."""
         self._pairs: list[tuple[Array, Array]] = []

@@ -4,6 +4,7 @@ Nothing is ever held to its values: the reference is LiteRT. The converters that
 Tensors keep their names and their layout, and a quantised operator becomes DequantizeLinear, itself and QuantizeLinear.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -118,7 +119,8 @@ class _Operator:
     """What a rule needs to know of one node."""
 
     def __init__(self, lowering: _Lowering, node: onnx.NodeProto) -> None:
-        self._lowering, self.node, self.options = lowering, node, attributes_of(node)
+        self._lowering, self.node = lowering, node
+        self.options: dict[str, Any] = defaultdict(int, attributes_of(node))  # As LiteRT reads a missing table.
         self.add, self.real = lowering.build.add, lowering.real
 
     def input(self, slot: int = 0, order: Sequence[int] | None = None) -> str:
