@@ -1,6 +1,6 @@
-"""Runs `python -m sdkdiff` in a fork of a process that has imported its libraries, which are half of a short run.
+"""Runs `python -m sdkdiff` in a fork of a process that has done its imports, which are most of a short run.
 
-sdkdiff's own modules are imported anew each time. As a program, this file is that process.
+As a program, this file is that process.
 """
 
 import importlib
@@ -13,7 +13,8 @@ import tempfile
 from collections import deque
 from pathlib import Path
 
-_LIBRARIES = ("numpy", "onnx", "pandas", "pydantic.main", "pydantic.type_adapter", "jinja2", "typer", "rich.console")
+_MODULES = ("typer", "sdkdiff._runs.execute", "sdkdiff._report.files", "sdkdiff._report.terminal")
+"""Not `sdkdiff._cli`, which notes the environment when it is imported."""
 _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
 _HASH_SEEDS = 2
 """Runs take turns among processes, so that a test which compares two still meets two orders of a set."""
@@ -65,8 +66,8 @@ def _become_sdkdiff(arguments, cwd, environment, stdout, stderr):
 
 
 if __name__ == "__main__":
-    for library in _LIBRARIES:
-        importlib.import_module(library)
+    for module in _MODULES:
+        importlib.import_module(module)
     for line in sys.stdin:
         if not (child := os.fork()):
             _become_sdkdiff(*json.loads(line))

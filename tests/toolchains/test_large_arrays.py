@@ -49,7 +49,7 @@ def test_any_other_output_comes_back_as_it_is(runner, own_sdk, case, edit):
 
 def test_an_edit_of_an_input_does_not_reach_the_calibration_sample(runner, own_sdk, case):
     driver = "def run(job):\n    job.inputs[0]['x'][:] = 7\n    return [dict(y=job.calibration[0]['x'])]"
-    outcome = runner.run(parse_toolchain(own_sdk(driver)), case)
+    outcome = runner.run(parse_toolchain(own_sdk(driver)), dataclasses.replace(case, expected=()))
     np.testing.assert_array_equal(outcome.outputs[0]["y"], case.inputs[0]["x"])
 
 
