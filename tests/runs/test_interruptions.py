@@ -33,7 +33,9 @@ def runs_of_b(tmp_path):
     return len((tmp_path / "journal").read_text().split())
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
+@pytest.mark.parametrize(
+    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL], ids=lambda number: number.name
+)
 def test_a_killed_run_resumes_and_leaves_no_litter(start, tmp_path, number):
     with start("out", delay=0.4) as first:
         assert eventually(lambda: runs_of_b(tmp_path) >= 3)
@@ -71,7 +73,7 @@ def test_explain_stops_at_its_time_limit(models, sdkdiff, tmp_path):
     assert "time limit" in json.loads((tmp_path / "o/explain.json").read_text())["stopped"]
 
 
-@pytest.mark.parametrize("second_folder", ["one", "other"])
+@pytest.mark.parametrize("second_folder", ["one", pytest.param("other", marks=pytest.mark.slow)])
 def test_two_runs_at_once(start, tmp_path, second_folder):
     runs = [start("one", delay=0.1), start(second_folder, delay=0.1)]
     assert [run.wait() for run in runs] == [1, 1]

@@ -46,7 +46,7 @@ def ended(tmp_path, how, *words, send=None):
                 os.killpg(run.pid, signal.SIGKILL)
 
 
-STOPS = [((), os.kill), ((), os.killpg), (("--time-limit", "2"), None)]
+STOPS = [pytest.param((), os.kill, marks=pytest.mark.slow), ((), os.killpg), (("--time-limit", "2"), None)]
 
 
 @pytest.mark.parametrize(("flags", "send"), STOPS, ids=["SIGTERM", "SIGTERM to all", "time limit"])
