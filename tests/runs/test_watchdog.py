@@ -46,10 +46,14 @@ def ended(tmp_path, how, *words, send=None):
                 os.killpg(run.pid, signal.SIGKILL)
 
 
-STOPS = [pytest.param((), os.kill, marks=pytest.mark.slow), ((), os.killpg), (("--time-limit", "2"), None)]
+STOPS = [((), os.kill), ((), os.killpg), (("--time-limit", "2"), None)]
 
 
-@pytest.mark.parametrize(("flags", "send"), STOPS, ids=["SIGTERM", "SIGTERM to all", "time limit"])
+@pytest.mark.parametrize(
+    ("flags", "send"),
+    [pytest.param(*STOPS[0], marks=pytest.mark.slow), *STOPS[1:]],
+    ids=["SIGTERM", "SIGTERM to all", "time limit"],
+)
 def test_a_busy_thread_is_left_behind_and_the_report_is_written(tmp_path, models, flags, send):
     assert ended(tmp_path, IN_PYTHON, "compare", GOOD, GOOD, "--cases", models, *flags, send=send)[0] == 2
     assert json.loads((tmp_path / "out/run.json").read_text())["stopped"]
