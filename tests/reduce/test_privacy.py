@@ -204,3 +204,11 @@ def test_free_text_in_the_users_own_profile_is_withheld(tmp_path):
         'driver = "onnxruntime"\n[options]\nrig = { default = "falcon" }\nbits = { type = "int", default = 8 }'
     )
     assert disclose(parse_toolchain(str(tmp_path / "mine.toml")), "1.0", Scrubber(()), ()).options == {"bits": 8}
+
+
+def test_the_vendors_own_modules_stay_in_a_log():
+    line = 'rknn-toolkit2 version: File "rknn/api/rules/conv.py", line 433, in rknn.api.rules.conv._p_fuse_pad'
+    assert Scrubber(()).text(line) == line.replace("rknn/api/rules/conv.py", "rknn.api.rules.conv")
+    assert (
+        Scrubber(()).text("rknn-toolkit2-lab /home/ann/rknn/api/x.py rknn.corp.example") == "<address> <path> <address>"
+    )

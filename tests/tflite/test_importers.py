@@ -2,8 +2,10 @@
 
 import pytest
 
+from sdkdiff._graph.tflite.model import TfliteModel
 from sdkdiff._toolchains.environments import Environment
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from sdkdiff._verdict.subgraphs import Subgraphs
 from tests.cases.support import load, put
 from tests.helpers import check
 from tests.toolchains.tflite_models import chain_tflite
@@ -38,3 +40,13 @@ def test_a_vendor_imports_the_file(checker, tmp_path, name, quantised):
     )
     assert (run.status, run.verdict.metrics.sqnr_db > 25) == ("pass", True), run.verdict.reason
     assert "host" in name or (run.offload.share, run.offload.unplaced) == (1, 0)
+
+
+@pytest.mark.slow
+def test_operators_with_tensorflows_long_names_run_alone_on_rknn(checker, tmp_path):
+    content = chain_tflite(4, quantised=True, suffix=";model/block/Conv2D" * 8)
+    model = TfliteModel.of_file(content)
+    case = load(put(tmp_path / "net.tflite", content))
+    subgraphs = Subgraphs(case, checker.reference).apart([[1], [2]])
+    outcome = checker.runner.run(parse_toolchain("rknn@2.3.2"), subgraphs)
+    assert (outcome.failure, list(outcome.placement)) == (None, model.index.labels[1:3])

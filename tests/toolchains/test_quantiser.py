@@ -70,7 +70,7 @@ def test_they_do_on_real_networks(kind, tmp_path, monkeypatch):
 def test_a_model_that_the_preprocessing_fails_on_is_quantised_as_it_is(tmp_path):
     case = load_case("relu-clip-float64")
     model = static_model(case.model, case.inputs).copy()
-    assert preprocessed(model, str(tmp_path)) is model
+    assert preprocessed(model, str(tmp_path), []) is model
 
 
 def test_a_model_with_metadata_is_preprocessed(tmp_path):
@@ -80,4 +80,4 @@ def test_a_model_with_metadata_is_preprocessed(tmp_path):
             d = Div (x, root)  e = Erf (d)  a = Add (e, one)  m = Mul (x, a)  y = Mul (m, half) }"""
     ).copy()
     onnx.helper.set_model_props(model, {"task": "detect"})
-    assert [node.op_type for node in preprocessed(model, str(tmp_path)).graph.node] == ["Gelu"]
+    assert [node.op_type for node in preprocessed(model, str(tmp_path), []).graph.node] == ["Gelu"]

@@ -88,7 +88,7 @@ def conv_tflite(weights, bias, height, width, *, steps=None):
     return net.file(net.add("CONV_2D", operands, [y], "Conv2D", 3 if steps else 1, padding=1, strideW=1, strideH=1))
 
 
-def chain_tflite(layers, *, quantised, seed=0):
+def chain_tflite(layers, *, quantised, seed=0, suffix=""):
     """Convolutions with fused Relus on a 16x16 picture. Layer n is `secret/layer{n}`, and has 8 + n channels."""
     net, random, channels = Network(), np.random.default_rng(seed), 3
     codes = {"dtype": np.int8, "zero": -128} if quantised else {}
@@ -102,7 +102,9 @@ def chain_tflite(layers, *, quantised, seed=0):
             weights = net.constant(np.rint(weights.T / steps).T.astype(np.int8), scale=steps)
             bias = net.constant(np.rint(bias / steps / scale).astype(np.int32), scale=steps * np.float32(scale))
             scale = float(random.uniform(2.5, 3) / 255)
-        y = net.tensor(f"secret/layer{number}", (1, 16, 16, channels), **codes, scale=scale if quantised else None)
+        y = net.tensor(
+            f"secret/layer{number}{suffix}", (1, 16, 16, channels), **codes, scale=scale if quantised else None
+        )
         x = net.add("CONV_2D", [x, weights, bias], [y], "Conv2D", strideW=1, strideH=1, fusedActivationFunction=1)
     return net.file(x)
 

@@ -1,6 +1,7 @@
 """REPORT.md: a message to the vendor, ready to paste. All text that reaches here has been scrubbed."""
 
 import math
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,7 +16,7 @@ from sdkdiff._cases.archive import BUNDLE_CASE
 from sdkdiff._check.discrepancy import comparable, error_of
 from sdkdiff._core.status import Status, Worse
 from sdkdiff._graph.edit import keep_only
-from sdkdiff._graph.model import AnyModel
+from sdkdiff._graph.model import AnyModel, Model
 from sdkdiff._report.formats import ACCURACY_HEADINGS, TextTable, accuracy_cells, counted, shorten
 from sdkdiff._report.markdown import code_block, escape, table
 
@@ -23,6 +24,7 @@ REPORT_FILE = "REPORT.md"
 _MOST_VALUES_PRINTED = 100
 _MOST_MODEL_LINES = 120
 _WRONG_VALUES_SHOWN = 5
+_REPEATED = re.compile(r"\[([^\s,\[\]]+)(?:, \1){7,}\]")
 _MOST_NODES_NAMED = 8
 _HEADLINES = {
     Status.MISMATCH: "wrong result from",
@@ -180,6 +182,8 @@ def _model_text(model: AnyModel) -> str:
     notes = [f"# {tensor.name}: {list(tensor.dims)}, values in {BUNDLE_CASE}/{model.file_name}" for tensor in big]
     keep_only(proto.graph.initializer, lambda tensor: math.prod(tensor.dims) <= _MOST_VALUES_PRINTED)
     text = onnx.printer.to_text(proto).replace("}, ", "},\n    ")
+    text = _REPEATED.sub(lambda found: f"[{found[0].count(',') + 1} x {found[1]}]", text)
+    notes += [] if isinstance(model, Model) else ["# These are TFLite's operators and options, in ONNX's notation."]
     lines = [shorten(line.rstrip(), 2000) for line in (*text.splitlines(), *notes)]
     more = len(lines) - _MOST_MODEL_LINES
     return "\n".join([*lines[:_MOST_MODEL_LINES], f"# and {more} more lines"] if more > 0 else lines)
@@ -219,7 +223,7 @@ def _files(reproducer: Reproducer, script: Script) -> Iterator[str]:
     yield "## Files"
     has_artefact = any(name.startswith(f"{ARTEFACT_FOLDER}/") for name in script.files)
     files = {
-        "`case/`": "the model, with its inputs and expected outputs as ONNX test data",
+        "`case/`": "the model, with its inputs and expected outputs as `.pb` tensors",
         **{
             f"`{name}`": "the model as the SDK was given it" for name in script.files if name.startswith(PREPARED_MODEL)
         },

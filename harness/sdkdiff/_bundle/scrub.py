@@ -56,12 +56,14 @@ _ADDRESSES = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _MAYBE_IPV6 = re.compile(r"(?<![0-9a-z])((?:[0-9a-f]{0,4}:){2,7}[0-9a-f]{0,4})(?![0-9a-z])(?:%[\w.-]+)?", re.IGNORECASE)
+_SDK_PACKAGES = ("rknn.api.", "rknn.base.", "acuitylib.")
 _DOTTED = re.compile(r"(?<![\w.-])[\w-]+(?:\.[\w-]+)*\.[^\W\d_]{2,}\d*(?![\w(-]|\.\w)(?::\d+)?")
-_PUBLIC_DOTTED = ("ai.onnx", "com.microsoft", "com.ms.", "onnxruntime.", "openvino.", "numpy.")
+_PUBLIC_DOTTED = ("ai.onnx", "com.microsoft", "com.ms.", "onnxruntime.", "openvino.", "numpy.", *_SDK_PACKAGES)
 _BARE_HOSTS = re.compile(
     r"""
     (?<![\w.<-])[A-Za-z][\w-]*:(?:22|80|443|\d{4,5})\b(?!:)                       # host:port
-    | (?<![\w.-])(?!x86-|utf-)(?=[a-z-]*\d)[a-z][a-z\d]*(?:-[a-z\d]+)+(?![\w-]|\.\d)   # lab-board-07
+    | (?<![\w.-])(?!x86-|utf-|rknn-toolkit2\b(?!-))
+      (?=[a-z-]*\d)[a-z][a-z\d]*(?:-[a-z\d]+)+(?![\w-]|\.\d)                      # lab-board-07
     """,
     re.VERBOSE,
 )
@@ -137,6 +139,8 @@ def _any_of(words: set[str], before: str, after: str) -> re.Pattern[str]:
 def _without_path(match: re.Match[str]) -> str:
     """The name of the SDK's own source file stays, since that is what its vendor looks for."""
     name = re.split(r"[/\\]", match[0])[-1]
+    if re.fullmatch(r"[\w/]+\.py", match[0]) and (module := match[0][:-3].replace("/", ".")).startswith(_SDK_PACKAGES):
+        return module
     return name if _SDK_SOURCE.fullmatch(name) else "<path>"
 
 

@@ -55,7 +55,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Find which ONNX models an SDK upgrade broke, why, and what to send the vendor."""
+    """Find which ONNX or TFLite models an SDK upgrade broke, why, and what to send the vendor."""
 
 
 def main() -> None:

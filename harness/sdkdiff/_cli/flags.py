@@ -15,7 +15,7 @@ from sdkdiff._core.settings import UserSettings, settings_about
 
 ToolchainA = Annotated[str, Argument(metavar="A", help="The toolchain that you trust, such as v8.6.")]
 ToolchainB = Annotated[str, Argument(metavar="B", help="The toolchain in question, such as onnxruntime@1.22.1.")]
-OneCase = Annotated[str, Argument(metavar="CASE", help="A built-in case, an .onnx file or a case folder.")]
+OneCase = Annotated[str, Argument(metavar="CASE", help="A built-in case, a model file or a case folder.")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: a new folder in reports/.")]
 Variant = Annotated[
     str | None, Option(metavar="KEY=VALUE,...", help="The swept options to use. Default: the first that regressed.")

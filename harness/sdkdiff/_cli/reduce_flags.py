@@ -20,7 +20,7 @@ SidesAndCase = Annotated[
     Argument(
         metavar="[A] B CASE",
         help="The toolchain that passes (default: the reference), the one that fails, and a built-in case, "
-        "an .onnx file or a case folder.",
+        "an .onnx or .tflite file, or a case folder.",
     ),
 ]
 

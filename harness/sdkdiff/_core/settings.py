@@ -158,7 +158,7 @@ class UserSettings:
     cases = Repeated(
         RUN,
         "CASES",
-        "Built-in names or globs, an .onnx file, a case folder, or a folder of them. Repeatable. "
+        "Built-in names or globs, an .onnx or .tflite file, a case folder, or a folder of them. Repeatable. "
         "Default: the built-in corpus.",
     )
     vary = Repeated(RUN, "KEY=A,B", "Sweep an option. Repeatable.")

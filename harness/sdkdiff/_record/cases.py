@@ -27,7 +27,7 @@ from sdkdiff._core.outdir import OutDir
 from sdkdiff._core.settings import UserSettings
 from sdkdiff._core.textfiles import printable
 from sdkdiff._graph.model import AnyModel, Model
-from sdkdiff._record.samples import Samples
+from sdkdiff._record.samples import RecordedSamples
 from sdkdiff._record.spool import Build
 from sdkdiff._toolchains.options import LIBRARY
 from sdkdiff._worker.files import write_npz
@@ -60,7 +60,7 @@ class _Shaped(NamedTuple):
 def write_build(build: Build, out: Path, command: str, most_calls: int, taken: Collection[Path]) -> Written:
     """Raises UsageError."""
     model, shapes, resized = _model_of(build)
-    build, samples = _with_options_for(model, build), Samples(build, model)
+    build, samples = _with_options_for(model, build), RecordedSamples(build, model)
     folder = next(_folders_for(build, out, command, taken))
     with folder.writing() as staging:
         _copy_model(build, staging)
@@ -160,7 +160,7 @@ def _copy_model(build: Build, folder: Path) -> None:
         (folder / "source.onnx").write_bytes(read_model(Path(build.source_model), []).to_bytes())
 
 
-def _calibration(samples: Samples) -> Iterator[Sample]:
+def _calibration(samples: RecordedSamples) -> Iterator[Sample]:
     size = 0
     for count, sample in enumerate(samples.calibration()):
         if (size := size + sum(array.nbytes for array in sample.values())) > limits.SAMPLES_BYTES:

@@ -19,7 +19,7 @@ from sdkdiff._worker import preprocessing, values
 _PICTURE_RANK = 4
 
 
-class Samples:
+class RecordedSamples:
     """Of one build. What does not fit its model is named in `not_replayed`."""
 
     def __init__(self, build: Build, model: AnyModel) -> None:

@@ -32,7 +32,9 @@ def cause_text(run: Run, cause: CauseGroup) -> CauseText:
     about = ", ".join(filter(None, (counted(len(cause.cases), "model"), Sides(run.header).pair(first))))
     heading = f"{'Known' if known else 'New'}, in {about}: {cause.title}"
     others = f"Also in {first_and_more(cause.cases[1:], 3)}." if len(cause.cases) > 1 else ""
-    evidence = [] if known else [f"{first.case.name}: {first.remark}", *filter(None, [others])]
+    # Whoever signs for a known issue of their own model must see what it is.
+    is_shown = not (known and first.case.builtin)
+    evidence = [f"{first.case.name}: {first.remark}", *filter(None, [others])] if is_shown else []
     if first.is_already_wrong and first.run.root_cause:
         evidence.append(f"It was wrong on A already, from {first.run.root_cause.title}.")
     remedies = [f"{label}: {text}" for label, text in ways_round(first)]

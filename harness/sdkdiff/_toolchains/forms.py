@@ -10,7 +10,7 @@ from sdkdiff._cases.case import NOT_USED, Case
 from sdkdiff._core.numerics import Numerics
 from sdkdiff._core.outcome import Failure
 from sdkdiff._core.status import Status
-from sdkdiff._graph.model import LARGEST_FILE, Model
+from sdkdiff._graph.model import LARGEST_FILE, AnyModel, Model
 from sdkdiff._graph.shapes import with_inner_shapes
 from sdkdiff._graph.static import describe_graph, draws_random_numbers, static_model
 from sdkdiff._graph.tflite.model import TfliteModel
@@ -22,6 +22,7 @@ from sdkdiff._toolchains.quantiser import Quantiser
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._toolchains.worker import NotSent
 from sdkdiff._worker.job import is_quantised_op
+from sdkdiff._worker.placement import short_name
 
 _AS_IT_IS = ("onnx", "linked-onnx")
 
@@ -128,7 +129,20 @@ def _as_tflite(toolchain: Toolchain, case: Case, compile_on: Compile) -> dict[st
     report: dict[str, Any] = {"numerics": {"precision": numerics_of(toolchain, case).precision.value}}
     if toolchain.profile.converter and (idle := {toolchain.profile.converter, "precision"} & toolchain.pinned.keys()):
         report["notes"] = [f"{NOT_USED}{', '.join(sorted(idle))}, since the case has its own .tflite file"]
-    return {"model": case.flatbuffer, "report": report}
+    longest = None if case.as_given or case.has_onnx else toolchain.profile.longest_name
+    return {"model": _with_short_ports(case.model, longest) if longest else case.flatbuffer, "report": report}
+
+
+def _with_short_ports(model: AnyModel, longest: int) -> bytes:
+    short = {name: short_name(name) for name in (*model.input_names, *model.output_names) if len(name) > longest}
+    if not short:
+        return model.to_bytes()
+    graph = (proto := model.copy()).graph
+    for names in (side for node in graph.node for side in (node.input, node.output)):
+        names[:] = [short.get(name, name) for name in names]
+    for value in (*graph.input, *graph.output):
+        value.name = short.get(value.name, value.name)
+    return model.edited(proto).to_bytes()
 
 
 def numerics_of(toolchain: Toolchain, case: Case) -> Numerics:

@@ -150,6 +150,8 @@ class Profile(Schema):
     """It can run models that sdkdiff makes, such as subgraphs of a case."""
     open_options: bool | Literal["warn"] = False
     """Options that are not declared are passed on as text. With `warn`, each run says so."""
+    longest_name: int | None = None
+    """Of an input or output of a `.tflite` model. In a part, longer ones are cut short."""
     max_ir: int | None = None
     """The newest ONNX IR version that it loads, where that is known."""
     max_opset: int | None = None

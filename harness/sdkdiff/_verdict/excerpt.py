@@ -67,7 +67,7 @@ class Excerpt:
     @property
     def note(self) -> str:
         names = ", ".join(self.positions)
-        return f"every value of {names} was looked at, and the average errors are those of an even excerpt"
+        return f"the average errors of {names} come from an even sample of their values, and the largest from all"
 
     def of_nodes(self, numerics: Numerics) -> Numerics:
         """Taking an excerpt rounds nothing, so it is done at the precision of the node before."""

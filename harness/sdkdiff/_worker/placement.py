@@ -1,6 +1,7 @@
 """From the kernels that a runtime reports to the nodes of the user's model."""
 
 import re
+import zlib
 from typing import Any, Dict, Iterable, List, Optional, Tuple
 
 Node = Dict[str, Any]
@@ -8,7 +9,13 @@ Place = Tuple[str, str]
 
 # What onnxruntime's graph rewrites and tf2onnx add to the name of a node, or of its output, when they replace it.
 _AFFIXES = re.compile(r"^fused |(_token_\d+|_nchwc|_nhwc|_bn|_quant|_prequant|_kernel_time|/\w+Fusion/?)+$")
+_SHORTENED_TO = 40
 _BORDER_OPS = ("QuantizeLinear", "DequantizeLinear")
+
+
+def short_name(tensor: str) -> str:
+    """What stands for a name that is too long for an SDK."""
+    return "{}_{:08x}".format(tensor[:_SHORTENED_TO], zlib.crc32(tensor.encode("utf-8", "replace")))
 
 
 def place_nodes(
@@ -32,6 +39,7 @@ def place_nodes(
 
 def _named_cores(nodes: List[Node], kernels: Iterable[Tuple[str, str]]) -> Dict[str, str]:
     known = {tensor: node["name"] for node in nodes for tensor in node["outputs"]}
+    known.update({short_name(tensor): name for tensor, name in known.items() if len(tensor) > _SHORTENED_TO})
     known.update((node["name"], node["name"]) for node in nodes)
     exact, derived = {}, {}
     for name, core in kernels:

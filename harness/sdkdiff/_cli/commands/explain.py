@@ -77,8 +77,11 @@ def explain(
             loaded = load_case(case, asked)
             name, variants = loaded.name, variants_matching(toolchains, variant, loaded.options)
             if limits:
-                with Checker(settings) as checker, activity(f"Measuring {loaded.name}"):
-                    dearer = cost_regression(checker, variants, loaded, limits)
+                with Checker(settings) as checker, activity(f"Measuring {loaded.name}") as update:
+                    if dearer := cost_regression(checker, variants, loaded, limits):
+                        learnt.append(dearer.seen.costs.reason)
+                        trials = f"trials of about {dearer.runs + max_runs}, which --max-runs sets"
+                        dearer.progress.on_run = lambda runs: update(runs, f"{runs} {trials}")
                     costly = dearer and explain_cost(dearer, max_runs, effort.extra_options)
                 if costly:
                     report_cost(costly, folder, _RESULT, [as_argument(case), *asked.words(INPUTS, RULES, COSTS)])

@@ -47,7 +47,7 @@ class Lowered(NamedTuple):
 
 
 def lowered(model: TfliteModel) -> Lowered:
-    index, lowering = model.index, _Lowering(model)
+    index, lowering = model.index, _IntoOnnx(model)
     for node in index.nodes:
         lowering.add(node)
     outputs = [value for value in index.graph.output if value.name in lowering.known]
@@ -59,7 +59,7 @@ def lowered(model: TfliteModel) -> Lowered:
     return Lowered(Model.from_proto(proto), lowering.exact, lowering.results)
 
 
-class _Lowering:
+class _IntoOnnx:
     def __init__(self, model: TfliteModel) -> None:
         self.model, self.build = model, NodeBuilder("lowered/")
         self.known = {*model.input_names, *model.index.initializers}
@@ -118,7 +118,7 @@ class _Lowering:
 class _Operator:
     """What a rule needs to know of one node."""
 
-    def __init__(self, lowering: _Lowering, node: onnx.NodeProto) -> None:
+    def __init__(self, lowering: _IntoOnnx, node: onnx.NodeProto) -> None:
         self._lowering, self.node = lowering, node
         self.options: dict[str, Any] = defaultdict(int, attributes_of(node))  # As LiteRT reads a missing table.
         self.add, self.real = lowering.build.add, lowering.real

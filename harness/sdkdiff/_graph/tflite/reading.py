@@ -28,11 +28,11 @@ _SAME_SCALE = 1e-5
 
 def read_graph(data: bytes) -> tuple[onnx.GraphProto, str]:
     """With what the file holds and the graph cannot, if anything. A damaged file raises whatever its reader meets."""
-    reader = _Reader(data)
+    reader = _FileReader(data)
     return reader.graph(), reader.obstacle
 
 
-class _Reader:
+class _FileReader:
     def __init__(self, data: bytes) -> None:
         self._data, self._model = data, tflite.Model.GetRootAs(data)
         self._main = main = self._model.Subgraphs(0)

@@ -7,7 +7,7 @@ from typing import Any, Dict, Iterator, List, Optional
 import numpy as np
 
 from ..drivers import _npu
-from .builds import Build, by_position, is_tflite, kept_model, plain_arguments
+from .builds import BuildWriter, by_position, is_tflite, kept_model, plain_arguments
 from .hook import note
 from .watching import Observation, watched
 
@@ -125,10 +125,10 @@ def _given(signature: inspect.Signature, owner: Any, arguments: Any, keywords: A
     return {**given, **others}
 
 
-def _build(state: Dict[str, Any], **options: str) -> Build:
+def _build(state: Dict[str, Any], **options: str) -> BuildWriter:
     not_replayed: List[str] = list(state["not_replayed"])
     release, chosen = _npu.installed_version("acuitylite"), {**state["options"], **options}
-    build = Build("acuity", release, options=chosen, not_replayed=not_replayed, **state["facts"])
+    build = BuildWriter("acuity", release, options=chosen, not_replayed=not_replayed, **state["facts"])
     for sample in state.get("calibration", ()):
         build.calibrates_on(sample)
     return build

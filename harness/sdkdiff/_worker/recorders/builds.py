@@ -23,7 +23,7 @@ import numpy as np
 from ..values import to_arrays
 from ..wire import encode_message
 from .hook import HOME
-from .loops import Loop, glance_at
+from .loops import LoopFinder, glance_at
 from .watching import Observation
 
 MOST_BYTES = 256 << 20
@@ -38,7 +38,7 @@ _Glance = Tuple[Tuple[Any, ...], Tuple[bytes, ...]]
 
 with open(os.path.join(HOME, "most_calls")) as _file:
     _MOST_CALLS = int(_file.read())
-_builds: Dict[str, "Build"] = {}
+_builds: Dict[str, "BuildWriter"] = {}
 
 
 def digest(*contents: Union[str, bytes]) -> str:
@@ -127,15 +127,15 @@ def plain_arguments(call: str, arguments: Mapping[str, Any], not_replayed: List[
     return kept
 
 
-def shared_build(toolchain: str, release: str, **facts: Any) -> "Build":
+def shared_build(toolchain: str, release: str, **facts: Any) -> "BuildWriter":
     """One for all that are described alike, as a test suite's many sessions of one model are."""
     key = json.dumps([toolchain, release, facts], sort_keys=True)
     if key not in _builds:
-        _builds[key] = Build(toolchain, release, **facts)
+        _builds[key] = BuildWriter(toolchain, release, **facts)
     return _builds[key]
 
 
-class Build:
+class BuildWriter:
     """`facts` are the fields of `sdkdiff._record.spool.Build`. Tensors go by name, or by position as `#0`."""
 
     def __init__(self, toolchain: str, release: str, **facts: Any) -> None:
@@ -234,7 +234,7 @@ class Build:
         """A fork keeps its own calls."""
         self._process, self._calls, self._seen = os.getpid(), calls, 0
         self._room = _MOST_CALLS
-        earlier, self.loop = getattr(self, "loop", None), Loop(self.folder, _MOST_CALLS)
+        earlier, self.loop = getattr(self, "loop", None), LoopFinder(self.folder, _MOST_CALLS)
         self.loop.keeps_its_state = bool(earlier and earlier.keeps_its_state)
         self._kept: List[_Glance] = []
         self._next_look = self._look_started = time.monotonic()

@@ -7,14 +7,14 @@ import sys
 import weakref
 from typing import Any, Dict, List, Optional, Tuple
 
-from .builds import Build, by_position, kept_model, plain_arguments, shared_build
+from .builds import BuildWriter, by_position, kept_model, plain_arguments, shared_build
 from .hook import note
 from .watching import Observation, watched
 
 _KEEPS_STATE = re.compile(r"READ_VARIABLE|LSTM|RNN|SVDF")
 _KERNELS = {"AUTO": "xnnpack", "BUILTIN": "xnnpack", "BUILTIN_WITHOUT_DEFAULT_DELEGATES": "builtin"}
 
-_interpreters: "weakref.WeakKeyDictionary[Any, Tuple[Build, List[int], List[int]]]" = weakref.WeakKeyDictionary()
+_interpreters: "weakref.WeakKeyDictionary[Any, Tuple[BuildWriter, List[int], List[int]]]" = weakref.WeakKeyDictionary()
 _delegates: "weakref.WeakKeyDictionary[Any, Tuple[str, Dict[str, Any]]]" = weakref.WeakKeyDictionary()
 
 

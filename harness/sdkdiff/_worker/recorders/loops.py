@@ -23,7 +23,7 @@ def glance_at(array: Any) -> _Glance:
     return array.shape, array.flat[:: array.size // _VALUES_GLANCED_AT | 1].tobytes()
 
 
-class Loop:
+class LoopFinder:
     def __init__(self, folder: str, most_sequences: int) -> None:
         self.links: Dict[str, str] = {}
         self.keeps_its_state = False

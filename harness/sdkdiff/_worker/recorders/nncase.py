@@ -4,7 +4,7 @@ import weakref
 from typing import Any, Dict, Optional
 
 from ..drivers import _npu
-from .builds import Build, by_position, digest, is_tflite, kept_model, plain_arguments, shared_build
+from .builds import BuildWriter, by_position, digest, is_tflite, kept_model, plain_arguments, shared_build
 from .hook import note
 from .watching import Observation, watched
 
@@ -36,7 +36,7 @@ def watch(sdk: Any) -> None:
         chosen = {"target": state["target"], "precision": "float32", **({"compile_options": fields} if fields else {})}
         source = model_content if isinstance(model_content, bytes) else model_content.name
         model = kept_model(source, "model.tflite" if is_tflite(source) else "model.onnx")
-        state["build"] = Build("nncase", release, options=chosen, not_replayed=not_replayed, **model)
+        state["build"] = BuildWriter("nncase", release, options=chosen, not_replayed=not_replayed, **model)
 
     @watched(sdk.Compiler, "use_ptq")
     def quantised(compiler: Any, ptq_dataset_options: Any) -> None:
@@ -77,7 +77,7 @@ def watch(sdk: Any) -> None:
         def tensors(read: Any, count: int) -> Dict[str, Any]:
             return by_position(read(position).to_numpy() for position in range(count))
 
-        build: Build = _states[simulator]["build"]
+        build: BuildWriter = _states[simulator]["build"]
         if not build.is_due():
             return None
         inputs = tensors(simulator.get_input_tensor, simulator.inputs_size)

@@ -12,7 +12,7 @@ from typing import Any, Dict, List, Optional, Tuple
 import numpy as np
 
 from ..drivers import _htp, _ort_quantise
-from .builds import Build, digest, kept_model, plain_arguments, shared_build
+from .builds import BuildWriter, digest, kept_model, plain_arguments, shared_build
 from .watching import Observation, is_converting, watched
 
 _CPU, _QNN = "CPUExecutionProvider", "QNNExecutionProvider"
@@ -35,7 +35,7 @@ _TOOLS = ("onnxruntime.quantization.", "onnxruntime.tools.", "onnxruntime.transf
 """They run a model to simplify it."""
 
 _settings: "weakref.WeakKeyDictionary[Any, Dict[str, Any]]" = weakref.WeakKeyDictionary()
-_sessions: "weakref.WeakKeyDictionary[Any, Tuple[Build, Dict[str, Any]]]" = weakref.WeakKeyDictionary()
+_sessions: "weakref.WeakKeyDictionary[Any, Tuple[BuildWriter, Dict[str, Any]]]" = weakref.WeakKeyDictionary()
 _bindings: "weakref.WeakKeyDictionary[Any, Tuple[Dict[str, Any], Dict[str, None]]]" = weakref.WeakKeyDictionary()
 
 
@@ -167,7 +167,7 @@ def _value(value: Any) -> Any:
     return value.numpy() if type(value).__name__ == "OrtValue" else value
 
 
-def _build_of(sdk: Any, session: Any, opening: Dict[str, Any], providers: Any, provider_options: Any) -> Build:
+def _build_of(sdk: Any, session: Any, opening: Dict[str, Any], providers: Any, provider_options: Any) -> BuildWriter:
     given, usual = opening["options"], sdk.SessionOptions()
     settings = _settings.get(given, {})
     not_replayed = list(settings.get("not_replayed", ()))
@@ -205,7 +205,7 @@ def _build_of(sdk: Any, session: Any, opening: Dict[str, Any], providers: Any, p
     return shared_build("onnxruntime", sdk.__version__, options=options, **facts)
 
 
-def _tidl_build(compiles: bool, asked: Dict[str, Any], session: Dict[str, Any], facts: Dict[str, Any]) -> Build:
+def _tidl_build(compiles: bool, asked: Dict[str, Any], session: Dict[str, Any], facts: Dict[str, Any]) -> BuildWriter:
     from ..drivers import tidl
 
     given = asked.get(_TIDL_COMPILES if compiles else _TIDL_RUNS) or {}
@@ -224,7 +224,7 @@ def _tidl_build(compiles: bool, asked: Dict[str, Any], session: Dict[str, Any], 
     facts["in_name"] = {"python": sys.executable, "tidl_tools_path": os.path.abspath(tools)}
     release = tidl.release_in(tools)
     if compiles:
-        return Build("tidl", release, options=options, made=[artifacts], **facts)
+        return BuildWriter("tidl", release, options=options, made=[artifacts], **facts)
     unrecorded = "the compile that made its artifacts, and so its calibration"
     return shared_build("tidl", release, options=options, follows=[{"made": artifacts}], if_alone=unrecorded, **facts)
 
@@ -267,9 +267,9 @@ def watch_quantiser(module: Any) -> None:
         build.update(not_replayed=["quantize_dynamic"], made=[digest(os.fspath(model_output))])
 
 
-def _quantiser_build(source: Any) -> Build:
+def _quantiser_build(source: Any) -> BuildWriter:
     model = kept_model(source.SerializeToString() if hasattr(source, "SerializeToString") else source)
-    return Build("onnxruntime", sys.modules["onnxruntime"].__version__, is_only_a_step=True, **model)
+    return BuildWriter("onnxruntime", sys.modules["onnxruntime"].__version__, is_only_a_step=True, **model)
 
 
 def _precision(weights: str, activations: str, not_replayed: List[str]) -> Dict[str, Any]:

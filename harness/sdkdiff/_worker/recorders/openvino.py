@@ -9,7 +9,7 @@ from typing import Any, Dict, List
 
 import numpy as np
 
-from .builds import Build, by_position, digest, kept_model, shared_build
+from .builds import BuildWriter, by_position, digest, kept_model, shared_build
 from .watching import Observation, watched
 
 _PRECISIONS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
@@ -20,7 +20,7 @@ _NOT_FROM_ONNX = "a model that OpenVINO did not get from an ONNX file while it w
 _models: "weakref.WeakKeyDictionary[Any, Dict[str, Any]]" = weakref.WeakKeyDictionary()
 """The facts of each model's build so far."""
 _properties: "weakref.WeakKeyDictionary[Any, Dict[str, Dict[str, Any]]]" = weakref.WeakKeyDictionary()
-_builds: "weakref.WeakKeyDictionary[Any, Build]" = weakref.WeakKeyDictionary()
+_builds: "weakref.WeakKeyDictionary[Any, BuildWriter]" = weakref.WeakKeyDictionary()
 """Of compiled models, their requests and their queues."""
 _started: "weakref.WeakKeyDictionary[Any, Dict[int, bool]]" = weakref.WeakKeyDictionary()
 """By request or queue, the calls to keep once they have finished."""
@@ -51,7 +51,7 @@ def watch(sdk: Any) -> None:
         facts = _described(model)
         if _is_compressed(path):
             facts["options"]["compress_to_fp16"] = 1
-        Build("openvino", _release(), made=[_digest_of_ir(path)], **facts)
+        BuildWriter("openvino", _release(), made=[_digest_of_ir(path)], **facts)
 
     @watched(sdk.Core, "set_property")
     def configured(core: Any, *arguments: Any, **keywords: Any) -> None:
@@ -133,7 +133,7 @@ def _text(value: Any) -> str:
 def _watch_requests(sdk: Any) -> None:
     """A request still holds its inputs when it has run, converted as the SDK does it."""
 
-    def keep(build: Build, request: Any) -> None:
+    def keep(build: BuildWriter, request: Any) -> None:
         inputs = by_position(tensor.data for tensor in request.input_tensors)
         list(build.observed(inputs, lambda _: by_position(tensor.data for tensor in request.output_tensors)))
 

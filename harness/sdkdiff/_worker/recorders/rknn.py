@@ -9,7 +9,7 @@ from typing import Any, Dict, Iterator, List, Optional, Sequence
 import numpy as np
 
 from ..drivers import _npu, _rknn_hybrid
-from .builds import Build, by_position, digest, kept_model, plain_arguments
+from .builds import BuildWriter, by_position, digest, kept_model, plain_arguments
 from .hook import note
 from .watching import Observation, as_converter, watched
 
@@ -80,7 +80,7 @@ def watch(module: Any) -> None:
         ]
         if (yield) == 0:
             alone = "hybrid_quantization_step2, whose first step was not recorded into the same folder"
-            state(sdk)["build"] = Build("rknn", release, follows=follows, if_alone=alone)
+            state(sdk)["build"] = BuildWriter("rknn", release, follows=follows, if_alone=alone)
 
     @watched(api, "init_runtime")
     def started(sdk: Any, target: Any = None, *arguments: Any, **keywords: Any) -> None:
@@ -91,7 +91,7 @@ def watch(module: Any) -> None:
         sdk: Any, inputs: Any, data_format: Any = None, inputs_pass_through: Any = None, *rest: Any, **more: Any
     ) -> Optional[Observation]:
         own = state(sdk)
-        build: Optional[Build] = own.get("build")
+        build: Optional[BuildWriter] = own.get("build")
         if build is None or not build.is_due():
             return None
         if any(inputs_pass_through or ()):
@@ -114,7 +114,7 @@ def watch(module: Any) -> None:
         watched(api, method)(lambda *_, text=text, **__: note(text))
 
 
-def _add_build(state: Dict[str, Any], release: str, arguments: Dict[str, Any], hybrid: Dict[str, Any]) -> Build:
+def _add_build(state: Dict[str, Any], release: str, arguments: Dict[str, Any], hybrid: Dict[str, Any]) -> BuildWriter:
     config, load, not_replayed = dict(state["config"]), dict(state["load"]), list(state["not_replayed"])
     quantises, dataset = arguments.pop("do_quantization", True), arguments.pop("dataset", None)
     options = {key: config.pop(key) for key in _OWN_OPTIONS if key in config}
@@ -134,7 +134,7 @@ def _add_build(state: Dict[str, Any], release: str, arguments: Dict[str, Any], h
     sizes = load.pop("input_size_list", [])
     not_replayed += ["{} of load_onnx".format(key) for key in load]
     facts = {"options": options, "cut": cut, "shapes": by_position(sizes), "not_replayed": not_replayed}
-    state["build"] = build = Build("rknn", release, **state["model"], **facts)
+    state["build"] = build = BuildWriter("rknn", release, **state["model"], **facts)
     if quantises and dataset:
         largest = max(config.get("dynamic_input") or [sizes], key=lambda shapes: sum(map(np.prod, shapes)))
         shapes = largest or _input_shapes(build.facts["model"], bool(state.get("input_is_nchw")))
