@@ -42,7 +42,7 @@ def judged(checker, case, right, change, noise=2e-6):
 
 
 def by_excerpt(verdict):
-    return any("excerpt" in note for note in verdict.notes)
+    return any("even sample" in note for note in verdict.notes)
 
 
 def test_large_outputs_come_through_a_file(right):
