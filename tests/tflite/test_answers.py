@@ -12,6 +12,8 @@ from sdkdiff._cases.case import Case
 from sdkdiff._check.observation import observe
 from sdkdiff._graph.tflite.model import TfliteModel
 from sdkdiff._graph.weights import to_array
+from sdkdiff._repair.recovery.sources import sources_of
+from sdkdiff._toolchains.profile import Widening
 from sdkdiff._toolchains.toolchain import parse_toolchain
 from tests.cases.support import load, put
 from tests.helpers import check, normal
@@ -58,14 +60,48 @@ def test_its_bundle_is_one_operator_with_nothing_of_the_users(sdkdiff, board, tm
     assert [sdkdiff("replay", "fault.zip", "--on", side).returncode for side in (faulty, board)] == [1, 0]
 
 
-def test_scores_that_share_an_output_with_boxes_are_a_part(checker):
+def detector(pixels):
     net = Network()
     x, shape = net.input("x", (1, 40, 4)), (1, 40, 4)
-    boxes = net.add("MUL", [x, np.float32([3])], [net.tensor("boxes", shape)], "Mul")
+    boxes = net.add("MUL", [x, np.float32([pixels])], [net.tensor("boxes", shape)], "Mul")
     scores = net.add("LOGISTIC", [x], [net.tensor("scores", shape)])
     joined = net.add("CONCATENATION", [boxes, scores], [net.tensor("joined", (1, 40, 8))], "Concatenation", axis=2)
-    y = net.add("TRANSPOSE", [joined, np.int32([0, 2, 1])], [net.tensor("y", (1, 8, 40))])
-    case = Case("detector", TfliteModel.of_file(net.file(y)), ({"x": normal(*shape, scale=2)},))
+    return net.file(net.add("TRANSPOSE", [joined, np.int32([0, 2, 1])], [net.tensor("y", (1, 8, 40))]))
+
+
+def test_no_rewrite_is_offered_for_a_fault(sdkdiff, board, tmp_path):
+    words = board, f"{board}{THIRD_LAYER} 1.2"
+    model = put(tmp_path / "net.tflite", chain_tflite(3, quantised=True))
+    assert sdkdiff("compare", *words, "--cases", model, "--out", "run").returncode == 1
+    report = (tmp_path / "run" / "report.html").read_text()
+    assert ("sdkdiff bundle" in report, "sdkdiff repair" in report) == (True, False)
+    done = sdkdiff("repair", *words, model, "--out", "repaired")
+    assert (done.returncode, "only an ONNX model can be rewritten" in done.stdout) == (1, True), done.stderr
+
+
+def test_the_layers_to_widen_are_its_own_operators(checker):
+    case = Case("net", TfliteModel.of_file(chain_tflite(3, quantised=False)), ())
+    sources = sources_of(case, checker.reference, Widening(), widens_weights=True)
+    first, second, third = case.model.index.labels
+    assert [each.needs for each in sources if each.is_constants] == [{first}, {second}, {third}]
+    between = {each.name: each.needs for each in sources if not each.is_constants}
+    assert [between[name] for name in (first, second, third)] == [{first, second}, {second, third}, {third}]
+
+
+@pytest.mark.slow
+def test_scores_that_int8_loses_are_recovered_on_rknn(sdkdiff, tmp_path):
+    model, b = put(tmp_path / "net.tflite", detector(300)), "rknn@2.3.2"
+    lost = sdkdiff("compare", b, b, "--cases", model)
+    assert (lost.stdout.startswith("Already wrong"), "sdkdiff repair" in lost.stdout) == (True, True), lost.stdout
+    done = sdkdiff("repair", b, model, "--out", "repaired")
+    assert (done.returncode, "float16_tensors" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert (tmp_path / "repaired" / "model.tflite").read_bytes() == model.read_bytes()
+    assert sdkdiff("repair", b, model, "--apply", "repaired/repair.json", "--out", "again").returncode == 0
+    assert sdkdiff("compare", b, b, "--cases", "again").stdout.startswith("OK to ship")
+
+
+def test_scores_that_share_an_output_with_boxes_are_a_part(checker):
+    case = Case("detector", TfliteModel.of_file(detector(3)), ({"x": normal(1, 40, 4, scale=2)},))
     outcome = check(checker, parse_toolchain("litert"), case).outcome
     blind = {"y": outcome.outputs[0]["y"] * (np.arange(8) < 4).astype(np.float32)[:, None]}
     assert list(checker.judge.judge(case, dataclasses.replace(outcome, outputs=(blind,))).lost) == ["y[:, 4:8]"]

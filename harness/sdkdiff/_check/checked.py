@@ -14,7 +14,6 @@ from sdkdiff._verdict.layers import Layers
 from sdkdiff._verdict.precisions import coarsest_of
 from sdkdiff._verdict.tasks.marks import Marks
 from sdkdiff._verdict.verdict import Verdict
-from sdkdiff._worker.job import is_quantised_op
 
 NOT_ABOUT_THE_SDK = ("run", "dir", "python", "image", "mounts", "memory_mb")
 """Options that say where a toolchain is, and not what it is asked to do."""
@@ -41,9 +40,7 @@ class Setup:
 
 
 def _sets_its_own_precision(case: Case) -> bool:
-    return bool(case.encodings or case.flatbuffer) or any(
-        is_quantised_op(node.op_type) for node in case.model.index.nodes
-    )
+    return bool(case.encodings or case.flatbuffer) or case.model.is_quantised
 
 
 @dataclass(frozen=True, kw_only=True)

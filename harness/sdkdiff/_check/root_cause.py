@@ -20,6 +20,7 @@ from sdkdiff._core.numerics import NumberFormat
 from sdkdiff._core.outcome import Array, Failure, Sample
 from sdkdiff._core.status import Status
 from sdkdiff._graph.index import node_label
+from sdkdiff._toolchains.forms import why_only_whole
 from sdkdiff._verdict.error_size import paired
 from sdkdiff._verdict.health import health_of
 from sdkdiff._verdict.layers import DEEP, Layers, named
@@ -30,7 +31,6 @@ from sdkdiff._verdict.quantsim.schemes import Scheme
 from sdkdiff._verdict.reference import Reference
 from sdkdiff._verdict.statistics import Target
 from sdkdiff._verdict.subgraphs import Subgraphs
-from sdkdiff._worker.job import is_quantised_op
 
 _MOST_SUSPECTS = 8
 """Each costs a run of the reference."""
@@ -83,10 +83,9 @@ def root_cause(checker: Checker, case: Case, run: Checked, layers_of: Callable[[
 
 def can_requantise(case: Case, run: Checked) -> bool:
     """The toolchain quantised the model itself, and can be given another."""
-    if not (case.has_onnx and run.outcome.outputs and run.toolchain.profile.takes_any_model):
+    if not run.outcome.outputs or why_only_whole(run.toolchain, case):
         return False
-    is_quantised_already = any(is_quantised_op(node.op_type) for node in case.model.index.nodes)
-    return run.outcome.numerics.precision.is_quantised and not is_quantised_already
+    return run.outcome.numerics.precision.is_quantised and not case.model.is_quantised
 
 
 def _cause(checker: Checker, case: Case, run: Checked, layers_of: Callable[[bool], Layers]) -> RootCause:

@@ -11,6 +11,8 @@ from sdkdiff._check.checker import Checker
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.numerics import Numerics
 from sdkdiff._graph.cpu_form import cpu_form
+from sdkdiff._graph.tflite.lowering import lowered
+from sdkdiff._graph.tflite.model import TfliteModel
 from sdkdiff._toolchains.profile import Widening
 from sdkdiff._verdict import workers
 
@@ -50,7 +52,8 @@ def errors_by_place(
         "per_channel": int(widening.per_channel),
         "folds": int(widening.folds),
     }
-    job = Case(case.name, cpu_form(case.onnx), inputs, tuple(calibration[number] for number in numbers))
+    model = lowered(case.model).model if isinstance(case.model, TfliteModel) else cpu_form(case.onnx)
+    job = Case(case.name, model, inputs, tuple(calibration[number] for number in numbers))
     toolchain = workers.own_toolchain("sensitivity", "quantsim/sensitivity.py", options, "linked-onnx")
     outcome = checker.runner.run(toolchain, job, timeout=checker.runner.timeout * _TIME_FOR_SIMULATIONS)
     if outcome.failure:

@@ -103,8 +103,9 @@ def _share(share: float) -> str:
 def print_trail(trail: Trail, found: Repair | None) -> None:
     """Accuracy against cost, for each step on the way."""
     screen = console()
+    borrowed = f", {trail.borrowed} of them from the calibration set" if trail.borrowed else ""
     for title, builds in (
-        (f"Accuracy against cost, on {counted(trail.samples, 'sample')} to search on", trail.builds),
+        (f"Accuracy against cost, on {counted(trail.samples, 'sample')} to search on{borrowed}", trail.builds),
         (f"On {counted(trail.held_out_samples, 'sample')} that the search did not use", trail.held_out),
     ):
         if builds:

@@ -14,6 +14,7 @@ from sdkdiff._graph import weights
 from sdkdiff._graph.edit import STANDARD_DOMAINS
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.weights import Piece, Span
+from sdkdiff._worker.job import is_quantised_op
 
 FIRST_IR_WITH_FREE_INITIALIZERS = 4
 """Before it, every initializer had to be an input too."""
@@ -72,6 +73,11 @@ class AnyModel(ABC):
     @property
     def functions(self) -> Sequence[onnx.FunctionProto]:
         return self.proto.functions
+
+    @property
+    def is_quantised(self) -> bool:
+        """As it stands, so that a toolchain has no say in its scales."""
+        return any(is_quantised_op(node.op_type) for node in self.index.nodes)
 
     def real_values(self, tensor: str, array: Array) -> Array:
         """What the codes of a tensor stand for, where the model itself says so."""

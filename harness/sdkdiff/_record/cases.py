@@ -31,7 +31,6 @@ from sdkdiff._record.samples import RecordedSamples
 from sdkdiff._record.spool import Build
 from sdkdiff._toolchains.options import LIBRARY
 from sdkdiff._worker.files import write_npz
-from sdkdiff._worker.job import is_quantised_op
 
 _PARTS = (MODEL_FILE, TFLITE_FILE, CASE_FILE, "source.onnx", "inputs", "calibration", RECORDED_FOLDER)
 _NUMBERS = re.compile(r"\[\n[\s\d.,e+\[\]-]*?\n\]")
@@ -141,7 +140,7 @@ def _with_options_for(model: AnyModel, build: Build) -> Build:
         if loaded:
             options[name] = {key: value for key, value in table.items() if key not in loaded}
             in_name[name] = "+".join(f"{key}={value}" for key, value in loaded.items())
-    if build.toolchain == "qnn" and not any(is_quantised_op(node.op_type) for node in model.index.nodes):
+    if build.toolchain == "qnn" and not model.is_quantised:
         options["precision"] = "float16"  # Or sdkdiff would quantise it, which the script did not.
         options.setdefault("soc_model", 0)  # The provider's own default.
     options.update({key: Path(file).name for key, file in build.files.items()})

@@ -20,6 +20,7 @@ from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.textfiles import Schema, check_format, read_text, validate
 from sdkdiff._graph.index import GraphIndex
+from sdkdiff._graph.tflite.model import TfliteModel
 from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.recovery.ranges import RANGE_REWRITES
 from sdkdiff._repair.recovery.record import Recovery, Trail
@@ -31,7 +32,7 @@ from sdkdiff._verdict.reference import Reference
 
 REPAIR_FORMAT = 1
 SUMMARY_FILE, ENCODINGS_FILE, SCRIPT_FILE = "repair.json", "model.encodings", "add_to_your_script.txt"
-FILE_NAMES = (MODEL_FILE, ENCODINGS_FILE, CASE_FILE, SUMMARY_FILE, SCRIPT_FILE)
+FILE_NAMES = (MODEL_FILE, TfliteModel.file_name, ENCODINGS_FILE, CASE_FILE, SUMMARY_FILE, SCRIPT_FILE)
 REWRITES = ChainMap(LIBRARY, RANGE_REWRITES)
 _NO_REPAIR = {"rewrites": [], "nodes": [], "steps": [], "options": {}, "widened": [], "widened_work": 0.0}
 
@@ -183,7 +184,7 @@ def _case_files(case: Case, destination: Path) -> Iterator[tuple[str, bytes]]:
     """A case folder in which `compare` finds what the proof ran. The model keeps its dynamic axes."""
     shapes = shapes_given(case.model, case.dynamic_inputs)
     settings: dict[str, Any] = {"shapes": shapes} if shapes else {}
-    case = replace(case, model=case.onnx.with_inputs(case.dynamic_inputs))
+    case = replace(case, model=case.model.with_inputs(case.dynamic_inputs))
     if case.sample_settings:  # They can be gigabytes, so they stay where they are.
         for key, value in case.sample_settings.items():
             settings[key] = os.path.relpath(value, destination) if isinstance(value, Path) else value

@@ -67,7 +67,7 @@ def mend_nodes(oracle: Oracle, most_runs: int, on_trial: Callable[[str], None]) 
 def can_be_repaired(oracle: Oracle) -> bool:
     """A pass proves nothing after a flaky failure, and a bad conversion is wrong on any toolchain."""
     failed = oracle.failure.b
-    can_be_edited = not why_only_whole(oracle.b, oracle.case)
+    can_be_edited = oracle.case.has_onnx and not why_only_whole(oracle.b, oracle.case)
     return can_be_edited and failed.status is not Status.FLAKY and not failed.verdict.model_at_fault
 
 

@@ -74,7 +74,7 @@ def next_commands(run: Run, step: RunStep) -> list[str]:
     words = [*names, step.case.argument, *variant, *_flags_for(run.header, step.case), *_measuring_flags(run, step)]
     bundle = command_line("bundle", *words, "--out", "reproducer.zip")
     can_repair = not step.costs.worse and any(fault.kind in _REPAIRABLE for fault in step.run.faults)
-    repair = [command_line("repair", *words, "--out", "repaired")] if can_repair else []
+    repair = [command_line("repair", *words, "--out", "repaired")] if can_repair and step.run.rewritable else []
     if _is_recoverable(step):
         return [command_line("repair", *words, "--out", "repaired"), command_line("explain", *words)]
     if not (step.trouble or (step.run.root_cause and step.run.root_cause.kind is Kind.SDK)):

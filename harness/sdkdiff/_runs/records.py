@@ -210,6 +210,8 @@ class RunRecord:
     """In each of the case's scenes."""
     reproduction: Reproduction | None = None
     """If it is the release that the case was recorded on."""
+    rewritable: bool = True
+    """The model is ONNX, and the toolchain can be given another."""
 
     @property
     def status(self) -> Status:

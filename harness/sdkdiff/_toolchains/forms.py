@@ -21,7 +21,6 @@ from sdkdiff._toolchains.options import Form
 from sdkdiff._toolchains.quantiser import Quantiser
 from sdkdiff._toolchains.toolchain import Toolchain
 from sdkdiff._toolchains.worker import NotSent
-from sdkdiff._worker.job import is_quantised_op
 from sdkdiff._worker.placement import short_name
 
 _AS_IT_IS = ("onnx", "linked-onnx")
@@ -188,7 +187,7 @@ def _as_qdq(toolchain: Toolchain, case: Case, quantiser: Quantiser) -> tuple[Mod
     """The model, and the start of the job's report."""
     options = toolchain.options
     asked = toolchain.numerics.precision
-    if any(is_quantised_op(node.op_type) for node in case.model.index.nodes):
+    if case.model.is_quantised:
         numerics: dict[str, Any] = {"uses_encodings": False}
         if not asked.is_fixed_point and any(node.op_type == "QuantizeLinear" for node in case.model.index.nodes):
             numerics["precision"] = precision_of_constants(case.model).value

@@ -26,7 +26,7 @@ def repair(
         list[str],
         Argument(
             metavar="[A] B CASE",
-            help="The toolchain that you upgrade from, the one that fails, and a built-in case, an .onnx file or a "
+            help="The toolchain that you upgrade from, the one that fails, and a built-in case, a model or a "
             "case folder. With --apply the case alone will do.",
         ),
     ],
@@ -57,8 +57,6 @@ def repair(
 
     only_a_case = apply and len(words) == 1
     toolchains, case = ([], load_case(words[0], asked)) if only_a_case else read_arguments(words, asked)
-    if not case.has_onnx:
-        raise UsageError(f"{case.name} has no ONNX model, and only those can be rewritten.")
     if toolchains and not toolchains[-1].profile.takes_any_model:
         raise UsageError(
             f"{toolchains[-1].profile.name} cannot run a model that sdkdiff writes, so none can be proved."
@@ -92,7 +90,7 @@ def repair(
 def _refuse_to_replace_the_original(out: Path | None, typed: str) -> None:
     """The folder's own guard would let an earlier repair's model go."""
     given = Path(typed).resolve()
-    if out and given.exists() and out.resolve() in (given, given.parent if given.name == "model.onnx" else None):
+    if out and given.exists() and out.resolve() in (given, given.parent if given.stem == "model" else None):
         raise UsageError(f"--out {out} holds the model to be repaired, which is never touched. Choose another folder.")
 
 
@@ -149,6 +147,9 @@ def _rewrite(oracle: "Oracle", max_runs: int) -> "Repair | None":
     from sdkdiff._repair.search import can_be_repaired, find_repair
     from sdkdiff._report.formats import counted
 
+    if not oracle.case.has_onnx:
+        say("No repair: only an ONNX model can be rewritten. `sdkdiff explain` looks for an option instead.")
+        return None
     if not can_be_repaired(oracle):
         say("No repair: a rewrite cannot be proved to mend a failure that comes and goes.")
         return None
@@ -185,7 +186,7 @@ def _apply(checker: "Checker", recoverer: "Recoverer | None", case: "Case", path
         rewritten = with_steps(case, steps, checker.reference)
     except UsageError as error:
         raise UsageError(f"{path} does not fit {case.name}: {error}. Run it without --apply to search anew.") from error
-    if objection := proof.objection(rewritten.onnx):
+    if steps and (objection := proof.objection(rewritten.onnx)):
         say(f"No repair: with these rewrites the model computes something else: {objection}")
         return None
     if recipe.options_of and not recoverer:

@@ -44,6 +44,8 @@ class Lowered(NamedTuple):
     """The tensors that no toolchain rounds: quantised operands, and what lies inside an integer kernel."""
     results: Mapping[str, str]
     """By the name of what such a kernel gives, the tensor that holds its codes."""
+    operators: Mapping[str, str]
+    """By the first output of each node, that of the operator which it is a part of."""
 
 
 def lowered(model: TfliteModel) -> Lowered:
@@ -56,7 +58,7 @@ def lowered(model: TfliteModel) -> Lowered:
     remove_unused(graph)
     opsets = [helper.make_opsetid("", _OPSET)]
     proto = helper.make_model(graph, ir_version=_IR_VERSION, opset_imports=opsets)
-    return Lowered(Model.from_proto(proto), lowering.exact, lowering.results)
+    return Lowered(Model.from_proto(proto), lowering.exact, lowering.results, lowering.operators)
 
 
 class _IntoOnnx:
@@ -68,6 +70,7 @@ class _IntoOnnx:
         }
         self.exact: list[str] = []
         self.results: dict[str, str] = {}
+        self.operators: dict[str, str] = {}
         self._made_of: dict[str, str] = {}
 
     def add(self, node: onnx.NodeProto) -> None:
@@ -90,6 +93,7 @@ class _IntoOnnx:
             if node.op_type in ("DENSIFY", "DEQUANTIZE") and self.stored(node.input[0]):
                 self._made_of[name] = self.stored(node.input[0])
             self.known.add(name)
+        self.operators.update({each.output[0]: node.output[0] for each in self.build.nodes[first:]})
 
     def stored(self, name: str) -> str:
         """The initializer whose values the tensor holds, if there is one."""

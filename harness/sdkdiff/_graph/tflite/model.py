@@ -101,6 +101,10 @@ class TfliteModel(AnyModel):
         return Precision.INT8 if reads_codes or self.rounds_activations else Precision.FLOAT32
 
     @property
+    def is_quantised(self) -> bool:
+        return self.precision.is_quantised
+
+    @property
     def rounds_activations(self) -> bool:
         return bool(self._types_of_codes)
 

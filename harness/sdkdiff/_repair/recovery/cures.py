@@ -24,11 +24,12 @@ _EQUALISING = ("equalise-weights", "equalise-activations")
 def free_cures(oracle: Oracle) -> Iterator[Callable[[RecoveryPlan], RecoveryPlan | None]]:
     """Each gives the plan with one more change, or None where that does not apply."""
     knobs = oracle.b.profile.diagnosis
-    if not knobs.widening.folds:
-        yield partial(_rewritten, oracle, _FOLDING, ())
-    for name in _EQUALISING:  # Pairs of layers overlap, so it takes two rounds.
-        yield partial(_rewritten, oracle, (name, name), _FOLDING)
-    yield partial(_rewritten, oracle, ("balance-concat",), ())
+    if oracle.case.has_onnx:
+        if not knobs.widening.folds:
+            yield partial(_rewritten, oracle, _FOLDING, ())
+        for name in _EQUALISING:  # Pairs of layers overlap, so it takes two rounds.
+            yield partial(_rewritten, oracle, (name, name), _FOLDING)
+        yield partial(_rewritten, oracle, ("balance-concat",), ())
     ways = _open(oracle, knobs.calibration)
     for settings in ways:
         yield partial(_calibrated, {name for way in ways for name in way}, settings)

@@ -10,7 +10,6 @@ from sdkdiff._check.checker import Checker
 from sdkdiff._check.offload import work_of
 from sdkdiff._check.sensitivity import errors_by_place
 from sdkdiff._core.numerics import Numerics
-from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.recovery.sources import RoundingSource, sources_of
 from sdkdiff._toolchains.profile import Widening
 
@@ -40,7 +39,7 @@ def work_by_label(case: Case) -> dict[str, int]:
 def ladder_for(checker: Checker, case: Case, numerics: Numerics, widening: Widening) -> list[Rung]:
     """The last rung is the whole model. Raises CaseError if it cannot be simulated."""
     widens_weights = numerics.precision.weights.coarser_than(widening.to.weights)
-    sources = sources_of(ModelFacts(case, checker.reference), widening, widens_weights=widens_weights)
+    sources = sources_of(case, checker.reference, widening, widens_weights=widens_weights)
     if not sources:
         return []
     index, amounts = case.model.index, work_by_label(case)
@@ -51,7 +50,7 @@ def ladder_for(checker: Checker, case: Case, numerics: Numerics, widening: Widen
 
 def simulated_error(checker: Checker, case: Case, numerics: Numerics, widening: Widening) -> float:
     """What a correct toolchain does to the outputs, over their variation. Raises CaseError."""
-    sources = sources_of(ModelFacts(case, checker.reference), widening, widens_weights=True)
+    sources = sources_of(case, checker.reference, widening, widens_weights=True)
     work = sum(work_by_label(case).values()) or 1
     return math.sqrt(sum(errors_by_place(checker, case, _places(sources), numerics, widening, work, most_runs=2)))
 

@@ -50,6 +50,8 @@ class Trail:
     """It is filled in as the search goes, so that one which finds nothing has something to show."""
 
     samples: int = 0
+    borrowed: int = 0
+    """So many of those are calibration samples, since the inputs were too few."""
     held_out_samples: int = 0
     builds: list[TrialBuild] = field(default_factory=list)
     """On the samples to search on. The first is B as given."""

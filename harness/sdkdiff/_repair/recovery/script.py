@@ -25,7 +25,7 @@ def _rknn(run: Checked, options: _Options) -> Iterator[str]:
     if not is_hybrid:
         return
     layers = (item.partition("=") for item in run.outcome.widened_as)
-    yield "# In place of rknn.build(). NAME is that of your .onnx file, without its ending."
+    yield "# In place of rknn.build(). NAME is that of your model's file, without its ending."
     yield "# DATASET is the path of your dataset.txt. A listed output leaves the board's runtime as float16."
     yield "rknn.hybrid_quantization_step1(dataset=DATASET)"
     yield from _listed("layers", (f"{_as_yaml(name)}: {dtype or 'float16'}" for name, _, dtype in layers))

@@ -144,6 +144,7 @@ class Recoverer:
             if self._try(start).quality.miss or len(self._case.inputs) == 1:
                 break
         self.trail.samples, self.trail.held_out_samples = len(search.inputs), len(held_out.inputs) if held_out else 0
+        self.trail.borrowed = sum(each is own for each in search.inputs for own in self._case.calibration)
 
     def _without_the_fault(self, plan: RecoveryPlan) -> RecoveryPlan:
         """Or else every step would be measured with it. What a wide node gets round, more wide nodes may bring back."""

@@ -9,7 +9,6 @@ from sdkdiff._check.root_cause import Kind, lost_to_rounding
 from sdkdiff._core.errors import CaseError
 from sdkdiff._graph.cut import Region, cut, describe
 from sdkdiff._graph.index import node_label
-from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.recovery.record import SeparateOutputs
 from sdkdiff._repair.recovery.sources import sources_of
 from sdkdiff._verdict.parts import joining_node
@@ -26,8 +25,7 @@ def shared_output(oracle: Oracle) -> tuple[str, onnx.NodeProto] | None:
 
 
 def nodes_to_widen(oracle: Oracle, concat: onnx.NodeProto) -> frozenset[str]:
-    graph, widening = ModelFacts(oracle.case, oracle.reference), oracle.b.profile.diagnosis.widening
-    sources = sources_of(graph, widening, widens_weights=False)
+    sources = sources_of(oracle.case, oracle.reference, oracle.b.profile.diagnosis.widening, widens_weights=False)
     return frozenset().union(*(source.needs for source in sources if source.name == concat.output[0]))
 
 
@@ -35,11 +33,11 @@ def with_separate_outputs(oracle: Oracle, case: Case, output: str, concat: onnx.
     """If B is healthy with the Concat's inputs in the place of that output. It takes one compile."""
     index, names = case.model.index, [*(name for name in case.model.output_names if name != output), *concat.input]
     try:
-        (values,) = oracle.reference.activations(case.onnx, names, case.inputs[:1])
+        (values,) = oracle.reference.activations(case.model, names, case.inputs[:1])
         declared = {value.name: value for value in index.inputs}
         declared.update({name: describe(name, [values[name]]) for name in names})
         region = Region(tuple(index.ancestors(names)), tuple(case.model.input_names), tuple(names))
-        model = cut(case.onnx, region, declared)
+        model = cut(case.model, region, declared)
         apart = Case(case.name, model, case.inputs, case.calibration, encodings=case.encodings)
         outcome = oracle.run(oracle.b, apart)
         quality = Yardstick(oracle.checker, apart).measure(oracle.b, outcome)

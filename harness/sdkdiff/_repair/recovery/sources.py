@@ -10,9 +10,13 @@ from dataclasses import dataclass
 
 import onnx
 
+from sdkdiff._cases.case import Case
+from sdkdiff._graph.tflite.lowering import lowered
+from sdkdiff._graph.tflite.model import TfliteModel
 from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._toolchains.profile import Widening
 from sdkdiff._verdict.operators import DOT_PRODUCTS, REARRANGING, is_data, signal_tensors
+from sdkdiff._verdict.reference import Reference
 
 _KEEPING_THE_SCALE = REARRANGING | {"MaxPool", "Slice", "Split"}
 _CLAMPS = frozenset({"Clip", "Relu"})
@@ -33,9 +37,18 @@ class RoundingSource:
     needs: frozenset[str]
 
 
-def sources_of(graph: ModelFacts, widening: Widening, *, widens_weights: bool) -> list[RoundingSource]:
-    """In the graph's order."""
-    return list(_Sources(graph, widening).find(widens_weights))
+def sources_of(case: Case, reference: Reference, widening: Widening, *, widens_weights: bool) -> list[RoundingSource]:
+    """In the graph's order. Those of a TFLite model are found, and named, in its lowering to ONNX."""
+    if not isinstance(case.model, TfliteModel):
+        return list(_Sources(ModelFacts(case, reference), widening).find(widens_weights))
+    found = lowered(case.model)
+    graph = ModelFacts(Case(case.name, found.model, case.inputs), reference)
+    needs: dict[tuple[str, bool], set[str]] = defaultdict(set)
+    for each in _Sources(graph, widening).find(widens_weights):
+        # Nothing is rounded inside an operator.
+        name = each.name if each.is_constants else found.operators.get(each.name, each.name)
+        needs[name, each.is_constants].update(found.operators.get(node, node) for node in each.needs)
+    return [RoundingSource(*place, frozenset(nodes)) for place, nodes in needs.items()]
 
 
 class _Sources:
