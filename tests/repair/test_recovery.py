@@ -304,14 +304,15 @@ def test_a_healthy_model_gets_its_score_back_on_a_long_set(sdkdiff, tmp_path):
     np.save(folder / "inputs/rows.npy", rows)
     np.save(folder / "labels.npy", (rows @ turn @ w).argmax(axis=1))
     (folder / "case.toml").write_text('labels = "labels.npy"\n')
-    assert sdkdiff("repair", TIDL, "net", "--max-score-drop", "20%", "--out", "unneeded").returncode == 2
-    done = sdkdiff("repair", TIDL, "net", "--max-score-drop", "3%", "--out", "fixed")
+    b = f"{TIDL},calibration_frames=2"  # The ranges of more frames cost these few values 3 points even in 16 bits.
+    assert sdkdiff("repair", b, "net", "--max-score-drop", "20%", "--out", "unneeded").returncode == 2
+    done = sdkdiff("repair", b, "net", "--max-score-drop", "3%", "--out", "fixed")
     assert "net loses accuracy on" in done.stdout
     summary = json.loads((tmp_path / "fixed/repair.json").read_text())
     assert summary["search"]["builds"][0]["score"] < 0.95 < 0.97 <= summary["result"]["score"]
     assert (summary["search"]["samples"], summary["held_out"]["samples"]) == (512, 1200)
     assert summary["widened"][:2] == ["up", "down"]
-    assert sdkdiff("compare", TIDL, TIDL, "--cases", "fixed").returncode == 0
+    assert sdkdiff("compare", b, b, "--cases", "fixed").returncode == 0
     assert "--max-score-drop 1" in " ".join(done.stdout.split())  # Two of its three layers are wide.
 
 

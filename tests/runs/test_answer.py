@@ -160,9 +160,8 @@ def test_an_explained_cause_comes_with_its_workaround_and_repair(sdkdiff, tmp_pa
     sides = ("snpe-like@1.61:runtime=cpu", "snpe-like@1.61:runtime=dsp")
     sdkdiff("cases", "export", "t3-linear-40", "--out", "mine")
     screen = sdkdiff("compare", *sides, "--cases", "mine", "--explain", "--out", "out").stdout
-    assert re.search(r"from Gemm\n.*\n +Workaround: .*runtime=cpu\n +Repair: rewrite .*\n +sdkdiff repair ", screen), (
-        screen
-    )
+    ways_round = r" +Workaround: .*runtime=cpu\n +Repair: rewrite .*\n +sdkdiff repair "
+    assert re.search(r"from Gemm\n.*\n.* worse at gemm_y\n" + ways_round, screen), screen
     assert "<dt>Repair<dd>" in (tmp_path / "out/report.html").read_text()
 
 

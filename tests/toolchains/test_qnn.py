@@ -93,7 +93,7 @@ def test_aimets_exports_pass_at_their_own_precision(checker, export):
     precision = Precision(export.partition("-")[0])
     assert (checked.status, checked.outcome.offloaded_share) == (Status.PASS, 1)
     assert (checked.outcome.numerics.precision, checked.outcome.numerics.node_precisions) == (precision, {})
-    assert bool(checked.outcome.notes) == (precision is not Precision.INT8)
+    assert any("it ran with precision=" in note for note in checked.outcome.notes) == (precision is not Precision.INT8)
 
 
 @pytest.mark.parametrize(("encoding", "error"), [(Encoding(16), 1e-3), (Encoding(16, is_float=True), 1e-2)])
