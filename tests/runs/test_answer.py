@@ -7,13 +7,14 @@ import subprocess
 
 import pytest
 
-from sdkdiff._core.status import Status
+from sdkdiff._core.status import Agreement, Status
 from sdkdiff._report.content import Content
 from sdkdiff._report.junit import junit_xml
 from sdkdiff._report.summary_page import summary_page
 from sdkdiff._report.terminal import print_run
 from sdkdiff._runs.run import Run
 from sdkdiff._runs.tables import Tables
+from sdkdiff._verdict.layers import Layers, Subgraph
 from tests.helpers import case_of
 from tests.runs.support import BAD, GOOD, deep_model, run_of, scripted, two_node_model
 
@@ -119,6 +120,25 @@ def test_a_budget_too_wide_to_tell_vetoes_nothing(content_of, name, word, strict
     runs = tuple(dataclasses.replace(each, verdict=verdict) for each in case.runs)
     content = Content(Tables(Run(run.header, [dataclasses.replace(case, runs=runs)])))
     assert (content.models[0].word, content.run.exit_code) == (word, 0)
+
+
+@pytest.mark.parametrize(
+    ("layers", "why"),
+    [
+        (Layers(("a", "b", "c"), (Subgraph(("b",), {}, ()),)), ["2 of 3 nodes could not be run alone"]),
+        (Layers(obstacle="it has a loop"), ["it has a loop"]),
+        (Layers(("a", "b"), (Subgraph(("a", "b"), {}, ()),)), []),
+    ],
+)
+def test_layers_that_could_hide_a_fault_are_not_checked(content_of, layers, why):
+    run = content_of("close").run
+    before, after = run.cases[0].runs
+    changed = dataclasses.replace(after.difference, outputs=Agreement.CHANGED)
+    runs = before, dataclasses.replace(after, layers=layers, difference=changed)
+    lines = Content(Tables(Run(run.header, [dataclasses.replace(run.cases[0], runs=runs)]))).not_checked
+    assert [line for line in lines if "layers" in line] == [
+        f"Small faults in single layers of close: {it}." for it in why
+    ]
 
 
 def test_the_terminal_and_markdown_give_the_same_answer_in_order(content_of, capsys, tmp_path, monkeypatch):

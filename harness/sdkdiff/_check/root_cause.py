@@ -129,9 +129,8 @@ def _failure_to_run(case: Case, failure: Failure, layers_of: Callable[[bool], La
     nodes: tuple[str, ...] = ()
     if failure.status is not Status.TIMEOUT and len(computing_nodes(case.model.index)) <= DEEP:
         layers = layers_of(False)
-        ran = {node for each in layers.subgraphs for node in each.nodes}
-        if len(layers.nodes) == 1 or (ran and not (layers.obstacle or layers.outage)):
-            nodes = tuple(node for node in layers.nodes if node not in ran)
+        if len(layers.nodes) == 1 or (layers.subgraphs and not (layers.obstacle or layers.outage)):
+            nodes = layers.not_run
     kind = Kind.REFUSAL if failure.status is Status.UNSUPPORTED else Kind.SDK
     return RootCause(kind, _at(case, *nodes), failure.message, nodes)
 

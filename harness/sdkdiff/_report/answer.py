@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sdkdiff._cases.case import MADE_UP_INPUTS, NOT_CHECKED
 from sdkdiff._check.costs.records import Cost
 from sdkdiff._check.settle import moved_nodes
-from sdkdiff._core.status import Status
+from sdkdiff._core.status import Change, Status
 from sdkdiff._core.textfiles import first_and_more
 from sdkdiff._report.formats import Sides, counted
 from sdkdiff._runs.causes import urgency
@@ -234,7 +234,7 @@ def reproductions(run: Run, sides: Sides) -> list[str]:
 
 def not_checked(run: Run, pairs: Sequence[Rated], sides: Sides) -> list[str]:
     """The models first, since they may be why the run fails."""
-    return [*_gaps(pairs), *_recordings(run), *_noted(run), *_hardware(run, sides), *_not_asked_for(run)]
+    return [*_gaps(pairs), *_recordings(run), *_layers(run), *_noted(run), *_hardware(run, sides), *_not_asked_for(run)]
 
 
 def _gaps(pairs: Sequence[Rated]) -> Iterator[str]:
@@ -260,6 +260,20 @@ def _recordings(run: Run) -> Iterator[str]:
         elif case.unproved and not case.not_replayed and not any(each.reproduction for each in case.runs):
             lines[f"Whether it is the build that you ship, for {{}}: {case.unproved}."].append(case.name)
     return (line.replace("{}", first_and_more(names), 1) for line, names in lines.items())
+
+
+def _layers(run: Run) -> Iterator[str]:
+    """Where the outputs cannot show a small fault, and the layer-wise comparison could not look for one."""
+    why: dict[str, str] = {}
+    for step in run.steps:
+        layers = step.run.layers
+        if layers and step.change is Change.DRIFTED and (layers.obstacle or layers.not_run):
+            unrun = f"{len(layers.not_run):,} of {counted(len(layers.nodes), 'node')} could not be run alone"
+            why.setdefault(step.case.name, layers.obstacle or unrun)
+    if why:
+        name, reason = next(iter(why.items()))
+        more = f" ({name})" if len(why) > 1 else ""
+        yield f"Small faults in single layers of {first_and_more(list(why))}: {reason}{more}."
 
 
 def _noted(run: Run) -> Iterator[str]:

@@ -74,6 +74,11 @@ class Layers:
         return dataclasses.replace(self, subgraphs=tuple(each for each in self.subgraphs if len(each.nodes) == 1))
 
     @property
+    def not_run(self) -> tuple[str, ...]:
+        ran = {node for each in self.subgraphs for node in each.nodes}
+        return tuple(node for node in self.nodes if node not in ran)
+
+    @property
     def failing_nodes(self) -> tuple[str, ...]:
         """Those that fail by themselves, the worst first."""
         failed = ((each.failure.gravity, each.nodes[0]) for each in self.singly.subgraphs if each.failure)
