@@ -11,7 +11,7 @@ from sdkdiff._graph.tflite.lowering import lowered
 from sdkdiff._graph.tflite.model import TfliteModel
 from sdkdiff._graph.work import work_of_nodes
 from tests.helpers import normal
-from tests.toolchains.tflite_models import Network, _schema, chain_tflite
+from tests.toolchains.tflite_models import Network, _schema, chain_tflite, ssd_tflite
 
 X = (1, 7, 6, 4)
 SAME, VALID, RELU6 = 0, 1, 3
@@ -66,6 +66,7 @@ OPERATORS = [
         {**strides(2, 1), "padding": VALID, "filterHeight": 3, "filterWidth": 2},
     ),
     ("RESIZE_BILINEAR", [0, ints(9, 13)], [(1, 9, 13, 4)], "ResizeBilinear", {"halfPixelCenters": True}),
+    ("RESIZE_BILINEAR", [0, ints(9, 13)], [(1, 9, 13, 4)], "ResizeBilinear", {"alignCorners": True}),
     ("RESIZE_NEAREST_NEIGHBOR", [0, ints(14, 12)], [(1, 14, 12, 4)], "ResizeNearestNeighbor", {}),
     ("DEPTH_TO_SPACE", [0], [(1, 14, 12, 1)], "DepthToSpace", {"blockSize": 2}),
     ("PAD", [0, ints([0, 0], [1, 2], [0, 1], [3, 0])], [(1, 10, 7, 7)], "", {}),
@@ -129,6 +130,38 @@ def test_a_quantised_model_keeps_its_scales_in_a_cut_and_in_onnx(checker):
     assert np.abs(right.astype(int) - in_onnx).max() <= 1 < right.std()
 
 
+def test_depthwise_weights_keep_their_scales_on_the_last_axis(checker):
+    net, random, steps = Network(), np.random.default_rng(0), np.float32([1, 2, 4, 8]) / 1000
+    x = net.input("x", X, np.int8, scale=1 / 64)
+    weights = net.constant(random.integers(-127, 128, (1, 3, 3, 4), np.int8), scale=steps, axis=3)
+    operands = [x, weights, net.constant(ints(0, 0, 0, 0), scale=steps / 64)]
+    y = net.tensor("y", X, np.int8, scale=1 / 20)
+    net.add("DEPTHWISE_CONV_2D", operands, [y], "DepthwiseConv2D", 3, **strides(1, 1), depthMultiplier=1)
+    model, sample = TfliteModel.of_file(net.file(y)), {"x": random.integers(-128, 128, X, np.int8)}
+    right = outputs(checker, model, sample)["y"].astype(int)
+    for other in (model.edited(model.copy()), lowered(model).model):
+        assert np.abs(right - outputs(checker, other, sample)["y"]).max() <= 1 < right.std()
+
+
+def test_open_sizes_and_repeated_names_survive_an_edit(checker):
+    net = Network()
+    x, hidden, y = net.input("x", (1, 4)), net.tensor("twin", (1, 4)), net.tensor("twin", (1, 4))
+    for tensor in net._graph.tensors:
+        tensor.shapeSignature = [-1, 4]
+    net.add("EXP", [net.add("TANH", [x], [hidden])], [y])
+    model, sample = TfliteModel.of_file(net.file(y)), {"x": normal(3, 4)}
+    written = TfliteModel.of_file(model.edited(model.copy()).to_bytes())
+    assert not written.index.inputs[0].type.tensor_type.shape.dim[0].HasField("dim_value")
+    (got,) = outputs(checker, written, sample).values()
+    np.testing.assert_allclose(got, np.exp(np.tanh(sample["x"])), rtol=1e-5)
+
+
+def test_a_custom_operator_keeps_its_options(checker):
+    model = TfliteModel.of_file(ssd_tflite())
+    sample = {name: normal(*model.shapes[name]) for name in model.input_names}
+    np.testing.assert_equal(outputs(checker, model.edited(model.copy()), sample), outputs(checker, model, sample))
+
+
 def test_an_operator_with_no_rule_costs_only_the_outputs_after_it():
     net = Network()
     x = net.input("x", X)
@@ -170,6 +203,6 @@ def test_a_model_with_state_is_never_cut():
         with_outputs(model, ["y"])
 
 
-@pytest.mark.parametrize(("row", "work"), [(0, 40 * 24), (2, 160 * 9), (3, 168 * 27), (4, 126 * 4), (19, 1)])
+@pytest.mark.parametrize(("row", "work"), [(0, 40 * 24), (2, 160 * 9), (3, 168 * 27), (4, 126 * 4), (20, 1)])
 def test_work_is_counted_in_multiply_adds(row, work):
     assert [each.amount for each in work_of_nodes(model_of(*OPERATORS[row]), {})] == [work]
