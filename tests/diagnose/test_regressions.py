@@ -121,6 +121,10 @@ def test_a_fault_among_constants_is_told_from_one_in_their_reader(checker, optio
     assert explain(checker, sdk(), sdk(**options), CONSTANT, QUICK).nodes == nodes
 
 
+def test_constants_are_not_blamed_because_a_model_with_no_input_does_not_compile(checker):
+    assert explain(checker, sdk(), sdk(raises="add"), CONSTANT, QUICK).nodes == ("add",)
+
+
 def test_a_fault_in_an_output_that_is_constant(checker):
     graph = "g (float[6] x) => (float[6] y, float[6] z) { [relu] y = Relu (x)  [abs] a = Abs (w)  [neg] z = Neg (a) }"
     case = case_of(model_from_text(graph, w=normal(6)))

@@ -14,6 +14,8 @@ def run(job):
     factors = _factors(job, graph)
     if options.get("raises") in [node.name for node in graph.node]:
         raise RuntimeError("internal compiler error")
+    if "raises" in options and not job.input_names:
+        raise IndexError("list index out of range")
     if "alternates" in options:
         _alternate(pathlib.Path(options["alternates"]))
     if options["precision"] == "int8":

@@ -190,7 +190,9 @@ def test_sparse_weights_are_read_as_litert_reads_them(checker):
     )
     sample = {"x": normal(2, 4)}
     right = sample["x"] @ np.float32([[0, 0, 1, 2], [0, 0, 0, 0], [3, 4, 5, 6]]).T
-    for each in (model, model.edited(model.copy())):
+    written = TfliteModel.of_file(model.edited(model.copy()).to_bytes())
+    assert [node.op_type for node in written.index.nodes] == ["DENSIFY", "FULLY_CONNECTED"]
+    for each in (model, written, written.edited(written.copy())):
         np.testing.assert_allclose(outputs(checker, each, sample)["y"], right, rtol=1e-5)
 
 

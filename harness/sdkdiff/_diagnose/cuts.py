@@ -166,7 +166,9 @@ def with_constants_examined(prober: Prober, fault: Fault) -> Fault:
     constant = _computing_constants(prober, region.nodes)
     if not constant or not fault.confirmed:
         return fault
-    if alone := fault_in_constants(prober, constant):
+    alone = fault_in_constants(prober, constant)
+    # By themselves they make a model with no input, which some SDKs cannot compile, whatever it holds.
+    if alone and (alone.pattern == fault.pattern or not prober.failed.outcome.failure):
         return alone
     # Without the quantisers of its weights a node is another kernel, so their being needed says nothing.
     if all(index.nodes[node].op_type in QUANTISERS for node in constant):

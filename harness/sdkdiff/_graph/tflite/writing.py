@@ -10,6 +10,7 @@ import onnx
 import tflite
 from onnx import numpy_helper
 
+from sdkdiff._core.outcome import Array
 from sdkdiff._graph.tflite import schema
 from sdkdiff._graph.tflite.tensors import DYNAMIC, Quantisation, attributes_of, quantisations
 
@@ -29,12 +30,9 @@ class _Writer:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self._graph, self._builder = graph, flatbuffers.Builder(graph.ByteSize())
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
-        # Sparse weights were made dense as they were read.
-        densified = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "DENSIFY"}
-        self._constants.update({name: self._constants[sparse] for name, sparse in densified.items()})
-        self._nodes = [node for node in graph.node if node.op_type != "DENSIFY"]
+        self._sparse = {node.input[0] for node in graph.node if node.op_type == "DENSIFY"}
         self._declared = {value.name: value for value in (*graph.value_info, *graph.input, *graph.output)}
-        used = [name for node in self._nodes for name in (*node.input, *node.output) if name]
+        used = [name for node in graph.node for name in (*node.input, *node.output) if name]
         names = dict.fromkeys([*(value.name for value in graph.input), *used, *(value.name for value in graph.output)])
         self._numbers = {name: number for number, name in enumerate(names)}
         self._buffers = [self._table("Buffer")]  # The first is for tensors that have no values.
@@ -47,7 +45,7 @@ class _Writer:
             Tensors=self._tables([self._tensor(name, quantised.get(name)) for name in self._numbers]),
             Inputs=self._operands(value.name for value in graph.input),
             Outputs=self._operands(value.name for value in graph.output),
-            Operators=self._tables([self._operator(node) for node in self._nodes]),
+            Operators=self._tables([self._operator(node) for node in graph.node]),
             Name=self._builder.CreateString("main"),
         )
         model = self._table(
@@ -64,9 +62,11 @@ class _Writer:
     def _tensor(self, name: str, quantisation: Quantisation | None) -> int:
         fields: dict[str, int] = {}
         if constant := self._constants.get(name):
-            element, shape = constant.data_type, list(constant.dims)
-            self._builder.Prep(_ALIGNMENT, len(constant.raw_data))
-            self._buffers.append(self._table("Buffer", Data=self._builder.CreateByteVector(constant.raw_data)))
+            element, shape, content = constant.data_type, list(constant.dims), constant.raw_data
+            if name in self._sparse:
+                content, fields["Sparsity"] = self._compressed(numpy_helper.to_array(constant))
+            self._builder.Prep(_ALIGNMENT, len(content))
+            self._buffers.append(self._table("Buffer", Data=self._builder.CreateByteVector(content)))
             fields["Buffer"] = len(self._buffers) - 1
         else:
             declared = self._declared[name].type.tensor_type
@@ -83,6 +83,27 @@ class _Writer:
             HasRank=True,
             **fields,
         )
+
+    def _compressed(self, values: Array) -> tuple[bytes, int]:
+        """By rows. The graph holds sparse weights dense, and an importer's fault may need them sparse."""
+        kept = values.reshape(-1, values.shape[-1]) != 0
+        kept[0, 0] = True  # A tensor with an empty buffer is no constant.
+        segments, indices = (
+            self._table("Int32Vector", Values=self._numbers_as(np.int32, numbers))
+            for numbers in ([0, *kept.sum(axis=1).cumsum()], kept.nonzero()[1].tolist())
+        )
+        levels = [self._table("DimensionMetadata", DenseSize=size) for size in values.shape[:-1]]
+        rows = self._table(
+            "DimensionMetadata",
+            Format=tflite.DimensionType.SPARSE_CSR,
+            ArraySegmentsType=tflite.SparseIndexVector.Int32Vector,
+            ArraySegments=segments,
+            ArrayIndicesType=tflite.SparseIndexVector.Int32Vector,
+            ArrayIndices=indices,
+        )
+        order = self._numbers_as(np.int32, range(values.ndim))
+        sparsity = self._table("SparsityParameters", TraversalOrder=order, DimMetadata=self._tables([*levels, rows]))
+        return values.ravel()[kept.ravel()].tobytes(), sparsity
 
     def _quantisation(self, quantisation: Quantisation | None) -> int:
         """Converters write an empty one for a float tensor, and importers count on that."""
