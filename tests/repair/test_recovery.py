@@ -281,6 +281,12 @@ def test_the_lines_for_rknn_give_the_bare_sdk_the_build_that_was_proved(checker,
 
 
 @pytest.mark.slow
+def test_the_line_for_acuity_is_in_its_own_terms(checker):
+    repair, _ = recovered(checker, detector(), "acuity:inference=host")
+    assert repair.script == ["Quantization(network).quantize(..., quantizer='dynamic_fixed_point', qtype='int16')"]
+
+
+@pytest.mark.slow
 def test_a_subgraph_gets_the_layers_that_rknn_widened_in_the_whole(checker):
     case = with_an_offset()
     toolchain = parse_toolchain("rknn@2.3.2").with_options({"hybrid": {"custom_hybrid": [["b", "e"]]}})

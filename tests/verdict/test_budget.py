@@ -14,7 +14,10 @@ from sdkdiff._cases.discover import load_case
 from sdkdiff._core.numerics import Precision, RangeRule
 from sdkdiff._core.status import Status
 from sdkdiff._toolchains.toolchain import parse_toolchain
+from sdkdiff._verdict.budgeted import by_budget
+from sdkdiff._verdict.noise import Noise
 from sdkdiff._verdict.quantsim.schemes import Scheme
+from sdkdiff._verdict.statistics import Target
 from tests.helpers import case_of, check, model_from_text, normal
 from tests.verdict.judging import conv_case, judged, on_grid, outcome_of, with_value
 
@@ -214,3 +217,11 @@ def test_ties_rounded_upwards_before_a_float_layer_are_no_fault(checker):
         t = Resize <mode = "linear"> (x, "", "", sizes) y = Sin (t) }"""
     checked = check(checker, parse_toolchain("snpe-like@1.61:errata=off"), case_of(model_from_text(text), samples=8))
     assert (checked.status, checked.outcome.offloaded_share) == (Status.PASS, 0.5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_attention_mask_at_the_end_of_float32_overflows_no_limit():
+    lowest = np.finfo(np.float32).min
+    right = [np.float32([0, lowest]), np.float32([lowest, 0])]
+    noise = Noise({"largest": 3e38, "RMS": 2e38}, np.full(4, 3e38, np.float32), quantised=True)
+    assert not by_budget("mask", [each / 2 for each in right], Target(right), noise, 1.0).failed

@@ -114,7 +114,7 @@ class _Limits:
         if not self._noise.quantised or self._noise.discontinuous or len(sizes) < 2 or not all(sizes):
             return None
         starts = np.cumsum([0, *sizes[:-1]])
-        errors, noises = (np.maximum.reduceat(each, starts) for each in (error, self._noise.spread))
+        errors, noises = (np.maximum.reduceat(each, starts).astype(float) for each in (error, self._noise.spread))
         usual = max(float(np.sort(noises)[(len(sizes) - 1) // 2]), self._step) + self._rounding
         ratios = errors / (self._widening * _SAMPLE_MARGIN * np.maximum(noises, usual + SMALLEST_NORMAL))
         at = int(ratios.argmax())

@@ -78,6 +78,15 @@ def _nncase(run: Checked, options: _Options) -> Iterator[str]:
         yield 'ptq_options.export_quant_scheme, ptq_options.quant_scheme = False, "mixed.json"'
 
 
+def _acuity(run: Checked, options: _Options) -> Iterator[str]:
+    precision = options.pop("precision", None)
+    if precision == "float16":
+        yield "# Export the network as it was loaded: leave out Quantization(network).quantize()."
+        return
+    implied: _Options = {"quantizer": "dynamic_fixed_point", "qtype": "int16"} if precision == "int16" else {}
+    yield f"Quantization(network).quantize(..., {_keywords({**implied, **options})})"
+
+
 def _as_keywords(run: Checked, options: _Options) -> Iterator[str]:
     for name, value in options.items():
         yield f"{run.toolchain.vendor_spelling(name)} = {list(value) if isinstance(value, tuple) else value!r}"
@@ -102,4 +111,5 @@ _WRITERS: dict[str, Callable[[Checked, _Options], Iterator[str]]] = {
     "qnn": _qnn,
     "tidl": _tidl,
     "nncase": _nncase,
+    "acuity": _acuity,
 }
