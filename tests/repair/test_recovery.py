@@ -108,8 +108,8 @@ def test_a_tensor_needs_its_writer_its_readers_and_what_is_fused_with_them(check
     text = """g (float[1, 2, 4, 4] x) => (float[1, 64] y) {
         a = Conv (x, w) b = Relu (a) s = Sigmoid (b) m = Mul (b, s) c = Conv (m, w)
         j = Concat <axis = 1> (c, x) f = Flatten (j) y = Softmax (f) }"""
-    graph = ModelFacts(Case("toy", model_from_text(text, w=normal(2, 2, 1, 1)), ()), checker.reference)
-    sources = sources_of(graph, Widening(), widens_weights=False)
+    case = Case("toy", model_from_text(text, w=normal(2, 2, 1, 1)), ())
+    sources = sources_of(case, checker.reference, Widening(), widens_weights=False)
     needs = {source.name: "".join(sorted(source.needs)) for source in sources}
     assert needs == {"b": "abms", "s": "ms", "m": "cms", "c": "cj", "j": "cfjy", "y": "y"}
 
