@@ -18,6 +18,7 @@ from sdkdiff._cases.discover import load_case
 from sdkdiff._check.checker import Checker
 from sdkdiff._core.settings import UserSettings
 from sdkdiff._graph.tflite.model import TfliteModel
+from sdkdiff._report.formats import counted
 from sdkdiff._toolchains.toolchain import parse_toolchain
 
 _UPGRADES = {
@@ -85,7 +86,7 @@ def _bundle(board: str, faulty: str, folder: Path, path: Path) -> str:
     with zipfile.ZipFile(path) as bundle:
         count = len(TfliteModel.of_file(bundle.read("case/model.tflite")).index.nodes)
     replays = [exit_code("replay", path, "--on", side) for side in (faulty, board)] == [1, 0]
-    return f"{count} operator{'s' if count > 1 else ''}, {'replays' if replays else '**does not replay**'}"
+    return f"{counted(count, 'operator')}, {'replays' if replays else '**does not replay**'}"
 
 
 def main() -> None:

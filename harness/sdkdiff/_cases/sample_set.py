@@ -9,7 +9,7 @@ from typing import overload
 from sdkdiff._cases import limits
 from sdkdiff._core.digest import digest
 from sdkdiff._core.errors import CaseError
-from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._core.outcome import Array, Sample, array_shapes
 from sdkdiff._core.progress import activity
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -49,7 +49,7 @@ class SampleSet(Sequence[Sample]):
         self._last: tuple[object, Sequence[Sample]] = (None, ())
 
     def add(self, sample: Read) -> None:
-        shapes = _shapes(sample)
+        shapes: Shapes = array_shapes(sample)
         shapes = self._shapes.setdefault(tuple(shapes.items()), shapes)
         self.entries.append(_SampleOnDisk(sample.origin, sample.source, sample.row, digest(sample), shapes))
         self.size += _size(sample)
@@ -118,7 +118,9 @@ def size_of(samples: Sequence[Sample]) -> int:
 
 
 def shapes_of(samples: Sequence[Sample]) -> list[Shapes]:
-    return [entry.shapes for entry in samples.entries] if isinstance(samples, SampleSet) else [*map(_shapes, samples)]
+    return (
+        [entry.shapes for entry in samples.entries] if isinstance(samples, SampleSet) else [*map(array_shapes, samples)]
+    )
 
 
 def digests_of(samples: Sequence[Sample]) -> list[str]:
@@ -142,10 +144,6 @@ def _check_size(subject: object, size: int) -> None:
 
 def _size(sample: Sample) -> int:
     return sum(array.nbytes for array in sample.values())
-
-
-def _shapes(sample: Sample) -> Shapes:
-    return {name: array.shape for name, array in sample.items()}
 
 
 class OnDemand(Sequence[Array | None]):

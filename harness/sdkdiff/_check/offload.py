@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sdkdiff._cases.case import Case
-from sdkdiff._core.outcome import Outcome, shapes_of
+from sdkdiff._core.outcome import Outcome, array_shapes
 from sdkdiff._graph.work import NodeWork, work_of_nodes
 from sdkdiff._toolchains.toolchain import Toolchain
 
@@ -61,5 +61,5 @@ def _items(value: object) -> Iterable[str]:
 
 def work_of(case: Case) -> list[NodeWork]:
     if case not in _work:
-        _work[case] = work_of_nodes(case.model, shapes_of(case.inputs[0]))
+        _work[case] = work_of_nodes(case.model, array_shapes(case.inputs[0]))
     return _work[case]

@@ -85,7 +85,7 @@ class Outcome:
         return sum(place.offloaded for place in self.placement.values()) / len(self.placement)
 
 
-def shapes_of(sample: Sample) -> dict[str, tuple[int, ...]]:
+def array_shapes(sample: Sample) -> dict[str, tuple[int, ...]]:
     return {name: array.shape for name, array in sample.items()}
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 from sdkdiff._cases.case import Case
-from sdkdiff._cases.location import MODEL_FILE
+from sdkdiff._cases.location import MODEL_FILE, TFLITE_FILE
 from sdkdiff._cases.settings import CASE_FILE
 from sdkdiff._cases.shapes import shapes_given
 from sdkdiff._cases.write import case_files, model_files, write_files
@@ -20,7 +20,6 @@ from sdkdiff._check.oracle import Oracle
 from sdkdiff._core.errors import UsageError
 from sdkdiff._core.textfiles import Schema, check_format, read_text, validate
 from sdkdiff._graph.index import GraphIndex
-from sdkdiff._graph.tflite.model import TfliteModel
 from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.recovery.ranges import RANGE_REWRITES
 from sdkdiff._repair.recovery.record import Recovery, Trail
@@ -32,7 +31,7 @@ from sdkdiff._verdict.reference import Reference
 
 REPAIR_FORMAT = 1
 SUMMARY_FILE, ENCODINGS_FILE, SCRIPT_FILE = "repair.json", "model.encodings", "add_to_your_script.txt"
-FILE_NAMES = (MODEL_FILE, TfliteModel.file_name, ENCODINGS_FILE, CASE_FILE, SUMMARY_FILE, SCRIPT_FILE)
+FILE_NAMES = (MODEL_FILE, TFLITE_FILE, ENCODINGS_FILE, CASE_FILE, SUMMARY_FILE, SCRIPT_FILE)
 REWRITES = ChainMap(LIBRARY, RANGE_REWRITES)
 _NO_REPAIR = {"rewrites": [], "nodes": [], "steps": [], "options": {}, "widened": [], "widened_work": 0.0}
 

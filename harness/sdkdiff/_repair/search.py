@@ -22,7 +22,7 @@ from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._repair.proof import Proof, is_mended, on_all_samples, sign_off, whole_case
 from sdkdiff._repair.result import Repair
 from sdkdiff._repair.rewrite import applied
-from sdkdiff._toolchains.forms import why_only_whole
+from sdkdiff._toolchains.forms import takes_rewrites
 
 DEFAULT_MOST_RUNS = 100
 _RUNS_TO_FIND_NODES = (8, 50)
@@ -67,7 +67,7 @@ def mend_nodes(oracle: Oracle, most_runs: int, on_trial: Callable[[str], None]) 
 def can_be_repaired(oracle: Oracle) -> bool:
     """A pass proves nothing after a flaky failure, and a bad conversion is wrong on any toolchain."""
     failed = oracle.failure.b
-    can_be_edited = oracle.case.has_onnx and not why_only_whole(oracle.b, oracle.case)
+    can_be_edited = takes_rewrites(oracle.b, oracle.case)
     return can_be_edited and failed.status is not Status.FLAKY and not failed.verdict.model_at_fault
 
 

@@ -27,7 +27,7 @@ from sdkdiff._runs.details import flipped_pictures, with_scenes
 from sdkdiff._runs.folder import case_from_json, case_to_json, pack_outcome
 from sdkdiff._runs.plan import Plan, Slot
 from sdkdiff._runs.records import CaseRecord, Explained, RunRecord
-from sdkdiff._toolchains.forms import why_only_whole
+from sdkdiff._toolchains.forms import takes_rewrites
 from sdkdiff._toolchains.options import option_text
 from sdkdiff._verdict import workers
 from sdkdiff._verdict.layers import Layers
@@ -232,7 +232,7 @@ class CaseWork:
             difference=checked.difference,
             score=checked.marks.score if checked.marks else None,
             setup=checked.setup,
-            rewritable=case.has_onnx and not why_only_whole(slot.swept, case),
+            rewritable=takes_rewrites(slot.swept, case),
         )
 
     def _explain(self, checker: Checker, case: Case, step: RunStep) -> Explained:

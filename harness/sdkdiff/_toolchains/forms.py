@@ -105,6 +105,11 @@ def why_only_whole(toolchain: Toolchain, case: Case) -> str:
     return ""
 
 
+def takes_rewrites(toolchain: Toolchain, case: Case) -> bool:
+    """Only ONNX is rewritten."""
+    return case.has_onnx and not why_only_whole(toolchain, case)
+
+
 def _unsupported(reason: str) -> NotSent:
     return NotSent(Failure(Status.UNSUPPORTED, "load", reason))
 

@@ -16,7 +16,7 @@ from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError
 from sdkdiff._core.mapped import let_go
 from sdkdiff._core.numerics import Precision
-from sdkdiff._core.outcome import Array, Outcome, Sample, shapes_of
+from sdkdiff._core.outcome import Array, Outcome, Sample, array_shapes
 from sdkdiff._core.progress import stage
 from sdkdiff._core.status import Status
 from sdkdiff._core.threads import Cores
@@ -176,7 +176,7 @@ class Tiling:
     def _few_samples(self) -> Case:
         """Calibrated on the very samples that it is judged on, a subgraph clips nothing, and its noise is least."""
         inputs = [self._case.inputs[number] for number in self.sample_numbers]
-        more = (sample for sample in self._case.calibration if shapes_of(sample) == shapes_of(inputs[0]))
+        more = (sample for sample in self._case.calibration if array_shapes(sample) == array_shapes(inputs[0]))
         inputs += itertools.islice(more, self._sample_count - len(inputs))
         return dataclasses.replace(self._case, inputs=tuple(inputs), calibration=())
 

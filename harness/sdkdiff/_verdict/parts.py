@@ -14,7 +14,7 @@ import onnx
 
 from sdkdiff._cases.case import Case
 from sdkdiff._core.errors import CaseError
-from sdkdiff._core.outcome import Array, Sample
+from sdkdiff._core.outcome import Array, Sample, array_shapes
 from sdkdiff._graph.index import GraphIndex
 from sdkdiff._graph.weights import to_array
 from sdkdiff._verdict.operators import WITH_WEIGHTS
@@ -127,8 +127,7 @@ def _shapes(case: Case, tensors: Sequence[str], right: Sequence[Sample], referen
         return []
     stored = {name: tuple(tensor.dims) for name, tensor in index.initializers.items()}
     known = {
-        kind: {**stored, **{name: array.shape for name, array in {**examples[kind], **run}.items()}}
-        for kind, run in zip(examples, runs, strict=True)
+        kind: {**stored, **array_shapes({**examples[kind], **run})} for kind, run in zip(examples, runs, strict=True)
     }
     return [known[kind] for kind in kinds]
 

@@ -15,14 +15,13 @@ from sdkdiff._graph.tflite.lowering import lowered
 from sdkdiff._graph.tflite.model import TfliteModel
 from sdkdiff._repair.graph import ModelFacts
 from sdkdiff._toolchains.profile import Widening
-from sdkdiff._verdict.operators import DOT_PRODUCTS, REARRANGING, is_data, signal_tensors
+from sdkdiff._verdict.operators import DOT_PRODUCTS, FUSED_ACTIVATIONS, REARRANGING, is_data, signal_tensors
 from sdkdiff._verdict.reference import Reference
 
 _KEEPING_THE_SCALE = REARRANGING | {"MaxPool", "Slice", "Split"}
-_CLAMPS = frozenset({"Clip", "Relu"})
 _FOLDED = frozenset({"Add", "BatchNormalization", "Div", "Mul", "Sub"})
 _IN_FUNCTIONS = (
-    _CLAMPS
+    FUSED_ACTIVATIONS
     | _FOLDED
     | {"Erf", "Exp", "HardSigmoid", "Neg", "Pow", "Reciprocal", "ReduceMean", "Sigmoid", "Softplus", "Sqrt", "Tanh"}
 )
@@ -84,12 +83,12 @@ class _Sources:
         for node in self._nodes:
             name, read = node.output[0], self._floats.intersection(node.input)
             first = min(read, default="")
-            folds = node.op_type in _CLAMPS or (self._widening.folds and node.op_type in _FOLDED)
+            folds = node.op_type in FUSED_ACTIVATIONS or (self._widening.folds and node.op_type in _FOLDED)
             arguments = {argument.get(each, each) for each in read}
             if folds and len(read) == 1 and first in in_layers and self._graph.only_reader(first):
                 self._leader[name] = self._leader[first]
                 self._unrounded.add(first)
-                in_layers.update([] if node.op_type in _CLAMPS else [name])
+                in_layers.update([] if node.op_type in FUSED_ACTIVATIONS else [name])
             elif node.op_type in _IN_FUNCTIONS and len(arguments) == 1:
                 argument[name] = arguments.pop()
                 self._leader[name] = f"a function of {argument[name]}"

@@ -10,7 +10,7 @@ from onnx import NodeProto, TensorProto
 
 from sdkdiff._core.mapped import let_go
 from sdkdiff._core.numerics import Numerics, RangeRule
-from sdkdiff._core.outcome import Array, Sample, shapes_of
+from sdkdiff._core.outcome import Array, Sample, array_shapes
 from sdkdiff._graph.edit import SHAPE
 from sdkdiff._verdict.operators import COUNTING
 from sdkdiff._verdict.quantsim.network import FLOAT_TYPES, Network
@@ -57,7 +57,7 @@ class FloatPass:
             for name, own in shapes.items():  # Tensors so large are no counts, so their values can stay unknown.
                 tensors[name] = np.broadcast_to(np.array(np.nan, types[name]), tensors.pop(own))
             self.outputs.append({name: tensors[name] for name in network.outputs})
-            self.shapes.append(shapes_of(tensors))
+            self.shapes.append(array_shapes(tensors))
             if len(self.outputs) == 1:
                 self.dtypes = {name: array.dtype for name, array in tensors.items() if name in floats}
                 self.constants = {name: tensors[name] for name in self.dtypes if name not in network.activations}

@@ -15,7 +15,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from .. import layout
 from ..job import Infer, Job, Sample
-from . import _npu, litert
+from . import _npu, _ort, litert
 
 _FILES = {"float32": "*_float32.tflite", "int8": "*_full_integer_quant.tflite"}
 _ARTEFACT, _LAYOUTS = "model.tflite", "channels-last.json"
@@ -93,9 +93,7 @@ def _channels_last(job: Job, flatbuffer: bytes, inputs: Set[str]) -> Set[str]:
         doubtful = [name for name in sorted(either) if sample[name].ndim == _SEQUENCE_RANK]
         if not (doubtful or any(_fits_either_way(each["shape"]) for each in job.declared_outputs().values())):
             return inputs.union(job.output_names)  # Their shapes will tell.
-        plain = onnxruntime.SessionOptions()
-        plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = onnxruntime.InferenceSession(job.model, plain)
+        session = onnxruntime.InferenceSession(job.model, _ort.options_at("none"))
         right = dict(zip(job.output_names, session.run(job.output_names, sample)))
 
         def errors(turned: Set[str]) -> Dict[str, float]:
